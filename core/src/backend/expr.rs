@@ -1,0 +1,115 @@
+//! The formula of an elementwise kernel, from which backends generate code.
+
+use crate::DType;
+
+/// A type that formulas compute in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scalar {
+    /// Holds every floating-point dtype. A store rounds to nearest, ties to even.
+    F32,
+    /// Wraps on overflow.
+    I32,
+    /// Wraps on overflow, and keeps all 64 bits on a device without such integers.
+    I64,
+    /// Wraps on overflow. Also holds the 0 or 1 of a comparison.
+    U32,
+}
+
+impl From<DType> for Scalar {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 | DType::F16 | DType::BF16 => Self::F32,
+            DType::I32 => Self::I32,
+            DType::I64 => Self::I64,
+            DType::U32 => Self::U32,
+        }
+    }
+}
+
+/// The bits of a [`Scalar`], in the low half unless it is an `I64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Constant(pub u64);
+
+/// The position of a node in [`Expr::nodes`].
+pub type NodeId = usize;
+
+/// A formula. Each node refers to earlier ones, and the last is the result, whose type is the
+/// [`Scalar`] of the output's dtype.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Expr {
+    /// The nodes, in an order in which they can be computed.
+    pub nodes: Vec<Node>,
+}
+
+/// One value of a formula.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// How it is computed.
+    pub op: Op,
+    /// The type of the value.
+    pub scalar: Scalar,
+}
+
+/// How a value is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The element of [`Map::inputs`](super::Map::inputs)`[i]`.
+    Input(usize),
+    /// The element that the output holds before the kernel writes it.
+    Output,
+    /// The element number that [`Map::counters`](super::Map::counters)`[i]` maps this index to,
+    /// as a `U32` that wraps.
+    Counter(usize),
+    /// [`Map::constants`](super::Map::constants)`[i]`, which is kept out of the formula so that
+    /// one compiled kernel serves every value.
+    Constant(usize),
+    /// A conversion from another type, as Rust's `as` does it: floats truncate and saturate, NaN
+    /// becomes 0, and integers wrap.
+    Cast(NodeId),
+    /// A function of an `F32`.
+    Unary(UnaryOp, NodeId),
+    /// A function of two values of one type.
+    Binary(BinaryOp, NodeId, NodeId),
+    /// The second value where the first, a `U32`, is not 0; else the third.
+    Select(NodeId, NodeId, NodeId),
+}
+
+/// A function of an `F32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    /// e^x, which is 0 at -∞.
+    Exp,
+    /// The natural logarithm, which is -∞ at 0, and keeps its relative accuracy near 1.
+    Log,
+    /// 1 / √x.
+    Rsqrt,
+    /// The sine, accurate to about 1e-6 for angles up to 2^20.
+    Sin,
+    /// The cosine, accurate to about 1e-6 for angles up to 2^20.
+    Cos,
+    /// 1 / (1 + e^-x), which is 0 or 1, never NaN, far from zero.
+    Sigmoid,
+}
+
+/// A function of two values of one type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    /// a + b.
+    Add,
+    /// a - b.
+    Sub,
+    /// a * b.
+    Mul,
+    /// a / b, for `F32` only.
+    Div,
+    /// The larger, or NaN if either is; for `F32` only.
+    Max,
+    /// a < b as a `U32`, which is 0 if either is NaN.
+    Less,
+    /// a == b as a `U32`, which is 0 if either is NaN.
+    Equal,
+    /// a ^ b, for `U32` only.
+    Xor,
+    /// a >> b, for `U32` only, with b under 32.
+    ShiftRight,
+}

@@ -1,0 +1,268 @@
+//! The kernels that a plan is made of.
+//!
+//! A float operand is f32, f16 or bf16, whatever the other operands are, unless its field says
+//! otherwise. Kernels accumulate in f32. Every view may have any offset and strides, so a
+//! primitive handles them all, and a backend declines the fused steps that it cannot run.
+
+use super::{Constant, Expr, Layout, View};
+use crate::nn::{Activation, RopeLayout};
+
+/// One step of a plan.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub enum Kernel {
+    Map(Map),
+    Reduce(Reduce),
+    MatMul(MatMul),
+    Gather(Gather),
+    WriteRows(WriteRows),
+    RmsNorm(RmsNorm),
+    Linear(Linear),
+    Rope(Rope),
+    Attention(Attention),
+    Sample(Sample),
+}
+
+/// Primitive: computes a formula at every index. Copies, casts and fills are maps too.
+///
+/// All layouts have the output's shape, with 1 to 8 axes, merged as far as they can be. A formula
+/// that only loads and stores one dtype keeps every bit, except perhaps those of a NaN.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Map {
+    /// The formula.
+    pub expr: Expr,
+    /// At most 4 tensors that it reads.
+    pub inputs: Vec<View>,
+    /// At most 2 layouts with no memory behind them, whose element numbers it reads.
+    pub counters: Vec<Layout>,
+    /// At most 16 numbers that it reads.
+    pub constants: Vec<Constant>,
+    /// The result.
+    pub out: View,
+}
+
+/// Primitive: reduces each row to one number.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reduce {
+    /// How elements combine.
+    pub op: ReduceOp,
+    /// Float `[rows, columns]`, with at least one column.
+    pub x: View,
+    /// f32 `[rows]`.
+    pub out: View,
+}
+
+/// How the elements of a row combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    /// Their sum.
+    Sum,
+    /// The largest, or NaN if there is one.
+    Max,
+}
+
+/// Primitive: `out[i] = a[i] × b[i]`.
+///
+/// `b` may be rounded to the dtype of `a` first, and nothing is computed in a narrower range or
+/// precision than that dtype's: f32 never means TF32, and bf16 never passes through f16.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MatMul {
+    /// Float `[batch, m, k]`, with `k` at least 1.
+    pub a: View,
+    /// Float `[batch, k, n]`. A layer's weight arrives transposed, with stride 1 along `k`.
+    pub b: View,
+    /// `[batch, m, n]`, in f32 or the dtype of `a`.
+    pub out: View,
+}
+
+/// Primitive: `out[i] = table[ids[i] - base]`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gather {
+    /// `[rows, columns]` of any dtype.
+    pub table: View,
+    /// i32, u32 or i64 `[n]`.
+    pub ids: View,
+    /// The id of the table's first row, under 2^31. Later shards of a table have a base above 0.
+    pub base: usize,
+    /// Where an id is not in the table, leaves the row of `out` alone instead of zeroing it.
+    pub keep_missing: bool,
+    /// `[n, columns]`, in the table's dtype.
+    pub out: View,
+}
+
+/// Primitive: `out[b, start[b] + offset + t] = rows[b, t]`, skipping what falls outside `out`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WriteRows {
+    /// `[batch, tokens, heads, width]` of any dtype.
+    pub rows: View,
+    /// i32 `[batch]`, with any values.
+    pub start: View,
+    /// Added to every start.
+    pub offset: i32,
+    /// `[batch, capacity, heads, width]`, in the dtype of `rows`. Its other rows stay as they are.
+    pub out: View,
+}
+
+/// The settings of `x * weight / sqrt(mean(x²) + eps)` along the last axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Norm {
+    /// Float `[columns]`.
+    pub weight: View,
+    /// Added to the mean square.
+    pub eps: f32,
+}
+
+/// Fused: normalises each row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RmsNorm {
+    /// Float `[rows, columns]`.
+    pub x: View,
+    /// The weight and epsilon.
+    pub norm: Norm,
+    /// `[rows, columns]`, in the dtype of `x`.
+    pub out: View,
+}
+
+/// Fused: products of one input with weights, and the steps before and after them.
+///
+/// With `h = norm(x)`, each part is `out = activation(h × gateᵀ) * (h × weightᵀ) + addend`, less
+/// what is absent. Intermediates may or may not be rounded to the dtype of `x`; otherwise the rules
+/// of [`MatMul`] hold. The planner offers each fusion in turn, and keeps those that are supported.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Linear {
+    /// Float `[m, k]`, with `k` at least 1.
+    pub x: View,
+    /// Applied to `x` first.
+    pub norm: Option<Norm>,
+    /// Only with a single part.
+    pub gate: Option<Gate>,
+    /// One to three products.
+    pub parts: Vec<LinearPart>,
+}
+
+/// One product of a [`Linear`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct LinearPart {
+    /// Float `[n, k]`. Parts may differ in `n`.
+    pub weight: View,
+    /// Float `[m, n]`: a residual, or a bias with stride 0 along `m`.
+    pub addend: Option<View>,
+    /// `[m, n]`, in the dtype of `x`.
+    pub out: View,
+}
+
+/// The gate of a [`Linear`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    /// Float `[n, k]`.
+    pub weight: View,
+    /// Applied to the gate's product.
+    pub activation: Activation,
+}
+
+/// Fused: rotary position embedding of several tensors in one dispatch.
+///
+/// Pair `i` of a head, `(u, v)`, becomes `(u cos θ - v sin θ, v cos θ + u sin θ)`, where `θ` is the
+/// f32 product of the position and `frequencies[i]`. A plain rope has the parts Q and K. The
+/// planner then offers to fold in their norms, the write of K to its cache, and the write of V.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
+    /// Which elements of a head make a pair.
+    pub layout: RopeLayout,
+    /// Where each token is.
+    pub positions: Positions,
+    /// f32 `[width / 2]`.
+    pub frequencies: View,
+    /// One to three tensors, of one dtype, that differ only in their number of heads.
+    pub parts: Vec<RopePart>,
+}
+
+/// The position of token `t` in row `b`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Positions {
+    /// `past[b] + offset + t`.
+    After {
+        /// i32 `[batch]`.
+        past: View,
+        /// Above 0 for later shards of the tokens.
+        offset: i32,
+    },
+    /// `ids[b, t]`, from an i32 or i64 `[batch, tokens]`.
+    Ids(View),
+}
+
+/// One tensor of a [`Rope`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct RopePart {
+    /// Float `[batch, tokens, heads, width]`, with an even width.
+    pub x: View,
+    /// Applied to each head first.
+    pub norm: Option<Norm>,
+    /// False for a part that is only copied, as V is.
+    pub rotate: bool,
+    /// Whether `out` is a cache, `[batch, capacity, heads, width]`, in which a token goes to the
+    /// row of its position if there is one. Only with [`Positions::After`].
+    pub cached: bool,
+    /// The result, in the dtype of `x`, and with its shape unless `cached`.
+    pub out: View,
+}
+
+/// Fused: `softmax(scale * q × kᵀ) × v` for each head, over the keys that a query may see.
+///
+/// Query head `h` uses key head `h / (heads / kv_heads)`. A key that no query of its row sees may
+/// hold anything, NaN too, and so may its value. A query that sees no key gives zeros.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attention {
+    /// Float `[batch, tokens, heads, width]`.
+    pub q: View,
+    /// `[batch, keys, kv_heads, width]` in the dtype of `q`, with at least one key.
+    pub k: View,
+    /// The same shape and dtype as `k`.
+    pub v: View,
+    /// Which keys each query sees.
+    pub mask: Mask,
+    /// Multiplies the scores.
+    pub scale: f32,
+    /// The shape of `q`, in its dtype; or in f32, when there is an `lse`.
+    pub out: View,
+    /// f32 `[batch, tokens, heads]`: the log of the sum of the exponentials of a query's scaled
+    /// scores, or -∞ if it sees no key. The planner merges shards of a cache by it.
+    pub lse: Option<View>,
+}
+
+/// Which keys query `t` of row `b` sees.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mask {
+    /// All of them.
+    None,
+    /// Key `j` if `j <= past[b] + offset + t`. The work should follow that length, not `keys`.
+    Causal {
+        /// i32 `[batch]`, with any values; 0 if absent.
+        past: Option<View>,
+        /// May be negative.
+        offset: i32,
+    },
+}
+
+/// Fused: draws one token from each row of logits.
+///
+/// The token is the first column with the highest score, and NaN is higher than any number. At
+/// temperature 0 the score is the logit. Otherwise it is `logit / temperature - ln(-ln(u))`, with
+/// `u = uniform(noise_key(seed, first_row + row, counter[row]), column)`; see [`super::uniform`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    /// Float `[rows, columns]`, with 1 to 2^24 columns. A logit may be -∞.
+    pub logits: View,
+    /// i32 `[rows]`, which tells one draw from the next. Not read at temperature 0.
+    pub counter: View,
+    /// 0 or more.
+    pub temperature: f32,
+    /// Picks the random sequence.
+    pub seed: u32,
+    /// Above 0 for later shards of the rows.
+    pub first_row: u32,
+    /// i32 `[rows]`.
+    pub tokens: View,
+    /// f32 `[rows]`: the log-softmax of the logits at each token, with no temperature.
+    pub logprobs: View,
+}

@@ -1,0 +1,121 @@
+//! The contract between the engine and a backend.
+//!
+//! The engine validates every op and turns it into a [`Plan`], so a backend trusts what it is
+//! given. A device is one in-order queue: writes, runs and downloads take effect in the order of
+//! their calls, which may come from any thread. The engine recycles a buffer as soon as its tensor
+//! is dropped and relies on that order, so a backend keeps a buffer's memory alive until the work
+//! queued on it has finished.
+//!
+//! No method may panic, abort or hang on a driver's refusal.
+
+mod buffer;
+mod expr;
+mod kernel;
+mod layout;
+mod operands;
+mod plan;
+pub(crate) mod random;
+
+use std::task::{Context, Poll};
+
+pub use buffer::{Buffer, Region};
+pub use expr::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar, UnaryOp};
+pub use kernel::{
+    Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Norm, Positions,
+    Reduce, ReduceOp, RmsNorm, Rope, RopePart, Sample, WriteRows,
+};
+pub use layout::{Dims, Layout, MAX_RANK};
+pub use plan::{Plan, View};
+pub use random::{mix, noise_key, uniform};
+
+use crate::DeviceInfo;
+pub use crate::memory::upload_policy;
+
+/// The result of a backend call.
+pub type BackendResult<T> = Result<T, BackendError>;
+
+/// Why a backend call failed. The engine adds the op, the shapes and the device.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BackendError {
+    /// The driver refused memory. The device is still usable.
+    #[error("out of memory")]
+    OutOfMemory,
+    /// There is no such driver or device. The text gives the reason and the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The device is gone, and every later call fails too.
+    #[error("the device was lost: {0}")]
+    Lost(String),
+    /// Any other refusal, with the name of the call that failed.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// One open device.
+pub trait Backend: Send + Sync {
+    /// The device's name, heaps and limits.
+    fn describe(&self) -> &DeviceInfo;
+
+    /// Whether the backend has a kernel for this fused step. Where it has none, the engine runs
+    /// the step's parts. Never asked of a [primitive](Kernel::is_primitive), which always runs.
+    fn supports(&self, kernel: &Kernel) -> bool;
+
+    /// Makes a buffer with undefined contents. `bytes` is a positive multiple of 256, and at most
+    /// [`DeviceInfo::max_buffer_bytes`].
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer>;
+
+    /// Queues a copy of `bytes` to `offset`, which is a multiple of 4. `bytes` has any length and
+    /// alignment; the backend may overwrite what follows it up to a multiple of 4.
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()>;
+
+    /// Makes a reusable path to the host for up to `capacity` bytes, a positive multiple of 4.
+    fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>>;
+
+    /// Chooses and compiles the kernels of a plan. It may be slow; the engine caches the result.
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>>;
+
+    /// Blocks until all queued work has finished. Not called on the web.
+    fn wait(&self) -> BackendResult<()>;
+
+    /// Gives the driver back the memory that the backend holds but does not use.
+    fn trim(&self) -> BackendResult<()>;
+}
+
+/// A plan whose kernels are ready to run.
+///
+/// `buffers` holds one buffer for each slot of the plan, then one for each entry of
+/// [`scratch`](Self::scratch). Two slots hold the same buffer only if no step writes to either.
+pub trait Executable: Send + Sync {
+    /// The bytes of each buffer that the kernels need for themselves, such as partial sums. Each
+    /// is at most the device's own limit. Their contents are undefined when a run starts.
+    fn scratch(&self) -> &[u64];
+
+    /// Queues one run. The backend may hold it back until the next download or wait.
+    fn run(&self, buffers: &[Buffer]) -> BackendResult<()>;
+
+    /// Records a run on these buffers, without queueing it, in the form that is cheapest to repeat.
+    fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>>;
+}
+
+/// A recorded run. It keeps its buffers and kernels alive.
+pub trait Recording: Send + Sync {
+    /// Starts the run without waiting for it, even while an earlier replay is in flight.
+    /// It allocates nothing on the host or the device, as far as the API allows.
+    fn replay(&self) -> BackendResult<()>;
+}
+
+/// A path from device buffers to the host. Once made, it allocates nothing, as far as the API
+/// allows. It may be dropped or started again while a copy is in flight.
+pub trait Download: Send {
+    /// Starts a copy of `regions`, packed one after another, behind the work queued so far.
+    fn start(&mut self, regions: &[Region]) -> BackendResult<()>;
+
+    /// Says whether [`finish`](Self::finish) can be called. A backend that can block is always
+    /// ready; one that cannot, as in a browser, wakes the task when the copy has arrived.
+    fn poll_ready(&mut self, _context: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Waits for the copy, but not for work queued after it, and lends its bytes to `receive`.
+    fn finish(&mut self, receive: &mut dyn FnMut(&[u8])) -> BackendResult<()>;
+}

@@ -1,0 +1,139 @@
+//! Uniform access to the operands of any kernel.
+
+use smallvec::SmallVec;
+
+use super::{Kernel, Mask, Op, Positions, View};
+
+/// Lists a kernel's inputs and outputs once, for shared and for mutable references.
+macro_rules! operands {
+    ($kernel:expr, $($mutable:tt)?) => {{
+        let mut inputs = SmallVec::<[&$($mutable)? View; 8]>::new();
+        let mut outputs = SmallVec::<[&$($mutable)? View; 8]>::new();
+        match $kernel {
+            Kernel::Map(map) => {
+                inputs.extend(&$($mutable)? map.inputs);
+                outputs.push(&$($mutable)? map.out);
+            }
+            Kernel::Reduce(reduce) => {
+                inputs.push(&$($mutable)? reduce.x);
+                outputs.push(&$($mutable)? reduce.out);
+            }
+            Kernel::MatMul(product) => {
+                inputs.extend([&$($mutable)? product.a, &$($mutable)? product.b]);
+                outputs.push(&$($mutable)? product.out);
+            }
+            Kernel::Gather(gather) => {
+                inputs.extend([&$($mutable)? gather.table, &$($mutable)? gather.ids]);
+                outputs.push(&$($mutable)? gather.out);
+            }
+            Kernel::WriteRows(write) => {
+                inputs.extend([&$($mutable)? write.rows, &$($mutable)? write.start]);
+                outputs.push(&$($mutable)? write.out);
+            }
+            Kernel::RmsNorm(norm) => {
+                inputs.extend([&$($mutable)? norm.x, &$($mutable)? norm.norm.weight]);
+                outputs.push(&$($mutable)? norm.out);
+            }
+            Kernel::Linear(linear) => {
+                inputs.push(&$($mutable)? linear.x);
+                if let Some(norm) = &$($mutable)? linear.norm {
+                    inputs.push(&$($mutable)? norm.weight);
+                }
+                if let Some(gate) = &$($mutable)? linear.gate {
+                    inputs.push(&$($mutable)? gate.weight);
+                }
+                for part in &$($mutable)? linear.parts {
+                    inputs.push(&$($mutable)? part.weight);
+                    inputs.extend(&$($mutable)? part.addend);
+                    outputs.push(&$($mutable)? part.out);
+                }
+            }
+            Kernel::Rope(rope) => {
+                let (Positions::After { past: positions, .. } | Positions::Ids(positions)) =
+                    &$($mutable)? rope.positions;
+                inputs.extend([positions, &$($mutable)? rope.frequencies]);
+                for part in &$($mutable)? rope.parts {
+                    inputs.push(&$($mutable)? part.x);
+                    if let Some(norm) = &$($mutable)? part.norm {
+                        inputs.push(&$($mutable)? norm.weight);
+                    }
+                    outputs.push(&$($mutable)? part.out);
+                }
+            }
+            Kernel::Attention(attention) => {
+                inputs.push(&$($mutable)? attention.q);
+                inputs.extend([&$($mutable)? attention.k, &$($mutable)? attention.v]);
+                if let Mask::Causal { past, .. } = &$($mutable)? attention.mask {
+                    inputs.extend(past);
+                }
+                outputs.push(&$($mutable)? attention.out);
+                outputs.extend(&$($mutable)? attention.lse);
+            }
+            Kernel::Sample(sample) => {
+                inputs.extend([&$($mutable)? sample.logits, &$($mutable)? sample.counter]);
+                outputs.extend([&$($mutable)? sample.tokens, &$($mutable)? sample.logprobs]);
+            }
+        }
+        (inputs, outputs)
+    }};
+}
+
+impl Kernel {
+    /// The kernel's name, for messages and profiles.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Reduce(_) => "reduce",
+            Self::MatMul(_) => "matmul",
+            Self::Gather(_) => "gather",
+            Self::WriteRows(_) => "write_rows",
+            Self::RmsNorm(_) => "rms_norm",
+            Self::Linear(_) => "linear",
+            Self::Rope(_) => "rope",
+            Self::Attention(_) => "attention",
+            Self::Sample(_) => "sample",
+        }
+    }
+
+    /// Whether every backend must run this kernel. The others decompose into primitives.
+    pub fn is_primitive(&self) -> bool {
+        matches!(
+            self,
+            Self::Map(_) | Self::Reduce(_) | Self::MatMul(_) | Self::Gather(_) | Self::WriteRows(_)
+        )
+    }
+
+    /// The views that the kernel only reads.
+    pub fn inputs(&self) -> SmallVec<[&View; 8]> {
+        operands!(self,).0
+    }
+
+    /// The views that the kernel writes.
+    pub fn outputs(&self) -> SmallVec<[&View; 8]> {
+        operands!(self,).1
+    }
+
+    /// The inputs, then the outputs.
+    pub fn operands(&self) -> SmallVec<[&View; 8]> {
+        let (mut inputs, outputs) = operands!(self,);
+        inputs.extend(outputs);
+        inputs
+    }
+
+    pub(crate) fn operands_mut(&mut self) -> SmallVec<[&mut View; 8]> {
+        let (mut inputs, outputs) = operands!(self, mut);
+        inputs.extend(outputs);
+        inputs
+    }
+
+    /// Whether what an output held before the kernel matters after it.
+    pub(crate) fn updates(&self, output: usize) -> bool {
+        match self {
+            Self::Map(map) => map.expr.nodes.iter().any(|node| node.op == Op::Output),
+            Self::Gather(gather) => gather.keep_missing,
+            Self::WriteRows(_) => true,
+            Self::Rope(rope) => rope.parts[output].cached,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The settings of a device.
+
+use crate::UploadPath;
+
+/// How to open a device. Start from `default()` and set the fields that matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    /// The most bytes of device memory to hold. An op that needs more returns an error.
+    pub budget: Option<u64>,
+    /// The most bytes in one buffer, if less than the device allows; at least 256. Larger tensors
+    /// are held in shards.
+    pub max_buffer: Option<u64>,
+    /// Overrides the device's choice of upload path, where it offers both.
+    pub upload: Option<UploadPath>,
+    /// Which kernels may run. The slower sets are for finding faults in a kernel or a driver.
+    pub kernels: KernelSet,
+}
+
+/// Which kernels a device may run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KernelSet {
+    /// The fastest that the device can run.
+    #[default]
+    Fastest,
+    /// Only those that need no optional capability: WebGPU's default features and limits, no
+    /// tensor cores outside cuBLASLt, and the CPU's baseline instructions.
+    Portable,
+    /// Only primitives: each fused op runs as its parts.
+    Primitive,
+}

@@ -1,0 +1,1 @@
+//! Model file formats for heapwise.

@@ -1,0 +1,1 @@
+//! Language models and text generation on heapwise.

@@ -1,0 +1,1 @@
+//! The WGSL kernels that heapwise's wgpu and Vulkan backends share.
