@@ -1,0 +1,37 @@
+//! What to run, and what came of it.
+
+use std::time::Duration;
+
+/// Which cases to run. Start from `default()`, the whole quick tier.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Keeps the cases whose names contain this text.
+    pub filter: Option<String>,
+    /// Runs every row in every dtype and mode, and the large sizes too.
+    pub full: bool,
+}
+
+/// The outcome of one case.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The op, the row, the dtypes and the mode, as in `matmul::ragged_last_tile::f16::eager`.
+    pub name: String,
+    /// What went wrong, if anything did.
+    pub failure: Option<String>,
+    /// How long the case took, with the kernels that it had to compile.
+    pub elapsed: Duration,
+    /// How many cases the run has in all.
+    pub total: usize,
+}
+
+/// The outcome of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The cases that passed.
+    pub passed: usize,
+    /// The cases that failed.
+    pub failed: usize,
+}
