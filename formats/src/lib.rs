@@ -1,1 +1,19 @@
-//! Model file formats for heapwise.
+//! Readers for the files that models come in.
+//!
+//! ```no_run
+//! use heapwise_formats::SafeTensors;
+//!
+//! let weights = SafeTensors::open("model.safetensors")?;
+//! let norm = weights.get("model.norm.weight")?;
+//! println!("{} {:?}: {} bytes", norm.dtype, norm.shape, norm.bytes.len());
+//! # Ok::<(), heapwise_formats::Error>(())
+//! ```
+
+mod error;
+mod file;
+mod safetensors;
+mod text;
+
+pub use self::safetensors::{SafeTensors, StoredTensor};
+pub use error::{Error, Result};
+pub use text::{read_json, read_text};

@@ -1,0 +1,108 @@
+//! Weights in the safetensors format: one file, or several behind an index.
+
+mod shard;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+use heapwise_core::DType;
+use serde::Deserialize;
+
+use crate::{Error, Result, read_json};
+use shard::Shard;
+
+/// Named tensors in memory-mapped files. The files must not change while this is alive.
+#[derive(Debug)]
+pub struct SafeTensors {
+    path: PathBuf,
+    shards: Vec<Shard>,
+    shard_of: BTreeMap<String, usize>,
+}
+
+/// A tensor as its file holds it.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct StoredTensor<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: &'a [usize],
+    /// Its elements, row-major and little-endian, at any alignment.
+    pub bytes: &'a [u8],
+}
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Index {
+    /// The files that it lists, in order. They stay inside the index's folder.
+    fn files(&self, path: &Path) -> Result<Vec<String>> {
+        let files: BTreeSet<&String> = self.weight_map.values().collect();
+        let stays_inside =
+            |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
+        match files.iter().find(|file| !Path::new(file).components().all(stays_inside)) {
+            Some(file) => Err(Error::invalid(path, format!("lists {file}, outside its folder"))),
+            None => Ok(files.into_iter().cloned().collect()),
+        }
+    }
+}
+
+impl SafeTensors {
+    /// Maps a `.safetensors` file, or all those that a `.json` index lists, and checks that each is
+    /// whole. No tensor's data is read until it is used.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        if path.extension().is_some_and(|extension| extension == "json") {
+            return Self::open_index(path);
+        }
+        let shard = Shard::open(path)?;
+        let shard_of = shard.names().into_iter().map(|name| (name, 0)).collect();
+        Ok(Self { path: path.into(), shards: vec![shard], shard_of })
+    }
+
+    fn open_index(path: &Path) -> Result<Self> {
+        let index: Index = read_json(path)?;
+        let files = index.files(path)?;
+        let open = |file: &String| match Shard::open(&path.with_file_name(file)) {
+            Err(Error::Missing { path: shard }) => {
+                Err(Error::MissingShard { path: shard, index: path.into() })
+            }
+            opened => opened,
+        };
+        let shards = files.iter().map(open).collect::<Result<_>>()?;
+        let place = |(name, file)| (name, files.partition_point(|other| *other < file));
+        let shard_of = index.weight_map.into_iter().map(place).collect();
+        Ok(Self { path: path.into(), shards, shard_of })
+    }
+
+    /// The files that an index lists, relative to its folder. They need not exist yet.
+    pub fn files_in_index(index: impl AsRef<Path>) -> Result<Vec<String>> {
+        read_json::<Index>(&index)?.files(index.as_ref())
+    }
+
+    /// The names of the tensors, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.shard_of.keys().map(String::as_str)
+    }
+
+    /// Whether there is a tensor of this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.shard_of.contains_key(name)
+    }
+
+    /// The tensor of this name.
+    pub fn get(&self, name: &str) -> Result<StoredTensor<'_>> {
+        match self.shard_of.get(name) {
+            Some(&shard) => self.shards[shard].get(name),
+            None => Err(Error::MissingTensor { path: self.path.clone(), name: name.into() }),
+        }
+    }
+}
+
+impl std::fmt::Debug for StoredTensor<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "StoredTensor({} {:?})", self.dtype, self.shape)
+    }
+}

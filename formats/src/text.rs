@@ -1,0 +1,45 @@
+//! The text files beside a model's weights.
+
+use std::io::Read;
+use std::path::Path;
+
+use heapwise_core::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result, file};
+
+/// The largest tokenizers in use take about 35 MiB.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// Reads up to 256 MiB of text: UTF-8, or the encoding that a byte order mark names.
+pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let (mut file, length) = file::open(path)?;
+    if length > MAX_TEXT_BYTES {
+        let (length, limit) = (Bytes(length), Bytes(MAX_TEXT_BYTES));
+        return Err(Error::invalid(path, format!("takes {length}; the limit for text is {limit}")));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map_err(|cause| Error::io(path, cause))?;
+    if let Some(error) = file::identify(path, &bytes) {
+        return Err(error);
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err(Error::invalid(path, "is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(text.into_owned())
+}
+
+/// Reads a JSON file, nested at most 128 deep, within the limits of [`read_text`].
+pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
+    let path = path.as_ref();
+    serde_json::from_str(&read_text(path)?).map_err(|error| {
+        let problem = match error.classify() {
+            serde_json::error::Category::Eof => "is incomplete",
+            serde_json::error::Category::Data => "does not hold what it should",
+            _ => "is not valid JSON",
+        };
+        Error::invalid(path, format!("{problem}: {error}"))
+    })
+}
