@@ -1,1 +1,51 @@
-//! heapwise
+//! A tensor engine for CUDA, Vulkan, WebGPU and the CPU.
+//!
+//! The CPU backend is always built. The Cargo features `cuda`, `vulkan` and `wgpu` add the others,
+//! whose drivers are loaded at run time.
+//!
+//! An op runs at once:
+//!
+//! ```
+//! use heapwise::prelude::*;
+//!
+//! let device = Device::auto()?;
+//! let x = Tensor::from_slice(&device, &[1f32, 2.0, 3.0, 4.0], &[2, 2])?;
+//! let y = x.matmul(&x)?.add(0.5)?;
+//! assert_eq!(y.to_vec::<f32>()?, [7.5, 10.5, 15.5, 22.5]);
+//! # Ok::<(), heapwise::Error>(())
+//! ```
+//!
+//! [`compile`] plans a whole function, which then replays with no allocation. Its state stays on
+//! the device:
+//!
+//! ```
+//! use heapwise::prelude::*;
+//!
+//! let device = Device::auto()?;
+//! let mut state = [Tensor::from_slice(&device, &[7i64, 40], &[2, 1])?];
+//! let mut step = heapwise::compile(&[], &state, |_, state| {
+//!     state[0] = nn::next_positions(&state[0], 1)?;
+//!     Ok(vec![])
+//! })?;
+//! for _ in 0..3 {
+//!     step.run(&[], &mut state)?;
+//! }
+//! assert_eq!(state[0].to_vec::<i64>()?, [10, 43]);
+//! # Ok::<(), heapwise::Error>(())
+//! ```
+
+mod backends;
+mod open;
+
+pub use heapwise_core::*;
+pub use heapwise_formats as formats;
+pub use open::{BackendDevices, OpenDevice, devices};
+
+/// What most programs need.
+pub mod prelude {
+    pub use crate::{DType, Device, DeviceOptions, OpenDevice, Tensor, nn};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;

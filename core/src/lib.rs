@@ -1,17 +1,29 @@
 //! Tensors, devices and the planner of heapwise. Applications use the `heapwise` crate, which
 //! re-exports this one and finds the devices.
+//!
+//! An op (`tensor`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
+//! graph into a plan, and the `runtime` gives that plan its `memory` and hands it to a `backend`.
 
 #[doc(hidden)]
 pub mod backend;
 mod bytes;
 mod device;
 mod dtype;
+mod error;
+mod graph;
 mod memory;
 pub mod nn;
+mod passes;
+mod runtime;
+mod tensor;
 
 pub use bytes::Bytes;
 pub use device::{
-    DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, UploadPath, UploadPolicy,
+    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, UploadPath,
+    UploadPolicy,
 };
 pub use dtype::{DType, Element};
+pub use error::{CallSite, Error, Result};
 pub use half::{bf16, f16};
+pub use runtime::{Program, Readback, compile};
+pub use tensor::{Number, Operand, Tensor};

@@ -131,15 +131,32 @@ impl Layout {
 
     /// Repeats the layout to `shape` by NumPy's rules, if they allow it.
     pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
-        let added = shape.len().checked_sub(self.rank())?;
+        let mut pairs = self.shape.iter().rev().zip(shape.iter().rev());
+        let allowed = pairs.all(|(&length, &wanted)| length == wanted || length == 1);
+        (allowed && self.rank() <= shape.len()).then(|| self.repeat(shape))
+    }
+
+    /// Repeats the layout to a shape that it is known to broadcast to.
+    pub(crate) fn repeat(&self, shape: &[usize]) -> Self {
+        let added = shape.len() - self.rank();
         let mut strides: Dims = smallvec![0; added];
         for ((length, stride), &wanted) in self.axes().zip(&shape[added..]) {
-            if length != wanted && length != 1 {
-                return None;
-            }
             strides.push(if length == wanted { stride } else { 0 });
         }
-        Some(Self { shape: shape.into(), strides, offset: self.offset })
+        Self { shape: shape.into(), strides, offset: self.offset }
+    }
+
+    /// Makes two axes of one, of which the outer has `groups` indices.
+    pub(crate) fn split_axis(&self, axis: usize, groups: usize) -> Self {
+        let mut layout = self.insert_axis(axis, groups);
+        layout.shape[axis + 1] /= groups;
+        layout.strides[axis] = layout.shape[axis + 1] * layout.strides[axis + 1];
+        layout
+    }
+
+    /// Whether the layout visits all of `len` elements once, in order.
+    pub(crate) fn is_whole(&self, len: usize) -> bool {
+        self.len() == len && self.is_contiguous()
     }
 
     /// The same elements in row-major order under a shape of equal size, if strides can say it.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Mask, Op, Positions, View};
+use super::{Kernel, Mask, Positions, View};
 
 /// Lists a kernel's inputs and outputs once, for shared and for mutable references.
 macro_rules! operands {
@@ -124,16 +124,5 @@ impl Kernel {
         let (mut inputs, outputs) = operands!(self, mut);
         inputs.extend(outputs);
         inputs
-    }
-
-    /// Whether what an output held before the kernel matters after it.
-    pub(crate) fn updates(&self, output: usize) -> bool {
-        match self {
-            Self::Map(map) => map.expr.nodes.iter().any(|node| node.op == Op::Output),
-            Self::Gather(gather) => gather.keep_missing,
-            Self::WriteRows(_) => true,
-            Self::Rope(rope) => rope.parts[output].cached,
-            _ => false,
-        }
     }
 }

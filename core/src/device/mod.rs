@@ -1,7 +1,169 @@
 //! Devices.
 
+mod counters;
 mod info;
 mod options;
 
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use counters::Counters;
 pub use info::{DeviceInfo, DeviceKind, Heap, UploadPath, UploadPolicy};
 pub use options::{DeviceOptions, KernelSet};
+use parking_lot::Mutex;
+
+use crate::backend::{Backend, Kernel};
+use crate::error::Fault;
+use crate::memory::{BUFFER_ALIGNMENT, MAX_BUFFER, Pool, Sharding};
+use crate::runtime::{Lane, PlanCache, Site};
+use crate::{Bytes, DType, Error, Result, Tensor};
+
+/// A refusal of this size or less means that memory is full, not that one allocation is capped.
+const SMALLEST_HIDDEN_CAP: u64 = 32 << 20;
+
+/// The most shards in one tensor.
+const MAX_SHARDS: usize = 1 << 16;
+
+/// An open CPU or GPU. Clones share it, and it closes when the last clone and tensor are dropped.
+///
+/// Ops queue their work and return. Reading a tensor waits for the work before it.
+#[derive(Clone)]
+pub struct Device(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub plans: PlanCache,
+    /// Paths to the host that no read is using.
+    pub lanes: Mutex<Vec<Lane>>,
+    pub pool: Arc<Pool>,
+    pub backend: Arc<dyn Backend>,
+    activity: Mutex<Counters>,
+    max_buffer: AtomicU64,
+    kernels: KernelSet,
+}
+
+impl Device {
+    /// Makes a device of a backend that was opened with the same options.
+    #[doc(hidden)]
+    pub fn from_backend(backend: Box<dyn Backend>, options: &DeviceOptions) -> Result<Self> {
+        let info = backend.describe();
+        let max_buffer = info.max_buffer_bytes.min(options.max_buffer.unwrap_or(u64::MAX));
+        if max_buffer < BUFFER_ALIGNMENT {
+            let reason = format!(
+                "`max_buffer` is {}, and must be at least {}",
+                Bytes(max_buffer),
+                Bytes(BUFFER_ALIGNMENT)
+            );
+            return Err(Error::unavailable(info.to_string(), reason));
+        }
+        let backend = Arc::<dyn Backend>::from(backend);
+        Ok(Self(Arc::new(Shared {
+            plans: PlanCache::default(),
+            lanes: Mutex::default(),
+            pool: Arc::new(Pool::new(backend.clone(), options.budget)),
+            backend,
+            activity: Mutex::default(),
+            max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
+            kernels: options.kernels,
+        })))
+    }
+
+    /// The device's name, memory and limits.
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.backend.describe()
+    }
+
+    /// What the device has done since it was opened.
+    pub fn counters(&self) -> Counters {
+        let Counters { allocations, bytes_held, peak_bytes_held, .. } = self.0.pool.counters();
+        Counters { allocations, bytes_held, peak_bytes_held, ..*self.0.activity.lock() }
+    }
+
+    /// Blocks until all queued work has finished.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn wait(&self) -> Result<()> {
+        self.0.backend.wait().map_err(|error| Site::on("wait", self).failed(error))
+    }
+
+    /// Waits until all queued work has finished. It yields only on the web, and blocks elsewhere.
+    pub async fn wait_async(&self) -> Result<()> {
+        Tensor::from_slice(self, &[0u32], &[1])?.to_vec_async::<u32>().await.map(drop)
+    }
+
+    /// Gives the driver back the memory of dropped tensors, which is otherwise kept for reuse.
+    pub fn trim(&self) -> Result<()> {
+        self.0.lanes.lock().clear();
+        self.0.pool.trim().map_err(|fault| Site::on("trim", self).failed(fault))
+    }
+
+    pub(crate) fn count(&self, update: impl FnOnce(&mut Counters)) {
+        update(&mut self.0.activity.lock());
+    }
+
+    pub(crate) fn supports(&self, kernel: &Kernel) -> bool {
+        self.0.kernels != KernelSet::Primitive && self.0.backend.supports(kernel)
+    }
+
+    pub(crate) fn max_buffer(&self) -> u64 {
+        self.0.max_buffer.load(Ordering::Relaxed)
+    }
+
+    /// Cuts a new tensor into shards, unless the device could never hold it.
+    pub(crate) fn sharding(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        max_buffer: u64,
+    ) -> Result<Sharding, Fault> {
+        let sharding = Sharding::new(dtype, shape, max_buffer);
+        self.0.pool.check_fits(sharding.bytes())?;
+        if sharding.count() > MAX_SHARDS {
+            return Err(Fault::TooManyPieces { limit: MAX_SHARDS, max_buffer: Bytes(max_buffer) });
+        }
+        Ok(sharding)
+    }
+
+    /// Calls `attempt` with the largest size of buffer, then with smaller ones while the driver
+    /// refuses a large one: some cap an allocation below what they advertise. A size that works
+    /// is remembered.
+    pub(crate) fn retry_smaller<T>(
+        &self,
+        mut attempt: impl FnMut(u64) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut max_buffer = self.max_buffer();
+        loop {
+            match attempt(max_buffer) {
+                Ok(done) => {
+                    self.0.max_buffer.fetch_min(max_buffer, Ordering::Relaxed);
+                    return Ok(done);
+                }
+                Err(Fault::Refused { bytes: Bytes(bytes), .. })
+                    if bytes > SMALLEST_HIDDEN_CAP && bytes <= max_buffer =>
+                {
+                    max_buffer = 1 << (bytes - 1).ilog2();
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info().fmt(f)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

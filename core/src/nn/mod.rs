@@ -1,21 +1,19 @@
 //! The ops of neural networks.
+//!
+//! Floats may be f32, f16 or bf16. A weight keeps its own dtype and is converted inside the kernel,
+//! sums are in f32, and a result has the dtype of the first argument. Sequences have the shape
+//! `[batch, tokens, heads, width]`. A `past` is an i32 `[batch]` on the device that counts the
+//! tokens before these in each row, so a step of decoding needs nothing from the host.
 
-/// The function that a gate passes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
-    /// `x * sigmoid(x)`, as in SwiGLU.
-    Silu,
-    /// `x * sigmoid(1.5957691216 * (x + 0.044715 x³))`: GELU's tanh form, as in GeGLU.
-    GeluTanh,
-}
+mod attention;
+mod layers;
+mod positions;
+mod sampling;
 
-/// Which elements of a head rotate together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RopeLayout {
-    /// Pair `i` is the elements `i` and `i + width / 2`, as in Hugging Face checkpoints.
-    HalfSplit,
-    /// Pair `i` is the elements `2i` and `2i + 1`, as in GPT-J.
-    Interleaved,
-}
+pub use attention::{Mask, attention, write_cache};
+pub use layers::{Activation, embedding, gated, linear, rms_norm};
+pub use positions::{Positions, RopeLayout, next_positions, rope};
+pub use sampling::{Sampling, sample};
+
+/// The axes of a sequence.
+const SEQUENCE: [&str; 4] = ["batch", "tokens", "heads", "width"];

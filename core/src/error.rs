@@ -1,0 +1,150 @@
+//! What can go wrong.
+
+use std::fmt;
+
+use crate::Bytes;
+use crate::backend::BackendError;
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Unless the device was lost, it stays usable and its tensors keep their values.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A shape, dtype or number is not one that the op takes.
+    #[error("{call}: {problem}")]
+    #[non_exhaustive]
+    InvalidArgument {
+        /// The call that failed.
+        call: CallSite,
+        /// What is wrong, and what the op needs.
+        problem: String,
+    },
+    /// The operands are on different devices.
+    #[error("{call}: an operand is on another device, {other}; make them all on one `Device`")]
+    #[non_exhaustive]
+    DeviceMismatch {
+        /// The call that failed.
+        call: CallSite,
+        /// The other device.
+        other: String,
+    },
+    /// The op needs more memory than the device or its budget has in all.
+    #[error(
+        "{call}: out of memory: it needs {needed}, but the device or its budget has {capacity} in \
+         all; use a smaller shape or dtype, or a larger budget or device"
+    )]
+    #[non_exhaustive]
+    NeverFits {
+        /// The call that failed.
+        call: CallSite,
+        /// The memory that it needs.
+        needed: Bytes,
+        /// The most that the device may hold.
+        capacity: Bytes,
+    },
+    /// The memory is not free now. The call may succeed once other tensors are dropped.
+    #[error("{call}: out of memory: {reason}; drop other tensors, or use a smaller shape or dtype")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The call that failed.
+        call: CallSite,
+        /// Who refused what.
+        reason: String,
+    },
+    /// There is no such backend, driver or device.
+    #[error("cannot open {device}: {reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The name that was asked for.
+        device: String,
+        /// Why not, and the remedy.
+        reason: String,
+    },
+    /// The device is gone, and its tensors with it.
+    #[error("{call}: the device was lost: {reason}; open it again and reload its tensors")]
+    #[non_exhaustive]
+    DeviceLost {
+        /// The call that noticed.
+        call: CallSite,
+        /// What the driver said.
+        reason: String,
+    },
+    /// The driver refused a call for another reason.
+    #[error("{call}: {reason}; try another backend or a newer driver")]
+    #[non_exhaustive]
+    Driver {
+        /// The call that failed.
+        call: CallSite,
+        /// What the driver said.
+        reason: String,
+    },
+}
+
+impl Error {
+    /// Says why a device cannot be opened.
+    #[doc(hidden)]
+    pub fn unavailable(device: impl Into<String>, reason: impl fmt::Display) -> Self {
+        Self::Unavailable { device: device.into(), reason: reason.to_string() }
+    }
+}
+
+/// The op, operands and device of a failed call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CallSite {
+    /// The op, such as `matmul`.
+    pub op: &'static str,
+    /// The dtype and shape of each operand, such as `f32[2, 3]`.
+    pub operands: Vec<String>,
+    /// The device, such as `vulkan:0 (Arc A770)`.
+    pub device: String,
+}
+
+impl fmt::Display for CallSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({}) on {}", self.op, self.operands.join(", "), self.device)
+    }
+}
+
+/// A failure below the ops, which does not know the call that it belongs to.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error("the driver refused {bytes} with {in_use} in use")]
+    Refused { bytes: Bytes, in_use: Bytes },
+    #[error("{bytes} more would pass the budget of {budget}, with {in_use} in use")]
+    OverBudget { bytes: Bytes, in_use: Bytes, budget: Bytes },
+    #[error("the host refused {0}")]
+    HostRefused(Bytes),
+    #[error("{needed} is more than {capacity}")]
+    NeverFits { needed: Bytes, capacity: Bytes },
+    #[error(
+        "it would be cut into more than {limit} pieces of at most {max_buffer}; use smaller \
+         tensors or a larger `max_buffer`"
+    )]
+    TooManyPieces { limit: usize, max_buffer: Bytes },
+}
+
+impl Fault {
+    pub(crate) fn at(self, call: CallSite) -> Error {
+        match self {
+            Self::Backend(BackendError::OutOfMemory) => {
+                Error::OutOfMemory { call, reason: "the driver refused memory".into() }
+            }
+            Self::Backend(BackendError::Lost(reason)) => Error::DeviceLost { call, reason },
+            Self::Backend(BackendError::Unavailable(reason) | BackendError::Failed(reason)) => {
+                Error::Driver { call, reason }
+            }
+            Self::Refused { .. } | Self::OverBudget { .. } | Self::HostRefused(_) => {
+                Error::OutOfMemory { call, reason: self.to_string() }
+            }
+            Self::NeverFits { needed, capacity } => Error::NeverFits { call, needed, capacity },
+            Self::TooManyPieces { .. } => {
+                Error::InvalidArgument { call, problem: self.to_string() }
+            }
+        }
+    }
+}

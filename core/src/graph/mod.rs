@@ -1,0 +1,105 @@
+//! Kernels on whole tensors, before any has shards or memory.
+
+mod formula;
+pub(crate) mod maps;
+
+use std::hash::{Hash, Hasher};
+
+pub(crate) use formula::{Formula, Term, map};
+
+use crate::DType;
+use crate::backend::{Dims, Kernel, Layout, View};
+use crate::memory::Sharding;
+
+/// Steps in order. The slot of each view is the index of a value.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Graph {
+    pub values: Vec<Value>,
+    pub steps: Vec<Kernel>,
+}
+
+/// A flat run of elements that steps read or write.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Value {
+    /// It exists before the graph runs.
+    Given(Sharding),
+    /// The graph makes it, and it is gone after the run unless `kept`.
+    Made { dtype: DType, shape: Dims, kept: bool },
+}
+
+impl Value {
+    pub fn sharding(&self, max_buffer: u64) -> Sharding {
+        match self {
+            Self::Given(sharding) => *sharding,
+            Self::Made { dtype, shape, .. } => Sharding::new(*dtype, shape, max_buffer),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Given(sharding) => sharding.len,
+            Self::Made { shape, .. } => shape.iter().product(),
+        }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Self::Made { kept: false, .. })
+    }
+}
+
+impl Graph {
+    pub fn add(&mut self, value: Value) -> usize {
+        self.values.push(value);
+        self.values.len() - 1
+    }
+
+    /// Adds a temporary value, and gives all of it.
+    pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> View {
+        let slot = self.add(Value::Made { dtype, shape: shape.into(), kept: false });
+        View { slot, dtype, layout: Layout::dense(shape) }
+    }
+
+    /// Makes a value outlive the run.
+    pub fn keep(&mut self, value: usize) {
+        if let Value::Made { kept, .. } = &mut self.values[value] {
+            *kept = true;
+        }
+    }
+
+    /// Adds a step, unless it has nothing to write.
+    pub fn push(&mut self, kernel: Kernel) {
+        if kernel.outputs().iter().any(|out| !out.is_empty()) {
+            self.steps.push(kernel);
+        }
+    }
+
+    /// Adds a step that copies a view to a new, dense value.
+    pub fn copy(&mut self, view: &View) -> View {
+        let copy = self.temporary(view.dtype, &view.shape);
+        self.push(maps::convert(view, &copy));
+        copy
+    }
+
+    /// The same elements under another shape, copied only if strides cannot say it.
+    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
+        match view.reshape(shape) {
+            Some(layout) => view.with_layout(layout),
+            None => self.copy(view).with_layout(Layout::dense(shape)),
+        }
+    }
+}
+
+// Ops refuse a NaN among a kernel's settings, so a graph equals itself.
+impl Eq for Graph {}
+
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.values.hash(hasher);
+        for step in &self.steps {
+            (step.name(), step.operands()).hash(hasher);
+            if let Kernel::Map(map) = step {
+                (&map.expr, &map.constants).hash(hasher);
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Attention, and the cache of keys and values that it reads.
+
+use super::SEQUENCE;
+use crate::backend::{self, Attention, Kernel, WriteRows};
+use crate::graph::maps;
+use crate::runtime::Call;
+use crate::{DType, Result, Tensor};
+
+/// Which keys query `t` of row `b` sees.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Mask<'a> {
+    /// All of them.
+    None,
+    /// Those up to `t + keys - tokens`: the queries are the last of the keys.
+    Causal,
+    /// Those up to `past[b] + t`, from an i32 `[batch]`. The keys are a cache, whose later rows may
+    /// hold anything and cost nothing.
+    CausalAfter(&'a Tensor),
+}
+
+/// `softmax(scale * q × kᵀ) × v` for each head, in the shape of `q`.
+///
+/// `k` and `v` are `[batch, keys, kv_heads, width]` in the dtype of `q`, and query head `h` uses
+/// key head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
+pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32) -> Result<Tensor> {
+    let operands: &[&Tensor] = match mask {
+        Mask::CausalAfter(past) => &[q, k, v, past],
+        Mask::None | Mask::Causal => &[q, k, v],
+    };
+    let mut call = Call::new("attention", operands)?;
+    call.require_floats(&[q])?;
+    let [batch, tokens, heads, width] = call.axes("q", q, SEQUENCE)?;
+    let [_, keys, kv_heads, _] = call.axes("k", k, SEQUENCE)?;
+    for (name, tensor) in [("k", k), ("v", v)] {
+        call.require_form(name, tensor, &[q.dtype()], &[batch, keys, kv_heads, width])?;
+    }
+    call.require(
+        heads.is_multiple_of(kv_heads),
+        format_args!("the {heads} heads of `q` must be a multiple of the {kv_heads} heads of `k`"),
+    )?;
+    call.require_countable("the number of tokens", tokens)?;
+    call.require_countable("the number of keys", keys)?;
+    call.require(scale.is_finite(), format_args!("`scale` must be finite, not {scale}"))?;
+    let mask = match mask {
+        Mask::None => backend::Mask::None,
+        Mask::Causal => backend::Mask::Causal { past: None, offset: keys as i32 - tokens as i32 },
+        Mask::CausalAfter(past) => {
+            call.require_form("past", past, &[DType::I32], &[batch])?;
+            backend::Mask::Causal { past: Some(call.input(past)), offset: 0 }
+        }
+    };
+    let out = call.output(q.dtype(), q.shape())?;
+    call.require_shape(&[batch, heads, tokens, keys])?;
+    let (q, k, v) = (call.input(q), call.input(k), call.input(v));
+    call.graph.push(match keys {
+        0 => maps::zero(&out),
+        _ => Kernel::Attention(Attention { q, k, v, mask, scale, out: out.clone(), lse: None }),
+    });
+    call.finish_one(out)
+}
+
+/// Sets `cache[b, past[b] + t] = rows[b, t]`, and skips the rows that fall outside the cache.
+///
+/// `cache` is `[batch, capacity, heads, width]`, in the dtype of `rows`. It is changed in place
+/// unless another tensor shares its memory.
+pub fn write_cache(cache: &mut Tensor, rows: &Tensor, past: &Tensor) -> Result<()> {
+    let operands = [&*cache, rows, past];
+    let mut call = Call::new("write_cache", &operands)?;
+    let [batch, capacity, heads, width] = call.axes("cache", cache, SEQUENCE)?;
+    let [_, tokens, _, _] = call.axes("rows", rows, SEQUENCE)?;
+    call.require_form("rows", rows, &[cache.dtype()], &[batch, tokens, heads, width])?;
+    call.require_form("past", past, &[DType::I32], &[batch])?;
+    call.require_countable("the number of tokens", tokens)?;
+    call.require_countable("the capacity", capacity)?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let out = call.update(cache);
+    let (rows, start) = (call.input(rows), call.input(past));
+    call.graph.push(Kernel::WriteRows(WriteRows { rows, start, offset: 0, out: out.clone() }));
+    *cache = call.finish_one(out)?;
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Gives each shard a slot. Temporaries whose lives do not overlap share one.
+
+use super::{Schedule, Shard, Target};
+use crate::backend::{Kernel, Plan};
+use crate::graph::Value;
+
+/// The slot of each view in `steps` is an index into `shards`.
+pub(super) fn assign(
+    values: &[Value],
+    mut steps: Vec<Kernel>,
+    shards: &[Shard],
+    target: Target<'_>,
+) -> Schedule {
+    let bytes =
+        |shard: &Shard| values[shard.value].sharding(target.max_buffer).buffer_bytes(shard.index);
+    let mut slots = Slots::default();
+    let mut bound = Vec::new();
+    let mut slot_of: Vec<Option<usize>> = vec![None; shards.len()];
+    for (shard, slot) in shards.iter().zip(&mut slot_of) {
+        if !values[shard.value].is_temporary() {
+            *slot = Some(slots.take(bytes(shard)));
+            bound.push(*shard);
+        }
+    }
+
+    let mut last_use = vec![0; shards.len()];
+    for (at, step) in steps.iter().enumerate() {
+        step.operands().iter().for_each(|view| last_use[view.slot] = at);
+    }
+    for (at, step) in steps.iter_mut().enumerate() {
+        let mut ended = Vec::new();
+        for view in step.operands_mut() {
+            let shard = view.slot;
+            view.slot = *slot_of[shard].get_or_insert_with(|| slots.take(bytes(&shards[shard])));
+            if last_use[shard] == at && view.slot >= bound.len() && !ended.contains(&view.slot) {
+                ended.push(view.slot);
+            }
+        }
+        slots.free.extend(ended);
+    }
+    Schedule { plan: Plan { slots: slots.sizes, steps }, bound }
+}
+
+#[derive(Default)]
+struct Slots {
+    sizes: Vec<u64>,
+    free: Vec<usize>,
+}
+
+impl Slots {
+    /// Takes the free slot that needs to grow least, and then the smallest, or else a new one.
+    fn take(&mut self, bytes: u64) -> usize {
+        let sizes = self.free.iter().map(|&slot| self.sizes[slot]).enumerate();
+        let best = sizes.min_by_key(|&(_, size)| (bytes.saturating_sub(size), size));
+        let Some((place, size)) = best else {
+            self.sizes.push(bytes);
+            return self.sizes.len() - 1;
+        };
+        let slot = self.free.swap_remove(place);
+        self.sizes[slot] = size.max(bytes);
+        slot
+    }
+}

@@ -1,0 +1,103 @@
+//! Replaces several steps by one, when no other step could tell.
+
+use std::collections::BTreeSet;
+
+use crate::backend::{Kernel, View};
+use crate::graph::Value;
+use crate::passes::Target;
+
+/// Steps at fixed places, and the places that use each value.
+pub(super) struct Merger<'a> {
+    values: &'a [Value],
+    steps: Vec<Option<Kernel>>,
+    users: Vec<BTreeSet<usize>>,
+    target: Target<'a>,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(values: &'a [Value], steps: Vec<Kernel>, target: Target<'a>) -> Self {
+        let users = vec![BTreeSet::new(); values.len()];
+        let mut merger = Self { values, steps: vec![None; steps.len()], users, target };
+        steps.into_iter().enumerate().for_each(|(at, step)| merger.put(at, step));
+        merger
+    }
+
+    pub fn into_steps(self) -> Vec<Kernel> {
+        self.steps.into_iter().flatten().collect()
+    }
+
+    pub fn step(&self, at: usize) -> Option<&Kernel> {
+        self.steps[at].as_ref()
+    }
+
+    /// The places of the steps that use a view's value.
+    pub fn users(&self, view: &View) -> &BTreeSet<usize> {
+        &self.users[view.slot]
+    }
+
+    /// The step that makes a temporary, if `view` is all of it, in order.
+    pub fn maker(&self, view: &View) -> Option<(usize, &Kernel)> {
+        let value = &self.values[view.slot];
+        let at = *self.users(view).first()?;
+        (value.is_temporary() && view.is_whole(value.len())).then_some((at, self.step(at)?))
+    }
+
+    /// Puts `merged` in place of the `members`, if that is safe and the device runs it.
+    pub fn offer(&mut self, members: &[usize], merged: Kernel) -> Option<()> {
+        let distinct = members.iter().collect::<BTreeSet<_>>().len() == members.len();
+        if !distinct || !self.has_plain_operands(&merged) || !self.loses_nothing(members, &merged) {
+            return None;
+        }
+        let can_move = |to: usize| members.iter().all(|&from| self.can_move(from, to, members));
+        let at = members.iter().copied().find(|&to| can_move(to))?;
+        (self.target.supports)(&merged).then(|| {
+            members.iter().for_each(|&member| self.take(member));
+            self.put(at, merged);
+        })
+    }
+
+    /// Whether no operand has several shards, and no output is another operand too.
+    fn has_plain_operands(&self, step: &Kernel) -> bool {
+        let operands = step.operands();
+        let uses = |out: &View| operands.iter().filter(|view| view.slot == out.slot).count();
+        let shards = |view: &View| self.values[view.slot].sharding(self.target.max_buffer).count();
+        step.outputs().iter().all(|out| uses(out) == 1)
+            && operands.iter().all(|view| shards(view) == 1)
+    }
+
+    /// Whether each result that `merged` does not write is a temporary that only members use.
+    fn loses_nothing(&self, members: &[usize], merged: &Kernel) -> bool {
+        let results = members.iter().filter_map(|&at| self.step(at)).flat_map(Kernel::outputs);
+        results.filter(|out| !writes(merged, out.slot)).all(|lost| {
+            self.values[lost.slot].is_temporary()
+                && self.users(lost).iter().all(|user| members.contains(user))
+                && merged.inputs().iter().all(|input| input.slot != lost.slot)
+        })
+    }
+
+    /// Whether a step passes no other that shares a value with it which either one writes.
+    fn can_move(&self, from: usize, to: usize, members: &[usize]) -> bool {
+        let Some(step) = self.step(from) else { return false };
+        step.operands().iter().all(|view| {
+            let passed = self.users(view).range(from.min(to)..from.max(to));
+            let mut others =
+                passed.filter(|at| !members.contains(at)).flat_map(|&at| self.step(at));
+            others.all(|other| !writes(step, view.slot) && !writes(other, view.slot))
+        })
+    }
+
+    fn take(&mut self, at: usize) {
+        if let Some(step) = self.steps[at].take() {
+            step.operands().iter().for_each(|view| _ = self.users[view.slot].remove(&at));
+        }
+    }
+
+    fn put(&mut self, at: usize, step: Kernel) {
+        step.operands().iter().for_each(|view| _ = self.users[view.slot].insert(at));
+        self.steps[at] = Some(step);
+    }
+}
+
+fn writes(step: &Kernel, value: usize) -> bool {
+    step.outputs().iter().any(|out| out.slot == value)
+}

@@ -1,0 +1,98 @@
+//! Rewrites steps until the device runs each, with every operand inside one shard.
+
+use std::collections::HashMap;
+
+use super::{Shard, Target, decompose, split};
+use crate::Bytes;
+use crate::backend::{Kernel, View};
+use crate::error::Fault;
+use crate::graph::{Graph, maps};
+use crate::memory::Sharding;
+
+/// The most steps in one plan.
+const MAX_STEPS: usize = 1 << 18;
+
+/// Takes the graph's steps. The slot of each view in the new ones is an index into the shards.
+pub(super) fn shard(
+    graph: &mut Graph,
+    target: Target<'_>,
+) -> Result<(Vec<Kernel>, Vec<Shard>), Fault> {
+    let steps = std::mem::take(&mut graph.steps);
+    let mut pass =
+        Pass { graph, target, done: Vec::new(), shards: Vec::new(), ids: HashMap::new() };
+    steps.into_iter().try_for_each(|step| pass.place(step))?;
+    Ok((pass.done, pass.shards))
+}
+
+struct Pass<'a> {
+    /// Holds the values. Its steps are the replacements of the step being placed.
+    graph: &'a mut Graph,
+    target: Target<'a>,
+    done: Vec<Kernel>,
+    shards: Vec<Shard>,
+    ids: HashMap<Shard, usize>,
+}
+
+impl Pass<'_> {
+    fn sharding(&self, view: &View) -> Sharding {
+        self.graph.values[view.slot].sharding(self.target.max_buffer)
+    }
+
+    fn place(&mut self, mut step: Kernel) -> Result<(), Fault> {
+        if let Kernel::Map(map) = &mut step {
+            maps::merge_axes(map);
+        }
+        let operands = step.operands();
+        let most_shards = operands.iter().map(|view| view.span() / self.sharding(view).shard_len);
+        if self.done.len() + most_shards.max().unwrap_or(0) > MAX_STEPS {
+            let max_buffer = Bytes(self.target.max_buffer);
+            return Err(Fault::TooManyPieces { limit: MAX_STEPS, max_buffer });
+        }
+        let straddles = |view: &&View| self.sharding(view).shard_of(view).is_none();
+        if let Some(operand) = operands.iter().position(straddles) {
+            let view = operands[operand];
+            let long_axes = (0..view.rank()).filter(|&axis| view.shape[axis] > 1);
+            let outermost = long_axes.max_by_key(|&axis| view.strides[axis]).unwrap_or(0);
+            let runs = self.sharding(view).runs(view, outermost);
+            if !split::split(self.graph, &step, operand, outermost, &runs) {
+                decompose::decompose(self.graph, &step);
+            }
+        } else {
+            let known = self.shards.len();
+            let local = self.localise(step.clone());
+            if local.is_primitive() || is_merged(&local) || (self.target.supports)(&local) {
+                self.done.push(local);
+                return Ok(());
+            }
+            self.shards.drain(known..).for_each(|shard| _ = self.ids.remove(&shard));
+            decompose::decompose(self.graph, &step);
+        }
+        std::mem::take(&mut self.graph.steps).into_iter().try_for_each(|part| self.place(part))
+    }
+
+    /// Points each view at its shard instead of its value.
+    fn localise(&mut self, mut step: Kernel) -> Kernel {
+        for view in step.operands_mut() {
+            let shard_len = self.sharding(view).shard_len;
+            let shard = Shard { value: view.slot, index: view.offset / shard_len };
+            view.layout.offset %= shard_len;
+            view.slot = *self.ids.entry(shard).or_insert_with(|| {
+                self.shards.push(shard);
+                self.shards.len() - 1
+            });
+            // Only an axis of length 1, whose stride is never used, can have so large a one.
+            let too_large = view.layout.strides.iter_mut().filter(|s| **s > i32::MAX as usize);
+            too_large.for_each(|stride| *stride = 0);
+        }
+        step
+    }
+}
+
+/// Whether fusion made this step, which it does only with the device's consent and whole operands.
+fn is_merged(step: &Kernel) -> bool {
+    match step {
+        Kernel::Linear(_) => step.inputs().len() > 2,
+        Kernel::Rope(rope) => rope.parts.iter().any(|part| part.norm.is_some() || part.cached),
+        _ => false,
+    }
+}

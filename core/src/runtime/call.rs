@@ -1,0 +1,103 @@
+//! One op: a small graph, and the tensors that it is given.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::trace::Trace;
+use super::{Site, eager};
+use crate::backend::View;
+use crate::graph::{Graph, Value};
+use crate::tensor::Data;
+use crate::{DType, Result, Tensor};
+
+/// An op that is adding its kernels to `graph`.
+pub(crate) struct Call<'a> {
+    site: Site<'a>,
+    pub graph: Graph,
+    /// The memory of each given value.
+    given: Vec<(usize, &'a Data)>,
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = Site<'a>;
+
+    fn deref(&self) -> &Site<'a> {
+        &self.site
+    }
+}
+
+impl<'a> From<Site<'a>> for Call<'a> {
+    fn from(site: Site<'a>) -> Self {
+        Self { site, graph: Graph::default(), given: Vec::new() }
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn new(op: &'static str, operands: &'a [&'a Tensor]) -> Result<Self> {
+        Site::new(op, operands).map(Self::from)
+    }
+
+    /// A tensor to read.
+    pub fn input(&mut self, tensor: &'a Tensor) -> View {
+        let known = self.given.iter().find(|(_, data)| data.is(&tensor.data));
+        let slot = known.map(|&(slot, _)| slot).unwrap_or_else(|| {
+            let slot = self.graph.add(Value::Given(tensor.data.sharding()));
+            self.given.push((slot, &tensor.data));
+            slot
+        });
+        tensor.view(slot)
+    }
+
+    /// A tensor to read under another shape of the same size.
+    pub fn input_as(&mut self, tensor: &'a Tensor, shape: &[usize]) -> View {
+        let view = self.input(tensor);
+        self.graph.reshape(&view, shape)
+    }
+
+    /// A tensor to change: itself if no other tensor could tell, else a copy.
+    pub fn update(&mut self, tensor: &'a Tensor) -> View {
+        let view = self.input(tensor);
+        let repeats = view.axes().any(|(length, stride)| length > 1 && stride == 0);
+        // A trace runs later and many times, so it may change only what it owns.
+        let captured = self.trace().is_some() && matches!(tensor.data, Data::Stored(_));
+        if tensor.data.is_exclusive() && !repeats && !captured {
+            view
+        } else {
+            self.graph.copy(&view)
+        }
+    }
+
+    /// A new tensor to write.
+    pub fn output(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
+        self.require_shape(shape)?;
+        Ok(self.graph.temporary(dtype, shape))
+    }
+
+    fn trace(&self) -> Option<&'a Arc<Trace>> {
+        self.site.operands.iter().find_map(|tensor| match &tensor.data {
+            Data::Traced(traced) => Some(&traced.trace),
+            Data::Stored(_) => None,
+        })
+    }
+
+    /// Runs the graph, or adds it to the trace that an operand belongs to.
+    pub fn finish<const N: usize>(mut self, results: [View; N]) -> Result<[Tensor; N]> {
+        results.iter().for_each(|view| self.graph.keep(view.slot));
+        let made = match self.trace() {
+            Some(trace) => trace.append(&self.site, self.graph, &self.given)?,
+            None => eager::run(&self.site, &self.graph, &self.given)?,
+        };
+        Ok(results.map(|View { slot, dtype, layout }| {
+            let given = self.given.iter().copied();
+            let mut all = given.chain(made.iter().map(|(slot, data)| (*slot, data)));
+            let (_, data) =
+                all.find(|&(value, _)| value == slot).expect("a result is given or made");
+            Tensor { device: self.site.device.clone(), dtype, layout, data: data.clone() }
+        }))
+    }
+
+    /// As [`finish`](Self::finish), with one result.
+    pub fn finish_one(self, result: View) -> Result<Tensor> {
+        self.finish([result]).map(|[tensor]| tensor)
+    }
+}

@@ -1,0 +1,20 @@
+//! Runs graphs on a device: at once, op by op, or traced into a program that replays.
+
+mod call;
+mod compile;
+mod eager;
+mod lane;
+mod prepared;
+mod program;
+mod readback;
+mod site;
+mod trace;
+
+pub(crate) use call::Call;
+pub use compile::compile;
+pub(crate) use eager::PlanCache;
+pub(crate) use lane::{Lane, spans};
+pub use program::Program;
+pub use readback::Readback;
+pub(crate) use site::Site;
+pub(crate) use trace::Traced;

@@ -1,0 +1,71 @@
+//! A graph that the backend is ready to run.
+
+use crate::Device;
+use crate::backend::{Buffer, Executable, Plan, Recording};
+use crate::error::Fault;
+use crate::graph::{Graph, Value};
+use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding};
+use crate::passes::{self, Schedule, Shard, Target};
+
+pub(super) struct Prepared {
+    pub plan: Plan,
+    /// What the plan's first slots hold.
+    pub bound: Vec<Shard>,
+    /// The values that a run makes and keeps.
+    pub results: Vec<(usize, Sharding)>,
+    pub max_buffer: u64,
+    /// The sizes of the buffers that follow the bound ones: temporaries, then the kernels' scratch.
+    workspace: Vec<u64>,
+    /// Absent when there are no steps.
+    executable: Option<Box<dyn Executable>>,
+}
+
+impl Prepared {
+    pub fn new(device: &Device, graph: &Graph, max_buffer: u64) -> Result<Self, Fault> {
+        let mut results = Vec::new();
+        for (index, value) in graph.values.iter().enumerate() {
+            if let Value::Made { dtype, shape, kept: true } = value {
+                results.push((index, device.sharding(*dtype, shape, max_buffer)?));
+            }
+        }
+        let target = Target { max_buffer, supports: &|kernel| device.supports(kernel) };
+        let Schedule { plan, bound } = passes::schedule(graph.clone(), target)?;
+        let mut workspace = plan.slots[bound.len()..].to_vec();
+        let result_bytes = results.iter().map(|(_, sharding)| sharding.bytes());
+        device.0.pool.check_fits(workspace.iter().copied().chain(result_bytes).sum())?;
+
+        let mut executable = None;
+        if !plan.steps.is_empty() {
+            let scratch = executable.insert(device.0.backend.prepare(&plan)?).scratch();
+            workspace.extend(
+                scratch.iter().map(|bytes| bytes.max(&1).next_multiple_of(BUFFER_ALIGNMENT)),
+            );
+            device.count(|counters| counters.plans_prepared += 1);
+        }
+        Ok(Self { plan, bound, results, max_buffer, workspace, executable })
+    }
+
+    pub fn lease_workspace(&self, device: &Device) -> Result<Vec<Lease>, Fault> {
+        self.workspace.iter().map(|&bytes| device.0.pool.lease(bytes)).collect()
+    }
+
+    /// Queues one run, by its recording if there is one.
+    pub fn run(
+        &self,
+        device: &Device,
+        buffers: &[Buffer],
+        recording: Option<&dyn Recording>,
+    ) -> Result<(), Fault> {
+        match (recording, &self.executable) {
+            (Some(recording), _) => recording.replay()?,
+            (None, Some(executable)) => executable.run(buffers)?,
+            (None, None) => {}
+        }
+        device.count(|counters| counters.kernels += self.plan.steps.len() as u64);
+        Ok(())
+    }
+
+    pub fn record(&self, buffers: &[Buffer]) -> Result<Option<Box<dyn Recording>>, Fault> {
+        Ok(self.executable.as_ref().map(|executable| executable.record(buffers)).transpose()?)
+    }
+}

@@ -1,0 +1,134 @@
+//! Checks a call's arguments, and names the call in its errors.
+
+use crate::backend::MAX_RANK;
+use crate::error::Fault;
+use crate::{CallSite, DType, Device, Error, Result, Tensor};
+
+/// The most elements in a shape, counting an empty axis as 1. No offset or size can overflow.
+const MAX_ELEMENTS: u64 = if usize::BITS < 64 { i32::MAX as u64 } else { 1 << 56 };
+
+/// A call in progress. It costs nothing until it fails.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    op: &'static str,
+    pub device: &'a Device,
+    pub operands: &'a [&'a Tensor],
+    /// The tensor that a call with no operands makes.
+    result: Option<(DType, &'a [usize])>,
+}
+
+impl<'a> Site<'a> {
+    pub fn on(op: &'static str, device: &'a Device) -> Self {
+        Self { op, device, operands: &[], result: None }
+    }
+
+    /// A call that makes a tensor from nothing on the device.
+    pub fn making(op: &'static str, device: &'a Device, dtype: DType, shape: &'a [usize]) -> Self {
+        Self { result: Some((dtype, shape)), ..Self::on(op, device) }
+    }
+
+    /// A call on one or more tensors, which must be on one device.
+    pub fn new(op: &'static str, operands: &'a [&'a Tensor]) -> Result<Self> {
+        let site = Self { operands, ..Self::on(op, operands[0].device()) };
+        operands.iter().try_for_each(|tensor| site.require_here(tensor))?;
+        Ok(site)
+    }
+
+    fn describe(&self) -> CallSite {
+        let operands = self.operands.iter().map(|tensor| (tensor.dtype(), tensor.shape()));
+        let operands =
+            operands.chain(self.result).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+        CallSite { op: self.op, operands: operands.collect(), device: self.device.to_string() }
+    }
+
+    pub fn failed(&self, fault: impl Into<Fault>) -> Error {
+        fault.into().at(self.describe())
+    }
+
+    pub fn invalid(&self, problem: impl ToString) -> Error {
+        Error::InvalidArgument { call: self.describe(), problem: problem.to_string() }
+    }
+
+    /// Give `problem` as `format_args!`, so that it is written only when needed.
+    pub fn require(&self, holds: bool, problem: impl ToString) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.invalid(problem)) }
+    }
+
+    pub fn require_here(&self, tensor: &Tensor) -> Result<()> {
+        if tensor.device() == self.device {
+            return Ok(());
+        }
+        Err(Error::DeviceMismatch { call: self.describe(), other: tensor.device().to_string() })
+    }
+
+    pub fn require_shape(&self, shape: &[usize]) -> Result<()> {
+        let rank = shape.len();
+        self.require(
+            rank <= MAX_RANK,
+            format_args!("a tensor has at most {MAX_RANK} axes, not {rank}"),
+        )?;
+        let count =
+            shape.iter().fold(1u64, |count, &axis| count.saturating_mul(axis.max(1) as u64));
+        self.require(
+            count <= MAX_ELEMENTS,
+            format_args!("the shape {shape:?} is past the limit of {MAX_ELEMENTS} elements"),
+        )
+    }
+
+    /// For an axis that kernels count along with an `i32`.
+    pub fn require_countable(&self, name: &str, length: usize) -> Result<()> {
+        self.require(
+            i32::try_from(length).is_ok(),
+            format_args!("{name} is {length}, past the limit of {}", i32::MAX),
+        )
+    }
+
+    pub fn require_floats(&self, tensors: &[&Tensor]) -> Result<()> {
+        match tensors.iter().find(|tensor| !tensor.dtype().is_float()) {
+            Some(tensor) => Err(self.invalid(format_args!(
+                "it takes f32, f16 or bf16, not {}; convert with `astype`",
+                tensor.dtype()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn require_same_dtype(&self, first: &Tensor, second: &Tensor) -> Result<()> {
+        let (first, second) = (first.dtype(), second.dtype());
+        self.require(
+            first == second,
+            format_args!("the dtypes {first} and {second} must match; convert one with `astype`"),
+        )
+    }
+
+    /// Requires one of some dtypes and an exact shape.
+    pub fn require_form(
+        &self,
+        name: &str,
+        tensor: &Tensor,
+        dtypes: &[DType],
+        shape: &[usize],
+    ) -> Result<()> {
+        if dtypes.contains(&tensor.dtype()) && tensor.shape() == shape {
+            return Ok(());
+        }
+        let dtypes = dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ");
+        let (found_dtype, found_shape) = (tensor.dtype(), tensor.shape());
+        Err(self.invalid(format_args!(
+            "`{name}` must be {dtypes} of shape {shape:?}, not {found_dtype}{found_shape:?}"
+        )))
+    }
+
+    /// The lengths of a tensor that must have the named axes.
+    pub fn axes<const N: usize>(
+        &self,
+        name: &str,
+        tensor: &Tensor,
+        axes: [&str; N],
+    ) -> Result<[usize; N]> {
+        tensor.shape().try_into().map_err(|_| {
+            let (axes, shape) = (axes.join(", "), tensor.shape());
+            self.invalid(format_args!("`{name}` must have the shape [{axes}], not {shape:?}"))
+        })
+    }
+}

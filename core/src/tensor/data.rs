@@ -1,0 +1,56 @@
+//! What a tensor is a view of.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::memory::{Sharding, Storage};
+use crate::runtime::{Site, Traced};
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    Stored(Arc<Storage>),
+    Traced(Arc<Traced>),
+}
+
+impl Data {
+    pub fn sharding(&self) -> Sharding {
+        match self {
+            Self::Stored(storage) => storage.sharding,
+            Self::Traced(traced) => traced.sharding,
+        }
+    }
+
+    /// Whether both are the same memory.
+    pub fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stored(first), Self::Stored(second)) => Arc::ptr_eq(first, second),
+            (Self::Traced(first), Self::Traced(second)) => Arc::ptr_eq(first, second),
+            _ => false,
+        }
+    }
+
+    /// Whether a write would be seen through this handle alone.
+    pub fn is_exclusive(&self) -> bool {
+        match self {
+            Self::Stored(storage) => Arc::strong_count(storage) == 1,
+            Self::Traced(traced) => traced.writable && Arc::strong_count(traced) == 1,
+        }
+    }
+
+    pub fn storage(&self) -> Option<&Arc<Storage>> {
+        match self {
+            Self::Stored(storage) => Some(storage),
+            Self::Traced(_) => None,
+        }
+    }
+
+    /// The memory, for a call that cannot be traced.
+    pub fn stored(&self, site: &Site<'_>) -> Result<&Arc<Storage>> {
+        self.storage().ok_or_else(|| {
+            site.invalid(
+                "a stand-in from `compile` has no values; return it from the traced function, and \
+                 use what `Program::run` gives",
+            )
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Moves tensors between the host and a device.
+
+use super::{Data, Tensor};
+use crate::error::Fault;
+use crate::memory::Storage;
+use crate::runtime::{Site, spans};
+use crate::{Bytes, DType, Device, Element, Result};
+
+impl Tensor {
+    /// Uploads elements in row-major order.
+    pub fn from_slice<T: Element>(
+        device: &Device,
+        elements: &[T],
+        shape: &[usize],
+    ) -> Result<Self> {
+        let site = Site::making("from_slice", device, T::DTYPE, shape);
+        site.require_shape(shape)?;
+        require_count(&site, shape, elements.len())?;
+        create(&site, T::DTYPE, shape, bytemuck::cast_slice(elements))
+    }
+
+    /// Uploads little-endian elements in row-major order, from bytes of any alignment.
+    pub fn from_bytes(
+        device: &Device,
+        dtype: DType,
+        shape: &[usize],
+        bytes: &[u8],
+    ) -> Result<Self> {
+        let site = Site::making("from_bytes", device, dtype, shape);
+        site.require_shape(shape)?;
+        let wanted = shape.iter().product::<usize>() as u64 * dtype.size() as u64;
+        site.require(
+            bytes.len() as u64 == wanted,
+            format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
+        )?;
+        create(&site, dtype, shape, bytes)
+    }
+
+    /// Uploads new values for every element, into the tensor's own memory unless that is shared.
+    pub fn write<T: Element>(&mut self, elements: &[T]) -> Result<()> {
+        let operands = [&*self];
+        let site = Site::new("write", &operands)?;
+        self.require_element::<T>(&site)?;
+        require_count(&site, self.shape(), elements.len())?;
+        let (storage, bytes) = (self.data.stored(&site)?, bytemuck::cast_slice(elements));
+        if self.data.is_exclusive() && self.layout.is_whole(storage.sharding.len) {
+            return upload(&self.device, storage, bytes).map_err(|fault| site.failed(fault));
+        }
+        *self = create(&site, self.dtype, self.shape(), bytes)?;
+        Ok(())
+    }
+
+    /// Blocks until the tensor is computed, and gives its elements in row-major order.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        pollster::block_on(self.to_vec_async())
+    }
+
+    /// Gives the elements in row-major order. It yields only on the web, and blocks elsewhere.
+    pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
+        let operands = [self];
+        let site = Site::new("to_vec", &operands)?;
+        self.require_element::<T>(&site)?;
+        self.data.stored(&site)?;
+        let dense = self.contiguous()?;
+        download(&dense, dense.data.stored(&site)?).await.map_err(|fault| site.failed(fault))
+    }
+
+    fn require_element<T: Element>(&self, site: &Site<'_>) -> Result<()> {
+        site.require(
+            self.dtype == T::DTYPE,
+            format_args!(
+                "the tensor holds {}, not {}; convert with `astype`",
+                self.dtype,
+                T::DTYPE
+            ),
+        )
+    }
+}
+
+fn require_count(site: &Site<'_>, shape: &[usize], given: usize) -> Result<()> {
+    let wanted = shape.iter().product::<usize>();
+    site.require(given == wanted, format_args!("that shape takes {wanted} elements, not {given}"))
+}
+
+fn create(site: &Site<'_>, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+    let device = site.device;
+    let storage = device
+        .retry_smaller(|max_buffer| {
+            Storage::new(&device.0.pool, device.sharding(dtype, shape, max_buffer)?)
+        })
+        .and_then(|storage| upload(device, &storage, bytes).map(|()| storage))
+        .map_err(|fault| site.failed(fault))?;
+    Ok(Tensor::dense(device, shape, Data::Stored(storage)))
+}
+
+fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault> {
+    let shard_bytes = storage.sharding.shard_len * storage.sharding.dtype.size();
+    for (shard, bytes) in bytes.chunks(shard_bytes).enumerate() {
+        device.0.backend.write(storage.buffer(shard), 0, bytes)?;
+        device.count(|counters| {
+            counters.uploads += 1;
+            counters.uploaded_bytes += bytes.len() as u64;
+        });
+    }
+    Ok(())
+}
+
+async fn download<T: Element>(tensor: &Tensor, storage: &Storage) -> Result<Vec<T>, Fault> {
+    let device = &tensor.device;
+    let refused = |()| Fault::HostRefused(Bytes(tensor.len() as u64 * size_of::<T>() as u64));
+    let mut elements: Vec<T> = bytemuck::try_zeroed_vec(tensor.len()).map_err(refused)?;
+    let mut left: &mut [u8] = bytemuck::cast_slice_mut(&mut elements);
+    let mut lane = device.0.lanes.lock().pop().unwrap_or_default();
+    let mut spans = spans(storage, &tensor.layout).peekable();
+    while spans.peek().is_some() {
+        lane.clear();
+        while let Some(span) = spans.next_if(|span| lane.has_room(span)) {
+            lane.add(span);
+        }
+        lane.start(device)?;
+        lane.ready().await;
+        lane.finish(|bytes| {
+            if let Some(place) = left.split_off_mut(..bytes.len()) {
+                place.copy_from_slice(bytes);
+            }
+        })?;
+    }
+    device.0.lanes.lock().push(lane);
+    Ok(elements)
+}

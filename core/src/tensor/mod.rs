@@ -1,0 +1,86 @@
+//! Tensors.
+
+mod arithmetic;
+mod data;
+mod host;
+mod matmul;
+mod number;
+mod views;
+
+use std::fmt;
+
+pub use arithmetic::Operand;
+pub(crate) use data::Data;
+pub(crate) use matmul::push_linear;
+pub use number::Number;
+
+use crate::backend::{Layout, View};
+use crate::{DType, Device};
+
+/// An array of up to 8 axes on one device.
+///
+/// A tensor is a value. Clones and views share its memory and are cheap, and a write through `&mut`
+/// first makes a copy if another tensor could see it. One that is larger than the device's largest
+/// buffer is held in shards, which every op handles.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) dtype: DType,
+    /// Where the elements are in `data`.
+    pub(crate) layout: Layout,
+    pub(crate) data: Data,
+    pub(crate) device: Device,
+}
+
+impl Tensor {
+    /// All of `data`, in row-major order.
+    pub(crate) fn dense(device: &Device, shape: &[usize], data: Data) -> Self {
+        let dtype = data.sharding().dtype;
+        Self { dtype, layout: Layout::dense(shape), data, device: device.clone() }
+    }
+
+    /// The tensor as a kernel's operand, given the graph's value for its data.
+    pub(crate) fn view(&self, slot: usize) -> View {
+        View { slot, dtype: self.dtype, layout: self.layout.clone() }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether some axis has length 0.
+    pub fn is_empty(&self) -> bool {
+        self.layout.is_empty()
+    }
+
+    /// The number of buffers that hold it, or the tensor that it is a view of.
+    pub fn shard_count(&self) -> usize {
+        self.data.sharding().count()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({}{:?} on {})", self.dtype, self.shape(), self.device)
+    }
+}
