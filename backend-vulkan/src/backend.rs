@@ -1,0 +1,99 @@
+//! The engine's view of an open device.
+
+use std::sync::Arc;
+
+use heapwise_core::backend::{
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan,
+};
+use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_shaders::host::Compiler;
+
+use crate::device::{Adapter, Context};
+use crate::download::VulkanDownload;
+use crate::executable::VulkanExecutable;
+use crate::memory::{Allocator, DeviceBuffer, Purpose, Uploader};
+use crate::pipeline::Pipeline;
+use crate::queue::Queue;
+
+/// An open Vulkan device.
+pub struct VulkanBackend {
+    info: DeviceInfo,
+    context: Arc<Context>,
+    queue: Arc<Queue>,
+    allocator: Arc<Allocator>,
+    uploader: Uploader,
+    compiler: Compiler<Pipeline>,
+}
+
+impl VulkanBackend {
+    pub fn open(adapter: Adapter, index: usize, options: &DeviceOptions) -> BackendResult<Self> {
+        let (info, features) = adapter.describe(index, options);
+        let context = Context::open(adapter, features)?;
+        let allocator = Allocator::new(context.clone(), &info.upload)?;
+        Ok(Self {
+            queue: Queue::new(&context)?,
+            uploader: Uploader::new(allocator.clone(), info.upload.path),
+            compiler: Compiler::new(context.features.capabilities.clone()),
+            info,
+            context,
+            allocator,
+        })
+    }
+
+    /// Makes a buffer. Memory that only queued work or the staging ring holds counts as free.
+    fn buffer(&self, bytes: u64, purpose: Purpose) -> BackendResult<Arc<DeviceBuffer>> {
+        self.queue.encoder()?.release_finished()?;
+        match DeviceBuffer::new(&self.allocator, bytes, purpose) {
+            Err(BackendError::OutOfMemory) => {
+                self.trim()?;
+                DeviceBuffer::new(&self.allocator, bytes, purpose)
+            }
+            made => made,
+        }
+    }
+}
+
+impl Backend for VulkanBackend {
+    fn describe(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn supports(&self, kernel: &Kernel) -> bool {
+        self.compiler.supports(kernel)
+    }
+
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, self.buffer(bytes, Purpose::Tensor)?))
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        self.uploader.write(&self.queue, DeviceBuffer::of(buffer)?, offset, bytes)
+    }
+
+    fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
+        let target = self.buffer(capacity, Purpose::Readback)?;
+        Ok(Box::new(VulkanDownload::new(self.queue.clone(), target)))
+    }
+
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        let compiled =
+            self.compiler.compile(plan, |module| Pipeline::new(&self.context, module))?;
+        let mut uniforms = None;
+        if !compiled.uniforms.is_empty() {
+            let buffer =
+                uniforms.insert(self.buffer(compiled.uniforms.len() as u64, Purpose::Tensor)?);
+            self.uploader.write(&self.queue, buffer, 0, &compiled.uniforms)?;
+        }
+        let (context, queue) = (self.context.clone(), self.queue.clone());
+        Ok(Box::new(VulkanExecutable::new(context, queue, plan.slots.len(), compiled, uniforms)))
+    }
+
+    fn wait(&self) -> BackendResult<()> {
+        self.queue.wait()
+    }
+
+    fn trim(&self) -> BackendResult<()> {
+        self.uploader.trim();
+        self.queue.wait()
+    }
+}

@@ -1,0 +1,162 @@
+//! Physical devices, and what they say about themselves.
+
+use std::ffi::{CStr, FromBytesUntilNulError};
+
+use ash::{amd, khr, nv, vk};
+use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
+use heapwise_shaders::{Capabilities, host};
+
+use super::features::Features;
+use super::instance::{API_VERSION, Instance, lists};
+use crate::memory;
+
+/// A physical device that can run compute shaders.
+pub struct Adapter {
+    pub instance: &'static Instance,
+    pub raw: vk::PhysicalDevice,
+    pub properties: vk::PhysicalDeviceProperties,
+    pub memory: vk::PhysicalDeviceMemoryProperties,
+    pub queue_family: u32,
+    extensions: Vec<vk::ExtensionProperties>,
+}
+
+/// The usable devices, best first. Never empty.
+pub fn adapters() -> BackendResult<Vec<Adapter>> {
+    let instance = Instance::get()?;
+    // SAFETY: The instance is never destroyed.
+    let devices = unsafe { instance.raw.enumerate_physical_devices() }.map_err(|code| {
+        let reason = format!("the Vulkan drivers found no device ({code:?}); install your GPU's");
+        BackendError::Unavailable(reason)
+    })?;
+    let mut adapters: Vec<_> =
+        devices.into_iter().filter_map(|raw| Adapter::new(instance, raw)).collect();
+    if adapters.is_empty() {
+        let reason = "no device has Vulkan 1.1 and a compute queue; update your GPU's driver";
+        return Err(BackendError::Unavailable(reason.into()));
+    }
+    adapters.sort_by_cached_key(|adapter| host::rank(&adapter.identify(0, &Default::default())));
+    Ok(adapters)
+}
+
+impl Adapter {
+    fn new(instance: &'static Instance, raw: vk::PhysicalDevice) -> Option<Self> {
+        // SAFETY: `raw` comes from this instance.
+        let (properties, memory, families, extensions) = unsafe {
+            (
+                instance.raw.get_physical_device_properties(raw),
+                instance.raw.get_physical_device_memory_properties(raw),
+                instance.raw.get_physical_device_queue_family_properties(raw),
+                instance.raw.enumerate_device_extension_properties(raw).ok()?,
+            )
+        };
+        // A queue without graphics does not hold up the desktop.
+        let (queue_family, _) = (0..)
+            .zip(families)
+            .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
+            .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
+        let adapter = Self { instance, raw, properties, memory, queue_family, extensions };
+        (adapter.version() >= vk::API_VERSION_1_1).then_some(adapter)
+    }
+
+    /// The version of Vulkan that both the device and the instance have.
+    pub fn version(&self) -> u32 {
+        self.properties.api_version.min(API_VERSION)
+    }
+
+    /// Whether the device lists this extension.
+    pub fn has(&self, extension: &CStr) -> bool {
+        lists(&self.extensions, extension)
+    }
+
+    /// Whether the device has this extension, or the version that took it in.
+    pub fn has_promoted(&self, extension: &CStr, version: u32) -> bool {
+        self.version() >= version || self.has(extension)
+    }
+
+    /// Reads one group of properties. Those that the device does not have stay zero.
+    pub fn query<T: vk::ExtendsPhysicalDeviceProperties2 + Default>(&self, present: bool) -> T {
+        let mut group = T::default();
+        if present {
+            let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut group);
+            // SAFETY: The device has Vulkan 1.1, and the chain holds one initialised structure.
+            unsafe { self.instance.raw.get_physical_device_properties2(self.raw, &mut all) };
+        }
+        group
+    }
+
+    /// What the device is like when opened with these options.
+    pub fn describe(&self, index: usize, options: &DeviceOptions) -> (DeviceInfo, Features) {
+        let mut features = Features::default();
+        let mut max_binding_bytes = self.max_binding_bytes();
+        let mut info = self.identify(index, options);
+        if options.kernels == KernelSet::Portable {
+            max_binding_bytes = max_binding_bytes.min(info.max_buffer_bytes);
+        } else {
+            features = Features::offered(self);
+        }
+        features.capabilities.software = info.kind == DeviceKind::Software;
+        host::describe(&mut info, &features.capabilities, max_binding_bytes);
+        (info, features)
+    }
+
+    /// The device's name, driver and memory.
+    fn identify(&self, index: usize, options: &DeviceOptions) -> DeviceInfo {
+        let kind = match self.properties.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+            vk::PhysicalDeviceType::CPU => DeviceKind::Software,
+            _ => DeviceKind::OtherGpu,
+        };
+        let name = text(self.properties.device_name_as_c_str());
+        let mut info = DeviceInfo::new("vulkan", index, name, kind);
+        let driver: vk::PhysicalDeviceDriverProperties =
+            self.query(self.has_promoted(khr::driver_properties::NAME, vk::API_VERSION_1_2));
+        let version = self.properties.api_version;
+        let driver = format!(
+            "{} {} (Vulkan {}.{})",
+            text(driver.driver_name_as_c_str()),
+            text(driver.driver_info_as_c_str()),
+            vk::api_version_major(version),
+            vk::api_version_minor(version),
+        );
+        info.driver = driver.trim().into();
+        info.heaps = memory::heaps(&self.memory);
+        info.upload = host::choose_upload(&info, options.upload);
+        info
+    }
+
+    /// The largest buffer that can be made, allocated and bound whole.
+    fn max_binding_bytes(&self) -> u64 {
+        let allocations: vk::PhysicalDeviceMaintenance3Properties = self.query(true);
+        let buffers: vk::PhysicalDeviceMaintenance4Properties =
+            self.query(self.has_promoted(khr::maintenance4::NAME, vk::API_VERSION_1_3));
+        let stated = [allocations.max_memory_allocation_size, buffers.max_buffer_size];
+        let range = u64::from(self.properties.limits.max_storage_buffer_range);
+        stated.into_iter().filter(|&bytes| bytes > 0).fold(range, u64::min)
+    }
+
+    /// The device's limits, with no optional feature.
+    pub fn limits(&self) -> Capabilities {
+        let limits = &self.properties.limits;
+        let mut capabilities = Capabilities::default();
+        capabilities.workgroup_invocations =
+            limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+        capabilities.immediate_bytes = limits.max_push_constants_size;
+        capabilities.workgroup_bytes = limits.max_compute_shared_memory_size;
+        capabilities.storage_bindings = limits
+            .max_per_stage_descriptor_storage_buffers
+            .min(limits.max_descriptor_set_storage_buffers);
+        let nvidia: vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV =
+            self.query(self.has(nv::shader_sm_builtins::NAME));
+        let amd: vk::PhysicalDeviceShaderCoreProperties2AMD =
+            self.query(self.has(amd::shader_core_properties2::NAME));
+        let counts = [nvidia.shader_sm_count, amd.active_compute_unit_count];
+        capabilities.compute_units = counts.into_iter().find(|&count| count > 0);
+        capabilities
+    }
+}
+
+fn text(name: Result<&CStr, FromBytesUntilNulError>) -> String {
+    name.unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,57 @@
+//! The logical device, which every other Vulkan object keeps alive.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use ash::{khr, vk};
+use heapwise_core::backend::BackendResult;
+
+use super::Adapter;
+use super::features::{FeatureChain, Features};
+use crate::error::During;
+
+/// An open logical device with one queue.
+pub struct Context {
+    raw: ash::Device,
+    pub adapter: Adapter,
+    pub features: Features,
+}
+
+impl Context {
+    /// Opens the device. It must have offered `features`.
+    pub fn open(adapter: Adapter, features: Features) -> BackendResult<Arc<Self>> {
+        let queues = [vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(adapter.queue_family)
+            .queue_priorities(&[1.0])];
+        // A device that lists this extension must be opened with it.
+        let subset = Some(khr::portability_subset::NAME).filter(|name| adapter.has(name));
+        let extensions: Vec<_> =
+            features.extensions.iter().chain(&subset).map(|name| name.as_ptr()).collect();
+        let mut chain = FeatureChain::enabling(&features);
+        let mut enabled = chain.link(adapter.version(), &features.extensions);
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&extensions)
+            .push_next(&mut enabled);
+        // SAFETY: The queue family, extensions and features are those that the device reported.
+        let raw = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
+            .during("vkCreateDevice")?;
+        Ok(Arc::new(Self { raw, adapter, features }))
+    }
+}
+
+impl Deref for Context {
+    type Target = ash::Device;
+
+    fn deref(&self) -> &ash::Device {
+        &self.raw
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: Every child object holds the context, so none is left, and the queue waited for
+        // its work when it was dropped.
+        unsafe { self.raw.destroy_device(None) };
+    }
+}

@@ -1,0 +1,10 @@
+//! Finds devices and opens them.
+
+mod adapter;
+mod context;
+mod features;
+mod instance;
+
+pub use adapter::{Adapter, adapters};
+pub use context::Context;
+pub use features::SubgroupControl;

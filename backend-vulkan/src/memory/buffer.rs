@@ -1,0 +1,130 @@
+//! A Vulkan buffer with its memory.
+
+use std::sync::Arc;
+use std::{mem, ptr, slice};
+
+use ash::vk::{self, BufferUsageFlags as Uses};
+use gpu_allocator::vulkan::Allocation;
+use heapwise_core::backend::{BackendError, BackendResult, Buffer};
+
+use super::allocator::ATOM_BYTES;
+use super::{Allocator, Purpose};
+use crate::error::During;
+use crate::queue::Usage;
+
+/// A buffer. The queue holds it while work on it is in flight, so dropping it frees it at once.
+pub struct DeviceBuffer {
+    pub raw: vk::Buffer,
+    pub usage: Usage,
+    bytes: u64,
+    allocation: Allocation,
+    allocator: Arc<Allocator>,
+}
+
+impl DeviceBuffer {
+    pub fn new(
+        allocator: &Arc<Allocator>,
+        bytes: u64,
+        purpose: Purpose,
+    ) -> BackendResult<Arc<Self>> {
+        let bytes = bytes.next_multiple_of(ATOM_BYTES);
+        let uses = match purpose {
+            Purpose::Tensor => {
+                Uses::STORAGE_BUFFER
+                    | Uses::UNIFORM_BUFFER
+                    | Uses::TRANSFER_SRC
+                    | Uses::TRANSFER_DST
+            }
+            Purpose::Staging => Uses::TRANSFER_SRC,
+            Purpose::Readback => Uses::TRANSFER_DST,
+        };
+        let device = &allocator.context;
+        let info = vk::BufferCreateInfo::default().size(bytes).usage(uses);
+        // SAFETY: The size is positive, and the engine keeps it within the device's limit.
+        let raw = unsafe { device.create_buffer(&info, None) }.during("vkCreateBuffer")?;
+        let mut buffer = Self {
+            raw,
+            usage: Usage::default(),
+            bytes,
+            allocation: Allocation::default(),
+            allocator: allocator.clone(),
+        };
+        buffer.allocation = allocator.allocate(raw, purpose)?;
+        // SAFETY: The allocation was made for this buffer's requirements, and is bound to no other.
+        unsafe {
+            device.bind_buffer_memory(raw, buffer.allocation.memory(), buffer.allocation.offset())
+        }
+        .during("vkBindBufferMemory")?;
+        Ok(Arc::new(buffer))
+    }
+
+    /// The buffer behind one of the engine's handles.
+    pub fn of(buffer: &Buffer) -> BackendResult<&Arc<Self>> {
+        buffer.native()
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.allocation.mapped_ptr().is_some()
+    }
+
+    /// Copies `bytes` into mapped memory, where the next submission sees them.
+    ///
+    /// # Safety
+    /// Neither the device nor another thread may be using that range.
+    pub unsafe fn write(&self, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        let target = self.mapped(offset, bytes.len() as u64)?;
+        // SAFETY: `mapped` checked the range, and the caller says that nothing else uses it. Only
+        // readback buffers lend their memory and none is written here, so `bytes` is elsewhere.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        let Some(range) = self.incoherent_range(offset, bytes.len() as u64) else { return Ok(()) };
+        // SAFETY: The range is mapped and made of whole atoms.
+        unsafe { self.allocator.context.flush_mapped_memory_ranges(&[range]) }
+            .during("vkFlushMappedMemoryRanges")
+    }
+
+    /// The first `length` bytes of mapped memory, as the device left them.
+    ///
+    /// # Safety
+    /// The device must have finished writing them, and nothing may write them while they are lent.
+    pub unsafe fn read(&self, length: u64) -> BackendResult<&[u8]> {
+        let source = self.mapped(0, length)?;
+        if let Some(range) = self.incoherent_range(0, length) {
+            // SAFETY: The range is mapped and made of whole atoms.
+            unsafe { self.allocator.context.invalidate_mapped_memory_ranges(&[range]) }
+                .during("vkInvalidateMappedMemoryRanges")?;
+        }
+        // SAFETY: `mapped` checked the range, and the caller says that it stays as it is.
+        Ok(unsafe { slice::from_raw_parts(source, length as usize) })
+    }
+
+    fn mapped(&self, offset: u64, length: u64) -> BackendResult<*mut u8> {
+        let inside = offset.checked_add(length).is_some_and(|end| end <= self.bytes);
+        let start = self.allocation.mapped_ptr().filter(|_| inside).ok_or_else(|| {
+            BackendError::Failed(format!("{length} bytes at {offset} are outside mapped memory"))
+        })?;
+        Ok(start.as_ptr().cast::<u8>().wrapping_add(offset as usize))
+    }
+
+    /// The whole atoms around a range, unless the memory needs no flushing.
+    fn incoherent_range(&self, offset: u64, length: u64) -> Option<vk::MappedMemoryRange<'_>> {
+        let properties = self.allocation.memory_properties();
+        if length == 0 || properties.contains(vk::MemoryPropertyFlags::HOST_COHERENT) {
+            return None;
+        }
+        let start = offset / ATOM_BYTES * ATOM_BYTES;
+        let range = vk::MappedMemoryRange::default()
+            // SAFETY: The handle only names the memory; it is neither freed nor mapped through it.
+            .memory(unsafe { self.allocation.memory() })
+            .offset(self.allocation.offset() + start)
+            .size((offset + length).next_multiple_of(ATOM_BYTES) - start);
+        Some(range)
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: Batches and recordings hold the buffers that they use, so none uses this one.
+        unsafe { self.allocator.context.destroy_buffer(self.raw, None) };
+        self.allocator.free(mem::take(&mut self.allocation));
+    }
+}

@@ -1,0 +1,138 @@
+//! Finds adapters, and says what to ask of each.
+
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+mod vulkan;
+
+use std::sync::LazyLock;
+
+use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, UploadPath};
+use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes, host};
+use wgpu::Features;
+
+const BROWSER: bool = cfg!(target_arch = "wasm32");
+
+/// What an adapter is like when opened with some options.
+pub struct Offer {
+    pub info: DeviceInfo,
+    pub capabilities: Capabilities,
+    pub features: Features,
+    pub limits: wgpu::Limits,
+}
+
+/// The adapters that can run compute shaders, best first. Never empty.
+pub async fn adapters() -> BackendResult<Vec<wgpu::Adapter>> {
+    // One instance serves the process, since making one is slow.
+    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+        // wgpu's default flags would load the validation layer in every debug build.
+        let flags = wgpu::InstanceFlags::empty();
+        let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
+        wgpu::Instance::new(wgpu::InstanceDescriptor { flags, ..defaults })
+    });
+    let mut adapters = if BROWSER {
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        Vec::from_iter(INSTANCE.request_adapter(&options).await)
+    } else {
+        INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await
+    };
+    let compute = wgpu::DownlevelFlags::COMPUTE_SHADERS;
+    adapters.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(compute));
+    if adapters.is_empty() {
+        let reason = match BROWSER {
+            true => "the browser gave no WebGPU adapter; use one with WebGPU, on a secure page",
+            false => {
+                "wgpu found no Vulkan, Metal or Direct3D 12 adapter; install your GPU's driver"
+            }
+        };
+        return Err(BackendError::Unavailable(reason.into()));
+    }
+    adapters.sort_by_cached_key(|adapter| host::rank(&offer(adapter, 0, &Default::default()).info));
+    Ok(adapters)
+}
+
+/// Describes an adapter, with the features and limits to request of it.
+pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> Offer {
+    let about = adapter.get_info();
+    let kind = match about.device_type {
+        wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+        wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+        wgpu::DeviceType::Cpu => DeviceKind::Software,
+        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::OtherGpu,
+    };
+    let mut info = DeviceInfo::new("wgpu", index, about.name.clone(), kind);
+    let driver = format!("{} {} ({:?})", about.driver, about.driver_info, about.backend);
+    info.driver = driver.trim().into();
+
+    let portable = options.kernels == KernelSet::Portable;
+    let (mut features, limits) = match portable {
+        true => {
+            (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
+        }
+        false => (adapter.features() & kernel_features(), adapter.limits()),
+    };
+    let mut capabilities = capabilities(adapter, features, &limits);
+    #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+    if let Some(hardware) = vulkan::Hardware::of(adapter) {
+        info.heaps = hardware.heaps;
+        capabilities.compute_units = hardware.compute_units.filter(|_| !portable);
+    }
+    capabilities.software = kind == DeviceKind::Software;
+    capabilities.browser = BROWSER;
+
+    info.upload = host::choose_upload(&info, options.upload);
+    // Only Vulkan tells its heaps, and there wgpu always has this feature.
+    features.set(Features::MAPPABLE_PRIMARY_BUFFERS, info.upload.path == UploadPath::Direct);
+    let max_binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+    host::describe(&mut info, &capabilities, max_binding_bytes);
+    Offer { info, capabilities, features, limits }
+}
+
+/// The features that kernels can use.
+fn kernel_features() -> Features {
+    // In a browser, wgpu panics on immediates even if the adapter has them.
+    let native = Features::IMMEDIATES | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    Features::SHADER_F16 | Features::SUBGROUP | if BROWSER { Features::empty() } else { native }
+}
+
+fn capabilities(
+    adapter: &wgpu::Adapter,
+    features: Features,
+    limits: &wgpu::Limits,
+) -> Capabilities {
+    let mut capabilities = Capabilities::default();
+    capabilities.storage_bindings = limits.max_storage_buffers_per_shader_stage;
+    capabilities.workgroup_bytes = limits.max_compute_workgroup_storage_size;
+    capabilities.workgroup_invocations =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    capabilities.shader_f16 = features.contains(Features::SHADER_F16);
+    if features.contains(Features::IMMEDIATES) {
+        capabilities.immediate_bytes = limits.max_immediate_size;
+    }
+    if features.contains(Features::SUBGROUP) {
+        let about = adapter.get_info();
+        let (min, max) = (about.subgroup_min_size, about.subgroup_max_size);
+        capabilities.subgroups = Some(SubgroupSizes { min, max });
+    }
+    if features.contains(Features::SUBGROUP | Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
+        let dtype = |scalar| match scalar {
+            wgpu::CooperativeScalarType::F16 if capabilities.shader_f16 => Some(DType::F16),
+            wgpu::CooperativeScalarType::F32 => Some(DType::F32),
+            _ => None,
+        };
+        let shape = |product: wgpu::CooperativeMatrixProperties| {
+            let (m, n, k) = (product.m_size, product.n_size, product.k_size);
+            let (input, accumulator) = (dtype(product.ab_type)?, dtype(product.cr_type)?);
+            (!product.saturating_accumulation).then_some(MatrixShape {
+                m,
+                n,
+                k,
+                input,
+                accumulator,
+            })
+        };
+        capabilities.matrices =
+            adapter.cooperative_matrix_properties().into_iter().filter_map(shape).collect();
+    }
+    capabilities
+}

@@ -1,0 +1,134 @@
+//! The device's one in-order queue.
+//!
+//! Commands gather in one encoder, and dispatches in one pass of it, until they are due or
+//! something needs their results.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use heapwise_core::backend::BackendResult;
+use heapwise_shaders::host::{Backlog, MAX_IN_FLIGHT};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::memory::{DeviceBuffer, Staging};
+use crate::platform::{Gpu, Submission};
+
+/// A queue that any thread may use.
+pub struct Queue {
+    state: Mutex<State>,
+    pub gpu: Gpu,
+}
+
+/// The commands that have not been submitted, and what is known of those that have.
+#[derive(Default)]
+pub struct State {
+    // Declared before its encoder, which it must not outlive.
+    pass: Option<wgpu::ComputePass<'static>>,
+    encoder: Option<wgpu::CommandEncoder>,
+    held: Vec<Arc<dyn Send + Sync>>,
+    backlog: Backlog,
+    /// The latest submissions, oldest first.
+    recent: VecDeque<Submission>,
+    pub staging: Staging,
+}
+
+impl Queue {
+    pub fn new(gpu: Gpu) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), gpu })
+    }
+
+    /// Locks the open batch, to add commands to it.
+    pub fn batch(&self) -> BackendResult<Batch<'_>> {
+        let state = self.state.lock();
+        self.gpu.health.check()?;
+        Ok(Batch { gpu: &self.gpu, state })
+    }
+}
+
+/// The open batch, locked.
+pub struct Batch<'a> {
+    gpu: &'a Gpu,
+    state: MutexGuard<'a, State>,
+}
+
+impl Batch<'_> {
+    /// The pass for so many dispatches over so many bytes. `buffers` must hold all that they bind.
+    pub fn pass(
+        &mut self,
+        buffers: Arc<dyn Send + Sync>,
+        dispatches: usize,
+        bytes: u64,
+    ) -> &mut wgpu::ComputePass<'static> {
+        self.held.push(buffers);
+        self.backlog.add(dispatches, bytes);
+        let pass = self.pass.take().unwrap_or_else(|| {
+            self.encoder().begin_compute_pass(&Default::default()).forget_lifetime()
+        });
+        self.pass.insert(pass)
+    }
+
+    pub fn copy(
+        &mut self,
+        source: &Arc<DeviceBuffer>,
+        from: u64,
+        target: &Arc<DeviceBuffer>,
+        to: u64,
+        bytes: u64,
+    ) {
+        self.held.extend([source.clone() as Arc<_>, target.clone() as Arc<_>]);
+        self.backlog.add(1, bytes);
+        self.encoder().copy_buffer_to_buffer(
+            source.for_device(),
+            from,
+            target.for_device(),
+            to,
+            bytes,
+        );
+    }
+
+    pub fn submit_if_due(&mut self) -> BackendResult<()> {
+        if self.backlog.is_due() {
+            self.submit()?;
+        }
+        Ok(())
+    }
+
+    /// Submits the commands if there are any, and gives the last submission.
+    pub fn submit(&mut self) -> BackendResult<Submission> {
+        let (gpu, state) = (self.gpu, &mut *self.state);
+        state.pass = None;
+        if let Some(encoder) = state.encoder.take() {
+            let commands = encoder.finish();
+            let submission = state.staging.around(|| gpu.submit(commands))?;
+            state.held.clear();
+            state.backlog = Backlog::default();
+            state.recent.push_back(submission);
+            if state.recent.len() == MAX_IN_FLIGHT {
+                state.recent.pop_front().map_or(Ok(()), |oldest| gpu.wait(oldest))?;
+            }
+        }
+        Ok(state.recent.back().copied().unwrap_or(0))
+    }
+
+    /// The encoder, outside any pass.
+    fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
+        let device = &self.gpu.device;
+        self.state.pass = None;
+        self.state.encoder.get_or_insert_with(|| device.create_command_encoder(&Default::default()))
+    }
+}
+
+impl Deref for Batch<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Batch<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}

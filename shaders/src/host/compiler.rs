@@ -1,0 +1,122 @@
+//! Turns a plan into pipelines, compiling each shader once.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use heapwise_core::backend::{BackendResult, Kernel, Plan};
+
+use crate::{Capabilities, Dispatch, Module, ModuleKey, ParamsPath};
+
+/// The largest alignment that either API may ask of a uniform binding.
+const UNIFORM_ALIGNMENT: usize = 256;
+
+/// Shader compilers recurse, so their threads get the stack of a main thread.
+const STACK_BYTES: usize = 8 << 20;
+
+/// One device's capabilities, and its pipelines of type `P`.
+pub struct Compiler<P> {
+    capabilities: Capabilities,
+    pipelines: Mutex<HashMap<ModuleKey, Arc<P>>>,
+}
+
+/// A plan, ready to be encoded.
+pub struct Compiled<P> {
+    /// The bytes of each scratch buffer.
+    pub scratch: Vec<u64>,
+    /// The dispatches, in order.
+    pub launches: Vec<Launch<P>>,
+    /// The contents of the uniform buffer. Empty if all parameters are immediates.
+    pub uniforms: Vec<u8>,
+    /// The bytes of the plan's slots, as a rough measure of its cost.
+    pub bytes: u64,
+}
+
+/// A dispatch with its pipeline.
+pub struct Launch<P> {
+    /// The compiled shader.
+    pub pipeline: Arc<P>,
+    /// Its arguments.
+    pub dispatch: Dispatch,
+    /// Where its parameters are in [`Compiled::uniforms`], unless they are immediates.
+    pub uniform_offset: Option<u64>,
+}
+
+impl<P: Send + Sync> Compiler<P> {
+    /// Starts with no pipelines.
+    pub fn new(capabilities: Capabilities) -> Self {
+        Self { capabilities, pipelines: Mutex::default() }
+    }
+
+    /// Whether there is a kernel for this step.
+    pub fn supports(&self, kernel: &Kernel) -> bool {
+        crate::supports(&self.capabilities, kernel)
+    }
+
+    /// Lowers a plan, and calls `build` for each shader that is new.
+    pub fn compile(
+        &self,
+        plan: &Plan,
+        build: impl Fn(&Module) -> BackendResult<P> + Sync,
+    ) -> BackendResult<Compiled<P>> {
+        let schedule = crate::lower(&self.capabilities, plan);
+        self.build_missing(&schedule.dispatches, build)?;
+        let pipelines = lock(&self.pipelines);
+        let mut uniforms = Vec::new();
+        let launches = schedule.dispatches.into_iter().map(|dispatch| {
+            let uniform_offset = (dispatch.module.params == ParamsPath::Uniform).then(|| {
+                let offset = uniforms.len() as u64;
+                uniforms.extend(&dispatch.params);
+                uniforms.resize(uniforms.len().next_multiple_of(UNIFORM_ALIGNMENT), 0);
+                offset
+            });
+            Launch { pipeline: pipelines[&dispatch.module.key].clone(), dispatch, uniform_offset }
+        });
+        let launches = launches.collect();
+        Ok(Compiled {
+            scratch: schedule.scratch,
+            launches,
+            uniforms,
+            bytes: plan.slots.iter().sum(),
+        })
+    }
+
+    /// Shares the new shaders between this thread and as many others as there are cores.
+    fn build_missing(
+        &self,
+        dispatches: &[Dispatch],
+        build: impl Fn(&Module) -> BackendResult<P> + Sync,
+    ) -> BackendResult<()> {
+        let mut known: HashSet<_> = lock(&self.pipelines).keys().copied().collect();
+        let modules = dispatches.iter().map(|dispatch| &*dispatch.module);
+        let missing: Vec<_> = modules.filter(|module| known.insert(module.key)).collect();
+        let threads = match missing.len() {
+            0 | 1 => 1,
+            count => thread::available_parallelism().map_or(1, usize::from).min(count),
+        };
+        let missing = Mutex::new(missing);
+        let next = || lock(&missing).pop();
+        let work = || {
+            while let Some(module) = next() {
+                let pipeline = Arc::new(build(module)?);
+                lock(&self.pipelines).insert(module.key, pipeline);
+            }
+            Ok(())
+        };
+        if threads == 1 {
+            return work();
+        }
+        thread::scope(|scope| {
+            let spawn =
+                |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+            let others: Vec<_> = (1..threads).flat_map(spawn).collect();
+            others.into_iter().fold(work(), |result, other| {
+                result.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
