@@ -1,1 +1,62 @@
-//! The CPU backend of heapwise.
+//! The CPU backend of heapwise: kernels on rayon, with SIMD chosen at run time.
+//!
+//! `kernels` turns each step of a plan into phases of independent tasks, and `team` runs them on
+//! all cores. Kernels reach memory through `operand`, and are compiled once for each instruction
+//! set in `simd`. They compute in f32, and convert f16 and bf16 as they load and store.
+
+mod device;
+mod executable;
+mod kernels;
+mod memory;
+mod operand;
+mod simd;
+mod team;
+
+use std::sync::LazyLock;
+
+use heapwise_core::backend::{Backend, BackendError, BackendResult, upload_policy};
+use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet};
+use heapwise_core::{UploadPath, UploadPolicy};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use crate::device::Cpu;
+use crate::simd::Level;
+use crate::team::TEAM;
+
+/// The largest slot that a plan may have.
+const MAX_BUFFER_BYTES: u64 = (1 << 31) - 256;
+
+static NAME: LazyLock<String> = LazyLock::new(|| {
+    let cpus = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+    let system = System::new_with_specifics(cpus).ok();
+    let brand =
+        system.as_ref().and_then(|system| system.cpus().first()).map(|cpu| cpu.brand().trim());
+    brand.filter(|brand| !brand.is_empty()).unwrap_or(std::env::consts::ARCH).to_owned()
+});
+
+/// Lists the one CPU device, which has all the cores that this process may use.
+pub fn list() -> BackendResult<Vec<DeviceInfo>> {
+    Ok(vec![describe(Level::fastest(), team::cores())])
+}
+
+/// Opens the CPU, whose index is 0.
+pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Backend>> {
+    if index != 0 {
+        let reason = format!("there is no cpu:{index}; all cores belong to cpu:0");
+        return Err(BackendError::Unavailable(reason));
+    }
+    let portable = options.kernels == KernelSet::Portable;
+    let level = if portable { Level::BASELINE } else { Level::fastest() };
+    Ok(Box::new(Cpu::new(describe(level, TEAM.members()), level, &TEAM)?))
+}
+
+fn describe(level: Level, threads: usize) -> DeviceInfo {
+    let mut info = DeviceInfo::new("cpu", 0, NAME.clone(), DeviceKind::Cpu);
+    info.driver = format!("rayon, {threads} {}", if threads == 1 { "thread" } else { "threads" });
+    info.heaps.extend(memory::INSTALLED.map(|installed| Heap::new(installed.ram, true, true)));
+    info.max_buffer_bytes = MAX_BUFFER_BYTES;
+    let heap = upload_policy(info.kind, &info.heaps).heap;
+    info.upload = UploadPolicy::new(UploadPath::Direct, heap, "tensors live in host memory");
+    info.features.push(level.name().into());
+    info
+}

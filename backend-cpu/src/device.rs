@@ -1,0 +1,124 @@
+//! The CPU as a device. Its queue is a lock: each call does its work before it returns.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use heapwise_core::DeviceInfo;
+use heapwise_core::backend::{
+    Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan, Region,
+};
+
+use crate::executable::CpuExecutable;
+use crate::kernels::{self, WORKSPACE};
+use crate::memory::Allocation;
+use crate::simd::Level;
+use crate::team::{Schedule, Team};
+
+/// A longer write is shared among threads, since most of its time goes in page faults.
+const WRITE_PIECE: usize = 2 << 20;
+
+pub struct Cpu {
+    info: DeviceInfo,
+    level: Level,
+    queue: Arc<Queue>,
+}
+
+/// Orders the accesses to a device's buffers.
+pub struct Queue {
+    pub team: &'static Team,
+    /// One workspace for each member of the team.
+    workspaces: Mutex<Allocation>,
+}
+
+impl Queue {
+    /// Waits for the device's earlier work, and lends the workspaces.
+    pub fn lock(&self) -> MutexGuard<'_, Allocation> {
+        self.workspaces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Cpu {
+    pub fn new(info: DeviceInfo, level: Level, team: &'static Team) -> BackendResult<Self> {
+        let workspaces = Allocation::new((team.members() * WORKSPACE * size_of::<f32>()) as u64)?;
+        let queue = Arc::new(Queue { team, workspaces: Mutex::new(workspaces) });
+        Ok(Self { info, level, queue })
+    }
+}
+
+impl Backend for Cpu {
+    fn describe(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn supports(&self, kernel: &Kernel) -> bool {
+        kernels::supports(kernel)
+    }
+
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, Allocation::new(bytes)?))
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        let memory = buffer.native::<Allocation>()?;
+        memory.range(offset, bytes.len() as u64)?;
+        let copy = |at: usize, piece: &[u8]| {
+            // SAFETY: the range was checked above, the queue is locked, and pieces are disjoint.
+            unsafe {
+                memory.start().add(offset as usize + at).copy_from(piece.as_ptr(), piece.len())
+            }
+        };
+        let _order = self.queue.lock();
+        if bytes.len() <= WRITE_PIECE {
+            copy(0, bytes);
+            return Ok(());
+        }
+        self.queue.team.run(&Schedule::new([bytes.len().div_ceil(WRITE_PIECE)]), &|_, task, _| {
+            let at = task * WRITE_PIECE;
+            copy(at, &bytes[at..bytes.len().min(at + WRITE_PIECE)]);
+        })
+    }
+
+    fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
+        let copy = Allocation::new(capacity)?;
+        Ok(Box::new(CpuDownload { queue: self.queue.clone(), copy, filled: 0 }))
+    }
+
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        Ok(Box::new(CpuExecutable::new(plan, self.level, self.queue.clone())?))
+    }
+
+    fn wait(&self) -> BackendResult<()> {
+        drop(self.queue.lock());
+        Ok(())
+    }
+
+    fn trim(&self) -> BackendResult<()> {
+        Ok(())
+    }
+}
+
+struct CpuDownload {
+    queue: Arc<Queue>,
+    copy: Allocation,
+    filled: u64,
+}
+
+impl Download for CpuDownload {
+    fn start(&mut self, regions: &[Region]) -> BackendResult<()> {
+        let _order = self.queue.lock();
+        self.filled = 0;
+        for region in regions {
+            let from = region.buffer.native::<Allocation>()?.range(region.offset, region.bytes)?;
+            let to = self.copy.range(self.filled, region.bytes)?;
+            // SAFETY: both ranges were checked, the queue is locked, and the copy is ours alone.
+            unsafe { to.copy_from_nonoverlapping(from, region.bytes as usize) };
+            self.filled += region.bytes;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, receive: &mut dyn FnMut(&[u8])) -> BackendResult<()> {
+        // SAFETY: `start` checked that this much fits, and only it writes to the copy.
+        receive(unsafe { std::slice::from_raw_parts(self.copy.start(), self.filled as usize) });
+        Ok(())
+    }
+}

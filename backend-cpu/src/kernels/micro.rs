@@ -1,0 +1,264 @@
+//! The register-blocked loops that products and attention are made of.
+//!
+//! [`dots`] and [`combine`] stream a matrix from memory once, in its stored type, against a few
+//! rows of f32. [`Tile`] multiplies blocks that were converted beforehand and are used many times.
+
+use super::blocks;
+use crate::operand::Matrix;
+use crate::simd::{Float, Isa, LINE, prefetch, with_float};
+
+/// The most rows for which streaming a matrix is faster than tiles.
+pub const FEW_ROWS: usize = 8;
+
+/// The rows or vectors of a streamed matrix that are in registers at a time.
+const STREAMS: usize = 4;
+
+/// How many rows [`combine`] adds before it moves along them.
+const COMBINED_ROWS: usize = 16;
+
+/// The most rows of a [`Tile`].
+const MAX_TILE_ROWS: usize = 12;
+
+/// Rows of f32 in a task's workspace.
+pub struct Rows<T> {
+    pub values: T,
+    pub stride: usize,
+}
+
+/// Calls `$function::<S, T, M>` on groups of `M` rows out of `$rows`, for the dtype of `$matrix`.
+macro_rules! for_row_groups {
+    ($function:ident($isa:ident, $x:ident, $rows:ident, $matrix:ident, $out:ident)) => {
+        for group in blocks(0..$rows, if S::REGISTERS >= 32 { 4 } else { 2 }) {
+            let x = Rows { values: &$x.values[group.start * $x.stride..], stride: $x.stride };
+            let out = &mut $out.values[group.start * $out.stride..];
+            let out = Rows { values: out, stride: $out.stride };
+            with_float!($matrix.dtype(), T => match group.len() {
+                1 => $function::<S, T, 1>($isa, x, 1, $matrix, out),
+                rows @ 3.. if S::REGISTERS >= 32 => $function::<S, T, 4>($isa, x, rows, $matrix, out),
+                _ => $function::<S, T, 2>($isa, x, 2, $matrix, out),
+            })
+        }
+    };
+}
+
+/// `out[i, j] += Σ x[i, k] * matrix[j, k]` for `i` below `rows`. The matrix has contiguous rows.
+pub fn dots<S: Isa>(
+    isa: S,
+    x: Rows<&[f32]>,
+    rows: usize,
+    matrix: Matrix<'_>,
+    out: Rows<&mut [f32]>,
+) {
+    // Later groups of `x` find a strip in the cache.
+    let strip = if rows <= 2 { matrix.rows() } else { 4 * STREAMS };
+    for strip in blocks(0..matrix.rows(), strip) {
+        let out = Rows { values: &mut out.values[strip.start..], stride: out.stride };
+        let matrix = matrix.narrow(strip, 0..matrix.columns());
+        for_row_groups!(dots_of(isa, x, rows, matrix, out));
+    }
+}
+
+#[inline(never)]
+fn dots_of<S: Isa, T: Float, const M: usize>(
+    isa: S,
+    x: Rows<&[f32]>,
+    rows: usize,
+    matrix: Matrix<'_>,
+    out: Rows<&mut [f32]>,
+) {
+    let depth = matrix.columns();
+    let whole = depth - depth % S::LANES;
+    // Short rows end before the hardware sees their pattern, so those ahead are asked for here.
+    let ahead = (PREFETCH_BYTES / (depth * size_of::<T>())).max(1).next_multiple_of(STREAMS);
+    let ahead = ahead.wrapping_mul(matrix.pitch());
+    // Rows past the end repeat the last one, and their sums are dropped.
+    let xs: [&[f32]; M] = std::array::from_fn(|i| &x.values[i.min(rows - 1) * x.stride..][..depth]);
+    isa.vectorize(
+        #[inline(always)]
+        || {
+            for group in blocks(0..matrix.rows(), STREAMS) {
+                let mut streams: [&[T]; STREAMS] = [&[]; STREAMS];
+                for (j, stream) in streams.iter_mut().enumerate() {
+                    *stream = matrix.row((group.start + j).min(group.end - 1)).as_slice();
+                }
+                let mut sums = [[isa.splat(0.0); STREAMS]; M];
+                for k in (0..whole).step_by(S::LANES) {
+                    for (j, stream) in streams.iter().enumerate() {
+                        // SAFETY: `k + LANES <= whole`, and every row is at least that long.
+                        let lanes = unsafe { stream.get_unchecked(k..k + S::LANES) };
+                        if (k * size_of::<T>()).is_multiple_of(LINE) {
+                            prefetch(lanes.as_ptr().cast::<u8>().wrapping_add(ahead));
+                        }
+                        let lanes = T::load(isa, lanes);
+                        for i in 0..M {
+                            // SAFETY: as above.
+                            let x = isa.load(unsafe { xs[i].get_unchecked(k..k + S::LANES) });
+                            sums[i][j] = isa.mul_add(x, lanes, sums[i][j]);
+                        }
+                    }
+                }
+                for i in (0..M).filter(|&i| i < rows) {
+                    let mut sums = isa.sums(sums[i]);
+                    for k in whole..depth {
+                        (0..STREAMS).for_each(|j| sums[j] += xs[i][k] * streams[j][k].widen());
+                    }
+                    let out = &mut out.values[i * out.stride..][group.clone()];
+                    match out.first_chunk_mut::<STREAMS>() {
+                        Some(out) => (0..STREAMS).for_each(|j| out[j] += sums[j]),
+                        None => out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum),
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// How far ahead of its use a streamed matrix is asked for.
+const PREFETCH_BYTES: usize = 4096;
+
+/// `out[i, j] += Σ x[i, k] * matrix[k, j]` for `i` below `rows`. The matrix has contiguous rows.
+pub fn combine<S: Isa>(
+    isa: S,
+    x: Rows<&[f32]>,
+    rows: usize,
+    matrix: Matrix<'_>,
+    out: Rows<&mut [f32]>,
+) {
+    for strip in blocks(0..matrix.rows(), COMBINED_ROWS) {
+        let x = Rows { values: &x.values[strip.start..], stride: x.stride };
+        let matrix = matrix.narrow(strip, 0..matrix.columns());
+        for_row_groups!(combine_of(isa, x, rows, matrix, out));
+    }
+}
+
+#[inline(never)]
+fn combine_of<S: Isa, T: Float, const M: usize>(
+    isa: S,
+    x: Rows<&[f32]>,
+    rows: usize,
+    matrix: Matrix<'_>,
+    mut out: Rows<&mut [f32]>,
+) {
+    let (depth, columns) = (matrix.rows(), matrix.columns());
+    let xs: [&[f32]; M] = std::array::from_fn(|i| &x.values[i.min(rows - 1) * x.stride..][..depth]);
+    isa.vectorize(
+        #[inline(always)]
+        || {
+            let mut left = 0;
+            while left + STREAMS * S::LANES <= columns {
+                combine_vectors::<S, T, M, STREAMS>(isa, xs, rows, matrix, left, &mut out);
+                left += STREAMS * S::LANES;
+            }
+            while left + S::LANES <= columns {
+                combine_vectors::<S, T, M, 1>(isa, xs, rows, matrix, left, &mut out);
+                left += S::LANES;
+            }
+            for column in left..columns {
+                let values = matrix.transposed().row(column);
+                for (i, x) in xs[..rows].iter().enumerate() {
+                    let terms = x.iter().enumerate().map(|(k, x)| x * values.get::<T>(k).widen());
+                    out.values[i * out.stride + column] += terms.sum::<f32>();
+                }
+            }
+        },
+    );
+}
+
+/// [`combine`] for the `VECTORS` vectors of columns from `left`.
+#[inline(always)]
+fn combine_vectors<S: Isa, T: Float, const M: usize, const VECTORS: usize>(
+    isa: S,
+    xs: [&[f32]; M],
+    rows: usize,
+    matrix: Matrix<'_>,
+    left: usize,
+    out: &mut Rows<&mut [f32]>,
+) {
+    let ahead = COMBINED_ROWS.wrapping_mul(matrix.pitch());
+    let mut sums = [[isa.splat(0.0); VECTORS]; M];
+    for k in 0..matrix.rows() {
+        let row = &matrix.row(k).as_slice::<T>()[left..][..VECTORS * S::LANES];
+        for (j, lanes) in row.chunks_exact(S::LANES).enumerate() {
+            if (j * size_of_val(lanes)).is_multiple_of(LINE) {
+                prefetch(lanes.as_ptr().cast::<u8>().wrapping_add(ahead));
+            }
+            let lanes = T::load(isa, lanes);
+            for (sums, x) in sums.iter_mut().zip(xs) {
+                sums[j] = isa.mul_add(isa.splat(x[k]), lanes, sums[j]);
+            }
+        }
+    }
+    for i in (0..M).filter(|&i| i < rows) {
+        let out = &mut out.values[i * out.stride + left..][..VECTORS * S::LANES];
+        for (out, sum) in out.chunks_exact_mut(S::LANES).zip(sums[i]) {
+            isa.store(out, isa.add(isa.load(out), sum));
+        }
+    }
+}
+
+/// The floats in one row of a panel: two vectors.
+pub const fn panel_width<S: Isa>() -> usize {
+    2 * S::LANES
+}
+
+/// The most rows of a tile whose sums and operands all fit in registers.
+pub const fn tile_rows<S: Isa>() -> usize {
+    MAX_TILE_ROWS * S::REGISTERS / 32
+}
+
+/// The sums `[j, i] = Σ scalars[j, k] * panel[k, i]`, held in registers. The sizes are fields, but
+/// must be constants where the tile is used.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    /// How many of the panel's two vectors are used.
+    pub vectors: usize,
+}
+
+impl Tile {
+    /// Writes the tile to `out`, a panel, or adds it if `accumulate`. `scalars` has these strides
+    /// along `j` and `k`. Meanwhile `ahead`, a block of as many columns as `k`, is prefetched.
+    #[inline(always)]
+    pub fn multiply<S: Isa>(
+        self,
+        isa: S,
+        (scalars, strides): (&[f32], [usize; 2]),
+        panel: &[f32],
+        ahead: Option<Matrix<'_>>,
+        accumulate: bool,
+        out: &mut [f32],
+    ) {
+        let width = panel_width::<S>();
+        let depth = panel.len() / width;
+        assert!(
+            depth > 0 && (self.rows - 1) * strides[0] + (depth - 1) * strides[1] < scalars.len()
+        );
+        let mut sums = [[isa.splat(0.0); 2]; MAX_TILE_ROWS];
+        let mut column = scalars.as_ptr();
+        let stretch = if ahead.is_some() { LINE / size_of::<f32>() } else { depth };
+        for (index, part) in panel.chunks(stretch * width).enumerate() {
+            if let Some(ahead) = ahead {
+                ahead.prefetch_column(index * stretch);
+            }
+            for lanes in part.chunks_exact(width) {
+                let lanes = [isa.load(lanes), isa.load(&lanes[S::LANES..])];
+                for (j, sums) in sums[..self.rows].iter_mut().enumerate() {
+                    // SAFETY: the assertion above covers the last row and the last column.
+                    let scalar =
+                        isa.splat(unsafe { *column.wrapping_add(j.wrapping_mul(strides[0])) });
+                    for vector in 0..self.vectors {
+                        sums[vector] = isa.mul_add(scalar, lanes[vector], sums[vector]);
+                    }
+                }
+                column = column.wrapping_add(strides[1]);
+            }
+        }
+        let out = &mut out[..self.rows * width];
+        for (j, sums) in sums[..self.rows].iter().enumerate() {
+            for (vector, &sum) in sums[..self.vectors].iter().enumerate() {
+                let out = &mut out[j * width + vector * S::LANES..];
+                isa.store(out, if accumulate { isa.add(isa.load(out), sum) } else { sum });
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The kernels, each of which becomes one or two phases of independent tasks.
+
+mod map;
+mod micro;
+mod norm;
+mod product;
+mod reduce;
+mod rows;
+
+use std::ops::Range;
+
+use heapwise_core::DType;
+use heapwise_core::backend::{BackendError, BackendResult, Kernel, Layout, View};
+
+use crate::operand::Slots;
+use crate::simd::{Isa, MAX_LANES};
+
+/// The floats that a task has for itself. Kernels work in blocks that fit, whatever their shapes.
+pub const WORKSPACE: usize = 1 << 18;
+
+/// The elements of a long row that are converted and used at a time, while they are in L1.
+const BLOCK: usize = 1024;
+
+/// Fewer elements than this are not worth handing to another thread.
+const TASK_ELEMENTS: usize = 1 << 15;
+
+/// More tasks than threads let a fast core make up for a slow one.
+const TASKS_PER_THREAD: usize = 4;
+
+/// Tasks that may run at the same time: no two write the same element, and none reads an element
+/// that another writes.
+pub trait Phase: Send + Sync {
+    fn tasks(&self) -> usize;
+
+    fn run(&self, task: usize, slots: Slots<'_>, workspace: Workspace<'_>);
+}
+
+/// Whether a fused step has a kernel.
+pub fn supports(kernel: &Kernel) -> bool {
+    match kernel {
+        Kernel::Rope(_) | Kernel::Attention(_) | Kernel::Sample(_) => false,
+        Kernel::Linear(linear) => product::supports(linear),
+        _ => true,
+    }
+}
+
+/// Collects the phases of a plan.
+pub struct Phases {
+    phases: Vec<Box<dyn Phase>>,
+    threads: usize,
+    scratch_slot: usize,
+    scratch_bytes: u64,
+}
+
+impl Phases {
+    pub fn new(threads: usize, slots: usize) -> Self {
+        Self { phases: Vec::new(), threads, scratch_slot: slots, scratch_bytes: 0 }
+    }
+
+    pub fn add<S: Isa>(&mut self, isa: S, step: &Kernel) -> BackendResult<()> {
+        if !supports(step) {
+            return Err(BackendError::Failed(format!(
+                "there is no kernel for this {}",
+                step.name()
+            )));
+        }
+        match step {
+            Kernel::Map(step) => map::add(self, isa, step)?,
+            Kernel::Reduce(step) => reduce::add(self, isa, step),
+            Kernel::MatMul(step) => product::add_matmul(self, isa, step),
+            Kernel::Gather(step) => rows::add_gather(self, step),
+            Kernel::WriteRows(step) => rows::add_write(self, step),
+            Kernel::RmsNorm(step) => norm::add(self, isa, step),
+            Kernel::Linear(step) => product::add_linear(self, isa, step),
+            Kernel::Rope(_) | Kernel::Attention(_) | Kernel::Sample(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The phases, and the bytes of the scratch buffer if they need one.
+    pub fn finish(self) -> (Vec<Box<dyn Phase>>, Option<u64>) {
+        (self.phases, (self.scratch_bytes > 0).then_some(self.scratch_bytes.next_multiple_of(256)))
+    }
+
+    fn push(&mut self, phase: impl Phase + 'static) {
+        self.phases.push(Box::new(phase));
+    }
+
+    /// Memory in which one phase of a step leaves f32 results for the next.
+    fn scratch(&mut self, shape: &[usize]) -> View {
+        let layout = Layout::dense(shape);
+        self.scratch_bytes = self.scratch_bytes.max((layout.len() * size_of::<f32>()) as u64);
+        View { slot: self.scratch_slot, dtype: DType::F32, layout }
+    }
+
+    /// How many tasks keep all threads busy.
+    fn wanted_tasks(&self) -> usize {
+        if self.threads == 1 { 1 } else { self.threads * TASKS_PER_THREAD }
+    }
+
+    /// Shares among tasks `items` that each touch about `elements` elements.
+    fn split(&self, items: usize, elements: usize) -> Split {
+        let worthwhile = items.saturating_mul(elements) / TASK_ELEMENTS;
+        Split { items, size: items.div_ceil(worthwhile.clamp(1, self.wanted_tasks())) }
+    }
+}
+
+/// `0..items` in pieces of one size, of which the last may be short.
+#[derive(Clone, Copy)]
+struct Split {
+    items: usize,
+    size: usize,
+}
+
+impl Split {
+    fn pieces(self) -> usize {
+        self.items.div_ceil(self.size)
+    }
+
+    fn piece(self, index: usize) -> Range<usize> {
+        index * self.size..self.items.min((index + 1) * self.size)
+    }
+}
+
+/// `range` in pieces of `size`, of which the last may be short.
+#[inline(always)]
+fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// The memory of one task, which holds whatever the last one left.
+pub struct Workspace<'a>(&'a mut [f32]);
+
+impl<'a> Workspace<'a> {
+    pub fn new(floats: &'a mut [f32]) -> Self {
+        Self(floats)
+    }
+
+    /// Takes `len` floats that start on a cache line.
+    fn take(&mut self, len: usize) -> &'a mut [f32] {
+        let (taken, rest) =
+            std::mem::take(&mut self.0).split_at_mut(len.next_multiple_of(MAX_LANES));
+        self.0 = rest;
+        &mut taken[..len]
+    }
+
+    /// Lends the rest, which is free again when the loan ends.
+    fn lend(&mut self) -> Workspace<'_> {
+        Workspace(self.0)
+    }
+}

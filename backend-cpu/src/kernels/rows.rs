@@ -1,0 +1,71 @@
+//! gather and write_rows: copies of rows whose places are read from memory.
+//!
+//! Tiling: a task takes some of the rows that are copied.
+
+use heapwise_core::backend::{Gather, WriteRows};
+
+use super::{Phase, Phases, Split, Workspace};
+use crate::operand::Slots;
+
+/// `position` as an index below `len`, if it is one.
+pub fn index_in(position: i64, len: usize) -> Option<usize> {
+    usize::try_from(position).ok().filter(|&index| index < len)
+}
+
+pub fn add_gather(phases: &mut Phases, gather: &Gather) {
+    let rows = phases.split(gather.out.shape[0], gather.out.shape[1]);
+    phases.push(GatherPhase { gather: gather.clone(), rows });
+}
+
+struct GatherPhase {
+    gather: Gather,
+    rows: Split,
+}
+
+impl Phase for GatherPhase {
+    fn tasks(&self) -> usize {
+        self.rows.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
+        let Gather { table, ids, base, keep_missing, out } = &self.gather;
+        let (ids, out) = (slots.row(ids, &[]), slots.matrix(out, &[]));
+        for row in self.rows.piece(task) {
+            let found = index_in(ids.integer(row).saturating_sub(*base as i64), table.shape[0]);
+            if found.is_some() || !keep_missing {
+                out.row(row).assign(found.map(|found| slots.row(table, &[found])));
+            }
+        }
+    }
+}
+
+pub fn add_write(phases: &mut Phases, write: &WriteRows) {
+    let shape = &write.rows.shape;
+    let tokens = phases.split(shape[0] * shape[1], shape[2] * shape[3]);
+    phases.push(WritePhase { write: write.clone(), tokens });
+}
+
+struct WritePhase {
+    write: WriteRows,
+    /// The tokens of the whole batch.
+    tokens: Split,
+}
+
+impl Phase for WritePhase {
+    fn tasks(&self) -> usize {
+        self.tokens.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
+        let WriteRows { rows, start, offset, out } = &self.write;
+        let start = slots.row(start, &[]);
+        for index in self.tokens.piece(task) {
+            let (batch, token) = (index / rows.shape[1], index % rows.shape[1]);
+            let position = start.integer(batch) + i64::from(*offset) + token as i64;
+            let Some(place) = index_in(position, out.shape[1]) else { continue };
+            let (from, to) =
+                (slots.matrix(rows, &[batch, token]), slots.matrix(out, &[batch, place]));
+            (0..from.rows()).for_each(|head| to.row(head).assign(Some(from.row(head))));
+        }
+    }
+}

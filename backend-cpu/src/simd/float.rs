@@ -1,0 +1,127 @@
+//! The stored float types, and their conversion to and from `f32`.
+
+use bytemuck::{Pod, cast_slice, pod_read_unaligned};
+use half::{bf16, f16};
+
+use super::Isa;
+
+/// Evaluates `$body` with the type `$T` standing for a float dtype.
+macro_rules! with_float {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            heapwise_core::DType::F16 => {
+                type $T = half::f16;
+                $body
+            }
+            heapwise_core::DType::BF16 => {
+                type $T = half::bf16;
+                $body
+            }
+            _ => {
+                type $T = f32;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_float;
+
+/// A type that floats are stored in.
+pub trait Float: Pod {
+    fn widen(self) -> f32;
+
+    /// Rounds to nearest, ties to even.
+    fn narrow(value: f32) -> Self;
+
+    /// The first lanes of `values`.
+    fn load<S: Isa>(isa: S, values: &[Self]) -> S::Vector;
+
+    #[inline(always)]
+    fn widen_all<S: Isa>(isa: S, from: &[Self], to: &mut [f32]) {
+        let (mut from, mut to) = (from.chunks_exact(S::LANES), to.chunks_exact_mut(S::LANES));
+        for (from, to) in (&mut from).zip(&mut to) {
+            isa.store(to, Self::load(isa, from));
+        }
+        for (from, to) in from.remainder().iter().zip(to.into_remainder()) {
+            *to = from.widen();
+        }
+    }
+
+    #[inline(always)]
+    fn narrow_all<S: Isa>(_isa: S, from: &[f32], to: &mut [Self]) {
+        for (&from, to) in from.iter().zip(to) {
+            *to = Self::narrow(from);
+        }
+    }
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn load<S: Isa>(isa: S, values: &[Self]) -> S::Vector {
+        isa.load(values)
+    }
+}
+
+// The conversions of `half` branch, which keeps loops over them from being vectorised.
+impl Float for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7fff + ((bits >> 16) & 1));
+        let quiet = bits | 0x0040_0000;
+        Self::from_bits((if value.is_nan() { quiet } else { rounded } >> 16) as u16)
+    }
+
+    #[inline(always)]
+    fn load<S: Isa>(isa: S, values: &[Self]) -> S::Vector {
+        isa.widen_bf16(pod_read_unaligned(cast_slice(&values[..S::LANES])))
+    }
+}
+
+impl Float for f16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        const REBIAS: u32 = (127 - 15) << 23;
+        let bits = u32::from(self.to_bits());
+        let magnitude = bits & 0x7fff;
+        let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+        let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+        f32::from_bits((bits & 0x8000) << 16 | if magnitude < 0x0400 { subnormal } else { normal })
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        Self::from_f32_const(value)
+    }
+
+    #[inline(always)]
+    fn load<S: Isa>(isa: S, values: &[Self]) -> S::Vector {
+        isa.widen_f16(pod_read_unaligned(cast_slice(&values[..S::LANES])))
+    }
+
+    #[inline(always)]
+    fn narrow_all<S: Isa>(isa: S, from: &[f32], to: &mut [Self]) {
+        let (mut from, mut to) = (from.chunks_exact(S::LANES), to.chunks_exact_mut(S::LANES));
+        for (from, to) in (&mut from).zip(&mut to) {
+            to.copy_from_slice(cast_slice(&[isa.narrow_f16(isa.load(from))]));
+        }
+        for (&from, to) in from.remainder().iter().zip(to.into_remainder()) {
+            *to = Self::narrow(from);
+        }
+    }
+}

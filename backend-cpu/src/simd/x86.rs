@@ -1,0 +1,134 @@
+//! AVX2 and AVX-512.
+
+use std::arch::x86_64::{
+    __m128i, __m256, __m256i, __m512, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph,
+};
+
+use bytemuck::cast;
+
+use super::Isa;
+
+pulp::simd_type! {
+    /// Haswell, Zen and later.
+    pub struct Avx2 {
+        avx: "avx",
+        avx2: "avx2",
+        fma: "fma",
+        f16c: "f16c",
+    }
+
+    /// Skylake-SP, Zen 4 and later.
+    pub struct Avx512 {
+        avx512f: "avx512f",
+        avx512bw: "avx512bw",
+        avx512dq: "avx512dq",
+        avx512vl: "avx512vl",
+    }
+}
+
+impl Isa for Avx2 {
+    type Vector = __m256;
+    type Halves = __m128i;
+
+    const NAME: &'static str = "avx2";
+    const REGISTERS: usize = 16;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        Self::vectorize(self, body)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m256 {
+        self.avx._mm256_set1_ps(value)
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m256, b: __m256) -> __m256 {
+        self.avx._mm256_add_ps(a, b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
+        self.fma._mm256_fmadd_ps(a, b, c)
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m256, b: __m256) -> [__m256; 2] {
+        let (low, high) = (self.avx._mm256_unpacklo_ps(a, b), self.avx._mm256_unpackhi_ps(a, b));
+        [
+            self.avx._mm256_permute2f128_ps::<0x20>(low, high),
+            self.avx._mm256_permute2f128_ps::<0x31>(low, high),
+        ]
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, halves: __m128i) -> __m256 {
+        // SAFETY: `self` proves F16C.
+        unsafe { _mm256_cvtph_ps(halves) }
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, halves: __m128i) -> __m256 {
+        cast(self.avx2._mm256_slli_epi32::<16>(self.avx2._mm256_cvtepu16_epi32(halves)))
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, vector: __m256) -> __m128i {
+        // SAFETY: `self` proves F16C.
+        unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector) }
+    }
+}
+
+impl Isa for Avx512 {
+    type Vector = __m512;
+    type Halves = __m256i;
+
+    const NAME: &'static str = "avx512";
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        Self::vectorize(self, body)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m512 {
+        self.avx512f._mm512_set1_ps(value)
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        self.avx512f._mm512_add_ps(a, b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        self.avx512f._mm512_fmadd_ps(a, b, c)
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m512, b: __m512) -> [__m512; 2] {
+        const LOW: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+        const HIGH: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+        [
+            self.avx512f._mm512_permutex2var_ps(a, cast(LOW), b),
+            self.avx512f._mm512_permutex2var_ps(a, cast(HIGH), b),
+        ]
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, halves: __m256i) -> __m512 {
+        self.avx512f._mm512_cvtph_ps(halves)
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, halves: __m256i) -> __m512 {
+        cast(self.avx512f._mm512_slli_epi32::<16>(self.avx512f._mm512_cvtepu16_epi32(halves)))
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, vector: __m512) -> __m256i {
+        self.avx512f._mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector)
+    }
+}
