@@ -5,7 +5,7 @@ use heapwise_core::DType;
 /// The features that a backend has enabled on its device, and the device's limits.
 ///
 /// The default is what WebGPU guarantees, and is what `KernelSet::Portable` asks for. Kernels use
-/// at most 256 invocations in a workgroup and 65,535 workgroups along an axis on every device.
+/// at most 65,535 workgroups along an axis on every device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
@@ -22,6 +22,8 @@ pub struct Capabilities {
     pub storage_bindings: u32,
     /// The most bytes of workgroup memory; at least 16 KiB.
     pub workgroup_bytes: u32,
+    /// The most invocations in a one-dimensional workgroup; at least 256.
+    pub workgroup_invocations: u32,
     /// The number of multiprocessors, compute units or cores, if the API tells it.
     pub compute_units: Option<u32>,
     /// Whether the device is a CPU, such as lavapipe.
@@ -39,6 +41,7 @@ impl Default for Capabilities {
             immediate_bytes: 0,
             storage_bindings: 8,
             workgroup_bytes: 16 << 10,
+            workgroup_invocations: 256,
             compute_units: None,
             software: false,
             browser: false,

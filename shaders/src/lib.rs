@@ -2,21 +2,33 @@
 //!
 //! A backend describes its device as [`Capabilities`], and [`lower`] turns a plan into a
 //! [`Schedule`] of dispatches. This crate calls no graphics API.
+//!
+//! The kernels are the templates in `wgsl/`, and their launchers are in `src/kernels/`. Every
+//! kernel takes any dtypes, strides and offsets, through the accessors of `wgsl/lib/operand.wgsl`,
+//! which use vector loads where a view is aligned. Lengths and strides are run-time parameters.
 
 mod capabilities;
+pub mod host;
+mod kernels;
+mod launch;
+mod lower;
+mod render;
 mod schedule;
+mod team;
 
-use heapwise_core::backend::{Kernel, Plan};
+use heapwise_core::backend::Kernel;
 
 pub use capabilities::{Capabilities, MatrixShape, SubgroupSizes};
+pub use lower::lower;
 pub use schedule::{Binding, Dispatch, Module, ModuleKey, ParamsPath, Schedule};
 
 /// Whether there is a kernel for this step on such a device.
-pub fn supports(_capabilities: &Capabilities, kernel: &Kernel) -> bool {
-    kernel.is_primitive()
+pub fn supports(capabilities: &Capabilities, kernel: &Kernel) -> bool {
+    kernels::Launcher::new(capabilities, 0).launches(kernel).is_some()
 }
 
-/// Chooses the dispatches of a plan, whose steps must all be [supported](supports).
-pub fn lower(_capabilities: &Capabilities, _plan: &Plan) -> Schedule {
-    Schedule::default()
+thread_local! {
+    /// Overrides of the tiling, for measuring it.
+    #[doc(hidden)]
+    pub static TUNE: std::cell::RefCell<Vec<(String, usize)>> = Default::default();
 }

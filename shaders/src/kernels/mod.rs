@@ -1,0 +1,122 @@
+//! The launchers, which choose a step's kernels and their tiling by its shapes and the device.
+
+mod attention;
+mod map;
+mod product;
+mod rope;
+mod rows;
+mod sample;
+
+use heapwise_core::DType;
+use heapwise_core::backend::{Kernel, Layout, View};
+
+use crate::Capabilities;
+use crate::launch::Launch;
+
+/// The threads of a workgroup, where a kernel has no reason for another number.
+const THREADS: usize = 256;
+
+/// The compute units to plan for where the API does not count them. Too many costs less than too
+/// few.
+const DEFAULT_UNITS: usize = 96;
+
+/// Chooses launches for one device, and notes the scratch buffers that they need.
+pub(crate) struct Launcher<'a> {
+    capabilities: &'a Capabilities,
+    first_scratch_slot: usize,
+    pub scratch_bytes: Vec<u64>,
+}
+
+/// The square cooperative matrices that kernels use: f16 factors and f32 sums.
+#[derive(Clone, Copy)]
+struct Matrices {
+    side: usize,
+    subgroup: usize,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(capabilities: &'a Capabilities, first_scratch_slot: usize) -> Self {
+        Self { capabilities, first_scratch_slot, scratch_bytes: Vec::new() }
+    }
+
+    /// The launches of a step, or `None` if it is fused in a way that this device cannot run.
+    pub fn launches(&mut self, kernel: &Kernel) -> Option<Vec<Launch>> {
+        let launches = match kernel {
+            Kernel::Map(step) => vec![map::launch(step)],
+            Kernel::Reduce(step) => self.reduce(step),
+            Kernel::MatMul(step) => self.matmul(step),
+            Kernel::Gather(step) => vec![rows::gather(step)],
+            Kernel::WriteRows(step) => vec![rows::write_rows(step)],
+            Kernel::RmsNorm(step) => vec![self.rms_norm(step)?],
+            Kernel::Linear(step) => vec![self.linear(step)?],
+            Kernel::Rope(step) => vec![self.rope(step)?],
+            Kernel::Attention(step) => self.attention(step)?,
+            Kernel::Sample(step) => self.sample(step),
+        };
+        let limit = self.capabilities.storage_bindings as usize;
+        launches.iter().all(|launch| launch.bindings.len() <= limit).then_some(launches)
+    }
+
+    /// A dense view of a scratch buffer. All steps share the same few.
+    fn scratch(&mut self, index: usize, dtype: DType, shape: &[usize]) -> View {
+        let layout = Layout::dense(shape);
+        let bytes = (layout.len() as u64 * dtype.size() as u64).next_multiple_of(256);
+        if self.scratch_bytes.len() <= index {
+            self.scratch_bytes.resize(index + 1, 256);
+        }
+        self.scratch_bytes[index] = self.scratch_bytes[index].max(bytes);
+        View { slot: self.first_scratch_slot + index, dtype, layout }
+    }
+
+    /// The workgroups that it takes to give every compute unit one.
+    fn units(&self) -> usize {
+        let guess = if self.capabilities.software { 4 } else { DEFAULT_UNITS };
+        self.capabilities.compute_units.map_or(guess, |units| units.max(1) as usize)
+    }
+
+    /// A team of about `wanted` threads. On a CPU it stays within one vector: barriers are slow.
+    fn team_size(&self, wanted: usize) -> usize {
+        wanted.next_power_of_two().min(if self.capabilities.software { 8 } else { THREADS })
+    }
+
+    /// Kernels assign matrices to subgroups by thread number, so they need a fixed subgroup size.
+    fn matrices(&self) -> Option<Matrices> {
+        let capabilities = self.capabilities;
+        let sizes = capabilities.subgroups.filter(|sizes| sizes.min == sizes.max)?;
+        let sides = capabilities.matrices.iter().filter(|shape| {
+            (shape.input, shape.accumulator) == (DType::F16, DType::F32)
+                && shape.m == shape.n
+                && shape.m == shape.k
+                && matches!((shape.m, sizes.min), (8, 8 | 16) | (16, 16 | 32 | 64))
+        });
+        let side = sides.map(|shape| shape.m as usize).max()?;
+        (capabilities.shader_f16 && !capabilities.browser)
+            .then_some(Matrices { side, subgroup: sizes.min as usize })
+    }
+
+    /// Whether a workgroup may hold so many 16-byte vectors.
+    fn fits(&self, vectors: usize) -> bool {
+        16 * vectors <= self.capabilities.workgroup_bytes as usize
+    }
+}
+
+impl Matrices {
+    fn configure(self, launch: &mut Launch) {
+        launch.shader.subgroups = true;
+        launch.set("side", self.side).set("subgroup", self.subgroup);
+    }
+}
+
+/// The lengths of a view whose rank the contract fixes.
+fn shape<const RANK: usize>(view: &View) -> [usize; RANK] {
+    std::array::from_fn(|axis| view.shape[axis])
+}
+
+/// The view with one more axis, of length 1.
+fn with_axis(view: &View, axis: usize) -> View {
+    view.with_layout(view.insert_axis(axis, 1))
+}
+
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    crate::TUNE.with_borrow(|all| all.iter().find(|(n, _)| n == name).map_or(default, |e| e.1))
+}

@@ -1,0 +1,224 @@
+//! Matrix products. Here every matrix of a [`Linear`] has a batch axis in front.
+
+use heapwise_core::DType;
+use heapwise_core::backend::{Linear, LinearPart, MatMul, View};
+use heapwise_core::nn::Activation;
+use minijinja::Value;
+
+use super::{Launcher, Matrices, shape, tune, with_axis};
+use crate::launch::Launch;
+
+/// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
+const MAX_DEPTH: usize = 1 << 17;
+
+/// The part of the result that a workgroup takes, and how it reads and writes.
+struct Tiling {
+    threads: usize,
+    rows: usize,
+    columns: usize,
+    in_lanes: usize,
+    out_lanes: usize,
+}
+
+impl Launcher<'_> {
+    /// Longer sums go in pieces, each of which adds the result of the last.
+    pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
+        let k = step.a.shape[2];
+        let mut addend = None;
+        let pieces = (0..k).step_by(MAX_DEPTH).enumerate().map(|(piece, first)| {
+            let depth = MAX_DEPTH.min(k - first);
+            let out = match first + depth == k {
+                true => step.out.clone(),
+                false => self.scratch(piece % 2, DType::F32, &step.out.shape),
+            };
+            let x = step.a.with_layout(step.a.narrow(2, first, depth));
+            let weight = step.b.with_layout(step.b.transpose(1, 2).narrow(2, first, depth));
+            let parts = vec![LinearPart { weight, addend: addend.replace(out.clone()), out }];
+            self.product(&Linear { x, norm: None, gate: None, parts })
+        });
+        pieces.collect()
+    }
+
+    pub(super) fn linear(&self, step: &Linear) -> Option<Launch> {
+        let mut linear = step.clone();
+        let parts = linear.parts.iter_mut();
+        let matrices = parts
+            .flat_map(|part| [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend));
+        let gate = linear.gate.as_mut().map(|gate| &mut gate.weight);
+        for matrix in matrices.chain(gate).chain([&mut linear.x]) {
+            *matrix = with_axis(matrix, 0);
+        }
+        let known = linear.gate.iter().all(|gate| activation_name(gate.activation).is_some());
+        // A tile would repeat the norm for each block of columns, and fetches all weights alike.
+        let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
+        let alike = weights(&linear).all(|weight| form(weight) == form(&linear.parts[0].weight));
+        let runs = self.has_few_rows(&linear) || (linear.norm.is_none() && alike);
+        (known && runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
+    }
+
+    fn matrices_for(&self, linear: &Linear) -> Option<Matrices> {
+        self.matrices().filter(|_| linear.x.dtype == DType::F16 && tune("coop", 1) == 1)
+    }
+
+    fn has_few_rows(&self, linear: &Linear) -> bool {
+        linear.x.shape[1] <= tune("few", if self.matrices_for(linear).is_some() { 8 } else { 32 })
+    }
+
+    fn product(&self, linear: &Linear) -> Launch {
+        if self.has_few_rows(linear) {
+            return self.matvec(linear);
+        }
+        let matrices = self.matrices_for(linear);
+        matrices.and_then(|m| self.cooperative(linear, m)).unwrap_or_else(|| self.tiled(linear))
+    }
+
+    fn matvec(&self, linear: &Linear) -> Launch {
+        let [_, m, k] = shape(&linear.x);
+        let octets = k.div_ceil(8);
+        let rows = m.next_power_of_two().min(4);
+        let gates = usize::from(linear.gate.is_some());
+        let out_lanes = tune("columns", if rows == 1 || gates == 1 { 2 } else { 4 });
+        let packed = weights(linear).chain([&linear.x]).all(|view| view.has_aligned_rows(8));
+        let per_thread = tune("per", 4);
+        let team = match linear.parts[0].weight.has_contiguous_rows() {
+            true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()),
+            // Neighbouring teams read neighbouring memory, so small teams waste less of it.
+            false => self.team_size(octets).min(16),
+        };
+        let team = tune("team", team);
+        let steps = octets.div_ceil(team);
+        let most =
+            if packed && !self.capabilities.software { 16 / (out_lanes << gates) } else { 1 };
+        let unroll = steps.div_ceil(steps.div_ceil(tune("unroll", most.min(8 / rows))));
+        let threads = team.max(tune("threads", 128));
+        let columns = threads / team * out_lanes;
+        let tiling = Tiling { threads, rows, columns, in_lanes: 8, out_lanes };
+        let mut launch = start("product/matvec", linear, &tiling, false);
+        launch.team(self.capabilities, team).set("unroll", unroll);
+        launch.set("ragged", !octets.is_multiple_of(team * unroll));
+        if let Some(norm) = &linear.norm {
+            launch.set("norm", true).input("norm", &norm.weight, 8).param_f32("eps", norm.eps);
+        }
+        launch
+    }
+
+    fn tiled(&self, linear: &Linear) -> Launch {
+        let gates = usize::from(linear.gate.is_some());
+        let tiling = |(row_blocks, column_blocks): (usize, usize)| Tiling {
+            threads: 256,
+            rows: 64 * row_blocks,
+            columns: (64 * column_blocks) >> gates,
+            in_lanes: 4,
+            out_lanes: 4,
+        };
+        // Larger tiles read less memory, but a CPU has too few registers for them.
+        let fills = |&blocks: &(usize, usize)| {
+            !self.capabilities.software && self.fills_device(linear, &tiling(blocks))
+        };
+        let blocks = [(2, 2), (1, 2)].into_iter().find(fills).unwrap_or((1, 1 + gates));
+        let blocks = (tune("rb", blocks.0), tune("cb", blocks.1));
+        let mut launch = start("product/tiled", linear, &tiling(blocks), false);
+        launch.set("row_blocks", blocks.0).set("column_blocks", blocks.1);
+        launch.param("x_along_k", linear.x.has_contiguous_rows().into());
+        launch.param("weight_along_k", linear.parts[0].weight.has_contiguous_rows().into());
+        launch
+    }
+
+    fn cooperative(&self, linear: &Linear, matrices: Matrices) -> Option<Launch> {
+        let Matrices { side, subgroup } = matrices;
+        let gates = usize::from(linear.gate.is_some());
+        let weight = &linear.parts[0].weight;
+        let transposed = weights(linear).count() == 1
+            && !weight.has_contiguous_rows()
+            && weight.transpose(1, 2).has_contiguous_rows();
+        let (down, across) = (tune("down", 2), tune("across", 2));
+        let depth = tune("depth", 4) * side;
+        let tiling = |(high, wide): (usize, usize)| Tiling {
+            threads: down * across * subgroup,
+            rows: down * high * side,
+            columns: (across * wide * side) >> gates,
+            in_lanes: 8,
+            out_lanes: 4,
+        };
+        let memory = |(high, wide): (usize, usize)| {
+            let (rows, columns) = (down * high * side, across * wide * side);
+            let (lines, length) = if transposed { (depth, columns) } else { (columns, depth) };
+            let factors = rows * (depth / 8 + 1) + lines * (length / 8 + 1);
+            factors.max(down * side * (columns / 4 + 1))
+        };
+        let fills = |&size: &(usize, usize)| {
+            !self.capabilities.software
+                && self.fits(memory(size))
+                && self.fills_device(linear, &tiling(size))
+        };
+        let size = [(4, 4), (2, 4)].into_iter().find(fills).unwrap_or((2, 2));
+        let size @ (high, wide) = (tune("high", size.0), tune("wide", size.1));
+        if !self.fits(memory(size)) {
+            return None;
+        }
+        let mut launch = start("product/cooperative", linear, &tiling(size), transposed);
+        matrices.configure(&mut launch);
+        launch.set("down", down).set("across", across).set("high", high).set("wide", wide);
+        launch.set("depth", depth).set("memory", memory(size)).set("transposed", transposed);
+        Some(launch)
+    }
+
+    /// Whether such tiles are mostly full, and enough to keep every compute unit busy.
+    fn fills_device(&self, linear: &Linear, tiling: &Tiling) -> bool {
+        2 * linear.x.shape[1] > tiling.rows && 10 * tiling.groups(linear) >= 9 * self.units()
+    }
+}
+
+impl Tiling {
+    fn blocks(&self, part: &LinearPart) -> usize {
+        part.out.shape[2].div_ceil(self.columns)
+    }
+
+    fn groups(&self, linear: &Linear) -> usize {
+        let [batch, m, _] = shape(&linear.x);
+        let blocks: usize = linear.parts.iter().map(|part| self.blocks(part)).sum();
+        batch * m.div_ceil(self.rows) * blocks
+    }
+}
+
+fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
+    linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
+}
+
+fn activation_name(activation: Activation) -> Option<&'static str> {
+    match activation {
+        Activation::Silu => Some("silu"),
+        Activation::GeluTanh => Some("gelu_tanh"),
+        _ => None,
+    }
+}
+
+/// A launch with all that `product/common.wgsl` needs.
+fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: bool) -> Launch {
+    let &Tiling { threads, rows, columns, in_lanes, out_lanes } = tiling;
+    let [batch, m, k] = shape(&linear.x);
+    let mut launch = Launch::new(kernel, threads, tiling.groups(linear));
+    launch.set("tile_rows", rows).set("tile_columns", columns).set("out_lanes", out_lanes);
+    // Saves divisions where a launch is short enough for them to count.
+    launch.set("one_row_tile", batch == 1 && m == 1);
+    launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
+    launch.input("x", &linear.x, in_lanes);
+    if let Some(gate) = &linear.gate {
+        launch.set("activation", activation_name(gate.activation));
+        launch.input("gate", &gate.weight, in_lanes);
+    }
+    let mut blocks = 0;
+    for (p, part) in linear.parts.iter().enumerate() {
+        let layout = if transposed { &part.weight.transpose(1, 2) } else { &part.weight.layout };
+        launch.input(format!("weight{p}"), &part.weight.with_layout(layout.clone()), in_lanes);
+        if let Some(addend) = &part.addend {
+            launch.input(format!("addend{p}"), addend, out_lanes);
+        }
+        launch.output(format!("out{p}"), &part.out, out_lanes);
+        launch.param(format!("n{p}"), part.out.shape[2]).param(format!("first_block{p}"), blocks);
+        blocks += tiling.blocks(part);
+    }
+    let addends: Value = linear.parts.iter().map(|part| part.addend.is_some()).collect();
+    launch.set("addends", addends).param("blocks", blocks);
+    launch
+}

@@ -1,0 +1,46 @@
+//! Drawing tokens.
+
+use heapwise_core::DType;
+use heapwise_core::backend::Sample;
+
+use super::{Launcher, shape};
+use crate::launch::Launch;
+
+/// The most groups of four logits that one thread goes through.
+const MAX_QUADS_PER_THREAD: usize = 64;
+
+impl Launcher<'_> {
+    pub(super) fn sample(&mut self, step: &Sample) -> Vec<Launch> {
+        let [rows, columns] = shape(&step.logits);
+        let quads = columns.div_ceil(4);
+        let threads = self.team_size(quads);
+        // Short chunks while the device has room for them, but not a second launch to save little.
+        let per_thread = (rows * quads).div_ceil(2 * self.units() * threads);
+        let per_thread = if quads <= 4 * threads { 4 } else { per_thread };
+        let chunk_quads = threads * per_thread.min(MAX_QUADS_PER_THREAD);
+        let chunks = quads.div_ceil(chunk_quads);
+        let summaries = (chunks > 1).then(|| self.scratch(0, DType::U32, &[rows, 4 * chunks]));
+        let start = |groups, finishes: bool| {
+            let mut launch = Launch::new("fused/sample", threads, groups);
+            launch.team(self.capabilities, threads).set("finishes", finishes);
+            launch.param("chunks", chunks).input("logits", &step.logits, 4);
+            if finishes {
+                launch.output("tokens", &step.tokens, 1).output("logprobs", &step.logprobs, 1);
+            }
+            launch
+        };
+
+        let greedy = step.temperature == 0.0;
+        let mut scan = start(rows * chunks, summaries.is_none());
+        scan.set("greedy", greedy).param("columns", columns).param("chunk_quads", chunk_quads);
+        if !greedy {
+            scan.param_f32("temperature", step.temperature).input("counter", &step.counter, 1);
+            scan.param("seed", step.seed as usize).param("first_row", step.first_row as usize);
+        }
+        let Some(summaries) = summaries else { return vec![scan] };
+        scan.output("summaries", &summaries, 4);
+        let mut merge = start(rows, true);
+        merge.set("merges", true).input("summaries", &summaries, 4);
+        vec![scan, merge]
+    }
+}

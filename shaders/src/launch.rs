@@ -1,0 +1,150 @@
+//! A dispatch as a kernel's launcher describes it, before its shader is written.
+
+use heapwise_core::DType;
+use heapwise_core::backend::{Layout, View};
+use minijinja::{Value, context};
+
+use crate::Binding;
+
+/// Everything that decides the source of a shader on one device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shader {
+    /// The path of the kernel's template, without its extension.
+    pub kernel: &'static str,
+    pub threads: usize,
+    /// Whether it uses shuffles or cooperative matrices.
+    pub subgroups: bool,
+    /// The template's variables.
+    pub settings: Vec<(&'static str, Value)>,
+    pub operands: Vec<Operand>,
+    /// The name and the type of each word of the parameters.
+    pub params: Vec<(String, &'static str)>,
+}
+
+/// A view, as `lib/operand.wgsl` needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Operand {
+    name: String,
+    format: &'static str,
+    rank: usize,
+    lanes: usize,
+    /// Whether each group of lanes is one vector in memory.
+    packed: bool,
+    pub writes: bool,
+}
+
+impl Operand {
+    pub fn describe(&self, binding: usize) -> Value {
+        let Self { name, format, rank, lanes, packed, writes } = self;
+        context! { name, format, rank, lanes, packed, writes, binding }
+    }
+}
+
+/// A shader and its arguments.
+#[derive(Debug)]
+pub(crate) struct Launch {
+    pub shader: Shader,
+    pub bindings: Vec<Binding>,
+    pub params: Vec<u32>,
+    pub groups: usize,
+    copies_bits: bool,
+}
+
+impl Launch {
+    pub fn new(kernel: &'static str, threads: usize, groups: usize) -> Self {
+        let shader = Shader {
+            kernel,
+            threads,
+            subgroups: false,
+            settings: Vec::new(),
+            operands: Vec::new(),
+            params: Vec::new(),
+        };
+        let mut launch =
+            Self { shader, bindings: Vec::new(), params: Vec::new(), groups, copies_bits: false };
+        launch.param("groups", groups);
+        launch
+    }
+
+    /// A launch with one thread for each of `count` tasks.
+    pub fn flat(kernel: &'static str, threads: usize, count: usize) -> Self {
+        let mut launch = Self::new(kernel, threads, count.div_ceil(threads));
+        launch.param("count", count);
+        launch
+    }
+
+    /// Sets a variable of the template. Each value makes another shader.
+    pub fn set(&mut self, name: &'static str, value: impl Into<Value>) -> &mut Self {
+        self.shader.settings.push((name, value.into()));
+        self
+    }
+
+    /// Adds a `u32` parameter.
+    pub fn param(&mut self, name: impl Into<String>, value: usize) -> &mut Self {
+        self.word(name.into(), "u32", value as u32)
+    }
+
+    pub fn param_i32(&mut self, name: impl Into<String>, value: i32) -> &mut Self {
+        self.word(name.into(), "i32", value.cast_unsigned())
+    }
+
+    pub fn param_f32(&mut self, name: impl Into<String>, value: f32) -> &mut Self {
+        self.word(name.into(), "f32", value.to_bits())
+    }
+
+    fn word(&mut self, name: String, wgsl_type: &'static str, bits: u32) -> &mut Self {
+        self.shader.params.push((name, wgsl_type));
+        self.params.push(bits);
+        self
+    }
+
+    /// Makes the float operands that follow unsigned integers, so that a copy keeps every bit.
+    pub fn copy_bits(&mut self) -> &mut Self {
+        self.copies_bits = true;
+        self
+    }
+
+    /// Binds a view that the kernel reads `lanes` elements at a time: 1, 2, 4, or 8 floats.
+    pub fn input(&mut self, name: impl Into<String>, view: &View, lanes: usize) -> &mut Self {
+        self.bind(name.into(), view, lanes, false)
+    }
+
+    /// Binds a view that the kernel writes `lanes` elements at a time.
+    pub fn output(&mut self, name: impl Into<String>, view: &View, lanes: usize) -> &mut Self {
+        self.bind(name.into(), view, lanes, true)
+    }
+
+    /// Adds the offset and the strides of a layout as parameters.
+    pub fn layout(&mut self, name: &str, layout: &Layout) -> &mut Self {
+        self.strides(name, layout.offset, &layout.strides, 1)
+    }
+
+    fn strides(&mut self, name: &str, offset: usize, strides: &[usize], unit: usize) -> &mut Self {
+        self.param(format!("{name}_offset"), offset / unit);
+        for (axis, stride) in strides.iter().enumerate() {
+            self.param(format!("{name}_stride{axis}"), stride / unit);
+        }
+        self
+    }
+
+    fn bind(&mut self, name: String, view: &View, lanes: usize, writes: bool) -> &mut Self {
+        let rank = view.rank();
+        let packed = lanes > 1 && view.has_aligned_rows(lanes);
+        if packed {
+            self.strides(&name, view.offset, &view.strides[..rank - 1], lanes);
+        } else {
+            self.layout(&name, view);
+            if lanes > 1 {
+                self.param(format!("{name}_length"), view.shape[rank - 1]);
+            }
+        }
+        let format = match view.dtype {
+            DType::F16 | DType::BF16 if self.copies_bits => "u16",
+            DType::F32 if self.copies_bits => "u32",
+            dtype => dtype.name(),
+        };
+        self.shader.operands.push(Operand { name, format, rank, lanes, packed, writes });
+        self.bindings.push(Binding { slot: view.slot, writes });
+        self
+    }
+}

@@ -1,0 +1,95 @@
+//! Writes a shader's WGSL from the templates in `wgsl/`.
+//!
+//! WGSL has no generics, includes or unrolling, so the kernels are Jinja templates in which a line
+//! that starts with `#` is a statement.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, Value};
+
+use crate::launch::Shader;
+use crate::{Capabilities, Module, ModuleKey, ParamsPath};
+
+macro_rules! templates {
+    ($($name:literal,)*) => {
+        &[$((concat!($name, ".wgsl"), include_str!(concat!("../wgsl/", $name, ".wgsl"))),)*]
+    };
+}
+
+const TEMPLATES: &[(&str, &str)] = templates![
+    "attention/common",
+    "attention/cooperative",
+    "attention/merge",
+    "attention/split",
+    "attention/tiled",
+    "fused/rms_norm",
+    "fused/rope",
+    "fused/sample",
+    "lib/formats",
+    "lib/halves",
+    "lib/i64",
+    "lib/math",
+    "lib/module",
+    "lib/operand",
+    "lib/team",
+    "primitives/gather",
+    "primitives/map",
+    "primitives/reduce",
+    "primitives/write_rows",
+    "product/common",
+    "product/cooperative",
+    "product/matvec",
+    "product/tiled",
+];
+
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    let syntax = SyntaxConfig::builder().line_statement_prefix("#").build();
+    environment.set_syntax(syntax.expect("the prefix is no other delimiter"));
+    environment.set_keep_trailing_newline(true);
+    for (name, source) in TEMPLATES {
+        environment.add_template(name, source).expect("the templates are well formed");
+    }
+    environment
+});
+
+pub(crate) fn render(capabilities: &Capabilities, shader: &Shader) -> Module {
+    let params_bytes = (4 * shader.params.len() as u32).next_multiple_of(16);
+    let immediate = params_bytes <= capabilities.immediate_bytes;
+    let params = shader.params.iter().map(|(name, wgsl_type)| Value::from_iter([name, *wgsl_type]));
+    let operands = shader.operands.iter().enumerate().map(|(i, operand)| operand.describe(i));
+    let frame = [
+        ("kernel", format!("{}.wgsl", shader.kernel).into()),
+        ("threads", shader.threads.into()),
+        ("subgroups", shader.subgroups.into()),
+        ("browser", capabilities.browser.into()),
+        ("immediate", immediate.into()),
+        ("params", params.collect()),
+        ("operands", operands.collect()),
+    ];
+    let variables: Value = frame.into_iter().chain(shader.settings.iter().cloned()).collect();
+    let source = ENVIRONMENT
+        .get_template("lib/module.wgsl")
+        .and_then(|template| template.render(variables))
+        .expect("a launcher sets the variables of its template");
+    Module {
+        key: key(&source),
+        name: shader.kernel,
+        source,
+        writes: shader.operands.iter().map(|operand| operand.writes).collect(),
+        params: if immediate { ParamsPath::Immediate } else { ParamsPath::Uniform },
+        params_bytes,
+        uses_subgroups: shader.subgroups,
+    }
+}
+
+fn key(source: &str) -> ModuleKey {
+    let half = |salt: u8| {
+        let mut hasher = DefaultHasher::new();
+        (salt, source).hash(&mut hasher);
+        u128::from(hasher.finish())
+    };
+    ModuleKey(half(0) << 64 | half(1))
+}

@@ -1,0 +1,82 @@
+//! The steps of a decoder in Qwen3-0.6B's shapes, which are too large for the conformance suite.
+
+use heapwise_core::DType;
+use heapwise_core::backend::{
+    Attention, Gate, Gather, Kernel, Layout, Linear, LinearPart, Mask, Norm, Plan, Positions,
+    RmsNorm, Rope, RopePart, Sample, View,
+};
+use heapwise_core::nn::{Activation, RopeLayout};
+
+/// The embedding, one layer and the head, with bf16 weights and a slot for every view.
+pub fn decoder(dtype: DType, tokens: usize, capacity: usize) -> Plan {
+    let slots = std::cell::RefCell::new(Vec::new());
+    let view = |dtype: DType, shape: &[usize]| {
+        let (mut slots, layout) = (slots.borrow_mut(), Layout::dense(shape));
+        slots.push(((layout.len() * dtype.size()) as u64).next_multiple_of(256));
+        View { slot: slots.len() - 1, dtype, layout }
+    };
+    let rows = |columns| view(dtype, &[tokens, columns]);
+    let heads = |tokens, heads| view(dtype, &[1, tokens, heads, 128]);
+    let norm = |columns| Norm { weight: view(DType::BF16, &[columns]), eps: 1e-6 };
+    let linear = |m, k, ns: &[usize], normed: bool, gated: bool, residual: bool| {
+        let part = |&n| LinearPart {
+            weight: view(DType::BF16, &[n, k]),
+            addend: residual.then(|| rows(n)),
+            out: view(dtype, &[m, n]),
+        };
+        let gate = || Gate { weight: view(DType::BF16, &[ns[0], k]), activation: Activation::Silu };
+        Kernel::Linear(Linear {
+            x: view(dtype, &[m, k]),
+            norm: (normed && m == 1).then(|| norm(k)),
+            gate: gated.then(gate),
+            parts: ns.iter().map(part).collect(),
+        })
+    };
+    let rope_part = |count, rotate: bool, cached| RopePart {
+        x: heads(tokens, count),
+        norm: rotate.then(|| norm(128)),
+        rotate,
+        cached,
+        out: heads(if cached { capacity } else { tokens }, count),
+    };
+    let steps = vec![
+        Kernel::Gather(Gather {
+            table: view(DType::BF16, &[151_936, 1024]),
+            ids: view(DType::I32, &[tokens]),
+            base: 0,
+            keep_missing: false,
+            out: view(DType::BF16, &[tokens, 1024]),
+        }),
+        Kernel::RmsNorm(RmsNorm { x: rows(1024), norm: norm(1024), out: rows(1024) }),
+        linear(tokens, 1024, &[2048, 1024, 1024], true, false, false),
+        Kernel::Rope(Rope {
+            layout: RopeLayout::HalfSplit,
+            positions: Positions::After { past: view(DType::I32, &[1]), offset: 0 },
+            frequencies: view(DType::F32, &[64]),
+            parts: vec![rope_part(16, true, false), rope_part(8, true, true)],
+        }),
+        Kernel::Attention(Attention {
+            q: heads(tokens, 16),
+            k: heads(capacity, 8),
+            v: heads(capacity, 8),
+            mask: Mask::Causal { past: Some(view(DType::I32, &[1])), offset: 0 },
+            scale: 0.088,
+            out: heads(tokens, 16),
+            lse: None,
+        }),
+        linear(tokens, 2048, &[1024], false, false, true),
+        linear(tokens, 1024, &[3072], true, true, false),
+        linear(tokens, 3072, &[1024], false, false, true),
+        linear(1, 1024, &[151_936], true, false, false),
+        Kernel::Sample(Sample {
+            logits: view(dtype, &[1, 151_936]),
+            counter: view(DType::I32, &[1]),
+            temperature: 0.7,
+            seed: 1,
+            first_row: 0,
+            tokens: view(DType::I32, &[1]),
+            logprobs: view(DType::F32, &[1]),
+        }),
+    ];
+    Plan { slots: slots.into_inner(), steps }
+}

@@ -1,0 +1,50 @@
+//! The capabilities of some kinds of device.
+
+use heapwise_core::DType;
+use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes};
+
+fn with_subgroups(min: u32, max: u32) -> Capabilities {
+    let mut capabilities = Capabilities::default();
+    capabilities.subgroups = Some(SubgroupSizes { min, max });
+    capabilities.shader_f16 = true;
+    capabilities
+}
+
+/// A native device with square cooperative matrices and one subgroup size.
+pub fn with_matrices(side: u32, subgroup: u32) -> Capabilities {
+    let mut capabilities = with_subgroups(subgroup, subgroup);
+    let (input, accumulator) = (DType::F16, DType::F32);
+    capabilities.matrices = vec![MatrixShape { m: side, n: side, k: side, input, accumulator }];
+    capabilities.immediate_bytes = 256;
+    capabilities.storage_bindings = 32;
+    capabilities.workgroup_bytes = 48 << 10;
+    capabilities.workgroup_invocations = 1024;
+    capabilities
+}
+
+pub fn h100() -> Capabilities {
+    let mut capabilities = with_matrices(16, 32);
+    capabilities.compute_units = Some(132);
+    capabilities
+}
+
+pub fn lavapipe() -> Capabilities {
+    let mut capabilities = with_matrices(8, 8);
+    capabilities.workgroup_bytes = 32 << 10;
+    capabilities.software = true;
+    capabilities
+}
+
+/// A device that runs any of several subgroup sizes, whichever it reports.
+pub fn varying(min: u32, max: u32) -> Capabilities {
+    let mut capabilities = with_subgroups(min, max);
+    capabilities.matrices = h100().matrices;
+    capabilities.immediate_bytes = 128;
+    capabilities
+}
+
+pub fn browser() -> Capabilities {
+    let mut capabilities = with_subgroups(4, 64);
+    capabilities.browser = true;
+    capabilities
+}

@@ -1,0 +1,176 @@
+// attention for many f16 queries, on the device's matrix units
+//
+// Tiling: each subgroup keeps SIDE queries of one head and their sums in matrices. The workgroup
+// goes through the keys by KEYS, and fetches the next keys and values while it works. Scores pass
+// through workgroup memory, where SHARERS threads turn each row into f16 weights.
+//
+// The rows of a matrix can be scaled only by way of memory. So a row's peak is raised only when a
+// score passes it by more than SLACK, which is rare after the first keys.
+//
+// Preconditions:
+// - q, k and v are f16, and WIDTH is a multiple of KEYS
+// - every subgroup has SUBGROUP threads, and each thread gets a multiple of 8 scores
+// - the tile of queries has no more rows than those of the keys and values together
+#include "attention/common.wgsl"
+#from "lib/halves.wgsl" import halves, matrix_types
+#from "lib/team.wgsl" import team_reduce, team_sum
+{{ matrix_types() }}
+{{ halves("q") }}
+{{ halves("k") }}
+{{ halves("v") }}
+{{ team_sum("f32", team) }}
+{{ team_reduce("team_max", "f32", "max", team) }}
+
+#set passes = (keys * width // 8 + threads - 1) // threads
+#set own_quads = keys // 4 // team.size
+#set steps, key_steps = width // side, keys // side
+const KEYS = {{ keys }}u;
+const QUERIES = {{ tile_queries }}u;
+const SHARERS = {{ team.size }}u;
+const SLACK = 8.0;
+const PITCH = OCTETS + 1u;
+const VALUES = KEYS * PITCH;
+const SCORE_PITCH = KEYS / 4u + 1u;
+const WEIGHT_PITCH = KEYS / 8u + 1u;
+
+// The keys, then the values. At the start, the queries.
+var<workgroup> rows: array<vec4f, 2u * VALUES>;
+// Also holds KEYS columns of the sums, to scale or write them.
+var<workgroup> scores: array<vec4f, QUERIES * SCORE_PITCH>;
+var<workgroup> weights: array<vec4f, QUERIES * WEIGHT_PITCH>;
+// The end of the last block of keys in which a row with sums had its peak raised.
+var<workgroup> raised_at: atomic<u32>;
+
+struct Fetched {
+#for i in range(passes)
+    k{{ i }}: k_raw,
+    v{{ i }}: v_raw,
+#endfor
+}
+
+fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
+    var fetched = Fetched();
+#for i in range(passes)
+    {
+        let at = thread + {{ i }}u * THREADS;
+        let key = first + at / OCTETS;
+        if key < tile.keys {
+            fetched.k{{ i }} = fetch_k(tile.batch, key, tile.kv_head, at % OCTETS);
+            fetched.v{{ i }} = fetch_v(tile.batch, key, tile.kv_head, at % OCTETS);
+        }
+    }
+#endfor
+    return fetched;
+}
+
+#macro score_matrix(j)
+&scores[first_query * SCORE_PITCH + {{ j * side // 4 }}u], SCORE_PITCH
+#endmacro
+
+fn run(group: u32, thread: u32) {
+    let tile = find_tile(group);
+    let first_query = thread / SUBGROUP * SIDE;
+    let query = thread / SHARERS;
+    let own_quad = thread % SHARERS * {{ own_quads }}u;
+    let own_scores = query * SCORE_PITCH + own_quad;
+    let visible = visible_keys(tile.batch, min(tile.token + query, params.tokens - 1u));
+    var fetched = fetch(tile, 0u, thread);
+    for (var at = thread; at < QUERIES * OCTETS; at += THREADS) {
+        let token = min(tile.token + at / OCTETS, params.tokens - 1u);
+        rows[at + at / OCTETS] = halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS));
+    }
+    if thread == 0u {
+        atomicStore(&raised_at, 0u);
+    }
+    workgroupBarrier();
+#for s in range(steps)
+    let q{{ s }} = coopLoadT<Left>(&rows[first_query * PITCH + {{ s * side // 8 }}u], PITCH);
+    var sums{{ s }} = Sums();
+#endfor
+    var peak = LOWEST;
+    var total = 0.0;
+    for (var first = 0u; first < tile.keys; first += KEYS) {
+        workgroupBarrier();
+#for i in range(passes)
+        if thread + {{ i }}u * THREADS < KEYS * OCTETS {
+            let at = thread + {{ i }}u * THREADS;
+            rows[at + at / OCTETS] = halves_k(fetched.k{{ i }});
+            rows[VALUES + at + at / OCTETS] = halves_v(fetched.v{{ i }});
+        }
+#endfor
+        workgroupBarrier();
+        fetched = fetch(tile, first + KEYS, thread);
+#for j in range(key_steps)
+        var dots{{ j }} = Sums();
+#endfor
+#for s in range(steps)
+#for j in range(key_steps)
+        dots{{ j }} = coopMultiplyAdd(q{{ s }}, coopLoad<Right>(&rows[{{ j * side }}u * PITCH + {{ s * side // 8 }}u], PITCH), dots{{ j }});
+#endfor
+#endfor
+#for j in range(key_steps)
+        coopStoreT(dots{{ j }}, {{ score_matrix(j) | trim }});
+#endfor
+        workgroupBarrier();
+
+        var highest = LOWEST;
+#for i in range(own_quads)
+        let seen{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u) < vec4u(visible);
+        let scores{{ i }} = select(vec4f(LOWEST), scores[own_scores + {{ i }}u] * params.scale, seen{{ i }});
+        highest = max(highest, largest(scores{{ i }}));
+#endfor
+        highest = team_max(highest, thread);
+        var kept = 1.0;
+        if highest > peak + SLACK {
+            if peak > LOWEST {
+                atomicStore(&raised_at, first + KEYS);
+            }
+            kept = exp2(peak - highest);
+            peak = highest;
+        }
+        total *= kept;
+#for i in range(own_quads)
+        let weights{{ i }} = select(vec4f(), exp2(scores{{ i }} - peak), seen{{ i }});
+        total += dot(weights{{ i }}, vec4f(1.0));
+#endfor
+#for i in range(own_quads // 2)
+        weights[query * WEIGHT_PITCH + own_quad / 2u + {{ i }}u] = pack_halves(mat2x4f(weights{{ 2 * i }}, weights{{ 2 * i + 1 }}));
+#endfor
+        workgroupBarrier();
+
+        if atomicLoad(&raised_at) == first + KEYS {
+#for strip in range(0, steps, key_steps)
+#for j in range(key_steps)
+            coopStoreT(sums{{ strip + j }}, {{ score_matrix(j) | trim }});
+#endfor
+            workgroupBarrier();
+#for i in range(own_quads)
+            scores[own_scores + {{ i }}u] *= kept;
+#endfor
+            workgroupBarrier();
+#for j in range(key_steps)
+            sums{{ strip + j }} = coopLoadT<Sums>({{ score_matrix(j) | trim }});
+#endfor
+            workgroupBarrier();
+#endfor
+        }
+#for j in range(key_steps)
+        let left{{ j }} = coopLoadT<Left>(&weights[first_query * WEIGHT_PITCH + {{ j * side // 8 }}u], WEIGHT_PITCH);
+#for s in range(steps)
+        sums{{ s }} = coopMultiplyAdd(left{{ j }}, coopLoadT<Right>(&rows[VALUES + {{ j * side }}u * PITCH + {{ s * side // 8 }}u], PITCH), sums{{ s }});
+#endfor
+#endfor
+    }
+    total = team_sum(total, thread);
+#for strip in range(0, steps, key_steps)
+#for j in range(key_steps)
+    coopStoreT(sums{{ strip + j }}, {{ score_matrix(j) | trim }});
+#endfor
+    workgroupBarrier();
+    for (var quad = thread % SHARERS; quad < KEYS / 4u; quad += SHARERS) {
+        let sums = scores[query * SCORE_PITCH + quad];
+        finish(tile.batch, tile.token + query, tile.head, 0u, {{ strip * side // 4 }}u + quad, sums, peak, total);
+    }
+    workgroupBarrier();
+#endfor
+}

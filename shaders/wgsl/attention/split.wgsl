@@ -1,0 +1,92 @@
+// attention for few queries, bound by the speed at which keys and values arrive
+//
+// Tiling: a workgroup takes one token, `heads` query heads that share a key head, and every
+// `splits`th block of the keys that the token sees. A team of threads takes four keys of a block,
+// and a thread eight columns. Each team keeps its own softmax, and they are merged at the end.
+//
+// Preconditions: a team has at least WIDTH / 8 threads, and there are at least two teams.
+#include "attention/common.wgsl"
+#from "lib/team.wgsl" import team_reduce, team_sum
+
+const TEAM = {{ team.size }}u;
+const TEAMS = THREADS / TEAM;
+const BLOCK = 4u * TEAMS;
+{{ team_sum("vec4f", team) }}
+{{ team_reduce("largest_of_teams", "f32", "max", teams) }}
+
+var<workgroup> team_sums: array<vec4f, 2u * THREADS>;
+var<workgroup> team_totals: array<f32, TEAMS>;
+
+// The softmax of one query so far. Sums are weighted by 2^(score - peak).
+struct Softmax {
+    sums: mat2x4f,
+    peak: f32,
+    total: f32,
+}
+
+fn merge_teams(batch: u32, token: u32, head: u32, split: u32, own: Softmax, thread: u32) {
+    let peak = largest_of_teams(own.peak, thread);
+    let weight = exp2(own.peak - peak);
+    team_sums[2u * thread] = own.sums[0] * weight;
+    team_sums[2u * thread + 1u] = own.sums[1] * weight;
+    if thread % TEAM == 0u {
+        team_totals[thread / TEAM] = own.total * weight;
+    }
+    workgroupBarrier();
+    if thread < QUADS {
+        var sums = vec4f();
+        var total = 0.0;
+#for other in range(threads // team.size)
+        sums += team_sums[{{ 2 * other }}u * TEAM + thread];
+        total += team_totals[{{ other }}];
+#endfor
+        finish(batch, token, head, split, thread, sums, peak, total);
+    }
+}
+
+fn run(group: u32, thread: u32) {
+    const SPLITS = {{ splits }}u;
+    let head_groups = params.heads / {{ heads }}u;
+    let split = group % SPLITS;
+    let head = group / SPLITS % head_groups * {{ heads }}u;
+    let token = group / SPLITS / head_groups % params.tokens;
+    let batch = group / SPLITS / head_groups / params.tokens;
+    let kv_head = head / params.heads_per_kv;
+    let octet = min(thread % TEAM, OCTETS - 1u);
+    let visible = visible_keys(batch, token);
+#for h in range(heads)
+    let q{{ h }} = load_q(batch, token, head + {{ h }}u, octet);
+    var softmax{{ h }} = Softmax(mat2x4f(), LOWEST, 0.0);
+#endfor
+    for (var first = split * BLOCK; first < visible; first += SPLITS * BLOCK) {
+        let wanted = first + thread / TEAM + vec4u(0u, 1u, 2u, 3u) * TEAMS;
+        let seen = wanted < vec4u(visible);
+        let keys = min(wanted, vec4u(visible - 1u));
+#for source in ["k", "v"]
+#for i in range(4)
+        let {{ source }}{{ i }} = fetch_{{ source }}(batch, keys[{{ i }}], kv_head, octet);
+#endfor
+#endfor
+#for h in range(heads)
+        {
+            let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(k{{ i }})), {% endfor %});
+            let dots = team_sum(select(vec4f(), products, thread % TEAM < OCTETS), thread);
+            let scores = select(vec4f(LOWEST), dots * params.scale, seen);
+            let peak = max(softmax{{ h }}.peak, largest(scores));
+            let kept = exp2(softmax{{ h }}.peak - peak);
+            let weights = select(vec4f(), exp2(scores - peak), seen);
+            softmax{{ h }} = Softmax(
+                softmax{{ h }}.sums * kept{% for i in range(4) %} + decode_v(v{{ i }}) * weights[{{ i }}]{% endfor %},
+                peak,
+                softmax{{ h }}.total * kept + dot(weights, vec4f(1.0)),
+            );
+        }
+#endfor
+    }
+#for h in range(heads)
+#if not loop.first
+    workgroupBarrier();
+#endif
+    merge_teams(batch, token, head + {{ h }}u, split, softmax{{ h }}, thread);
+#endfor
+}

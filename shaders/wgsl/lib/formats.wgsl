@@ -1,0 +1,38 @@
+// The 16-bit formats, as halves of a word: WGSL has no bf16, and f16 is optional.
+
+fn unpack_f16(word: u32) -> vec2f {
+    return unpack2x16float(word);
+}
+
+fn unpack_bf16(word: u32) -> vec2f {
+    return bitcast<vec2f>(vec2u(word << 16u, word & 0xffff0000u));
+}
+
+fn unpack_u16(word: u32) -> vec2u {
+    return vec2u(word & 0xffffu, word >> 16u);
+}
+
+// Rounds to nearest, ties to even. `pack2x16float` may truncate, and is undefined out of range.
+fn bits_f16(value: f32) -> u32 {
+    let bits = bitcast<u32>(value);
+    let size = bits & 0x7fffffffu;
+    let normal = min((size - 0x37fff001u + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
+    // The last place of a number near 0.5 is that of a subnormal f16, so the sum does the rounding.
+    let subnormal = bitcast<u32>(bitcast<f32>(size) + 0.5) - 0x3f000000u;
+    let number = select(normal, subnormal, size < 0x38800000u);
+    return select(number, 0x7e00u, size > 0x7f800000u) | ((bits >> 16u) & 0x8000u);
+}
+
+fn bits_bf16(value: f32) -> u32 {
+    let bits = bitcast<u32>(value);
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(value));
+}
+
+fn bits_u16(value: u32) -> u32 {
+    return value;
+}
+
+// By its bits, since a compiler may assume that `value != value` is false.
+fn is_nan(value: f32) -> bool {
+    return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u;
+}

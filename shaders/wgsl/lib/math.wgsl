@@ -1,0 +1,74 @@
+// Functions whose built-in forms are too inexact, or undefined at the ends of their range.
+
+// Stands in for -∞ where it is subtracted from itself.
+const LOWEST = -3.4e38f;
+
+// A constant expression may not be infinite, so this goes through a value.
+fn minus_infinity() -> f32 {
+    let bits = 0xff800000u;
+    return bitcast<f32>(bits);
+}
+
+fn max_or_nan(a: f32, b: f32) -> f32 {
+    return select(select(max(a, b), b, is_nan(b)), a, is_nan(a));
+}
+
+fn sigmoid(x: f32) -> f32 {
+    let small = exp(-abs(x));
+    return select(select(small, 1.0, x >= 0.0) / (1.0 + small), x, is_nan(x));
+}
+
+// Near 1, `log` is exact only in absolute terms, so there this sums the series of 2 atanh z.
+fn precise_log(x: f32) -> f32 {
+    let z = (x - 1.0) / (x + 1.0);
+    let s = z * z;
+    let tail = 1.0 / 7.0 + s * (1.0 / 9.0 + s * (1.0 / 11.0 + s / 13.0));
+    let series = 2.0 * z * (1.0 + s * (1.0 / 3.0 + s * (0.2 + s * tail)));
+    return select(select(log(x), series, x > 0.5 && x < 2.0), minus_infinity(), x == 0.0);
+}
+
+// The fraction of a turn in an angle from 0.5 to 2^55, in units of 2^-32. Integers do the
+// reduction, because a compiler may reorder the float sums that usually do it.
+fn turns(angle: f32) -> u32 {
+    let bits = bitcast<u32>(angle);
+    let mantissa = (bits & 0x7fffffu) | 0x800000u;
+    let place = (bits >> 23u) - 118u;
+    // The digits of 1 / 2π, from where the exponent makes them a fraction.
+    let digits = select(
+        vec3u(0u, 0x28be60dbu, 0x9391054au),
+        vec3u(0x28be60dbu, 0x9391054au, 0x7f09d5f4u),
+        place >= 32u,
+    );
+    let shift = vec2u(place & 31u);
+    let window = (digits.xy << shift) | ((digits.yz >> vec2u(1u)) >> (31u - shift));
+    return mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 0x1p-32f);
+}
+
+// (sin, cos). The built-ins promise 11 bits, and only between -π and π.
+fn sin_cos(angle: f32) -> vec2f {
+    let size = abs(angle);
+    let turn = select(turns(size), 0u, size < 0.5);
+    let quadrant = (turn + 0x20000000u) >> 30u;
+    let rest = f32(bitcast<i32>(turn - (quadrant << 30u))) * (6.283185307179586 / 4294967296.0);
+    let x = select(rest, size, size < 0.5);
+    let s = x * x;
+    let sine = x + x * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s * (1.0 / 362880.0))));
+    let cosine = 1.0 + s * (-0.5 + s * (1.0 / 24.0 + s * (-1.0 / 720.0 + s * (1.0 / 40320.0))));
+    var result = select(vec2f(sine, cosine), vec2f(cosine, -sine), (quadrant & 1u) != 0u);
+    result = select(result, -result, quadrant >= 2u);
+    result.x = select(result.x, -result.x, angle < 0.0);
+    let bits = bitcast<u32>(size);
+    return select(result, vec2f(bitcast<f32>(bits | 0x400000u)), bits >= 0x7f800000u);
+}
+
+fn dot8(a: mat2x4f, b: mat2x4f) -> f32 {
+    return dot(a[0], b[0]) + dot(a[1], b[1]);
+}
+
+fn largest(values: vec4f) -> f32 {
+    return max(max(values.x, values.y), max(values.z, values.w));
+}
+
+fn ceil_div(count: u32, size: u32) -> u32 {
+    return (count + size - 1u) / size;
+}

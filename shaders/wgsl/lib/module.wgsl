@@ -1,0 +1,44 @@
+// The frame of every kernel: its parameters, its operands and its entry point, which calls the
+// kernel's `run(group, thread)` with the number of the workgroup and of the thread in it.
+#if side is defined
+enable f16;
+enable wgpu_cooperative_matrix;
+// naga files the uniformity of matrix operations under this rule, and takes any variable for
+// divergent.
+diagnostic(off, derivative_uniformity);
+#endif
+#if subgroups and browser
+enable subgroups;
+#endif
+
+const THREADS = {{ threads }}u;
+
+struct Params {
+#for name, type in params
+    {{ name }}: {{ type }},
+#endfor
+}
+
+#if immediate
+var<immediate> params: Params;
+#else
+@group(0) @binding({{ operands | length }}) var<uniform> params: Params;
+#endif
+
+#include "lib/formats.wgsl"
+#for operand in operands
+#include "lib/operand.wgsl"
+#endfor
+#include kernel
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = id.y * grid.x + id.x;
+    if group < params.groups {
+        run(group, thread);
+    }
+}

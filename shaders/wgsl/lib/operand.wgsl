@@ -1,0 +1,116 @@
+#set name, format, lanes, rank = operand.name, operand.format, operand.lanes, operand.rank
+#set narrow = format in ["f16", "bf16", "u16"]
+#set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "i64": "vec2u"}[format] or "f32"
+#set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f"}[lanes]
+#set lane = {1: [""], 8: ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]}[lanes] or [".x", ".y", ".z", ".w"]
+#set outer = "c0, c1, c2, c3, c4, c5, c6, "[:4 * (rank - 1)]
+#set coordinates = outer | replace(",", ": u32,") ~ "last: u32"
+#set buffer = "@group(0) @binding(" ~ operand.binding ~ ") var<storage, " ~ ("read_write" if operand.writes else "read") ~ "> " ~ name ~ "_buffer"
+
+// An operand is read and written by its coordinates, {{ lanes }} along the last axis at a time. The last
+// coordinate counts such groups. Where the axis ends inside one, the rest reads as zeros and is not
+// written. `load` is `fetch` then `decode`, which a kernel may call apart to keep a load in flight.
+alias {{ name }}_value = {{ value }};
+
+fn {{ name }}_index({{ coordinates }}) -> u32 {
+    return params.{{ name }}_offset
+#for axis in range(rank - 1)
+        + c{{ axis }} * params.{{ name }}_stride{{ axis }}
+#endfor
+        + last{{ "" if operand.packed else " * params." ~ name ~ "_stride" ~ (rank - 1) }};
+}
+
+#if operand.packed
+#set words = lanes // 2 if narrow else lanes
+#set word = [""] if words == 1 else [".x", ".y", ".z", ".w"]
+alias {{ name }}_raw = {{ {1: "u32", 2: "vec2u", 4: "vec4u"}[words] if narrow else value }};
+{{ buffer }}: array<{{ name }}_raw>;
+
+fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
+    return {{ name }}_buffer[{{ name }}_index({{ outer }}last)];
+}
+
+fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
+#if not narrow
+    return raw;
+#elif lanes == 8
+    return mat2x4f(
+        vec4f(unpack_{{ format }}(raw.x), unpack_{{ format }}(raw.y)),
+        vec4f(unpack_{{ format }}(raw.z), unpack_{{ format }}(raw.w)),
+    );
+#else
+    return {{ value }}({% for i in range(words) %}unpack_{{ format }}(raw{{ word[i] }}), {% endfor %});
+#endif
+}
+
+#if operand.writes
+fn store_{{ name }}({{ coordinates }}, value: {{ value }}) {
+#if narrow
+    {{ name }}_buffer[{{ name }}_index({{ outer }}last)] = {{ name }}_raw(
+#for i in range(words)
+        bits_{{ format }}(value{{ lane[2 * i] }}) | (bits_{{ format }}(value{{ lane[2 * i + 1] }}) << 16u),
+#endfor
+    );
+#else
+    {{ name }}_buffer[{{ name }}_index({{ outer }}last)] = value;
+#endif
+}
+#endif
+#else
+alias {{ name }}_raw = {{ value }};
+{{ buffer }}: array<{{ scalar if not narrow else ("atomic<u32>" if operand.writes else "u32") }}>;
+
+fn read_{{ name }}(index: u32) -> {{ scalar }} {
+#if narrow
+    let word = {{ "atomicLoad(&" if operand.writes else "(" }}{{ name }}_buffer[index >> 1u]);
+    return unpack_{{ format }}(word >> (16u * (index & 1u))).x;
+#else
+    return {{ name }}_buffer[index];
+#endif
+}
+
+fn fetch_{{ name }}({{ coordinates }}) -> {{ value }} {
+#if lanes == 1
+    return read_{{ name }}({{ name }}_index({{ outer }}last));
+#else
+    let first = last * {{ lanes }}u;
+    let end = params.{{ name }}_length - 1u;
+    return {{ value }}(
+#for i in range(lanes)
+        select({{ scalar }}(), read_{{ name }}({{ name }}_index({{ outer }}min(first + {{ i }}u, end))), first + {{ i }}u <= end),
+#endfor
+    );
+#endif
+}
+
+fn decode_{{ name }}(raw: {{ value }}) -> {{ value }} {
+    return raw;
+}
+
+#if operand.writes
+fn write_{{ name }}(index: u32, value: {{ scalar }}) {
+#if narrow
+    // Another thread may be writing the other half of the word.
+    let shift = 16u * (index & 1u);
+    atomicAnd(&{{ name }}_buffer[index >> 1u], ~(0xffffu << shift));
+    atomicOr(&{{ name }}_buffer[index >> 1u], bits_{{ format }}(value) << shift);
+#else
+    {{ name }}_buffer[index] = value;
+#endif
+}
+
+fn store_{{ name }}({{ coordinates }}, value: {{ value }}) {
+    let first = last * {{ lanes }}u;
+    write_{{ name }}({{ name }}_index({{ outer }}first), value{{ lane[0] }});
+#for i in range(1, lanes)
+    if first + {{ i }}u < params.{{ name }}_length {
+        write_{{ name }}({{ name }}_index({{ outer }}first + {{ i }}u), value{{ lane[i] }});
+    }
+#endfor
+}
+#endif
+#endif
+
+fn load_{{ name }}({{ coordinates }}) -> {{ value }} {
+    return decode_{{ name }}(fetch_{{ name }}({{ outer }}last));
+}

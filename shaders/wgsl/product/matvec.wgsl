@@ -1,0 +1,83 @@
+// matvec: a product with few rows, bound by the speed at which the weights arrive
+//
+// Tiling: a team of threads takes `tile_rows` rows by `out_lanes` columns, and splits k among its
+// threads in groups of eight. A thread starts `unroll` loads of each weight row before it uses one.
+// The norm needs no pass of its own: a team reads all of x anyway, so it sums the squares on the
+// way and scales the result.
+//
+// Preconditions: at most 4 rows, and 4 columns or 2 with a gate.
+#include "product/common.wgsl"
+#from "lib/team.wgsl" import team_sum
+
+const TEAM = {{ team.size }}u;
+{{ team_sum("vec4f", team) }}
+
+#for p in range(addends | length)
+#set weights = ["weight" ~ p, "gate"] if activation else ["weight" ~ p]
+fn run_part{{ p }}(tile: Tile, thread: u32) {
+    let tile_column = thread / TEAM * {{ out_lanes }}u;
+#for c in range(out_lanes)
+    let column{{ c }} = min(tile.column + tile_column + {{ c }}u, tile.columns - 1u);
+#endfor
+#for r in range(tile_rows)
+    let row{{ r }} = min(tile.row + {{ r }}u, params.m - 1u);
+    // One for each column. With a gate, the gate's start at z.
+    var sums{{ r }} = vec4f();
+#endfor
+    var squares = vec4f();
+    let octets = ceil_div(params.k, 8u);
+    for (var first = thread % TEAM; first < octets; first += {{ unroll }}u * TEAM) {
+#for u in range(unroll)
+        let wanted{{ u }} = first + {{ u }}u * TEAM;
+        let at{{ u }} = {{ "min(wanted" ~ u ~ ", octets - 1u)" if ragged else "wanted" ~ u }};
+#for weight in weights
+#for c in range(out_lanes)
+        let {{ weight }}_{{ c }}_{{ u }} = fetch_{{ weight }}(tile.batch, column{{ c }}, at{{ u }});
+#endfor
+#endfor
+#endfor
+#for u in range(unroll)
+#for r in range(tile_rows)
+        {
+            let inside = {{ "wanted" ~ u ~ " < octets" if ragged else "true" }};
+            var x = load_x(tile.batch, row{{ r }}, at{{ u }});
+#if norm
+            squares[{{ r }}] += select(0.0, dot8(x, x), inside);
+            let scales = load_norm(at{{ u }});
+            x = mat2x4f(x[0] * scales[0], x[1] * scales[1]);
+#endif
+#for weight in weights
+#set first_sum = 2 * loop.index0
+#for c in range(out_lanes)
+            sums{{ r }}[{{ first_sum + c }}] += select(0.0, dot8(decode_{{ weight }}({{ weight }}_{{ c }}_{{ u }}), x), inside);
+#endfor
+#endfor
+        }
+#endfor
+#endfor
+    }
+#if norm
+    let scales = inverseSqrt(team_sum(squares, thread) / f32(params.k) + params.eps);
+#endif
+#for r in range(tile_rows)
+    sums{{ r }} = team_sum(sums{{ r }}, thread){{ " * scales[" ~ r ~ "]" if norm }};
+#if activation
+    sums{{ r }} *= activate(sums{{ r }}.zwzw);
+#endif
+#endfor
+    if thread % TEAM == 0u {
+#for r in range(tile_rows)
+        finish(tile, {{ r }}u, tile_column, sums{{ r }}.{{ "xyzw"[:out_lanes] }});
+#endfor
+    }
+}
+#endfor
+
+fn run(group: u32, thread: u32) {
+    let tile = find_tile(group);
+#for p in range(addends | length)
+    if tile.part == {{ p }}u {
+        run_part{{ p }}(tile, thread);
+    }
+#endfor
+}
