@@ -1,11 +1,15 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
+mod attention;
 mod map;
 mod micro;
 mod norm;
 mod product;
 mod reduce;
+mod rope;
 mod rows;
+mod sample;
+mod softmax;
 
 use std::ops::Range;
 
@@ -38,7 +42,8 @@ pub trait Phase: Send + Sync {
 /// Whether a fused step has a kernel.
 pub fn supports(kernel: &Kernel) -> bool {
     match kernel {
-        Kernel::Rope(_) | Kernel::Attention(_) | Kernel::Sample(_) => false,
+        Kernel::Attention(attention) => attention::supports(attention),
+        Kernel::Rope(rope) => rope::supports(rope),
         Kernel::Linear(linear) => product::supports(linear),
         _ => true,
     }
@@ -72,7 +77,9 @@ impl Phases {
             Kernel::WriteRows(step) => rows::add_write(self, step),
             Kernel::RmsNorm(step) => norm::add(self, isa, step),
             Kernel::Linear(step) => product::add_linear(self, isa, step),
-            Kernel::Rope(_) | Kernel::Attention(_) | Kernel::Sample(_) => {}
+            Kernel::Rope(step) => rope::add(self, isa, step),
+            Kernel::Attention(step) => attention::add(self, isa, step),
+            Kernel::Sample(step) => sample::add(self, isa, step),
         }
         Ok(())
     }

@@ -47,6 +47,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// The larger; either, if one is NaN.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
     /// `a * b + c`, fused if that is fast.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
 

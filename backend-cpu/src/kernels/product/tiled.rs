@@ -130,13 +130,13 @@ fn pack<S: Isa>(
         isa.vectorize(
             #[inline(always)]
             || {
-                let (lanes, zero) = (S::LANES, isa.splat(0.0));
+                let lanes = S::LANES;
                 let factors =
                     [isa.load(&factors[rows.start..]), isa.load(&factors[rows.start + lanes..])];
                 for (values, &weight) in panel.chunks_exact_mut(2 * lanes).zip(weights) {
                     for (values, factors) in values.chunks_exact_mut(lanes).zip(factors) {
-                        let scaled = isa.mul_add(isa.load(values), factors, zero);
-                        isa.store(values, isa.mul_add(scaled, isa.splat(weight), zero));
+                        let scaled = isa.mul(isa.load(values), factors);
+                        isa.store(values, isa.mul(scaled, isa.splat(weight)));
                     }
                 }
             },

@@ -1,0 +1,42 @@
+//! Attention of a few rows, past which the keys and values stream in their stored type.
+
+use super::Block;
+use crate::kernels::micro::{self, FEW_ROWS, Rows};
+use crate::kernels::softmax::{Softmax, scale};
+use crate::kernels::{Workspace, blocks};
+use crate::simd::{Isa, MAX_LANES};
+
+/// The keys whose scores are held at a time.
+const KEYS: usize = 256;
+
+pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
+    let (rows, width) = (block.rows.len(), block.width());
+    let stride = width.next_multiple_of(MAX_LANES);
+    let (queries, sums) = (workspace.take(rows * stride), workspace.take(rows * stride));
+    let scores = workspace.take(rows * KEYS);
+    let mut softmaxes = [Softmax::EMPTY; FEW_ROWS];
+    block.read_queries(isa, block.rows.clone(), queries, stride);
+    sums.fill(0.0);
+
+    for keys in blocks(block.keys.clone(), KEYS) {
+        scores.fill(0.0);
+        let (x, out) =
+            (Rows { values: &*queries, stride }, Rows { values: &mut *scores, stride: KEYS });
+        micro::dots(isa, x, rows, block.k.narrow(keys.clone(), 0..width), out);
+        for (index, row) in block.rows.clone().enumerate() {
+            // Masking up to a whole vector spares the loops their scalar ends.
+            let scores = &mut scores[index * KEYS..][..keys.len().next_multiple_of(MAX_LANES)];
+            let seen = block.end_of_keys(row).clamp(keys.start, keys.end) - keys.start;
+            scores[seen..].fill(f32::NEG_INFINITY);
+            let shrink = softmaxes[index].absorb(isa, scores);
+            scale(isa, &mut sums[index * stride..][..width], shrink);
+        }
+        let (x, out) =
+            (Rows { values: &*scores, stride: KEYS }, Rows { values: &mut *sums, stride });
+        micro::combine(isa, x, rows, block.v.narrow(keys, 0..width), out);
+    }
+
+    for ((row, sums), softmax) in block.rows.clone().zip(sums.chunks_mut(stride)).zip(softmaxes) {
+        block.finish(isa, row, sums, softmax);
+    }
+}

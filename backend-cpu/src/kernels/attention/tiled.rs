@@ -1,0 +1,170 @@
+//! Flash attention of many rows.
+//!
+//! Vectors run along the rows, so queries, scores and sums are all transposed panels. The softmax
+//! then needs no sum across lanes, and its weights are already packed for the second product.
+
+use std::ops::Range;
+
+use super::{Block, MAX_WIDTH};
+use crate::kernels::micro::{Tile, panel_width, tile_rows};
+use crate::kernels::softmax::Softmax;
+use crate::kernels::{Workspace, blocks};
+use crate::operand::Matrix;
+use crate::simd::{Isa, MAX_LANES, math};
+
+/// The most rows in a block.
+pub const HEIGHT: usize = 128;
+
+/// The keys that are converted at a time: a whole number of tiles.
+const KEYS: usize = 96;
+
+/// The floats from one converted key to the next: a constant, so that a tile needs one pointer.
+const KEY_STRIDE: usize = MAX_WIDTH + MAX_LANES;
+
+/// The most floats in one row of a panel.
+const MAX_PANEL: usize = 2 * MAX_LANES;
+
+/// The softmax of each row of a panel.
+#[derive(Clone, Copy)]
+struct Softmaxes {
+    max: [f32; MAX_PANEL],
+    sum: [f32; MAX_PANEL],
+}
+
+pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
+    let (lanes, width) = (panel_width::<S>(), block.width());
+    let panels = blocks(block.rows.clone(), lanes);
+    let stride = width.next_multiple_of(MAX_LANES);
+    let panel_len = stride * lanes;
+    let all_panels = block.rows.len().div_ceil(lanes) * panel_len;
+    let (queries, sums) = (workspace.take(all_panels), workspace.take(all_panels));
+    let (keys, values) =
+        (workspace.take(KEYS * KEY_STRIDE), workspace.take(KEYS * (stride + MAX_LANES)));
+    let (scores, plain) = (workspace.take(KEYS * lanes), workspace.take(panel_len));
+    let empty = Softmaxes { max: [Softmax::EMPTY.max; _], sum: [Softmax::EMPTY.sum; _] };
+    let mut softmaxes = [empty; HEIGHT / 8];
+
+    for (rows, queries) in panels.clone().zip(queries.chunks_mut(panel_len)) {
+        plain[rows.len() * stride..].fill(0.0);
+        block.read_queries(isa, rows, plain, stride);
+        Matrix::of(plain, [lanes, width], stride).transposed().read(isa, queries, lanes);
+    }
+    sums.fill(0.0);
+
+    for range in blocks(block.keys.clone(), KEYS) {
+        block.k.narrow(range.clone(), 0..width).read(isa, keys, KEY_STRIDE);
+        block.v.narrow(range.clone(), 0..width).read(isa, values, stride + MAX_LANES);
+        let seen = |row| block.end_of_keys(row).clamp(range.start, range.end) - range.start;
+        for (index, rows) in panels.clone().enumerate() {
+            let count = seen(rows.end - 1);
+            if count == 0 {
+                continue;
+            }
+            score(isa, keys, count, &queries[index * panel_len..][..width * lanes], scores);
+            let scores = &mut scores[..count * lanes];
+            if seen(rows.start) < count {
+                mask(scores, lanes, rows, seen);
+            }
+            let sums = &mut sums[index * panel_len..][..panel_len];
+            softmaxes[index].absorb(isa, scores, sums);
+            weigh(isa, values, stride + MAX_LANES, scores, sums);
+        }
+    }
+
+    for ((rows, sums), softmaxes) in panels.zip(sums.chunks_mut(panel_len)).zip(&softmaxes) {
+        Matrix::of(sums, [width, lanes], lanes).transposed().read(isa, plain, stride);
+        for (lane, (row, sums)) in rows.zip(plain.chunks_mut(stride)).enumerate() {
+            let softmax = Softmax { max: softmaxes.max[lane], sum: softmaxes.sum[lane] };
+            block.finish(isa, row, sums, softmax);
+        }
+    }
+}
+
+/// Fills a row of `scores` for each of `count` keys, and some more up to a whole tile.
+#[inline(never)]
+fn score<S: Isa>(isa: S, keys: &[f32], count: usize, queries: &[f32], scores: &mut [f32]) {
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            let tile = Tile { rows: tile_rows::<S>(), vectors: 2 };
+            for key in (0..count).step_by(tile.rows) {
+                let keys = (&keys[key * KEY_STRIDE..], [KEY_STRIDE, 1]);
+                tile.multiply(
+                    isa,
+                    keys,
+                    queries,
+                    None,
+                    false,
+                    &mut scores[key * panel_width::<S>()..],
+                );
+            }
+        },
+    );
+}
+
+/// Hides from each row the keys past those that it has `seen`.
+fn mask(scores: &mut [f32], lanes: usize, rows: Range<usize>, seen: impl Fn(usize) -> usize) {
+    for (lane, row) in rows.enumerate() {
+        for scores in scores.chunks_exact_mut(lanes).skip(seen(row)) {
+            scores[lane] = f32::NEG_INFINITY;
+        }
+    }
+}
+
+/// Adds the weighted values to `sums`.
+#[inline(never)]
+fn weigh<S: Isa>(isa: S, values: &[f32], stride: usize, weights: &[f32], sums: &mut [f32]) {
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            // A power of two, which divides the usual widths.
+            let tile = Tile { rows: 1 << tile_rows::<S>().ilog2(), vectors: 2 };
+            for (index, sums) in sums.chunks_mut(tile.rows * panel_width::<S>()).enumerate() {
+                let values = (&values[index * tile.rows..], [1, stride]);
+                tile.multiply(isa, values, weights, None, true, sums);
+            }
+        },
+    );
+}
+
+impl Softmaxes {
+    /// As [`Softmax::absorb`] for each lane, and shrinks the `sums` of earlier blocks.
+    #[inline(never)]
+    fn absorb<S: Isa>(&mut self, isa: S, scores: &mut [f32], sums: &mut [f32]) {
+        isa.vectorize(
+            #[inline(always)]
+            move || {
+                let (lanes, halves) = (panel_width::<S>(), [0, S::LANES]);
+                let mut shrink = self.max;
+                for half in halves {
+                    let mut max = isa.load(&self.max[half..]);
+                    for scores in scores.chunks_exact(lanes) {
+                        max = isa.max(max, isa.load(&scores[half..]));
+                    }
+                    isa.store(&mut self.max[half..], max);
+                    for scores in scores.chunks_exact_mut(lanes).chain([&mut shrink[..lanes]]) {
+                        let below = isa.mul_add(max, isa.splat(-1.0), isa.load(&scores[half..]));
+                        isa.store(&mut scores[half..], below);
+                    }
+                }
+                for values in [&mut *scores, &mut shrink[..lanes]] {
+                    for value in values {
+                        *value = math::exp(isa, *value);
+                    }
+                }
+                for half in halves {
+                    let shrink = isa.load(&shrink[half..]);
+                    let mut sum = isa.mul(shrink, isa.load(&self.sum[half..]));
+                    for weights in scores.chunks_exact(lanes) {
+                        sum = isa.add(sum, isa.load(&weights[half..]));
+                    }
+                    isa.store(&mut self.sum[half..], sum);
+                    for sums in sums.chunks_exact_mut(lanes) {
+                        let shrunk = isa.mul(shrink, isa.load(&sums[half..]));
+                        isa.store(&mut sums[half..], shrunk);
+                    }
+                }
+            },
+        );
+    }
+}
