@@ -11,8 +11,6 @@ mod in_place;
 mod prune;
 mod shard;
 mod split;
-#[cfg(test)]
-mod tests;
 
 use crate::backend::{Kernel, Plan};
 use crate::error::Fault;

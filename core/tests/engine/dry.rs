@@ -1,0 +1,145 @@
+//! A backend that checks each plan against the contract, and runs nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use heapwise_core::backend::*;
+use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions};
+
+#[derive(Clone)]
+pub struct Dry {
+    pub info: DeviceInfo,
+    pub supports: fn(&Kernel) -> bool,
+    /// Refuses larger allocations, whatever `info` says.
+    pub hidden_cap: u64,
+    pub capacity: u64,
+    pub tally: Arc<Tally>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub held: AtomicU64,
+    pub refusals: AtomicU64,
+    pub runs: AtomicU64,
+    pub replays: AtomicU64,
+}
+
+impl Default for Dry {
+    fn default() -> Self {
+        let mut info = DeviceInfo::new("dry", 0, "Dry".into(), DeviceKind::Discrete);
+        info.max_buffer_bytes = 4 << 30;
+        let tally = Arc::default();
+        Self { info, supports: |_| true, hidden_cap: u64::MAX, capacity: u64::MAX, tally }
+    }
+}
+
+impl Dry {
+    pub fn open(&self, configure: impl FnOnce(&mut DeviceOptions)) -> Device {
+        let mut options = DeviceOptions::default();
+        configure(&mut options);
+        Device::from_backend(Box::new(self.clone()), &options).unwrap()
+    }
+}
+
+struct Allocation(u64, Arc<Tally>);
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.1.held.fetch_sub(self.0, Relaxed);
+    }
+}
+
+impl Backend for Dry {
+    fn describe(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn supports(&self, kernel: &Kernel) -> bool {
+        assert!(!kernel.is_primitive());
+        (self.supports)(kernel)
+    }
+
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        assert!(bytes > 0 && bytes.is_multiple_of(256) && bytes < 1 << 31);
+        if bytes > self.hidden_cap || self.tally.held.load(Relaxed) + bytes > self.capacity {
+            self.tally.refusals.fetch_add(1, Relaxed);
+            return Err(BackendError::OutOfMemory);
+        }
+        self.tally.held.fetch_add(bytes, Relaxed);
+        Ok(Buffer::new(bytes, Allocation(bytes, self.tally.clone())))
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        assert!(offset + bytes.len() as u64 <= buffer.bytes());
+        Ok(())
+    }
+
+    fn download(&self, _: u64) -> BackendResult<Box<dyn Download>> {
+        Err(BackendError::Lost("it has no values".into()))
+    }
+
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        for step in &plan.steps {
+            assert!(step.is_primitive() || (self.supports)(step), "{step:?}");
+            for view in step.operands() {
+                let end = (view.offset + view.span()) * view.dtype.size();
+                assert!(!view.is_empty() && end as u64 <= plan.slots[view.slot], "{step:?}");
+                assert!(view.axes().all(|(length, stride)| length.max(stride) < 1 << 31));
+            }
+            for out in step.outputs() {
+                assert_eq!(step.operands().iter().filter(|view| view.slot == out.slot).count(), 1);
+                assert!(out.axes().all(|(length, stride)| length == 1 || stride > 0), "{step:?}");
+            }
+            if let Kernel::Map(map) = step {
+                assert!(map.inputs.len() <= 4 && map.counters.len() <= 2, "{step:?}");
+                assert!(map.constants.len() <= 16 && map.out.rank() > 0, "{step:?}");
+            }
+        }
+        Ok(Box::new(Checked(plan.clone(), self.tally.clone())))
+    }
+
+    fn wait(&self) -> BackendResult<()> {
+        Ok(())
+    }
+
+    fn trim(&self) -> BackendResult<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Checked(Plan, Arc<Tally>);
+
+impl Checked {
+    fn check(&self, buffers: &[Buffer]) {
+        assert_eq!(buffers.len(), self.0.slots.len());
+        assert!(buffers.iter().zip(&self.0.slots).all(|(buffer, &least)| buffer.bytes() >= least));
+        for out in self.0.steps.iter().flat_map(Kernel::outputs) {
+            assert_eq!(buffers.iter().filter(|&buffer| *buffer == buffers[out.slot]).count(), 1);
+        }
+    }
+}
+
+impl Executable for Checked {
+    fn scratch(&self) -> &[u64] {
+        &[]
+    }
+
+    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+        self.check(buffers);
+        self.1.runs.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
+        self.check(buffers);
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Recording for Checked {
+    fn replay(&self) -> BackendResult<()> {
+        self.1.replays.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests of planning and memory, on a backend that computes nothing. The conformance suite checks
+//! the values.
+
+mod dry;
+mod memory;
+mod planning;

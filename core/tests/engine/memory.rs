@@ -1,0 +1,96 @@
+//! What the engine asks a driver for, and what it does when refused.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapwise_core::{DType, Device, Error, Result, Tensor};
+
+use crate::dry::Dry;
+
+const MIB: u64 = 1 << 20;
+
+fn mebibytes(device: &Device, count: usize) -> Result<Tensor> {
+    Tensor::zeros(device, DType::F32, &[count, 1 << 18])
+}
+
+#[test]
+fn a_repeated_op_neither_plans_nor_allocates() {
+    let device = Dry::default().open(|_| ());
+    let x = mebibytes(&device, 1).unwrap();
+    x.add(1).unwrap();
+    let before = device.counters();
+    x.add(1).unwrap();
+    let after = device.counters();
+    assert_eq!((after.allocations, after.plans_prepared), (2, 2));
+    assert_eq!(after.kernels, before.kernels + 1);
+}
+
+#[test]
+fn a_hidden_cap_is_found_once() {
+    let dry = Dry { hidden_cap: 1024 * MIB, ..Dry::default() };
+    let device = dry.open(|_| ());
+    let x = Tensor::zeros(&device, DType::F32, &[83, 1584, 2048]).unwrap();
+    let refusals = dry.tally.refusals.load(Relaxed);
+    assert!(refusals > 0);
+    assert_eq!((x.shard_count(), x.add(1).unwrap().shard_count()), (2, 2));
+    assert_eq!(dry.tally.refusals.load(Relaxed), refusals);
+}
+
+#[test]
+fn a_tensor_past_32_bits_is_held_in_shards() {
+    let device = Dry::default().open(|_| ());
+    let x = Tensor::zeros(&device, DType::F16, &[92_000, 50_000]).unwrap();
+    assert_eq!(x.shard_count(), 5);
+    assert_eq!(x.transpose(0, 1).unwrap().matmul(&x).unwrap().shape(), [50_000, 50_000]);
+}
+
+#[test]
+fn the_cache_is_released_before_giving_up() {
+    let dry = Dry { capacity: 10 * MIB, ..Dry::default() };
+    let device = dry.open(|_| ());
+    drop(mebibytes(&device, 4).unwrap());
+    let held = mebibytes(&device, 8).unwrap();
+    let error = mebibytes(&device, 4).unwrap_err();
+    assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
+    drop(held);
+    mebibytes(&device, 4).unwrap();
+}
+
+#[test]
+fn a_budget_tells_never_from_not_now() {
+    let device = Dry::default().open(|options| options.budget = Some(10 * MIB));
+    assert_eq!(
+        mebibytes(&device, 11).unwrap_err().to_string(),
+        "zeros(f32[11, 262144]) on dry:0 (Dry): out of memory: it needs 11 MiB, but the device or \
+         its budget has 10 MiB in all; use a smaller shape or dtype, or a larger budget or device"
+    );
+    let x = mebibytes(&device, 6).unwrap();
+    assert!(matches!(x.add(1), Err(Error::OutOfMemory { .. })));
+    drop(x);
+    mebibytes(&device, 9).unwrap();
+    assert_eq!(device.counters().peak_bytes_held, 9 * MIB);
+}
+
+#[test]
+fn shapes_that_keep_growing_do_not_fill_the_cache() {
+    let dry = Dry::default();
+    let device = dry.open(|_| ());
+    (1..=200).for_each(|count| drop(mebibytes(&device, count).unwrap()));
+    assert!(device.counters().peak_bytes_held <= 400 * MIB);
+    device.trim().unwrap();
+    assert_eq!(dry.tally.held.load(Relaxed), 0);
+}
+
+#[test]
+fn absurd_shapes_are_refused_quickly() {
+    let device = Dry::default().open(|options| options.max_buffer = Some(256));
+    for shape in [&[usize::MAX, 2][..], &[1 << 40], &[0, usize::MAX, usize::MAX], &[1; 9]] {
+        let error = Tensor::zeros(&device, DType::F32, shape).unwrap_err();
+        assert!(matches!(error, Error::InvalidArgument { .. }), "{error}");
+    }
+}
+
+#[test]
+fn a_lost_device_is_a_typed_error() {
+    let x = mebibytes(&Dry::default().open(|_| ()), 1).unwrap();
+    assert!(matches!(x.to_vec::<f32>(), Err(Error::DeviceLost { .. })));
+}
