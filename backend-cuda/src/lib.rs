@@ -1,14 +1,41 @@
 //! The CUDA backend of heapwise.
+//!
+//! It loads the driver, NVRTC and cuBLASLt at run time, so building it needs no toolkit. A plan
+//! becomes a list of launches in `schedule`, which needs no GPU. `compiler` builds their kernels
+//! from `kernels/`, and `executable` queues them, or captures them as a graph.
+
+mod blas;
+mod compiler;
+mod device;
+mod driver;
+mod executable;
+mod memory;
+mod schedule;
 
 use heapwise_core::backend::{Backend, BackendError, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_core::{DeviceInfo, DeviceOptions, KernelSet};
 
 /// The CUDA devices, best first.
+///
+/// # Errors
+/// [`BackendError::Unavailable`], with the reason and the remedy, if there is no usable GPU, or if
+/// the driver, NVRTC or cuBLASLt is missing or older than CUDA 12.
 pub fn list() -> BackendResult<Vec<DeviceInfo>> {
-    Err(BackendError::Unavailable("this build has no CUDA kernels; use another backend".into()))
+    let cards = driver::cards()?;
+    let describe = |(index, card)| device::describe(index, card, KernelSet::Fastest);
+    Ok(cards.iter().enumerate().map(describe).collect())
 }
 
-/// Opens the device at `index` in [`list`].
-pub fn open(_index: usize, _options: &DeviceOptions) -> BackendResult<Box<dyn Backend>> {
-    Err(BackendError::Unavailable("this build has no CUDA kernels; use another backend".into()))
+/// Opens the device at `index` in [`list`]. Uploads are staged, whatever `options` asks for.
+pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Backend>> {
+    let cards = driver::cards()?;
+    let card = cards.get(index).ok_or_else(|| {
+        let last = cards.len() - 1;
+        BackendError::Unavailable(format!("there is no cuda:{index}; the last is cuda:{last}"))
+    })?;
+    Ok(Box::new(device::Device::open(index, card, options.kernels)?))
+}
+
+fn tune(name: &str, default: usize) -> usize {
+    std::env::var(format!("T_{name}")).map_or(default, |value| value.parse().unwrap())
 }

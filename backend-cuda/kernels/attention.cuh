@@ -1,0 +1,71 @@
+// What the attention kernels share: their parameters, and the work of one block.
+//
+// The queries that use one key head are numbered as rows, token * group + head in the group, so
+// that a block reads each key once for all of them. A block takes a tile of rows, and one of
+// gridDim.y spans of the keys that those rows see. With several spans, `out` and `lse` are scratch,
+// which attention_merge combines.
+//
+// Macros: T, OUT.
+#pragma once
+#include "common.cuh"
+
+struct Params {
+    View<const T, 4> q, k, v;
+    View<const i32, 1> past;
+    View<OUT, 5> out;  // [span, batch, token, head, width]
+    View<f32, 4> lse;  // [span, batch, token, head]
+    u32 batch, rows, kv_heads, group, keys, width, causal;
+    i32 offset;
+    f32 scale;  // Times log2(e): scores are exponents of 2.
+};
+
+// What to subtract from scores so that their exponentials are at most 1, and never NaN for -inf.
+inline f32 shift_for(f32 top) { return top == -INFINITE ? 0.0f : top; }
+
+template <u32 TILE_ROWS> struct Tile {
+    const Params& p;
+    u32 b, kv_head, first_row;
+    i32 past;
+
+    // The last rows see the most keys, so their blocks go first.
+    explicit Tile(const Params& p) : p(p) {
+        const u32 block = gridDim.x - 1 - blockIdx.x;
+        kv_head = block % p.kv_heads;
+        b = block / p.kv_heads % p.batch;
+        first_row = block / p.kv_heads / p.batch * TILE_ROWS;
+    }
+
+    void read_past() { past = p.past.data ? *p.past.at(b) : 0; }
+
+    bool has(u32 r) const { return first_row + r < p.rows; }
+
+    // Rows past the end stand for the last one.
+    u32 row(u32 r) const { return min(first_row + r, p.rows - 1); }
+    u32 token(u32 r) const { return row(r) / p.group; }
+    u32 head(u32 r) const { return kv_head * p.group + row(r) % p.group; }
+
+    const T* query(u32 r) const { return p.q.at(b, token(r), head(r), 0); }
+    OUT* out(u32 r) const { return p.out.at(blockIdx.y, b, token(r), head(r), 0); }
+
+    // How many keys a row sees.
+    u32 seen(u32 r) const {
+        const i64 count = i64(past) + p.offset + token(r) + 1;
+        return !p.causal || count > p.keys ? p.keys : count < 0 ? 0 : u32(count);
+    }
+
+    // The keys of this block, which start at a multiple of `grain`.
+    void span(u32 grain, u32& begin, u32& end) const {
+        const u32 length = seen(TILE_ROWS - 1);
+        const u32 each = (length + gridDim.y * grain - 1) / (gridDim.y * grain) * grain;
+        begin = blockIdx.y * each;
+        end = min(begin + each, length);
+    }
+
+    void write_lse(u32 r, f32 top, f32 total) const {
+        if (!p.lse.data) return;
+        *p.lse.at(blockIdx.y, b, token(r), head(r)) = (top + log2f(total)) * 0.6931471805599453f;
+    }
+};
+
+// What to multiply a weighted sum by. A query that sees no key gives zeros.
+inline f32 normaliser(f32 total) { return total == 0.0f ? 0.0f : 1.0f / total; }

@@ -1,0 +1,107 @@
+// attention_rows: attention for a few queries at a time, in any dtype, width and layout
+//
+// Tiling: see attention.cuh. A team of LANES lanes takes one key at a time, CHUNKS vectors of VEC
+// elements to a lane, with AHEAD keys and their values in flight. Each team keeps its own running
+// softmax for the ROWS rows; the teams of a warp merge by shuffles, and the warps in shared memory.
+//
+// Macros: T, OUT; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
+//
+// Preconditions, checked by the launcher:
+// - the last axes of q, k and v are aligned to VEC, and LANES * CHUNKS * VEC >= width
+#include "attention.cuh"
+
+constexpr u32 TEAMS = THREADS / LANES, WARPS = THREADS / WARP;
+constexpr int HELD = CHUNKS * VEC;
+
+// Combines the same lane of every team in the warp.
+template <class Op> f32 across_teams(f32 value) {
+    UNROLL for (u32 distance = LANES; distance < WARP; distance *= 2) {
+        value = Op::combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+KERNEL __launch_bounds__(THREADS) attention_rows(PARAMS p) {
+    let_next_kernel_start();
+    Tile<ROWS> tile(p);
+    const u32 team = threadIdx.x / LANES;
+    const auto column = [](int chunk) { return (chunk * LANES + threadIdx.x % LANES) * VEC; };
+    const auto load_head = [&](Pack<T, VEC> (&to)[CHUNKS], const T* head, u32 stride, bool present) {
+        UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            to[chunk] = {};
+            if (present && column(chunk) < p.width) to[chunk] = load<VEC>(head + column(chunk) * stride);
+        }
+    };
+    wait_for_earlier_kernels();
+
+    tile.read_past();
+    Pack<T, VEC> q[ROWS][CHUNKS];
+    UNROLL for (int r = 0; r < ROWS; r++) load_head(q[r], tile.query(r), p.q.stride[3], true);
+    u32 begin, end, seen[ROWS];
+    tile.span(TEAMS, begin, end);
+    f32 top[ROWS], total[ROWS] = {}, sums[ROWS][HELD] = {};
+    UNROLL for (int r = 0; r < ROWS; r++) top[r] = -INFINITE, seen[r] = min(tile.seen(r), end);
+
+    _Pragma("unroll 1") for (u32 base = begin; base < end; base += AHEAD * TEAMS) {
+        const auto key = [&](int a) { return base + a * TEAMS + team; };
+        Pack<T, VEC> k[AHEAD][CHUNKS], v[AHEAD][CHUNKS];
+        UNROLL for (int a = 0; a < AHEAD; a++) {
+            load_head(k[a], p.k.at(tile.b, key(a), tile.kv_head, 0), p.k.stride[3], key(a) < end);
+            load_head(v[a], p.v.at(tile.b, key(a), tile.kv_head, 0), p.v.stride[3], key(a) < end);
+        }
+        f32 weights[ROWS][AHEAD];
+        UNROLL for (int a = 0; a < AHEAD; a++) {
+            UNROLL for (int r = 0; r < ROWS; r++) {
+                f32 dot = 0.0f;
+                UNROLL for (int e = 0; e < HELD; e++) dot += q[r][e / VEC][e % VEC] * k[a][e / VEC][e % VEC];
+                dot = reduce_lanes<Sum>(dot, LANES);
+                weights[r][a] = key(a) < seen[r] ? dot * p.scale : -INFINITE;
+            }
+        }
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const f32 before = top[r];
+            UNROLL for (int a = 0; a < AHEAD; a++) top[r] = fmaxf(top[r], weights[r][a]);
+            const f32 shift = shift_for(top[r]), decay = fast_exp2(before - shift);
+            total[r] *= decay;
+            UNROLL for (int e = 0; e < HELD; e++) sums[r][e] *= decay;
+            UNROLL for (int a = 0; a < AHEAD; a++) {
+                weights[r][a] = fast_exp2(weights[r][a] - shift);
+                total[r] += weights[r][a];
+            }
+        }
+        UNROLL for (int a = 0; a < AHEAD; a++) {
+            UNROLL for (int e = 0; e < HELD; e++) {
+                UNROLL for (int r = 0; r < ROWS; r++) sums[r][e] += weights[r][a] * v[a][e / VEC][e % VEC];
+            }
+        }
+    }
+
+    __shared__ f32 warp_top[ROWS][WARPS], warp_total[ROWS][WARPS];
+    alignas(16) __shared__ f32 warp_sums[ROWS][WARPS][LANES * HELD];
+    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        const f32 merged_top = across_teams<Max>(top[r]);
+        const f32 decay = fast_exp2(top[r] - shift_for(merged_top));
+        const f32 merged_total = across_teams<Sum>(total[r] * decay);
+        UNROLL for (int e = 0; e < HELD; e++) sums[r][e] = across_teams<Sum>(sums[r][e] * decay);
+        if (lane == 0) warp_top[r][warp] = merged_top, warp_total[r][warp] = merged_total;
+        UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            if (lane < LANES) store<VEC>(&warp_sums[r][warp][column(chunk)], sums[r] + chunk * VEC);
+        }
+    }
+    __syncthreads();
+
+    _Pragma("unroll 1") for (u32 i = threadIdx.x; i < ROWS * LANES * HELD; i += THREADS) {
+        const u32 r = i / (LANES * HELD), c = i % (LANES * HELD);
+        if (!tile.has(r) || c >= p.width) continue;
+        f32 block_top = -INFINITE, block_total = 0.0f, sum = 0.0f;
+        UNROLL for (u32 w = 0; w < WARPS; w++) block_top = fmaxf(block_top, warp_top[r][w]);
+        UNROLL for (u32 w = 0; w < WARPS; w++) {
+            const f32 decay = fast_exp2(warp_top[r][w] - shift_for(block_top));
+            block_total += decay * warp_total[r][w];
+            sum += decay * warp_sums[r][w][c];
+        }
+        write(tile.out(r) + c * p.out.stride[4], sum * normaliser(block_total));
+        if (c == 0) tile.write_lse(r, block_top, block_total);
+    }
+}

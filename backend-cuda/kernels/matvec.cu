@@ -1,0 +1,120 @@
+// matvec: out = activation(h x gate^T) * (h x weight^T) + addend for each part, with h = norm(x)
+//
+// Tiling: a block takes ROWS rows of weights (half of them the gate's, if there is one) and M rows
+// of x. Its threads lie along k, VEC elements each, so a thread has ROWS loads in flight and uses
+// each element of x ROWS times. The first loads are made before the earlier kernels have ended,
+// if `fetch_early` says that none of them writes the weights. The norm's scale is applied to the
+// sums, so x is read once.
+//
+// Macros: X, WEIGHT, NORM, ADDEND, OUT; M, ROWS, VEC, MAX_THREADS; NORMED, GATED, ACTIVATION.
+//
+// Preconditions, checked by the launcher:
+// - the rows of x, the weights and the norm are aligned to VEC
+// - blockDim.x is a multiple of 32, and at least M * ROWS
+#include "common.cuh"
+
+struct Part {
+    View<const WEIGHT, 2> weight;
+    View<const ADDEND, 2> addend;
+    View<OUT, 2> out;
+    u32 n, first_block;
+};
+
+struct Params {
+    View<const X, 2> x;
+    View<const NORM, 1> norm;
+    View<const WEIGHT, 2> gate;
+    u32 m, k, fetch_early;
+    f32 eps;
+    Part parts[3];
+};
+
+constexpr int COLUMNS = GATED ? ROWS / 2 : ROWS;
+constexpr int MAX_WARPS = MAX_THREADS / WARP;
+
+inline f32 silu(f32 x) { return x * sigmoid(x); }
+inline f32 gelu_tanh(f32 x) { return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x)); }
+
+// Sums N values over the warp, and gives lane l the sum of values[l / (32 / N)]. Each round gives
+// half of the values away, so it takes about N shuffles instead of 5 N.
+template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
+    if constexpr (N == 1) {
+        return reduce_lanes<Sum>(values[0], 2 * DISTANCE);
+    } else {
+        const bool upper = threadIdx.x & DISTANCE;
+        f32 kept[N / 2];
+        UNROLL for (int i = 0; i < N / 2; i++) {
+            const f32 low = values[i], high = values[i + N / 2];
+            kept[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, DISTANCE);
+        }
+        return sum_each<N / 2, DISTANCE / 2>(kept);
+    }
+}
+
+KERNEL __launch_bounds__(MAX_THREADS, M == 1 && ROWS <= 8 ? 2 : 1) matvec(PARAMS p) {
+    let_next_kernel_start();
+    const Part& part =
+        p.parts[(blockIdx.x >= p.parts[1].first_block) + (blockIdx.x >= p.parts[2].first_block)];
+    const u32 first_column = (blockIdx.x - part.first_block) * COLUMNS;
+    const u32 first_row = blockIdx.y * M;
+
+    Pack<WEIGHT, VEC> weights[ROWS];
+    Pack<NORM, VEC> norm;
+    const auto fetch = [&](u32 c) {
+        if (NORMED) norm = load<VEC>(p.norm.at(c));
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const u32 column = min(first_column + r % COLUMNS, part.n - 1);
+            weights[r] = load<VEC, true>(r < COLUMNS ? part.weight.at(column, c) : p.gate.at(column, c));
+        }
+    };
+    u32 c = threadIdx.x * VEC;
+    if (!p.fetch_early) wait_for_earlier_kernels();
+    if (c < p.k) fetch(c);
+    wait_for_earlier_kernels();
+
+    // The output that this thread will finish, if any.
+    const u32 own_row = threadIdx.x / COLUMNS, own_column = threadIdx.x % COLUMNS;
+    const u32 row = first_row + own_row, column = first_column + own_column;
+    const bool finishes = own_row < M && row < p.m && column < part.n;
+    Pack<ADDEND, 1> addend = {};
+    if (finishes && part.addend.data) addend = load<1>(part.addend.at(row, column));
+
+    f32 sums[M][ROWS] = {}, squares[M] = {};
+    _Pragma("unroll 1") while (c < p.k) {
+        Pack<X, VEC> x[M];
+        UNROLL for (int i = 0; i < M; i++) x[i] = load<VEC>(p.x.at(min(first_row + i, p.m - 1), c));
+        UNROLL for (int e = 0; e < VEC; e++) {
+            UNROLL for (int i = 0; i < M; i++) {
+                f32 h = x[i][e];
+                if (NORMED) squares[i] += h * h, h *= norm[e];
+                UNROLL for (int r = 0; r < ROWS; r++) sums[i][r] += h * weights[r][e];
+            }
+        }
+        c += blockDim.x * VEC;
+        if (c < p.k) fetch(c);
+    }
+
+    // For each warp and row of x: the sums, then the sum of squares.
+    __shared__ f32 partial[MAX_WARPS][M][ROWS + 1];
+    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    UNROLL for (int i = 0; i < M; i++) {
+        const f32 sum = sum_each(sums[i]);
+        const f32 square = NORMED ? reduce_lanes<Sum>(squares[i]) : 0.0f;
+        if (lane % (WARP / ROWS) == 0) partial[warp][i][lane / (WARP / ROWS)] = sum;
+        if (NORMED && lane == 0) partial[warp][i][ROWS] = square;
+    }
+    __syncthreads();
+    if (!finishes) return;
+
+    const auto total = [&](u32 index) {
+        f32 sum = 0.0f;
+        UNROLL for (u32 w = 0; w < MAX_WARPS; w++) {
+            if (w < blockDim.x / WARP) sum += partial[w][own_row][index];
+        }
+        return sum;
+    };
+    const f32 scale = NORMED ? rsqrtf(total(ROWS) / f32(p.k) + p.eps) : 1.0f;
+    f32 result = total(own_column) * scale;
+    if (GATED) result *= ACTIVATION(total(COLUMNS + own_column) * scale);
+    write(part.out.at(row, column), result + addend[0]);
+}

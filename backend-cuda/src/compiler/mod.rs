@@ -1,0 +1,62 @@
+//! Turns variants of kernels into loaded modules, through a cache in memory and one on disk.
+
+mod disk;
+mod nvrtc;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::CString;
+use std::sync::Arc;
+
+use heapwise_core::backend::BackendResult;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use self::disk::DiskCache;
+use self::nvrtc::Nvrtc;
+pub use self::source::Variant;
+use crate::driver::{Module, Stream};
+
+/// The kernels of one open device.
+pub struct Compiler {
+    nvrtc: Nvrtc,
+    disk: DiskCache,
+    stream: Arc<Stream>,
+    loaded: Mutex<HashMap<Variant, Arc<Module>>>,
+}
+
+impl Compiler {
+    pub fn new(capability: u32, stream: &Arc<Stream>) -> BackendResult<Self> {
+        Ok(Self {
+            nvrtc: Nvrtc::new(capability)?,
+            disk: DiskCache::of_user(),
+            stream: stream.clone(),
+            loaded: Mutex::default(),
+        })
+    }
+
+    /// Loads several variants at once, so that those not in a cache compile in parallel.
+    pub fn preload<'a>(&self, variants: impl Iterator<Item = &'a Variant>) -> BackendResult<()> {
+        let missing: BTreeSet<_> =
+            variants.filter(|variant| !self.loaded.lock().contains_key(variant)).collect();
+        if missing.len() < 2 {
+            return Ok(());
+        }
+        missing.into_par_iter().try_for_each(|variant| self.module(variant).map(drop))
+    }
+
+    pub fn module(&self, variant: &Variant) -> BackendResult<Arc<Module>> {
+        if let Some(module) = self.loaded.lock().get(variant) {
+            return Ok(module.clone());
+        }
+        let key = self.nvrtc.inputs(variant);
+        let image = self.disk.get_or_build(&key, || self.nvrtc.compile(variant))?;
+        let entry = CString::new(variant.kernel).unwrap_or_default();
+        // SAFETY: the image is NVRTC's output, fresh or with a matching checksum.
+        let module = unsafe { Module::load(&self.stream, &image, &entry, variant.shared_bytes) }?;
+        let module = Arc::new(module);
+        Ok(self.loaded.lock().entry(variant.clone()).or_insert(module.clone()).clone())
+    }
+}

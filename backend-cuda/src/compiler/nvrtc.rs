@@ -1,0 +1,166 @@
+//! Compiles a variant with NVRTC, which needs no GPU.
+
+use std::ffi::{CString, c_char};
+use std::ptr;
+
+use cudarc::nvrtc::{result, sys};
+use heapwise_core::backend::{BackendError, BackendResult};
+
+use super::source::{FILES, Variant};
+use crate::driver::{Check, Version, nvrtc_version};
+
+/// NVRTC, set up for one architecture.
+pub struct Nvrtc {
+    version: Version,
+    output: Output,
+}
+
+/// What to compile to, and for which compute capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Output {
+    MachineCode(u32),
+    /// For a GPU that is newer than NVRTC. The driver finishes the job.
+    Ptx(u32),
+}
+
+impl Output {
+    /// Machine code runs on later GPUs of its own major version only, and PTX on all later ones.
+    fn choose(capability: u32, supported: &[u32]) -> Option<Self> {
+        let nearest = *supported.iter().filter(|&&known| known <= capability).max()?;
+        Some(if nearest / 10 == capability / 10 {
+            Self::MachineCode(nearest)
+        } else {
+            Self::Ptx(nearest)
+        })
+    }
+}
+
+impl Nvrtc {
+    pub fn new(capability: u32) -> BackendResult<Self> {
+        let version = nvrtc_version()?;
+        let mut count = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }
+            .result()
+            .check("nvrtcGetNumSupportedArchs")?;
+        let mut supported = vec![0u32; count as usize];
+        // SAFETY: the call writes `count` integers.
+        unsafe { sys::nvrtcGetSupportedArchs(supported.as_mut_ptr().cast()) }
+            .result()
+            .check("nvrtcGetSupportedArchs")?;
+        let output = Output::choose(capability, &supported).ok_or_else(|| {
+            BackendError::Unavailable(format!(
+                "NVRTC {version} cannot compile for this sm_{capability} GPU; put that of CUDA 12 \
+                 first on the library path"
+            ))
+        })?;
+        Ok(Self { version, output })
+    }
+
+    fn options(&self) -> [String; 3] {
+        let architecture = match self.output {
+            Output::MachineCode(capability) => format!("--gpu-architecture=sm_{capability}"),
+            Output::Ptx(capability) => format!("--gpu-architecture=compute_{capability}"),
+        };
+        [architecture, "--std=c++17".into(), "--device-as-default-execution-space".into()]
+    }
+
+    /// Everything that the result of compiling `variant` depends on.
+    pub fn inputs(&self, variant: &Variant) -> String {
+        let files = FILES.iter().map(|file| file.text);
+        let head = format!("{}\n{:?}\n{}", self.version, self.options(), variant.text());
+        files.fold(head, |text, file| text + file)
+    }
+
+    /// An image for the driver to load.
+    pub fn compile(&self, variant: &Variant) -> BackendResult<Vec<u8>> {
+        let program = Program::new(variant)?;
+        // SAFETY: the program is alive.
+        match unsafe { result::compile_program(program.0, &self.options()) } {
+            Ok(()) => {}
+            Err(result::NvrtcError(sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)) => {
+                return Err(BackendError::Unavailable(format!(
+                    "NVRTC {} cannot load libnvrtc-builtins; put its folder on the library path",
+                    self.version
+                )));
+            }
+            Err(result::NvrtcError(code)) => {
+                let log = program.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+                return Err(BackendError::Failed(format!(
+                    "NVRTC {} returned {code:?} for\n{}{}",
+                    self.version,
+                    variant.text(),
+                    String::from_utf8_lossy(&log).trim_end_matches('\0')
+                )));
+            }
+        }
+        match self.output {
+            Output::MachineCode(_) => program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
+            Output::Ptx(_) => program.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+        }
+    }
+}
+
+struct Program(sys::nvrtcProgram);
+
+type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> sys::nvrtcResult;
+
+impl Program {
+    fn new(variant: &Variant) -> BackendResult<Self> {
+        // A text with a NUL in it would become empty, and then fail to compile.
+        let terminated = |text: &str| CString::new(text).unwrap_or_default();
+        let pointers = |strings: &[CString]| strings.iter().map(|s| s.as_ptr()).collect::<Vec<_>>();
+        let (names, texts): (Vec<_>, Vec<_>) =
+            FILES.iter().map(|file| (terminated(file.name), terminated(file.text))).unzip();
+        let mut raw = ptr::null_mut();
+        // SAFETY: both lists hold `FILES.len()` strings, and all strings outlive the call, which
+        // copies them.
+        unsafe {
+            sys::nvrtcCreateProgram(
+                &mut raw,
+                terminated(&variant.text()).as_ptr(),
+                c"variant.cu".as_ptr(),
+                FILES.len() as i32,
+                pointers(&texts).as_ptr(),
+                pointers(&names).as_ptr(),
+            )
+        }
+        .result()
+        .check("nvrtcCreateProgram")?;
+        Ok(Self(raw))
+    }
+
+    /// Reads an output with the pair of calls that give its size and its bytes.
+    fn read(&self, size: Getter<usize>, bytes: Getter<c_char>) -> BackendResult<Vec<u8>> {
+        let mut length = 0;
+        // SAFETY: the program is alive, and the call writes one integer.
+        unsafe { size(self.0, &mut length) }.result().check("reading NVRTC's output")?;
+        let mut output = vec![0u8; length];
+        // SAFETY: the call writes as many bytes as its partner said.
+        unsafe { bytes(self.0, output.as_mut_ptr().cast()) }
+            .result()
+            .check("reading NVRTC's output")?;
+        Ok(output)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the program.
+        let _ = unsafe { result::destroy_program(self.0) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_newer_than_nvrtc_gets_code_that_it_can_run() {
+        let choose = |capability| Output::choose(capability, &[75, 80, 86, 90]);
+        assert_eq!(choose(86), Some(Output::MachineCode(86)));
+        assert_eq!(choose(89), Some(Output::MachineCode(86)));
+        assert_eq!(choose(120), Some(Output::Ptx(90)));
+        assert_eq!(choose(70), None);
+    }
+}

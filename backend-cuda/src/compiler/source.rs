@@ -1,0 +1,65 @@
+//! The kernels' source files, and their variants.
+
+use std::fmt::{Display, Write};
+
+/// A file of `kernels/`. A `.cu` file holds one kernel, which has the file's name.
+#[derive(Debug)]
+pub struct File {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+macro_rules! files {
+    ($($name:literal),*) => {
+        &[$(File { name: $name, text: include_str!(concat!("../../kernels/", $name)) }),*]
+    };
+}
+
+/// Every file. The compiler sees them all as headers, and a variant includes its own.
+pub const FILES: &[File] = files![
+    "attention.cuh",
+    "attention_merge.cu",
+    "attention_rows.cu",
+    "attention_tiles.cu",
+    "common.cuh",
+    "gather.cu",
+    "map.cu",
+    "matvec.cu",
+    "ptx.cuh",
+    "reduce.cu",
+    "rms_norm.cu",
+    "rope.cu",
+    "sample.cuh",
+    "sample_pick.cu",
+    "sample_spans.cu",
+    "write_rows.cu"
+];
+
+/// A kernel with values for its macros: the unit of compilation and caching.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Variant {
+    pub kernel: &'static str,
+    definitions: String,
+    /// The dynamic shared memory of each block.
+    pub shared_bytes: usize,
+}
+
+impl Variant {
+    pub fn new(kernel: &'static str) -> Self {
+        Self { kernel, definitions: String::new(), shared_bytes: 0 }
+    }
+
+    pub fn define(mut self, name: &str, value: impl Display) -> Self {
+        let _ = writeln!(self.definitions, "#define {name} {value}");
+        self
+    }
+
+    /// The translation unit. It fails to compile unless the launcher defined `PARAMS_BYTES` as the
+    /// size of the kernel's parameters.
+    pub fn text(&self) -> String {
+        format!(
+            "{}#include \"{}.cu\"\nstatic_assert(sizeof(Params) == PARAMS_BYTES);\n",
+            self.definitions, self.kernel
+        )
+    }
+}

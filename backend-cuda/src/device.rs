@@ -1,0 +1,121 @@
+//! An open device.
+
+use std::sync::Arc;
+
+use heapwise_core::backend::{Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan};
+use heapwise_core::{DType, DeviceInfo, DeviceKind, KernelSet};
+use parking_lot::Mutex;
+
+use crate::blas::Blas;
+use crate::compiler::Compiler;
+use crate::driver::{Card, Context, Stream, Version};
+use crate::executable::{Launches, Queue};
+use crate::memory::{self, PinnedDownload, Pool, UploadRing};
+use crate::schedule::{self, Schedule, Target};
+
+/// The first driver that keeps programmatic dependent launch when it captures a graph.
+const OVERLAP_IN_GRAPHS: Version = Version(12, 3);
+
+fn has_tensor_cores(card: &Card, kernels: KernelSet) -> bool {
+    card.capability >= 80 && kernels != KernelSet::Portable
+}
+
+fn overlaps_kernels(card: &Card, kernels: KernelSet) -> bool {
+    card.capability >= 90
+        && card.driver >= OVERLAP_IN_GRAPHS
+        && kernels != KernelSet::Portable
+        && crate::tune("PDL", 1) == 1
+}
+
+/// What a card says about itself when opened with these kernels.
+pub fn describe(index: usize, card: &Card, kernels: KernelSet) -> DeviceInfo {
+    let kind = if card.integrated { DeviceKind::Integrated } else { DeviceKind::Discrete };
+    let mut info = DeviceInfo::new("cuda", index, card.name.clone(), kind);
+    info.driver = format!("CUDA {}", card.driver);
+    memory::describe(&mut info, card.memory_bytes);
+    // Most weights are stored in bf16, and cuBLASLt takes them as they are only beside bf16.
+    info.fast_dtypes =
+        if card.capability >= 80 { vec![DType::BF16, DType::F16] } else { vec![DType::F16] };
+    info.features.push(format!("sm_{}", card.capability));
+    info.features.extend(has_tensor_cores(card, kernels).then(|| "tensor cores".into()));
+    info.features.extend(overlaps_kernels(card, kernels).then(|| "dependent launch".into()));
+    info
+}
+
+pub struct Device {
+    info: DeviceInfo,
+    target: Target,
+    queue: Arc<Queue>,
+    pool: Arc<Pool>,
+    uploads: Mutex<UploadRing>,
+    compiler: Compiler,
+    /// Started by the first plan that needs it, as that is slow and takes memory.
+    blas: Mutex<Option<Arc<Blas>>>,
+}
+
+impl Device {
+    pub fn open(index: usize, card: &Card, kernels: KernelSet) -> BackendResult<Self> {
+        let stream = Arc::new(Stream::new(&Context::new(card)?)?);
+        Ok(Self {
+            info: describe(index, card, kernels),
+            target: Target {
+                capability: card.capability,
+                multiprocessors: card.multiprocessors,
+                tensor_cores: has_tensor_cores(card, kernels),
+            },
+            pool: Pool::new(card, &stream)?,
+            uploads: Mutex::new(UploadRing::new(&stream)),
+            compiler: Compiler::new(card.capability, &stream)?,
+            blas: Mutex::default(),
+            queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))),
+        })
+    }
+
+    fn blas(&self) -> BackendResult<Arc<Blas>> {
+        let mut started = self.blas.lock();
+        if let Some(blas) = &*started {
+            return Ok(blas.clone());
+        }
+        let blas = Blas::new(self.target.capability, &self.queue.stream.context, &self.pool)?;
+        Ok(started.insert(Arc::new(blas)).clone())
+    }
+}
+
+impl Backend for Device {
+    fn describe(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn supports(&self, kernel: &Kernel) -> bool {
+        schedule::supports(kernel)
+    }
+
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, self.pool.allocate(bytes)?))
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        let address = memory::address_of(buffer)? + offset;
+        // SAFETY: the engine writes inside the buffer, which it got from this device.
+        unsafe { self.uploads.lock().write(address, bytes) }
+    }
+
+    fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
+        Ok(Box::new(PinnedDownload::new(&self.queue.stream, capacity)?))
+    }
+
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        let schedule = Schedule::new(self.target, plan)?;
+        Ok(Box::new(Launches::new(schedule, &self.queue, &self.compiler, || self.blas())?))
+    }
+
+    fn wait(&self) -> BackendResult<()> {
+        self.queue.stream.wait()
+    }
+
+    fn trim(&self) -> BackendResult<()> {
+        // The workspace goes with the last executable that uses it.
+        self.blas.lock().take_if(|blas| Arc::strong_count(blas) == 1);
+        self.pool.trim()
+    }
+}

@@ -1,0 +1,138 @@
+//! A GPU's context, and its streams and events.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::result::{event, primary_ctx, stream};
+use cudarc::driver::sys;
+use heapwise_core::backend::BackendResult;
+
+use super::{Card, Check};
+
+/// A reference to the primary context of a GPU, which other CUDA users in the process share.
+pub struct Context {
+    device: sys::CUdevice,
+    raw: sys::CUcontext,
+}
+
+// SAFETY: a context may be current on any number of threads.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn new(card: &Card) -> BackendResult<Arc<Self>> {
+        // SAFETY: a card's handle came from `cuDeviceGet`.
+        let raw = unsafe { primary_ctx::retain(card.handle) }.check("cuDevicePrimaryCtxRetain")?;
+        Ok(Arc::new(Self { device: card.handle, raw }))
+    }
+
+    /// Makes this the thread's context until the guard is dropped, which restores the caller's.
+    pub fn enter(&self) -> BackendResult<Entered<'_>> {
+        // SAFETY: `self` retains the context.
+        unsafe { sys::cuCtxPushCurrent_v2(self.raw) }.check("cuCtxPushCurrent")?;
+        Ok(Entered(PhantomData))
+    }
+
+    /// Runs a destructor in the context. A failure is dropped, as there is no caller to tell, and
+    /// the next call reports a lost device.
+    pub fn destroy<T>(&self, destructor: impl FnOnce() -> T) {
+        if let Ok(_entered) = self.enter() {
+            destructor();
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this pairs with the retain in `new`, and every object made in the context holds
+        // a reference to `self`.
+        let _ = unsafe { primary_ctx::release(self.device) };
+    }
+}
+
+/// Keeps a context current. It cannot leave its thread.
+pub struct Entered<'a>(PhantomData<(&'a Context, *const ())>);
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        // SAFETY: `enter` pushed a context on this thread, and the pointer is to a local.
+        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+    }
+}
+
+/// An in-order queue, independent of the default stream.
+pub struct Stream {
+    pub context: Arc<Context>,
+    raw: sys::CUstream,
+}
+
+// SAFETY: the driver locks a stream for each call.
+unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Sync for Stream {}
+
+impl Stream {
+    pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
+        let _entered = context.enter()?;
+        let raw = stream::create(stream::StreamKind::NonBlocking).check("cuStreamCreate")?;
+        Ok(Self { context: context.clone(), raw })
+    }
+
+    pub fn raw(&self) -> sys::CUstream {
+        self.raw
+    }
+
+    /// Blocks until all queued work has finished.
+    pub fn wait(&self) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: `self` owns the stream.
+        unsafe { stream::synchronize(self.raw) }.check("cuStreamSynchronize")
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the stream, and the driver keeps it until its work has finished.
+        self.context.destroy(|| unsafe { stream::destroy(self.raw) });
+    }
+}
+
+/// A mark in a stream. One that was never placed counts as reached.
+pub struct Event {
+    context: Arc<Context>,
+    raw: sys::CUevent,
+}
+
+// SAFETY: the driver locks an event for each call.
+unsafe impl Send for Event {}
+
+impl Event {
+    pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
+        let _entered = context.enter()?;
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
+        Ok(Self { context: context.clone(), raw: event::create(flags).check("cuEventCreate")? })
+    }
+
+    /// Moves the mark behind the work queued so far.
+    pub fn place(&self, stream: &Stream) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both objects are alive.
+        unsafe { event::record(self.raw, stream.raw) }.check("cuEventRecord")
+    }
+
+    /// Blocks until the work before the mark has finished.
+    pub fn wait(&self) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: `self` owns the event.
+        unsafe { event::synchronize(self.raw) }.check("cuEventSynchronize")
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the event, and the driver keeps it until it is reached.
+        self.context.destroy(|| unsafe { event::destroy(self.raw) });
+    }
+}

@@ -1,0 +1,65 @@
+//! CUDA graphs.
+
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::result::{graph, stream};
+use cudarc::driver::sys;
+use heapwise_core::backend::BackendResult;
+
+use super::{Check, Context, Stream};
+
+/// Launches that were captured once, and start again with one call.
+pub struct Graph {
+    context: Arc<Context>,
+    raw: sys::CUgraphExec,
+}
+
+// SAFETY: a graph may move between threads, though only one may use it at a time.
+unsafe impl Send for Graph {}
+
+impl Graph {
+    /// Captures what `launch` queues. The stream is a new one, so other threads keep using theirs.
+    pub fn capture(
+        context: &Arc<Context>,
+        launch: impl FnOnce(&Stream) -> BackendResult<()>,
+    ) -> BackendResult<Self> {
+        let _entered = context.enter()?;
+        let stream = Stream::new(context)?;
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is alive, and nothing else uses it.
+        unsafe { stream::begin_capture(stream.raw(), mode) }.check("cuStreamBeginCapture")?;
+        let launched = launch(&stream);
+        // SAFETY: the capture began above.
+        let template = match unsafe { stream::end_capture(stream.raw()) } {
+            Ok(template) => template,
+            Err(error) => return launched.and(Err(error).check("cuStreamEndCapture")),
+        };
+        let mut raw = ptr::null_mut();
+        let instantiated = launched.and_then(|()| {
+            // SAFETY: the capture made the template, and `raw` is a local.
+            unsafe { sys::cuGraphInstantiateWithFlags(&mut raw, template, 0) }
+                .check("cuGraphInstantiate")
+        });
+        // SAFETY: the template is not used again, and the instance does not refer to it.
+        let _ = unsafe { graph::destroy(template) };
+        instantiated.map(|()| Self { context: context.clone(), raw })
+    }
+
+    /// Queues the captured launches.
+    ///
+    /// # Safety
+    /// The memory and the modules that they use must live until they have finished.
+    pub unsafe fn launch(&mut self, stream: &Stream) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both objects are alive, and the caller vouches for the rest.
+        unsafe { graph::launch(self.raw, stream.raw()) }.check("cuGraphLaunch")
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the graph, and the driver keeps it until its launches have finished.
+        self.context.destroy(|| unsafe { graph::exec_destroy(self.raw) });
+    }
+}

@@ -1,0 +1,122 @@
+//! Runs a schedule, launch by launch or as a graph.
+
+use std::sync::Arc;
+
+use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording};
+use parking_lot::Mutex;
+
+use crate::blas::{Blas, Product};
+use crate::compiler::Compiler;
+use crate::driver::{Geometry, Graph, Module, Stream};
+use crate::schedule::{Address, Launch, Params, Schedule};
+
+/// The device's one stream.
+pub struct Queue {
+    pub stream: Arc<Stream>,
+    /// Whether a kernel may start while the one before it runs.
+    overlap: bool,
+    /// Held while a run is queued, so that those of two threads do not interleave: they share
+    /// cuBLASLt's workspace.
+    turn: Mutex<()>,
+}
+
+impl Queue {
+    pub fn new(stream: Arc<Stream>, overlap: bool) -> Self {
+        Self { stream, overlap, turn: Mutex::new(()) }
+    }
+}
+
+/// A [`Launch`] with its code loaded.
+enum Ready {
+    Kernel { module: Arc<Module>, geometry: Geometry, params: Params },
+    Gemm { blas: Arc<Blas>, product: Arc<Product>, operands: [Address; 4] },
+}
+
+/// The launches of a plan.
+#[derive(Clone)]
+pub struct Launches {
+    queue: Arc<Queue>,
+    launches: Arc<[Ready]>,
+    scratch: Vec<u64>,
+}
+
+impl Launches {
+    pub fn new(
+        schedule: Schedule,
+        queue: &Arc<Queue>,
+        compiler: &Compiler,
+        blas: impl Fn() -> BackendResult<Arc<Blas>>,
+    ) -> BackendResult<Self> {
+        compiler.preload(schedule.variants())?;
+        let load = |launch| match launch {
+            Launch::Kernel { variant, geometry, params } => {
+                Ok(Ready::Kernel { module: compiler.module(&variant)?, geometry, params })
+            }
+            Launch::Gemm { gemm, operands } => {
+                let blas = blas()?;
+                Ok(Ready::Gemm { product: blas.product(&gemm)?, blas, operands })
+            }
+        };
+        let launches = schedule.launches.into_iter().map(load).collect::<BackendResult<_>>()?;
+        Ok(Self { queue: queue.clone(), launches, scratch: schedule.scratch })
+    }
+
+    fn launch(&self, stream: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
+        let _entered = stream.context.enter()?;
+        let mut words = Vec::new();
+        for (index, launch) in self.launches.iter().enumerate() {
+            match launch {
+                Ready::Kernel { module, geometry, params } => {
+                    params.resolve(buffers, &mut words)?;
+                    // What this plan only reads, the work before it may still be writing.
+                    let overlap = self.queue.overlap && index > 0;
+                    // SAFETY: the schedule made the parameters for this kernel, from views that
+                    // lie inside their buffers, which are freed in the order of the queue.
+                    unsafe { module.launch(stream, *geometry, &words, overlap) }?;
+                }
+                Ready::Gemm { blas, product, operands } => {
+                    let [a, b, addend, out] = operands.map(|operand| operand.resolve(buffers));
+                    // SAFETY: the schedule described the product by the same views, which lie
+                    // inside their buffers, which are freed in the order of the queue.
+                    unsafe { blas.launch(stream, product, [a?, b?, addend?, out?]) }?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Executable for Launches {
+    fn scratch(&self) -> &[u64] {
+        &self.scratch
+    }
+
+    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+        let _turn = self.queue.turn.lock();
+        self.launch(&self.queue.stream, buffers)
+    }
+
+    fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
+        let context = &self.queue.stream.context;
+        let graph = Graph::capture(context, |stream| self.launch(stream, buffers))?;
+        let (graph, launches) = (Mutex::new(graph), self.clone());
+        Ok(Box::new(Replay { graph, launches, _buffers: buffers.to_vec() }))
+    }
+}
+
+/// A graph, and what it refers to.
+struct Replay {
+    graph: Mutex<Graph>,
+    launches: Launches,
+    _buffers: Vec<Buffer>,
+}
+
+impl Recording for Replay {
+    fn replay(&self) -> BackendResult<()> {
+        let queue = &self.launches.queue;
+        let _turn = queue.turn.lock();
+        // SAFETY: `self` holds the graph's buffers and modules, which when dropped outlive the
+        // work that is already queued.
+        unsafe { self.graph.lock().launch(&queue.stream) }
+    }
+}

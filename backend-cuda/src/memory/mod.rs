@@ -1,0 +1,26 @@
+//! Where tensors live, and how their bytes get there and back.
+//!
+//! Tensors live in the card's own memory, which CUDA never maps for the host. So every upload is
+//! staged through a fixed ring of pinned memory, and every download lands in pinned memory.
+
+mod download;
+mod pinned;
+mod pool;
+mod upload;
+
+use heapwise_core::backend::upload_policy;
+use heapwise_core::{DeviceInfo, Heap};
+
+pub use download::PinnedDownload;
+pub use pool::{Allocation, Pool, address_of};
+pub use upload::UploadRing;
+
+/// The largest buffer whose byte offsets fit in the kernels' 32-bit indices.
+pub const MAX_BUFFER_BYTES: u64 = (1 << 31) - 256;
+
+/// Fills in the heap, the limit and the upload policy of a card with this much memory.
+pub fn describe(info: &mut DeviceInfo, memory_bytes: u64) {
+    info.heaps = vec![Heap::new(memory_bytes, true, false)];
+    info.max_buffer_bytes = MAX_BUFFER_BYTES.min(memory_bytes / 256 * 256);
+    info.upload = upload_policy(info.kind, &info.heaps);
+}

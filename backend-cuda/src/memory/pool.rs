@@ -1,0 +1,100 @@
+//! Device memory.
+
+use std::mem;
+use std::sync::Arc;
+
+use cudarc::driver::result::{self, mem_pool};
+use cudarc::driver::sys;
+use heapwise_core::backend::{BackendError, BackendResult, Buffer};
+
+use crate::driver::{Card, Check, Stream};
+
+/// Allocates and frees in the order of a stream, so that neither waits for the device.
+pub struct Pool {
+    stream: Arc<Stream>,
+    /// Absent where the driver has no pools, as on some virtual GPUs. Freeing then waits.
+    raw: Option<sys::CUmemoryPool>,
+}
+
+// SAFETY: the driver locks a pool for each call.
+unsafe impl Send for Pool {}
+// SAFETY: as above.
+unsafe impl Sync for Pool {}
+
+impl Pool {
+    pub fn new(card: &Card, stream: &Arc<Stream>) -> BackendResult<Arc<Self>> {
+        let _entered = stream.context.enter()?;
+        let raw = card.has_memory_pools.then(|| {
+            // SAFETY: the properties are plain data, in which zero is a value of every enum.
+            let mut properties: sys::CUmemPoolProps = unsafe { mem::zeroed() };
+            properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+            properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+            properties.location.id = card.handle;
+            // SAFETY: the properties name a device of the driver.
+            unsafe { mem_pool::create(&properties) }.check("cuMemPoolCreate")
+        });
+        Ok(Arc::new(Self { stream: stream.clone(), raw: raw.transpose()? }))
+    }
+
+    /// Memory that is aligned to 256 bytes, for work queued on the stream from now on.
+    pub fn allocate(self: &Arc<Self>, bytes: u64) -> BackendResult<Allocation> {
+        let _entered = self.stream.context.enter()?;
+        let attempt = || match self.raw {
+            // SAFETY: the pool and the stream are alive.
+            Some(raw) => unsafe { mem_pool::alloc_async(raw, bytes as usize, self.stream.raw()) }
+                .check("cuMemAllocFromPoolAsync"),
+            // SAFETY: the context is current.
+            None => unsafe { result::malloc_sync(bytes as usize) }.check("cuMemAlloc"),
+        };
+        let address = match attempt() {
+            // What queued work is about to free may be enough.
+            Err(BackendError::OutOfMemory) => self.trim().and_then(|()| attempt()),
+            other => other,
+        }?;
+        Ok(Allocation { pool: self.clone(), address })
+    }
+
+    /// Waits for the stream, and gives all freed memory back to the driver.
+    pub fn trim(&self) -> BackendResult<()> {
+        let _entered = self.stream.context.enter()?;
+        self.stream.wait()?;
+        // SAFETY: `self` owns the pool.
+        self.raw.map_or(Ok(()), |raw| unsafe { mem_pool::trim_to(raw, 0) }.check("cuMemPoolTrimTo"))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if let Some(raw) = self.raw {
+            let _ = self.stream.wait();
+            // SAFETY: `self` owns the pool, and every allocation holds a reference to `self`.
+            self.stream.context.destroy(|| unsafe { mem_pool::destroy(raw) });
+        }
+    }
+}
+
+/// Device memory, which outlives the work that was queued before it is dropped.
+pub struct Allocation {
+    pool: Arc<Pool>,
+    pub address: u64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let stream = &self.pool.stream;
+        stream.context.destroy(|| {
+            if self.pool.raw.is_some() {
+                // SAFETY: `self` owns the memory, which only this stream uses.
+                return unsafe { result::free_async(self.address, stream.raw()) };
+            }
+            let _ = stream.wait();
+            // SAFETY: `self` owns the memory, and no work on it is in flight.
+            unsafe { result::free_sync(self.address) }
+        });
+    }
+}
+
+/// Where a buffer of this backend starts.
+pub fn address_of(buffer: &Buffer) -> BackendResult<u64> {
+    Ok(buffer.native::<Allocation>()?.address)
+}

@@ -1,0 +1,127 @@
+//! Flash attention. When there are too few queries to fill the device, blocks share out the keys
+//! as well, and a second kernel merges their results.
+
+use heapwise_core::DType;
+use heapwise_core::backend::{Attention, Mask, View};
+
+use super::{Params, Schedule, WARP, shape, vector_width};
+use crate::compiler::Variant;
+use crate::driver::Geometry;
+
+/// The widest head that fits in a warp's registers.
+const MAX_WIDTH: usize = 512;
+/// The widest head whose tiles fit in the shared memory of every GPU with tensor cores.
+const MAX_TILED_WIDTH: usize = 256;
+/// The most spans that the merge takes: one for each lane.
+const MAX_SPANS: usize = WARP;
+
+pub fn supports(attention: &Attention) -> bool {
+    attention.q.shape[3] <= MAX_WIDTH
+}
+
+/// A kernel, and how it divides the work.
+struct Tiling {
+    variant: Variant,
+    threads: usize,
+    /// The queries of one block.
+    rows: usize,
+    /// The keys that a block takes in one step.
+    keys: usize,
+    /// The blocks that keep one multiprocessor busy.
+    blocks_to_fill: usize,
+}
+
+/// The tiling of `attention_tiles.cu`.
+fn on_tensor_cores(width: usize) -> Tiling {
+    const SIDE: usize = 64;
+    let padded = width.next_multiple_of(16);
+    let mut variant = Variant::new("attention_tiles").define("WIDTH", padded);
+    variant.shared_bytes = 3 * SIDE * (padded + 8) * size_of::<u16>();
+    Tiling { variant, threads: 128, rows: SIDE, keys: SIDE, blocks_to_fill: 1 }
+}
+
+/// The tiling of `attention_rows.cu`, for `rows` queries to a key head.
+fn by_rows(Attention { q, k, v, .. }: &Attention, rows: usize) -> Tiling {
+    let threads = crate::tune("ATHREADS", 256);
+    /// The elements of queries, and of keys in flight, that a lane has registers for.
+    const ELEMENTS: usize = 32;
+    let vector = vector_width(8, [q, k, v]);
+    let vectors = q.shape[3] / vector;
+    let lanes = vectors.next_power_of_two().clamp(4, WARP);
+    let chunks = vectors.div_ceil(lanes).next_power_of_two();
+    let fitting = (ELEMENTS / (chunks * vector)).min(4);
+    let rows = rows.next_power_of_two().min(fitting).min(crate::tune("AROWS", 4));
+    let ahead = fitting.min(crate::tune("AHEAD", 4));
+    let variant = Variant::new("attention_rows")
+        .define("ROWS", rows)
+        .define("LANES", lanes)
+        .define("CHUNKS", chunks)
+        .define("VEC", vector)
+        .define("AHEAD", ahead)
+        .define("THREADS", threads);
+    Tiling {
+        variant,
+        threads,
+        rows,
+        keys: ahead * threads / lanes,
+        blocks_to_fill: crate::tune("FILL", 2),
+    }
+}
+
+impl Schedule {
+    pub(super) fn attention(&mut self, attention: &Attention) {
+        let Attention { q, k, v, mask, scale, out, lse } = attention;
+        let [batch, tokens, heads, width] = shape(q);
+        let [_, keys, kv_heads, _] = shape(k);
+        let group = heads / kv_heads;
+        let rows = tokens * group;
+        let tiled = self.target.tensor_cores
+            && q.dtype != DType::F32
+            && rows > crate::tune("TILED", 8)
+            && width <= MAX_TILED_WIDTH
+            && vector_width(8, [q, k, v, out]) > 1;
+        let tiling = if tiled { on_tensor_cores(width) } else { by_rows(attention, rows) };
+
+        let blocks = batch * kv_heads * rows.div_ceil(tiling.rows);
+        let room = tiling.blocks_to_fill * self.target.multiprocessors / blocks;
+        let steps = keys.div_ceil(tiling.keys);
+        // A merge takes about as long as two steps.
+        let spans =
+            if steps > crate::tune("STEPS", 3) { room.min(steps).clamp(1, MAX_SPANS) } else { 1 };
+        let one_span = |view: &View| view.with_layout(view.insert_axis(0, 1));
+        let (span_out, span_lse) = if spans > 1 {
+            let shape = [spans, batch, tokens, heads, width];
+            (self.temporary(DType::F32, &shape), Some(self.temporary(DType::F32, &shape[..4])))
+        } else {
+            (one_span(out), lse.as_ref().map(one_span))
+        };
+
+        let (causal, past, offset) = match mask {
+            Mask::None => (false, None, 0),
+            Mask::Causal { past, offset } => (true, past.as_ref(), *offset),
+        };
+        let params = Params::default()
+            .view(q)
+            .view(k)
+            .view(v)
+            .optional(past, 1)
+            .view(&span_out)
+            .optional(span_lse.as_ref(), 4)
+            .numbers([batch, rows, kv_heads, group, keys, width, causal.into()])
+            .word(offset)
+            .word(scale * std::f32::consts::LOG2_E);
+        let variant = tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype);
+        let geometry = Geometry { blocks: [blocks, spans], threads: [tiling.threads, 1] };
+        self.launch(variant, geometry, params);
+
+        if spans > 1 {
+            let variant = Variant::new("attention_merge")
+                .define("OUT", out.dtype)
+                .define("MAX_SPANS", spans.next_power_of_two().max(8));
+            let params = Params::default().view(&span_out).optional(span_lse.as_ref(), 4).view(out);
+            let params = params.optional(lse.as_ref(), 3).numbers([spans, tokens, heads, width]);
+            let threads = [width.next_multiple_of(WARP), 1];
+            self.launch(variant, Geometry { blocks: [batch * tokens * heads, 1], threads }, params);
+        }
+    }
+}

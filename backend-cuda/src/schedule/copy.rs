@@ -1,0 +1,36 @@
+//! Kernels that move rows to or from places that only the device knows.
+
+use heapwise_core::backend::{Gather, View, WriteRows};
+
+use super::{Params, Schedule, full_vector, shape, thread_for_each, vector_width};
+use crate::compiler::Variant;
+
+/// The variant that moves bits between two views in the widest unit, and the elements in that unit.
+fn mover(kernel: &'static str, from: &View, to: &View) -> (Variant, usize) {
+    let element = format!("u{}", 8 * from.dtype.size());
+    let vector = vector_width(full_vector(from.dtype), [from, to]);
+    let unit = if vector > 1 { "uint4" } else { &element };
+    (Variant::new(kernel).define("T", &element).define("UNIT", unit).define("VEC", vector), vector)
+}
+
+impl Schedule {
+    pub(super) fn gather(&mut self, Gather { table, ids, base, keep_missing, out }: &Gather) {
+        let (variant, vector) = mover("gather", table, out);
+        let [rows, columns] = shape(table);
+        let units = out.len() / vector;
+        let params = Params::default().view(table).view(ids).view(out);
+        let params = params.numbers([units, columns / vector, rows, *base, (*keep_missing).into()]);
+        self.launch(variant.define("ID", ids.dtype), thread_for_each(units), params);
+    }
+
+    pub(super) fn write_rows(&mut self, WriteRows { rows, start, offset, out }: &WriteRows) {
+        if rows.is_empty() {
+            return;
+        }
+        let (variant, vector) = mover("write_rows", rows, out);
+        let [batch, tokens, heads, width] = shape(rows);
+        let params = Params::default().view(rows).view(start).view(out);
+        let params = params.numbers([batch, tokens, heads, width / vector, out.shape[1]]);
+        self.launch(variant, thread_for_each(rows.len() / vector), params.word(*offset));
+    }
+}

@@ -1,0 +1,170 @@
+//! Chooses the kernels, the tiling and the scratch memory of a plan. Nothing here needs a GPU.
+
+mod attention;
+mod copy;
+mod map;
+mod matmul;
+mod matvec;
+mod params;
+mod rope;
+mod rows;
+mod sample;
+
+use heapwise_core::backend::{BackendError, BackendResult, Kernel, Layout, Plan, View};
+use heapwise_core::{Bytes, DType};
+
+pub use self::matmul::{Gemm, Matrix};
+pub use self::params::{Address, Params};
+use crate::compiler::Variant;
+use crate::driver::Geometry;
+use crate::memory::MAX_BUFFER_BYTES;
+
+const WARP: usize = 32;
+/// The widest load or store of one thread.
+const VECTOR_BYTES: usize = 16;
+
+/// What the choice of kernels depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The compute capability times ten.
+    pub capability: u32,
+    pub multiprocessors: usize,
+    /// Whether our own kernels may use the tensor cores of compute capability 8.0.
+    pub tensor_cores: bool,
+}
+
+/// One call that queues work.
+#[derive(Debug)]
+pub enum Launch {
+    Kernel {
+        variant: Variant,
+        geometry: Geometry,
+        params: Params,
+    },
+    Gemm {
+        gemm: Gemm,
+        /// `a`, `b`, the addend (or else `out`) and `out`.
+        operands: [Address; 4],
+    },
+}
+
+/// Whether there is a kernel for a step. The answer does not depend on offsets or alignment.
+pub fn supports(kernel: &Kernel) -> bool {
+    match kernel {
+        Kernel::Linear(linear) => matvec::supports(linear) || matmul::is_one_product(linear),
+        Kernel::Rope(rope) => rope::supports(rope),
+        Kernel::Attention(attention) => attention::supports(attention),
+        _ => true,
+    }
+}
+
+/// The launches of a plan, in order.
+#[derive(Debug)]
+pub struct Schedule {
+    pub launches: Vec<Launch>,
+    /// The bytes of each slot after the plan's own. Every step reuses them from the first.
+    pub scratch: Vec<u64>,
+    scratch_in_use: usize,
+    target: Target,
+    /// Whether some step writes each slot of the plan.
+    written: Vec<bool>,
+}
+
+impl Schedule {
+    pub fn new(target: Target, plan: &Plan) -> BackendResult<Self> {
+        let mut written = vec![false; plan.slots.len()];
+        for output in plan.steps.iter().flat_map(Kernel::outputs) {
+            written[output.slot] = true;
+        }
+        let mut schedule =
+            Self { launches: Vec::new(), scratch: Vec::new(), scratch_in_use: 0, target, written };
+        for step in &plan.steps {
+            schedule.add(step)?;
+        }
+        Ok(schedule)
+    }
+
+    /// The variant of each kernel launch, with repeats.
+    pub fn variants(&self) -> impl Iterator<Item = &Variant> {
+        self.launches.iter().filter_map(|launch| match launch {
+            Launch::Kernel { variant, .. } => Some(variant),
+            Launch::Gemm { .. } => None,
+        })
+    }
+
+    fn add(&mut self, step: &Kernel) -> BackendResult<()> {
+        let name = step.name();
+        if !supports(step) {
+            return Err(BackendError::Failed(format!("CUDA has no kernel for this {name}")));
+        }
+        self.scratch_in_use = 0;
+        match step {
+            Kernel::Map(map) => self.map(map),
+            Kernel::Reduce(reduce) => self.reduce(reduce),
+            Kernel::MatMul(product) => self.matmul(product),
+            Kernel::Gather(gather) => self.gather(gather),
+            Kernel::WriteRows(write) => self.write_rows(write),
+            Kernel::RmsNorm(norm) => self.rms_norm(norm),
+            Kernel::Linear(linear) if matvec::supports(linear) => self.matvec(linear),
+            Kernel::Linear(linear) => self.linear_as_product(linear),
+            Kernel::Rope(rope) => self.rope(rope),
+            Kernel::Attention(attention) => self.attention(attention),
+            Kernel::Sample(sample) => self.sample(sample),
+        }
+        match self.scratch.iter().find(|&&bytes| bytes > MAX_BUFFER_BYTES) {
+            Some(&bytes) => Err(BackendError::Failed(format!(
+                "this {name} needs {} in one piece; split its longest axis",
+                Bytes(bytes)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn launch(&mut self, variant: Variant, geometry: Geometry, mut params: Params) {
+        let variant = variant.define("PARAMS_BYTES", params.finish());
+        self.launches.push(Launch::Kernel { variant, geometry, params });
+    }
+
+    /// A dense tensor that lasts until the end of the step.
+    fn temporary(&mut self, dtype: DType, shape: &[usize]) -> View {
+        let (index, layout) = (self.scratch_in_use, Layout::dense(shape));
+        self.scratch_in_use += 1;
+        self.scratch.resize(self.scratch.len().max(index + 1), 0);
+        let bytes = (layout.len() * dtype.size()).next_multiple_of(256) as u64;
+        self.scratch[index] = self.scratch[index].max(bytes);
+        View { slot: self.written.len() + index, dtype, layout }
+    }
+
+    /// Whether a kernel may read these views while the launches before it still run.
+    fn never_written<'a>(&self, views: impl IntoIterator<Item = &'a View>) -> bool {
+        views.into_iter().all(|view| self.written.get(view.slot) == Some(&false))
+    }
+}
+
+/// A thread for each of `count` items.
+fn thread_for_each(count: usize) -> Geometry {
+    const THREADS: usize = 256;
+    Geometry { blocks: [count.div_ceil(THREADS), 1], threads: [THREADS, 1] }
+}
+
+/// `wanted` if every view can be read in vectors of that many elements, or else 1.
+fn vector_width<'a>(wanted: usize, views: impl IntoIterator<Item = &'a View>) -> usize {
+    if views.into_iter().all(|view| view.has_aligned_rows(wanted)) { wanted } else { 1 }
+}
+
+/// The elements in the widest load.
+fn full_vector(dtype: DType) -> usize {
+    VECTOR_BYTES / dtype.size()
+}
+
+/// The dtype of all the views, or `default` if there are none, unless they differ.
+fn common_dtype<'a>(views: impl IntoIterator<Item = &'a View>, default: DType) -> Option<DType> {
+    let mut dtypes = views.into_iter().map(|view| view.dtype);
+    let first = dtypes.next().unwrap_or(default);
+    dtypes.all(|dtype| dtype == first).then_some(first)
+}
+
+/// The length of each axis of a view whose rank the contract fixes.
+fn shape<const RANK: usize>(view: &View) -> [usize; RANK] {
+    std::array::from_fn(|axis| view.shape[axis])
+}

@@ -1,0 +1,84 @@
+//! The argument of a kernel, before its buffers are known.
+
+use heapwise_core::backend::{BackendError, BackendResult, Buffer, View};
+
+use crate::memory::address_of;
+
+/// A byte of a slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    slot: usize,
+    offset: u64,
+}
+
+impl Address {
+    /// Where the first element of a view is.
+    pub fn of(view: &View) -> Self {
+        Self { slot: view.slot, offset: (view.offset * view.dtype.size()) as u64 }
+    }
+
+    pub fn resolve(self, buffers: &[Buffer]) -> BackendResult<u64> {
+        let missing = || BackendError::Failed(format!("slot {} has no buffer", self.slot));
+        Ok(address_of(buffers.get(self.slot).ok_or_else(missing)?)? + self.offset)
+    }
+}
+
+/// A kernel's `Params` struct, built field by field with C's padding.
+#[derive(Clone, Debug, Default)]
+pub struct Params {
+    words: Vec<u32>,
+    /// The first word of each pointer, and where it points.
+    pointers: Vec<(usize, Address)>,
+}
+
+impl Params {
+    /// Adds a `View<T, RANK>`.
+    pub fn view(self, view: &View) -> Self {
+        self.optional(Some(view), view.rank())
+    }
+
+    /// Adds a `View<T, RANK>` that may be null.
+    pub fn optional(mut self, view: Option<&View>, rank: usize) -> Self {
+        self.align();
+        let start = self.words.len();
+        if let Some(view) = view {
+            self.pointers.push((start, Address::of(view)));
+            self = self.numbers([0, 0]).numbers(view.strides.iter().copied());
+        }
+        self.words.resize(start + 2 + rank, 0);
+        self.align();
+        self
+    }
+
+    /// Adds a `u32` for each number.
+    pub fn numbers(mut self, numbers: impl IntoIterator<Item = usize>) -> Self {
+        self.words.extend(numbers.into_iter().map(|number| number as u32));
+        self
+    }
+
+    /// Adds a `u32`, an `i32` or an `f32`.
+    pub fn word(mut self, word: impl bytemuck::Pod) -> Self {
+        self.words.push(bytemuck::cast(word));
+        self
+    }
+
+    /// Pads the struct as C does, and gives its size in bytes.
+    pub fn finish(&mut self) -> usize {
+        self.align();
+        size_of_val(&self.words[..])
+    }
+
+    fn align(&mut self) {
+        self.words.resize(self.words.len().next_multiple_of(2), 0);
+    }
+
+    /// Replaces `words` with the struct, pointing into these buffers.
+    pub fn resolve(&self, buffers: &[Buffer], words: &mut Vec<u32>) -> BackendResult<()> {
+        words.clone_from(&self.words);
+        for &(at, address) in &self.pointers {
+            let pointer: [u32; 2] = bytemuck::cast(address.resolve(buffers)?);
+            words[at..at + 2].copy_from_slice(&pointer);
+        }
+        Ok(())
+    }
+}

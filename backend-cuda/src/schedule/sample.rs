@@ -1,0 +1,49 @@
+//! Sampling: many blocks summarise spans of a row, and one picks among them.
+
+use heapwise_core::DType;
+use heapwise_core::backend::Sample;
+
+use super::{Params, Schedule, WARP, shape};
+use crate::compiler::Variant;
+use crate::driver::Geometry;
+
+/// The columns that one thread holds.
+const EACH: usize = 8;
+/// The size of a `Candidate` in `sample.cuh`.
+const CANDIDATE_WORDS: usize = 4;
+/// Bounds the scratch memory, when there are very many rows.
+const MAX_CANDIDATES: usize = 1 << 20;
+
+impl Schedule {
+    pub(super) fn sample(&mut self, sample: &Sample) {
+        let [rows, columns] = shape(&sample.logits);
+        let block_for = |items: usize| [items.next_power_of_two().clamp(WARP, 256), 1];
+        let threads = block_for(columns.div_ceil(EACH));
+        let spans = columns.div_ceil(EACH * threads[0]);
+        let rows_at_once = rows.min(MAX_CANDIDATES / spans);
+        let candidates = self.temporary(DType::U32, &[rows_at_once * spans * CANDIDATE_WORDS]);
+        for first in (0..rows).step_by(rows_at_once) {
+            let count = rows_at_once.min(rows - first);
+            let [logits, counter, tokens, logprobs] =
+                [&sample.logits, &sample.counter, &sample.tokens, &sample.logprobs]
+                    .map(|view| view.with_layout(view.narrow(0, first, count)));
+
+            let variant = Variant::new("sample_spans").define("T", logits.dtype);
+            let params = Params::default().view(&logits).view(&counter).view(&candidates);
+            let params = params.numbers([columns]).word(sample.seed);
+            let params =
+                params.word(sample.first_row.wrapping_add(first as u32)).word(sample.temperature);
+            let geometry = Geometry { blocks: [count, spans], threads };
+            self.launch(variant.define("EACH", EACH), geometry, params);
+
+            let variant = Variant::new("sample_pick").define("T", logits.dtype);
+            let params = Params::default().view(&logits).view(&candidates);
+            let params = params.view(&tokens).view(&logprobs).numbers([spans]);
+            self.launch(
+                variant,
+                Geometry { blocks: [count, 1], threads: block_for(spans) },
+                params,
+            );
+        }
+    }
+}
