@@ -1,1 +1,43 @@
-//! Language models and text generation on heapwise.
+//! Llama and Qwen3 language models, written on the public API of `heapwise`.
+//!
+//! ```no_run
+//! use heapwise::Device;
+//! use heapwise::prelude::*;
+//! use heapwise_models::{ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, Tokenizer};
+//!
+//! let folder = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct", |_progress| {})?;
+//! let tokenizer = Tokenizer::open(&folder)?;
+//! let template = ChatTemplate::open(&folder)?.expect("a chat model");
+//! let prompt = tokenizer.encode_chat(&template.render(&[Message::new("user", "Hello!")])?)?;
+//!
+//! let decoder = Decoder::load(&Device::auto()?, &folder, |_progress| {})?;
+//! let mut generator = Generator::new(&decoder, &GeneratorOptions::new(1024))?;
+//! let mut text = tokenizer.stream(&[])?;
+//! for token in generator.generate(&prompt, 100)? {
+//!     let id = token?.id;
+//!     if decoder.config().eos_tokens.contains(&id) {
+//!         break;
+//!     }
+//!     print!("{}", text.push(id)?);
+//! }
+//! # Ok::<(), heapwise_models::Error>(())
+//! ```
+
+mod config;
+mod decoder;
+mod error;
+mod folder;
+mod generate;
+mod hub;
+mod progress;
+mod settings;
+mod text;
+
+pub use config::{Config, RopeScaling};
+pub use decoder::Decoder;
+pub use error::{Error, Result};
+pub use folder::ModelFolder;
+pub use generate::{Generation, Generator, GeneratorOptions, Timings, Token};
+pub use hub::Hub;
+pub use progress::Progress;
+pub use text::{ChatTemplate, Message, TextStream, Tokenizer};

@@ -1,0 +1,146 @@
+//! The shape and settings of a decoder.
+
+mod parse;
+mod rope;
+#[cfg(test)]
+mod tests;
+
+use heapwise::nn::Activation;
+
+use crate::{Error, Result};
+pub use rope::RopeScaling;
+
+/// The longest axis of a weight, and the most columns that sampling takes.
+const MAX_SIZE: usize = 1 << 24;
+const MAX_LAYERS: usize = 1 << 12;
+
+/// Everything about a decoder but its weights.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The number of token ids.
+    pub vocab_size: usize,
+    /// The width of the residual stream.
+    pub hidden_size: usize,
+    /// The width inside each feed-forward block.
+    pub intermediate_size: usize,
+    /// The number of layers.
+    pub layers: usize,
+    /// The number of query heads.
+    pub heads: usize,
+    /// The number of key and value heads, which divides `heads`.
+    pub kv_heads: usize,
+    /// The width of a head, which is even.
+    pub head_dim: usize,
+    /// The longest context that the model was made for.
+    pub max_positions: usize,
+    /// Added to the mean square in every norm.
+    pub norm_eps: f32,
+    /// The gate's function.
+    pub activation: Activation,
+    /// The base of the rotary frequencies.
+    pub rope_theta: f64,
+    /// How those frequencies are stretched.
+    pub rope_scaling: RopeScaling,
+    /// Whether each head of Q and K is normalised, as in Qwen3.
+    pub qk_norm: bool,
+    /// Whether attention's four projections have biases.
+    pub attention_bias: bool,
+    /// Whether the feed-forward projections have biases.
+    pub mlp_bias: bool,
+    /// Whether the embedding table is also the output projection.
+    pub tied_embeddings: bool,
+    /// The tokens that end an answer.
+    pub eos_tokens: Vec<u32>,
+}
+
+impl Config {
+    /// The settings of Qwen3-0.6B, for benchmarks on random weights.
+    pub fn qwen3_0_6b() -> Self {
+        Self {
+            vocab_size: 151_936,
+            hidden_size: 1024,
+            intermediate_size: 3072,
+            layers: 28,
+            heads: 16,
+            kv_heads: 8,
+            head_dim: 128,
+            max_positions: 40_960,
+            norm_eps: 1e-6,
+            activation: Activation::Silu,
+            rope_theta: 1e6,
+            rope_scaling: RopeScaling::None,
+            qk_norm: true,
+            attention_bias: false,
+            mlp_bias: false,
+            tied_embeddings: true,
+            eos_tokens: vec![151_645],
+        }
+    }
+
+    /// The angle in radians by which each pair of a head turns from one position to the next.
+    pub fn rope_frequencies(&self) -> Vec<f32> {
+        let plain = |pair: usize| self.rope_theta.powf(-2.0 * pair as f64 / self.head_dim as f64);
+        (0..self.head_dim / 2).map(|pair| self.rope_scaling.apply(plain(pair)) as f32).collect()
+    }
+
+    /// Checks that the model can continue `prompt` within `context` tokens. It needs no weights, so
+    /// a bad request can be refused before they are loaded.
+    pub fn check_prompt(&self, prompt: &[u32], context: usize) -> Result<()> {
+        if prompt.is_empty() {
+            return Err(Error::EmptyPrompt);
+        }
+        let vocab_size = self.vocab_size;
+        if let Some(position) = prompt.iter().position(|&id| id as usize >= vocab_size) {
+            return Err(Error::TokenPastVocabulary { id: prompt[position], position, vocab_size });
+        }
+        if prompt.len() >= context {
+            return Err(Error::PromptPastContext { tokens: prompt.len(), context });
+        }
+        self.check_context(context)
+    }
+
+    pub(crate) fn check_context(&self, context: usize) -> Result<()> {
+        if !(2..=self.max_positions).contains(&context) {
+            return Err(Error::ContextOutOfRange { context, max_positions: self.max_positions });
+        }
+        Ok(())
+    }
+
+    /// Checks that the settings fit together. Errors use the names of `config.json`.
+    pub(crate) fn validate(&self, file: &str) -> Result<()> {
+        let refuse = |name: &str, problem: String| {
+            Err(Error::Setting { file: file.into(), name: name.into(), problem })
+        };
+        let sizes = [
+            ("vocab_size", self.vocab_size, MAX_SIZE),
+            ("hidden_size", self.hidden_size, MAX_SIZE),
+            ("intermediate_size", self.intermediate_size, MAX_SIZE),
+            ("num_hidden_layers", self.layers, MAX_LAYERS),
+            ("num_attention_heads", self.heads, MAX_SIZE),
+            ("num_key_value_heads", self.kv_heads, MAX_SIZE),
+            ("head_dim", self.head_dim, MAX_SIZE / self.heads.max(1)),
+            ("max_position_embeddings", self.max_positions, i32::MAX as usize),
+        ];
+        for (name, size, limit) in sizes {
+            if !(1..=limit).contains(&size) {
+                return refuse(name, format!("is {size}, but must be from 1 to {limit}"));
+            }
+        }
+        let Self { heads, kv_heads, head_dim, norm_eps, rope_theta, .. } = *self;
+        if !heads.is_multiple_of(kv_heads) {
+            let problem = format!("is {kv_heads}, which does not divide the {heads} query heads");
+            return refuse("num_key_value_heads", problem);
+        }
+        if !head_dim.is_multiple_of(2) {
+            return refuse("head_dim", format!("is {head_dim}, but rotation needs an even width"));
+        }
+        if !(norm_eps >= 0.0 && norm_eps.is_finite()) {
+            return refuse("rms_norm_eps", format!("is {norm_eps}, but must be 0 or more"));
+        }
+        if !(rope_theta > 0.0 && rope_theta.is_finite()) {
+            return refuse("rope_theta", format!("is {rope_theta}, but must be above 0"));
+        }
+        Ok(())
+    }
+}

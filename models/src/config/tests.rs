@@ -1,0 +1,95 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A small Llama, with `changes` laid over it.
+fn parse(changes: Value) -> Result<Config> {
+    let mut config = json!({
+        "model_type": "llama", "vocab_size": 100, "hidden_size": 256, "intermediate_size": 96,
+        "num_hidden_layers": 2, "num_attention_heads": 4,
+    });
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    Config::from_json(&config.to_string())
+}
+
+#[test]
+fn absent_and_null_settings_take_the_defaults_of_the_architecture() {
+    let nulls = json!({"head_dim": null, "num_key_value_heads": null, "rope_scaling": null});
+    let llama = parse(nulls).unwrap();
+    assert_eq!(llama, parse(json!({})).unwrap());
+    assert_eq!((llama.head_dim, llama.kv_heads, llama.max_positions), (64, 4, 2048));
+    assert_eq!((llama.rope_theta, llama.tied_embeddings, llama.qk_norm), (1e4, false, false));
+
+    let qwen3 = parse(json!({"model_type": null, "architectures": ["Qwen3ForCausalLM"]})).unwrap();
+    assert_eq!((qwen3.head_dim, qwen3.max_positions, qwen3.qk_norm), (128, 32_768, true));
+}
+
+#[test]
+fn eos_is_one_id_or_a_list() {
+    assert_eq!(parse(json!({"eos_token_id": 2})).unwrap().eos_tokens, [2]);
+    assert_eq!(parse(json!({"eos_token_id": [7, 9]})).unwrap().eos_tokens, [7, 9]);
+}
+
+#[test]
+fn llama3_scaling_reads_the_same_in_both_spellings() {
+    let mut rope = json!({
+        "rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    });
+    let old = parse(json!({"rope_theta": 500_000, "rope_scaling": rope})).unwrap();
+    rope["rope_theta"] = json!(5e5);
+    assert_eq!(old, parse(json!({"rope_parameters": rope})).unwrap());
+    let frequencies = old.rope_frequencies();
+    for (pair, expected) in [(1, 0.66360), (16, 5.2485e-4), (31, 3.7673e-7)] {
+        assert!((frequencies[pair] / expected - 1.0).abs() < 2e-5, "{pair}: {frequencies:?}");
+    }
+}
+
+#[test]
+fn linear_scaling_slows_every_pair_and_lengthens_the_context() {
+    let config = parse(json!({"head_dim": 4, "rope_scaling": {"type": "linear", "factor": 4}}));
+    let config = config.unwrap();
+    assert_eq!((config.rope_frequencies(), config.max_positions), (vec![0.25, 0.0025], 8192));
+}
+
+#[test]
+fn a_window_that_never_applies_is_accepted() {
+    parse(json!({"model_type": "qwen3", "sliding_window": 16, "use_sliding_window": false}))
+        .unwrap();
+    parse(json!({"sliding_window": 2048})).unwrap();
+}
+
+#[test]
+fn refusals_name_the_setting() {
+    let windowed =
+        json!({"model_type": "qwen3", "use_sliding_window": true, "max_window_layers": 1});
+    let cases = [
+        (json!({"model_type": "mamba"}), "unknown architecture (mamba)"),
+        (json!({"architectures": ["LlamaModel"]}), "unknown architecture LlamaModel (llama)"),
+        (json!({"model_type": null}), "model_type is missing"),
+        (json!({"hidden_size": null}), "hidden_size is missing"),
+        (json!({"hidden_size": "256"}), "hidden_size is malformed"),
+        (json!({"num_attention_heads": 0}), "num_attention_heads is 0"),
+        (json!({"num_hidden_layers": 1u64 << 40}), "num_hidden_layers is 1099511627776"),
+        (json!({"num_key_value_heads": 3}), "num_key_value_heads is 3"),
+        (json!({"head_dim": 7}), "head_dim is 7"),
+        (json!({"rms_norm_eps": -1}), "rms_norm_eps is -1"),
+        (json!({"rope_theta": 0}), "rope_theta is 0"),
+        (json!({"hidden_act": "relu"}), "hidden_act = \"relu\""),
+        (json!({"rope_scaling": {"type": "dynamic"}}), "rope_scaling.type = \"dynamic\""),
+        (json!({"rope_parameters": {"rope_type": "yarn"}}), "rope_parameters.rope_type = \"yarn\""),
+        (json!({"rope_scaling": {"type": "linear"}}), "rope_scaling.factor is missing"),
+        (json!({"rope_parameters": {"full_attention": {}}}), "rope_parameters.full_attention"),
+        (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), "partial_rotary_factor"),
+        (json!({"rope_interleaved": true}), "rope_interleaved"),
+        (json!({"quantization_config": {"quant_method": "fp8"}}), "quantization_config"),
+        (json!({"is_causal": false}), "is_causal"),
+        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding_attention"),
+        (json!({"sliding_window": 16}), "sliding_window = 16"),
+        (windowed, "use_sliding_window"),
+    ];
+    for (changes, expected) in cases {
+        let message = parse(changes).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+    }
+}

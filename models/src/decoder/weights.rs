@@ -1,0 +1,94 @@
+//! The name and shape of every weight.
+
+use crate::{Config, Result};
+
+pub(super) const EMBEDDING: &str = "model.embed_tokens.weight";
+pub(super) const OUTPUT: &str = "lm_head.weight";
+
+/// One `T` for each weight: a tensor, or nothing when only the names and shapes matter.
+pub(super) struct Weights<T> {
+    pub embedding: T,
+    pub layers: Vec<Layer<T>>,
+    pub norm: T,
+    /// Absent when the embedding serves.
+    pub output: Option<T>,
+}
+
+pub(super) struct Layer<T> {
+    pub attention_norm: T,
+    pub q: Projection<T>,
+    pub k: Projection<T>,
+    pub v: Projection<T>,
+    pub qk_norms: Option<(T, T)>,
+    pub o: Projection<T>,
+    pub mlp_norm: T,
+    pub gate: Projection<T>,
+    pub up: Projection<T>,
+    pub down: Projection<T>,
+}
+
+pub(super) struct Projection<T> {
+    pub weight: T,
+    pub bias: Option<T>,
+}
+
+/// Gives the weight of a name and shape.
+type Source<'a, T> = dyn FnMut(&str, &[usize]) -> Result<T> + 'a;
+
+impl<T> Weights<T> {
+    /// Asks `source` once for each weight, by its name in a Hugging Face checkpoint.
+    pub(super) fn collect(config: &Config, source: &mut Source<T>) -> Result<Self> {
+        let table = [config.vocab_size, config.hidden_size];
+        Ok(Self {
+            embedding: source(EMBEDDING, &table)?,
+            layers: (0..config.layers)
+                .map(|index| {
+                    Layer::collect(config, &mut |name, shape| {
+                        source(&format!("model.layers.{index}.{name}"), shape)
+                    })
+                })
+                .collect::<Result<_>>()?,
+            norm: source("model.norm.weight", &[config.hidden_size])?,
+            output: (!config.tied_embeddings).then(|| source(OUTPUT, &table)).transpose()?,
+        })
+    }
+}
+
+impl<T> Layer<T> {
+    fn collect(config: &Config, source: &mut Source<T>) -> Result<Self> {
+        let Config { hidden_size: hidden, intermediate_size: inner, head_dim, .. } = *config;
+        let (queries, keys) = (config.heads * head_dim, config.kv_heads * head_dim);
+        let attention = |name: &str, shape, source: &mut Source<T>| {
+            Projection::collect(&format!("self_attn.{name}"), shape, config.attention_bias, source)
+        };
+        let mlp = |name: &str, shape, source: &mut Source<T>| {
+            Projection::collect(&format!("mlp.{name}"), shape, config.mlp_bias, source)
+        };
+        Ok(Self {
+            attention_norm: source("input_layernorm.weight", &[hidden])?,
+            q: attention("q_proj", [queries, hidden], source)?,
+            k: attention("k_proj", [keys, hidden], source)?,
+            v: attention("v_proj", [keys, hidden], source)?,
+            qk_norms: if config.qk_norm {
+                let q = source("self_attn.q_norm.weight", &[head_dim])?;
+                Some((q, source("self_attn.k_norm.weight", &[head_dim])?))
+            } else {
+                None
+            },
+            o: attention("o_proj", [hidden, queries], source)?,
+            mlp_norm: source("post_attention_layernorm.weight", &[hidden])?,
+            gate: mlp("gate_proj", [inner, hidden], source)?,
+            up: mlp("up_proj", [inner, hidden], source)?,
+            down: mlp("down_proj", [hidden, inner], source)?,
+        })
+    }
+}
+
+impl<T> Projection<T> {
+    fn collect(name: &str, shape: [usize; 2], bias: bool, source: &mut Source<T>) -> Result<Self> {
+        Ok(Self {
+            weight: source(&format!("{name}.weight"), &shape)?,
+            bias: bias.then(|| source(&format!("{name}.bias"), &shape[..1])).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! What can go wrong between a model's name and its answer.
+
+use std::path::PathBuf;
+
+use heapwise::DType;
+
+/// The result of a call in this crate.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a model could not be fetched, loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// An op or the device failed.
+    #[error(transparent)]
+    Engine(#[from] heapwise::Error),
+    /// A file is missing or damaged.
+    #[error(transparent)]
+    File(#[from] heapwise::formats::Error),
+    /// The name leads to no model.
+    #[error("{name}: {problem}")]
+    NoModel { name: String, problem: String },
+    /// The hub did not deliver a file.
+    #[error("cannot fetch {what}: {problem}")]
+    Download { what: String, problem: String },
+    /// The model is not of a kind that this crate runs.
+    #[error(
+        "unknown architecture {name}; the supported ones are LlamaForCausalLM (llama) and Qwen3ForCausalLM (qwen3)"
+    )]
+    UnknownArchitecture { name: String },
+    /// A setting is absent, malformed, or one that is not implemented.
+    #[error("{file}: {name} {problem}")]
+    Setting { file: String, name: String, problem: String },
+    /// A weight does not have the shape that the config gives it.
+    #[error(
+        "{name} has shape {found:?}, but the config calls for {expected:?}; check that the config and the weights are of one model"
+    )]
+    WeightShape { name: String, expected: Vec<usize>, found: Vec<usize> },
+    /// Weights or activations are not floating-point.
+    #[error("{what} must be f32, f16 or bf16, not {dtype}")]
+    NotFloat { what: String, dtype: DType },
+    /// The host cannot hold a random weight on its way to the device.
+    #[error("the host has no memory for a weight of shape {shape:?}; use a smaller config")]
+    NoHostMemory { shape: Vec<usize> },
+    /// The tokenizer or the chat template failed.
+    #[error("{}: {problem}", path.display())]
+    Text { path: PathBuf, problem: String },
+    /// There is nothing to continue.
+    #[error("the prompt is empty; it needs at least one token")]
+    EmptyPrompt,
+    /// The prompt holds an id that the model has no embedding for.
+    #[error(
+        "token id {id}, at position {position} of the prompt, is past the vocabulary of {vocab_size} tokens"
+    )]
+    TokenPastVocabulary { id: u32, position: usize, vocab_size: usize },
+    /// The prompt leaves no room for a new token.
+    #[error(
+        "the prompt has {tokens} tokens, but the context of {context} must hold it and at least one new token; shorten the prompt or raise the context"
+    )]
+    PromptPastContext { tokens: usize, context: usize },
+    /// The context is too short for any generation, or longer than the model's.
+    #[error(
+        "the context must be from 2 tokens to the model's {max_positions} (max_position_embeddings), not {context}"
+    )]
+    ContextOutOfRange { context: usize, max_positions: usize },
+    /// The model computed an infinity or a NaN.
+    #[error("the logits at position {position} are not finite in {dtype}: {}", remedy(*dtype))]
+    NotFinite { position: usize, dtype: DType },
+}
+
+fn remedy(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F16 => "the activations may have overflowed, so try bf16 or f32",
+        _ => "the weights may be damaged",
+    }
+}

@@ -1,0 +1,46 @@
+//! Where the time of a generation went.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+/// Wall-clock times, each of which ends when the device's result has reached the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Planning and compiling programs. A generator's first generation includes its making.
+    pub compile: Duration,
+    /// From the prompt's upload to the first new token.
+    pub prefill: Duration,
+    /// From the request for the second token to the latest, the caller's time between them included.
+    pub decode: Duration,
+    /// The tokens that `prefill` covers.
+    pub prompt_tokens: usize,
+    /// The steps that `decode` covers: one for each new token but the first.
+    pub decode_steps: usize,
+}
+
+impl Timings {
+    /// The speed of prefill.
+    pub fn prefill_tokens_per_second(&self) -> f64 {
+        rate(self.prompt_tokens, self.prefill)
+    }
+
+    /// The speed of decoding, or 0 if there was no step.
+    pub fn decode_tokens_per_second(&self) -> f64 {
+        rate(self.decode_steps, self.decode)
+    }
+}
+
+fn rate(tokens: usize, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() }
+}
+
+impl AddAssign for Timings {
+    fn add_assign(&mut self, other: Self) {
+        self.compile += other.compile;
+        self.prefill += other.prefill;
+        self.decode += other.decode;
+        self.prompt_tokens += other.prompt_tokens;
+        self.decode_steps += other.decode_steps;
+    }
+}

@@ -1,0 +1,85 @@
+//! Typed access to a JSON object of settings, with errors that name the file and the key.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Error, Result};
+
+/// A JSON object, in which null means the same as absent.
+pub(crate) struct Settings {
+    file: String,
+    /// The keys that lead here, each followed by a dot.
+    prefix: String,
+    values: Map<String, Value>,
+}
+
+impl Settings {
+    pub(crate) fn new(file: impl ToString, values: Map<String, Value>) -> Self {
+        Self { file: file.to_string(), prefix: String::new(), values }
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        Ok(Self::new(path.display(), heapwise::formats::read_json(path)?))
+    }
+
+    /// Like [`read`](Self::read), but a file that is not there has no settings.
+    pub(crate) fn read_optional(path: &Path) -> Result<Self> {
+        if path.exists() { Self::read(path) } else { Ok(Self::new(path.display(), Map::new())) }
+    }
+
+    pub(crate) fn file(&self) -> &str {
+        &self.file
+    }
+
+    pub(crate) fn value(&self, key: &str) -> Option<&Value> {
+        self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    pub(crate) fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
+        let typed = self.value(key).map(T::deserialize).transpose();
+        typed.map_err(|error| self.error(key, format!("is malformed: {error}")))
+    }
+
+    pub(crate) fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
+        self.get(key)?.ok_or_else(|| self.error(key, "is missing"))
+    }
+
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.get(key)?.unwrap_or(false))
+    }
+
+    /// A setting that may be one value or a list of them.
+    pub(crate) fn list<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Vec<T>> {
+        match self.value(key) {
+            Some(Value::Array(_)) => self.require(key),
+            _ => Ok(Vec::from_iter(self.get(key)?)),
+        }
+    }
+
+    /// The settings under `key`, if there are any.
+    pub(crate) fn object(&self, key: &str) -> Result<Option<Self>> {
+        let values = self.get::<Map<_, _>>(key)?.filter(|values| !values.is_empty());
+        let prefix = format!("{}{key}.", self.prefix);
+        Ok(values.map(|values| Self { file: self.file.clone(), prefix, values }))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    pub(crate) fn error(&self, key: &str, problem: impl Into<String>) -> Error {
+        let name = format!("{}{key}", self.prefix);
+        Error::Setting { file: self.file.clone(), name, problem: problem.into() }
+    }
+
+    /// Refuses the value of `key`, which asks for `feature`.
+    pub(crate) fn unsupported(&self, key: &str, feature: &str) -> Error {
+        let value = match self.value(key) {
+            Some(Value::Array(_) | Value::Object(_)) | None => String::new(),
+            Some(value) => format!("= {value} "),
+        };
+        self.error(key, format!("{value}asks for {feature}, which is not implemented"))
+    }
+}

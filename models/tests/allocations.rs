@@ -1,0 +1,96 @@
+//! A decode step allocates nothing and uploads nothing. This is a binary of its own with one test,
+//! because it counts the allocations of every thread.
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use heapwise::{DType, Device, DeviceOptions};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions};
+
+const WARM_UP: usize = 16;
+const WINDOW: usize = 32;
+/// Ends the generation after the last window, so that each token in a window queues one step.
+const SPARE: usize = 8;
+
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+
+struct Counting;
+
+// SAFETY: both methods pass their arguments unchanged to `System`. The provided `realloc` and
+// `alloc_zeroed` go through them.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `pointer` came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The host allocations in each of three windows of decode steps, in which the device's counters
+/// must show the steps' kernels and readbacks, and nothing else.
+fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3] {
+    let mut config = Config::qwen3_0_6b();
+    (config.layers, config.vocab_size) = (2, 512);
+    (config.hidden_size, config.intermediate_size, config.heads, config.kv_heads) =
+        (256, 384, 4, 2);
+    let decoder = Decoder::random(device, &config, DType::BF16, 1).unwrap();
+    let mut options = GeneratorOptions::new(256);
+    options.dtype = Some(dtype);
+    options.sampling.temperature = temperature;
+
+    let at_start = ALLOCATIONS.load(Relaxed);
+    let mut generator = Generator::new(&decoder, &options).unwrap();
+    assert!(ALLOCATIONS.load(Relaxed) > at_start, "the allocator does not count");
+    let kernels = generator.decode_program().kernels().count();
+    let mut generation = generator.generate(&[1, 2, 3], WARM_UP + 3 * WINDOW + SPARE).unwrap();
+    let mut take = |count| (0..count).for_each(|_| _ = generation.next().unwrap().unwrap());
+    take(WARM_UP);
+
+    std::array::from_fn(|_| {
+        let (before, host_before) = (device.counters(), ALLOCATIONS.load(Relaxed));
+        take(WINDOW);
+        let (host_after, after) = (ALLOCATIONS.load(Relaxed), device.counters());
+        assert_eq!(after.kernels - before.kernels, (WINDOW * kernels) as u64, "{device}: kernels");
+        assert_eq!(after.downloads - before.downloads, WINDOW as u64, "{device}: readbacks");
+        assert_eq!(after.allocations, before.allocations, "{device}: device allocations");
+        assert_eq!(after.bytes_held, before.bytes_held, "{device}: device memory");
+        assert_eq!(after.uploads, before.uploads, "{device}: uploads");
+        assert_eq!(after.uploaded_bytes, before.uploaded_bytes, "{device}: uploaded bytes");
+        assert_eq!(after.plans_prepared, before.plans_prepared, "{device}: plans");
+        host_after - host_before
+    })
+}
+
+#[test]
+fn a_decode_step_allocates_and_uploads_nothing() {
+    let mut faults = Vec::new();
+    for backend in ["cpu", "cuda", "vulkan", "wgpu"] {
+        let Some(device) = common::open(backend, &DeviceOptions::default()) else { continue };
+        for (dtype, temperature) in [(DType::F32, 0.0), (DType::F16, 0.8)] {
+            let counts = host_allocations(&device, dtype, temperature);
+            let line =
+                format!("{device}, {dtype}: {counts:?} host allocations in {WINDOW} steps each");
+            println!("{line}");
+            // wgpu's encoder allocates. How many finished submissions it has retired varies, so
+            // windows differ a little; growth by one allocation a step does not pass.
+            let passes = match backend {
+                "wgpu" => counts[2] < counts[0] + WINDOW as u64,
+                _ => counts == [0; 3],
+            };
+            if !passes {
+                faults.push(line);
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}

@@ -1,0 +1,144 @@
+//! What a generator promises, beyond the right numbers.
+
+use std::collections::HashSet;
+
+use heapwise::prelude::*;
+use heapwise::{DType, Device};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions};
+
+use crate::fixtures::{QWEN3, assert_error, cases, generate, load, path, sample_of};
+
+fn generator(context: usize, change: impl FnOnce(&mut GeneratorOptions)) -> Generator {
+    let mut options = GeneratorOptions::new(context);
+    change(&mut options);
+    Generator::new(&load(path(QWEN3)).unwrap(), &options).unwrap()
+}
+
+fn ids(generator: &mut Generator, prompt: &[u32], count: usize) -> Vec<u32> {
+    generate(generator, prompt, count).unwrap().iter().map(|token| token.id).collect()
+}
+
+fn tiny_config() -> Config {
+    load(path(QWEN3)).unwrap().config().clone()
+}
+
+#[test]
+fn any_chunk_size_gives_the_reference_tokens() {
+    let case = &cases(QWEN3)[2];
+    assert_eq!(case.prompt_tokens.len(), 33);
+    for chunk in [1, 11, 32, 33, 34] {
+        let mut generator =
+            generator(64, |options| options.prefill_chunk = chunk.try_into().unwrap());
+        assert_eq!(
+            ids(&mut generator, &case.prompt_tokens, 6),
+            case.tokens[..6],
+            "chunks of {chunk}"
+        );
+    }
+}
+
+#[test]
+fn generation_ends_at_the_count_or_the_context() {
+    let case = &cases(QWEN3)[1];
+    let mut generator = generator(case.prompt_tokens.len() + 5, |_| {});
+    for (asked, given) in [(0, 0), (1, 1), (5, 5), (6, 5), (usize::MAX, 5)] {
+        assert_eq!(ids(&mut generator, &case.prompt_tokens, asked), case.tokens[..given]);
+    }
+}
+
+#[test]
+fn a_bad_request_names_its_cause_and_leaves_the_generator_usable() {
+    let mut generator = generator(8, |_| {});
+    assert_error(generator.generate(&[], 1), &["empty"]);
+    assert_error(
+        generator.generate(&[999, 1000], 1),
+        &["id 1000", "position 1", "vocabulary of 1000"],
+    );
+    assert_error(generator.generate(&[1; 9], 1), &["9 tokens", "context of 8"]);
+    assert_error(generator.generate(&[1; 8], 1), &["8 tokens", "one new token"]);
+    let case = &cases(QWEN3)[0];
+    assert_eq!(ids(&mut generator, &case.prompt_tokens, 4), case.tokens[..4]);
+}
+
+#[test]
+fn bad_options_name_their_cause() {
+    let decoder = load(path(QWEN3)).unwrap();
+    let mut options = GeneratorOptions::new(32_769);
+    assert_error(
+        Generator::new(&decoder, &options),
+        &["32769", "32768", "max_position_embeddings"],
+    );
+    options.context = 0;
+    assert_error(Generator::new(&decoder, &options), &["context"]);
+    (options.context, options.dtype) = (8, Some(DType::I32));
+    assert_error(Generator::new(&decoder, &options), &["activations", "i32"]);
+}
+
+#[test]
+fn draws_follow_the_seed_and_not_the_chunk_size() {
+    let draw = |seed, chunk: usize| {
+        let mut generator = generator(40, |options| {
+            (options.sampling.temperature, options.sampling.seed) = (1.5, seed);
+            options.prefill_chunk = chunk.try_into().unwrap();
+        });
+        ids(&mut generator, &[1, 2, 3, 4, 5], 30)
+    };
+    let first = draw(1, 512);
+    assert_eq!(first, draw(1, 2));
+    assert_ne!(first, draw(2, 512));
+    // The same noise at each step would favour the same few tokens.
+    assert!(HashSet::<&u32>::from_iter(&first).len() > 24, "{first:?}");
+}
+
+#[test]
+fn a_layer_is_six_steps() {
+    let steps = |layers| {
+        let mut config = tiny_config();
+        config.layers = layers;
+        let decoder = Decoder::random(&Device::cpu().unwrap(), &config, DType::BF16, 0).unwrap();
+        let generator = Generator::new(&decoder, &GeneratorOptions::new(8)).unwrap();
+        generator.decode_program().kernels().count()
+    };
+    assert_eq!(steps(3) - steps(2), 6);
+}
+
+#[test]
+fn a_prompt_of_the_same_length_compiles_nothing() {
+    let decoder = load(path(QWEN3)).unwrap();
+    let mut generator = Generator::new(&decoder, &GeneratorOptions::new(16)).unwrap();
+    generate(&mut generator, &[1, 2, 3], 4).unwrap();
+    let before = decoder.device().counters();
+    let mut generation = generator.generate(&[4, 5, 6], 4).unwrap();
+    assert_eq!(generation.by_ref().count(), 4);
+    let (timings, after) = (generation.timings(), decoder.device().counters());
+    assert_eq!((timings.prompt_tokens, timings.decode_steps), (3, 3));
+    assert_eq!(
+        (after.plans_prepared, after.allocations),
+        (before.plans_prepared, before.allocations)
+    );
+}
+
+#[test]
+fn random_weights_follow_their_seed() {
+    let (device, config) = (Device::cpu().unwrap(), tiny_config());
+    let sample =
+        |seed| sample_of(&Decoder::random(&device, &config, DType::F16, seed).unwrap()).unwrap();
+    assert_eq!(sample(3), sample(3));
+    assert_ne!(sample(3), sample(4));
+}
+
+#[test]
+fn overflow_in_f16_is_an_error_with_a_remedy() {
+    let device = Device::cpu().unwrap();
+    let decoder = Decoder::new(&device, &tiny_config(), |name, shape| {
+        let value = if name.contains("down_proj") { 1e4 } else { 0.5 };
+        Ok(heapwise::Tensor::full(&device, DType::BF16, shape, value)?)
+    });
+    let (decoder, mut options) = (decoder.unwrap(), GeneratorOptions::new(8));
+    options.dtype = Some(DType::F16);
+    let mut generator = Generator::new(&decoder, &options).unwrap();
+    let mut generation = generator.generate(&[1], 4).unwrap();
+    assert_error(generation.next().unwrap(), &["not finite in f16", "try bf16"]);
+    assert!(generation.next().is_none());
+    assert_eq!(sample_of(&decoder).unwrap().len(), 8);
+}

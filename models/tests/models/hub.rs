@@ -1,0 +1,192 @@
+//! Downloads, from a mock of the hub on the loopback address.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+use std::thread;
+
+use heapwise_models::Hub;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::fixtures::{LLAMA, QWEN3, assert_error, copy, set};
+
+const ID: &str = "owner/model";
+const COMMIT: &str = "0123abcd";
+const SHARD: &str = "model-00001-of-00002.safetensors";
+
+#[derive(Clone, Copy, Default)]
+struct Behaviour {
+    /// Hangs up after this many bytes of a body.
+    cut_after: Option<usize>,
+    ignores_ranges: bool,
+    wants_token: bool,
+}
+
+/// A hub with one model, and a client with an empty cache.
+struct Mock {
+    hub: Hub,
+    served: TempDir,
+    /// The last part of each path asked for, and the first byte wanted.
+    requests: Receiver<(String, usize)>,
+    _cache: TempDir,
+}
+
+impl Mock {
+    fn new(model: &str, behaviour: Behaviour) -> Self {
+        let (served, cache) = (copy(model), tempfile::tempdir().unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut hub = Hub::new(cache.path());
+        hub.endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let ((log, requests), folder) = (channel(), served.path().to_owned());
+        thread::spawn(move || {
+            for stream in listener.incoming() {
+                serve(&stream.unwrap(), &folder, behaviour, |request| _ = log.send(request));
+            }
+        });
+        Self { hub, served, requests, _cache: cache }
+    }
+
+    fn requests(&self) -> Vec<(String, usize)> {
+        self.requests.try_iter().collect()
+    }
+
+    #[track_caller]
+    fn assert_fetches_everything(&self) {
+        let folder = self.hub.open(ID, |_| {}).unwrap();
+        assert_eq!(
+            folder.path(),
+            self.hub.cache.join("models--owner--model/snapshots").join(COMMIT)
+        );
+        assert_eq!(files(folder.path()), files(self.served.path()));
+        for file in files(folder.path()) {
+            let read = |folder: &Path| fs::read(folder.join(&file)).unwrap();
+            assert!(read(folder.path()) == read(self.served.path()), "{file} differs");
+        }
+    }
+}
+
+fn files(folder: &Path) -> Vec<String> {
+    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+    let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+fn serve(
+    mut stream: &TcpStream,
+    folder: &Path,
+    behaviour: Behaviour,
+    log: impl Fn((String, usize)),
+) {
+    let lines = BufReader::new(stream).lines().map(|line| line.unwrap());
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let path = head[0].split(' ').nth(1).unwrap();
+    let range = head.iter().find_map(|line| line.strip_prefix("Range: bytes=")?.strip_suffix('-'));
+    let start = range.map_or(0, |start| start.parse().unwrap());
+    log((path.rsplit('/').next().unwrap().into(), start));
+
+    let (mut status, mut body, mut extra) = (404, Vec::new(), String::new());
+    if behaviour.wants_token && !head.iter().any(|line| line == "Authorization: Bearer letmein") {
+        status = 401;
+    } else if path == format!("/api/models/{ID}/revision/main") {
+        let siblings: Vec<_> =
+            files(folder).iter().map(|file| json!({"rfilename": file})).collect();
+        (status, body) = (200, json!({"sha": COMMIT, "siblings": siblings}).to_string().into());
+    } else if let Some(file) = path.strip_prefix(&format!("/{ID}/resolve/{COMMIT}/")) {
+        (status, extra) = (302, format!("Location: /storage/{file}\r\n"));
+    } else if let Some(Ok(bytes)) =
+        path.strip_prefix("/storage/").map(|file| fs::read(folder.join(file)))
+    {
+        let partial = start > 0 && !behaviour.ignores_ranges;
+        (status, body) = if partial { (206, bytes[start..].into()) } else { (200, bytes) };
+    }
+    let length = body.len();
+    body.truncate(behaviour.cut_after.unwrap_or(length));
+    let head = format!(
+        "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}\r\n{extra}\r\n"
+    );
+    _ = stream.write_all(&[head.as_bytes(), &body].concat());
+}
+
+#[test]
+fn a_model_is_fetched_once() {
+    let mock = Mock::new(LLAMA, Behaviour::default());
+    let mut reports = Vec::new();
+    mock.hub
+        .open(ID, |report| {
+            reports.extend((report.item == SHARD).then_some((report.done, report.total)))
+        })
+        .unwrap();
+    let size = fs::metadata(mock.served.path().join(SHARD)).unwrap().len();
+    assert_eq!((reports[0], reports[reports.len() - 1]), ((0, size), (size, size)));
+
+    mock.requests();
+    mock.assert_fetches_everything();
+    assert_eq!(mock.requests(), []);
+}
+
+#[test]
+fn a_download_that_is_cut_off_resumes() {
+    let mock = Mock::new(LLAMA, Behaviour { cut_after: Some(30_000), ..Behaviour::default() });
+    mock.assert_fetches_everything();
+    assert!(mock.requests().contains(&(SHARD.into(), 29_999)));
+}
+
+#[test]
+fn a_partial_file_is_never_taken_for_a_whole_one() {
+    let stuck = Behaviour { cut_after: Some(30_000), ignores_ranges: true, ..Behaviour::default() };
+    let first = Mock::new(LLAMA, stuck);
+    assert_error(first.hub.open(ID, |_| {}), &[SHARD, "check the network"]);
+
+    let mut second = Mock::new(LLAMA, Behaviour { cut_after: None, ..stuck });
+    second.hub.cache.clone_from(&first.hub.cache);
+    second.assert_fetches_everything();
+}
+
+#[test]
+fn offline_mode_uses_the_cache_alone() {
+    let mut mock = Mock::new(QWEN3, Behaviour::default());
+    mock.hub.offline = true;
+    assert_error(mock.hub.open(ID, |_| {}), &[ID, "offline"]);
+    assert_eq!(mock.requests(), []);
+
+    mock.hub.offline = false;
+    mock.assert_fetches_everything();
+    mock.requests();
+    mock.hub.offline = true;
+    mock.assert_fetches_everything();
+    assert_eq!(mock.requests(), []);
+}
+
+#[test]
+fn a_gated_model_needs_the_token() {
+    let mut mock = Mock::new(QWEN3, Behaviour { wants_token: true, ..Behaviour::default() });
+    assert_error(mock.hub.open(ID, |_| {}), &["401", "HF_TOKEN"]);
+    mock.hub.token = Some("letmein".into());
+    mock.assert_fetches_everything();
+    assert!(!format!("{:?}", mock.hub).contains("letmein"));
+}
+
+#[test]
+fn what_cannot_run_is_refused_before_its_weights() {
+    let mock = Mock::new(QWEN3, Behaviour::default());
+    assert_error(mock.hub.open("owner/typo", |_| {}), &["owner/typo", "404", "no folder"]);
+    set(&mock.served, "config.json", "model_type", "mamba");
+    assert_error(mock.hub.open(ID, |_| {}), &["unknown architecture", "mamba"]);
+    assert!(mock.requests().iter().all(|(file, _)| file != "model.safetensors"));
+
+    fs::remove_file(mock.served.path().join("model.safetensors")).unwrap();
+    assert_error(mock.hub.open(ID, |_| {}), &["has no model.safetensors"]);
+}
+
+#[test]
+fn a_path_is_not_sent_to_the_hub() {
+    let mock = Mock::new(QWEN3, Behaviour::default());
+    for name in ["absent", "./absent", "../absent", "/absent/model", "a/b/c", "absent/model.gguf"] {
+        assert_error(mock.hub.open(name, |_| {}), &[name, "no such"]);
+    }
+    assert_eq!(mock.requests(), []);
+}

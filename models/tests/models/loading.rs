@@ -1,0 +1,143 @@
+//! Checkpoints as they are saved, and as they go wrong.
+
+use std::fs;
+
+use heapwise::prelude::*;
+use heapwise::{DType, Device, Tensor};
+use heapwise_models::{Decoder, ModelFolder};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::fixtures::{LLAMA, QWEN3, assert_error, copy, load, load_on, path, sample_of, set};
+
+const EMBEDDING: &str = "model.embed_tokens.weight";
+const OUTPUT: &str = "lm_head.weight";
+const TABLE_BYTES: u64 = 1000 * 96 * 2;
+
+/// A copy of tiny-qwen3 that holds `tables` in place of its embedding, each made from that one's bytes.
+fn with_tables(tables: &[(&str, fn(&mut [u8]))]) -> TempDir {
+    let folder = copy(QWEN3);
+    let file = folder.path().join("model.safetensors");
+    let bytes = fs::read(&file).unwrap();
+    let original = SafeTensors::deserialize(&bytes).unwrap();
+    let mut data = vec![original.tensor(EMBEDDING).unwrap().data().to_vec(); tables.len()];
+    let mut tensors = original.tensors();
+    tensors.retain(|(name, _)| name != EMBEDDING);
+    for ((name, change), data) in tables.iter().zip(&mut data) {
+        change(data);
+        tensors
+            .push((name.to_string(), TensorView::new(Dtype::BF16, vec![1000, 96], data).unwrap()));
+    }
+    fs::write(file, safetensors::serialize(tensors, None).unwrap()).unwrap();
+    folder
+}
+
+fn same(_: &mut [u8]) {}
+
+#[test]
+fn tied_embeddings_are_stored_once_under_either_name_or_both() {
+    let plain = load(path(QWEN3)).unwrap();
+    let held = plain.device().counters().bytes_held;
+    assert!(held < plain.weight_bytes() + TABLE_BYTES / 2);
+    for folder in
+        [with_tables(&[(EMBEDDING, same), (OUTPUT, same)]), with_tables(&[(OUTPUT, same)])]
+    {
+        let decoder = load(&folder).unwrap();
+        assert_eq!(decoder.weight_bytes(), plain.weight_bytes());
+        assert_eq!(decoder.device().counters().bytes_held, held);
+        assert_eq!(sample_of(&decoder).unwrap(), sample_of(&plain).unwrap());
+    }
+}
+
+#[test]
+fn an_output_projection_that_differs_is_used_though_the_config_ties_it() {
+    let plain = load(path(QWEN3)).unwrap();
+    let one_row_down = |table: &mut [u8]| table.rotate_right(96 * 2);
+    let decoder = load(with_tables(&[(EMBEDDING, same), (OUTPUT, one_row_down)])).unwrap();
+    assert_eq!(decoder.weight_bytes(), plain.weight_bytes() + TABLE_BYTES);
+    assert_eq!(sample_of(&decoder).unwrap()[0].id, sample_of(&plain).unwrap()[0].id + 1);
+}
+
+#[test]
+fn data_at_an_odd_address_gives_the_same_result() {
+    let folder = copy(QWEN3);
+    let file = folder.path().join("model.safetensors");
+    let mut bytes = fs::read(&file).unwrap();
+    let header = u64::from_le_bytes(*bytes.first_chunk().unwrap());
+    bytes.insert(8 + header as usize, b' ');
+    bytes[..8].copy_from_slice(&(header + 1).to_le_bytes());
+    fs::write(file, bytes).unwrap();
+    let [odd, plain] =
+        [load(&folder), load(path(QWEN3))].map(|decoder| sample_of(&decoder.unwrap()));
+    assert_eq!(odd.unwrap(), plain.unwrap());
+}
+
+#[test]
+fn a_config_that_does_not_match_is_refused_before_any_upload() {
+    let cases: [(&str, serde_json::Value, &[&str]); 5] = [
+        (
+            "intermediate_size",
+            json!(128),
+            &["layers.0.mlp.gate_proj.weight", "[160, 96]", "[128, 96]"],
+        ),
+        (
+            "num_key_value_heads",
+            json!(3),
+            &["layers.0.self_attn.k_proj.weight", "[64, 96]", "[96, 96]"],
+        ),
+        ("num_hidden_layers", json!(4), &["no tensor named model.layers.3."]),
+        ("tie_word_embeddings", json!(false), &["no tensor named lm_head.weight"]),
+        ("model_type", json!("gpt2"), &["unknown architecture", "gpt2"]),
+    ];
+    let device = Device::cpu().unwrap();
+    for (key, value, words) in cases {
+        let folder = copy(QWEN3);
+        set(&folder, "config.json", key, value);
+        assert_error(load_on(&device, &folder), words);
+    }
+    assert_eq!(device.counters().uploads, 0);
+}
+
+#[test]
+fn supplied_weights_are_checked() {
+    let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(QWEN3)).unwrap());
+    let supply = |dtype, axes| {
+        Decoder::new(&device, folder.config(), |_, shape| {
+            Ok(Tensor::zeros(&device, dtype, &shape[..axes])?)
+        })
+    };
+    assert_error(supply(DType::F32, 1), &[EMBEDDING, "[1000]", "[1000, 96]"]);
+    assert_error(supply(DType::I32, 2), &[EMBEDDING, "i32"]);
+}
+
+#[test]
+fn a_missing_file_is_named() {
+    let shard = "model-00002-of-00002.safetensors";
+    for (model, file) in [(QWEN3, "config.json"), (QWEN3, "model.safetensors"), (LLAMA, shard)] {
+        let folder = copy(model);
+        fs::remove_file(folder.path().join(file)).unwrap();
+        assert_error(load(&folder), &[file, "missing"]);
+    }
+    assert_error(load(path("absent")), &["absent", "no such folder"]);
+    assert_error(load(path(QWEN3).join("model.safetensors")), &["name the folder"]);
+}
+
+#[test]
+fn end_tokens_come_from_both_configs() {
+    let folder = copy(LLAMA);
+    set(&folder, "generation_config.json", "eos_token_id", json!([9, 2, 4]));
+    assert_eq!(ModelFolder::open(&folder).unwrap().config().eos_tokens, [2, 4, 9]);
+}
+
+#[test]
+fn progress_runs_from_nothing_to_all_the_weights() {
+    let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(LLAMA)).unwrap());
+    let mut reports = Vec::new();
+    let decoder =
+        Decoder::load(&device, &folder, |report| reports.push((report.done, report.total)));
+    let total = decoder.unwrap().weight_bytes();
+    assert!(reports.is_sorted() && reports.len() > 20);
+    assert_eq!((reports[0], reports[reports.len() - 1]), ((0, total), (total, total)));
+}

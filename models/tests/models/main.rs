@@ -1,0 +1,10 @@
+//! The models, tested through the crate's public API.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod fixtures;
+mod generation;
+mod hub;
+mod loading;
+mod reference;
+mod text;
