@@ -54,7 +54,9 @@ impl Launcher<'_> {
     ) -> Option<Launch> {
         let Matrices { side, subgroup } = matrices;
         let width = step.q.shape[3];
-        let (subgroups, keys) = (tune("subgroups", 4), tune("keys", 2) * side);
+        // A CPU spells out every product of matrices, so larger tiles only take longer to compile.
+        let steps = if self.capabilities.software { 1 } else { 2 };
+        let (subgroups, keys) = (tune("subgroups", 2 * steps), tune("keys", steps) * side);
         let queries = subgroups * side;
         let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2) + 1;
         if !width.is_multiple_of(keys) || width > 256 || !self.fits(memory) {

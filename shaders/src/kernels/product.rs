@@ -132,7 +132,7 @@ impl Launcher<'_> {
             && !weight.has_contiguous_rows()
             && weight.transpose(1, 2).has_contiguous_rows();
         let (down, across) = (tune("down", 2), tune("across", 2));
-        let depth = tune("depth", 4) * side;
+        let depth = tune("depth", if self.capabilities.software { 2 } else { 4 }) * side;
         let tiling = |(high, wide): (usize, usize)| Tiling {
             threads: down * across * subgroup,
             rows: down * high * side,
@@ -144,7 +144,7 @@ impl Launcher<'_> {
             let (rows, columns) = (down * high * side, across * wide * side);
             let (lines, length) = if transposed { (depth, columns) } else { (columns, depth) };
             let factors = rows * (depth / 8 + 1) + lines * (length / 8 + 1);
-            factors.max(down * side * (columns / 4 + 1))
+            factors + down * across * side * (side / 2 + 1)
         };
         let fills = |&size: &(usize, usize)| {
             !self.capabilities.software
@@ -159,7 +159,7 @@ impl Launcher<'_> {
         let mut launch = start("product/cooperative", linear, &tiling(size), transposed);
         matrices.configure(&mut launch);
         launch.set("down", down).set("across", across).set("high", high).set("wide", wide);
-        launch.set("depth", depth).set("memory", memory(size)).set("transposed", transposed);
+        launch.set("depth", depth).set("transposed", transposed);
         Some(launch)
     }
 

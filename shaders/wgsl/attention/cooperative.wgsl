@@ -12,7 +12,7 @@
 // - every subgroup has SUBGROUP threads, and each thread gets a multiple of 8 scores
 // - the tile of queries has no more rows than those of the keys and values together
 #include "attention/common.wgsl"
-#from "lib/halves.wgsl" import halves, matrix_types
+#from "lib/halves.wgsl" import factors, halves, matrix_at, matrix_types
 #from "lib/team.wgsl" import team_reduce, team_sum
 {{ matrix_types() }}
 {{ halves("q") }}
@@ -34,10 +34,10 @@ const SCORE_PITCH = KEYS / 4u + 1u;
 const WEIGHT_PITCH = KEYS / 8u + 1u;
 
 // The keys, then the values. At the start, the queries.
-var<workgroup> rows: array<vec4f, 2u * VALUES>;
+{{ factors("rows", "2u * VALUES") }}
 // Also holds KEYS columns of the sums, to scale or write them.
 var<workgroup> scores: array<vec4f, QUERIES * SCORE_PITCH>;
-var<workgroup> weights: array<vec4f, QUERIES * WEIGHT_PITCH>;
+{{ factors("weights", "QUERIES * WEIGHT_PITCH") }}
 // The end of the last block of keys in which a row with sums had its peak raised.
 var<workgroup> raised_at: atomic<u32>;
 
@@ -77,14 +77,14 @@ fn run(group: u32, thread: u32) {
     var fetched = fetch(tile, 0u, thread);
     for (var at = thread; at < QUERIES * OCTETS; at += THREADS) {
         let token = min(tile.token + at / OCTETS, params.tokens - 1u);
-        rows[at + at / OCTETS] = halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS));
+        put_rows(at + at / OCTETS, halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS)));
     }
     if thread == 0u {
         atomicStore(&raised_at, 0u);
     }
     workgroupBarrier();
 #for s in range(steps)
-    let q{{ s }} = coopLoadT<Left>(&rows[first_query * PITCH + {{ s * side // 8 }}u], PITCH);
+    let q{{ s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * PITCH + " ~ (s * side // 8), "PITCH") }});
     var sums{{ s }} = Sums();
 #endfor
     var peak = LOWEST;
@@ -94,8 +94,8 @@ fn run(group: u32, thread: u32) {
 #for i in range(passes)
         if thread + {{ i }}u * THREADS < KEYS * OCTETS {
             let at = thread + {{ i }}u * THREADS;
-            rows[at + at / OCTETS] = halves_k(fetched.k{{ i }});
-            rows[VALUES + at + at / OCTETS] = halves_v(fetched.v{{ i }});
+            put_rows(at + at / OCTETS, halves_k(fetched.k{{ i }}));
+            put_rows(VALUES + at + at / OCTETS, halves_v(fetched.v{{ i }}));
         }
 #endfor
         workgroupBarrier();
@@ -105,7 +105,7 @@ fn run(group: u32, thread: u32) {
 #endfor
 #for s in range(steps)
 #for j in range(key_steps)
-        dots{{ j }} = coopMultiplyAdd(q{{ s }}, coopLoad<Right>(&rows[{{ j * side }}u * PITCH + {{ s * side // 8 }}u], PITCH), dots{{ j }});
+        dots{{ j }} = coopMultiplyAdd(q{{ s }}, coopLoad<Right>({{ matrix_at("rows", (j * side) ~ " * PITCH + " ~ (s * side // 8), "PITCH") }}), dots{{ j }});
 #endfor
 #endfor
 #for j in range(key_steps)
@@ -134,7 +134,7 @@ fn run(group: u32, thread: u32) {
         total += dot(weights{{ i }}, vec4f(1.0));
 #endfor
 #for i in range(own_quads // 2)
-        weights[query * WEIGHT_PITCH + own_quad / 2u + {{ i }}u] = pack_halves(mat2x4f(weights{{ 2 * i }}, weights{{ 2 * i + 1 }}));
+        put_weights(query * WEIGHT_PITCH + own_quad / 2u + {{ i }}u, pack_halves(mat2x4f(weights{{ 2 * i }}, weights{{ 2 * i + 1 }})));
 #endfor
         workgroupBarrier();
 
@@ -155,9 +155,9 @@ fn run(group: u32, thread: u32) {
 #endfor
         }
 #for j in range(key_steps)
-        let left{{ j }} = coopLoadT<Left>(&weights[first_query * WEIGHT_PITCH + {{ j * side // 8 }}u], WEIGHT_PITCH);
+        let left{{ j }} = coopLoadT<Left>({{ matrix_at("weights", "first_query * WEIGHT_PITCH + " ~ (j * side // 8), "WEIGHT_PITCH") }});
 #for s in range(steps)
-        sums{{ s }} = coopMultiplyAdd(left{{ j }}, coopLoadT<Right>(&rows[VALUES + {{ j * side }}u * PITCH + {{ s * side // 8 }}u], PITCH), sums{{ s }});
+        sums{{ s }} = coopMultiplyAdd(left{{ j }}, coopLoadT<Right>({{ matrix_at("rows", "VALUES + " ~ (j * side) ~ " * PITCH + " ~ (s * side // 8), "PITCH") }}), sums{{ s }});
 #endfor
 #endfor
     }

@@ -2,15 +2,16 @@
 //
 // Tiling: `down` × `across` subgroups each keep `high` × `wide` matrices of sums. The workgroup goes
 // through k by DEPTH, converting to f16 on the way into workgroup memory, and fetches the next
-// step while it multiplies. Rows there have one element of padding, to spread them over the banks.
-// With a gate, the right half of the sums holds the gate's products for the columns of the left.
+// step while it multiplies. Rows there are padded, to spread them over the banks. A subgroup's
+// matrices come in pairs, one from each half of the columns. With a gate, the right half holds the
+// gate's products for the columns of the left.
 //
 // Preconditions:
 // - x is f16, and all weights have one format and alignment
 // - every subgroup has SUBGROUP threads, and the threads divide each tile evenly
 // - with `transposed`, there is one part and no gate, and the weight is bound as [batch, k, n]
 #include "product/common.wgsl"
-#from "lib/halves.wgsl" import halves, matrix_types
+#from "lib/halves.wgsl" import factors, halves, matrix_at, matrix_types
 {{ matrix_types() }}
 {{ halves("x") }}
 {{ halves("weight0") }}
@@ -24,10 +25,12 @@ const PITCH = DEPTH / 8u + 1u;
 const WEIGHTS = {{ tile_rows }}u * PITCH;
 const WEIGHT_OCTETS = {{ "COLUMNS" if transposed else "DEPTH" }} / 8u;
 const WEIGHT_PITCH = WEIGHT_OCTETS + 1u;
-const SUMS_PITCH = COLUMNS / 4u + 1u;
+const PAIR_PITCH = SIDE / 2u + 1u;
 
-// The tile of x, then that of the weights. At the end, one strip of sums at a time.
-var<workgroup> memory: array<vec4f, {{ memory }}>;
+// The tile of x, then that of the weights.
+{{ factors("tiles", "WEIGHTS + " ~ ("DEPTH" if transposed else "COLUMNS") ~ " * WEIGHT_PITCH") }}
+// One pair of matrices from each subgroup, on their way out.
+var<workgroup> pairs: array<vec4f, THREADS / SUBGROUP * SIDE * PAIR_PITCH>;
 
 struct Fetched {
 #for i in range(x_passes)
@@ -69,9 +72,8 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
 
 fn run(group: u32, thread: u32) {
     let tile = find_tile(group);
-    let subgroup_row = thread / SUBGROUP / {{ across }}u;
-    let first_row = subgroup_row * {{ high }}u * SIDE;
-    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide }}u * SIDE;
+    let first_row = thread / SUBGROUP / {{ across }}u * {{ high }}u * SIDE;
+    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide // 2 }}u * SIDE;
 #for i in range(high)
 #for j in range(wide)
     var sums{{ i }}_{{ j }} = Sums();
@@ -82,23 +84,26 @@ fn run(group: u32, thread: u32) {
     var fetched = fetch(tile, 0u, thread);
     for (var first = 0u; first < params.k; first += DEPTH) {
 #for i in range(x_passes)
-        memory[x_slot + {{ i * pass_rows }}u * PITCH] = halves_x(fetched.x{{ i }});
+        put_tiles(x_slot + {{ i * pass_rows }}u * PITCH, halves_x(fetched.x{{ i }}));
 #endfor
 #for j in range(weight_passes)
-        memory[weight_slot + {{ j }}u * THREADS / WEIGHT_OCTETS * WEIGHT_PITCH] = halves_weight0(fetched.weight{{ j }});
+        put_tiles(weight_slot + {{ j }}u * THREADS / WEIGHT_OCTETS * WEIGHT_PITCH, halves_weight0(fetched.weight{{ j }}));
 #endfor
         workgroupBarrier();
         fetched = fetch(tile, first + DEPTH, thread);
 #for step in range(0, depth, side)
         {
+            const STEP = {{ step }}u;
 #for i in range(high)
-            let left{{ i }} = coopLoadT<Left>(&memory[(first_row + {{ i * side }}u) * PITCH + {{ step // 8 }}u], PITCH);
+            let row{{ i }} = first_row + {{ i * side }}u;
+            let left{{ i }} = coopLoadT<Left>({{ matrix_at("tiles", "row" ~ i ~ " * PITCH + STEP / 8u", "PITCH") }});
 #endfor
 #for j in range(wide)
+            let column{{ j }} = first_column + {{ j // 2 * side + j % 2 * columns // 2 }}u;
 #if transposed
-            let right{{ j }} = coopLoadT<Right>(&memory[WEIGHTS + {{ step }}u * WEIGHT_PITCH + first_column / 8u + {{ j * side // 8 }}u], WEIGHT_PITCH);
+            let right{{ j }} = coopLoadT<Right>({{ matrix_at("tiles", "WEIGHTS + STEP * WEIGHT_PITCH + column" ~ j ~ " / 8u", "WEIGHT_PITCH") }});
 #else
-            let right{{ j }} = coopLoad<Right>(&memory[WEIGHTS + (first_column + {{ j * side }}u) * PITCH + {{ step // 8 }}u], PITCH);
+            let right{{ j }} = coopLoad<Right>({{ matrix_at("tiles", "WEIGHTS + column" ~ j ~ " * PITCH + STEP / 8u", "PITCH") }});
 #endif
 #for i in range(high)
             sums{{ i }}_{{ j }} = coopMultiplyAdd(left{{ i }}, right{{ j }}, sums{{ i }}_{{ j }});
@@ -108,23 +113,28 @@ fn run(group: u32, thread: u32) {
 #endfor
         workgroupBarrier();
     }
-#for i in range(high)
-#for j in range(wide)
-    coopStoreT(sums{{ i }}_{{ j }}, &memory[subgroup_row * SIDE * SUMS_PITCH + first_column / 4u + {{ j * side // 4 }}u], SUMS_PITCH);
-#endfor
-    finish_strip(tile, {{ i }}u, thread);
-#endfor
-}
 
-// Writes the `strip`th row of matrices of every subgroup.
-fn finish_strip(tile: Tile, strip: u32, thread: u32) {
-    const QUADS = {{ tile_columns // 4 }}u;
-    workgroupBarrier();
-    let quad = thread % QUADS;
-    for (var row = thread / QUADS; row < {{ down }}u * SIDE; row += THREADS / QUADS) {
-        let at = row * SUMS_PITCH + quad;
-        let products = memory[at]{{ " * activate(memory[at + QUADS])" if activation }};
-        finish(tile, (row / SIDE * {{ high }}u + strip) * SIDE + row % SIDE, 4u * quad, products);
+    const QUADS = SIDE / 4u;
+    let own = thread / SUBGROUP * SIDE * PAIR_PITCH;
+    for (var pair = 0u; pair < {{ high * wide // 2 }}u; pair++) {
+#for pair in range(high * wide // 2)
+        if pair == {{ pair }}u {
+#for half in range(2)
+            coopStoreT(sums{{ pair // (wide // 2) }}_{{ 2 * pair % wide + half }}, &pairs[own + {{ half }}u * QUADS], PAIR_PITCH);
+#endfor
+        }
+#endfor
+        workgroupBarrier();
+        let pair_row = first_row + pair / {{ wide // 2 }}u * SIDE;
+        let pair_column = first_column + pair % {{ wide // 2 }}u * SIDE;
+        for (var at = thread % SUBGROUP; at < {{ 1 if activation else 2 }}u * SIDE * QUADS; at += SUBGROUP) {
+            let quad = at % QUADS;
+            let row = at / QUADS % SIDE;
+            let half = at / QUADS / SIDE;
+            let slot = own + row * PAIR_PITCH + half * QUADS + quad;
+            let products = pairs[slot]{{ " * activate(pairs[slot + QUADS])" if activation }};
+            finish(tile, pair_row + row, pair_column + half * COLUMNS / 2u + 4u * quad, products);
+        }
+        workgroupBarrier();
     }
-    workgroupBarrier();
 }
