@@ -1,2 +1,32 @@
-//! The heapwise command.
-fn main() {}
+//! The `heapwise` command.
+
+mod arguments;
+mod devices;
+mod error;
+mod run;
+mod terminal;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use arguments::{Arguments, Command};
+use error::Error;
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let result = match command {
+        Command::Run(arguments) => run::run(&arguments, &common),
+        Command::Devices => devices::run(&common),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants, as `head` does.
+        Err(Error::Output(cause)) if cause.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What `run` tells of its work.
+
+use std::fmt;
+
+use heapwise::Bytes;
+use serde::Serialize;
+
+/// The value that `--json` prints. It displays as a line of figures.
+#[derive(Serialize)]
+pub struct Report {
+    pub device: String,
+    pub dtype: &'static str,
+    pub context: usize,
+    /// Null when greedy.
+    pub seed: Option<u32>,
+    pub outputs: Vec<Output>,
+    pub load_seconds: f64,
+    pub compile_seconds: f64,
+    pub prefill_tokens_per_second: f64,
+    pub decode_tokens_per_second: f64,
+    pub weight_bytes: WeightBytes,
+}
+
+#[derive(Serialize)]
+pub struct Output {
+    pub prompt_tokens: Vec<u32>,
+    /// The new tokens, with the end token if one came.
+    pub tokens: Vec<u32>,
+    pub logprobs: Vec<f32>,
+    /// Null without a tokenizer.
+    pub text: Option<String>,
+    pub finish_reason: FinishReason,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FinishReason {
+    Eos,
+    MaxTokens,
+    Context,
+}
+
+/// Where the weights live. Those in the named device's own memory are resident, on `cpu` too.
+#[derive(Default, Serialize)]
+pub struct WeightBytes {
+    pub resident: u64,
+    pub host: u64,
+    pub streamed: u64,
+    pub cpu: u64,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}, {}: loaded {} in {:.2} s, compiled in {:.2} s, prefill {:.1} tokens/s, decode {:.1} tokens/s",
+            self.device,
+            self.dtype,
+            Bytes(self.weight_bytes.resident),
+            self.load_seconds,
+            self.compile_seconds,
+            self.prefill_tokens_per_second,
+            self.decode_tokens_per_second,
+        )?;
+        self.seed.map_or(Ok(()), |seed| write!(f, ", seed {seed}"))
+    }
+}
