@@ -1,43 +1,27 @@
 //! The conformance suite that every heapwise backend passes.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `ops` | A table of rows for each op and fusion. Add a row here. |
+//! | `promises` | What the engine promises beyond numbers: values, order, memory, errors. |
+//! | `oracle` | The right answers in f64; `oracle/noise.rs` states the tolerances. |
+//! | `table` | Spreads rows over dtypes and modes, runs them, and compares. |
+//! | `wrappers` | Backends that guard buffers, share a device, or record plans. |
+//!
+//! A case is named `op::row::dtypes::mode`, or `promise::topic::name`. The quick tier gives each
+//! row a few dtypes and modes; the full tier takes their product, and adds the large sizes.
 
+mod case;
+mod harness;
+mod lab;
+mod ops;
+mod oracle;
+mod promises;
 mod report;
 mod require;
+mod table;
+mod wrappers;
 
-use std::process::ExitCode;
-
-use heapwise_core::backend::{Backend, BackendError, BackendResult, Kernel, Plan};
-use heapwise_core::{DeviceInfo, DeviceOptions};
-
+pub use harness::{main, plans, run};
 pub use report::{Report, Selection, Summary};
 pub use require::skip;
-
-/// The `main` of a backend's `harness = false` test.
-pub fn main(
-    backend: &str,
-    open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
-) -> ExitCode {
-    if let Err(BackendError::Unavailable(reason)) = open(&DeviceOptions::default()) {
-        skip(backend, reason);
-        return ExitCode::SUCCESS;
-    }
-    eprintln!("{backend}: the suite has no cases yet");
-    ExitCode::FAILURE
-}
-
-/// Runs the selected cases, and tells `on_case` of each as it ends.
-pub fn run(
-    open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
-    _selection: &Selection,
-    _on_case: impl FnMut(&Report),
-) -> BackendResult<Summary> {
-    open(&DeviceOptions::default())?;
-    Err(BackendError::Failed("the suite has no cases yet".into()))
-}
-
-/// The plans that the quick tier would ask such a backend to prepare.
-pub fn plans(
-    _info: &DeviceInfo,
-    _supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
-) -> Vec<Plan> {
-    Vec::new()
-}

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use heapwise_core::DeviceOptions;
+
 /// Which cases to run. Start from `default()`, the whole quick tier.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -10,6 +12,9 @@ pub struct Selection {
     pub filter: Option<String>,
     /// Runs every row in every dtype and mode, and the large sizes too.
     pub full: bool,
+    /// The options of the devices that run the op tables. A mode may lower `max_buffer`, or choose
+    /// other kernels. The engine's promises set their own.
+    pub options: DeviceOptions,
 }
 
 /// The outcome of one case.

@@ -1,0 +1,51 @@
+//! One named check, and the list of them all.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::lab::Lab;
+use crate::table::Experiment;
+use crate::{ops, promises};
+
+/// The result of a case, or of a step in one.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+pub struct Case {
+    pub name: String,
+    /// Whether the quick tier has it.
+    pub quick: bool,
+    pub check: Check,
+}
+
+pub enum Check {
+    /// A row of a table, compared with the oracle.
+    Experiment(Experiment),
+    /// A promise of the engine, which asserts for itself.
+    Promise(fn(&Lab) -> Outcome),
+}
+
+impl Case {
+    /// The cases of the quick tier, or of both tiers.
+    pub fn list(full: bool) -> Vec<Self> {
+        promises::cases()
+            .into_iter()
+            .chain(ops::cases())
+            .filter(|case| full || case.quick)
+            .collect()
+    }
+
+    /// Gives the reason if the case fails or panics.
+    pub fn run(&self, lab: &Lab) -> Result<(), String> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| match &self.check {
+            Check::Experiment(experiment) => experiment.verify(lab),
+            Check::Promise(promise) => promise(lab),
+        }));
+        match outcome {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied());
+                Err(format!("panicked: {}", text.unwrap_or("no message")))
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The three ways into the suite.
+
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Instant;
+
+use heapwise_core::backend::{Backend, BackendError, BackendResult, Kernel, Plan};
+use heapwise_core::{DeviceInfo, DeviceOptions};
+use libtest_mimic::{Arguments, Trial};
+use parking_lot::Mutex;
+
+use crate::case::{Case, Check};
+use crate::lab::Lab;
+use crate::wrappers::Recorder;
+use crate::{Report, Selection, Summary, skip};
+
+/// The `main` of a backend's test, which has `harness = false`.
+///
+/// It takes libtest's arguments, and `--include-ignored` adds the full tier. A backend that is
+/// unavailable is [skipped](skip).
+pub fn main(
+    backend: &str,
+    open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
+) -> ExitCode {
+    let arguments = Arguments::from_args();
+    let lab = match Lab::new(open, DeviceOptions::default()) {
+        Ok(lab) => Arc::new(lab),
+        Err(BackendError::Unavailable(reason)) => {
+            skip(backend, reason);
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => {
+            eprintln!("{backend}: the device did not open: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    // Unless they are asked for, the thousands of full cases are not even listed as ignored.
+    let full = arguments.include_ignored || arguments.ignored;
+    let trials = Case::list(full).into_iter().map(|case| {
+        let (lab, ignored) = (lab.clone(), !case.quick);
+        Trial::test(case.name.clone(), move || Ok(case.run(&lab)?)).with_ignored_flag(ignored)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
+
+/// Runs the selected cases on all cores, and tells `on_case` of each as it ends.
+///
+/// A failed case does not stop the run. The only error is that the device does not open.
+pub fn run(
+    open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
+    selection: &Selection,
+    mut on_case: impl FnMut(&Report),
+) -> BackendResult<Summary> {
+    let lab = Lab::new(open, selection.options.clone())?;
+    let mut cases = Case::list(selection.full);
+    cases.retain(|case| selection.filter.as_ref().is_none_or(|text| case.name.contains(text)));
+    let total = cases.len();
+    let queue = Mutex::new(cases.into_iter());
+    let next_case = || queue.lock().next();
+
+    let mut summary = Summary::default();
+    thread::scope(|scope| {
+        let (sender, reports) = mpsc::channel();
+        for sender in vec![sender; thread::available_parallelism().map_or(1, NonZero::get)] {
+            let lab = &lab;
+            scope.spawn(move || {
+                while let Some(case) = next_case() {
+                    let start = Instant::now();
+                    let failure = case.run(lab).err();
+                    let report =
+                        Report { name: case.name, failure, elapsed: start.elapsed(), total };
+                    if sender.send(report).is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+        for report in reports {
+            match report.failure {
+                Some(_) => summary.failed += 1,
+                None => summary.passed += 1,
+            }
+            on_case(&report);
+        }
+    });
+    Ok(summary)
+}
+
+/// The distinct plans that the op tables of the quick tier would ask such a backend to prepare.
+///
+/// It needs no device, so that a backend can compile its kernels on a machine with no GPU.
+///
+/// # Panics
+///
+/// If the engine refuses a case.
+pub fn plans(
+    info: &DeviceInfo,
+    supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
+) -> Vec<Plan> {
+    let recorder = Arc::new(Recorder::new(info.clone(), supports));
+    for case in Case::list(false) {
+        if let Check::Experiment(experiment) = case.check
+            && let Err(error) = experiment.rehearse(recorder.clone())
+        {
+            panic!("{}: {error}", case.name);
+        }
+    }
+    recorder.take_plans()
+}

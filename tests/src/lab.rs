@@ -1,0 +1,71 @@
+//! The backends that a run opens, and the devices that cases make on them.
+
+use std::sync::Arc;
+
+use heapwise_core::backend::{Backend, BackendResult};
+use heapwise_core::{Device, DeviceOptions, KernelSet};
+use parking_lot::Mutex;
+
+use crate::case::Outcome;
+use crate::wrappers::{Guard, Shared};
+
+type Open = dyn Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync;
+
+/// Opens the backend once for each setting that it sees, and gives every case a fresh device.
+pub struct Lab {
+    /// What the modes of the op tables start from.
+    pub table_options: DeviceOptions,
+    open: Box<Open>,
+    opened: Mutex<Vec<(DeviceOptions, Arc<dyn Backend>)>>,
+}
+
+impl Lab {
+    /// Fails if the backend does not open with the default options.
+    pub fn new(
+        open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
+        table_options: DeviceOptions,
+    ) -> BackendResult<Self> {
+        let lab = Self { table_options, open: Box::new(open), opened: Mutex::default() };
+        lab.backend(&DeviceOptions::default())?;
+        Ok(lab)
+    }
+
+    /// A device with the default options, which queues work as it does for a user.
+    pub fn device(&self) -> Outcome<Device> {
+        self.device_with(|_| ())
+    }
+
+    /// The same, with the options that `adjust` sets.
+    pub fn device_with(&self, adjust: impl FnOnce(&mut DeviceOptions)) -> Outcome<Device> {
+        let mut options = DeviceOptions::default();
+        adjust(&mut options);
+        Ok(Device::from_backend(Box::new(Shared(self.backend(&options)?)), &options)?)
+    }
+
+    /// A device whose every run is watched by a [`Guard`].
+    pub fn guarded_device(&self, options: &DeviceOptions) -> Outcome<Device> {
+        Ok(Device::from_backend(Box::new(Guard::new(self.backend(options)?)?), options)?)
+    }
+
+    /// A device on a backend of its own, which closes when the device is dropped.
+    pub fn unshared_device(&self) -> Outcome<Device> {
+        let options = DeviceOptions::default();
+        Ok(Device::from_backend((self.open)(&options)?, &options)?)
+    }
+
+    fn backend(&self, options: &DeviceOptions) -> BackendResult<Arc<dyn Backend>> {
+        // The engine applies the other options itself.
+        let mut seen = DeviceOptions::default();
+        seen.upload = options.upload;
+        if options.kernels == KernelSet::Portable {
+            seen.kernels = KernelSet::Portable;
+        }
+        let mut opened = self.opened.lock();
+        if let Some((_, backend)) = opened.iter().find(|(options, _)| *options == seen) {
+            return Ok(backend.clone());
+        }
+        let backend = Arc::<dyn Backend>::from((self.open)(&seen)?);
+        opened.push((seen, backend.clone()));
+        Ok(backend)
+    }
+}

@@ -1,0 +1,206 @@
+//! Linear layers, alone and with the steps that fuse into them.
+
+use fastrand::Rng;
+use heapwise_core::nn::Activation::{self, GeluTanh, Silu};
+
+use super::{length, pick};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Operand, Problem, Row, Table, formula, large, only, row};
+
+#[derive(Clone, Copy)]
+struct Layer {
+    m: usize,
+    k: usize,
+    /// The width of each product of the input; there are `parts` of them.
+    n: [usize; 4],
+    parts: usize,
+    norm: Norm,
+    gate: Option<Activation>,
+    addend: Addend,
+    /// The size of the input's elements.
+    scale: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Norm {
+    None,
+    Private,
+    /// The norm is an output too, so that fusing it away would lose it.
+    Kept,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Addend {
+    None,
+    Bias,
+    Residual,
+    /// The input itself, so that one buffer is two operands.
+    Input,
+}
+
+const fn mkn(m: usize, k: usize, n: usize) -> Layer {
+    Layer {
+        m,
+        k,
+        n: [n; 4],
+        parts: 1,
+        norm: Norm::None,
+        gate: None,
+        addend: Addend::None,
+        scale: 1.0,
+    }
+}
+
+impl Layer {
+    const fn normed(self) -> Self {
+        Self { norm: Norm::Private, ..self }
+    }
+
+    const fn gated(self, activation: Activation) -> Self {
+        Self { gate: Some(activation), ..self }
+    }
+
+    const fn plus(self, addend: Addend) -> Self {
+        Self { addend, ..self }
+    }
+
+    /// Adds another product of the same input.
+    const fn and(mut self, n: usize) -> Self {
+        self.n[self.parts] = n;
+        self.parts += 1;
+        self
+    }
+
+    const fn scaled(self, scale: f64) -> Self {
+        Self { scale, ..self }
+    }
+}
+
+const USUAL: &[Types] = &[F16_BF16, F32_BF16, BF16, F16, F32];
+
+#[rustfmt::skip]
+const PLAIN: &[Row<Layer>] = &[
+    row("matvec",                    USUAL,            mkn(1, 1024, 200)),
+    row("matvec_of_2",               &[F16_BF16],      mkn(2, 576, 65)),
+    row("matvec_of_3",               &[F32_BF16],      mkn(3, 256, 33)),
+    row("matvec_of_4",               &[BF16],          mkn(4, 1536, 48)),
+    row("matvec_of_5",               &[F16_BF16],      mkn(5, 72, 130)),
+    row("matvec_of_6",               &[F16],           mkn(6, 512, 31)),
+    row("matvec_of_7",               &[F32.with(F16)], mkn(7, 328, 17)),
+    row("matvec_of_8",               &[F16_BF16],      mkn(8, 1024, 64)),
+    row("matvec_of_odd_sizes",       &[F16_BF16],      mkn(1, 1023, 37)),
+    row("matvec_shorter_than_a_vector", &[BF16],       mkn(2, 3, 5)),
+    row("matvec_past_shared_memory", &[F16_BF16],      mkn(1, 14_336, 9)),
+    row("matvec_of_many_outputs",    &[F16_BF16],      mkn(1, 8, 70_001)),
+    row("one_row_too_many_for_matvec", &[F16_BF16],    mkn(9, 256, 72)),
+    row("whole_tiles_not_tf32",      USUAL,            mkn(128, 192, 128)),
+    row("ragged_rows_in_tiles",      &[F16_BF16, BF16], mkn(131, 96, 144)),
+    row("ragged_everywhere",         &[F16_BF16, F32], mkn(67, 45, 131)),
+    row("long_sum_in_tiles",         &[F16_BF16],      mkn(32, 3072, 64)),
+    row("weight_wider_than_input",   &[F16.with(F32), BF16.with(F16)], mkn(17, 64, 40)),
+    row("more_rows_than_one_dispatch", &[F16_BF16],    mkn(70_000, 8, 3)),
+    row("empty_k_is_zeros",          &[F32],           mkn(3, 0, 5)),
+    row("no_rows",                   &[F16],           mkn(0, 8, 8)),
+    only("matvec_not_through_f16",   &[BF16, F32_BF16], mkn(1, 256, 32).scaled(1e7)),
+    only("tiles_not_through_f16",    &[BF16, F32_BF16], mkn(64, 64, 64).scaled(1e7)),
+    large("vocabulary",              &[F16_BF16],      mkn(1, 32, 151_936)),
+    large("prefill",                 USUAL,            mkn(256, 1024, 1024)),
+];
+
+#[rustfmt::skip]
+const FUSED: &[Row<Layer>] = &[
+    row("matvec_gate",             &[F16_BF16],       mkn(1, 256, 97).gated(GeluTanh)),
+    row("matvec_residual",         &[F16_BF16, F32_BF16], mkn(1, 512, 129).plus(Addend::Residual)),
+    row("matvec_bias",             &[BF16],           mkn(3, 128, 50).plus(Addend::Bias)),
+    row("matvec_adds_its_input",   &[F16_BF16],       mkn(2, 128, 128).plus(Addend::Input)),
+    row("matvec_norm_three_parts", &[F16_BF16, BF16, F32_BF16], mkn(1, 1024, 128).and(64).and(64).normed()),
+    row("matvec_norm_gate",        &[F16_BF16, F32],  mkn(1, 576, 96).gated(Silu).normed()),
+    row("matvec_norm_of_each_row", &[F16_BF16],       mkn(5, 256, 40).gated(Silu).normed()),
+    row("matvec_odd_parts_with_biases", &[F16],       mkn(2, 64, 33).and(7).and(19).normed().plus(Addend::Bias)),
+    row("matvec_everything",       &[F32_BF16],       mkn(4, 100, 35).normed().gated(Silu).plus(Addend::Residual)),
+    row("matvec_norm_past_shared_memory", &[F16_BF16], mkn(2, 8192, 16).normed()),
+    row("norm_squares_past_f16",   &[F16_BF16],       mkn(1, 1024, 32).normed().scaled(1e4)),
+    row("norm_of_tiny_input_uses_eps", &[F32_BF16],   mkn(1, 256, 32).normed().scaled(1e-3)),
+    row("norm_that_is_used_again", &[F16_BF16],       Layer { norm: Norm::Kept, ..mkn(1, 256, 48) }),
+    row("four_parts",              &[F16_BF16],       mkn(1, 128, 24).and(8).and(40).and(16).normed()),
+    row("tiles_norm_three_parts",  &[F16_BF16, F32_BF16], mkn(70, 128, 128).and(64).and(64).normed()),
+    row("tiles_norm_gate",         &[F16_BF16, BF16], mkn(64, 128, 192).gated(Silu).normed()),
+    row("tiles_residual",          &[F16_BF16],       mkn(130, 96, 128).plus(Addend::Residual)),
+    row("tiles_bias",              &[BF16],           mkn(48, 64, 80).plus(Addend::Bias)),
+    row("ragged_tiles_everything", &[F16],            mkn(35, 51, 67).normed().gated(GeluTanh).plus(Addend::Residual)),
+    large("decode_mlp",            USUAL,             mkn(1, 1024, 3072).gated(Silu).normed()),
+    large("prefill_projections",   &[F16_BF16, BF16], mkn(256, 512, 1024).and(512).and(512).normed()),
+];
+
+pub fn cases() -> Vec<Case> {
+    let types = &pairs(FLOATS, FLOATS);
+    let plain =
+        Table { name: "linear", is_fusion: false, types, rows: PLAIN, random: Some(random), pose };
+    let fused = Table {
+        name: "linear_fused",
+        is_fusion: true,
+        rows: FUSED,
+        random: Some(random_fusion),
+        ..plain
+    };
+    [plain, fused].iter().flat_map(Table::cases).collect()
+}
+
+fn random(rng: &mut Rng) -> Layer {
+    let (most_rows, alignment) = (pick(rng, &[8, 140]), pick(rng, &[1, 8, 32]));
+    mkn(length(rng, most_rows), length(rng, 300).next_multiple_of(alignment), length(rng, 140))
+}
+
+fn random_fusion(rng: &mut Rng) -> Layer {
+    let layer = Layer {
+        norm: pick(rng, &[Norm::None, Norm::Private]),
+        addend: pick(rng, &[Addend::None, Addend::Bias, Addend::Residual]),
+        ..random(rng)
+    };
+    match rng.u8(..3) {
+        0 => layer.gated(pick(rng, &[Silu, GeluTanh])),
+        1 => layer.and(length(rng, 70)).and(length(rng, 70)),
+        _ => layer,
+    }
+}
+
+fn pose(layer: Layer, Types { main, other }: Types) -> Problem {
+    let Layer { m, k, n, parts, norm, gate, addend, scale } = layer;
+    // Rows of different sizes show a norm that is taken from the wrong one.
+    let input = Operand::reals(main, &[1, m, k], move |index, rng| {
+        scale * Operand::bell(rng) / (1 + index[1] % 3) as f64
+    });
+    let mut inputs = vec![input];
+    inputs.extend((norm != Norm::None).then(|| Operand::gain(other, k)));
+    for &n in &n[..parts] {
+        inputs.push(Operand::weight(other, n, k));
+        inputs.extend(gate.map(|_| Operand::weight(other, n, k)));
+        inputs.extend(match addend {
+            Addend::Bias => Some(Operand::random(main, &[n]).constant()),
+            Addend::Residual => Some(Operand::random(main, &[1, m, n])),
+            Addend::None | Addend::Input => None,
+        });
+    }
+    let formula = formula!(|nn, x| {
+        let mut rest = x[1..].iter();
+        let mut next = || rest.next().expect("an operand for each step");
+        let h = if norm == Norm::None { x[0].clone() } else { nn::rms_norm(&x[0], next(), 1e-6)? };
+        let mut outputs = Vec::new();
+        for _ in 0..parts {
+            let mut y = nn::linear(&h, next())?;
+            if let Some(activation) = gate {
+                y = nn::gated(&nn::linear(&h, next())?, &y, activation)?;
+            }
+            outputs.push(match addend {
+                Addend::None => y,
+                Addend::Bias => y.add(next())?,
+                Addend::Residual => next().add(&y)?,
+                Addend::Input => y.add(&x[0])?,
+            });
+        }
+        outputs.extend((norm == Norm::Kept).then_some(h));
+        outputs
+    });
+    Problem::new(inputs, formula)
+}

@@ -1,0 +1,50 @@
+//! The tables. A row's name says what the row would catch.
+
+mod arithmetic;
+mod attention;
+mod cache;
+mod cast;
+mod decoder;
+mod embedding;
+mod gated;
+mod linear;
+mod matmul;
+mod norm;
+mod positions;
+mod rope;
+mod sample;
+mod views;
+
+use fastrand::Rng;
+
+use crate::case::Case;
+
+pub fn cases() -> Vec<Case> {
+    let tables = [
+        decoder::cases,
+        attention::cases,
+        linear::cases,
+        matmul::cases,
+        sample::cases,
+        rope::cases,
+        norm::cases,
+        gated::cases,
+        embedding::cases,
+        cache::cases,
+        positions::cases,
+        arithmetic::cases,
+        cast::cases,
+        views::cases,
+    ];
+    tables.iter().flat_map(|table| table()).collect()
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// A length up to `limit`, which half of the time is at or beside the edge of a tile.
+fn length(rng: &mut Rng, limit: usize) -> usize {
+    let edge = (1usize << rng.u32(1..=limit.ilog2())) + rng.usize(0..3) - 1;
+    if rng.bool() { edge.min(limit) } else { rng.usize(1..=limit) }
+}

@@ -1,0 +1,144 @@
+//! Rotary position embedding, alone and with the norms and cache writes that fuse into it.
+
+use fastrand::Rng;
+use heapwise_core::DType;
+use heapwise_core::nn::RopeLayout::{self, HalfSplit, Interleaved};
+
+use super::{length, pick};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Operand, Problem, Row, Table, formula, large, only, row};
+
+#[derive(Clone, Copy)]
+struct Rope {
+    /// Q's `[batch, tokens, heads, width]`.
+    q: [usize; 4],
+    kv_heads: usize,
+    layout: RopeLayout,
+    place: Place,
+    /// Whether Q and K are normalised first, by weights in the other dtype.
+    norms: bool,
+    /// The number of caches written: none, K's, or V's too.
+    caches: usize,
+    /// How far from its position a token is cached. Only 0 may be fused.
+    cache_shift: i64,
+    scale: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    After(&'static [i64]),
+    /// Unordered ids below a limit.
+    Ids(DType, i64),
+}
+use Place::*;
+
+const CAPACITY: usize = 48;
+const FAR: i64 = 1 << 20;
+
+const fn rope(q: [usize; 4], kv_heads: usize, layout: RopeLayout, place: Place) -> Rope {
+    Rope { q, kv_heads, layout, place, norms: false, caches: 0, cache_shift: 0, scale: 1.0 }
+}
+
+impl Rope {
+    const fn normed(self) -> Self {
+        Self { norms: true, ..self }
+    }
+
+    const fn cached(self, caches: usize) -> Self {
+        Self { caches, ..self }
+    }
+}
+
+#[rustfmt::skip]
+const PLAIN: &[Row<Rope>] = &[
+    row("half_split",              FLOATS,       rope([1, 1, 16, 128], 8, HalfSplit,   After(&[517]))),
+    row("interleaved",             FLOATS,       rope([1, 5, 4, 64],   2, Interleaved, After(&[3]))),
+    row("rows_of_different_pasts", &[F16],       rope([3, 19, 9, 64],  3, HalfSplit,   After(&[0, 40, 7]))),
+    row("ids_in_any_order",        &[F32],       rope([2, 9, 2, 32],   2, HalfSplit,   Ids(DType::I32, 4096))),
+    row("i64_ids",                 &[BF16],      rope([2, 9, 2, 32],   1, Interleaved, Ids(DType::I64, FAR))),
+    row("large_positions",         &[F32, F16],  rope([3, 4, 2, 128],  1, HalfSplit,   After(&[40_959, 131_071, FAR - 4]))),
+    row("odd_number_of_pairs",     &[F16],       rope([2, 7, 3, 10],   1, HalfSplit,   After(&[11, 2]))),
+    row("one_pair",                &[BF16],      rope([1, 3, 1, 2],    1, HalfSplit,   After(&[1]))),
+    row("wide_heads",              &[F32],       rope([1, 3, 2, 576],  1, Interleaved, After(&[100]))),
+    row("more_tokens_than_one_dispatch", &[F16], rope([1, 70_000, 1, 2], 1, Interleaved, After(&[9]))),
+    row("no_tokens",               &[F32],       rope([2, 0, 2, 16],   2, HalfSplit,   After(&[5]))),
+    only("bf16_not_through_f16",   &[BF16],      Rope { scale: 1e7, ..rope([1, 2, 2, 64], 2, HalfSplit, After(&[5])) }),
+    large("prefill",               FLOATS,       rope([1, 512, 16, 128], 8, HalfSplit, After(&[0]))),
+];
+
+#[rustfmt::skip]
+const FUSED: &[Row<Rope>] = &[
+    row("norms",                   &[F32_BF16],  rope([2, 3, 4, 64],   2, HalfSplit,   After(&[4, 9])).normed()),
+    row("norms_with_ids",          &[F16],       rope([2, 3, 4, 32],   2, Interleaved, Ids(DType::I64, 999)).normed()),
+    row("k_cached",                &[BF16],      rope([2, 3, 4, 64],   2, Interleaved, After(&[4, 9])).cached(1)),
+    row("k_and_v_cached",          &[F16, F32],  rope([1, 1, 9, 64],   3, HalfSplit,   After(&[47])).cached(2)),
+    row("decode_step",             &[F16_BF16, BF16, F32_BF16], rope([1, 1, 16, 128], 8, HalfSplit, After(&[21])).normed().cached(2)),
+    row("prefill_of_two_rows",     &[F16_BF16],  rope([2, 33, 4, 128], 2, HalfSplit,   After(&[0, 15])).normed().cached(2)),
+    row("outside_the_cache",       &[F16_BF16],  rope([3, 5, 2, 64],   1, HalfSplit,   After(&[46, 48, -2])).normed().cached(2)),
+    row("odd_number_of_pairs",     &[BF16],      rope([2, 3, 3, 6],    1, HalfSplit,   After(&[1, 6])).normed().cached(2)),
+    row("norm_of_wide_heads",      &[F16_BF16],  rope([1, 2, 2, 256],  1, Interleaved, After(&[8])).normed().cached(2)),
+    row("cached_at_another_past",  &[F32],       Rope { cache_shift: 3, ..rope([2, 2, 2, 32], 2, HalfSplit, After(&[4, 9])).cached(2) }),
+];
+
+pub fn cases() -> Vec<Case> {
+    let mixed = &pairs(FLOATS, FLOATS);
+    let plain =
+        Table { name: "rope", is_fusion: false, types: FLOATS, rows: PLAIN, random: None, pose };
+    let fused = Table {
+        name: "rope_fused",
+        is_fusion: true,
+        types: mixed,
+        rows: FUSED,
+        random: Some(random),
+        pose,
+    };
+    [plain, fused].iter().flat_map(Table::cases).collect()
+}
+
+fn random(rng: &mut Rng) -> Rope {
+    let kv_heads = rng.usize(1..=3);
+    let q = [rng.usize(1..=3), length(rng, 20), kv_heads * rng.usize(1..=3), 2 * length(rng, 64)];
+    let plain = rope(q, kv_heads, pick(rng, &[HalfSplit, Interleaved]), After(&[13, 0, 40]));
+    Rope { norms: rng.bool(), caches: rng.usize(..=2), ..plain }
+}
+
+/// The frequencies of a head of this width, as Qwen3 has them.
+pub fn frequencies(width: usize) -> Operand {
+    let frequency =
+        move |index: &[usize], _: &mut _| 1e6f64.powf(-2.0 * index[0] as f64 / width as f64);
+    Operand::reals(DType::F32, &[width / 2], frequency).constant()
+}
+
+fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
+    let Rope { q, kv_heads, layout, place, norms, caches, cache_shift, scale } = rope;
+    let [batch, tokens, _, width] = q;
+    let kv = [batch, tokens, kv_heads, width];
+    let mut inputs = Vec::from([q, kv, kv].map(|shape| Operand::spread(main, &shape, 0.0, scale)));
+    inputs.extend([frequencies(width), Operand::gain(other, width), Operand::gain(other, width)]);
+    inputs.push(match place {
+        After(past) => Operand::per_row(batch, past),
+        Ids(dtype, limit) => {
+            Operand::integers(dtype, &[batch, tokens], move |_, rng| rng.i64(0..limit))
+        }
+    });
+    let formula = formula!(|nn, x, state| {
+        let [q, k, v, frequencies, q_gain, k_gain, places] = x else { unreachable!() };
+        let (q, k) = match norms {
+            true => (nn::rms_norm(q, q_gain, 1e-6)?, nn::rms_norm(k, k_gain, 1e-2)?),
+            false => (q.clone(), k.clone()),
+        };
+        let positions = match place {
+            After(_) => nn::Positions::After(places),
+            Ids(..) => nn::Positions::Ids(places),
+        };
+        let (q, k) = nn::rope(&q, &k, frequencies, positions, layout)?;
+        let start = if cache_shift == 0 { places.clone() } else { places.add(cache_shift)? };
+        for (cache, rows) in state.iter_mut().zip([&k, v]) {
+            nn::write_cache(cache, rows, &start)?;
+        }
+        if caches == 0 { vec![q, k] } else { vec![q] }
+    });
+    let cache = |_| Operand::random(main, &[batch, CAPACITY, kv_heads, width]);
+    Problem::new(inputs, formula).with_state(Vec::from_iter((0..caches).map(cache)), 1)
+}

@@ -1,0 +1,177 @@
+//! The oracle's tensor, and its views, each of which is a copy.
+
+use heapwise_core::DType;
+
+use super::{Estimate, Result};
+
+/// One element of an [`Array`].
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    Integer(i64),
+    Real(Estimate),
+    /// Right backends may differ here, as when two tokens all but tie.
+    Undecided,
+}
+
+impl Number {
+    /// The low bits of `value`, read as the integer type `dtype`.
+    pub fn wrapping(value: i64, dtype: DType) -> Self {
+        Self::Integer(match dtype {
+            DType::I32 => (value as i32).into(),
+            DType::U32 => (value as u32).into(),
+            _ => value,
+        })
+    }
+
+    pub fn zero(dtype: DType) -> Self {
+        if dtype.is_float() { Self::Real(Estimate::exact(0.0)) } else { Self::Integer(0) }
+    }
+
+    pub fn integer(self) -> i64 {
+        let Self::Integer(value) = self else { panic!("{self:?} is not an integer") };
+        value
+    }
+
+    pub fn real(self) -> Estimate {
+        let Self::Real(estimate) = self else { panic!("{self:?} is not a float") };
+        estimate
+    }
+}
+
+/// A row-major array on the host. A computed float is held as it was before rounding to `dtype`.
+#[derive(Clone, Debug)]
+pub struct Array {
+    dtype: DType,
+    shape: Vec<usize>,
+    pub elements: Vec<Number>,
+}
+
+impl Array {
+    pub fn new(dtype: DType, shape: &[usize], elements: impl IntoIterator<Item = Number>) -> Self {
+        let elements = Vec::from_iter(elements);
+        assert_eq!(elements.len(), shape.iter().product(), "the elements of {shape:?}");
+        Self { dtype, shape: shape.to_vec(), elements }
+    }
+
+    pub fn from_reals(
+        dtype: DType,
+        shape: &[usize],
+        reals: impl IntoIterator<Item = Estimate>,
+    ) -> Self {
+        Self::new(dtype, shape, reals.into_iter().map(Number::Real))
+    }
+
+    /// Calls `element` with each index in row-major order.
+    pub fn from_fn(
+        dtype: DType,
+        shape: &[usize],
+        mut element: impl FnMut(&[usize]) -> Number,
+    ) -> Self {
+        let mut index = vec![0; shape.len()];
+        let elements = (0..shape.iter().product()).map(|_: usize| {
+            let number = element(&index);
+            for axis in (0..shape.len()).rev() {
+                index[axis] += 1;
+                if index[axis] < shape[axis] {
+                    break;
+                }
+                index[axis] = 0;
+            }
+            number
+        });
+        Self::new(dtype, shape, elements)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The lengths of an array of known rank.
+    pub fn dims<const RANK: usize>(&self) -> [usize; RANK] {
+        self.shape[..].try_into().expect("the op takes another rank")
+    }
+
+    /// The length of the last axis.
+    pub fn width(&self) -> usize {
+        self.shape[self.shape.len() - 1]
+    }
+
+    pub fn at(&self, index: &[usize]) -> Number {
+        self.elements[index.iter().zip(&self.shape).fold(0, |flat, (i, length)| flat * length + i)]
+    }
+
+    /// The floats as a later op may read them: rounded to the dtype, or not.
+    pub fn reals(&self) -> Vec<Estimate> {
+        self.elements.iter().map(|number| number.real().maybe_rounded(self.dtype)).collect()
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        Ok(Self::new(self.dtype, shape, self.elements.iter().copied()))
+    }
+
+    pub fn contiguous(&self) -> Result<Self> {
+        Ok(self.clone())
+    }
+
+    pub fn narrow(&self, axis: isize, start: usize, length: usize) -> Result<Self> {
+        let axis = self.axis(axis);
+        let mut shape = self.shape.clone();
+        shape[axis] = length;
+        self.rearrange(&shape, |index, source| {
+            source.copy_from_slice(index);
+            source[axis] += start;
+        })
+    }
+
+    pub fn permute_dims(&self, axes: &[isize]) -> Result<Self> {
+        let axes: Vec<_> = axes.iter().map(|&axis| self.axis(axis)).collect();
+        let shape: Vec<_> = axes.iter().map(|&axis| self.shape[axis]).collect();
+        self.rearrange(&shape, |index, source| {
+            axes.iter().zip(index).for_each(|(&axis, &i)| source[axis] = i);
+        })
+    }
+
+    pub fn transpose(&self, first: isize, second: isize) -> Result<Self> {
+        let mut axes: Vec<_> = (0..self.shape.len() as isize).collect();
+        axes.swap(self.axis(first), self.axis(second));
+        self.permute_dims(&axes)
+    }
+
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        let added = shape.len() - self.shape.len();
+        self.rearrange(shape, |index, source| {
+            for (axis, &length) in self.shape.iter().enumerate() {
+                source[axis] = if length == 1 { 0 } else { index[added + axis] };
+            }
+        })
+    }
+
+    fn axis(&self, axis: isize) -> usize {
+        axis.rem_euclid(self.shape.len() as isize) as usize
+    }
+
+    /// `locate` turns an index of the result into one of this array.
+    fn rearrange(&self, shape: &[usize], locate: impl Fn(&[usize], &mut [usize])) -> Result<Self> {
+        let mut source = vec![0; self.shape.len()];
+        Ok(Self::from_fn(self.dtype, shape, |index| {
+            locate(index, &mut source);
+            self.at(&source)
+        }))
+    }
+}
+
+/// The shape that two shapes broadcast to, by NumPy's rules.
+pub fn common_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
+    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = longer.to_vec();
+    for (length, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
+        if *length == 1 {
+            *length = other;
+        }
+    }
+    shape
+}

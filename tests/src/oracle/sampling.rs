@@ -1,0 +1,93 @@
+//! Sampling by the Gumbel trick, with its hash.
+
+use heapwise_core::DType;
+use heapwise_core::nn::Sampling;
+
+use super::{Array, Estimate, Number, Result, noise};
+
+pub fn sample(logits: &Array, counter: &Array, sampling: &Sampling) -> Result<(Array, Array)> {
+    let [rows, columns] = logits.dims();
+    let temperature = f64::from(sampling.temperature);
+    let (mut tokens, mut logprobs) = (Vec::new(), Vec::new());
+    for (row, logits) in logits.reals().chunks(columns).enumerate() {
+        let values = logits.iter().map(|logit| logit.value);
+        let token = if temperature == 0.0 {
+            Some(first_highest(&Vec::from_iter(values)))
+        } else {
+            let draw = counter.at(&[row]).integer() as u32;
+            let key = scramble(scramble(sampling.seed ^ row as u32) ^ draw);
+            let scores =
+                values.zip(0..).map(|(logit, column)| logit / temperature + gumbel(key, column));
+            clear_winner(&Vec::from_iter(scores))
+        };
+        tokens.push(token.map_or(Number::Undecided, |token| Number::Integer(token as i64)));
+        logprobs.push(token.map_or(Number::Undecided, |token| log_softmax(logits, token)));
+    }
+    Ok((Array::new(DType::I32, &[rows], tokens), Array::new(DType::F32, &[rows], logprobs)))
+}
+
+/// The 32-bit finaliser of MurmurHash3.
+fn scramble(mut hash: u32) -> u32 {
+    hash ^= hash >> 16;
+    hash = hash.wrapping_mul(0x85eb_ca6b);
+    hash ^= hash >> 13;
+    hash = hash.wrapping_mul(0xc2b2_ae35);
+    hash ^ (hash >> 16)
+}
+
+/// The top 23 bits of the hash pick one of as many equal parts of (0, 1), and its middle is used.
+fn gumbel(key: u32, column: u32) -> f64 {
+    let part = scramble(key ^ scramble(column)) / 512;
+    let uniform = f64::from(2 * part + 1) / 16_777_216.0;
+    -(-uniform.ln()).ln()
+}
+
+/// NaN is higher than any number.
+fn first_highest(scores: &[f64]) -> usize {
+    scores.iter().position(|score| score.is_nan()).unwrap_or_else(|| {
+        (0..scores.len()).fold(0, |best, i| if scores[i] > scores[best] { i } else { best })
+    })
+}
+
+fn clear_winner(scores: &[f64]) -> Option<usize> {
+    let winner = first_highest(scores);
+    let close = scores.iter().filter(|&score| scores[winner] - score < noise::SCORE_MARGIN);
+    (close.count() <= 1).then_some(winner)
+}
+
+fn log_softmax(logits: &[Estimate], token: usize) -> Number {
+    let highest = logits.iter().map(|logit| logit.value).fold(f64::NEG_INFINITY, f64::max);
+    if highest.is_infinite() {
+        return Number::Undecided;
+    }
+    // A backend may scale a logit for exp2, or add the logarithm to it, before it subtracts.
+    let shift = Estimate::exact(highest).blur(noise::ARITHMETIC);
+    let powers: Vec<_> = logits.iter().map(|&logit| (logit - shift).exp()).collect();
+    let total = Estimate::sum(&powers);
+    let logarithm = total.through(total.value.ln(), total.value.recip()).blur_by(noise::LOGARITHM);
+    Number::Real((logits[token] - shift - logarithm).blur(noise::ARITHMETIC))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_are_drawn_in_proportion_to_their_probabilities() {
+        const DRAWS: usize = 20_000;
+        let probabilities = [0.6, 0.3, 0.1f64];
+        let logits = Array::from_fn(DType::F32, &[DRAWS, 3], |index| {
+            Number::Real(Estimate::nearest(2.0 * probabilities[index[1]].ln(), DType::F32))
+        });
+        let counter = Array::from_fn(DType::I32, &[DRAWS], |_| Number::Integer(7));
+        let mut sampling = Sampling::default();
+        sampling.temperature = 2.0;
+        let Ok((tokens, _)) = sample(&logits, &counter, &sampling);
+        for (token, probability) in (0..).zip(probabilities) {
+            let drawn =
+                tokens.elements.iter().filter(|n| matches!(n, Number::Integer(t) if *t == token));
+            let share = drawn.count() as f64 / DRAWS as f64;
+            assert!((share - probability).abs() < 0.015, "token {token} has the share {share}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What the engine promises beyond the numbers of each op.
+//!
+//! These cases run on a device with no guard, since most are about work that is still in flight.
+
+/// Lists the functions of a module as its cases, under their own names.
+macro_rules! promises {
+    ($($function:ident),* $(,)?) => {
+        pub const ALL: &[super::Promise] = &[$((stringify!($function), $function)),*];
+    };
+}
+
+mod errors;
+mod memory;
+mod programs;
+mod threads;
+mod transfers;
+mod values;
+
+use heapwise_core::{DType, Device, Element, Error, Tensor};
+
+use crate::case::{Case, Check, Outcome};
+use crate::lab::Lab;
+
+type Promise = (&'static str, fn(&Lab) -> Outcome);
+
+pub fn cases() -> Vec<Case> {
+    let topics = [
+        ("transfers", transfers::ALL),
+        ("threads", threads::ALL),
+        ("memory", memory::ALL),
+        ("programs", programs::ALL),
+        ("values", values::ALL),
+        ("errors", errors::ALL),
+    ];
+    let cases = topics.into_iter().flat_map(|(topic, promises)| {
+        promises.iter().map(move |&(name, promise)| Case {
+            name: format!("promise::{topic}::{name}"),
+            quick: true,
+            check: Check::Promise(promise),
+        })
+    });
+    cases.collect()
+}
+
+fn vector<T: Element>(device: &Device, elements: &[T]) -> Result<Tensor, Error> {
+    Tensor::from_slice(device, elements, &[elements.len()])
+}
+
+/// Like `assert_eq!`, but names only the first difference, since the slices may be long.
+#[track_caller]
+fn assert_same<T: PartialEq + std::fmt::Debug>(actual: &[T], expected: &[T]) {
+    assert_eq!(actual.len(), expected.len(), "the lengths differ");
+    if actual != expected {
+        let i = actual.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        panic!(
+            "at {i} of {}: got {:?}, expected exactly {:?}",
+            actual.len(),
+            actual[i],
+            expected[i]
+        );
+    }
+}
+
+/// Queues enough work that the device is still busy when the host's next calls arrive, and gives
+/// its result: an f32 1 of shape `[1]`.
+fn slow_one(device: &Device) -> Result<Tensor, Error> {
+    let average = Tensor::full(device, DType::F32, &[128, 128], 1.0 / 128.0)?;
+    let mut ones = Tensor::full(device, DType::F32, &[128, 128], 1.0)?;
+    for _ in 0..8 {
+        ones = ones.matmul(&average)?;
+    }
+    ones.narrow(0, 127, 1)?.narrow(1, 127, 1)?.reshape(&[1])
+}

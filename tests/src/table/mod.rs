@@ -1,0 +1,16 @@
+//! Turns the rows of a table into cases, and runs each against the oracle.
+
+mod compare;
+mod experiment;
+mod mode;
+mod operand;
+mod problem;
+mod rows;
+mod transfer;
+pub mod types;
+
+pub use experiment::Experiment;
+pub use operand::Operand;
+pub(crate) use problem::formula;
+pub use problem::{Formula, Problem};
+pub use rows::{Row, Table, large, only, row};

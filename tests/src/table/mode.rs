@@ -1,0 +1,66 @@
+//! The ways to run one problem, none of which may change its answer.
+
+use std::ops::RangeInclusive;
+
+use fastrand::Rng;
+use heapwise_core::{DeviceOptions, KernelSet};
+
+use super::transfer::Placement;
+
+#[derive(Clone, Debug)]
+pub struct Mode {
+    pub name: &'static str,
+    /// `None` is eager for a single op, and compiled for a fusion.
+    pub execution: Option<Execution>,
+    pub placement: Placement,
+    /// About how many shards the largest operand has.
+    shards: Option<RangeInclusive<usize>>,
+    kernels: Option<KernelSet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Execution {
+    Eager,
+    /// Compiled with one set of tensors, and run with others.
+    Compiled,
+    /// Run more than once with the tensors that it was compiled with, which get new contents.
+    Replayed,
+}
+
+const PLAIN: Mode =
+    Mode { name: "", execution: None, placement: Placement::Dense, shards: None, kernels: None };
+
+pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager), ..PLAIN };
+pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::Replayed), ..PLAIN };
+pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
+
+pub const MODES: [Mode; 10] = [
+    EAGER,
+    REPLAYED,
+    Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN },
+    SHARDED,
+    Mode { name: "offset", placement: Placement::Offset, ..PLAIN },
+    Mode { name: "primitive", kernels: Some(KernelSet::Primitive), ..PLAIN },
+    Mode { name: "padded", placement: Placement::Padded, ..PLAIN },
+    Mode { name: "splintered", shards: Some(5..=12), ..PLAIN },
+    Mode { name: "strided", placement: Placement::Strided, ..PLAIN },
+    Mode { name: "compiled", execution: Some(Execution::Compiled), ..PLAIN },
+];
+
+impl Mode {
+    /// Narrows `base` to what the mode needs for operands of up to `largest_bytes`.
+    pub fn options(
+        &self,
+        base: &DeviceOptions,
+        largest_bytes: usize,
+        rng: &mut Rng,
+    ) -> DeviceOptions {
+        let mut options = base.clone();
+        options.kernels = self.kernels.unwrap_or(base.kernels);
+        if let Some(shards) = self.shards.clone() {
+            let limit = (largest_bytes / rng.usize(shards)).max(1).next_multiple_of(256) as u64;
+            options.max_buffer = Some(base.max_buffer.map_or(limit, |base| base.min(limit)));
+        }
+        options
+    }
+}

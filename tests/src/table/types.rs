@@ -1,0 +1,48 @@
+//! The dtypes that a row runs in.
+
+use std::fmt;
+
+use heapwise_core::DType;
+
+/// The dtype of an op's main operands, and that of its weights, its ids or its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Types {
+    pub main: DType,
+    pub other: DType,
+}
+
+pub const F32: Types = same(DType::F32);
+pub const F16: Types = same(DType::F16);
+pub const BF16: Types = same(DType::BF16);
+pub const I32: Types = same(DType::I32);
+pub const I64: Types = same(DType::I64);
+pub const U32: Types = same(DType::U32);
+/// How models mostly run: bf16 weights under other activations.
+pub const F32_BF16: Types = F32.with(BF16);
+pub const F16_BF16: Types = F16.with(BF16);
+
+pub const FLOATS: &[Types] = &[F32, F16, BF16];
+pub const INTEGERS: &[Types] = &[I32, I64, U32];
+pub const EVERY: &[Types] = &[F32, F16, BF16, I32, I64, U32];
+
+const fn same(dtype: DType) -> Types {
+    Types { main: dtype, other: dtype }
+}
+
+impl Types {
+    pub const fn with(self, other: Self) -> Self {
+        Self { main: self.main, other: other.main }
+    }
+}
+
+/// Each main type with each other type.
+pub fn pairs(mains: &[Types], others: &[Types]) -> Vec<Types> {
+    mains.iter().flat_map(|main| others.iter().map(|&other| main.with(other))).collect()
+}
+
+impl fmt::Display for Types {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { main, other } = self;
+        if main == other { write!(f, "{main}") } else { write!(f, "{main}_{other}") }
+    }
+}

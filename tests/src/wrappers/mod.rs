@@ -1,0 +1,9 @@
+//! Backends that stand between the engine and the backend under test, or in its place.
+
+mod guard;
+mod recorder;
+mod shared;
+
+pub use guard::Guard;
+pub use recorder::Recorder;
+pub use shared::Shared;

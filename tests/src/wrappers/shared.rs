@@ -1,0 +1,44 @@
+//! One open backend under many devices.
+
+use std::sync::Arc;
+
+use heapwise_core::DeviceInfo;
+use heapwise_core::backend::{Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan};
+
+/// Passes every call on, so that each case can have its own pools, counters and limits while
+/// all share the backend's compiled kernels.
+pub struct Shared(pub Arc<dyn Backend>);
+
+impl Backend for Shared {
+    fn describe(&self) -> &DeviceInfo {
+        self.0.describe()
+    }
+
+    fn supports(&self, kernel: &Kernel) -> bool {
+        self.0.supports(kernel)
+    }
+
+    fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.0.allocate(bytes)
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        self.0.write(buffer, offset, bytes)
+    }
+
+    fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
+        self.0.download(capacity)
+    }
+
+    fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        self.0.prepare(plan)
+    }
+
+    fn wait(&self) -> BackendResult<()> {
+        self.0.wait()
+    }
+
+    fn trim(&self) -> BackendResult<()> {
+        self.0.trim()
+    }
+}
