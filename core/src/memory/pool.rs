@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, BackendError, Buffer};
+use crate::backend::{Backend, BackendError, BackendResult, Buffer};
 use crate::error::Fault;
 use crate::{Bytes, Counters};
 
@@ -102,6 +102,15 @@ impl Pool {
             }
             other => other.into(),
         })
+    }
+
+    /// Makes a backend call that needs memory of its own and is safe to repeat. If the driver has
+    /// none, gives back the idle buffers and calls again.
+    pub fn with_room<T>(&self, mut call: impl FnMut() -> BackendResult<T>) -> Result<T, Fault> {
+        match call() {
+            Err(BackendError::OutOfMemory) => self.trim().and_then(|()| Ok(call()?)),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// Returns every idle buffer to the driver.

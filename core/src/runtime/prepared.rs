@@ -36,7 +36,8 @@ impl Prepared {
 
         let mut executable = None;
         if !plan.steps.is_empty() {
-            let scratch = executable.insert(device.0.backend.prepare(&plan)?).scratch();
+            let prepared = device.0.pool.with_room(|| device.0.backend.prepare(&plan))?;
+            let scratch = executable.insert(prepared).scratch();
             workspace.extend(
                 scratch.iter().map(|bytes| bytes.max(&1).next_multiple_of(BUFFER_ALIGNMENT)),
             );
@@ -65,7 +66,12 @@ impl Prepared {
         Ok(())
     }
 
-    pub fn record(&self, buffers: &[Buffer]) -> Result<Option<Box<dyn Recording>>, Fault> {
-        Ok(self.executable.as_ref().map(|executable| executable.record(buffers)).transpose()?)
+    pub fn record(
+        &self,
+        device: &Device,
+        buffers: &[Buffer],
+    ) -> Result<Option<Box<dyn Recording>>, Fault> {
+        let Some(executable) = &self.executable else { return Ok(None) };
+        device.0.pool.with_room(|| executable.record(buffers)).map(Some)
     }
 }

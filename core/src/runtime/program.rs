@@ -144,7 +144,8 @@ impl Program {
             && state.iter().all(|example| uses(example) == 1 && !is_constant(example))
         {
             let buffers = program.buffers(inputs, state);
-            let recording = program.prepared.record(&buffers).map_err(|f| site.failed(f))?;
+            let recording =
+                program.prepared.record(device, &buffers).map_err(|f| site.failed(f))?;
             program.bindings.push(Binding { buffers, recording });
         }
         Ok(program)
@@ -206,7 +207,7 @@ impl Program {
                 self.bindings[..=found].rotate_right(1);
                 let binding = &mut self.bindings[0];
                 if binding.recording.is_none() {
-                    binding.recording = self.prepared.record(&binding.buffers)?;
+                    binding.recording = self.prepared.record(&self.device, &binding.buffers)?;
                 }
             }
             // Recording costs more than one run, so it waits until the buffers come again.

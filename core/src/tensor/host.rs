@@ -97,7 +97,7 @@ fn create(site: &Site<'_>, dtype: DType, shape: &[usize], bytes: &[u8]) -> Resul
 fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault> {
     let shard_bytes = storage.sharding.shard_len * storage.sharding.dtype.size();
     for (shard, bytes) in bytes.chunks(shard_bytes).enumerate() {
-        device.0.backend.write(storage.buffer(shard), 0, bytes)?;
+        device.0.pool.with_room(|| device.0.backend.write(storage.buffer(shard), 0, bytes))?;
         device.count(|counters| {
             counters.uploads += 1;
             counters.uploaded_bytes += bytes.len() as u64;

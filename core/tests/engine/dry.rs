@@ -79,6 +79,8 @@ impl Backend for Dry {
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
+        // As a driver does, it needs some memory of its own.
+        self.allocate(256)?;
         for step in &plan.steps {
             assert!(step.is_primitive() || (self.supports)(step), "{step:?}");
             for view in step.operands() {

@@ -56,6 +56,14 @@ fn the_cache_is_released_before_giving_up() {
 }
 
 #[test]
+fn the_cache_is_released_when_the_backend_needs_memory_too() {
+    let device = Dry { capacity: 10 * MIB, ..Dry::default() }.open(|_| ());
+    let x = mebibytes(&device, 2).unwrap();
+    drop(mebibytes(&device, 8).unwrap());
+    x.add(1).unwrap();
+}
+
+#[test]
 fn a_budget_tells_never_from_not_now() {
     let device = Dry::default().open(|options| options.budget = Some(10 * MIB));
     assert_eq!(
