@@ -1,0 +1,43 @@
+//! The quick tier reaches every kind of step that a backend can be given.
+
+use heapwise_core::backend::{Kernel, Mask, Op, Positions};
+use heapwise_core::{DeviceInfo, DeviceKind};
+
+#[test]
+fn the_plans_hold_every_kernel_and_fusion() {
+    let info = DeviceInfo::new("none", 0, "no device".into(), DeviceKind::OtherGpu);
+    let plans = heapwise_conformance::plans(&info, |_| true);
+    let steps: Vec<_> = plans.iter().flat_map(|plan| &plan.steps).collect();
+    macro_rules! assert_reaches {
+        ($($pattern:pat $(if $condition:expr)?,)*) => {$(assert!(
+            steps.iter().any(|step| matches!(step, $pattern $(if $condition)?)),
+            "no step is {}", stringify!($pattern $(if $condition)?)
+        );)*};
+    }
+    use Kernel::*;
+    assert_reaches!(
+        Map(map) if map.out.rank() == 8,
+        Map(map) if map.inputs.len() == 4,
+        Map(map) if !map.counters.is_empty(),
+        Map(map) if map.expr.nodes.iter().any(|node| node.op == Op::Output),
+        Reduce(_),
+        MatMul(product) if product.out.dtype != product.a.dtype,
+        Gather(gather) if gather.base > 0 && gather.keep_missing,
+        WriteRows(write) if write.offset != 0,
+        RmsNorm(_),
+        Linear(linear) if linear.norm.is_some() && linear.parts.len() == 3,
+        Linear(linear) if linear.norm.is_some() && linear.gate.is_some(),
+        Linear(linear) if linear.gate.is_some() && linear.parts[0].addend.is_some(),
+        Rope(rope) if matches!(rope.positions, Positions::Ids(_)),
+        Rope(rope) if matches!(rope.positions, Positions::After { offset: 1.., .. }),
+        Rope(rope) if rope.parts.len() == 3 && rope.parts[1].norm.is_some() && rope.parts[1].cached,
+        Attention(attention) if attention.lse.is_some() && attention.q.shape[1] == 1,
+        Attention(attention) if attention.lse.is_some() && attention.q.shape[1] >= 16,
+        Attention(attention) if matches!(attention.mask, Mask::Causal { past: None, .. }),
+        Sample(sample) if sample.first_row > 0 && sample.temperature > 0.0,
+    );
+    let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];
+    let names = |steps: &[Kernel]| Vec::from_iter(steps.iter().map(Kernel::name));
+    let mut runs = plans.iter().flat_map(|plan| plan.steps.windows(layer.len()));
+    assert!(runs.any(|steps| names(steps) == layer), "no decoder layer is wholly fused");
+}
