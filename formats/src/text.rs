@@ -31,10 +31,11 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     Ok(text.into_owned())
 }
 
-/// Reads a JSON file, nested at most 128 deep, within the limits of [`read_text`].
+/// Reads a JSON file, nested at most 128 deep, within the limits of [`read_text`]. The `NaN` and
+/// `Infinity` that Python writes become strings, so they fail only where a number is needed.
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     let path = path.as_ref();
-    serde_json::from_str(&read_text(path)?).map_err(|error| {
+    serde_json::from_str(&quote_non_finite(&read_text(path)?)).map_err(|error| {
         let problem = match error.classify() {
             serde_json::error::Category::Eof => "is incomplete",
             serde_json::error::Category::Data => "does not hold what it should",
@@ -42,4 +43,25 @@ pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
         };
         Error::invalid(path, format!("{problem}: {error}"))
     })
+}
+
+fn quote_non_finite(json: &str) -> String {
+    let (mut quoted, mut copied) = (String::with_capacity(json.len()), 0);
+    let (mut in_string, mut escaped) = (false, false);
+    for (at, byte) in json.bytes().enumerate() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'N' | b'I' | b'-' if !in_string && at >= copied => {
+                let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+                if let Some(word) = words.find(|word| json[at..].starts_with(word)) {
+                    quoted.extend([&json[copied..at], "\"", word, "\""]);
+                    copied = at + word.len();
+                }
+            }
+            _ => {}
+        }
+    }
+    quoted + &json[copied..]
 }

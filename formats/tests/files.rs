@@ -142,6 +142,14 @@ fn text_follows_its_byte_order_mark() {
 }
 
 #[test]
+fn pythons_non_finite_numbers_become_strings() {
+    let folder = tempdir().unwrap();
+    let file = write(&folder, "a", r#"["é\" NaN \\", NaN, -1, -Infinity, Infinity]"#);
+    let expected = json!(["é\" NaN \\", "NaN", -1, "-Infinity", "Infinity"]);
+    assert_eq!(read_json::<Value>(file).unwrap(), expected);
+}
+
+#[test]
 fn broken_json_is_located() {
     let folder = tempdir().unwrap();
     let message =

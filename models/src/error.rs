@@ -26,7 +26,8 @@ pub enum Error {
     Download { what: String, problem: String },
     /// The model is not of a kind that this crate runs.
     #[error(
-        "unknown architecture {name}; the supported ones are LlamaForCausalLM (llama) and Qwen3ForCausalLM (qwen3)"
+        "unknown architecture {name}; the supported ones are LlamaForCausalLM (llama) and \
+         Qwen3ForCausalLM (qwen3)"
     )]
     UnknownArchitecture { name: String },
     /// A setting is absent, malformed, or one that is not implemented.
@@ -34,7 +35,8 @@ pub enum Error {
     Setting { file: String, name: String, problem: String },
     /// A weight does not have the shape that the config gives it.
     #[error(
-        "{name} has shape {found:?}, but the config calls for {expected:?}; check that the config and the weights are of one model"
+        "{name} has shape {found:?}, but the config calls for {expected:?}; check that the config \
+         and the weights are of one model"
     )]
     WeightShape { name: String, expected: Vec<usize>, found: Vec<usize> },
     /// Weights or activations are not floating-point.
@@ -51,17 +53,21 @@ pub enum Error {
     EmptyPrompt,
     /// The prompt holds an id that the model has no embedding for.
     #[error(
-        "token id {id}, at position {position} of the prompt, is past the vocabulary of {vocab_size} tokens"
+        "token id {id}, at position {position} of the prompt, is past the vocabulary of \
+         {vocab_size} tokens"
     )]
     TokenPastVocabulary { id: u32, position: usize, vocab_size: usize },
     /// The prompt leaves no room for a new token.
     #[error(
-        "the prompt has {tokens} tokens, but the context of {context} must hold it and at least one new token; shorten the prompt or raise the context"
+        "the prompt has {tokens} tokens, but the context of {context} must hold it and at least \
+         one new token; shorten the prompt, or raise the context as far as the model's \
+         {max_positions}"
     )]
-    PromptPastContext { tokens: usize, context: usize },
+    PromptPastContext { tokens: usize, context: usize, max_positions: usize },
     /// The context is too short for any generation, or longer than the model's.
     #[error(
-        "the context must be from 2 tokens to the model's {max_positions} (max_position_embeddings), not {context}"
+        "the context must be from 2 tokens to the model's {max_positions} \
+         (max_position_embeddings), not {context}"
     )]
     ContextOutOfRange { context: usize, max_positions: usize },
     /// The model computed an infinity or a NaN.

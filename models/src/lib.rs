@@ -1,9 +1,8 @@
 //! Llama and Qwen3 language models, written on the public API of `heapwise`.
 //!
 //! ```no_run
-//! use heapwise::Device;
 //! use heapwise::prelude::*;
-//! use heapwise_models::{ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, Tokenizer};
+//! use heapwise_models::*;
 //!
 //! let folder = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct", |_progress| {})?;
 //! let tokenizer = Tokenizer::open(&folder)?;

@@ -16,7 +16,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(file: impl ToString, values: Map<String, Value>) -> Self {
+    pub(crate) fn new(file: impl ToString, mut values: Map<String, Value>) -> Self {
+        values.values_mut().for_each(make_whole_numbers_integers);
         Self { file: file.to_string(), prefix: String::new(), values }
     }
 
@@ -81,5 +82,20 @@ impl Settings {
             Some(value) => format!("= {value} "),
         };
         self.error(key, format!("{value}asks for {feature}, which is not implemented"))
+    }
+}
+
+/// A size that a script has computed may be saved as `8192.0`.
+fn make_whole_numbers_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
+        _ => {
+            if let Some(number) =
+                value.as_f64().filter(|&number| f64::from(number as u32) == number)
+            {
+                *value = (number as u32).into();
+            }
+        }
     }
 }

@@ -81,8 +81,8 @@ fn a_decode_step_allocates_and_uploads_nothing() {
             let line =
                 format!("{device}, {dtype}: {counts:?} host allocations in {WINDOW} steps each");
             println!("{line}");
-            // wgpu's encoder allocates. How many finished submissions it has retired varies, so
-            // windows differ a little; growth by one allocation a step does not pass.
+            // wgpu's encoder allocates. What it recycles depends on the device's timing, so
+            // windows may differ a little; growth by one allocation a step does not pass.
             let passes = match backend {
                 "wgpu" => counts[2] < counts[0] + WINDOW as u64,
                 _ => counts == [0; 3],

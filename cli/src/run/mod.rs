@@ -90,7 +90,7 @@ struct Answerer<'a> {
 }
 
 impl Answerer<'_> {
-    /// Takes tokens up to an end token, and streams their text to `out`; without a tokenizer, their ids.
+    /// Takes tokens up to an end token, and streams their text, or else their ids, to `out`.
     fn answer(
         &self,
         prompt: &[u32],

@@ -53,7 +53,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{}, {}: loaded {} in {:.2} s, compiled in {:.2} s, prefill {:.1} tokens/s, decode {:.1} tokens/s",
+            "{}, {}: loaded {} in {:.2} s, compiled in {:.2} s, \
+             prefill {:.1} tokens/s, decode {:.1} tokens/s",
             self.device,
             self.dtype,
             Bytes(self.weight_bytes.resident),

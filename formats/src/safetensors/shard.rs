@@ -83,7 +83,8 @@ fn read_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
     }
     if actual > expected {
         let problem = format!(
-            "is damaged: it has {actual} bytes but its header describes {expected}; download it again"
+            "is damaged: it has {actual} bytes but its header describes {expected}; \
+             download it again"
         );
         return Err(Error::invalid(path, problem));
     }

@@ -90,12 +90,12 @@ impl Config {
         if prompt.is_empty() {
             return Err(Error::EmptyPrompt);
         }
-        let vocab_size = self.vocab_size;
+        let Self { vocab_size, max_positions, .. } = *self;
         if let Some(position) = prompt.iter().position(|&id| id as usize >= vocab_size) {
             return Err(Error::TokenPastVocabulary { id: prompt[position], position, vocab_size });
         }
         if prompt.len() >= context {
-            return Err(Error::PromptPastContext { tokens: prompt.len(), context });
+            return Err(Error::PromptPastContext { tokens: prompt.len(), context, max_positions });
         }
         self.check_context(context)
     }

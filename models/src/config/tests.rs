@@ -25,6 +25,12 @@ fn absent_and_null_settings_take_the_defaults_of_the_architecture() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let config = parse(json!({"hidden_size": 256.0, "eos_token_id": [2.0]})).unwrap();
+    assert_eq!(config, parse(json!({"eos_token_id": 2})).unwrap());
+}
+
+#[test]
 fn eos_is_one_id_or_a_list() {
     assert_eq!(parse(json!({"eos_token_id": 2})).unwrap().eos_tokens, [2]);
     assert_eq!(parse(json!({"eos_token_id": [7, 9]})).unwrap().eos_tokens, [7, 9]);
@@ -69,6 +75,7 @@ fn refusals_name_the_setting() {
         (json!({"model_type": null}), "model_type is missing"),
         (json!({"hidden_size": null}), "hidden_size is missing"),
         (json!({"hidden_size": "256"}), "hidden_size is malformed"),
+        (json!({"hidden_size": 256.5}), "hidden_size is malformed"),
         (json!({"num_attention_heads": 0}), "num_attention_heads is 0"),
         (json!({"num_hidden_layers": 1u64 << 40}), "num_hidden_layers is 1099511627776"),
         (json!({"num_key_value_heads": 3}), "num_key_value_heads is 3"),

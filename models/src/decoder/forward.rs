@@ -13,8 +13,8 @@ impl Decoder {
         (0..2 * self.config.layers).map(|_| Tensor::zeros(&self.device, dtype, &shape)).collect()
     }
 
-    /// Adds `ids`, `[batch, tokens]`, to the cache after its first `past` rows, and gives the hidden
-    /// state of the last token, `[batch, 1, hidden]`. Activations take the cache's dtype.
+    /// Adds `ids`, `[batch, tokens]`, to the cache after its first `past` rows, and gives the
+    /// last token's hidden state, `[batch, 1, hidden]`. Activations take the cache's dtype.
     pub(crate) fn forward(
         &self,
         ids: &Tensor,

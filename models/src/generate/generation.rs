@@ -18,6 +18,7 @@ pub struct Token {
 
 /// The continuation of one prompt. It keeps the device a few steps ahead of the caller, and
 /// allocates nothing. An error is its last item.
+#[derive(Debug)]
 pub struct Generation<'a> {
     generator: &'a mut Generator,
     /// The tokens in all, those that the device was asked for, and those that the caller has.

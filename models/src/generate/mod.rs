@@ -4,6 +4,7 @@ mod generation;
 mod programs;
 mod timings;
 
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
@@ -102,5 +103,12 @@ impl Generator {
         (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prompt.len());
 
         Ok(Generation::new(self, max_tokens.min(context - prompt.len()), timings))
+    }
+}
+
+impl fmt::Debug for Generator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Programs { context, dtype, decoder, .. } = &self.programs;
+        write!(f, "Generator({context} tokens in {dtype} on {})", decoder.device())
     }
 }

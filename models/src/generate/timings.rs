@@ -11,7 +11,7 @@ pub struct Timings {
     pub compile: Duration,
     /// From the prompt's upload to the first new token.
     pub prefill: Duration,
-    /// From the request for the second token to the latest, the caller's time between them included.
+    /// From the request for the second token to the latest, with the caller's time between them.
     pub decode: Duration,
     /// The tokens that `prefill` covers.
     pub prompt_tokens: usize,

@@ -16,6 +16,8 @@ pub(super) fn environment() -> Environment<'static> {
     environment.add_function("raise_exception", |message: String| Err::<(), _>(refusal(message)));
     environment.add_function("strftime_now", strftime_now);
     environment.add_filter("tojson", to_json);
+    // minijinja can iterate over none; Python cannot, and templates test `tools` by that.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment
 }
 

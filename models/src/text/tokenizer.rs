@@ -18,14 +18,16 @@ impl Tokenizer {
     pub fn open(folder: &ModelFolder) -> Result<Self> {
         let path = folder.path().join(TOKENIZER);
         let unreadable = |cause| failure(&path, "read the tokenizer", cause);
+        // Given the text, the library would panic on a syntax error inside its `decoder`.
+        let json = heapwise::formats::read_json(&path)?;
         let mut inner: tokenizers::Tokenizer =
-            heapwise::formats::read_text(&path)?.parse().map_err(unreadable)?;
+            serde_json::from_value(json).map_err(|cause| unreadable(cause.into()))?;
         // Training leaves these settings in the file, and they would cut or pad a prompt unseen.
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
         Ok(Self { path, inner })
     }
 
-    /// The tokens of plain text, with those that the model expects around it, such as a start token.
+    /// The tokens of plain text, with those that the model expects around it, like a start token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         self.encode_with(text, true)
     }
@@ -45,13 +47,13 @@ impl Tokenizer {
         self.inner.decode(ids, true).map_err(|cause| failure(&self.path, "decode", cause))
     }
 
-    /// Starts to decode the tokens that follow `prompt`, on which the first one's spacing may depend.
+    /// Starts to decode the tokens after `prompt`, on which the first one's spacing may depend.
     pub fn stream(&self, prompt: &[u32]) -> Result<TextStream<'_>> {
-        // The shortest end of the prompt that is whole characters, of up to 4 tokens each.
-        for seen in 1..=prompt.len().min(4) {
+        // The shortest end of the prompt that holds whole characters, and not only special tokens.
+        for seen in 1..=prompt.len().min(16) {
             let ids = prompt[prompt.len() - seen..].to_vec();
             let seen_text = self.decode(&ids)?;
-            if !seen_text.contains(char::REPLACEMENT_CHARACTER) {
+            if !seen_text.is_empty() && !seen_text.contains(char::REPLACEMENT_CHARACTER) {
                 return Ok(TextStream { tokenizer: self, ids, seen, seen_text });
             }
         }

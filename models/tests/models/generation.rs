@@ -91,6 +91,19 @@ fn draws_follow_the_seed_and_not_the_chunk_size() {
 }
 
 #[test]
+fn generators_on_several_threads_share_one_decoder() {
+    let (decoder, cases) = (load(path(QWEN3)).unwrap(), cases(QWEN3));
+    std::thread::scope(|scope| {
+        for case in &cases[..3] {
+            let mut generator = Generator::new(&decoder, &GeneratorOptions::new(64)).unwrap();
+            scope.spawn(move || {
+                assert_eq!(ids(&mut generator, &case.prompt_tokens, 24), case.tokens)
+            });
+        }
+    });
+}
+
+#[test]
 fn a_layer_is_six_steps() {
     let steps = |layers| {
         let mut config = tiny_config();

@@ -16,8 +16,10 @@ const EMBEDDING: &str = "model.embed_tokens.weight";
 const OUTPUT: &str = "lm_head.weight";
 const TABLE_BYTES: u64 = 1000 * 96 * 2;
 
-/// A copy of tiny-qwen3 that holds `tables` in place of its embedding, each made from that one's bytes.
-fn with_tables(tables: &[(&str, fn(&mut [u8]))]) -> TempDir {
+type Change = fn(&mut [u8]);
+
+/// A copy of tiny-qwen3 whose embedding is replaced by `tables`, each a changed copy of it.
+fn with_tables(tables: &[(&str, Change)]) -> TempDir {
     let folder = copy(QWEN3);
     let file = folder.path().join("model.safetensors");
     let bytes = fs::read(&file).unwrap();
@@ -55,7 +57,8 @@ fn tied_embeddings_are_stored_once_under_either_name_or_both() {
 fn an_output_projection_that_differs_is_used_though_the_config_ties_it() {
     let plain = load(path(QWEN3)).unwrap();
     let one_row_down = |table: &mut [u8]| table.rotate_right(96 * 2);
-    let decoder = load(with_tables(&[(EMBEDDING, same), (OUTPUT, one_row_down)])).unwrap();
+    let folder = with_tables(&[(EMBEDDING, same), (OUTPUT, one_row_down)]);
+    let decoder = load(&folder).unwrap();
     assert_eq!(decoder.weight_bytes(), plain.weight_bytes() + TABLE_BYTES);
     assert_eq!(sample_of(&decoder).unwrap()[0].id, sample_of(&plain).unwrap()[0].id + 1);
 }

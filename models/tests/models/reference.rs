@@ -1,6 +1,6 @@
 //! The tokens and logprobs of transformers, on every backend.
 
-use heapwise::{DType, Device, DeviceOptions};
+use heapwise::{DType, Device, DeviceKind, DeviceOptions};
 use heapwise_models::{Generator, GeneratorOptions};
 
 use crate::common::open;
@@ -10,7 +10,7 @@ use crate::fixtures::{Case, LLAMA, QWEN3, cases, load_on, path};
 const TOLERANCES: [(DType, f32); 3] =
     [(DType::F32, 0.002), (DType::F16, 0.05), (DType::BF16, 0.25)];
 
-/// Compares every step. After a near tie that fell the other way, it resumes from the expected token.
+/// Compares every step. After a near tie that fell the other way, it resumes from the right token.
 fn compare(generator: &mut Generator, case: &Case, steps: usize, tolerance: f32, label: &str) {
     let (mut step, mut ties) = (0, 0);
     while step < steps {
@@ -37,16 +37,25 @@ fn compare(generator: &mut Generator, case: &Case, steps: usize, tolerance: f32,
     assert!(ties <= steps / 4, "{label}: {ties} of {steps} tokens differ");
 }
 
-fn check(device: &Device, model: &str, most_steps: usize, prefill_chunk: usize) {
+fn check(
+    device: &Device,
+    model: &str,
+    types: &[(DType, f32)],
+    most_steps: usize,
+    prefill_chunk: usize,
+) {
     let decoder = load_on(device, path(model)).unwrap();
-    for (dtype, tolerance) in TOLERANCES {
+    for &(dtype, tolerance) in types {
         let mut options = GeneratorOptions::new(decoder.config().max_positions.min(324));
         options.dtype = Some(dtype);
         options.prefill_chunk = prefill_chunk.try_into().unwrap();
         let mut generator = Generator::new(&decoder, &options).unwrap();
         let label = format!("{model} on {device} in {dtype}");
-        // Longest first, so that the others run over a cache with stale rows.
-        for case in cases(model).iter().rev() {
+        let cases = cases(model);
+        // Steps that are queued and then abandoned must not disturb the next generation.
+        generator.generate(&cases[0].prompt_tokens, 8).unwrap().nth(1).unwrap().unwrap();
+        // The longest is last in the file. After it, the others run over a cache with stale rows.
+        for case in cases.iter().rev() {
             compare(&mut generator, case, case.tokens.len().min(most_steps), tolerance, &label);
         }
     }
@@ -57,16 +66,20 @@ macro_rules! backends {
         mod $backend {
             use super::*;
 
+            const BACKEND: &str = stringify!($backend);
+
             #[test]
             fn qwen3() {
-                let Some(device) = open(stringify!($backend), &DeviceOptions::default()) else { return };
-                check(&device, QWEN3, usize::MAX, 512);
+                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
+                check(&device, QWEN3, &TOLERANCES, usize::MAX, 512);
             }
 
             #[test]
             fn llama_with_prefill_in_chunks() {
-                let Some(device) = open(stringify!($backend), &DeviceOptions::default()) else { return };
-                check(&device, LLAMA, usize::MAX, 15);
+                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
+                // A software driver takes seconds to compile each set of kernels for f16 weights.
+                let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
+                check(&device, LLAMA, &TOLERANCES[..types], usize::MAX, 15);
             }
 
             /// The embedding, attention's projections, the cache and a long prompt's activations
@@ -75,8 +88,8 @@ macro_rules! backends {
             fn qwen3_in_small_buffers() {
                 let mut options = DeviceOptions::default();
                 options.max_buffer = Some(32 << 10);
-                let Some(device) = open(stringify!($backend), &options) else { return };
-                check(&device, QWEN3, 8, 128);
+                let Some(device) = open(BACKEND, &options) else { return };
+                check(&device, QWEN3, &TOLERANCES, 8, 128);
             }
         }
     )*};

@@ -54,7 +54,8 @@ fn saved_truncation_and_padding_are_ignored() {
     let truncation =
         json!({"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0});
     let padding = json!({
-        "strategy": {"Fixed": 64}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "<unk>",
+        "strategy": {"Fixed": 64}, "direction": "Right",
+        "pad_id": 0, "pad_type_id": 0, "pad_token": "<unk>",
     });
     set(&folder, "tokenizer.json", "truncation", truncation);
     set(&folder, "tokenizer.json", "padding", padding);
@@ -120,6 +121,7 @@ fn templates_find_what_python_offers() {
             "{{ 'a,b'.split(',')[::-1] | join }}{{ 'ab'.startswith('a') and tools is none }}",
             "baTrue",
         ),
+        ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
         ("{{ strftime_now('%Y-%m') | length }}", "7"),
         ("a {%- generation -%} b {% endgeneration %}c", "ab c"),
         ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
@@ -132,6 +134,9 @@ fn templates_find_what_python_offers() {
 #[test]
 fn failures_name_the_file_and_the_cause() {
     assert_error(tokenizer(path(QWEN3)), &["tokenizer.json is missing"]);
+    let damaged = copy(LLAMA);
+    fs::write(damaged.path().join("tokenizer.json"), r#"{"decoder": {"type": ?}}"#).unwrap();
+    assert_error(tokenizer(&damaged), &["tokenizer.json is not valid JSON", "column 22"]);
     assert_error(
         render(path(LLAMA), "pirate", ""),
         &["chat_template.jinja", "no role is called pirate"],
