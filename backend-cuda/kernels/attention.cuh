@@ -14,7 +14,8 @@ struct Params {
     View<const i32, 1> past;
     View<OUT, 5> out;  // [span, batch, token, head, width]
     View<f32, 4> lse;  // [span, batch, token, head]
-    u32 batch, rows, kv_heads, group, keys, width, causal;
+    Divisor batch, kv_heads, group, spans;
+    u32 rows, keys, width, causal;
     i32 offset;
     f32 scale;  // Times log2(e): scores are exponents of 2.
 };
@@ -37,15 +38,12 @@ template <u32 TILE_ROWS> struct Tile {
 
     void read_past() { past = p.past.data ? *p.past.at(b) : 0; }
 
-    bool has(u32 r) const { return first_row + r < p.rows; }
-
     // Rows past the end stand for the last one.
     u32 row(u32 r) const { return min(first_row + r, p.rows - 1); }
     u32 token(u32 r) const { return row(r) / p.group; }
-    u32 head(u32 r) const { return kv_head * p.group + row(r) % p.group; }
+    u32 head(u32 r) const { return kv_head * p.group.value + row(r) % p.group; }
 
     const T* query(u32 r) const { return p.q.at(b, token(r), head(r), 0); }
-    OUT* out(u32 r) const { return p.out.at(blockIdx.y, b, token(r), head(r), 0); }
 
     // How many keys a row sees.
     u32 seen(u32 r) const {
@@ -56,16 +54,33 @@ template <u32 TILE_ROWS> struct Tile {
     // The keys of this block, which start at a multiple of `grain`.
     void span(u32 grain, u32& begin, u32& end) const {
         const u32 length = seen(TILE_ROWS - 1);
-        const u32 each = (length + gridDim.y * grain - 1) / (gridDim.y * grain) * grain;
+        const u32 each = ((length + grain - 1) / grain + gridDim.y - 1) / p.spans * grain;
         begin = blockIdx.y * each;
         end = min(begin + each, length);
     }
 
-    void write_lse(u32 r, f32 top, f32 total) const {
-        if (!p.lse.data) return;
-        *p.lse.at(blockIdx.y, b, token(r), head(r)) = (top + log2f(total)) * 0.6931471805599453f;
+    // Merges what WARPS warps found for each row, each over its own keys, and writes the result,
+    // EACH columns to a thread. `found` is [WARPS][TILE_ROWS][PITCH] in shared memory: COLUMNS
+    // weighted sums, then the top score that the weights are relative to, then their total.
+    template <u32 WARPS, u32 COLUMNS, u32 PITCH, u32 EACH> void finish(const f32* found) const {
+        const u32 count = min(TILE_ROWS, p.rows - first_row) * (COLUMNS / EACH);
+        _Pragma("unroll 1") for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
+            const u32 r = i / (COLUMNS / EACH), c = i % (COLUMNS / EACH) * EACH;
+            const auto of_warp = [&](u32 w) { return found + (w * TILE_ROWS + r) * PITCH; };
+            f32 top = -INFINITE, total = 0.0f, sums[EACH] = {};
+            UNROLL for (u32 w = 0; w < WARPS; w++) top = fmaxf(top, of_warp(w)[COLUMNS]);
+            UNROLL for (u32 w = 0; w < WARPS; w++) {
+                const f32 decay = WARPS == 1 ? 1.0f : fast_exp2(of_warp(w)[COLUMNS] - shift_for(top));
+                const auto part = load<EACH>(of_warp(w) + c);
+                total += decay * of_warp(w)[COLUMNS + 1];
+                UNROLL for (u32 e = 0; e < EACH; e++) sums[e] += decay * part[e];
+            }
+            // A query that sees no key gives zeros.
+            UNROLL for (u32 e = 0; e < EACH; e++) sums[e] *= total == 0.0f ? 0.0f : __fdividef(1.0f, total);
+            if (c < p.width) store<EACH>(p.out.at(blockIdx.y, b, token(r), head(r), c), sums);
+            if (c == 0 && p.lse.data) {
+                *p.lse.at(blockIdx.y, b, token(r), head(r)) = (top + __log2f(total)) * 0.69314718056f;
+            }
+        }
     }
 };
-
-// What to multiply a weighted sum by. A query that sees no key gives zeros.
-inline f32 normaliser(f32 total) { return total == 0.0f ? 0.0f : 1.0f / total; }

@@ -21,7 +21,7 @@ template <class Op> f32 across_teams(f32 value) {
     return value;
 }
 
-KERNEL __launch_bounds__(THREADS) attention_rows(PARAMS p) {
+KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     let_next_kernel_start();
     Tile<ROWS> tile(p);
     const u32 team = threadIdx.x / LANES;
@@ -76,32 +76,19 @@ KERNEL __launch_bounds__(THREADS) attention_rows(PARAMS p) {
         }
     }
 
-    __shared__ f32 warp_top[ROWS][WARPS], warp_total[ROWS][WARPS];
-    alignas(16) __shared__ f32 warp_sums[ROWS][WARPS][LANES * HELD];
+    constexpr u32 COLUMNS = LANES * HELD, PITCH = COLUMNS + 4;
+    alignas(16) __shared__ f32 found[WARPS][ROWS][PITCH];
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     UNROLL for (int r = 0; r < ROWS; r++) {
-        const f32 merged_top = across_teams<Max>(top[r]);
-        const f32 decay = fast_exp2(top[r] - shift_for(merged_top));
-        const f32 merged_total = across_teams<Sum>(total[r] * decay);
+        const f32 warp_top = across_teams<Max>(top[r]);
+        const f32 decay = fast_exp2(top[r] - shift_for(warp_top));
+        const f32 warp_total = across_teams<Sum>(total[r] * decay);
         UNROLL for (int e = 0; e < HELD; e++) sums[r][e] = across_teams<Sum>(sums[r][e] * decay);
-        if (lane == 0) warp_top[r][warp] = merged_top, warp_total[r][warp] = merged_total;
+        if (lane == 0) found[warp][r][COLUMNS] = warp_top, found[warp][r][COLUMNS + 1] = warp_total;
         UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            if (lane < LANES) store<VEC>(&warp_sums[r][warp][column(chunk)], sums[r] + chunk * VEC);
+            if (lane < LANES) store<VEC>(&found[warp][r][column(chunk)], sums[r] + chunk * VEC);
         }
     }
     __syncthreads();
-
-    _Pragma("unroll 1") for (u32 i = threadIdx.x; i < ROWS * LANES * HELD; i += THREADS) {
-        const u32 r = i / (LANES * HELD), c = i % (LANES * HELD);
-        if (!tile.has(r) || c >= p.width) continue;
-        f32 block_top = -INFINITE, block_total = 0.0f, sum = 0.0f;
-        UNROLL for (u32 w = 0; w < WARPS; w++) block_top = fmaxf(block_top, warp_top[r][w]);
-        UNROLL for (u32 w = 0; w < WARPS; w++) {
-            const f32 decay = fast_exp2(warp_top[r][w] - shift_for(block_top));
-            block_total += decay * warp_total[r][w];
-            sum += decay * warp_sums[r][w][c];
-        }
-        write(tile.out(r) + c * p.out.stride[4], sum * normaliser(block_total));
-        if (c == 0) tile.write_lse(r, block_top, block_total);
-    }
+    tile.finish<WARPS, COLUMNS, PITCH, 1>(&found[0][0][0]);
 }

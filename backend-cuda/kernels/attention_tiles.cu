@@ -1,118 +1,134 @@
-// attention_tiles: flash attention on tensor cores, for many 16-bit queries
+// attention_tiles: flash attention on tensor cores, for 16-bit operands
 //
-// Tiling: see attention.cuh. Each of four warps takes 16 of the tile's 64 rows, and the block walks
-// its keys 64 at a time. The values arrive in shared memory while the scores are computed, and the
-// next keys while the values are used. Scores and sums stay in registers, laid out as
-// `multiply_add` says: a lane holds two columns in every eight, of two rows.
+// Tiling: see attention.cuh. A block has ROW_WARPS x KEY_WARPS warps: many rows want them along the
+// rows, and a few want them along the keys. A warp takes 16 rows and, at each step, SIDE keys.
+// The next keys arrive in shared memory while the values are used, and the next values while the
+// keys are. Scores and sums stay in registers, laid out as `multiply_add` says: a lane holds two
+// columns in every eight, of two rows.
 //
-// Macros: T, OUT; WIDTH, the width rounded up to 16.
+// Macros: T, OUT; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
 //
 // Preconditions, checked by the launcher:
-// - compute capability 8.0, 128 threads, and 3 * 64 * (WIDTH + 8) elements of shared memory
-// - the last axes of q, k, v and out are aligned to 8
+// - compute capability 8.0, and (SIDE + 2 KEYS) * PITCH elements of shared memory
+// - the last axes of q, k, v and out are aligned to 8, and WIDTH is at most 256
 #include "attention.cuh"
 
-constexpr u32 THREADS = 128, SIDE = 64;
+constexpr u32 THREADS = ROW_WARPS * KEY_WARPS * WARP;
+constexpr u32 SIDE = ROW_WARPS * 16, KEYS = KEY_WARPS * SIDE;
 // The padding puts the eight rows of a matrix in different banks.
 constexpr u32 PITCH = WIDTH + 8;
+// The threads that copy one head, 8 elements each, and the heads that a block copies at once.
+constexpr u32 COPIERS = WIDTH <= 64 ? 8 : WIDTH <= 128 ? 16 : 32, HEADS_AT_ONCE = THREADS / COPIERS;
+static_assert(SIDE % HEADS_AT_ONCE == 0);
 
-// Starts to copy the first `count` of SIDE heads, and fills the rest, and the padding, with zeros.
-template <class Source> void copy_heads(T* to, u32 count, u32 width, Source source) {
-    UNROLL for (u32 step = 0; step < SIDE * WIDTH / 8 / THREADS; step++) {
-        const u32 i = step * THREADS + threadIdx.x, r = i / (WIDTH / 8), c = i % (WIDTH / 8) * 8;
-        const bool present = r < count && c < width;
-        copy_async(to + r * PITCH + c, present ? source(r) + c : source(0), present);
-    }
-}
-
-KERNEL __launch_bounds__(THREADS) attention_tiles(PARAMS p) {
+KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
+    let_next_kernel_start();
     extern __shared__ uint4 shared[];
-    T* const queries = reinterpret_cast<T*>(shared);
-    T* const keys = queries + SIDE * PITCH;
-    T* const values = keys + SIDE * PITCH;
+    T* const keys = reinterpret_cast<T*>(shared);
+    T* const values = keys + KEYS * PITCH;
+    T* const queries = values + KEYS * PITCH;
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    const u32 own_rows[2] = {warp * 16 + lane / 4, warp * 16 + lane / 4 + 8};
+    const u32 first_row = warp % ROW_WARPS * 16, first_key = warp / ROW_WARPS * SIDE;
+    const u32 own_rows[2] = {first_row + lane / 4, first_row + lane / 4 + 8};
     const u32 own_column = lane % 4 * 2;
     Tile<SIDE> tile(p);
-    begin_in_order();
+
+    // Each thread copies the same 8 columns of every HEADS_AT_ONCE-th head. What lies past the
+    // last key or column becomes zeros.
+    const u32 copied_head = threadIdx.x / COPIERS, copied_column = threadIdx.x % COPIERS * 8;
+    const bool copies = copied_column < WIDTH, reads = copied_column < p.width;
+    u32 copied_place = shared_address(keys + copied_head * PITCH + copied_column);
+    const T* first_k = p.k.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
+    const T* first_v = p.v.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
+    compute_now(copied_place), compute_now(first_k), compute_now(first_v);
+    const auto place = [&](const T* to, u32 r) { return copied_place + (to - keys + r * PITCH) * sizeof(T); };
+    wait_for_earlier_kernels();
 
     tile.read_past();
-    u32 begin, end;
-    tile.span(SIDE, begin, end);
-    const u32 seen[2] = {min(tile.seen(own_rows[0]), end), min(tile.seen(own_rows[1]), end)};
-    const auto copy_keys = [&](T* to, const View<const T, 4>& from, u32 base) {
-        const T* first = from.at(tile.b, base, tile.kv_head, 0);
-        copy_heads(to, end - base, p.width, [&](u32 r) { return first + r * from.stride[1]; });
-    };
-    if (begin < end) {
-        copy_keys(keys, p.k, begin);
-        copy_heads(queries, SIDE, p.width, [&](u32 r) { return tile.query(r); });
+    UNROLL for (u32 r = 0; r < SIDE; r += HEADS_AT_ONCE) {
+        if (copies) copy_async(place(queries, r), tile.query(r + copied_head) + copied_column, reads);
     }
+    u32 begin, end;
+    tile.span(KEYS, begin, end);
+    const auto copy_keys = [&](const T* to, const T* first, u32 stride, u32 base) {
+        if (copies && base < end) {
+            const i32 count = reads ? i32(end - base - copied_head) : 0;
+            const T* from = first + u64(base) * stride;
+            UNROLL for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
+                copy_async(place(to, r), from, r < count);
+                from += u64(stride) * HEADS_AT_ONCE;
+            }
+        }
+        end_copy_group();
+    };
+    copy_keys(keys, first_k, p.k.stride[1], begin);
+    copy_keys(values, first_v, p.v.stride[1], begin);
+    const u32 seen[2] = {min(tile.seen(own_rows[0]), end), min(tile.seen(own_rows[1]), end)};
 
     f32 top[2] = {-INFINITE, -INFINITE}, total[2] = {}, sums[WIDTH / 8][4] = {};
-    _Pragma("unroll 1") for (u32 base = begin; base < end; base += SIDE) {
-        wait_for_copies();
-        __syncthreads();
-        copy_keys(values, p.v, base);
-
+    wait_for_older_copies();
+    __syncthreads();
+    _Pragma("unroll 1") for (u32 base = begin; base < end; base += KEYS) {
         f32 scores[SIDE / 8][4] = {};
         UNROLL for (u32 c = 0; c < WIDTH; c += 16) {
             u32 a[4], b[4];
-            load_matrices<false>(a, queries + (warp * 16 + lane % 16) * PITCH + c + lane / 16 * 8);
+            load_matrices<false>(a, queries + (first_row + lane % 16) * PITCH + c + lane / 16 * 8);
             UNROLL for (u32 n = 0; n < SIDE / 8; n += 2) {
-                const u32 key = n * 8 + lane / 16 * 8 + lane % 8;
+                const u32 key = first_key + n * 8 + lane / 16 * 8 + lane % 8;
                 load_matrices<false>(b, keys + key * PITCH + c + lane / 8 % 2 * 8);
                 multiply_add<T>(scores[n], a, b[0], b[1]);
                 multiply_add<T>(scores[n + 1], a, b[2], b[3]);
             }
         }
-
-        wait_for_copies();
         __syncthreads();
-        if (base + SIDE < end) copy_keys(keys, p.k, base + SIDE);
+        copy_keys(keys, first_k, p.k.stride[1], base + KEYS);
 
         UNROLL for (int h = 0; h < 2; h++) {
+            const auto score = [&](int j) -> f32& { return scores[j / 2][2 * h + j % 2]; };
             const f32 before = top[h];
-            const i32 visible = i32(seen[h] - base - own_column);
+            const i32 visible = i32(seen[h] - base - first_key - own_column);
             UNROLL for (int j = 0; j < SIDE / 4; j++) {
-                f32& score = scores[j / 2][2 * h + j % 2];
-                score = j / 2 * 8 + j % 2 < visible ? score * p.scale : -INFINITE;
-                top[h] = fmaxf(top[h], score);
+                score(j) = j / 2 * 8 + j % 2 < visible ? score(j) * p.scale : -INFINITE;
+                top[h] = fmaxf(top[h], score(j));
             }
             top[h] = reduce_lanes<Max>(top[h], 4);
             const f32 shift = shift_for(top[h]), decay = fast_exp2(before - shift);
             total[h] *= decay;
             UNROLL for (int j = 0; j < WIDTH / 4; j++) sums[j / 2][2 * h + j % 2] *= decay;
-            UNROLL for (int j = 0; j < SIDE / 4; j++) {
-                f32& score = scores[j / 2][2 * h + j % 2];
-                score = fast_exp2(score - shift);
-                total[h] += score;
-            }
+            UNROLL for (int j = 0; j < SIDE / 4; j++) total[h] += score(j) = fast_exp2(score(j) - shift);
         }
 
+        wait_for_older_copies();
+        __syncthreads();
         UNROLL for (u32 key = 0; key < SIDE; key += 16) {
             u32 a[4], b[4];
             UNROLL for (int i = 0; i < 4; i++) {
                 const f32* pair = scores[key / 8 + i / 2] + i % 2 * 2;
                 a[i] = round_pair<T>(pair[0], pair[1]);
             }
+            const T* const row = values + (first_key + key + lane % 16) * PITCH + lane / 16 * 8;
             UNROLL for (u32 n = 0; n < WIDTH / 8; n += 2) {
-                load_matrices<true>(b, values + (key + lane % 16) * PITCH + n * 8 + lane / 16 * 8);
+                load_matrices<true>(b, row + n * 8);
                 multiply_add<T>(sums[n], a, b[0], b[1]);
                 multiply_add<T>(sums[n + 1], a, b[2], b[3]);
             }
         }
+
+        // An empty group makes the next keys the older copies.
+        end_copy_group();
+        wait_for_older_copies();
+        __syncthreads();
+        copy_keys(values, first_v, p.v.stride[1], base + KEYS);
     }
 
-    UNROLL for (int h = 0; h < 2; h++) total[h] = reduce_lanes<Sum>(total[h], 4);
+    // The results, in f32, take the place of the keys and the values.
+    f32* const found = reinterpret_cast<f32*>(shared);
     UNROLL for (int h = 0; h < 2; h++) {
-        if (!tile.has(own_rows[h])) continue;
-        const f32 factor = normaliser(total[h]);
-        OUT* const out = tile.out(own_rows[h]) + own_column;
-        UNROLL for (u32 n = 0; n < WIDTH / 8; n++) {
-            const f32 pair[2] = {sums[n][2 * h] * factor, sums[n][2 * h + 1] * factor};
-            if (n * 8 < p.width) store<2>(out + n * 8, pair);
-        }
-        if (own_column == 0) tile.write_lse(own_rows[h], top[h], total[h]);
+        f32* const row = found + (first_key + own_rows[h]) * PITCH;
+        const f32 summary[2] = {top[h], reduce_lanes<Sum>(total[h], 4)};
+        UNROLL for (u32 n = 0; n < WIDTH / 8; n++) store<2>(row + n * 8 + own_column, sums[n] + 2 * h);
+        if (own_column == 0) store<2>(row + WIDTH, summary);
     }
+    __syncthreads();
+    tile.finish<KEY_WARPS, WIDTH, PITCH, ROW_WARPS == 1 ? 2 : 8>(found);
 }

@@ -36,6 +36,14 @@ template <class T, int RANK> struct View {
     }
 };
 
+// A length, with what it takes to divide a number below 2^31 by it in three instructions.
+struct Divisor {
+    u32 value, multiplier, shift;
+
+    friend u32 operator/(u32 n, const Divisor& d) { return (__umulhi(n, d.multiplier) + n) >> d.shift; }
+    friend u32 operator%(u32 n, const Divisor& d) { return n - n / d * d.value; }
+};
+
 // The start of a kernel that has nothing to fetch ahead.
 inline void begin_in_order() {
     let_next_kernel_start();
@@ -105,7 +113,12 @@ template <int N, class T> void store(T* to, const Scalar<T>* values) {
 template <class T> Scalar<T> read(const T* from) { return load<1>(from)[0]; }
 template <class T> void write(T* to, Scalar<T> value) { store<1>(to, &value); }
 
-inline f32 sigmoid(f32 x) { return 1.0f / (1.0f + expf(-x)); }
+// The factor that normalises `count` numbers with this sum of squares.
+inline f32 inverse_rms(f32 squares, u32 count, f32 eps) {
+    return rsqrtf(__fdividef(squares, f32(count)) + eps);
+}
+
+inline f32 sigmoid(f32 x) { return __fdividef(1.0f, 1.0f + expf(-x)); }
 
 // Within 1e-6 for angles up to 2^28, without the branches and local memory of sincosf. The angle is
 // divided by pi as a sum of two floats, so that taking off the whole turns loses nothing.

@@ -19,7 +19,7 @@ struct Params {
     View<const void, RANK> inputs[4];
     u32 constants[16][2];
     Counter counters[2];
-    u32 shape[RANK];  // The last axis counts vectors.
+    Divisor shape[RANK];  // The last axis counts vectors.
     u32 vectors;
 };
 
@@ -83,7 +83,7 @@ KERNEL __launch_bounds__(256) map(PARAMS p) {
     u32 index[RANK];
     UNROLL for (int axis = RANK - 1; axis > 0; axis--) {
         index[axis] = rest % p.shape[axis];
-        rest /= p.shape[axis];
+        rest = rest / p.shape[axis];
     }
     index[0] = rest;
     index[RANK - 1] *= VEC;

@@ -20,12 +20,19 @@ struct Part {
     u32 n, first_block;
 };
 
+// Weights of a later kernel, of which each block prefetches a share.
+struct Upcoming {
+    View<const char, 1> start;
+    u32 bytes, share;
+};
+
 struct Params {
     View<const X, 2> x;
     View<const NORM, 1> norm;
     View<const WEIGHT, 2> gate;
     u32 m, k, fetch_early;
     f32 eps;
+    Upcoming upcoming[3];
     Part parts[3];
 };
 
@@ -60,29 +67,49 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 && ROWS <= 8 ? 2 : 1) matvec(PARAMS
 
     Pack<WEIGHT, VEC> weights[ROWS];
     Pack<NORM, VEC> norm;
-    const auto fetch = [&](u32 c) {
+    const auto fetch_weights = [&](u32 c) {
         if (NORMED) norm = load<VEC>(p.norm.at(c));
         UNROLL for (int r = 0; r < ROWS; r++) {
             const u32 column = min(first_column + r % COLUMNS, part.n - 1);
             weights[r] = load<VEC, true>(r < COLUMNS ? part.weight.at(column, c) : p.gate.at(column, c));
         }
     };
-    u32 c = threadIdx.x * VEC;
-    if (!p.fetch_early) wait_for_earlier_kernels();
-    if (c < p.k) fetch(c);
-    wait_for_earlier_kernels();
+    Pack<X, VEC> x[M];
+    const auto fetch_x = [&](u32 c) {
+        UNROLL for (int i = 0; i < M; i++) x[i] = load<VEC>(p.x.at(min(first_row + i, p.m - 1), c));
+    };
+
+    // For each row of x: each warp's sums, then its sum of squares. Absent warps count as zeros.
+    alignas(16) __shared__ f32 partial[M][ROWS + 1][MAX_WARPS];
+    _Pragma("unroll 1") for (u32 i = threadIdx.x; i < M * (ROWS + 1) * MAX_WARPS; i += blockDim.x) {
+        if (i % MAX_WARPS >= blockDim.x / WARP) (&partial[0][0][0])[i] = 0.0f;
+    }
 
     // The output that this thread will finish, if any.
     const u32 own_row = threadIdx.x / COLUMNS, own_column = threadIdx.x % COLUMNS;
     const u32 row = first_row + own_row, column = first_column + own_column;
     const bool finishes = own_row < M && row < p.m && column < part.n;
+    const bool adds = finishes && part.addend.data;
+    const ADDEND* addend_at = part.addend.at(row, column);
+    OUT* out_at = part.out.at(row, column);
+    compute_now(addend_at), compute_now(out_at);
+
+    u32 c = threadIdx.x * VEC;
+    if (!p.fetch_early) wait_for_earlier_kernels();
+    if (c < p.k) fetch_weights(c);
+    if (threadIdx.x == 0 && blockIdx.y == 0) {
+        UNROLL for (const Upcoming& next : p.upcoming) {
+            const u32 first = blockIdx.x * next.share;
+            if (first < next.bytes) prefetch_to_l2(next.start.data + first, min(next.share, next.bytes - first));
+        }
+    }
+    if (p.fetch_early) wait_for_earlier_kernels();
+    if (c < p.k) fetch_x(c);
     Pack<ADDEND, 1> addend = {};
-    if (finishes && part.addend.data) addend = load<1>(part.addend.at(row, column));
+    if (adds) addend = load<1>(addend_at);
 
     f32 sums[M][ROWS] = {}, squares[M] = {};
     _Pragma("unroll 1") while (c < p.k) {
-        Pack<X, VEC> x[M];
-        UNROLL for (int i = 0; i < M; i++) x[i] = load<VEC>(p.x.at(min(first_row + i, p.m - 1), c));
         UNROLL for (int e = 0; e < VEC; e++) {
             UNROLL for (int i = 0; i < M; i++) {
                 f32 h = x[i][e];
@@ -91,30 +118,29 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 && ROWS <= 8 ? 2 : 1) matvec(PARAMS
             }
         }
         c += blockDim.x * VEC;
-        if (c < p.k) fetch(c);
+        if (c < p.k) fetch_weights(c), fetch_x(c);
     }
 
-    // For each warp and row of x: the sums, then the sum of squares.
-    __shared__ f32 partial[MAX_WARPS][M][ROWS + 1];
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     UNROLL for (int i = 0; i < M; i++) {
         const f32 sum = sum_each(sums[i]);
         const f32 square = NORMED ? reduce_lanes<Sum>(squares[i]) : 0.0f;
-        if (lane % (WARP / ROWS) == 0) partial[warp][i][lane / (WARP / ROWS)] = sum;
-        if (NORMED && lane == 0) partial[warp][i][ROWS] = square;
+        if (lane % (WARP / ROWS) == 0) partial[i][lane / (WARP / ROWS)][warp] = sum;
+        if (NORMED && lane == 0) partial[i][ROWS][warp] = square;
     }
     __syncthreads();
     if (!finishes) return;
 
     const auto total = [&](u32 index) {
-        f32 sum = 0.0f;
-        UNROLL for (u32 w = 0; w < MAX_WARPS; w++) {
-            if (w < blockDim.x / WARP) sum += partial[w][own_row][index];
-        }
-        return sum;
+        const auto of_warp = load<MAX_WARPS>(partial[own_row][index]);
+        f32 sum[2] = {of_warp[0], of_warp[1]};
+        UNROLL for (int w = 2; w < MAX_WARPS; w++) sum[w % 2] += of_warp[w];
+        return sum[0] + sum[1];
     };
-    const f32 scale = NORMED ? rsqrtf(total(ROWS) / f32(p.k) + p.eps) : 1.0f;
+    const f32 scale = NORMED ? inverse_rms(total(ROWS), p.k, p.eps) : 1.0f;
     f32 result = total(own_column) * scale;
     if (GATED) result *= ACTIVATION(total(COLUMNS + own_column) * scale);
-    write(part.out.at(row, column), result + addend[0]);
+    // Unpacking the addend any earlier would make the loop wait for it.
+    compute_now(addend.word[0]);
+    write(out_at, result + addend[0]);
 }

@@ -21,8 +21,17 @@ inline void let_next_kernel_start() {
 // what no step of its plan writes. Every kernel calls it, which is what orders the whole chain.
 inline void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+    // No grid has a third axis. The branch keeps the assembler from hoisting the wait above the
+    // arithmetic that was meant to overlap with it.
+    if (gridDim.z == 1) asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Makes the compiler work out a value here instead of where it is used: before the wait, it is free.
+inline void compute_now(u32& value) { asm volatile("" : "+r"(value)); }
+template <class T> void compute_now(T*& pointer) {
+    asm volatile("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
 }
 
 // Loads 16 bytes that will not be needed again soon, so that they are the first to leave the caches.
@@ -33,6 +42,13 @@ inline uint4 load_streaming(const uint4* from) {
                  : "l"(from)
                  : "memory");
     return value;
+}
+
+// Starts to bring bytes into the L2 cache, where the GPU can. Both numbers are multiples of 16.
+inline void prefetch_to_l2(const void* from, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(from), "r"(bytes) : "memory");
+#endif
 }
 
 // 2^x within two units in the last place; results below the normal range are 0.
@@ -83,16 +99,21 @@ inline u32 shared_address(const void* pointer) {
 }
 
 // Starts a copy of 16 bytes to shared memory. Unless `present`, it reads nothing and writes zeros.
-inline void copy_async(void* to, const void* from, bool present) {
+inline void copy_async(u32 to, const void* from, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
-                 : "r"(shared_address(to)), "l"(from), "r"(present ? 16 : 0)
+                 : "r"(to), "l"(from), "r"(present ? 16 : 0)
                  : "memory");
 }
 
-// Waits for the copies that this thread started.
-inline void wait_for_copies() {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+// Ends a group of this thread's copies, which may be empty.
+inline void end_copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's groups of copies but the latest.
+inline void wait_for_older_copies() {
+    asm volatile("cp.async.wait_group 1;" ::: "memory");
 }
 
 // Loads four 8 x 8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix

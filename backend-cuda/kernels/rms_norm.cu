@@ -27,7 +27,7 @@ KERNEL __launch_bounds__(1024) rms_norm(PARAMS p) {
         const auto x = load<VEC>(p.x.at(row, c));
         UNROLL for (int e = 0; e < VEC; e++) squares += x[e] * x[e];
     }
-    const f32 scale = rsqrtf(reduce_row<Sum>(squares) / f32(p.columns) + p.eps);
+    const f32 scale = inverse_rms(reduce_row<Sum>(squares), p.columns, p.eps);
     _Pragma("unroll 1") for (u32 c = threadIdx.x * VEC; c < end; c += blockDim.x * VEC) {
         const auto x = load<VEC>(p.x.at(row, c));
         const auto weight = load<VEC>(p.weight.at(c));

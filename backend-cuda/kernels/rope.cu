@@ -22,7 +22,8 @@ struct Part {
 struct Params {
     View<const POSITION, 2> positions;
     View<const f32, 1> frequencies;
-    u32 batch, tokens, heads, pairs, fetch_early;
+    Divisor tokens, heads;
+    u32 batch, pairs, fetch_early;
     // Token t is at positions[b, t] + offset + t * advance.
     i32 offset, advance;
     Part parts[3];
@@ -53,7 +54,7 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
             if (part.norm.data) norm[chunk][half] = load<VEC>(part.norm.at(column(chunk, half)));
         }
     }
-    wait_for_earlier_kernels();
+    if (p.fetch_early) wait_for_earlier_kernels();
 
     const POSITION start = b < p.batch ? *p.positions.at(b, token) : 0;
     Pack<T, VEC> x[CHUNKS][2] = {};
@@ -64,7 +65,7 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
     UNROLL for (int i = 0; i < 2 * CHUNKS; i++) {
         UNROLL for (int e = 0; e < VEC; e++) squares += x[i / 2][i % 2][e] * x[i / 2][i % 2][e];
     }
-    const f32 scale = rsqrtf(reduce_lanes<Sum>(squares, blockDim.x) / f32(2 * p.pairs) + part.eps);
+    const f32 scale = inverse_rms(reduce_lanes<Sum>(squares, blockDim.x), 2 * p.pairs, part.eps);
 
     const i64 position = i64(start) + p.offset + token * p.advance;
     if (part.capacity && (position < 0 || position >= part.capacity)) return;

@@ -69,7 +69,7 @@ impl Launches {
                 Ready::Kernel { module, geometry, params } => {
                     params.resolve(buffers, &mut words)?;
                     // What this plan only reads, the work before it may still be writing.
-                    let overlap = self.queue.overlap && index > 0;
+                    let overlap = self.queue.overlap && index > 0 && crate::tune("PDL", 1) == 1;
                     // SAFETY: the schedule made the parameters for this kernel, from views that
                     // lie inside their buffers, which are freed in the order of the queue.
                     unsafe { module.launch(stream, *geometry, &words, overlap) }?;

@@ -54,11 +54,12 @@ impl Variant {
         self
     }
 
-    /// The translation unit. It fails to compile unless the launcher defined `PARAMS_BYTES` as the
-    /// size of the kernel's parameters.
+    /// The translation unit, in which the macros come too late to change the common header. It
+    /// fails to compile unless `PARAMS_BYTES` is the size of the kernel's parameters.
     pub fn text(&self) -> String {
         format!(
-            "{}#include \"{}.cu\"\nstatic_assert(sizeof(Params) == PARAMS_BYTES);\n",
+            "#include \"common.cuh\"\n{}#include \"{}.cu\"\n\
+             static_assert(sizeof(Params) == PARAMS_BYTES);\n",
             self.definitions, self.kernel
         )
     }

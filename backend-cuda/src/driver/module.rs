@@ -51,16 +51,18 @@ impl Module {
         // SAFETY: the module is loaded, and the name ends in a NUL.
         unsafe { sys::cuModuleGetFunction(&mut module.function, raw, entry.as_ptr()) }
             .check("cuModuleGetFunction")?;
-        let (attribute, value) = match shared_bytes {
-            0 => (
+        let attributes = [
+            (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32),
+            (
                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                crate::tune("CARVE", 26) as i32 - 1,
+                if shared_bytes > 48 << 10 { -1 } else { crate::tune("CARVE", 0) as i32 - 1 },
             ),
-            bytes => (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes as i32),
-        };
-        // SAFETY: the function belongs to the loaded module.
-        unsafe { sys::cuFuncSetAttribute(module.function, attribute, value) }
-            .check("cuFuncSetAttribute")?;
+        ];
+        for (attribute, value) in attributes {
+            // SAFETY: the function belongs to the loaded module.
+            unsafe { sys::cuFuncSetAttribute(module.function, attribute, value) }
+                .check("cuFuncSetAttribute")?;
+        }
         Ok(module)
     }
 

@@ -31,13 +31,18 @@ struct Tiling {
     blocks_to_fill: usize,
 }
 
-/// The tiling of `attention_tiles.cu`.
-fn on_tensor_cores(width: usize) -> Tiling {
-    const SIDE: usize = 64;
+/// The tiling of `attention_tiles.cu`, with this many warps along the rows and along the keys.
+fn on_tensor_cores(width: usize, [row_warps, key_warps]: [usize; 2]) -> Tiling {
     let padded = width.next_multiple_of(16);
-    let mut variant = Variant::new("attention_tiles").define("WIDTH", padded);
-    variant.shared_bytes = 3 * SIDE * (padded + 8) * size_of::<u16>();
-    Tiling { variant, threads: 128, rows: SIDE, keys: SIDE, blocks_to_fill: 1 }
+    let rows = 16 * row_warps;
+    let keys = rows * key_warps;
+    let mut variant = Variant::new("attention_tiles")
+        .define("WIDTH", padded)
+        .define("ROW_WARPS", row_warps)
+        .define("KEY_WARPS", key_warps);
+    variant.shared_bytes = (rows + 2 * keys) * (padded + 8) * size_of::<u16>();
+    let blocks_to_fill = if row_warps == 1 { crate::tune("FILL", 2) } else { 1 };
+    Tiling { variant, threads: WARP * row_warps * key_warps, rows, keys, blocks_to_fill }
 }
 
 /// The tiling of `attention_rows.cu`, for `rows` queries to a key head.
@@ -77,10 +82,16 @@ impl Schedule {
         let rows = tokens * group;
         let tiled = self.target.tensor_cores
             && q.dtype != DType::F32
-            && rows > crate::tune("TILED", 8)
+            && rows > crate::tune("TILED", 0)
             && width <= MAX_TILED_WIDTH
             && vector_width(8, [q, k, v, out]) > 1;
-        let tiling = if tiled { on_tensor_cores(width) } else { by_rows(attention, rows) };
+        let tiling = if !tiled {
+            by_rows(attention, rows)
+        } else if rows <= 32 {
+            on_tensor_cores(width, [1, crate::tune("DKW", 4)])
+        } else {
+            on_tensor_cores(width, [crate::tune("PRW", 4), crate::tune("PKW", 1)])
+        };
 
         let blocks = batch * kv_heads * rows.div_ceil(tiling.rows);
         let room = tiling.blocks_to_fill * self.target.multiprocessors / blocks;
@@ -107,7 +118,8 @@ impl Schedule {
             .optional(past, 1)
             .view(&span_out)
             .optional(span_lse.as_ref(), 4)
-            .numbers([batch, rows, kv_heads, group, keys, width, causal.into()])
+            .divisors([batch, kv_heads, group, spans])
+            .numbers([rows, keys, width, causal.into()])
             .word(offset)
             .word(scale * std::f32::consts::LOG2_E);
         let variant = tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype);
@@ -119,7 +131,8 @@ impl Schedule {
                 .define("OUT", out.dtype)
                 .define("MAX_SPANS", spans.next_power_of_two().max(8));
             let params = Params::default().view(&span_out).optional(span_lse.as_ref(), 4).view(out);
-            let params = params.optional(lse.as_ref(), 3).numbers([spans, tokens, heads, width]);
+            let params =
+                params.optional(lse.as_ref(), 3).divisors([tokens, heads]).numbers([spans, width]);
             let threads = [width.next_multiple_of(WARP), 1];
             self.launch(variant, Geometry { blocks: [batch * tokens * heads, 1], threads }, params);
         }

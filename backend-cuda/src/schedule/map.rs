@@ -69,7 +69,7 @@ impl Schedule {
         let mut shape = map.out.shape.clone();
         shape[rank - 1] /= vector;
         let vectors = map.out.len() / vector;
-        self.launch(variant, thread_for_each(vectors), params.numbers(shape).numbers([vectors]));
+        self.launch(variant, thread_for_each(vectors), params.divisors(shape).numbers([vectors]));
     }
 }
 

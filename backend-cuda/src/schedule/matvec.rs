@@ -14,7 +14,7 @@ const MAX_TILE: usize = 8;
 const MAX_ROWS_OF_ANOTHER_DTYPE: usize = 32;
 const MAX_PARTS: usize = 3;
 
-fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
+pub fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
     linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
 }
 
@@ -80,6 +80,20 @@ impl Schedule {
             .optional(gate.as_ref().map(|gate| &gate.weight), 2)
             .numbers([m, k, self.never_written(constants()).into()])
             .word(norm.as_ref().map_or(0.0, |norm| norm.eps));
+        let all_blocks: usize =
+            parts.iter().map(|part| part.weight.shape[0].div_ceil(columns)).sum();
+        let upcoming = std::mem::take(&mut self.upcoming);
+        let mut room = crate::tune("ROOM", 16) << 20;
+        for number in 0..MAX_PARTS {
+            let next = upcoming.get(number).filter(|next| {
+                next.is_contiguous() && next.has_aligned_rows(8) && self.never_written([*next])
+            });
+            let bytes = next.map_or(0, |next| (next.len() * next.dtype.size()).min(room));
+            room -= bytes;
+            let share = bytes.div_ceil(all_blocks).next_multiple_of(128);
+            let start = next.map(|next| next.with_layout(next.select(0, 0)));
+            params = params.optional(start.as_ref(), 1).numbers([bytes, share]);
+        }
         let mut blocks = 0;
         for number in 0..MAX_PARTS {
             // An absent part starts past the last block.

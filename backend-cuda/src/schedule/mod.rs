@@ -65,6 +65,7 @@ pub struct Schedule {
     /// The bytes of each slot after the plan's own. Every step reuses them from the first.
     pub scratch: Vec<u64>,
     scratch_in_use: usize,
+    upcoming: Vec<View>,
     target: Target,
     /// Whether some step writes each slot of the plan.
     written: Vec<bool>,
@@ -76,9 +77,24 @@ impl Schedule {
         for output in plan.steps.iter().flat_map(Kernel::outputs) {
             written[output.slot] = true;
         }
-        let mut schedule =
-            Self { launches: Vec::new(), scratch: Vec::new(), scratch_in_use: 0, target, written };
-        for step in &plan.steps {
+        let mut schedule = Self {
+            launches: Vec::new(),
+            scratch: Vec::new(),
+            scratch_in_use: 0,
+            upcoming: Vec::new(),
+            target,
+            written,
+        };
+        for (index, step) in plan.steps.iter().enumerate() {
+            let mut later = plan.steps[index..].iter().filter_map(|step| match step {
+                Kernel::Linear(linear) => Some(linear),
+                _ => None,
+            });
+            let distance = crate::tune("DIST", 0);
+            if distance > 0 {
+                schedule.upcoming =
+                    later.nth(distance).into_iter().flat_map(matvec::weights).cloned().collect();
+            }
             schedule.add(step)?;
         }
         Ok(schedule)
@@ -121,7 +137,14 @@ impl Schedule {
     }
 
     fn launch(&mut self, variant: Variant, geometry: Geometry, mut params: Params) {
-        let variant = variant.define("PARAMS_BYTES", params.finish());
+        if std::env::var("T_SKIP")
+            .is_ok_and(|skip| skip.split('+').any(|name| variant.kernel.starts_with(name)))
+        {
+            return;
+        }
+        let variant = variant
+            .define("PARAMS_BYTES", params.finish())
+            .define("CARVE", crate::tune("CARVE", 0));
         self.launches.push(Launch::Kernel { variant, geometry, params });
     }
 

@@ -56,6 +56,14 @@ impl Params {
         self
     }
 
+    /// Adds a `Divisor` for each length, which is from 1 to 2^31.
+    pub fn divisors(self, lengths: impl IntoIterator<Item = usize>) -> Self {
+        lengths.into_iter().fold(self, |params, length| {
+            let (multiplier, shift) = reciprocal(length as u64);
+            params.numbers([length]).word(multiplier).word(shift)
+        })
+    }
+
     /// Adds a `u32`, an `i32` or an `f32`.
     pub fn word(mut self, word: impl bytemuck::Pod) -> Self {
         self.words.push(bytemuck::cast(word));
@@ -80,5 +88,29 @@ impl Params {
             words[at..at + 2].copy_from_slice(&pointer);
         }
         Ok(())
+    }
+}
+
+/// The numbers for which `n / divisor` is `((n * multiplier >> 32) + n) >> shift`.
+fn reciprocal(divisor: u64) -> (u32, u32) {
+    let power = divisor.next_power_of_two();
+    (((((power - divisor) << 32) / divisor) + 1) as u32, power.ilog2())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reciprocal_divides_exactly_up_to_the_largest_index() {
+        let largest = i32::MAX as u32;
+        for divisor in (1..300).chain([65_535, 151_936, (1 << 30) + 1, largest]) {
+            let (multiplier, shift) = reciprocal(divisor.into());
+            let last_multiple = largest / divisor * divisor;
+            for n in [0, divisor - 1, divisor, last_multiple - 1, last_multiple, largest] {
+                let high = ((u64::from(n) * u64::from(multiplier)) >> 32) as u32;
+                assert_eq!((high + n) >> shift, n / divisor, "{n} / {divisor}");
+            }
+        }
     }
 }

@@ -52,7 +52,7 @@ impl Schedule {
 
         let fetch_early = self.never_written(constants());
         let mut params = Params::default().view(&positions).view(&rope.frequencies);
-        params = params.numbers([batch, tokens, heads, pairs, fetch_early.into()]);
+        params = params.divisors([tokens, heads]).numbers([batch, pairs, fetch_early.into()]);
         params = params.word(offset).word(advance);
         let mut first_head = 0;
         for number in 0..MAX_PARTS {
