@@ -12,6 +12,7 @@ pub use buffer::DeviceBuffer;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::{Staging, write};
 
-/// The sizes of the blocks that wgpu takes from the driver. Mapped blocks are half as large, so a
-/// staging ring fits in the first, and little of a small window on video memory is ever used.
-pub const BLOCK_BYTES: std::ops::Range<u64> = 32 << 20..128 << 20;
+/// The sizes of the blocks that wgpu takes from the driver; mapped blocks are half as large. They
+/// are small because wgpu refuses a small buffer when a whole new block does not fit, and puts the
+/// staging ring's blocks in a small window on video memory if there is one.
+pub const BLOCK_BYTES: std::ops::Range<u64> = 16 << 20..32 << 20;
