@@ -39,7 +39,7 @@ mod open;
 
 pub use heapwise_core::*;
 pub use heapwise_formats as formats;
-pub use open::{BackendDevices, OpenDevice, devices};
+pub use open::{BackendDevices, OpenDevice, devices, open_backend};
 
 /// What most programs need.
 pub mod prelude {

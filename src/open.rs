@@ -1,5 +1,6 @@
 //! Finds and opens devices.
 
+use heapwise_core::backend::{Backend, BackendResult};
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions, Error, Result};
 
 use crate::backends;
@@ -21,6 +22,16 @@ pub fn devices() -> Vec<BackendDevices> {
         BackendDevices { backend, devices: devices.map_err(|error| error.to_string()) }
     };
     backends::NAMES.map(list).into()
+}
+
+/// Opens a backend with no engine on it, as the conformance suite needs.
+#[doc(hidden)]
+pub fn open_backend(
+    backend: &str,
+    index: usize,
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    pollster::block_on(backends::open(backend, index, options))
 }
 
 /// The ways to open a [`Device`]. Each call opens a new one, whose tensors mix with no other's.
