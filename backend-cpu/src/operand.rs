@@ -12,7 +12,7 @@ use heapwise_core::DType;
 use heapwise_core::backend::{Buffer, View};
 
 use crate::memory::Allocation;
-use crate::simd::{Float, Isa, MAX_LANES, prefetch, with_float};
+use crate::simd::{Float, Isa, MAX_LANES, prefetch, unroll, with_float};
 
 /// The buffers of a run.
 #[derive(Clone, Copy)]
@@ -286,23 +286,21 @@ impl<'a> Matrix<'a> {
     #[inline(always)]
     fn read_transposed<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
         for top in (0..self.rows).step_by(S::LANES) {
-            let mut rows = [None; MAX_LANES];
-            for (lane, row) in rows[..S::LANES].iter_mut().enumerate() {
-                *row = (top + lane < self.rows).then(|| self.row(top + lane).as_slice::<T>());
-            }
+            let rows = self.narrow(top..self.rows.min(top + S::LANES), 0..self.columns());
             for left in (0..self.columns()).step_by(S::LANES) {
                 // The last square overlaps the one before it.
                 let left = left.min(self.columns() - S::LANES);
+                let rows = rows.narrow(0..rows.rows, left..left + S::LANES);
                 let mut square = [isa.splat(0.0); MAX_LANES];
-                for lane in 0..S::LANES {
-                    if let Some(row) = rows[lane] {
-                        square[lane] = T::load(isa, &row[left..]);
+                unroll!(lane in ..S::LANES => {
+                    if lane < rows.rows {
+                        square[lane] = T::load(isa, rows.row(lane).as_slice());
                     }
-                }
+                });
                 isa.transpose(&mut square);
-                for (lane, &column) in square[..S::LANES].iter().enumerate() {
-                    isa.store(&mut to[(left + lane) * stride + top..], column);
-                }
+                unroll!(lane in ..S::LANES => {
+                    isa.store(&mut to[(left + lane) * stride + top..], square[lane]);
+                });
             }
         }
     }

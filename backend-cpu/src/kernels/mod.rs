@@ -2,7 +2,6 @@
 
 mod attention;
 mod map;
-mod micro;
 mod norm;
 mod product;
 mod reduce;
@@ -10,6 +9,8 @@ mod rope;
 mod rows;
 mod sample;
 mod softmax;
+mod stream;
+mod tile;
 
 use std::ops::Range;
 

@@ -29,6 +29,21 @@ pub const MAX_LANES: usize = 16;
 /// The bytes in a cache line.
 pub const LINE: usize = 64;
 
+/// Repeats `$body` for each `$index` below `$count`, a constant of at most 16. An array of vectors
+/// stays in registers only if every loop over it is unrolled, which the compiler does not promise.
+macro_rules! unroll {
+    ($index:ident in ..$count:expr => $body:block) => {
+        unroll!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
+        $(if const { $value < $count } {
+            let $index: usize = std::convert::identity($value);
+            $body
+        })*
+    };
+}
+pub(crate) use unroll;
+
 /// A proof that the CPU has an instruction set, and the operations written with it.
 pub trait Isa: Copy + Send + Sync + 'static {
     /// [`LANES`](Self::LANES) of `f32`.
@@ -103,13 +118,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Transposes the square held in the first [`LANES`](Self::LANES) vectors.
     #[inline(always)]
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]) {
-        for _ in 0..Self::LANES.ilog2() {
+        unroll!(_round in ..Self::LANES.ilog2() => {
             let before = *square;
-            for i in 0..Self::LANES / 2 {
+            unroll!(i in ..Self::LANES / 2 => {
                 [square[2 * i], square[2 * i + 1]] =
                     self.interleave(before[i], before[i + Self::LANES / 2]);
-            }
-        }
+            });
+        });
     }
 }
 

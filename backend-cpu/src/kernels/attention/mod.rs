@@ -14,8 +14,9 @@ use std::ops::Range;
 
 use heapwise_core::backend::{Attention, Mask, View};
 
-use super::micro::{self, FEW_ROWS, Rows, panel_width};
 use super::softmax::{Softmax, scale};
+use super::stream::{self, FEW_ROWS, Rows};
+use super::tile::panel_width;
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::{Matrix, Row, Slots};
 use crate::simd::Isa;
@@ -214,7 +215,7 @@ impl<S: Isa> Phase for MergePhase<S> {
             sums.fill(0.0);
             let (x, out) =
                 (Rows { values: &*weights, stride: 0 }, Rows { values: &mut *sums, stride: 0 });
-            micro::combine(isa, x, 1, parts.narrow(0..splits, 0..width), out);
+            stream::combine(isa, x, 1, parts.narrow(0..splits, 0..width), out);
             write(isa, sums, softmax, outputs(&self.step, slots, index));
         }
     }

@@ -1,8 +1,8 @@
 //! Attention of a few rows, past which the keys and values stream in their stored type.
 
 use super::Block;
-use crate::kernels::micro::{self, FEW_ROWS, Rows};
 use crate::kernels::softmax::{Softmax, scale};
+use crate::kernels::stream::{self, FEW_ROWS, Rows};
 use crate::kernels::{Workspace, blocks};
 use crate::simd::{Isa, MAX_LANES};
 
@@ -22,7 +22,7 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         scores.fill(0.0);
         let (x, out) =
             (Rows { values: &*queries, stride }, Rows { values: &mut *scores, stride: KEYS });
-        micro::dots(isa, x, rows, block.k.narrow(keys.clone(), 0..width), out);
+        stream::dots(isa, x, rows, block.k.narrow(keys.clone(), 0..width), out);
         for (index, row) in block.rows.clone().enumerate() {
             // Masking up to a whole vector spares the loops their scalar ends.
             let scores = &mut scores[index * KEYS..][..keys.len().next_multiple_of(MAX_LANES)];
@@ -33,7 +33,7 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         }
         let (x, out) =
             (Rows { values: &*scores, stride: KEYS }, Rows { values: &mut *sums, stride });
-        micro::combine(isa, x, rows, block.v.narrow(keys, 0..width), out);
+        stream::combine(isa, x, rows, block.v.narrow(keys, 0..width), out);
     }
 
     for ((row, sums), softmax) in block.rows.clone().zip(sums.chunks_mut(stride)).zip(softmaxes) {

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::{Block, MAX_WIDTH};
-use crate::kernels::micro::{Tile, panel_width, tile_rows};
 use crate::kernels::softmax::Softmax;
+use crate::kernels::tile::{self, Full, Shape, Short, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
 use crate::simd::{Isa, MAX_LANES, math};
@@ -86,10 +86,9 @@ fn score<S: Isa>(isa: S, keys: &[f32], count: usize, queries: &[f32], scores: &m
     isa.vectorize(
         #[inline(always)]
         move || {
-            let tile = Tile { rows: tile_rows::<S>(), vectors: 2 };
-            for key in (0..count).step_by(tile.rows) {
+            for key in (0..count).step_by(tile_rows::<S>()) {
                 let keys = (&keys[key * KEY_STRIDE..], [KEY_STRIDE, 1]);
-                tile.multiply(
+                tile::multiply::<S, Full>(
                     isa,
                     keys,
                     queries,
@@ -117,11 +116,10 @@ fn weigh<S: Isa>(isa: S, values: &[f32], stride: usize, weights: &[f32], sums: &
     isa.vectorize(
         #[inline(always)]
         move || {
-            // A power of two, which divides the usual widths.
-            let tile = Tile { rows: 1 << tile_rows::<S>().ilog2(), vectors: 2 };
-            for (index, sums) in sums.chunks_mut(tile.rows * panel_width::<S>()).enumerate() {
-                let values = (&values[index * tile.rows..], [1, stride]);
-                tile.multiply(isa, values, weights, None, true, sums);
+            let rows = <Short as Shape<S>>::ROWS;
+            for (index, sums) in sums.chunks_mut(rows * panel_width::<S>()).enumerate() {
+                let values = (&values[index * rows..], [1, stride]);
+                tile::multiply::<S, Short>(isa, values, weights, None, true, sums);
             }
         },
     );

@@ -11,7 +11,7 @@ use std::ops::Range;
 use heapwise_core::backend::{Linear, LinearPart, MatMul, View};
 use heapwise_core::nn::Activation;
 
-use super::micro::FEW_ROWS;
+use super::stream::FEW_ROWS;
 use super::{Phase, Phases, Split, Workspace, norm};
 use crate::operand::{Matrix, Row, Slots};
 use crate::simd::{Isa, math};

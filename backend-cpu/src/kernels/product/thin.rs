@@ -1,7 +1,7 @@
 //! A block of a product with a few rows of x, which stay in the cache while the weights stream by.
 
 use super::{Block, store};
-use crate::kernels::micro::{self, FEW_ROWS, Rows};
+use crate::kernels::stream::{self, FEW_ROWS, Rows};
 use crate::kernels::{Workspace, blocks, norm};
 use crate::simd::{Isa, MAX_LANES};
 
@@ -37,8 +37,8 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
             let weight = weight.narrow(0..n, depth.clone());
             let (x, sums) = (Rows { values: &*x, stride }, Rows { values: sums, stride: n });
             match weight.has_contiguous_rows() {
-                true => micro::dots(isa, x, m, weight, sums),
-                false => micro::combine(isa, x, m, weight.transposed(), sums),
+                true => stream::dots(isa, x, m, weight, sums),
+                false => stream::combine(isa, x, m, weight.transposed(), sums),
             }
         }
     }

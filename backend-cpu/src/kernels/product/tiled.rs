@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::{Block, store};
-use crate::kernels::micro::{Tile, panel_width, tile_rows};
+use crate::kernels::tile::{self, Full, Narrow, Shape, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
 use crate::simd::{Isa, MAX_LANES};
@@ -76,8 +76,22 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
         for (index, panel) in packed.chunks(depth.len() * lanes).enumerate() {
             let sums = &mut sums[index * panel_sums + first_row * lanes..];
             match m - index * lanes > S::LANES {
-                true => tile::<S, 2>(isa, strip, panel, ahead.take(), depth.start > 0, sums),
-                false => tile::<S, 1>(isa, strip, panel, ahead.take(), depth.start > 0, sums),
+                true => multiply_strip::<S, Full>(
+                    isa,
+                    strip,
+                    panel,
+                    ahead.take(),
+                    depth.start > 0,
+                    sums,
+                ),
+                false => multiply_strip::<S, Narrow>(
+                    isa,
+                    strip,
+                    panel,
+                    ahead.take(),
+                    depth.start > 0,
+                    sums,
+                ),
             }
         }
     }
@@ -90,7 +104,7 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
 }
 
 #[inline(never)]
-fn tile<S: Isa, const VECTORS: usize>(
+fn multiply_strip<S: Isa, T: Shape<S>>(
     isa: S,
     strip: &[f32],
     panel: &[f32],
@@ -101,8 +115,7 @@ fn tile<S: Isa, const VECTORS: usize>(
     isa.vectorize(
         #[inline(always)]
         || {
-            let tile = Tile { rows: tile_rows::<S>(), vectors: VECTORS };
-            tile.multiply(isa, (strip, [STRIP_STRIDE, 1]), panel, ahead, accumulate, sums);
+            tile::multiply::<S, T>(isa, (strip, [STRIP_STRIDE, 1]), panel, ahead, accumulate, sums);
         },
     );
 }

@@ -1,11 +1,8 @@
-//! The register-blocked loops that products and attention are made of.
-//!
-//! [`dots`] and [`combine`] stream a matrix from memory once, in its stored type, against a few
-//! rows of f32. [`Tile`] multiplies blocks that were converted beforehand and are used many times.
+//! Products of a few rows of f32 with a matrix that streams from memory once, in its stored type.
 
 use super::blocks;
 use crate::operand::Matrix;
-use crate::simd::{Float, Isa, LINE, prefetch, with_float};
+use crate::simd::{Float, Isa, LINE, prefetch, unroll, with_float};
 
 /// The most rows for which streaming a matrix is faster than tiles.
 pub const FEW_ROWS: usize = 8;
@@ -16,8 +13,8 @@ const STREAMS: usize = 4;
 /// How many rows [`combine`] adds before it moves along them.
 const COMBINED_ROWS: usize = 16;
 
-/// The most rows of a [`Tile`].
-const MAX_TILE_ROWS: usize = 12;
+/// How far ahead of its use [`dots`] asks for a row.
+const PREFETCH_BYTES: usize = 4096;
 
 /// Rows of f32 in a task's workspace.
 pub struct Rows<T> {
@@ -83,22 +80,23 @@ fn dots_of<S: Isa, T: Float, const M: usize>(
                 }
                 let mut sums = [[isa.splat(0.0); STREAMS]; M];
                 for k in (0..whole).step_by(S::LANES) {
-                    for (j, stream) in streams.iter().enumerate() {
+                    unroll!(j in ..STREAMS => {
                         // SAFETY: `k + LANES <= whole`, and every row is at least that long.
-                        let lanes = unsafe { stream.get_unchecked(k..k + S::LANES) };
+                        let lanes = unsafe { streams[j].get_unchecked(k..k + S::LANES) };
                         if (k * size_of::<T>()).is_multiple_of(LINE) {
                             prefetch(lanes.as_ptr().cast::<u8>().wrapping_add(ahead));
                         }
                         let lanes = T::load(isa, lanes);
-                        for i in 0..M {
+                        unroll!(i in ..M => {
                             // SAFETY: as above.
                             let x = isa.load(unsafe { xs[i].get_unchecked(k..k + S::LANES) });
                             sums[i][j] = isa.mul_add(x, lanes, sums[i][j]);
-                        }
-                    }
+                        });
+                    });
                 }
-                for i in (0..M).filter(|&i| i < rows) {
-                    let mut sums = isa.sums(sums[i]);
+                let mut totals = [[0.0; STREAMS]; M];
+                unroll!(i in ..M => { totals[i] = isa.sums(sums[i]) });
+                for (i, mut sums) in totals.into_iter().enumerate().take(rows) {
                     for k in whole..depth {
                         (0..STREAMS).for_each(|j| sums[j] += xs[i][k] * streams[j][k].widen());
                     }
@@ -112,9 +110,6 @@ fn dots_of<S: Isa, T: Float, const M: usize>(
         },
     );
 }
-
-/// How far ahead of its use a streamed matrix is asked for.
-const PREFETCH_BYTES: usize = 4096;
 
 /// `out[i, j] += Σ x[i, k] * matrix[k, j]` for `i` below `rows`. The matrix has contiguous rows.
 pub fn combine<S: Isa>(
@@ -178,87 +173,22 @@ fn combine_vectors<S: Isa, T: Float, const M: usize, const VECTORS: usize>(
     let mut sums = [[isa.splat(0.0); VECTORS]; M];
     for k in 0..matrix.rows() {
         let row = &matrix.row(k).as_slice::<T>()[left..][..VECTORS * S::LANES];
-        for (j, lanes) in row.chunks_exact(S::LANES).enumerate() {
-            if (j * size_of_val(lanes)).is_multiple_of(LINE) {
+        unroll!(j in ..VECTORS => {
+            let lanes = &row[j * S::LANES..];
+            if (j * S::LANES * size_of::<T>()).is_multiple_of(LINE) {
                 prefetch(lanes.as_ptr().cast::<u8>().wrapping_add(ahead));
             }
             let lanes = T::load(isa, lanes);
-            for (sums, x) in sums.iter_mut().zip(xs) {
-                sums[j] = isa.mul_add(isa.splat(x[k]), lanes, sums[j]);
-            }
-        }
+            unroll!(i in ..M => { sums[i][j] = isa.mul_add(isa.splat(xs[i][k]), lanes, sums[i][j]) });
+        });
     }
-    for i in (0..M).filter(|&i| i < rows) {
-        let out = &mut out.values[i * out.stride + left..][..VECTORS * S::LANES];
-        for (out, sum) in out.chunks_exact_mut(S::LANES).zip(sums[i]) {
-            isa.store(out, isa.add(isa.load(out), sum));
+    unroll!(i in ..M => {
+        if i < rows {
+            let out = &mut out.values[i * out.stride + left..][..VECTORS * S::LANES];
+            unroll!(j in ..VECTORS => {
+                let out = &mut out[j * S::LANES..];
+                isa.store(out, isa.add(isa.load(out), sums[i][j]));
+            });
         }
-    }
-}
-
-/// The floats in one row of a panel: two vectors.
-pub const fn panel_width<S: Isa>() -> usize {
-    2 * S::LANES
-}
-
-/// The most rows of a tile whose sums and operands all fit in registers.
-pub const fn tile_rows<S: Isa>() -> usize {
-    MAX_TILE_ROWS * S::REGISTERS / 32
-}
-
-/// The sums `[j, i] = Σ scalars[j, k] * panel[k, i]`, held in registers. The sizes are fields, but
-/// must be constants where the tile is used.
-#[derive(Clone, Copy)]
-pub struct Tile {
-    pub rows: usize,
-    /// How many of the panel's two vectors are used.
-    pub vectors: usize,
-}
-
-impl Tile {
-    /// Writes the tile to `out`, a panel, or adds it if `accumulate`. `scalars` has these strides
-    /// along `j` and `k`. Meanwhile `ahead`, a block of as many columns as `k`, is prefetched.
-    #[inline(always)]
-    pub fn multiply<S: Isa>(
-        self,
-        isa: S,
-        (scalars, strides): (&[f32], [usize; 2]),
-        panel: &[f32],
-        ahead: Option<Matrix<'_>>,
-        accumulate: bool,
-        out: &mut [f32],
-    ) {
-        let width = panel_width::<S>();
-        let depth = panel.len() / width;
-        assert!(
-            depth > 0 && (self.rows - 1) * strides[0] + (depth - 1) * strides[1] < scalars.len()
-        );
-        let mut sums = [[isa.splat(0.0); 2]; MAX_TILE_ROWS];
-        let mut column = scalars.as_ptr();
-        let stretch = if ahead.is_some() { LINE / size_of::<f32>() } else { depth };
-        for (index, part) in panel.chunks(stretch * width).enumerate() {
-            if let Some(ahead) = ahead {
-                ahead.prefetch_column(index * stretch);
-            }
-            for lanes in part.chunks_exact(width) {
-                let lanes = [isa.load(lanes), isa.load(&lanes[S::LANES..])];
-                for (j, sums) in sums[..self.rows].iter_mut().enumerate() {
-                    // SAFETY: the assertion above covers the last row and the last column.
-                    let scalar =
-                        isa.splat(unsafe { *column.wrapping_add(j.wrapping_mul(strides[0])) });
-                    for vector in 0..self.vectors {
-                        sums[vector] = isa.mul_add(scalar, lanes[vector], sums[vector]);
-                    }
-                }
-                column = column.wrapping_add(strides[1]);
-            }
-        }
-        let out = &mut out[..self.rows * width];
-        for (j, sums) in sums[..self.rows].iter().enumerate() {
-            for (vector, &sum) in sums[..self.vectors].iter().enumerate() {
-                let out = &mut out[j * width + vector * S::LANES..];
-                isa.store(out, if accumulate { isa.add(isa.load(out), sum) } else { sum });
-            }
-        }
-    }
+    });
 }
