@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, large, only, row};
+use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
 
 #[derive(Clone, Copy)]
 struct Attention {
@@ -38,38 +38,45 @@ const EXTREMES: &[i64] = &[i32::MAX as i64, i32::MIN as i64, 1000];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Attention>] = &[
-    row("decode_128_groups_of_2",   FLOATS,       over([1, 1, 4, 128],   160,  2, After(&[130]))),
-    row("decode_64_groups_of_3",    FLOATS,       over([1, 1, 9, 64],    96,   3, After(&[64]))),
-    row("decode_groups_of_8",       &[F16],       over([1, 1, 8, 128],   80,   1, After(&[62]))),
-    row("decode_groups_of_1",       &[BF16],      over([2, 1, 3, 64],    70,   3, All)),
-    row("decode_first_token",       &[F16],       over([1, 1, 4, 128],   512,  2, After(&[0]))),
-    row("decode_long_cache_split",  &[F16, F32],  over([1, 1, 2, 128],   2500, 1, After(&[2300]))),
-    row("decode_splits_with_no_key", &[F16],      over([3, 1, 3, 64],    2048, 1, After(&[5, 2047, 256]))),
-    row("decode_width_16",          &[F32],       over([2, 1, 4, 16],    300,  2, After(&[299, 31]))),
-    row("decode_width_256",         &[BF16],      over([1, 1, 2, 256],   150,  1, After(&[140]))),
-    row("decode_width_80",          &[F16],       over([1, 1, 4, 80],    100,  2, Causal)),
-    row("few_tokens_long_cache",    &[F16],       over([2, 3, 4, 128],   600,  2, After(&[510, 0]))),
-    row("prefill_128_whole_tiles",  FLOATS,       over([1, 128, 2, 128], 128,  1, Causal)),
-    row("prefill_64_ragged_tiles",  FLOATS,       over([1, 83, 3, 64],   128,  1, After(&[0]))),
-    row("prefill_after_a_past",     &[F16],       over([2, 37, 4, 128],  150,  2, After(&[100, 3]))),
-    row("prefill_groups_of_8",      &[BF16],      over([1, 20, 8, 64],   65,   1, Causal)),
-    row("prefill_with_no_mask",     &[F16],       over([2, 33, 2, 64],   71,   2, All)),
-    row("prefill_width_32",         &[F16],       over([1, 40, 4, 32],   40,   2, Causal)),
-    row("prefill_width_96",         &[BF16],      over([1, 24, 2, 96],   50,   2, Causal)),
-    row("prefill_width_256",        &[F16],       over([1, 34, 2, 256],  48,   1, After(&[9]))),
-    row("odd_width",                &[F16],       over([2, 5, 2, 17],    23,   1, Causal)),
-    row("query_with_no_key_is_zeros", &[F16, F32], over([1, 40, 2, 64],  17,   1, Causal)),
-    row("past_does_not_wrap",       &[F32],       over([3, 2, 2, 64],    40,   1, After(EXTREMES))),
-    row("decode_scores_past_exp",   &[F32],       Attention { mean: 3.0, ..over([1, 1, 2, 64], 700, 1, All) }),
-    row("prefill_maximum_moves",    &[F16],       Attention { sharpness: 40.0, ..over([1, 32, 2, 64], 200, 1, All) }),
-    row("flat_scores_sum_in_f32",   &[F16],       Attention { sharpness: 0.0, ..over([1, 16, 1, 64], 3000, 1, All) }),
-    row("more_queries_than_one_dispatch", &[F16], over([1, 35_000, 2, 4], 2,   1, All)),
-    row("no_keys",                  &[F32],       over([1, 2, 2, 16],    0,    1, All)),
-    row("no_tokens",                &[F16],       over([1, 0, 2, 16],    8,    1, Causal)),
-    only("decode_not_through_f16",  &[BF16],      Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
-    only("prefill_not_through_f16", &[BF16],      Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
-    large("decode_at_depth",        FLOATS,       over([1, 1, 4, 128],   16_384, 2, After(&[16_000]))),
-    large("prefill_of_512",         FLOATS,       over([1, 512, 4, 128], 640,  2, After(&[100]))),
+    row("decode_128_groups_of_2",      FLOATS,      over([1, 1, 4, 128], 160, 2, After(&[130]))),
+    row("decode_64_groups_of_3",       FLOATS,      over([1, 1, 9, 64], 96, 3, After(&[64]))),
+    row("decode_groups_of_8",          &[F16],      over([1, 1, 8, 128], 80, 1, After(&[62]))),
+    row("decode_groups_of_1",          &[BF16],     over([2, 1, 3, 64], 70, 3, All)),
+    row("decode_first_token",          &[F16],      over([1, 1, 4, 128], 512, 2, After(&[0]))),
+    row("decode_long_cache_split",     &[F16, F32], over([1, 1, 2, 128], 2500, 1, After(&[2300]))),
+    row("decode_splits_with_no_key",   &[F16],      over([3, 1, 3, 64], 2048, 1, After(&[5, 2047, 256]))),
+    row("decode_width_16",             &[F32],      over([2, 1, 4, 16], 300, 2, After(&[299, 31]))),
+    row("decode_width_256",            &[BF16],     over([1, 1, 2, 256], 150, 1, After(&[140]))),
+    row("decode_width_80",             &[F16],      over([1, 1, 4, 80], 100, 2, Causal)),
+    row("few_tokens_long_cache",       &[F16],      over([2, 3, 4, 128], 600, 2, After(&[510, 0]))),
+    row("prefill_128_whole_tiles",     FLOATS,      over([1, 128, 2, 128], 128, 1, Causal)),
+    row("prefill_64_ragged_tiles",     FLOATS,      over([1, 83, 3, 64], 128, 1, After(&[0]))),
+    row("prefill_after_a_past",        &[F16],      over([2, 37, 4, 128], 150, 2, After(&[100, 3]))),
+    row("prefill_groups_of_8",         &[BF16],     over([1, 20, 8, 64], 65, 1, Causal)),
+    row("prefill_with_no_mask",        &[F16],      over([2, 33, 2, 64], 71, 2, All)),
+    row("prefill_width_32",            &[F16],      over([1, 40, 4, 32], 40, 2, Causal)),
+    row("prefill_width_96",            &[BF16],     over([1, 24, 2, 96], 50, 2, Causal)),
+    row("prefill_width_256",           &[F16],      over([1, 34, 2, 256], 48, 1, After(&[9]))),
+    row("width_past_any_tuned_kernel", &[BF16],     over([1, 2, 2, 576], 9, 1, Causal)),
+    row("odd_width",                   &[F16],      over([2, 5, 2, 17], 23, 1, Causal)),
+    row("query_with_no_key_is_zeros",  &[F16, F32], over([1, 40, 2, 64], 17, 1, Causal)),
+    row("past_does_not_wrap",          &[F32],      over([3, 2, 2, 64], 40, 1, After(EXTREMES))),
+    row("decode_scores_past_exp",      &[F32],      Attention { mean: 3.0, ..over([1, 1, 2, 64], 700, 1, All) }),
+    row("prefill_maximum_moves",       &[F16],      Attention { sharpness: 40.0, ..over([1, 32, 2, 64], 200, 1, All) }),
+    row("flat_scores_sum_in_f32",      &[F16],      Attention { sharpness: 0.0, ..over([1, 16, 1, 64], 3000, 1, All) }),
+    row("no_keys",                     &[F32],      over([1, 2, 2, 16], 0, 1, All)),
+    row("no_tokens",                   &[F16],      over([1, 0, 2, 16], 8, 1, Causal)),
+    only("decode_not_through_f16",     &[BF16],     Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
+    only("prefill_not_through_f16",    &[BF16],     Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
+
+    heavy("more_queries_than_one_dispatch",  &[F16], over([1, 35_000, 2, 4], 2, 1, All)),
+    heavy("batch_that_fills_a_large_gpu",    &[F16], over([67, 1, 8, 128], 12, 4, After(&[11, 3, 0]))),
+    heavy("keys_past_a_driver_loop_limit",   &[F32], over([1, 16, 1, 4], 70_000, 1, Causal)),
+    large("decode_at_depth",                 FLOATS, over([1, 1, 4, 128], 16_384, 2, After(&[16_000]))),
+    large("prefill_of_512",                  FLOATS, over([1, 512, 4, 128], 640, 2, After(&[100]))),
+    large("decode_past_a_driver_loop_limit", &[F16], over([1, 1, 2, 8], 600_000, 1, All)),
+    large("large_batch_in_groups_of_3",      FLOATS, over([90, 1, 9, 64], 70, 3, After(&[69, 3, 40]))),
+    large("large_batch_in_groups_of_8",      FLOATS, over([16, 1, 16, 64], 1100, 2, After(&[1099, 3, 400]))),
 ];
 
 pub fn cases() -> Vec<Case> {

@@ -36,17 +36,17 @@ const TO_INTEGERS: &[Types] = &[F32.with(I32), F32.with(U32), F32.with(I64)];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Cast>] = &[
-    row("narrows_to_nearest",     NARROWING,                         Any(&[8, 512])),
-    row("widens",                 &[F16.with(F32), BF16.with(F32)],  Any(&[1027])),
+    row("narrows_to_nearest",     NARROWING,        Any(&[8, 512])),
+    row("widens",                 &[F16.with(F32), BF16.with(F32)], Any(&[1027])),
     row("between_16_bit_types",   &[F16.with(BF16), BF16.with(F16)], Any(&[13, 77])),
     row("integers_round",         &[I64.with(F32), U32.with(BF16), I32.with(F16)], Any(&[2001])),
-    row("integers_wrap",          &[I64.with(I32), I32.with(U32)],   Any(&[3, 67])),
-    row("sign_extends_if_signed", &[I32.with(I64), U32.with(I64)],   Any(&[201])),
-    row("floats_truncate",        &[BF16.with(I64), F16.with(I32)],  Any(&[601])),
-    row("empty",                  &[F32.with(F16)],                  Any(&[2, 0])),
-    only("ties_and_overflow",     NARROWING,                         Reals(ROUNDING)),
-    only("f16_subnormals",        &[F32.with(F16), F16.with(F32)],   Reals(F16_SUBNORMALS)),
-    only("saturates",             TO_INTEGERS,                       Reals(SATURATION)),
+    row("integers_wrap",          &[I64.with(I32), I32.with(U32)], Any(&[3, 67])),
+    row("sign_extends_if_signed", &[I32.with(I64), U32.with(I64)], Any(&[201])),
+    row("floats_truncate",        &[BF16.with(I64), F16.with(I32)], Any(&[601])),
+    row("empty",                  &[F32.with(F16)], Any(&[2, 0])),
+    only("ties_and_overflow",     NARROWING,        Reals(ROUNDING)),
+    only("f16_subnormals",        &[F32.with(F16), F16.with(F32)], Reals(F16_SUBNORMALS)),
+    only("saturates",             TO_INTEGERS,      Reals(SATURATION)),
 ];
 
 const CHAINS: &[Row<Cast>] = &[only("fusion_keeps_the_rounding", NARROWING, RoundTrip)];

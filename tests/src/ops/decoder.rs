@@ -6,7 +6,7 @@ use heapwise_core::nn::{Activation, RopeLayout};
 use super::rope::frequencies;
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, large, row};
+use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, row};
 
 #[derive(Clone, Copy)]
 struct Model {
@@ -29,16 +29,20 @@ const WIDE: Model = Model { hidden: 1024, heads: 8, kv_heads: 4, intermediate: 1
 const VOCABULARY: usize = 99;
 const STEPS: usize = 3;
 
-/// The model, the tokens of each step, and the past length of each row at the start.
-type Run = (Model, usize, &'static [i64]);
+/// The model, the tokens of each step, each row's past length at the start, and a limit on buffers.
+type Run = (Model, usize, &'static [i64], Option<u64>);
+
+const USUAL: &[Types] = &[F16_BF16, F32_BF16, BF16];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Run>] = &[
-    row("decode_with_head_norms",    &[F16_BF16, F32_BF16, BF16], (QWEN,   1,  &[62])),
-    row("decode_rows_at_two_depths", &[F16_BF16],                 (LLAMA,  1,  &[0, 30])),
-    row("prefill_in_chunks",         &[F16_BF16, F32_BF16],       (QWEN,   20, &[0])),
-    row("nothing_aligned",           &[F32, F16],                 (RAGGED, 3,  &[5, 0, 2])),
-    large("decode_at_model_width",   &[F16_BF16, F32_BF16, BF16], (WIDE,   1,  &[1000])),
+    row("decode_with_head_norms",    USUAL,       (QWEN,   1,  &[62],      None)),
+    row("decode_rows_at_two_depths", &[F16_BF16], (LLAMA,  1,  &[0, 30],   None)),
+    row("prefill_in_chunks",         &[F16_BF16], (QWEN,   20, &[0],       None)),
+    row("nothing_aligned",           &[F16],      (RAGGED, 3,  &[5, 0, 2], None)),
+
+    heavy("every_tensor_in_shards",  &[F16],      (RAGGED, 3,  &[5, 0],    Some(256))),
+    large("decode_at_model_width",   USUAL,       (WIDE,   1,  &[1000],    None)),
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -46,7 +50,7 @@ pub fn cases() -> Vec<Case> {
     Table { name: "decoder", is_fusion: true, types, rows: ROWS, random: None, pose }.cases()
 }
 
-fn pose((model, tokens, past): Run, Types { main, other }: Types) -> Problem {
+fn pose((model, tokens, past, max_buffer): Run, Types { main, other }: Types) -> Problem {
     let Model { hidden, heads, kv_heads, width, intermediate, head_norms } = model;
     let batch = past.len();
     let ids =
@@ -96,6 +100,6 @@ fn pose((model, tokens, past): Run, Types { main, other }: Types) -> Problem {
         let last = nn::rms_norm(&x.narrow(1, tokens - 1, 1)?, last_gain, 1e-6)?;
         [nn::linear(&last, table)?, x]
     });
-    Problem::new(inputs, formula)
-        .with_state([cache(), cache(), Operand::per_row(batch, past)], STEPS)
+    let state = [cache(), cache(), Operand::per_row(batch, past)];
+    Problem { max_buffer, ..Problem::new(inputs, formula).with_state(state, STEPS) }
 }

@@ -2,7 +2,7 @@
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, large, row};
+use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, row};
 
 #[derive(Clone, Copy)]
 struct Lookup {
@@ -29,18 +29,19 @@ const HIGH_WORDS: &[i64] = &[3, (1 << 32) + 3, (-1 << 32) + 3, i64::MIN, i64::MA
 
 #[rustfmt::skip]
 const ROWS: &[Row<Lookup>] = &[
-    row("batch_of_tokens",        &[BF16.with(I32), F32.with(U32), F16.with(I64)], lookup(100, 576, Random(&[2, 7]))),
-    row("one_token",              &[BF16.with(I32)], lookup(64, 1024, Random(&[1, 1]))),
-    row("every_row",              &[BF16.with(U32)], lookup(257, 24, Every)),
-    row("odd_width",              &[F16.with(I32)],  lookup(61, 33, Every)),
-    row("id_with_no_axes",        &[F32.with(I32)],  lookup(30, 17, Random(&[]))),
-    row("integer_table",          &[I64.with(I32), U32.with(I64)], lookup(40, 9, Random(&[31]))),
-    row("outside_gives_zeros",    &[F16.with(I32), F32.with(U32)], lookup(50, 21, Listed(OUTSIDE))),
-    row("high_word_counts",       &[BF16.with(I64)], lookup(50, 16, Listed(HIGH_WORDS))),
-    row("more_ids_than_one_dispatch", &[F16.with(I32)], lookup(70_000, 3, Every)),
-    row("no_ids",                 &[F32.with(I32)],  lookup(5, 8, Random(&[2, 0]))),
-    row("empty_table",            &[F32.with(I32)],  lookup(0, 8, Listed(&[0, 1]))),
-    large("vocabulary",           &[BF16.with(I32)], lookup(151_936, 32, Random(&[512]))),
+    row("batch_of_tokens",     &[BF16.with(I32), F32.with(U32), F16.with(I64)], lookup(100, 576, Random(&[2, 7]))),
+    row("one_token",           &[BF16.with(I32)], lookup(64, 1024, Random(&[1, 1]))),
+    row("every_row",           &[BF16.with(U32)], lookup(257, 24, Every)),
+    row("odd_width",           &[F16.with(I32)],  lookup(61, 33, Every)),
+    row("id_with_no_axes",     &[F32.with(I32)],  lookup(30, 17, Random(&[]))),
+    row("integer_table",       &[I64.with(I32), U32.with(I64)], lookup(40, 9, Random(&[31]))),
+    row("outside_gives_zeros", &[F16.with(I32), F32.with(U32)], lookup(50, 21, Listed(OUTSIDE))),
+    row("high_word_counts",    &[BF16.with(I64)], lookup(50, 16, Listed(HIGH_WORDS))),
+    row("no_ids",              &[F32.with(I32)],  lookup(5, 8, Random(&[2, 0]))),
+    row("empty_table",         &[F32.with(I32)],  lookup(0, 8, Listed(&[0, 1]))),
+
+    heavy("more_ids_than_one_dispatch", &[F16.with(I32)],  lookup(70_000, 3, Every)),
+    large("vocabulary",                 &[BF16.with(I32)], lookup(151_936, 32, Random(&[512]))),
 ];
 
 pub fn cases() -> Vec<Case> {

@@ -11,11 +11,11 @@ type Gate = (Activation, &'static [usize], f64);
 
 #[rustfmt::skip]
 const ROWS: &[Row<Gate>] = &[
-    row("silu",                   FLOATS, (Silu,     &[3, 1536], 3.0)),
-    row("gelu_in_its_tanh_form",  FLOATS, (GeluTanh, &[5, 307],  2.0)),
-    row("silu_far_from_zero",     &[F32], (Silu,     &[501],     200.0)),
-    row("gelu_far_from_zero",     &[F16], (GeluTanh, &[501],     200.0)),
-    row("empty",                  &[F32], (Silu,     &[0, 8],    1.0)),
+    row("silu",                  FLOATS, (Silu, &[3, 1536], 3.0)),
+    row("gelu_in_its_tanh_form", FLOATS, (GeluTanh, &[5, 307], 2.0)),
+    row("silu_far_from_zero",    &[F32], (Silu, &[501], 200.0)),
+    row("gelu_far_from_zero",    &[F16], (GeluTanh, &[501], 200.0)),
+    row("empty",                 &[F32], (Silu, &[0, 8], 1.0)),
 ];
 
 pub fn cases() -> Vec<Case> {

@@ -2,7 +2,7 @@
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, large, only, row};
+use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
 
 #[derive(Clone, Copy)]
 struct Norm {
@@ -18,19 +18,21 @@ const fn of(shape: &'static [usize]) -> Norm {
 
 #[rustfmt::skip]
 const ROWS: &[Row<Norm>] = &[
-    row("model_width",                &[F16_BF16, F32_BF16, BF16, F32], of(&[2, 3, 1024])),
-    row("head_width",                 &[F16_BF16],        of(&[1, 9, 5, 128])),
-    row("odd_width",                  &[F16, BF16.with(F32)], of(&[7, 333])),
-    row("one_column",                 &[BF16],            of(&[5, 1])),
-    row("wider_than_a_workgroup",     &[F32.with(F16)],   of(&[2, 20_001])),
-    row("no_leading_axis",            &[F32],             of(&[576])),
-    row("more_rows_than_one_dispatch", &[F16_BF16],       of(&[70_000, 4])),
-    row("no_rows",                    &[F32],             of(&[0, 16])),
-    row("squares_past_f16",           &[F16],             Norm { scale: 1e4, ..of(&[1, 4096]) }),
-    row("eps_inside_the_root",        &[F32],             Norm { scale: 0.1, eps: 0.02, ..of(&[4, 64]) }),
-    row("zeros_stay_zeros",           &[F16],             Norm { scale: 0.0, ..of(&[2, 64]) }),
-    only("bf16_not_through_f16",      &[BF16],            Norm { scale: 1e12, ..of(&[3, 256]) }),
-    large("prefill",                  &[F16_BF16, F32],   of(&[512, 4096])),
+    row("model_width",            &[F16_BF16, F32_BF16, BF16, F32], of(&[2, 3, 1024])),
+    row("head_width",             &[F16_BF16],            of(&[1, 9, 5, 128])),
+    row("odd_width",              &[F16, BF16.with(F32)], of(&[7, 333])),
+    row("one_column",             &[BF16],                of(&[5, 1])),
+    row("wider_than_a_workgroup", &[F32.with(F16)],       of(&[2, 20_001])),
+    row("no_leading_axis",        &[F32],                 of(&[576])),
+    row("no_rows",                &[F32],                 of(&[0, 16])),
+    row("squares_past_f16",       &[F16],                 Norm { scale: 1e4, ..of(&[1, 4096]) }),
+    row("eps_inside_the_root",    &[F32],                 Norm { scale: 0.1, eps: 0.02, ..of(&[4, 64]) }),
+    row("zeros_stay_zeros",       &[F16],                 Norm { scale: 0.0, ..of(&[2, 64]) }),
+    only("bf16_not_through_f16",  &[BF16],                Norm { scale: 1e12, ..of(&[3, 256]) }),
+
+    heavy("more_rows_than_one_dispatch",  &[F16_BF16],      of(&[70_000, 4])),
+    heavy("row_past_a_driver_loop_limit", &[F16],           of(&[1, 300_001])),
+    large("prefill",                      &[F16_BF16, F32], of(&[512, 4096])),
 ];
 
 pub fn cases() -> Vec<Case> {

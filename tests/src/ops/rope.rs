@@ -7,7 +7,7 @@ use heapwise_core::nn::RopeLayout::{self, HalfSplit, Interleaved};
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, large, only, row};
+use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
 
 #[derive(Clone, Copy)]
 struct Rope {
@@ -52,33 +52,34 @@ impl Rope {
 
 #[rustfmt::skip]
 const PLAIN: &[Row<Rope>] = &[
-    row("half_split",              FLOATS,       rope([1, 1, 16, 128], 8, HalfSplit,   After(&[517]))),
-    row("interleaved",             FLOATS,       rope([1, 5, 4, 64],   2, Interleaved, After(&[3]))),
-    row("rows_of_different_pasts", &[F16],       rope([3, 19, 9, 64],  3, HalfSplit,   After(&[0, 40, 7]))),
-    row("ids_in_any_order",        &[F32],       rope([2, 9, 2, 32],   2, HalfSplit,   Ids(DType::I32, 4096))),
-    row("i64_ids",                 &[BF16],      rope([2, 9, 2, 32],   1, Interleaved, Ids(DType::I64, FAR))),
-    row("large_positions",         &[F32, F16],  rope([3, 4, 2, 128],  1, HalfSplit,   After(&[40_959, 131_071, FAR - 4]))),
-    row("odd_number_of_pairs",     &[F16],       rope([2, 7, 3, 10],   1, HalfSplit,   After(&[11, 2]))),
-    row("one_pair",                &[BF16],      rope([1, 3, 1, 2],    1, HalfSplit,   After(&[1]))),
-    row("wide_heads",              &[F32],       rope([1, 3, 2, 576],  1, Interleaved, After(&[100]))),
-    row("more_tokens_than_one_dispatch", &[F16], rope([1, 70_000, 1, 2], 1, Interleaved, After(&[9]))),
-    row("no_tokens",               &[F32],       rope([2, 0, 2, 16],   2, HalfSplit,   After(&[5]))),
-    only("bf16_not_through_f16",   &[BF16],      Rope { scale: 1e7, ..rope([1, 2, 2, 64], 2, HalfSplit, After(&[5])) }),
-    large("prefill",               FLOATS,       rope([1, 512, 16, 128], 8, HalfSplit, After(&[0]))),
+    row("half_split",              FLOATS,      rope([1, 1, 16, 128], 8, HalfSplit, After(&[517]))),
+    row("interleaved",             FLOATS,      rope([1, 5, 4, 64], 2, Interleaved, After(&[3]))),
+    row("rows_of_different_pasts", &[F16],      rope([3, 19, 9, 64], 3, HalfSplit, After(&[0, 40, 7]))),
+    row("ids_in_any_order",        &[F32],      rope([2, 9, 2, 32], 2, HalfSplit, Ids(DType::I32, 4096))),
+    row("i64_ids",                 &[BF16],     rope([2, 9, 2, 32], 1, Interleaved, Ids(DType::I64, FAR))),
+    row("large_positions",         &[F32, F16], rope([3, 4, 2, 128], 1, HalfSplit, After(&[40_959, 131_071, FAR - 4]))),
+    row("odd_number_of_pairs",     &[F16],      rope([2, 7, 3, 10], 1, HalfSplit, After(&[11, 2]))),
+    row("one_pair",                &[BF16],     rope([1, 3, 1, 2], 1, HalfSplit, After(&[1]))),
+    row("wide_heads",              &[F32],      rope([1, 3, 2, 1100], 1, Interleaved, After(&[100]))),
+    row("no_tokens",               &[F32],      rope([2, 0, 2, 16], 2, HalfSplit, After(&[5]))),
+    only("bf16_not_through_f16",   &[BF16],     Rope { scale: 1e7, ..rope([1, 2, 2, 64], 2, HalfSplit, After(&[5])) }),
+
+    heavy("more_tokens_than_one_dispatch", &[F16], rope([1, 70_000, 1, 2], 1, Interleaved, After(&[9]))),
+    large("prefill",                       FLOATS, rope([1, 512, 16, 128], 8, HalfSplit, After(&[0]))),
 ];
 
 #[rustfmt::skip]
 const FUSED: &[Row<Rope>] = &[
-    row("norms",                   &[F32_BF16],  rope([2, 3, 4, 64],   2, HalfSplit,   After(&[4, 9])).normed()),
-    row("norms_with_ids",          &[F16],       rope([2, 3, 4, 32],   2, Interleaved, Ids(DType::I64, 999)).normed()),
-    row("k_cached",                &[BF16],      rope([2, 3, 4, 64],   2, Interleaved, After(&[4, 9])).cached(1)),
-    row("k_and_v_cached",          &[F16, F32],  rope([1, 1, 9, 64],   3, HalfSplit,   After(&[47])).cached(2)),
-    row("decode_step",             &[F16_BF16, BF16, F32_BF16], rope([1, 1, 16, 128], 8, HalfSplit, After(&[21])).normed().cached(2)),
-    row("prefill_of_two_rows",     &[F16_BF16],  rope([2, 33, 4, 128], 2, HalfSplit,   After(&[0, 15])).normed().cached(2)),
-    row("outside_the_cache",       &[F16_BF16],  rope([3, 5, 2, 64],   1, HalfSplit,   After(&[46, 48, -2])).normed().cached(2)),
-    row("odd_number_of_pairs",     &[BF16],      rope([2, 3, 3, 6],    1, HalfSplit,   After(&[1, 6])).normed().cached(2)),
-    row("norm_of_wide_heads",      &[F16_BF16],  rope([1, 2, 2, 256],  1, Interleaved, After(&[8])).normed().cached(2)),
-    row("cached_at_another_past",  &[F32],       Rope { cache_shift: 3, ..rope([2, 2, 2, 32], 2, HalfSplit, After(&[4, 9])).cached(2) }),
+    row("norms",                  &[F32_BF16], rope([2, 3, 4, 64], 2, HalfSplit, After(&[4, 9])).normed()),
+    row("norms_with_ids",         &[F16],      rope([2, 3, 4, 32], 2, Interleaved, Ids(DType::I64, 999)).normed()),
+    row("k_cached",               &[BF16],     rope([2, 3, 4, 64], 2, Interleaved, After(&[4, 9])).cached(1)),
+    row("k_and_v_cached",         &[F16, F32], rope([1, 1, 9, 64], 3, HalfSplit, After(&[47])).cached(2)),
+    row("decode_step",            &[F16_BF16, BF16, F32_BF16], rope([1, 1, 16, 128], 8, HalfSplit, After(&[21])).normed().cached(2)),
+    row("prefill_of_two_rows",    &[F16_BF16], rope([2, 33, 4, 128], 2, HalfSplit, After(&[0, 15])).normed().cached(2)),
+    row("outside_the_cache",      &[F16_BF16], rope([3, 5, 2, 64], 1, HalfSplit, After(&[46, 48, -2])).normed().cached(2)),
+    row("odd_number_of_pairs",    &[BF16],     rope([2, 3, 3, 6], 1, HalfSplit, After(&[1, 6])).normed().cached(2)),
+    row("norm_of_wide_heads",     &[F16_BF16], rope([1, 2, 2, 256], 1, Interleaved, After(&[8])).normed().cached(2)),
+    row("cached_at_another_past", &[F32],      Rope { cache_shift: 3, ..rope([2, 2, 2, 32], 2, HalfSplit, After(&[4, 9])).cached(2) }),
 ];
 
 pub fn cases() -> Vec<Case> {

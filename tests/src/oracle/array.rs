@@ -118,49 +118,49 @@ impl Array {
     }
 
     pub fn narrow(&self, axis: isize, start: usize, length: usize) -> Result<Self> {
-        let axis = self.axis(axis);
-        let mut shape = self.shape.clone();
-        shape[axis] = length;
-        self.rearrange(&shape, |index, source| {
-            source.copy_from_slice(index);
-            source[axis] += start;
-        })
+        let (axis, mut axes) = (self.axis(axis), self.axes());
+        axes[axis].0 = length;
+        Ok(self.walk(start * axes[axis].1, &axes))
     }
 
-    pub fn permute_dims(&self, axes: &[isize]) -> Result<Self> {
-        let axes: Vec<_> = axes.iter().map(|&axis| self.axis(axis)).collect();
-        let shape: Vec<_> = axes.iter().map(|&axis| self.shape[axis]).collect();
-        self.rearrange(&shape, |index, source| {
-            axes.iter().zip(index).for_each(|(&axis, &i)| source[axis] = i);
-        })
+    pub fn permute_dims(&self, order: &[isize]) -> Result<Self> {
+        let axes = self.axes();
+        Ok(self.walk(0, &Vec::from_iter(order.iter().map(|&axis| axes[self.axis(axis)]))))
     }
 
     pub fn transpose(&self, first: isize, second: isize) -> Result<Self> {
-        let mut axes: Vec<_> = (0..self.shape.len() as isize).collect();
+        let mut axes = self.axes();
         axes.swap(self.axis(first), self.axis(second));
-        self.permute_dims(&axes)
+        Ok(self.walk(0, &axes))
     }
 
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        let added = shape.len() - self.shape.len();
-        self.rearrange(shape, |index, source| {
-            for (axis, &length) in self.shape.iter().enumerate() {
-                source[axis] = if length == 1 { 0 } else { index[added + axis] };
+        let mut axes: Vec<_> = shape.iter().map(|&length| (length, 0)).collect();
+        for (axis, own) in axes.iter_mut().rev().zip(self.axes().into_iter().rev()) {
+            if own.0 != 1 {
+                *axis = own;
             }
-        })
+        }
+        Ok(self.walk(0, &axes))
     }
 
     fn axis(&self, axis: isize) -> usize {
         axis.rem_euclid(self.shape.len() as isize) as usize
     }
 
-    /// `locate` turns an index of the result into one of this array.
-    fn rearrange(&self, shape: &[usize], locate: impl Fn(&[usize], &mut [usize])) -> Result<Self> {
-        let mut source = vec![0; self.shape.len()];
-        Ok(Self::from_fn(self.dtype, shape, |index| {
-            locate(index, &mut source);
-            self.at(&source)
-        }))
+    /// The length of each axis, and the elements between neighbours along it.
+    fn axes(&self) -> Vec<(usize, usize)> {
+        let axis = |axis: usize| (self.shape[axis], self.shape[axis + 1..].iter().product());
+        (0..self.shape.len()).map(axis).collect()
+    }
+
+    /// Copies the elements that these axes reach from `first`.
+    fn walk(&self, first: usize, axes: &[(usize, usize)]) -> Self {
+        let places = axes.iter().fold(vec![first], |starts, &(length, step)| {
+            starts.iter().flat_map(|start| (0..length).map(move |i| start + i * step)).collect()
+        });
+        let shape: Vec<_> = axes.iter().map(|&(length, _)| length).collect();
+        Self::new(self.dtype, &shape, places.into_iter().map(|place| self.elements[place]))
     }
 }
 

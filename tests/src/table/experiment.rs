@@ -58,7 +58,7 @@ impl Experiment {
 
     fn set_up(&self, base: &DeviceOptions) -> (Problem, DeviceOptions, Rng) {
         let (problem, mut rng) = ((self.pose)(), Rng::with_seed(self.seed));
-        let options = self.mode.options(base, problem.largest_operand_bytes(), &mut rng);
+        let options = self.mode.options(base, &problem, &mut rng);
         (problem, options, rng)
     }
 

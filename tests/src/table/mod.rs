@@ -13,4 +13,4 @@ pub use experiment::Experiment;
 pub use operand::Operand;
 pub(crate) use problem::formula;
 pub use problem::{Formula, Problem};
-pub use rows::{Row, Table, large, only, row};
+pub use rows::{Row, Table, heavy, large, only, row};

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use heapwise_core::{DeviceOptions, KernelSet};
 
+use super::Problem;
 use super::transfer::Placement;
 
 #[derive(Clone, Debug)]
@@ -32,12 +33,13 @@ const PLAIN: Mode =
 
 pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager), ..PLAIN };
 pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::Replayed), ..PLAIN };
+pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
 
 pub const MODES: [Mode; 10] = [
     EAGER,
     REPLAYED,
-    Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN },
+    PORTABLE,
     SHARDED,
     Mode { name: "offset", placement: Placement::Offset, ..PLAIN },
     Mode { name: "primitive", kernels: Some(KernelSet::Primitive), ..PLAIN },
@@ -48,19 +50,16 @@ pub const MODES: [Mode; 10] = [
 ];
 
 impl Mode {
-    /// Narrows `base` to what the mode needs for operands of up to `largest_bytes`.
-    pub fn options(
-        &self,
-        base: &DeviceOptions,
-        largest_bytes: usize,
-        rng: &mut Rng,
-    ) -> DeviceOptions {
+    /// Narrows `base` to what the mode and the problem need.
+    pub fn options(&self, base: &DeviceOptions, problem: &Problem, rng: &mut Rng) -> DeviceOptions {
+        let share = self.shards.clone().map(|shards| {
+            (problem.largest_operand_bytes() / rng.usize(shards)).max(1).next_multiple_of(256)
+                as u64
+        });
         let mut options = base.clone();
         options.kernels = self.kernels.unwrap_or(base.kernels);
-        if let Some(shards) = self.shards.clone() {
-            let limit = (largest_bytes / rng.usize(shards)).max(1).next_multiple_of(256) as u64;
-            options.max_buffer = Some(base.max_buffer.map_or(limit, |base| base.min(limit)));
-        }
+        options.max_buffer =
+            [base.max_buffer, problem.max_buffer, share].into_iter().flatten().min();
         options
     }
 }

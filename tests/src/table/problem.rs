@@ -41,12 +41,14 @@ pub struct Problem {
     pub state: Vec<Operand>,
     /// How often the formula runs, with fresh inputs and the state that the last step left.
     pub steps: usize,
+    /// A limit on buffers that holds in every mode.
+    pub max_buffer: Option<u64>,
     pub formula: Formula,
 }
 
 impl Problem {
     pub fn new(inputs: impl Into<Vec<Operand>>, formula: Formula) -> Self {
-        Self { inputs: inputs.into(), state: Vec::new(), steps: 1, formula }
+        Self { inputs: inputs.into(), state: Vec::new(), steps: 1, max_buffer: None, formula }
     }
 
     pub fn with_state(self, state: impl Into<Vec<Operand>>, steps: usize) -> Self {

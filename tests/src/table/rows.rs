@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
 
-use super::mode::{EAGER, Execution, MODES, Mode, REPLAYED, SHARDED};
+use super::mode::{EAGER, Execution, MODES, Mode, PORTABLE, REPLAYED, SHARDED};
 use super::types::Types;
 use super::{Experiment, Problem};
 use crate::case::{Case, Check};
@@ -26,6 +26,7 @@ pub struct Row<Spec> {
 enum Reach {
     EveryType,
     ListedTypes,
+    Heavy,
     Large,
 }
 
@@ -39,9 +40,21 @@ pub const fn only<Spec>(name: &'static str, types: &'static [Types], spec: Spec)
     Row { name, types, reach: Reach::ListedTypes, spec }
 }
 
-/// A row for the full tier alone, in `types`, whole and sharded.
+/// A row too slow to run in every way. The quick tier has it in the table's home mode, and the full
+/// tier also with portable kernels and in shards.
+pub const fn heavy<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
+    Row { name, types, reach: Reach::Heavy, spec }
+}
+
+/// Like [`heavy`], but for the full tier alone.
 pub const fn large<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
     Row { name, types, reach: Reach::Large, spec }
+}
+
+impl<Spec> Row<Spec> {
+    fn is_light(&self) -> bool {
+        matches!(self.reach, Reach::EveryType | Reach::ListedTypes)
+    }
 }
 
 /// The rows of one op or fusion.
@@ -62,18 +75,19 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
     pub fn cases(&self) -> Vec<Case> {
         let home = if self.is_fusion { REPLAYED } else { EAGER };
         let mut deck = MODES.iter().filter(|mode| mode.name != home.name).cycle();
-        let small_rows = self.rows.iter().filter(|row| row.reach != Reach::Large).count();
-        let hand_size = (MODES.len() - 1).div_ceil(small_rows);
+        let (light, slow): (Vec<&Row<_>>, _) = self.rows.iter().partition(|row| row.is_light());
+        let hand_size = (MODES.len() - 1).div_ceil(light.len());
 
         let mut cases = Vec::new();
-        for row in self.rows {
-            if row.reach == Reach::Large {
-                for &types in row.types {
-                    let case = |mode| self.case(row.name, row.spec, types, mode, false);
-                    cases.extend([&home, &SHARDED].map(case));
-                }
-                continue;
+        for row in slow {
+            for &types in row.types {
+                cases.extend([&home, &PORTABLE, &SHARDED].map(|mode| {
+                    let quick = row.reach == Reach::Heavy && mode.name == home.name;
+                    self.case(row.name, row.spec, types, mode, quick)
+                }));
             }
+        }
+        for row in light {
             let hand = deck.by_ref().take(hand_size).zip(row.types.iter().cycle());
             let mut quick: Vec<_> = hand.map(|(mode, &types)| (mode.name, types)).collect();
             quick.extend(row.types.iter().map(|&types| (home.name, types)));
