@@ -22,6 +22,8 @@ pub enum Command {
     Run(Run),
     /// List the devices, their memory and limits, and why a backend is unavailable
     Devices,
+    /// Check a device's kernels against a plain f64 oracle
+    Conform(Conform),
 }
 
 #[derive(Args)]

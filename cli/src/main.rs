@@ -1,6 +1,7 @@
 //! The `heapwise` command.
 
 mod arguments;
+mod conform;
 mod devices;
 mod error;
 mod run;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Devices => devices::run(&common),
+        Command::Conform(arguments) => conform::run(&arguments, &common),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -35,8 +35,8 @@ pub fn transfer(verb: &'static str) -> impl FnMut(Progress) {
             if bar.is_hidden() {
                 note(format_args!("{verb} {item} ({})", Bytes(total)));
             }
-            bar.set_length(total);
             bar.set_message(format!("{verb} {item}"));
+            bar.set_length(total);
             bar.reset();
         }
         bar.set_position(done);

@@ -6,7 +6,6 @@ mod report;
 use std::io::{self, Write};
 use std::time::Instant;
 
-use heapwise::Device;
 use heapwise::prelude::*;
 use heapwise_models::{Config, Decoder, Generation, Generator, GeneratorOptions, Hub, Timings};
 

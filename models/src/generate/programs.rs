@@ -50,7 +50,7 @@ impl Programs {
             dtype,
             context: options.context,
             decode,
-            sampling: options.sampling.clone(),
+            sampling: options.sampling,
             chunk: options.prefill_chunk.get(),
             state,
             early_prefill: None,

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use heapwise::Device;
 use heapwise::prelude::*;
 use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFolder, Result, Token};
 use serde::Deserialize;

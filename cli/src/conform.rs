@@ -1,0 +1,54 @@
+//! `heapwise conform`.
+
+use std::io::{self, Write};
+
+use heapwise::prelude::*;
+use heapwise_conformance::{Selection, Summary};
+use serde_json::json;
+
+use crate::arguments::{Common, Conform};
+use crate::error::{Error, Result};
+use crate::terminal;
+
+pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
+    // The suite opens the device several times, so settle first which one `auto` means.
+    let info = Device::open(&common.device, &common.device_options())?.info().clone();
+    let mut selection = Selection::default();
+    selection.filter.clone_from(&arguments.filter);
+    selection.full = arguments.full;
+    selection.options = common.device_options();
+
+    let bar = terminal::bar("{wide_bar:.cyan} {pos}/{len} cases {eta}");
+    let mut cases = Vec::new();
+    let open = move |options: &_| heapwise::open_backend(info.backend, info.index, options);
+    let summary = heapwise_conformance::run(open, &selection, |case| {
+        bar.set_length(case.total as u64);
+        bar.inc(1);
+        if let Some(failure) = &case.failure {
+            bar.suspend(|| terminal::note(format_args!("FAILED {}: {failure}", case.name)));
+        }
+        let seconds = case.elapsed.as_secs_f64();
+        cases.push(json!({"name": case.name, "failure": case.failure, "seconds": seconds}));
+    });
+    drop(bar);
+    let Summary { passed, failed, .. } =
+        summary.map_err(|cause| Error::Failed(format!("{info}: {cause}")))?;
+
+    let printed = if common.json {
+        let device = info.to_string();
+        terminal::print_json(
+            &json!({"device": device, "passed": passed, "failed": failed, "cases": cases}),
+        )
+    } else {
+        writeln!(io::stdout(), "{info}: {passed} passed, {failed} failed")
+    };
+    // A closed pipe must not hide a failure.
+    match (passed, failed) {
+        (0, 0) => {
+            let filter = arguments.filter.as_deref().unwrap_or_default();
+            Err(Error::Failed(format!("no case's name contains {filter:?}")))
+        }
+        (_, 0) => Ok(printed?),
+        _ => Err(Error::Failed(format!("{failed} of {} cases failed", passed + failed))),
+    }
+}

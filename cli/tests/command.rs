@@ -1,0 +1,228 @@
+//! The command as a script sees it: flags, output and exit status.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/tests/data").join(name)
+}
+
+fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn case(model: &str, index: usize) -> Value {
+    read_json(data(model).with_extension("json"))["cases"][index].take()
+}
+
+/// A copy of a model, with one setting of its config changed.
+fn changed(model: &str, key: &str, value: Value) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for entry in fs::read_dir(data(model)).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
+    }
+    let mut config = read_json(data(model).join("config.json"));
+    config[key] = value;
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    folder
+}
+
+/// The command, cut off from the network and from the user's cache.
+fn heapwise(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_heapwise"));
+    command.args(words.split_whitespace()).env("HF_HUB_OFFLINE", "1");
+    command.env("HF_HOME", env!("CARGO_TARGET_TMPDIR")).env_remove("HF_HUB_CACHE");
+    command
+}
+
+fn run(model: impl AsRef<Path>, flags: &str) -> Command {
+    let mut command = heapwise("run --device cpu");
+    command.arg(model.as_ref()).args(flags.split_whitespace());
+    command
+}
+
+#[track_caller]
+fn finish(command: &mut Command, status: i32) -> (String, String) {
+    let Output { status: exit, stdout, stderr } = command.output().unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(exit.code(), Some(status), "{command:?}: {stderr}");
+    (stdout, stderr)
+}
+
+#[track_caller]
+fn json_of(command: &mut Command) -> Value {
+    serde_json::from_str(&finish(command.arg("--json"), 0).0).unwrap()
+}
+
+#[track_caller]
+fn assert_fails(mut command: Command, status: i32, words: &[&str]) {
+    let (stdout, stderr) = finish(&mut command, status);
+    assert_eq!(stdout, "");
+    assert!(words.iter().all(|word| stderr.contains(word)), "{stderr:?} lacks one of {words:?}");
+}
+
+#[test]
+fn json_holds_each_prompts_reference_output_and_the_figures() {
+    let cases = [1, 0].map(|index| case("tiny-qwen3", index));
+    let flags = format!("--tokens {} --tokens 134 --max-tokens 24", cases[0]["prompt_tokens"]);
+    let report = json_of(run(data("tiny-qwen3"), &flags).args(["--max-buffer", "64KiB"]));
+    assert_eq!(report["outputs"].as_array().unwrap().len(), 2);
+    for (index, case) in cases.iter().enumerate() {
+        let output = &report["outputs"][index];
+        assert_eq!(
+            (&output["prompt_tokens"], &output["tokens"]),
+            (&case["prompt_tokens"], &case["tokens"])
+        );
+        for step in 0..24 {
+            let [found, expected] =
+                [output, case].map(|side| side["logprobs"][step].as_f64().unwrap());
+            assert!((found - expected).abs() < 0.002);
+        }
+        assert_eq!(
+            (&output["text"], &output["finish_reason"]),
+            (&json!(null), &json!("max_tokens"))
+        );
+    }
+    assert!(report["device"].as_str().unwrap().starts_with("cpu:0"));
+    assert_eq!((&report["dtype"], &report["context"]), (&json!("f32"), &json!(7 + 24)));
+    assert_eq!(
+        report["weight_bytes"],
+        json!({"resident": 765_120, "host": 0, "streamed": 0, "cpu": 0})
+    );
+    for figure in
+        ["load_seconds", "compile_seconds", "prefill_tokens_per_second", "decode_tokens_per_second"]
+    {
+        assert!(report[figure].as_f64().unwrap() > 0.0, "{figure}");
+    }
+}
+
+#[test]
+fn a_prompt_takes_the_chat_template_unless_it_is_raw() {
+    for (index, flags) in [(0, "--max-tokens 12"), (1, "--max-tokens 12 --raw")] {
+        let case = case("tiny-llama", index);
+        let mut command = run(data("tiny-llama"), flags);
+        command.args(["--ignore-eos", "--prompt", case["prompt"].as_str().unwrap()]);
+        let streamed = finish(&mut command, 0).0;
+        let output = &json_of(&mut command)["outputs"][0];
+        assert_eq!(
+            (&output["prompt_tokens"], &output["tokens"]),
+            (&case["prompt_tokens"], &case["tokens"])
+        );
+        assert!(streamed.len() > 1);
+        assert_eq!(output["text"], streamed.strip_suffix('\n').unwrap());
+    }
+}
+
+#[test]
+fn generation_stops_at_an_end_token_the_count_or_the_context() {
+    let model = changed("tiny-qwen3", "eos_token_id", json!([5, 224]));
+    let cases = [
+        ("", "417,417,224\n", "eos"),
+        ("--ignore-eos --max-tokens 4", "417,417,224,920\n", "max_tokens"),
+        ("--context 3", "417,417\n", "context"),
+        ("--max-tokens 0", "\n", "max_tokens"),
+    ];
+    for (flags, ids, reason) in cases {
+        let mut command = run(&model, &format!("--tokens 134 {flags}"));
+        assert_eq!(finish(&mut command, 0).0, ids);
+        assert_eq!(json_of(&mut command)["outputs"][0]["finish_reason"], reason);
+    }
+}
+
+#[test]
+fn the_reported_seed_repeats_the_draws() {
+    let command = || run(data("tiny-qwen3"), "--tokens 1 --max-tokens 16 --temperature 1");
+    let [first, second] = [(); 2].map(|()| json_of(&mut command()));
+    assert_ne!(first["outputs"], second["outputs"]);
+    let again = json_of(command().args(["--seed", &first["seed"].to_string()]));
+    assert_eq!(again["outputs"], first["outputs"]);
+}
+
+#[test]
+fn a_reported_error_names_its_cause_and_has_status_1() {
+    let model = data("tiny-qwen3");
+    let without_weights = changed("tiny-qwen3", "use_cache", json!(true));
+    fs::remove_file(without_weights.path().join("model.safetensors")).unwrap();
+    let mamba = changed("tiny-qwen3", "model_type", json!("mamba"));
+    let narrow = changed("tiny-qwen3", "hidden_size", json!(64));
+    let short = changed("tiny-qwen3", "max_position_embeddings", json!(3));
+    let cases: [(Command, &[&str]); 11] = [
+        (run(data("absent"), "--tokens 1"), &["absent", "no such folder"]),
+        (run(&without_weights, "--tokens 1"), &["model.safetensors", "missing"]),
+        (run(&model, "--prompt hi"), &["tokenizer.json is missing", "--tokens"]),
+        (run(&mamba, "--tokens 1"), &["unknown architecture", "mamba"]),
+        (run(&model, "--tokens 1 --tokens 1,1000 --json"), &["id 1000", "vocabulary"]),
+        (run(&model, "--tokens 1,2,3,4 --context 3"), &["4 tokens", "context of 3"]),
+        (run(&short, "--tokens 1,2,3,4"), &["4 tokens", "context of 3"]),
+        (run(&narrow, "--tokens 1"), &["embed_tokens", "[1000, 96]", "[1000, 64]"]),
+        (run(&model, "--tokens 1 --budget 256KiB"), &["256 KiB"]),
+        (
+            heapwise("run --device cpu --prompt hi"),
+            &["HuggingFaceTB/SmolLM2-135M-Instruct", "offline"],
+        ),
+        (heapwise("run --device vulkan:99 --prompt hi"), &["vulkan"]),
+    ];
+    for (command, words) in cases {
+        assert_fails(command, 1, words);
+    }
+}
+
+#[test]
+fn wrong_usage_has_status_2() {
+    let cases = [
+        ("run", "--prompt"),
+        ("run --prompt a --tokens 1", "--tokens"),
+        ("run --tokens 1,x", "\"x\" is not a token id"),
+        ("run --tokens 1 --dtype f64", "bf16"),
+        ("run --tokens 1 --temperature=-1", "0 or more"),
+        ("run --tokens 1 --context 0", "--context"),
+        ("devices --device metal", "vulkan"),
+        ("devices --budget lots", "512MiB"),
+    ];
+    for (words, hint) in cases {
+        assert_fails(heapwise(words), 2, &[hint]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_cleanly() {
+    for mut command in [run(data("tiny-qwen3"), "--tokens 1"), heapwise("devices --json")] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        command.stderr(writer.try_clone().unwrap()).stdout(writer);
+        assert_eq!(command.status().unwrap().code(), Some(0));
+    }
+}
+
+#[test]
+fn every_backend_has_devices_or_a_reason() {
+    let (listing, text) =
+        (json_of(&mut heapwise("devices")), finish(&mut heapwise("devices"), 0).0);
+    let backends = listing["backends"].as_array().unwrap();
+    for backend in backends {
+        match backend["unavailable"].as_str() {
+            Some(reason) => assert!(text.contains(reason) && backend["devices"] == json!([])),
+            None => {
+                assert!(text.contains(backend["devices"][0]["upload"]["reason"].as_str().unwrap()))
+            }
+        }
+    }
+    let cpu = backends.iter().find(|backend| backend["backend"] == "cpu").unwrap();
+    assert_eq!(json_of(&mut heapwise("devices --device cpu:0")), json!({"backends": [cpu]}));
+    assert_fails(heapwise("devices --device cpu:1"), 1, &["no cpu:1"]);
+}
+
+#[test]
+fn conform_runs_the_cases_that_match() {
+    let report = json_of(&mut heapwise("conform --device cpu rms_norm::"));
+    let cases = report["cases"].as_array().unwrap();
+    assert_eq!((&report["passed"], &report["failed"]), (&json!(cases.len()), &json!(0)));
+    assert!(cases.iter().all(|case| case["name"].as_str().unwrap().contains("rms_norm::")));
+    assert!(
+        finish(&mut heapwise("conform --device cpu no_such_case"), 1).1.contains("no_such_case")
+    );
+}
