@@ -38,7 +38,6 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Attention(attention) if attention.lse.is_some() && attention.q.shape[1] >= 16,
         Attention(attention) if matches!(attention.mask, Mask::Causal { past: None, .. }),
         Attention(attention) if !attention.k.has_contiguous_rows(),
-        Rope(rope) if rope.parts.iter().any(|part| part.cached && part.out.offset > 0),
         Sample(sample) if sample.first_row > 0 && sample.temperature > 0.0,
     );
     let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];

@@ -5,7 +5,9 @@ use fastrand::Rng;
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
+use crate::table::{
+    Operand, PORTABLE, Problem, Row, SHARDED, Table, formula, heavy, large, only, row,
+};
 
 #[derive(Clone, Copy)]
 struct Attention {
@@ -43,14 +45,14 @@ const ROWS: &[Row<Attention>] = &[
     row("decode_groups_of_8",          &[F16],      over([1, 1, 8, 128], 80, 1, After(&[62]))),
     row("decode_groups_of_1",          &[BF16],     over([2, 1, 3, 64], 70, 3, All)),
     row("decode_first_token",          &[F16],      over([1, 1, 4, 128], 512, 2, After(&[0]))),
-    row("decode_long_cache_split",     &[F16, F32], over([1, 1, 2, 128], 2500, 1, After(&[2300]))),
-    row("decode_splits_with_no_key",   &[F16],      over([3, 1, 3, 64], 2048, 1, After(&[5, 2047, 256]))),
+    row("decode_long_cache_split",     &[F16, F32], over([1, 1, 2, 128], 2500, 1, After(&[2300]))).also(&SHARDED),
+    row("decode_splits_with_no_key",   &[F16],      over([3, 1, 3, 64], 2048, 1, After(&[5, 2047, 256]))).also(&PORTABLE),
     row("decode_width_16",             &[F32],      over([2, 1, 4, 16], 300, 2, After(&[299, 31]))),
     row("decode_width_256",            &[BF16],     over([1, 1, 2, 256], 150, 1, After(&[140]))),
     row("decode_width_80",             &[F16],      over([1, 1, 4, 80], 100, 2, Causal)),
     row("few_tokens_long_cache",       &[F16],      over([2, 3, 4, 128], 600, 2, After(&[510, 0]))),
-    row("prefill_128_whole_tiles",     FLOATS,      over([1, 128, 2, 128], 128, 1, Causal)),
-    row("prefill_64_ragged_tiles",     FLOATS,      over([1, 83, 3, 64], 128, 1, After(&[0]))),
+    row("prefill_128_whole_tiles",     FLOATS,      over([1, 128, 2, 128], 128, 1, Causal)).also(&SHARDED),
+    row("prefill_64_ragged_tiles",     FLOATS,      over([1, 83, 3, 64], 128, 1, After(&[0]))).also(&PORTABLE),
     row("prefill_after_a_past",        &[F16],      over([2, 37, 4, 128], 150, 2, After(&[100, 3]))),
     row("prefill_groups_of_8",         &[BF16],     over([1, 20, 8, 64], 65, 1, Causal)),
     row("prefill_with_no_mask",        &[F16],      over([2, 33, 2, 64], 71, 2, All)),

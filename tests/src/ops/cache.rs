@@ -2,26 +2,27 @@
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, row};
 
 /// The cache's `[batch, capacity, heads, width]`, the tokens written, and each row's past length.
-type Write = ([usize; 4], usize, &'static [i64]);
+#[derive(Clone, Copy)]
+struct Write([usize; 4], usize, &'static [i64]);
 
 const EXTREMES: &[i64] = &[i32::MAX as i64, i32::MIN as i64, 1 << 30];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Write>] = &[
-    row("one_token",                   FLOATS,       ([1, 40, 2, 64], 1, &[17])),
-    row("rows_of_different_pasts",     &[F16],       ([3, 24, 2, 16], 5, &[0, 19, 7])),
-    row("odd_row_shares_a_word",       &[F16, BF16], ([2, 31, 1, 7], 3, &[1, 4])),
-    row("past_the_end_is_skipped",     &[BF16],      ([3, 16, 2, 8], 4, &[14, 16, 99])),
-    row("before_the_start_is_skipped", &[F32],       ([2, 16, 2, 8], 4, &[-2, -9])),
-    row("position_does_not_wrap",      &[F32],       ([3, 16, 2, 8], 4, EXTREMES)),
-    row("more_tokens_than_room",       &[I32],       ([1, 20, 3, 5], 30, &[-4])),
-    row("integers",                    &[I64, U32],  ([2, 12, 2, 3], 2, &[3, 10])),
-    row("no_tokens",                   &[F16],       ([2, 8, 2, 4], 0, &[3])),
+    row("one_token",                   FLOATS,       Write([1, 40, 2, 64], 1, &[17])).also(&SHARDED),
+    row("rows_of_different_pasts",     &[F16],       Write([3, 24, 2, 16], 5, &[0, 19, 7])),
+    row("odd_row_shares_a_word",       &[F16, BF16], Write([2, 31, 1, 7], 3, &[1, 4])),
+    row("past_the_end_is_skipped",     &[BF16],      Write([3, 16, 2, 8], 4, &[14, 16, 99])),
+    row("before_the_start_is_skipped", &[F32],       Write([2, 16, 2, 8], 4, &[-2, -9])),
+    row("position_does_not_wrap",      &[F32],       Write([3, 16, 2, 8], 4, EXTREMES)),
+    row("more_tokens_than_room",       &[I32],       Write([1, 20, 3, 5], 30, &[-4])),
+    row("integers",                    &[I64, U32],  Write([2, 12, 2, 3], 2, &[3, 10])),
+    row("no_tokens",                   &[F16],       Write([2, 8, 2, 4], 0, &[3])),
 
-    heavy("more_tokens_than_one_dispatch", &[F16], ([1, 70_010, 1, 2], 70_000, &[5])),
+    heavy("more_tokens_than_one_dispatch", &[F16], Write([1, 70_010, 1, 2], 70_000, &[5])),
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -29,7 +30,7 @@ pub fn cases() -> Vec<Case> {
         .cases()
 }
 
-fn pose((cache, tokens, past): Write, Types { main, .. }: Types) -> Problem {
+fn pose(Write(cache, tokens, past): Write, Types { main, .. }: Types) -> Problem {
     let [batch, _, heads, width] = cache;
     let inputs =
         [Operand::random(main, &[batch, tokens, heads, width]), Operand::per_row(batch, past)];

@@ -2,7 +2,7 @@
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, row};
 
 #[derive(Clone, Copy)]
 struct Lookup {
@@ -31,7 +31,7 @@ const HIGH_WORDS: &[i64] = &[3, (1 << 32) + 3, (-1 << 32) + 3, i64::MIN, i64::MA
 const ROWS: &[Row<Lookup>] = &[
     row("batch_of_tokens",     &[BF16.with(I32), F32.with(U32), F16.with(I64)], lookup(100, 576, Random(&[2, 7]))),
     row("one_token",           &[BF16.with(I32)], lookup(64, 1024, Random(&[1, 1]))),
-    row("every_row",           &[BF16.with(U32)], lookup(257, 24, Every)),
+    row("every_row",           &[BF16.with(U32)], lookup(257, 24, Every)).also(&SHARDED),
     row("odd_width",           &[F16.with(I32)],  lookup(61, 33, Every)),
     row("id_with_no_axes",     &[F32.with(I32)],  lookup(30, 17, Random(&[]))),
     row("integer_table",       &[I64.with(I32), U32.with(I64)], lookup(40, 9, Random(&[31]))),

@@ -6,7 +6,9 @@ use heapwise_core::nn::Activation::{self, GeluTanh, Silu};
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
+use crate::table::{
+    Operand, PORTABLE, Problem, Row, SHARDED, Table, formula, heavy, large, only, row,
+};
 
 #[derive(Clone, Copy)]
 struct Layer {
@@ -81,7 +83,7 @@ const USUAL: &[Types] = &[F16_BF16, F32_BF16, BF16, F16, F32];
 
 #[rustfmt::skip]
 const PLAIN: &[Row<Layer>] = &[
-    row("matvec",                       USUAL,             mkn(1, 1024, 200)),
+    row("matvec",                       USUAL,             mkn(1, 1024, 200)).also(&SHARDED),
     row("matvec_of_2",                  &[F16_BF16],       mkn(2, 576, 65)),
     row("matvec_of_3",                  &[F32_BF16],       mkn(3, 256, 33)),
     row("matvec_of_4",                  &[BF16],           mkn(4, 1536, 48)),
@@ -94,7 +96,7 @@ const PLAIN: &[Row<Layer>] = &[
     row("matvec_past_shared_memory",    &[F16_BF16],       mkn(1, 14_336, 9)),
     row("one_row_too_many_for_matvec",  &[F16_BF16],       mkn(9, 256, 72)),
     row("whole_tiles_not_tf32",         USUAL,             mkn(128, 192, 128)),
-    row("ragged_rows_in_tiles",         &[F16_BF16, BF16], mkn(131, 96, 144)),
+    row("ragged_rows_in_tiles",         &[F16_BF16, BF16], mkn(131, 96, 144)).also(&PORTABLE),
     row("ragged_everywhere",            &[F16_BF16, F32],  mkn(67, 45, 131)),
     row("long_sum_in_tiles",            &[F16_BF16],       mkn(32, 3072, 64)),
     row("weight_wider_than_input",      &[F16.with(F32), BF16.with(F16)], mkn(17, 64, 40)),
@@ -119,7 +121,7 @@ const FUSED: &[Row<Layer>] = &[
     row("matvec_residual",                &[F16_BF16, F32_BF16], mkn(1, 512, 129).plus(Addend::Residual)),
     row("matvec_bias",                    &[BF16],               mkn(3, 128, 50).plus(Addend::Bias)),
     row("matvec_adds_its_input",          &[F16_BF16],           mkn(2, 128, 128).plus(Addend::Input)),
-    row("matvec_norm_three_parts",        &[F16_BF16, BF16, F32_BF16], mkn(1, 1024, 128).and(64).and(64).normed()),
+    row("matvec_norm_three_parts",        &[F16_BF16, BF16, F32_BF16], mkn(1, 1024, 128).and(64).and(64).normed()).also(&PORTABLE),
     row("matvec_norm_gate",               &[F16_BF16, F32],      mkn(1, 576, 96).gated(Silu).normed()),
     row("matvec_norm_of_each_row",        &[F16_BF16],           mkn(5, 256, 40).gated(Silu).normed()),
     row("matvec_odd_parts_with_biases",   &[F16],                mkn(2, 64, 33).and(7).and(19).normed().plus(Addend::Bias)),

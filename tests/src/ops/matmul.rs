@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, only, row};
 
 #[derive(Clone, Copy)]
 struct Product {
@@ -32,7 +32,7 @@ const ROWS: &[Row<Product>] = &[
     row("one_element",            &[BF16], mkn(1, 1, 1)),
     row("outer_product",          &[F16],  mkn(67, 1, 35)),
     row("one_column",             &[F32],  mkn(300, 130, 1)),
-    row("long_sum_in_f32",        &[F16],  mkn(1, 8192, 64)),
+    row("long_sum_in_f32",        &[F16],  mkn(1, 8192, 64)).also(&SHARDED),
     row("long_sum_in_tiles",      &[F16],  mkn(32, 2048, 32)),
     row("sum_of_one_sign",        &[BF16], Product { mean: 2.5, ..mkn(3, 1024, 5) }),
     row("mixed_types",            &[F32_BF16, F16_BF16, BF16.with(F32)], mkn(24, 40, 56)),

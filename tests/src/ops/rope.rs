@@ -7,7 +7,7 @@ use heapwise_core::nn::RopeLayout::{self, HalfSplit, Interleaved};
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, only, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, only, row};
 
 #[derive(Clone, Copy)]
 struct Rope {
@@ -53,7 +53,7 @@ impl Rope {
 #[rustfmt::skip]
 const PLAIN: &[Row<Rope>] = &[
     row("half_split",              FLOATS,      rope([1, 1, 16, 128], 8, HalfSplit, After(&[517]))),
-    row("interleaved",             FLOATS,      rope([1, 5, 4, 64], 2, Interleaved, After(&[3]))),
+    row("interleaved",             FLOATS,      rope([1, 5, 4, 64], 2, Interleaved, After(&[3]))).also(&SHARDED),
     row("rows_of_different_pasts", &[F16],      rope([3, 19, 9, 64], 3, HalfSplit, After(&[0, 40, 7]))),
     row("ids_in_any_order",        &[F32],      rope([2, 9, 2, 32], 2, HalfSplit, Ids(DType::I32, 4096))),
     row("i64_ids",                 &[BF16],     rope([2, 9, 2, 32], 1, Interleaved, Ids(DType::I64, FAR))),

@@ -6,32 +6,33 @@ use heapwise_core::nn::Sampling;
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, heavy, large, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, row};
 
 /// The logits' `[rows, columns]`, the temperature, and the logit of a column.
-type Draw = ([usize; 2], f32, fn(usize, &mut Rng) -> f64);
+#[derive(Clone, Copy)]
+struct Draw([usize; 2], f32, fn(usize, &mut Rng) -> f64);
 
 const VOCABULARY: usize = 151_936;
 
 #[rustfmt::skip]
 const ROWS: &[Row<Draw>] = &[
-    row("greedy_over_a_vocabulary",   FLOATS,      ([1, VOCABULARY], 0.0, usual)),
-    row("random_over_a_vocabulary",   &[F16, F32], ([2, VOCABULARY], 0.8, usual)),
-    row("each_row_has_its_own_noise", FLOATS,      ([40, 257], 1.5, usual)),
-    row("first_of_a_tie_wins",        &[F32],      ([2, 5000], 0.0, |i, _| if i % 1900 == 300 { 7.0 } else { 0.0 })),
-    row("last_column_wins",           &[BF16],     ([3, 4099], 0.0, |i, _| if i == 4098 { -1.0 } else { -3.0 })),
-    row("first_nan_wins",             &[F16],      ([2, 3000], 0.0, |i, rng| if i % 1000 == 501 { f64::NAN } else { usual(i, rng) })),
-    row("nan_beats_noise",            &[F32],      ([2, 4], 1.0, |i, _| [2.0, f64::NAN, 9.0, f64::NAN][i])),
-    row("masked_columns_never_win",   &[F32],      ([9, 6000], 2.0, |i, rng| if i < 5000 { f64::NEG_INFINITY } else { usual(i, rng) })),
-    row("all_masked_gives_the_first", &[F32],      ([2, 700], 0.0, |_, _| f64::NEG_INFINITY)),
-    row("logits_past_exp",            &[F32],      ([3, 999], 0.0, |i, rng| usual(i, rng) + 200.0)),
-    row("logits_far_below_zero",      &[F16],      ([3, 2], 0.0, |_, _| -20_000.0)),
-    row("one_column",                 &[BF16],     ([5, 1], 1.0, usual)),
-    row("no_rows",                    &[F32],      ([0, 10], 0.0, usual)),
+    row("greedy_over_a_vocabulary",   FLOATS,      Draw([1, VOCABULARY], 0.0, usual)),
+    row("random_over_a_vocabulary",   &[F16, F32], Draw([2, VOCABULARY], 0.8, usual)),
+    row("each_row_has_its_own_noise", FLOATS,      Draw([40, 257], 1.5, usual)).also(&SHARDED),
+    row("first_of_a_tie_wins",        &[F32],      Draw([2, 5000], 0.0, |i, _| if i % 1900 == 300 { 7.0 } else { 0.0 })),
+    row("last_column_wins",           &[BF16],     Draw([3, 4099], 0.0, |i, _| if i == 4098 { -1.0 } else { -3.0 })),
+    row("first_nan_wins",             &[F16],      Draw([2, 3000], 0.0, |i, rng| if i % 1000 == 501 { f64::NAN } else { usual(i, rng) })),
+    row("nan_beats_noise",            &[F32],      Draw([2, 4], 1.0, |i, _| [2.0, f64::NAN, 9.0, f64::NAN][i])),
+    row("masked_columns_never_win",   &[F32],      Draw([9, 6000], 2.0, |i, rng| if i < 5000 { f64::NEG_INFINITY } else { usual(i, rng) })),
+    row("all_masked_gives_the_first", &[F32],      Draw([2, 700], 0.0, |_, _| f64::NEG_INFINITY)),
+    row("logits_past_exp",            &[F32],      Draw([3, 999], 0.0, |i, rng| usual(i, rng) + 200.0)),
+    row("logits_far_below_zero",      &[F16],      Draw([3, 2], 0.0, |_, _| -20_000.0)),
+    row("one_column",                 &[BF16],     Draw([5, 1], 1.0, usual)),
+    row("no_rows",                    &[F32],      Draw([0, 10], 0.0, usual)),
 
-    heavy("more_rows_than_one_dispatch", &[F16],  ([66_000, 3], 1.0, usual)),
-    large("batch_over_a_vocabulary",     FLOATS,  ([16, VOCABULARY], 1.0, usual)),
-    large("four_million_columns",        &[BF16], ([1, (1 << 22) + 1], 1.0, usual)),
+    heavy("more_rows_than_one_dispatch", &[F16],  Draw([66_000, 3], 1.0, usual)),
+    large("batch_over_a_vocabulary",     FLOATS,  Draw([16, VOCABULARY], 1.0, usual)),
+    large("four_million_columns",        &[BF16], Draw([1, (1 << 22) + 1], 1.0, usual)),
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -43,7 +44,7 @@ fn usual(_column: usize, rng: &mut Rng) -> f64 {
     3.0 * Operand::bell(rng)
 }
 
-fn pose((shape, temperature, logit): Draw, Types { main, .. }: Types) -> Problem {
+fn pose(Draw(shape, temperature, logit): Draw, Types { main, .. }: Types) -> Problem {
     let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng));
     let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-1..3));
     let formula = formula!(|nn, x| {

@@ -10,6 +10,7 @@ mod transfer;
 pub mod types;
 
 pub use experiment::Experiment;
+pub use mode::{PORTABLE, SHARDED};
 pub use operand::Operand;
 pub(crate) use problem::formula;
 pub use problem::{Formula, Problem};

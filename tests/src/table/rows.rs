@@ -19,6 +19,7 @@ pub struct Row<Spec> {
     name: &'static str,
     types: &'static [Types],
     reach: Reach,
+    pinned: Option<&'static Mode>,
     spec: Spec,
 }
 
@@ -32,26 +33,32 @@ enum Reach {
 
 /// A row that the quick tier runs in `types`, and the full tier in all the table's types.
 pub const fn row<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
-    Row { name, types, reach: Reach::EveryType, spec }
+    Row { name, types, reach: Reach::EveryType, pinned: None, spec }
 }
 
 /// A row that makes sense only in `types`.
 pub const fn only<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
-    Row { name, types, reach: Reach::ListedTypes, spec }
+    Row { name, types, reach: Reach::ListedTypes, pinned: None, spec }
 }
 
 /// A row too slow to run in every way. The quick tier has it in the table's home mode, and the full
 /// tier also with portable kernels and in shards.
 pub const fn heavy<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
-    Row { name, types, reach: Reach::Heavy, spec }
+    Row { name, types, reach: Reach::Heavy, pinned: None, spec }
 }
 
 /// Like [`heavy`], but for the full tier alone.
 pub const fn large<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
-    Row { name, types, reach: Reach::Large, spec }
+    Row { name, types, reach: Reach::Large, pinned: None, spec }
 }
 
 impl<Spec> Row<Spec> {
+    /// Gives the row this mode in the quick tier, in place of whichever it would be dealt.
+    pub const fn also(mut self, mode: &'static Mode) -> Self {
+        self.pinned = Some(mode);
+        self
+    }
+
     fn is_light(&self) -> bool {
         matches!(self.reach, Reach::EveryType | Reach::ListedTypes)
     }
@@ -76,7 +83,8 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
         let home = if self.is_fusion { REPLAYED } else { EAGER };
         let mut deck = MODES.iter().filter(|mode| mode.name != home.name).cycle();
         let (light, slow): (Vec<&Row<_>>, _) = self.rows.iter().partition(|row| row.is_light());
-        let hand_size = (MODES.len() - 1).div_ceil(light.len());
+        let players = light.iter().filter(|row| row.pinned.is_none()).count();
+        let hand_size = (MODES.len() - 1).div_ceil(players);
 
         let mut cases = Vec::new();
         for row in slow {
@@ -88,7 +96,11 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
             }
         }
         for row in light {
-            let hand = deck.by_ref().take(hand_size).zip(row.types.iter().cycle());
+            let hand = match row.pinned {
+                Some(mode) => vec![mode],
+                None => deck.by_ref().take(hand_size).collect(),
+            };
+            let hand = hand.into_iter().zip(row.types.iter().cycle());
             let mut quick: Vec<_> = hand.map(|(mode, &types)| (mode.name, types)).collect();
             quick.extend(row.types.iter().map(|&types| (home.name, types)));
             let every_type = if row.reach == Reach::EveryType { self.types } else { row.types };
