@@ -60,3 +60,28 @@ fn describe(level: Level, threads: usize) -> DeviceInfo {
     info.features.push(level.name().into());
     info
 }
+
+#[cfg(test)]
+mod tests {
+    use heapwise_conformance::Selection;
+
+    use super::*;
+    use crate::team::Team;
+
+    /// The suite's own run has the fastest instructions and the baseline, and however few cores.
+    #[test]
+    fn the_suite_passes_on_many_threads_with_the_narrowest_vectors() {
+        let wide = Level::available().filter(|level| !matches!(level, Level::Baseline(_)));
+        let level = wide.last().unwrap_or(Level::BASELINE);
+        let team: &Team = Box::leak(Box::new(Team::new(7)));
+        let open = move |_: &DeviceOptions| {
+            let cpu = Cpu::new(describe(level, team.members()), level, team)?;
+            Ok(Box::new(cpu) as Box<dyn Backend>)
+        };
+        let mut failures = Vec::new();
+        let summary = heapwise_conformance::run(open, &Selection::default(), |report| {
+            failures.extend(report.failure.iter().map(|why| format!("{}: {why}", report.name)));
+        });
+        assert!(summary.unwrap().passed > 0 && failures.is_empty(), "{failures:#?}");
+    }
+}

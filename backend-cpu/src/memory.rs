@@ -9,6 +9,9 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::simd::LINE;
 
+/// Large buffers ask for pages of this size, which are faster both to fill and to read.
+const HUGE_PAGE: usize = 2 << 20;
+
 /// The bytes that every allocation of this process holds.
 static HELD: AtomicU64 = AtomicU64::new(0);
 
@@ -29,6 +32,7 @@ pub struct Installed {
 /// Zeroed memory that starts on a cache line, and that is only reached through raw pointers.
 pub struct Allocation {
     block: NonNull<[u8]>,
+    start: *mut u8,
     bytes: usize,
 }
 
@@ -44,14 +48,21 @@ impl Allocation {
         let reserve = |held: u64| held.checked_add(bytes).filter(|&total| total <= limit);
         HELD.fetch_update(Relaxed, Relaxed, reserve).map_err(|_| BackendError::OutOfMemory)?;
         // Aligned by hand, since an allocator zeroes an aligned block by touching all its pages.
-        let padded = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_add(LINE));
-        match padded.and_then(|padded| bytemuck::try_zeroed_slice_box(padded).ok()) {
-            Some(block) => Ok(Self { block: Box::leak(block).into(), bytes: bytes as usize }),
-            None => {
-                HELD.fetch_sub(bytes, Relaxed);
-                Err(BackendError::OutOfMemory)
-            }
+        let alignment = if bytes >= HUGE_PAGE as u64 { HUGE_PAGE } else { LINE };
+        let padded = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_add(alignment));
+        let Some(block) = padded.and_then(|len| bytemuck::try_zeroed_slice_box(len).ok()) else {
+            HELD.fetch_sub(bytes, Relaxed);
+            return Err(BackendError::OutOfMemory);
+        };
+        let (block, bytes) = (NonNull::from(Box::leak(block)), bytes as usize);
+        let start = block.as_ptr().cast::<u8>().map_addr(|at| at.next_multiple_of(alignment));
+        #[cfg(target_os = "linux")]
+        if bytes >= HUGE_PAGE {
+            // SAFETY: the range is whole pages of the block, and the advice, which the system may
+            // refuse, does not change their contents.
+            unsafe { libc::madvise(start.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
         }
+        Ok(Self { block, start, bytes })
     }
 
     pub fn bytes(&self) -> usize {
@@ -59,7 +70,7 @@ impl Allocation {
     }
 
     pub fn start(&self) -> *mut u8 {
-        self.block.as_ptr().cast::<u8>().map_addr(|address| address.next_multiple_of(LINE))
+        self.start
     }
 
     /// The address of `bytes` bytes from `offset`, if they are all inside.

@@ -208,9 +208,32 @@ impl Progress {
 
 #[cfg(test)]
 mod tests {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    use std::cell::Cell;
     use std::sync::Barrier;
 
     use super::*;
+
+    thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+    struct Counting;
+
+    #[global_allocator]
+    static ALLOCATOR: Counting = Counting;
+
+    // SAFETY: every call goes to the system's allocator.
+    unsafe impl GlobalAlloc for Counting {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+            // SAFETY: the caller's promises are the same.
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: the caller's promises are the same.
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
 
     #[test]
     fn every_task_runs_once_and_after_the_phase_before_it() {
@@ -233,13 +256,22 @@ mod tests {
     }
 
     #[test]
-    fn all_members_come_to_every_run() {
-        let (team, everyone) = (Team::new(4), Barrier::new(4));
-        for _ in 0..20 {
-            let leaders = AtomicUsize::new(0);
-            let meet = |_, _, _| _ = leaders.fetch_add(everyone.wait().is_leader().into(), Relaxed);
-            team.run(&Schedule::new([4]), &meet).unwrap();
-            assert_eq!(leaders.into_inner(), 1);
+    fn all_members_come_to_every_run_and_none_allocates() {
+        let (team, schedule, everyone) = (Team::new(4), Schedule::new([4]), Barrier::new(4));
+        let allocations_so_far = || {
+            let total = AtomicUsize::new(0);
+            let meet = |_, _, _| {
+                everyone.wait();
+                total.fetch_add(ALLOCATIONS.get(), Relaxed);
+            };
+            team.run(&schedule, &meet).unwrap();
+            total.into_inner()
+        };
+        // On some systems, a lock allocates when it is first used.
+        let first = (0..3).map(|_| allocations_so_far()).max().unwrap();
+        // More runs than the 63 jobs after which rayon's injector would allocate.
+        for _ in 0..100 {
+            assert_eq!(allocations_so_far(), first);
         }
     }
 

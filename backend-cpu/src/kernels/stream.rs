@@ -14,7 +14,10 @@ const STREAMS: usize = 4;
 const COMBINED_ROWS: usize = 16;
 
 /// How far ahead of its use [`dots`] asks for a row.
-const PREFETCH_BYTES: usize = 4096;
+const PREFETCH_BYTES: usize = 2048;
+
+/// The elements of a matrix that stay in L2 while several groups of rows use them.
+const STRIP_ELEMENTS: usize = 1 << 16;
 
 /// Rows of f32 in a task's workspace.
 pub struct Rows<T> {
@@ -22,16 +25,21 @@ pub struct Rows<T> {
     pub stride: usize,
 }
 
+/// How many rows of f32 have their sums in registers at a time.
+const fn group_rows<S: Isa>() -> usize {
+    S::REGISTERS / (2 * STREAMS)
+}
+
 /// Calls `$function::<S, T, M>` on groups of `M` rows out of `$rows`, for the dtype of `$matrix`.
 macro_rules! for_row_groups {
     ($function:ident($isa:ident, $x:ident, $rows:ident, $matrix:ident, $out:ident)) => {
-        for group in blocks(0..$rows, if S::REGISTERS >= 32 { 4 } else { 2 }) {
+        for group in blocks(0..$rows, group_rows::<S>()) {
             let x = Rows { values: &$x.values[group.start * $x.stride..], stride: $x.stride };
             let out = &mut $out.values[group.start * $out.stride..];
             let out = Rows { values: out, stride: $out.stride };
             with_float!($matrix.dtype(), T => match group.len() {
                 1 => $function::<S, T, 1>($isa, x, 1, $matrix, out),
-                rows @ 3.. if S::REGISTERS >= 32 => $function::<S, T, 4>($isa, x, rows, $matrix, out),
+                rows @ 3.. if const { group_rows::<S>() > 2 } => $function::<S, T, 4>($isa, x, rows, $matrix, out),
                 _ => $function::<S, T, 2>($isa, x, 2, $matrix, out),
             })
         }
@@ -46,8 +54,10 @@ pub fn dots<S: Isa>(
     matrix: Matrix<'_>,
     out: Rows<&mut [f32]>,
 ) {
-    // Later groups of `x` find a strip in the cache.
-    let strip = if rows <= 2 { matrix.rows() } else { 4 * STREAMS };
+    let strip = match rows > group_rows::<S>() {
+        true => STRIP_ELEMENTS.div_ceil(matrix.columns()).next_multiple_of(STREAMS),
+        false => matrix.rows(),
+    };
     for strip in blocks(0..matrix.rows(), strip) {
         let out = Rows { values: &mut out.values[strip.start..], stride: out.stride };
         let matrix = matrix.narrow(strip, 0..matrix.columns());
@@ -63,21 +73,24 @@ fn dots_of<S: Isa, T: Float, const M: usize>(
     matrix: Matrix<'_>,
     out: Rows<&mut [f32]>,
 ) {
-    let depth = matrix.columns();
+    let (height, depth) = (matrix.rows(), matrix.columns());
     let whole = depth - depth % S::LANES;
-    // Short rows end before the hardware sees their pattern, so those ahead are asked for here.
-    let ahead = (PREFETCH_BYTES / (depth * size_of::<T>())).max(1).next_multiple_of(STREAMS);
-    let ahead = ahead.wrapping_mul(matrix.pitch());
-    // Rows past the end repeat the last one, and their sums are dropped.
+    let ahead = match depth * size_of::<T>() {
+        row_bytes @ ..PREFETCH_BYTES => (PREFETCH_BYTES / row_bytes).wrapping_mul(matrix.pitch()),
+        _ => PREFETCH_BYTES,
+    };
+    // Rows past the end, of `x` or of the matrix, repeat the last one, and their sums are dropped.
     let xs: [&[f32]; M] = std::array::from_fn(|i| &x.values[i.min(rows - 1) * x.stride..][..depth]);
+    // Each stream reads its own quarter of the rows in order, which the hardware follows best.
+    let quarter = height.div_ceil(STREAMS);
     isa.vectorize(
         #[inline(always)]
-        || {
-            for group in blocks(0..matrix.rows(), STREAMS) {
+        move || {
+            for step in 0..quarter {
                 let mut streams: [&[T]; STREAMS] = [&[]; STREAMS];
-                for (j, stream) in streams.iter_mut().enumerate() {
-                    *stream = matrix.row((group.start + j).min(group.end - 1)).as_slice();
-                }
+                unroll!(j in ..STREAMS => {
+                    streams[j] = matrix.row((j * quarter + step).min(height - 1)).as_slice();
+                });
                 let mut sums = [[isa.splat(0.0); STREAMS]; M];
                 for k in (0..whole).step_by(S::LANES) {
                     unroll!(j in ..STREAMS => {
@@ -96,15 +109,14 @@ fn dots_of<S: Isa, T: Float, const M: usize>(
                 }
                 let mut totals = [[0.0; STREAMS]; M];
                 unroll!(i in ..M => { totals[i] = isa.sums(sums[i]) });
-                for (i, mut sums) in totals.into_iter().enumerate().take(rows) {
-                    for k in whole..depth {
-                        (0..STREAMS).for_each(|j| sums[j] += xs[i][k] * streams[j][k].widen());
-                    }
-                    let out = &mut out.values[i * out.stride..][group.clone()];
-                    match out.first_chunk_mut::<STREAMS>() {
-                        Some(out) => (0..STREAMS).for_each(|j| out[j] += sums[j]),
-                        None => out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum),
-                    }
+                for (i, totals) in totals.iter().enumerate().take(rows) {
+                    let out = &mut out.values[i * out.stride..][..height];
+                    unroll!(j in ..STREAMS => {
+                        if let Some(out) = out.get_mut(j * quarter + step) {
+                            let rest = xs[i][whole..].iter().zip(&streams[j][whole..]);
+                            *out += rest.fold(totals[j], |sum, (x, value)| sum + x * value.widen());
+                        }
+                    });
                 }
             }
         },

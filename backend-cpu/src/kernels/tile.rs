@@ -61,25 +61,25 @@ pub fn multiply<S: Isa, T: Shape<S>>(
     let out = &mut out[..T::ROWS * width];
     let mut sums = [[isa.splat(0.0); 2]; MAX_ROWS];
     let mut column = scalars.as_ptr();
-    let stretch = if ahead.is_some() { LINE / size_of::<f32>() } else { depth };
-    for (index, part) in panel.chunks(stretch * width).enumerate() {
-        if let Some(ahead) = ahead {
-            ahead.prefetch_column(index * stretch);
+    for (k, lanes) in panel.chunks_exact(width).enumerate() {
+        if let Some(ahead) = ahead.filter(|_| k.is_multiple_of(LINE / size_of::<f32>())) {
+            ahead.prefetch_column(k);
         }
-        for lanes in part.chunks_exact(width) {
-            let lanes = [isa.load(lanes), isa.load(&lanes[S::LANES..])];
-            unroll!(j in ..T::ROWS => {
-                // SAFETY: the assertion above covers the last row and the last column.
-                let scalar = isa.splat(unsafe { *column.wrapping_add(j * strides[0]) });
-                unroll!(i in ..T::VECTORS => { sums[j][i] = isa.mul_add(scalar, lanes[i], sums[j][i]) });
+        let lanes = [isa.load(lanes), isa.load(&lanes[S::LANES..])];
+        unroll!(j in ..T::ROWS => {
+            // SAFETY: the assertion above covers the last row and the last column.
+            let scalar = isa.splat(unsafe { *column.wrapping_add(j * strides[0]) });
+            unroll!(i in ..T::VECTORS => {
+                sums[j][i] = isa.mul_add(scalar, lanes[i], sums[j][i]);
             });
-            column = column.wrapping_add(strides[1]);
-        }
+        });
+        column = column.wrapping_add(strides[1]);
     }
     unroll!(j in ..T::ROWS => {
         unroll!(i in ..T::VECTORS => {
             let out = &mut out[j * width + i * S::LANES..];
-            isa.store(out, if accumulate { isa.add(isa.load(out), sums[j][i]) } else { sums[j][i] });
+            let sum = if accumulate { isa.add(isa.load(out), sums[j][i]) } else { sums[j][i] };
+            isa.store(out, sum);
         });
     });
 }

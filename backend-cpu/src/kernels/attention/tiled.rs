@@ -54,13 +54,17 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
     for range in blocks(block.keys.clone(), KEYS) {
         block.k.narrow(range.clone(), 0..width).read(isa, keys, KEY_STRIDE);
         block.v.narrow(range.clone(), 0..width).read(isa, values, stride + MAX_LANES);
+        let next = range.end..block.keys.end.min(range.end + KEYS);
+        let ahead = [block.k, block.v].into_iter().filter(|_| !next.is_empty());
+        let mut ahead = ahead.map(|matrix| matrix.narrow(next.clone(), 0..width));
         let seen = |row| block.end_of_keys(row).clamp(range.start, range.end) - range.start;
         for (index, rows) in panels.clone().enumerate() {
             let count = seen(rows.end - 1);
             if count == 0 {
                 continue;
             }
-            score(isa, keys, count, &queries[index * panel_len..][..width * lanes], scores);
+            let queries = &queries[index * panel_len..][..width * lanes];
+            score(isa, (keys, count), queries, ahead.next(), scores);
             let scores = &mut scores[..count * lanes];
             if seen(rows.start) < count {
                 mask(scores, lanes, rows, seen);
@@ -80,22 +84,25 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
     }
 }
 
-/// Fills a row of `scores` for each of `count` keys, and some more up to a whole tile.
+/// Fills a row of `scores` for each of `count` keys, and some more up to a whole tile. Meanwhile it
+/// prefetches as many rows of `ahead`.
 #[inline(never)]
-fn score<S: Isa>(isa: S, keys: &[f32], count: usize, queries: &[f32], scores: &mut [f32]) {
+fn score<S: Isa>(
+    isa: S,
+    (keys, count): (&[f32], usize),
+    queries: &[f32],
+    ahead: Option<Matrix<'_>>,
+    scores: &mut [f32],
+) {
     isa.vectorize(
         #[inline(always)]
         move || {
-            for key in (0..count).step_by(tile_rows::<S>()) {
-                let keys = (&keys[key * KEY_STRIDE..], [KEY_STRIDE, 1]);
-                tile::multiply::<S, Full>(
-                    isa,
-                    keys,
-                    queries,
-                    None,
-                    false,
-                    &mut scores[key * panel_width::<S>()..],
-                );
+            for tile in blocks(0..count, tile_rows::<S>()) {
+                let keys = (&keys[tile.start * KEY_STRIDE..], [KEY_STRIDE, 1]);
+                let scores = &mut scores[tile.start * panel_width::<S>()..];
+                let ahead = ahead.filter(|ahead| tile.end <= ahead.rows());
+                let ahead = ahead.map(|ahead| ahead.narrow(tile, 0..ahead.columns()));
+                tile::multiply::<S, Full>(isa, keys, queries, ahead, false, scores);
             }
         },
     );
