@@ -8,11 +8,12 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CString;
+use std::num::NonZero;
 use std::sync::Arc;
+use std::thread;
 
 use heapwise_core::backend::BackendResult;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use self::disk::DiskCache;
 use self::nvrtc::Nvrtc;
@@ -41,10 +42,7 @@ impl Compiler {
     pub fn preload<'a>(&self, variants: impl Iterator<Item = &'a Variant>) -> BackendResult<()> {
         let missing: BTreeSet<_> =
             variants.filter(|variant| !self.loaded.lock().contains_key(variant)).collect();
-        if missing.len() < 2 {
-            return Ok(());
-        }
-        missing.into_par_iter().try_for_each(|variant| self.module(variant).map(drop))
+        in_parallel(missing, |variant| self.module(variant).map(drop))
     }
 
     pub fn module(&self, variant: &Variant) -> BackendResult<Arc<Module>> {
@@ -59,4 +57,30 @@ impl Compiler {
         let module = Arc::new(module);
         Ok(self.loaded.lock().entry(variant.clone()).or_insert(module.clone()).clone())
     }
+}
+
+/// Shares jobs between this thread and new ones. A work-stealing pool would not do: while waiting,
+/// this thread could take a caller's task that needs a lock which the engine holds around us.
+fn in_parallel<T: Send>(
+    items: BTreeSet<T>,
+    job: impl Fn(T) -> BackendResult<()> + Sync,
+) -> BackendResult<()> {
+    let threads = match items.len() {
+        0 | 1 => 1,
+        count => count.min(thread::available_parallelism().map_or(1, NonZero::get)),
+    };
+    let (items, outcome) = (Mutex::new(items.into_iter()), Mutex::new(Ok(())));
+    let work = || {
+        if let Err(error) = std::iter::from_fn(|| items.lock().next()).try_for_each(&job) {
+            *outcome.lock() = Err(error);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // If the system refuses a thread, the others do its share.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    outcome.into_inner()
 }

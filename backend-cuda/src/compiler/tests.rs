@@ -5,9 +5,8 @@ use std::fs;
 
 use heapwise_core::backend::BackendError;
 use heapwise_core::{DeviceInfo, DeviceKind};
-use rayon::prelude::*;
 
-use super::{Nvrtc, Variant};
+use super::{Nvrtc, Variant, in_parallel};
 use crate::memory;
 use crate::schedule::{self, Schedule, Target};
 
@@ -34,9 +33,9 @@ fn every_kernel_compiles_for_an_old_and_a_new_gpu() {
         };
         let variants = variants_of_the_suite(capability);
         println!("sm_{capability}: {} variants", variants.len());
-        let result = variants.par_iter().try_for_each(|variant| nvrtc.compile(variant).map(drop));
-        result.unwrap_or_else(|error| panic!("sm_{capability}: {error}"));
         compiled.extend(variants.iter().map(|variant| format!("{}.cu", variant.kernel)));
+        in_parallel(variants, |variant| nvrtc.compile(&variant).map(drop))
+            .unwrap_or_else(|error| panic!("sm_{capability}: {error}"));
     }
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
     let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
