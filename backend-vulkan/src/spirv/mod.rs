@@ -1,0 +1,109 @@
+//! Translates WGSL to SPIR-V, without the checks that untrusted shaders need.
+
+mod repair;
+
+use naga::back::spv::{self, Capability};
+use naga::valid::{ValidationFlags, Validator};
+
+/// What a kernel may need. Which of them a device has was settled when its kernels were chosen;
+/// naga emulates some of what is not listed.
+const CAPABILITIES: [Capability; 10] = [
+    Capability::Shader,
+    Capability::Matrix,
+    Capability::Float16,
+    Capability::StorageBuffer16BitAccess,
+    Capability::UniformAndStorageBuffer16BitAccess,
+    Capability::GroupNonUniform,
+    Capability::GroupNonUniformArithmetic,
+    Capability::GroupNonUniformShuffle,
+    Capability::CooperativeMatrixKHR,
+    Capability::VulkanMemoryModel,
+];
+
+/// SPIR-V 1.3, which Vulkan 1.1 accepts, or the reason why the source is wrong.
+pub fn translate(source: &str) -> Result<Vec<u32>, String> {
+    let module =
+        naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
+    let info = Validator::new(ValidationFlags::all(), naga::valid::Capabilities::all())
+        .validate(&module)
+        .map_err(|error| error.emit_to_string(source))?;
+    let options = spv::Options {
+        lang_version: (1, 3),
+        flags: spv::WriterFlags::empty(),
+        capabilities: Some(CAPABILITIES.into_iter().collect()),
+        bounds_check_policies: naga::proc::BoundsCheckPolicies::default(),
+        zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        use_storage_input_output_16: false,
+        ..spv::Options::default()
+    };
+    let words =
+        spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())?;
+    Ok(repair::repair(&words))
+}
+
+#[cfg(test)]
+mod tests {
+    use spirv::{Decoration, MemoryAccess, Op};
+
+    use super::*;
+
+    const PLAIN: &str = "
+        struct Params { steps: array<vec4u, 2> }
+        @group(0) @binding(0) var<storage, read_write> data: array<u32>;
+        @group(0) @binding(1) var<uniform> params: Params;
+        var<workgroup> tile: array<vec2u, 64>;
+        @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) t: u32) {
+            tile[t].x = data[t] / params.steps[1].x;
+            data[t] = tile[t].x;
+        }";
+
+    const COOPERATIVE: &str = "
+        enable wgpu_cooperative_matrix;
+        alias Sums = coop_mat8x8<f32, C>;
+        @group(0) @binding(0) var<storage, read_write> data: array<f32>;
+        var<workgroup> tile: array<f32, 64>;
+        @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) t: u32) {
+            tile[t] = data[t];
+            workgroupBarrier();
+            coopStore(Sums() + coopLoad<Sums>(&tile[0], 8u), &data[64], 8u);
+        }";
+
+    /// The operands of each instruction with this opcode.
+    fn operands(source: &str, op: Op) -> Vec<Vec<u32>> {
+        let instructions = repair::instructions(&translate(source).unwrap()).into_iter();
+        instructions.filter(|found| found.opcode == op as u32).map(|found| found.operands).collect()
+    }
+
+    #[test]
+    fn no_check_or_zeroing_is_added() {
+        assert_eq!(operands(PLAIN, Op::UDiv).len(), 1);
+        for guard in [Op::ArrayLength, Op::Select, Op::ControlBarrier, Op::BranchConditional] {
+            assert_eq!(operands(PLAIN, guard).len(), 0, "{guard:?}");
+        }
+    }
+
+    #[test]
+    fn only_arrays_in_buffers_have_strides() {
+        let decorations = operands(PLAIN, Op::Decorate).into_iter();
+        let strides = decorations.filter(|found| found[1] == Decoration::ArrayStride as u32);
+        assert_eq!(strides.map(|found| found[2]).collect::<Vec<_>>(), [16, 4]);
+    }
+
+    #[test]
+    fn workgroup_memory_alone_is_shared_under_the_vulkan_memory_model() {
+        let shared = |access: MemoryAccess| (access | MemoryAccess::NON_PRIVATE_POINTER).bits();
+        let [store] = &operands(COOPERATIVE, Op::Store)[..] else { panic!("not one store") };
+        assert_eq!(store[2], shared(MemoryAccess::MAKE_POINTER_AVAILABLE));
+        let load = &operands(COOPERATIVE, Op::CooperativeMatrixLoadKHR)[0];
+        assert_eq!(load[5], shared(MemoryAccess::MAKE_POINTER_VISIBLE));
+        assert_eq!(operands(COOPERATIVE, Op::CooperativeMatrixStoreKHR)[0].len(), 4);
+        assert!(operands(PLAIN, Op::Store).iter().all(|store| store.len() == 2));
+    }
+
+    #[test]
+    fn a_wrong_shader_gives_the_compilers_message() {
+        assert!(translate("fn main() { missing(); }").unwrap_err().contains("missing"));
+    }
+}
