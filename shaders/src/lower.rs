@@ -23,8 +23,14 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
     let mut modules = HashMap::new();
     let mut hazards = Hazards::default();
     let mut dispatches = Vec::new();
-    for step in &plan.steps {
-        for launch in launcher.launches(step).expect("every step is supported") {
+    let mut steps = plan.steps.iter().peekable();
+    while let Some(step) = steps.next() {
+        let merged = steps.peek().and_then(|next| launcher.merged_launches(step, next));
+        if merged.is_some() {
+            steps.next();
+        }
+        let launches = merged.or_else(|| launcher.launches(step));
+        for launch in launches.expect("every step is supported") {
             let module = modules
                 .entry(launch.shader)
                 .or_insert_with_key(|shader| Arc::new(render(capabilities, shader)));

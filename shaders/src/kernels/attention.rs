@@ -1,8 +1,9 @@
 //! Flash attention.
 
 use heapwise_core::DType;
-use heapwise_core::backend::{Attention, Mask, View};
+use heapwise_core::backend::{Attention, Mask, Positions, Rope, View};
 
+use super::rope::{bind_rope_inputs, rope_team};
 use super::{Launcher, Matrices, THREADS, shape, tune, with_axis};
 use crate::launch::Launch;
 
@@ -18,10 +19,20 @@ const MAX_SOFTWARE_TILED_KEYS: usize = 1 << 15;
 /// The most splits of the keys, all of which a thread of the merge holds at once.
 const MAX_SPLITS: usize = 32;
 
+/// A workgroup goes through this many blocks of keys in the time that a merge takes.
+const MAX_UNSPLIT_BLOCKS: usize = 6;
+
 /// Where a launch writes: `[batch, tokens, heads, splits, width]`, and the same less the width.
 struct Results {
     out: View,
     lse: Option<View>,
+}
+
+impl Results {
+    fn of(step: &Attention) -> Self {
+        let lse = step.lse.as_ref().map(|lse| with_axis(lse, 3));
+        Self { out: with_axis(&step.out, 3), lse }
+    }
 }
 
 impl Launcher<'_> {
@@ -30,78 +41,128 @@ impl Launcher<'_> {
         if width > MAX_WIDTH {
             return None;
         }
-        let lse = step.lse.as_ref().map(|lse| with_axis(lse, 3));
-        let results = Results { out: with_axis(&step.out, 3), lse };
         let too_long = self.capabilities.software && step.k.shape[1] > MAX_SOFTWARE_TILED_KEYS;
         if tokens < MIN_TILED_TOKENS || too_long {
-            return Some(self.split_attention(step, &results));
+            return self.split_attention(step, None);
         }
         let matrices =
             self.matrices().filter(|_| step.q.dtype == DType::F16 && tune("coop", 1) == 1);
-        let launch = matrices.and_then(|m| self.cooperative_attention(step, &results, m));
-        Some(vec![launch.unwrap_or_else(|| {
-            let mut launch = start_tiles("attention/tiled", 128, 32, step);
-            bind(&mut launch, step, 4, &results);
-            launch
-        })])
+        let launch = matrices.and_then(|matrices| self.cooperative_attention(step, matrices));
+        Some(vec![launch.unwrap_or_else(|| self.tiled_attention(step))])
     }
 
-    fn cooperative_attention(
-        &self,
-        step: &Attention,
-        results: &Results,
-        matrices: Matrices,
-    ) -> Option<Launch> {
+    /// The rope of one token and its attention as one, if that is what these steps are.
+    pub(super) fn rope_attention(&mut self, rope: &Rope, step: &Attention) -> Option<Vec<Launch>> {
+        let [q, k, v] = &rope.parts[..] else { return None };
+        let Positions::After { past, offset } = &rope.positions else { return None };
+        let Mask::Causal { past: Some(seen), offset: seen_offset } = &step.mask else {
+            return None;
+        };
+        let [_, tokens, _, width] = shape(&step.q);
+        let forms = [q, k, v].map(|part| (part.norm.is_some(), part.rotate, part.cached));
+        let normed = q.norm.is_some();
+        let feeds = forms == [(normed, true, false), (normed, true, true), (false, false, true)]
+            && [(&q.out, &step.q), (&k.out, &step.k), (&v.out, &step.v), (past, seen)]
+                .iter()
+                .all(|(a, b)| same_elements(a, b))
+            && offset == seen_offset;
+        if !feeds
+            || tokens != 1
+            || !width.is_multiple_of(8)
+            || width > MAX_WIDTH
+            || tune("merge", 1) == 0
+        {
+            return None;
+        }
+        self.split_attention(step, Some(rope))
+    }
+
+    fn tiled_attention(&self, step: &Attention) -> Launch {
+        let even = step.q.shape[3].is_multiple_of(32) && !self.capabilities.software;
+        let mut launch = start_tiles("attention/tiled", 128, 32, step);
+        launch.set("unroll", if even { tune("unroll", 2) } else { 1 });
+        launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 4);
+        bind(&mut launch, step, &Results::of(step));
+        launch
+    }
+
+    fn cooperative_attention(&self, step: &Attention, matrices: Matrices) -> Option<Launch> {
         let Matrices { side, subgroup } = matrices;
         let width = step.q.shape[3];
         // A CPU spells out every product of matrices, so larger tiles only take longer to compile.
         let steps = if self.capabilities.software { 1 } else { 2 };
         let (subgroups, keys) = (tune("subgroups", 2 * steps), tune("keys", steps) * side);
         let queries = subgroups * side;
-        let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2) + 1;
+        let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
         if !width.is_multiple_of(keys) || width > 256 || !self.fits(memory) {
             return None;
         }
         let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
         matrices.configure(&mut launch);
         launch.team(self.capabilities, subgroup / side).set("keys", keys);
-        bind(&mut launch, step, 8, results);
+        launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
+        bind(&mut launch, step, &Results::of(step));
         Some(launch)
     }
 
     /// Splits the keys among as many workgroups as it takes to fill the device.
-    fn split_attention(&mut self, step: &Attention, results: &Results) -> Vec<Launch> {
+    fn split_attention(&mut self, step: &Attention, rope: Option<&Rope>) -> Option<Vec<Launch>> {
         let [batch, tokens, heads, width] = shape(&step.q);
         let [_, keys, kv_heads, _] = shape(&step.k);
         let queries = batch * tokens * heads;
         let team = width.div_ceil(8).next_power_of_two().max(4);
-        let threads = tune("threads", if self.capabilities.software { 2 * team } else { THREADS });
+        // A thread needs up to five vectors of workgroup memory.
+        let roomy = self.capabilities.workgroup_invocations >= 512 && self.fits(5 * 512);
+        let threads = match self.capabilities.software {
+            true => THREADS.min(8 * team),
+            false if roomy && keys * team > 4 * THREADS => 512,
+            false => THREADS,
+        };
+        let threads = tune("threads", threads);
         let blocks = keys.div_ceil(4 * threads / team);
-        let wanted = 4 * self.units();
+        let wanted = (self.units() * 512 / threads.max(THREADS)).max(1);
         // Query heads share their loads only once there are workgroups to spare.
         let shared = [4, 3, 2].into_iter().find(|&shared| {
             (heads / kv_heads).is_multiple_of(shared)
-                && queries / shared * blocks.min(MAX_SPLITS) >= wanted / 2
+                && (shared + 2) * rope_team(width) <= threads
+                && queries / shared * blocks.div_ceil(2).min(MAX_SPLITS) >= 2 * wanted
         });
         let shared = tune("shared", shared.unwrap_or(1));
         let splits = (wanted / (queries / shared)).clamp(1, MAX_SPLITS).min(blocks);
-        let splits = tune("splits", if blocks <= 2 { 1 } else { splits });
+        let splits = tune("splits", if blocks <= MAX_UNSPLIT_BLOCKS { 1 } else { splits });
 
         let mut scan = Launch::new("attention/split", threads, queries / shared * splits);
         scan.team(self.capabilities, team).spread_team(self.capabilities, "teams", team, threads);
         scan.set("heads", shared).set("splits", splits);
+        if let Some(rope) = rope {
+            if (shared + 2) * rope_team(width) > threads || !self.fits(5 * threads) {
+                return None;
+            }
+            bind_rope_inputs(&mut scan, rope)?;
+            scan.spread_team(self.capabilities, "rope_team", 1, rope_team(width));
+            scan.set("format", step.q.dtype.name());
+            scan.output("q", &step.q, 8).output("k", &step.k, 8).output("v", &step.v, 8);
+        } else {
+            scan.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
+        }
         if splits == 1 {
-            bind(&mut scan, step, 8, results);
-            return vec![scan];
+            bind(&mut scan, step, &Results::of(step));
+            return Some(vec![scan]);
         }
         let out = self.scratch(0, DType::F32, &[batch, tokens, heads, splits, width]);
         let lse = self.scratch(1, DType::F32, &[batch, tokens, heads, splits]);
         let mut merge = Launch::flat("attention/merge", 64, queries * width.div_ceil(4));
         merge.set("splits", splits).input("split_out", &out, 4).input("split_lse", &lse, 1);
-        bind_results(&mut merge, step, results);
-        bind(&mut scan, step, 8, &Results { out, lse: Some(lse) });
-        vec![scan, merge]
+        bind_results(&mut merge, step, &Results::of(step));
+        bind(&mut scan, step, &Results { out, lse: Some(lse) });
+        Some(vec![scan, merge])
     }
+}
+
+/// Whether two views differ at most in the strides of axes of length 1.
+fn same_elements(a: &View, b: &View) -> bool {
+    (a.slot, a.dtype, a.offset, &a.shape) == (b.slot, b.dtype, b.offset, &b.shape)
+        && a.axes().zip(&b.strides).all(|((length, stride), &other)| length == 1 || stride == other)
 }
 
 fn start_tiles(kernel: &'static str, threads: usize, queries: usize, step: &Attention) -> Launch {
@@ -111,8 +172,7 @@ fn start_tiles(kernel: &'static str, threads: usize, queries: usize, step: &Atte
     launch
 }
 
-fn bind(launch: &mut Launch, step: &Attention, v_lanes: usize, results: &Results) {
-    launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, v_lanes);
+fn bind(launch: &mut Launch, step: &Attention, results: &Results) {
     launch.param("heads_per_kv", step.q.shape[2] / step.k.shape[2]);
     launch.param_f32("scale", step.scale * std::f32::consts::LOG2_E);
     if let Mask::Causal { past, offset } = &step.mask {

@@ -53,8 +53,25 @@ impl<'a> Launcher<'a> {
             Kernel::Attention(step) => self.attention(step)?,
             Kernel::Sample(step) => self.sample(step),
         };
-        let limit = self.capabilities.storage_bindings as usize;
-        launches.iter().all(|launch| launch.bindings.len() <= limit).then_some(launches)
+        launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
+    }
+
+    /// The launches of two neighbouring steps together, where that takes fewer.
+    pub fn merged_launches(&mut self, first: &Kernel, second: &Kernel) -> Option<Vec<Launch>> {
+        let (Kernel::Rope(rope), Kernel::Attention(attention)) = (first, second) else {
+            return None;
+        };
+        let launches = self.rope_attention(rope, attention)?;
+        // The second step may write to a slot that the first has finished with.
+        let apart = |launch: &Launch| {
+            let uses = |slot| launch.bindings.iter().filter(|other| other.slot == slot).count();
+            launch.bindings.iter().all(|binding| !binding.writes || uses(binding.slot) == 1)
+        };
+        launches.iter().all(|launch| self.can_bind(launch) && apart(launch)).then_some(launches)
+    }
+
+    fn can_bind(&self, launch: &Launch) -> bool {
+        launch.bindings.len() <= self.capabilities.storage_bindings as usize
     }
 
     /// A dense view of a scratch buffer. All steps share the same few.
@@ -70,7 +87,7 @@ impl<'a> Launcher<'a> {
 
     /// The workgroups that it takes to give every compute unit one.
     fn units(&self) -> usize {
-        let guess = if self.capabilities.software { 4 } else { DEFAULT_UNITS };
+        let guess = if self.capabilities.software { 16 } else { DEFAULT_UNITS };
         self.capabilities.compute_units.map_or(guess, |units| units.max(1) as usize)
     }
 

@@ -20,6 +20,31 @@ struct Tiling {
     out_lanes: usize,
 }
 
+/// A tile of cooperative matrices: `down` × [`ACROSS`] subgroups, each with `high` × `wide`
+/// matrices, which take `deep` matrices along k between two barriers.
+struct MatrixTile {
+    down: usize,
+    high: usize,
+    wide: usize,
+    deep: usize,
+}
+
+const ACROSS: usize = 2;
+
+/// For results that fill the device with them, best first.
+const LARGE_TILES: [MatrixTile; 3] = [
+    MatrixTile { down: 2, high: 4, wide: 4, deep: 4 },
+    MatrixTile { down: 4, high: 2, wide: 2, deep: 4 },
+    MatrixTile { down: 2, high: 2, wide: 2, deep: 8 },
+];
+
+/// For the rest, where each step along k waits for memory, so that the deepest is the best.
+const SMALL_TILES: [MatrixTile; 3] = [
+    MatrixTile { down: 2, high: 1, wide: 2, deep: 8 },
+    MatrixTile { down: 2, high: 2, wide: 2, deep: 4 },
+    MatrixTile { down: 2, high: 2, wide: 2, deep: 2 },
+];
+
 impl Launcher<'_> {
     /// Longer sums go in pieces, each of which adds the result of the last.
     pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
@@ -60,8 +85,23 @@ impl Launcher<'_> {
         self.matrices().filter(|_| linear.x.dtype == DType::F16 && tune("coop", 1) == 1)
     }
 
+    /// Whether the matvec beats tiles, which need many rows or many columns to fill the device.
     fn has_few_rows(&self, linear: &Linear) -> bool {
-        linear.x.shape[1] <= tune("few", if self.matrices_for(linear).is_some() { 8 } else { 32 })
+        let m = linear.x.shape[1];
+        if tune("few", 1) != 1 {
+            return m <= tune("few", 1);
+        }
+        let most = match self.matrices_for(linear) {
+            _ if self.capabilities.software => 0,
+            Some(_) => 64,
+            None => 128,
+        };
+        let columns: usize = weights(linear).map(|weight| weight.shape[1]).sum();
+        let tiles = linear.x.shape[0] * m.div_ceil(64) * columns.div_ceil(64);
+        match linear.parts[0].weight.has_contiguous_rows() {
+            true => m <= 8 || (m <= most && 2 * tiles < self.units()),
+            false => m <= 4,
+        }
     }
 
     fn product(&self, linear: &Linear) -> Launch {
@@ -79,7 +119,8 @@ impl Launcher<'_> {
         let gates = usize::from(linear.gate.is_some());
         let out_lanes = tune("columns", if rows == 1 || gates == 1 { 2 } else { 4 });
         let packed = weights(linear).chain([&linear.x]).all(|view| view.has_aligned_rows(8));
-        let per_thread = tune("per", 4);
+        // A driver may leave a thread's loads in sequence, so many threads beat many loads each.
+        let per_thread = tune("per", 2);
         let team = match linear.parts[0].weight.has_contiguous_rows() {
             true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()),
             // Neighbouring teams read neighbouring memory, so small teams waste less of it.
@@ -131,41 +172,52 @@ impl Launcher<'_> {
         let transposed = weights(linear).count() == 1
             && !weight.has_contiguous_rows()
             && weight.transpose(1, 2).has_contiguous_rows();
-        let (down, across) = (tune("down", 2), tune("across", 2));
-        let depth = tune("depth", if self.capabilities.software { 2 } else { 4 }) * side;
-        let tiling = |(high, wide): (usize, usize)| Tiling {
-            threads: down * across * subgroup,
-            rows: down * high * side,
-            columns: (across * wide * side) >> gates,
+        let tiling = |tile: &MatrixTile| Tiling {
+            threads: tile.down * ACROSS * subgroup,
+            rows: tile.down * tile.high * side,
+            columns: (ACROSS * tile.wide * side) >> gates,
             in_lanes: 8,
             out_lanes: 4,
         };
-        let memory = |(high, wide): (usize, usize)| {
-            let (rows, columns) = (down * high * side, across * wide * side);
-            let (lines, length) = if transposed { (depth, columns) } else { (columns, depth) };
-            let factors = rows * (depth / 8 + 1) + lines * (length / 8 + 1);
-            factors + down * across * side * (side / 2 + 1)
+        let runs = |tile: &&MatrixTile| {
+            let Tiling { threads, rows, columns, .. } = tiling(tile);
+            let (depth, all_columns) = (tile.deep * side, columns << gates);
+            let weights = match transposed {
+                true => depth * (all_columns / 8 + 1),
+                false => all_columns * (depth / 8 + 1),
+            };
+            let sums = tile.down * ACROSS * side * (side / 2 + 1);
+            let pass_rows = threads / (depth / 8);
+            self.fits(rows * (depth / 8 + 1) + weights + sums)
+                && threads <= self.capabilities.workgroup_invocations as usize
+                && rows.is_multiple_of(pass_rows)
+                && columns.is_multiple_of(pass_rows)
         };
-        let fills = |&size: &(usize, usize)| {
-            !self.capabilities.software
-                && self.fits(memory(size))
-                && self.fills_device(linear, &tiling(size))
-        };
-        let size = [(4, 4), (2, 4)].into_iter().find(fills).unwrap_or((2, 2));
-        let size @ (high, wide) = (tune("high", size.0), tune("wide", size.1));
-        if !self.fits(memory(size)) {
-            return None;
-        }
-        let mut launch = start("product/cooperative", linear, &tiling(size), transposed);
+        let tuned = [MatrixTile {
+            down: tune("down", 0),
+            high: tune("high", 2),
+            wide: tune("wide", 2),
+            deep: tune("depth", 4),
+        }];
+        let tile = match self.capabilities.software {
+            _ if tuned[0].down > 0 => tuned.iter().find(runs),
+            true => SMALL_TILES.iter().rfind(runs),
+            false => {
+                let mut large = LARGE_TILES.iter().filter(runs);
+                let filling = large.find(|tile| self.fills_device(linear, &tiling(tile)));
+                filling.or_else(|| SMALL_TILES.iter().find(runs))
+            }
+        }?;
+        let mut launch = start("product/cooperative", linear, &tiling(tile), transposed);
         matrices.configure(&mut launch);
-        launch.set("down", down).set("across", across).set("high", high).set("wide", wide);
-        launch.set("depth", depth).set("transposed", transposed);
+        launch.set("down", tile.down).set("across", ACROSS).set("transposed", transposed);
+        launch.set("high", tile.high).set("wide", tile.wide).set("depth", tile.deep * side);
         Some(launch)
     }
 
-    /// Whether such tiles are mostly full, and enough to keep every compute unit busy.
+    /// Whether such tiles are mostly full, and enough for many compute units to have two.
     fn fills_device(&self, linear: &Linear, tiling: &Tiling) -> bool {
-        2 * linear.x.shape[1] > tiling.rows && 10 * tiling.groups(linear) >= 9 * self.units()
+        2 * linear.x.shape[1] > tiling.rows && 5 * tiling.groups(linear) >= 7 * self.units()
     }
 }
 

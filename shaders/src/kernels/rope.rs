@@ -10,12 +10,7 @@ use crate::launch::Launch;
 impl Launcher<'_> {
     pub(super) fn rope(&self, step: &Rope) -> Option<Launch> {
         let [batch, tokens, _, width] = shape(&step.parts[0].x);
-        let interleaved = match step.layout {
-            RopeLayout::Interleaved => true,
-            RopeLayout::HalfSplit => false,
-            _ => return None,
-        };
-        let team = width.div_ceil(4).next_power_of_two();
+        let team = rope_team(width);
         if team > THREADS {
             return None;
         }
@@ -25,9 +20,9 @@ impl Launcher<'_> {
         let groups = step.parts.iter().map(|part| blocks(&part.x)).sum();
 
         let mut launch = Launch::new("fused/rope", threads, groups);
-        launch.team(self.capabilities, team).set("interleaved", interleaved);
+        let pairing = bind_rope_inputs(&mut launch, step)?;
+        launch.team(self.capabilities, team);
         launch.param("rows", rows).param("tokens", tokens).param("width", width);
-        launch.input("frequencies", &step.frequencies, 2);
         match &step.positions {
             Positions::After { past, offset } => {
                 launch.input("positions", past, 1).param_i32("offset", *offset)
@@ -36,27 +31,50 @@ impl Launcher<'_> {
                 launch.input("positions", ids, 1).set("id_type", ids.dtype.name())
             }
         };
-        let lanes = if interleaved { 4 } else { 2 };
-        let paired = |view: &View| if interleaved { view.clone() } else { split_halves(view) };
         let mut first_block = 0;
         for (p, part) in step.parts.iter().enumerate() {
             launch.param(format!("first_block{p}"), first_block);
             launch.param(format!("heads{p}"), part.x.shape[2]);
             launch.param(format!("out_rows{p}"), part.out.shape[1]);
-            launch.input(format!("x{p}"), &paired(&part.x), lanes);
-            launch.output(format!("out{p}"), &paired(&part.out), lanes);
-            if let Some(norm) = &part.norm {
-                launch.input(format!("weight{p}"), &paired(&norm.weight), lanes);
-                launch.param_f32(format!("eps{p}"), norm.eps);
-            }
+            launch.output(format!("out{p}"), &(pairing.view)(&part.out), pairing.lanes);
             first_block += blocks(&part.x);
         }
-        let parts = step.parts.iter().map(|part| {
-            context! { norm => part.norm.is_some(), rotate => part.rotate, cached => part.cached }
-        });
-        launch.set("parts", parts.collect::<Value>());
         Some(launch)
     }
+}
+
+/// The threads that share a head, two pairs each.
+pub(super) fn rope_team(width: usize) -> usize {
+    width.div_ceil(4).next_power_of_two()
+}
+
+/// How to bind a tensor so that a thread finds two whole pairs.
+pub(super) struct Pairing {
+    view: fn(&View) -> View,
+    lanes: usize,
+}
+
+/// Binds the frequencies, and each part's tensor and norm. `None` for an unknown layout.
+pub(super) fn bind_rope_inputs(launch: &mut Launch, step: &Rope) -> Option<Pairing> {
+    let pairing @ Pairing { view, lanes } = match step.layout {
+        RopeLayout::Interleaved => Pairing { view: View::clone, lanes: 4 },
+        RopeLayout::HalfSplit => Pairing { view: split_halves, lanes: 2 },
+        _ => return None,
+    };
+    launch.set("interleaved", step.layout == RopeLayout::Interleaved);
+    launch.input("frequencies", &step.frequencies, 2);
+    for (p, part) in step.parts.iter().enumerate() {
+        launch.input(format!("x{p}"), &view(&part.x), lanes);
+        if let Some(norm) = &part.norm {
+            launch.input(format!("weight{p}"), &view(&norm.weight), lanes);
+            launch.param_f32(format!("eps{p}"), norm.eps);
+        }
+    }
+    let parts = step.parts.iter().map(|part| {
+        context! { norm => part.norm.is_some(), rotate => part.rotate, cached => part.cached }
+    });
+    launch.set("parts", parts.collect::<Value>());
+    Some(pairing)
 }
 
 /// Makes the last axis two: which half, and the place in it.

@@ -6,9 +6,10 @@ use heapwise_core::backend::{
     RmsNorm, Rope, RopePart, Sample, View,
 };
 use heapwise_core::nn::{Activation, RopeLayout};
+use heapwise_shaders::{Capabilities, supports};
 
 /// The embedding, one layer and the head, with bf16 weights and a slot for every view.
-pub fn decoder(dtype: DType, tokens: usize, capacity: usize) -> Plan {
+pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacity: usize) -> Plan {
     let slots = std::cell::RefCell::new(Vec::new());
     let view = |dtype: DType, shape: &[usize]| {
         let (mut slots, layout) = (slots.borrow_mut(), Layout::dense(shape));
@@ -39,6 +40,27 @@ pub fn decoder(dtype: DType, tokens: usize, capacity: usize) -> Plan {
         cached,
         out: heads(if cached { capacity } else { tokens }, count),
     };
+    let past = view(DType::I32, &[1]);
+    let [q, k, v] =
+        [rope_part(16, true, false), rope_part(8, true, true), rope_part(8, false, true)];
+    let attention = Attention {
+        q: q.out.clone(),
+        k: k.out.clone(),
+        v: v.out.clone(),
+        mask: Mask::Causal { past: Some(past.clone()), offset: 0 },
+        scale: 0.088,
+        out: heads(tokens, 16),
+        lse: None,
+    };
+    let mut rope = Rope {
+        layout: RopeLayout::HalfSplit,
+        positions: Positions::After { past, offset: 0 },
+        frequencies: view(DType::F32, &[64]),
+        parts: vec![q, k, v],
+    };
+    if !supports(capabilities, &Kernel::Rope(rope.clone())) {
+        rope.parts.pop();
+    }
     let steps = vec![
         Kernel::Gather(Gather {
             table: view(DType::BF16, &[151_936, 1024]),
@@ -49,21 +71,8 @@ pub fn decoder(dtype: DType, tokens: usize, capacity: usize) -> Plan {
         }),
         Kernel::RmsNorm(RmsNorm { x: rows(1024), norm: norm(1024), out: rows(1024) }),
         linear(tokens, 1024, &[2048, 1024, 1024], true, false, false),
-        Kernel::Rope(Rope {
-            layout: RopeLayout::HalfSplit,
-            positions: Positions::After { past: view(DType::I32, &[1]), offset: 0 },
-            frequencies: view(DType::F32, &[64]),
-            parts: vec![rope_part(16, true, false), rope_part(8, true, true)],
-        }),
-        Kernel::Attention(Attention {
-            q: heads(tokens, 16),
-            k: heads(capacity, 8),
-            v: heads(capacity, 8),
-            mask: Mask::Causal { past: Some(view(DType::I32, &[1])), offset: 0 },
-            scale: 0.088,
-            out: heads(tokens, 16),
-            lse: None,
-        }),
+        Kernel::Rope(rope),
+        Kernel::Attention(attention),
         linear(tokens, 2048, &[1024], false, false, true),
         linear(tokens, 1024, &[3072], true, true, false),
         linear(tokens, 3072, &[1024], false, false, true),

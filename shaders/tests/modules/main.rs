@@ -6,7 +6,7 @@ mod devices;
 
 use std::collections::HashSet;
 
-use heapwise_core::backend::Plan;
+use heapwise_core::backend::{Kernel, Plan};
 use heapwise_core::{DType, DeviceInfo, DeviceKind};
 use heapwise_shaders::{Capabilities, Module, ParamsPath, lower, supports};
 use naga::valid::{Capabilities as Features, ValidationFlags, Validator};
@@ -31,8 +31,13 @@ fn validate(capabilities: &Capabilities, module: &Module) {
 
     let variables = parsed.global_variables.iter().map(|(_, variable)| variable);
     let shared = variables.filter(|variable| variable.space == naga::AddressSpace::WorkGroup);
-    let size = |ty| parsed.types[ty].inner.size(parsed.to_ctx()).next_multiple_of(16);
-    let bytes: u32 = shared.map(|variable| size(variable.ty)).sum();
+    let size = |ty| parsed.types[ty].inner.size(parsed.to_ctx());
+    let sizes: Vec<u32> = shared.map(|variable| size(variable.ty)).collect();
+    if name.ends_with("cooperative") {
+        assert!(sizes.iter().all(|size| size.is_multiple_of(16)), "{name} misaligns its matrices");
+        assert!(!source.contains("atomic<"), "{name} has atomics, which naga gets wrong here");
+    }
+    let bytes: u32 = sizes.iter().map(|size| size.next_multiple_of(16)).sum();
     assert!(bytes <= capabilities.workgroup_bytes, "{name}: {bytes} bytes of workgroup memory");
     let threads = parsed.entry_points[0].workgroup_size[0];
     assert!(threads <= capabilities.workgroup_invocations, "{name}: {threads} threads");
@@ -81,8 +86,6 @@ fn the_suite_is_valid_with_every_feature() {
 
 #[test]
 fn a_decoder_is_valid_on_every_kind_of_device() {
-    let plans = [(DType::F16, 1), (DType::F16, 512), (DType::F32, 5), (DType::BF16, 512)]
-        .map(|(dtype, tokens)| decoder(dtype, tokens, 4096));
     for capabilities in [
         Capabilities::default(),
         devices::browser(),
@@ -93,6 +96,8 @@ fn a_decoder_is_valid_on_every_kind_of_device() {
         devices::with_matrices(16, 16),
         devices::with_matrices(16, 64),
     ] {
+        let plans = [(DType::F16, 1), (DType::F16, 512), (DType::F32, 5), (DType::BF16, 512)]
+            .map(|(dtype, tokens)| decoder(&capabilities, dtype, tokens, 4096));
         assert!(validate_plans(&capabilities, &plans).contains("attention/merge"));
     }
 }
@@ -104,7 +109,7 @@ fn kernels(capabilities: &Capabilities, plan: &Plan) -> Vec<&'static str> {
 #[test]
 fn cooperative_matrices_need_f16_activations_and_one_subgroup_size() {
     let count = |capabilities, dtype| {
-        let names = kernels(&capabilities, &decoder(dtype, 512, 512));
+        let names = kernels(&capabilities, &decoder(&capabilities, dtype, 512, 512));
         names.iter().filter(|name| name.ends_with("cooperative")).count()
     };
     assert_eq!(count(devices::h100(), DType::F16), 5);
@@ -117,10 +122,23 @@ fn cooperative_matrices_need_f16_activations_and_one_subgroup_size() {
 #[test]
 fn shuffles_stay_inside_the_smallest_subgroup() {
     for (min, max) in [(8, 32), (16, 16), (64, 64), (32, 128)] {
-        let schedule = lower(&devices::varying(min, max), &decoder(DType::F16, 1, 4096));
+        let capabilities = devices::varying(min, max);
+        let schedule = lower(&capabilities, &decoder(&capabilities, DType::F16, 1, 4096));
         let sources = schedule.dispatches.iter().map(|dispatch| &dispatch.module.source);
         let calls = sources.flat_map(|source| source.split("subgroupShuffleXor(result, ").skip(1));
         let distances = calls.map(|call| call.split('u').next().unwrap().parse::<u32>().unwrap());
         assert_eq!(distances.max(), Some(min / 2));
     }
+}
+
+#[test]
+fn a_rope_joins_its_attention_unless_the_result_would_overwrite_its_input() {
+    let capabilities = devices::h100();
+    let mut plan = decoder(&capabilities, DType::F16, 1, 512);
+    assert!(!kernels(&capabilities, &plan).contains(&"fused/rope"));
+    let [.., Kernel::Rope(rope), Kernel::Attention(attention)] = &mut plan.steps[..5] else {
+        panic!("the layer has changed");
+    };
+    attention.out.slot = rope.parts[0].x.slot;
+    assert!(kernels(&capabilities, &plan).contains(&"fused/rope"));
 }

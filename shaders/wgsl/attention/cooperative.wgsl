@@ -38,8 +38,11 @@ const WEIGHT_PITCH = KEYS / 8u + 1u;
 // Also holds KEYS columns of the sums, to scale or write them.
 var<workgroup> scores: array<vec4f, QUERIES * SCORE_PITCH>;
 {{ factors("weights", "QUERIES * WEIGHT_PITCH") }}
-// The end of the last block of keys in which a row with sums had its peak raised.
-var<workgroup> raised_at: atomic<u32>;
+
+// The padding of a subgroup's first row of scores says whether it has sums to scale.
+fn flag(subgroup: u32) -> u32 {
+    return subgroup * SIDE * SCORE_PITCH + KEYS / 4u;
+}
 
 struct Fetched {
 #for i in range(passes)
@@ -79,9 +82,6 @@ fn run(group: u32, thread: u32) {
         let token = min(tile.token + at / OCTETS, params.tokens - 1u);
         put_rows(at + at / OCTETS, halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS)));
     }
-    if thread == 0u {
-        atomicStore(&raised_at, 0u);
-    }
     workgroupBarrier();
 #for s in range(steps)
     let q{{ s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * PITCH + " ~ (s * side // 8), "PITCH") }});
@@ -120,11 +120,13 @@ fn run(group: u32, thread: u32) {
         highest = max(highest, largest(scores{{ i }}));
 #endfor
         highest = team_max(highest, thread);
+        let raises = highest > peak + SLACK;
+        let scales = subgroupMax(f32(raises && peak > LOWEST));
+        if thread % SUBGROUP == 0u {
+            scores[flag(thread / SUBGROUP)] = vec4f(scales);
+        }
         var kept = 1.0;
-        if highest > peak + SLACK {
-            if peak > LOWEST {
-                atomicStore(&raised_at, first + KEYS);
-            }
+        if raises {
             kept = exp2(peak - highest);
             peak = highest;
         }
@@ -138,7 +140,11 @@ fn run(group: u32, thread: u32) {
 #endfor
         workgroupBarrier();
 
-        if atomicLoad(&raised_at) == first + KEYS {
+        var flags = 0.0;
+#for i in range(threads // subgroup)
+        flags += scores[flag({{ i }}u)].x;
+#endfor
+        if flags > 0.0 {
 #for strip in range(0, steps, key_steps)
 #for j in range(key_steps)
             coopStoreT(sums{{ strip + j }}, {{ score_matrix(j) | trim }});

@@ -2,11 +2,15 @@
 //
 // Tiling: a workgroup takes one token, `heads` query heads that share a key head, and every
 // `splits`th block of the keys that the token sees. A team of threads takes four keys of a block,
-// and a thread eight columns. Each team keeps its own softmax, and they are merged at the end.
+// and a thread eight columns. It fetches the next block while it works. Each team keeps its own
+// softmax, and they are merged at the end.
 //
 // Preconditions: a team has at least WIDTH / 8 threads, and there are at least two teams.
 #include "attention/common.wgsl"
 #from "lib/team.wgsl" import team_reduce, team_sum
+#if parts
+#include "attention/newest.wgsl"
+#endif
 
 const TEAM = {{ team.size }}u;
 const TEAMS = THREADS / TEAM;
@@ -44,6 +48,29 @@ fn merge_teams(batch: u32, token: u32, head: u32, split: u32, own: Softmax, thre
     }
 }
 
+struct Fetched {
+#for i in range(4)
+    k{{ i }}: k_raw,
+    v{{ i }}: v_raw,
+#endfor
+}
+
+// A team's keys and values, `first` and every TEAMSth after it, as far as they are before `end`.
+fn fetch(batch: u32, kv_head: u32, octet: u32, first: u32, end: u32) -> Fetched {
+    var fetched = Fetched();
+#for i in range(4)
+    if first + {{ i }}u * TEAMS < end {
+        fetched.k{{ i }} = fetch_k(batch, first + {{ i }}u * TEAMS, kv_head, octet);
+        fetched.v{{ i }} = fetch_v(batch, first + {{ i }}u * TEAMS, kv_head, octet);
+    }
+#endfor
+    return fetched;
+}
+
+fn scores_of(products: vec4f, thread: u32) -> vec4f {
+    return team_sum(select(vec4f(), products, thread % TEAM < OCTETS), thread) * params.scale;
+}
+
 fn run(group: u32, thread: u32) {
     const SPLITS = {{ splits }}u;
     let head_groups = params.heads / {{ heads }}u;
@@ -53,30 +80,46 @@ fn run(group: u32, thread: u32) {
     let batch = group / SPLITS / head_groups / params.tokens;
     let kv_head = head / params.heads_per_kv;
     let octet = min(thread % TEAM, OCTETS - 1u);
-    let visible = visible_keys(batch, token);
+    let team = thread / TEAM;
+#if parts
+    let position = position_after(load_past(batch), params.offset, 0u);
+    let has_row = is_index(position, params.keys);
+    let end = select(visible_keys(batch, token), position.x, has_row);
+#else
+    let end = visible_keys(batch, token);
+#endif
+    var next = fetch(batch, kv_head, octet, split * BLOCK + team, end);
+#if parts
+    rotate_newest(batch, head, kv_head, position, thread);
+    if split == 0u {
+        store_newest(batch, head, kv_head, position, thread);
+    }
+#endif
 #for h in range(heads)
-    let q{{ h }} = load_q(batch, token, head + {{ h }}u, octet);
     var softmax{{ h }} = Softmax(mat2x4f(), LOWEST, 0.0);
+#if parts
+    let q{{ h }} = load_newest({{ h }}u, octet);
+    let newest_score{{ h }} = scores_of(vec4f(dot8(q{{ h }}, load_newest(NEW_KEY, octet))), thread).x;
+    if has_row && split == 0u && team == 0u {
+        softmax{{ h }} = Softmax(load_newest(NEW_VALUE, octet), newest_score{{ h }}, 1.0);
+    }
+#else
+    let q{{ h }} = load_q(batch, token, head + {{ h }}u, octet);
+#endif
 #endfor
-    for (var first = split * BLOCK; first < visible; first += SPLITS * BLOCK) {
-        let wanted = first + thread / TEAM + vec4u(0u, 1u, 2u, 3u) * TEAMS;
-        let seen = wanted < vec4u(visible);
-        let keys = min(wanted, vec4u(visible - 1u));
-#for source in ["k", "v"]
-#for i in range(4)
-        let {{ source }}{{ i }} = fetch_{{ source }}(batch, keys[{{ i }}], kv_head, octet);
-#endfor
-#endfor
+    for (var first = split * BLOCK; first < end; first += SPLITS * BLOCK) {
+        let fetched = next;
+        next = fetch(batch, kv_head, octet, first + SPLITS * BLOCK + team, end);
+        let seen = first + team + vec4u(0u, 1u, 2u, 3u) * TEAMS < vec4u(end);
 #for h in range(heads)
         {
-            let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(k{{ i }})), {% endfor %});
-            let dots = team_sum(select(vec4f(), products, thread % TEAM < OCTETS), thread);
-            let scores = select(vec4f(LOWEST), dots * params.scale, seen);
+            let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(fetched.k{{ i }})), {% endfor %});
+            let scores = select(vec4f(LOWEST), scores_of(products, thread), seen);
             let peak = max(softmax{{ h }}.peak, largest(scores));
             let kept = exp2(softmax{{ h }}.peak - peak);
             let weights = select(vec4f(), exp2(scores - peak), seen);
             softmax{{ h }} = Softmax(
-                softmax{{ h }}.sums * kept{% for i in range(4) %} + decode_v(v{{ i }}) * weights[{{ i }}]{% endfor %},
+                softmax{{ h }}.sums * kept{% for i in range(4) %} + decode_v(fetched.v{{ i }}) * weights[{{ i }}]{% endfor %},
                 peak,
                 softmax{{ h }}.total * kept + dot(weights, vec4f(1.0)),
             );

@@ -4,6 +4,8 @@
 // thread scores 4 queries against 4 keys, shares the weights through workgroup memory, and sums
 // every 16th group of four columns for the same queries. Each vector of scores, weights, peaks or
 // totals holds those 4 queries.
+//
+// Preconditions: `unroll` divides OCTETS and 16.
 #include "attention/common.wgsl"
 
 #set strips = (width + 63) // 64
@@ -29,13 +31,17 @@ fn run(group: u32, thread: u32) {
         let key{{ j }} = first + lane + {{ 16 * j }}u;
         var scores{{ j }} = vec4f();
 #endfor
-        for (var octet = 0u; octet < OCTETS; octet++) {
+        for (var octet = 0u; octet < OCTETS; octet += {{ unroll }}u) {
+#for u in range(unroll)
+            {
 #for i in range(4)
-            let q{{ i }} = load_q(tile.batch, tokens[{{ i }}], tile.head, octet);
+                let q{{ i }} = load_q(tile.batch, tokens[{{ i }}], tile.head, octet + {{ u }}u);
 #endfor
 #for j in range(4)
-            let k{{ j }} = load_k(tile.batch, min(key{{ j }}, tile.keys - 1u), tile.kv_head, octet);
-            scores{{ j }} += vec4f({% for i in range(4) %}dot8(q{{ i }}, k{{ j }}), {% endfor %});
+                let k{{ j }} = load_k(tile.batch, min(key{{ j }}, tile.keys - 1u), tile.kv_head, octet + {{ u }}u);
+                scores{{ j }} += vec4f({% for i in range(4) %}dot8(q{{ i }}, k{{ j }}), {% endfor %});
+#endfor
+            }
 #endfor
         }
 #for j in range(4)
@@ -58,8 +64,8 @@ fn run(group: u32, thread: u32) {
         sums{{ s }}_{{ i }} *= kept[{{ i }}];
 #endfor
 #endfor
-        for (var step = 0u; step < min(64u, tile.keys - first); step += 4u) {
-#for j in range(4)
+        for (var step = 0u; step < min(64u, tile.keys - first); step += {{ 4 * unroll }}u) {
+#for j in range(4 * unroll)
             {
                 let weight = weights[64u * team + step + {{ j }}u];
                 let key = min(first + step + {{ j }}u, tile.keys - 1u);

@@ -1,33 +1,18 @@
 // rope: normalises and rotates the heads of up to three tensors, and writes them out or to caches
 //
 // Tiling: a workgroup takes some heads of one tensor, a team of threads one head, and a thread two
-// pairs, which it holds as (u0, u1, v0, v1). With half-split pairs, each operand has its last axis
-// split into [2, width / 2].
+// pairs.
 //
 // Preconditions: a team has at least width / 4 threads.
 #include "lib/math.wgsl"
 #include "lib/i64.wgsl"
+#from "lib/rotary.wgsl" import load_pairs, rotation
 #from "lib/team.wgsl" import team_sum
 
 const TEAM = {{ team.size }}u;
 {{ team_sum("f32", team) }}
 
-#macro load_pairs(name, outer)
-#if interleaved
-        load_{{ name }}({{ outer }}at).xzyw
-#else
-        vec4f(load_{{ name }}({{ outer }}0u, at), load_{{ name }}({{ outer }}1u, at))
-#endif
-#endmacro
-
-fn rotate(pairs: vec4f, position: vec2u, at: u32) -> vec4f {
-    let angles = f32_from_i64(position) * load_frequencies(at);
-    let first = sin_cos(angles.x);
-    let second = sin_cos(angles.y);
-    let sines = vec2f(first.x, second.x);
-    let cosines = vec2f(first.y, second.y);
-    return vec4f(pairs.xy * cosines - pairs.zw * sines, pairs.zw * cosines + pairs.xy * sines);
-}
+{{ rotation() }}
 
 #for part in parts
 #set p = loop.index0
@@ -44,14 +29,15 @@ fn run_part{{ p }}(block: u32, thread: u32) {
 #else
     let position = position_after(load_positions(batch), params.offset, token);
 #endif
+    let frequencies = load_frequencies(at);
     var pairs = {{ load_pairs("x" ~ p, "batch, token, head, ") | trim }};
 #if part.norm
-    let weight = {{ load_pairs("weight" ~ p, "") | trim }};
+    let weight = {{ load_pairs("weight" ~ p) | trim }};
     let squares = team_sum(select(0.0, dot(pairs, pairs), inside), thread);
     pairs *= inverseSqrt(squares / f32(params.width) + params.eps{{ p }}) * weight;
 #endif
 #if part.rotate
-    pairs = rotate(pairs, position, at);
+    pairs = rotate(pairs, f32_from_i64(position) * frequencies);
 #endif
     let out_row = {{ "position" if part.cached else "i64_from_u32(token)" }};
     if inside && is_index(out_row, params.out_rows{{ p }}) {

@@ -1,4 +1,7 @@
 // What the kernels on cooperative matrices share.
+//
+// A matrix in memory must start at a multiple of 16 bytes, and a driver aligns a workgroup variable
+// only to its own type. So in these kernels the size of every such variable is a multiple of 16.
 
 #macro matrix_types()
 const SIDE = {{ side }}u;

@@ -58,10 +58,18 @@ fn store_{{ name }}({{ coordinates }}, value: {{ value }}) {
 #endif
 #else
 alias {{ name }}_raw = {{ value }};
+#set native = side is defined and format == "f16" and operand.writes
+#if native
+// naga's SPIR-V is invalid if it has both cooperative matrices and storage atomics.
+{{ buffer }}: array<f16>;
+#else
 {{ buffer }}: array<{{ scalar if not narrow else ("atomic<u32>" if operand.writes else "u32") }}>;
+#endif
 
 fn read_{{ name }}(index: u32) -> {{ scalar }} {
-#if narrow
+#if native
+    return f32({{ name }}_buffer[index]);
+#elif narrow
     let word = {{ "atomicLoad(&" if operand.writes else "(" }}{{ name }}_buffer[index >> 1u]);
     return unpack_{{ format }}(word >> (16u * (index & 1u))).x;
 #else
@@ -89,7 +97,9 @@ fn decode_{{ name }}(raw: {{ value }}) -> {{ value }} {
 
 #if operand.writes
 fn write_{{ name }}(index: u32, value: {{ scalar }}) {
-#if narrow
+#if native
+    {{ name }}_buffer[index] = bitcast<vec2<f16>>(bits_f16(value)).x;
+#elif narrow
     // Another thread may be writing the other half of the word.
     let shift = 16u * (index & 1u);
     atomicAnd(&{{ name }}_buffer[index >> 1u], ~(0xffffu << shift));

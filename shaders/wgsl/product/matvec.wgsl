@@ -23,6 +23,9 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
     let row{{ r }} = min(tile.row + {{ r }}u, params.m - 1u);
     // One for each column. With a gate, the gate's start at z.
     var sums{{ r }} = vec4f();
+#if addends[p]
+    let addend{{ r }} = fetch_addend{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u);
+#endif
 #endfor
     var squares = vec4f();
     let octets = ceil_div(params.k, 8u);
@@ -65,11 +68,12 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
     sums{{ r }} *= activate(sums{{ r }}.zwzw);
 #endif
 #endfor
-    if thread % TEAM == 0u {
 #for r in range(tile_rows)
-        finish(tile, {{ r }}u, tile_column, sums{{ r }}.{{ "xyzw"[:out_lanes] }});
-#endfor
+    if thread % TEAM == 0u && tile.row + {{ r }}u < params.m && tile.column + tile_column < tile.columns {
+        let result = sums{{ r }}.{{ "xyzw"[:out_lanes] }}{{ " + decode_addend" ~ p ~ "(addend" ~ r ~ ")" if addends[p] }};
+        store_out{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u, result);
     }
+#endfor
 }
 #endfor
 
