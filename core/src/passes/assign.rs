@@ -4,6 +4,10 @@ use super::{Schedule, Shard, Target};
 use crate::backend::{Kernel, Plan};
 use crate::graph::Value;
 
+/// A slot up to this size rests for one step before it is reused, so that a backend can run two
+/// neighbouring steps as one kernel without the second overwriting an input of the first.
+const MAX_RESTING_BYTES: u64 = 64 << 10;
+
 /// The slot of each view in `steps` is an index into `shards`.
 pub(super) fn assign(
     values: &[Value],
@@ -27,6 +31,7 @@ pub(super) fn assign(
     for (at, step) in steps.iter().enumerate() {
         step.operands().iter().for_each(|view| last_use[view.slot] = at);
     }
+    let mut resting = Vec::new();
     for (at, step) in steps.iter_mut().enumerate() {
         let mut ended = Vec::new();
         for view in step.operands_mut() {
@@ -36,7 +41,9 @@ pub(super) fn assign(
                 ended.push(view.slot);
             }
         }
-        slots.free.extend(ended);
+        let (small, large): (Vec<_>, _) =
+            ended.into_iter().partition(|&slot| slots.sizes[slot] <= MAX_RESTING_BYTES);
+        slots.free.extend(std::mem::replace(&mut resting, small).into_iter().chain(large));
     }
     Schedule { plan: Plan { slots: slots.sizes, steps }, bound }
 }
