@@ -9,7 +9,7 @@
 // Macros: T, OUT; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
 //
 // Preconditions, checked by the launcher:
-// - compute capability 8.0, and (SIDE + 2 KEYS) * PITCH elements of shared memory
+// - sm_75 for f16 or sm_80 for bf16, and (SIDE + 2 KEYS) * PITCH elements of shared memory
 // - the last axes of q, k, v and out are aligned to 8, and WIDTH is at most 256
 #include "attention.cuh"
 

@@ -20,19 +20,12 @@ struct Part {
     u32 n, first_block;
 };
 
-// Weights of a later kernel, of which each block prefetches a share.
-struct Upcoming {
-    View<const char, 1> start;
-    u32 bytes, share;
-};
-
 struct Params {
     View<const X, 2> x;
     View<const NORM, 1> norm;
     View<const WEIGHT, 2> gate;
     u32 m, k, fetch_early;
     f32 eps;
-    Upcoming upcoming[3];
     Part parts[3];
 };
 
@@ -58,7 +51,7 @@ template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
     }
 }
 
-KERNEL __launch_bounds__(MAX_THREADS, M == 1 && ROWS <= 8 ? 2 : 1) matvec(PARAMS p) {
+KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
     let_next_kernel_start();
     const Part& part =
         p.parts[(blockIdx.x >= p.parts[1].first_block) + (blockIdx.x >= p.parts[2].first_block)];
@@ -97,12 +90,6 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 && ROWS <= 8 ? 2 : 1) matvec(PARAMS
     u32 c = threadIdx.x * VEC;
     if (!p.fetch_early) wait_for_earlier_kernels();
     if (c < p.k) fetch_weights(c);
-    if (threadIdx.x == 0 && blockIdx.y == 0) {
-        UNROLL for (const Upcoming& next : p.upcoming) {
-            const u32 first = blockIdx.x * next.share;
-            if (first < next.bytes) prefetch_to_l2(next.start.data + first, min(next.share, next.bytes - first));
-        }
-    }
     if (p.fetch_early) wait_for_earlier_kernels();
     if (c < p.k) fetch_x(c);
     Pack<ADDEND, 1> addend = {};

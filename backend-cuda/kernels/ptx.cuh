@@ -44,13 +44,6 @@ inline uint4 load_streaming(const uint4* from) {
     return value;
 }
 
-// Starts to bring bytes into the L2 cache, where the GPU can. Both numbers are multiples of 16.
-inline void prefetch_to_l2(const void* from, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(from), "r"(bytes) : "memory");
-#endif
-}
-
 // 2^x within two units in the last place; results below the normal range are 0.
 inline f32 fast_exp2(f32 x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -92,28 +85,38 @@ template <> inline u32 round_pair<bf16>(f32 low, f32 high) {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 
 inline u32 shared_address(const void* pointer) {
     return u32(__cvta_generic_to_shared(pointer));
 }
 
 // Starts a copy of 16 bytes to shared memory. Unless `present`, it reads nothing and writes zeros.
+// Before sm_80 the copy is an ordinary one, and the two functions below have nothing to do.
 inline void copy_async(u32 to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
                  : "r"(to), "l"(from), "r"(present ? 16 : 0)
                  : "memory");
+#else
+    *static_cast<uint4*>(__cvta_shared_to_generic(to)) =
+        present ? *static_cast<const uint4*>(from) : uint4{};
+#endif
 }
 
 // Ends a group of this thread's copies, which may be empty.
 inline void end_copy_group() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
 }
 
 // Waits for all of this thread's groups of copies but the latest.
 inline void wait_for_older_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group 1;" ::: "memory");
+#endif
 }
 
 // Loads four 8 x 8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix
@@ -137,6 +140,7 @@ template <bool TRANSPOSED> void load_matrices(u32 (&to)[4], const void* row) {
 // b[t, g], b[t + 8, g]; and c[g, t], c[g + 8, t].
 template <class T> void multiply_add(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1);
 
+#if __CUDA_ARCH__ >= 800
 #define MULTIPLY_ADD(T)                                                                        \
     template <> inline void multiply_add<T>(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {  \
         asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 "                \
@@ -147,5 +151,16 @@ template <class T> void multiply_add(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32
 MULTIPLY_ADD(f16)
 MULTIPLY_ADD(bf16)
 #undef MULTIPLY_ADD
+#else
+// sm_75 takes f16 alone, and half of the depth at a time.
+template <> inline void multiply_add<f16>(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+                 "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+#endif
 
 #endif

@@ -17,7 +17,7 @@ use crate::schedule::{self, Schedule, Target};
 const OVERLAP_IN_GRAPHS: Version = Version(12, 3);
 
 fn has_tensor_cores(card: &Card, kernels: KernelSet) -> bool {
-    card.capability >= 80 && kernels != KernelSet::Portable
+    card.capability >= 75 && kernels != KernelSet::Portable
 }
 
 fn overlaps_kernels(card: &Card, kernels: KernelSet) -> bool {

@@ -4,14 +4,16 @@
 use heapwise_core::DType;
 use heapwise_core::backend::{Attention, Mask, View};
 
-use super::{Params, Schedule, WARP, shape, vector_width};
+use super::{Params, Schedule, Target, WARP, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
 
 /// The widest head that fits in a warp's registers.
 const MAX_WIDTH: usize = 512;
-/// The widest head whose tiles fit in the shared memory of every GPU with tensor cores.
+/// The widest head whose sums fit in the registers of `attention_tiles.cu`.
 const MAX_TILED_WIDTH: usize = 256;
+/// The most queries that `attention_rows.cu` takes at once. Up to here it beats the tensor cores.
+const MAX_ROWS: usize = 4;
 /// The most spans that the merge takes: one for each lane.
 const MAX_SPANS: usize = WARP;
 
@@ -31,18 +33,38 @@ struct Tiling {
     blocks_to_fill: usize,
 }
 
-/// The tiling of `attention_tiles.cu`, with this many warps along the rows and along the keys.
-fn on_tensor_cores(width: usize, [row_warps, key_warps]: [usize; 2]) -> Tiling {
+/// The tiling of `attention_tiles.cu`, for `rows` queries to a key head, if that kernel can run.
+fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option<Tiling> {
+    let Attention { q, k, v, out, .. } = attention;
+    let [batch, _, kv_heads, width] = shape(k);
+    let has_dtype = q.dtype == DType::F16 || (q.dtype == DType::BF16 && target.has_bf16());
+    let is_aligned = vector_width(8, [q, k, v, out]) > 1;
+    if !(target.tensor_cores && has_dtype && is_aligned && width <= MAX_TILED_WIDTH) {
+        return None;
+    }
     let padded = width.next_multiple_of(16);
-    let rows = 16 * row_warps;
-    let keys = rows * key_warps;
-    let mut variant = Variant::new("attention_tiles")
-        .define("WIDTH", padded)
-        .define("ROW_WARPS", row_warps)
-        .define("KEY_WARPS", key_warps);
-    variant.shared_bytes = (rows + 2 * keys) * (padded + 8) * size_of::<u16>();
-    let blocks_to_fill = if row_warps == 1 { crate::tune("FILL", 2) } else { 1 };
-    Tiling { variant, threads: WARP * row_warps * key_warps, rows, keys, blocks_to_fill }
+    let tiling = |&[row_warps, key_warps]: &[usize; 2]| {
+        let rows = 16 * row_warps;
+        let keys = rows * key_warps;
+        let mut variant = Variant::new("attention_tiles")
+            .define("WIDTH", padded)
+            .define("ROW_WARPS", row_warps)
+            .define("KEY_WARPS", key_warps);
+        variant.shared_bytes = (rows + 2 * keys) * (padded + 8) * size_of::<u16>();
+        let blocks_to_fill = if row_warps == 1 { 2 } else { 1 };
+        Tiling { variant, threads: WARP * row_warps * key_warps, rows, keys, blocks_to_fill }
+    };
+    // Warps go along the keys when the rows are too few for a block, or the blocks for the device.
+    let warps: &[[usize; 2]] = if rows <= 32 {
+        &[[1, 4], [2, 1]]
+    } else if batch * kv_heads * rows.div_ceil(64)
+        <= target.multiprocessors * crate::tune("WIDE", 1)
+    {
+        &[[4, 2], [4, 1], [2, 1]]
+    } else {
+        &[[4, 1], [2, 1]]
+    };
+    warps.iter().map(tiling).find(|tiling| tiling.variant.shared_bytes <= target.shared_bytes())
 }
 
 /// The tiling of `attention_rows.cu`, for `rows` queries to a key head.
@@ -80,18 +102,9 @@ impl Schedule {
         let [_, keys, kv_heads, _] = shape(k);
         let group = heads / kv_heads;
         let rows = tokens * group;
-        let tiled = self.target.tensor_cores
-            && q.dtype != DType::F32
-            && rows > crate::tune("TILED", 0)
-            && width <= MAX_TILED_WIDTH
-            && vector_width(8, [q, k, v, out]) > 1;
-        let tiling = if !tiled {
-            by_rows(attention, rows)
-        } else if rows <= 32 {
-            on_tensor_cores(width, [1, crate::tune("DKW", 4)])
-        } else {
-            on_tensor_cores(width, [crate::tune("PRW", 4), crate::tune("PKW", 1)])
-        };
+        let tiled = on_tensor_cores(self.target, attention, rows)
+            .filter(|_| rows > crate::tune("TILED", MAX_ROWS));
+        let tiling = tiled.unwrap_or_else(|| by_rows(attention, rows));
 
         let blocks = batch * kv_heads * rows.div_ceil(tiling.rows);
         let room = tiling.blocks_to_fill * self.target.multiprocessors / blocks;

@@ -107,7 +107,7 @@ impl Schedule {
     }
 
     fn product(&mut self, a: &View, b: &View, addend: Option<&View>, out: &View) {
-        let lacks_bf16 = a.dtype == DType::BF16 && self.target.capability < 80;
+        let lacks_bf16 = a.dtype == DType::BF16 && !self.target.has_bf16();
         let dtype = if lacks_bf16 { DType::F32 } else { a.dtype };
         let direct = |view: &View| view.dtype == dtype && Matrix::of(view).is_some();
         let direct_out = (out.dtype == dtype || out.dtype == DType::F32)
@@ -122,7 +122,9 @@ impl Schedule {
         let staged_out = (!direct_out).then_some(DType::F32);
         // How many pieces of `elements` fit in the stage of an operand, if it has one.
         let fitting = |staged: Option<DType>, elements: usize| {
-            let count = staged.map_or(MAX_SIDE, |dtype| STAGED_BYTES / dtype.size() / elements);
+            let count = staged.map_or(MAX_SIDE, |dtype| {
+                crate::tune("STAGE", STAGED_BYTES) / dtype.size() / elements
+            });
             if count > 256 { count.min(MAX_SIDE) / 256 * 256 } else { count.max(1) }
         };
         let padded = |length: usize| length.next_multiple_of(LINE_ALIGNMENT);

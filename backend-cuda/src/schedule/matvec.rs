@@ -14,7 +14,7 @@ const MAX_TILE: usize = 8;
 const MAX_ROWS_OF_ANOTHER_DTYPE: usize = 32;
 const MAX_PARTS: usize = 3;
 
-pub fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
+fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
     linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
 }
 
@@ -34,7 +34,7 @@ fn activation(linear: &Linear) -> Option<&'static str> {
 pub fn supports(linear: &Linear) -> bool {
     let Some(dtype) = common_dtype(weights(linear), linear.x.dtype) else { return false };
     let max_rows = if dtype == linear.x.dtype { MAX_TILE } else { MAX_ROWS_OF_ANOTHER_DTYPE };
-    linear.x.shape[0] <= max_rows
+    linear.x.shape[0] <= max_rows.min(crate::tune("MAXM", 32))
         && weights(linear).all(|weight| weight.has_contiguous_rows())
         && addend_dtype(linear).is_some()
         && activation(linear).is_some()
@@ -48,12 +48,15 @@ impl Schedule {
         let constants = || weights(linear).chain(norm_weight);
         let vector = vector_width(full_vector(parts[0].weight.dtype), constants().chain([x]));
         let tile = m.next_power_of_two().min(MAX_TILE);
+        // Small blocks finish sooner after the wait, and large ones stream a large layer better.
+        let all_rows: usize = weights(linear).map(|weight| weight.shape[0]).sum();
+        let small = tile == 1 && all_rows * k <= crate::tune("SMALL", 8) << 20;
         let rows = if gate.is_some() {
             crate::tune("GROWS", 8)
-        } else if k <= 1024 {
-            crate::tune("ROWS", 8)
+        } else if small {
+            crate::tune("SROWS", 4)
         } else {
-            crate::tune("LROWS", 8)
+            crate::tune("ROWS", 8)
         };
         let columns = if gate.is_some() { rows / 2 } else { rows };
         // The sums of several rows need more registers than a larger block would leave.
@@ -80,20 +83,6 @@ impl Schedule {
             .optional(gate.as_ref().map(|gate| &gate.weight), 2)
             .numbers([m, k, self.never_written(constants()).into()])
             .word(norm.as_ref().map_or(0.0, |norm| norm.eps));
-        let all_blocks: usize =
-            parts.iter().map(|part| part.weight.shape[0].div_ceil(columns)).sum();
-        let upcoming = std::mem::take(&mut self.upcoming);
-        let mut room = crate::tune("ROOM", 16) << 20;
-        for number in 0..MAX_PARTS {
-            let next = upcoming.get(number).filter(|next| {
-                next.is_contiguous() && next.has_aligned_rows(8) && self.never_written([*next])
-            });
-            let bytes = next.map_or(0, |next| (next.len() * next.dtype.size()).min(room));
-            room -= bytes;
-            let share = bytes.div_ceil(all_blocks).next_multiple_of(128);
-            let start = next.map(|next| next.with_layout(next.select(0, 0)));
-            params = params.optional(start.as_ref(), 1).numbers([bytes, share]);
-        }
         let mut blocks = 0;
         for number in 0..MAX_PARTS {
             // An absent part starts past the last block.

@@ -29,8 +29,20 @@ pub struct Target {
     /// The compute capability times ten.
     pub capability: u32,
     pub multiprocessors: usize,
-    /// Whether our own kernels may use the tensor cores of compute capability 8.0.
+    /// Whether our own kernels may use tensor cores, which they can from sm_75.
     pub tensor_cores: bool,
+}
+
+impl Target {
+    /// Whether the tensor cores and cuBLASLt take bf16.
+    pub fn has_bf16(self) -> bool {
+        self.capability >= 80
+    }
+
+    /// The shared memory that a block can have on every GPU of this generation and later ones.
+    fn shared_bytes(self) -> usize {
+        if self.capability >= 80 { 99 << 10 } else { 64 << 10 }
+    }
 }
 
 /// One call that queues work.
@@ -65,7 +77,6 @@ pub struct Schedule {
     /// The bytes of each slot after the plan's own. Every step reuses them from the first.
     pub scratch: Vec<u64>,
     scratch_in_use: usize,
-    upcoming: Vec<View>,
     target: Target,
     /// Whether some step writes each slot of the plan.
     written: Vec<bool>,
@@ -77,24 +88,9 @@ impl Schedule {
         for output in plan.steps.iter().flat_map(Kernel::outputs) {
             written[output.slot] = true;
         }
-        let mut schedule = Self {
-            launches: Vec::new(),
-            scratch: Vec::new(),
-            scratch_in_use: 0,
-            upcoming: Vec::new(),
-            target,
-            written,
-        };
-        for (index, step) in plan.steps.iter().enumerate() {
-            let mut later = plan.steps[index..].iter().filter_map(|step| match step {
-                Kernel::Linear(linear) => Some(linear),
-                _ => None,
-            });
-            let distance = crate::tune("DIST", 0);
-            if distance > 0 {
-                schedule.upcoming =
-                    later.nth(distance).into_iter().flat_map(matvec::weights).cloned().collect();
-            }
+        let mut schedule =
+            Self { launches: Vec::new(), scratch: Vec::new(), scratch_in_use: 0, target, written };
+        for step in &plan.steps {
             schedule.add(step)?;
         }
         Ok(schedule)
