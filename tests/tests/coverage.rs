@@ -1,7 +1,11 @@
 //! The quick tier reaches every kind of step that a backend can be given.
 
-use heapwise_core::backend::{Kernel, Mask, Op, Positions};
+use heapwise_core::backend::{Kernel, Linear, Mask, Op, Positions};
 use heapwise_core::{DeviceInfo, DeviceKind};
+
+fn is_fused(linear: &Linear) -> bool {
+    linear.norm.is_some() || linear.gate.is_some() || linear.parts[0].addend.is_some()
+}
 
 #[test]
 fn the_plans_hold_every_kernel_and_fusion() {
@@ -25,9 +29,9 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Gather(gather) if gather.base > 0 && gather.keep_missing,
         WriteRows(write) if write.offset != 0,
         RmsNorm(_),
-        Linear(linear) if linear.x.offset == 1,
-        Linear(linear) if linear.x.offset == 8 && linear.x.has_aligned_rows(8),
-        Linear(linear) if !linear.x.has_contiguous_rows(),
+        Linear(linear) if linear.x.offset == 1 && is_fused(linear),
+        Linear(linear) if linear.x.offset == 8 && is_fused(linear),
+        Linear(linear) if !linear.x.has_contiguous_rows() && is_fused(linear),
         Linear(linear) if linear.norm.is_some() && linear.parts.len() == 3,
         Linear(linear) if linear.norm.is_some() && linear.gate.is_some(),
         Linear(linear) if linear.gate.is_some() && linear.parts[0].addend.is_some(),
@@ -38,6 +42,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Attention(attention) if attention.lse.is_some() && attention.q.shape[1] >= 16,
         Attention(attention) if matches!(attention.mask, Mask::Causal { past: None, .. }),
         Attention(attention) if !attention.k.has_contiguous_rows(),
+        Rope(rope) if rope.parts.iter().any(|part| part.cached && part.x.offset > 0),
         Sample(sample) if sample.first_row > 0 && sample.temperature > 0.0,
     );
     let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];

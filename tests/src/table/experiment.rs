@@ -6,10 +6,10 @@ use fastrand::Rng;
 use heapwise_core::backend::Backend;
 use heapwise_core::{Device, DeviceOptions, Error, Program, Tensor, compile};
 
+use super::Problem;
 use super::compare::compare;
 use super::mode::{Execution, Mode};
-use super::transfer::overwrite;
-use super::{Operand, Problem};
+use super::transfer::{Placement, overwrite};
 use crate::case::Outcome;
 use crate::lab::Lab;
 use crate::oracle::Array;
@@ -73,80 +73,83 @@ impl Experiment {
 
 /// The operands of a problem, on the host and on a device.
 struct Run<'a> {
-    experiment: &'a Experiment,
     problem: &'a Problem,
+    placement: Placement,
+    execution: Execution,
     device: Device,
     rng: Rng,
     host_inputs: Vec<Array>,
     host_state: Vec<Array>,
-    inputs: Vec<Tensor>,
+    /// With their padding. A program would copy an argument that is not dense, so it takes these
+    /// and makes the views itself.
+    stored_inputs: Vec<Tensor>,
     state: Vec<Tensor>,
     program: Option<Program>,
 }
 
 impl<'a> Run<'a> {
     fn new(
-        experiment: &'a Experiment,
+        experiment: &Experiment,
         problem: &'a Problem,
         device: Device,
         mut rng: Rng,
     ) -> Result<Self, Error> {
-        let mut draw = |operands: &[Operand]| -> Result<(Vec<_>, Vec<_>), Error> {
-            let arrays: Vec<_> = operands.iter().map(|operand| operand.draw(&mut rng)).collect();
-            let tensors =
-                arrays.iter().map(|array| experiment.mode.placement.place(&device, array));
-            let tensors = tensors.collect::<Result<_, _>>()?;
-            Ok((arrays, tensors))
-        };
-        let (host_inputs, inputs) = draw(&problem.inputs)?;
-        let (host_state, state) = draw(&problem.state)?;
-        let program = None;
+        let (placement, execution) = (experiment.mode.placement, experiment.execution);
+        let [host_inputs, host_state] = [&problem.inputs, &problem.state]
+            .map(|operands| Vec::from_iter(operands.iter().map(|operand| operand.draw(&mut rng))));
+        let store = |array: &Array| placement.store(&device, array);
+        let place = |array: &Array| placement.view(&store(array)?, array.shape());
         let mut run = Self {
-            experiment,
+            stored_inputs: host_inputs.iter().map(store).collect::<Result<_, _>>()?,
+            state: host_state.iter().map(place).collect::<Result<_, _>>()?,
+            program: None,
             problem,
+            placement,
+            execution,
             device,
             rng,
             host_inputs,
             host_state,
-            inputs,
-            state,
-            program,
         };
-        if experiment.execution != Execution::Eager {
+        if execution != Execution::Eager {
             run.program = Some(run.compile()?);
         }
-        if experiment.execution == Execution::Compiled {
+        if execution == Execution::Compiled {
             run.renew_inputs()?;
         }
         Ok(run)
     }
 
-    /// The inputs that a program takes as arguments; it captures the rest.
+    /// Which inputs change from step to step. A program takes them, and captures the rest.
+    fn variables(&self) -> impl Iterator<Item = usize> + use<'a> {
+        let inputs = &self.problem.inputs;
+        (0..inputs.len()).filter(|&i| !inputs[i].is_constant)
+    }
+
     fn arguments(&self) -> Vec<Tensor> {
-        let inputs = self.inputs.iter().zip(&self.problem.inputs);
-        inputs
-            .filter(|(_, operand)| !operand.is_constant)
-            .map(|(tensor, _)| tensor.clone())
-            .collect()
+        self.variables().map(|i| self.stored_inputs[i].clone()).collect()
     }
 
     fn compile(&self) -> Result<Program, Error> {
         compile(&self.arguments(), &self.state, |stand_ins, state| {
-            let mut inputs = self.inputs.clone();
-            let variables =
-                inputs.iter_mut().zip(&self.problem.inputs).filter(|(_, o)| !o.is_constant);
-            variables.zip(stand_ins).for_each(|((input, _), stand_in)| *input = stand_in.clone());
-            (self.problem.formula.on_engine)(&inputs, state)
+            let mut stored = self.stored_inputs.clone();
+            self.variables().zip(stand_ins).for_each(|(i, stand_in)| stored[i] = stand_in.clone());
+            (self.problem.formula.on_engine)(&self.views(&stored)?, state)
         })
     }
 
+    fn views(&self, stored: &[Tensor]) -> Result<Vec<Tensor>, Error> {
+        let inputs = stored.iter().zip(&self.problem.inputs);
+        inputs.map(|(tensor, operand)| self.placement.view(tensor, &operand.shape)).collect()
+    }
+
     fn renew_inputs(&mut self) -> Result<(), Error> {
-        for (i, operand) in self.problem.inputs.iter().enumerate().filter(|(_, o)| !o.is_constant) {
-            let array = operand.draw(&mut self.rng);
-            if self.experiment.execution == Execution::Replayed {
-                overwrite(&mut self.inputs[i], &array)?;
+        for i in self.variables() {
+            let array = self.problem.inputs[i].draw(&mut self.rng);
+            if self.execution == Execution::Replayed {
+                overwrite(&mut self.stored_inputs[i], &array)?;
             } else {
-                self.inputs[i] = self.experiment.mode.placement.place(&self.device, &array)?;
+                self.stored_inputs[i] = self.placement.store(&self.device, &array)?;
             }
             self.host_inputs[i] = array;
         }
@@ -157,7 +160,9 @@ impl<'a> Run<'a> {
         let arguments = self.arguments();
         match &mut self.program {
             Some(program) => Ok(program.run(&arguments, &mut self.state)?.to_vec()),
-            None => (self.problem.formula.on_engine)(&self.inputs, &mut self.state),
+            None => {
+                (self.problem.formula.on_engine)(&self.views(&self.stored_inputs)?, &mut self.state)
+            }
         }
     }
 }

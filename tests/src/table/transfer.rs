@@ -1,5 +1,7 @@
 //! Moves arrays to a device, in the layout that a mode asks for, and back.
 
+use std::iter::repeat_n;
+
 use half::{bf16, f16};
 use heapwise_core::{DType, Device, Element, Error, Tensor};
 
@@ -80,48 +82,60 @@ pub fn download(tensor: &Tensor) -> Result<Vec<Number>, Error> {
 }
 
 impl Placement {
-    /// A tensor with the shape and the elements of `array`.
-    pub fn place(self, device: &Device, array: &Array) -> Result<Tensor, Error> {
-        let (shape, count) = (array.shape(), array.elements.len());
+    /// The padding before and after each row of the stored tensor.
+    fn margins(self) -> (usize, usize) {
         match self {
-            Self::Padded if !shape.is_empty() => upload_padded(device, array, 8, 8),
-            Self::Dense | Self::Padded => upload(device, array),
-            Self::Offset => {
-                let Ok(flat) = array.reshape(&[count]);
-                upload_padded(device, &flat, 1, 2)?.reshape(shape)
-            }
+            Self::Dense => (0, 0),
+            Self::Offset => (1, 2),
+            Self::Padded => (8, 8),
+            Self::Strided => (1, 0),
+        }
+    }
+
+    /// A dense tensor that holds the elements of `array` among padding.
+    pub fn store(self, device: &Device, array: &Array) -> Result<Tensor, Error> {
+        let count = array.elements.len();
+        let Ok(rows) = match self {
+            Self::Dense => return upload(device, array),
+            Self::Padded if !array.shape().is_empty() => array.contiguous(),
+            Self::Padded | Self::Offset => array.reshape(&[count]),
+            Self::Strided => array
+                .permute_dims(&backwards(array.shape()))
+                .and_then(|reversed| reversed.reshape(&[count, 1])),
+        };
+        upload(device, &pad(&rows, self.margins()))
+    }
+
+    /// The view, of the array's `shape`, on what [`store`](Self::store) gave.
+    pub fn view(self, stored: &Tensor, shape: &[usize]) -> Result<Tensor, Error> {
+        let (before, after) = self.margins();
+        let rows = || stored.narrow(-1, before, stored.shape()[stored.rank() - 1] - before - after);
+        match self {
+            Self::Dense => Ok(stored.clone()),
+            Self::Padded | Self::Offset => rows()?.reshape(shape),
             Self::Strided => {
-                let backwards: Vec<_> = (0..shape.len() as isize).rev().collect();
-                let Ok(reversed) = array.permute_dims(&backwards);
-                let Ok(column) = reversed.reshape(&[count, 1]);
-                upload_padded(device, &column, 1, 0)?
-                    .reshape(reversed.shape())?
-                    .permute_dims(&backwards)
+                let reversed: Vec<_> = shape.iter().rev().copied().collect();
+                rows()?.reshape(&reversed)?.permute_dims(&backwards(shape))
             }
         }
     }
 }
 
-/// Uploads `array` with padding around each row, and gives the view that leaves it out.
-fn upload_padded(
-    device: &Device,
-    array: &Array,
-    before: usize,
-    after: usize,
-) -> Result<Tensor, Error> {
-    let (dtype, width) = (array.dtype(), array.width());
-    let padding = match dtype.is_float() {
+fn backwards(shape: &[usize]) -> Vec<isize> {
+    (0..shape.len() as isize).rev().collect()
+}
+
+fn pad(rows: &Array, (before, after): (usize, usize)) -> Array {
+    let padding = match rows.dtype().is_float() {
         true => Number::Real(Estimate::exact(f64::NAN)),
         false => Number::Integer(0x5a5a_5a5a),
     };
-    let mut shape = array.shape().to_vec();
-    shape.pop();
-    let rows = shape.iter().product();
-    shape.push(before + width + after);
-    let mut elements = vec![padding; rows * (before + width + after)];
-    for row in 0..rows {
-        let start = row * (before + width + after) + before;
-        elements[start..][..width].copy_from_slice(&array.elements[row * width..][..width]);
+    let (&width, leading) = rows.shape().split_last().expect("rows have a last axis");
+    let mut elements = Vec::new();
+    for row in 0..leading.iter().product() {
+        elements.extend(repeat_n(padding, before));
+        elements.extend_from_slice(&rows.elements[row * width..][..width]);
+        elements.extend(repeat_n(padding, after));
     }
-    upload(device, &Array::new(dtype, &shape, elements))?.narrow(-1, before, width)
+    Array::new(rows.dtype(), &[leading, &[before + width + after]].concat(), elements)
 }
