@@ -20,6 +20,8 @@ struct Params {
     f32 scale;  // Times log2(e): scores are exponents of 2.
 };
 
+constexpr f32 LN_2 = 0.69314718056f;
+
 // What to subtract from scores so that their exponentials are at most 1, and never NaN for -inf.
 inline f32 shift_for(f32 top) { return top == -INFINITE ? 0.0f : top; }
 
@@ -70,16 +72,17 @@ template <u32 TILE_ROWS> struct Tile {
             f32 top = -INFINITE, total = 0.0f, sums[EACH] = {};
             UNROLL for (u32 w = 0; w < WARPS; w++) top = fmaxf(top, of_warp(w)[COLUMNS]);
             UNROLL for (u32 w = 0; w < WARPS; w++) {
-                const f32 decay = WARPS == 1 ? 1.0f : fast_exp2(of_warp(w)[COLUMNS] - shift_for(top));
+                const f32 decay = fast_exp2(of_warp(w)[COLUMNS] - shift_for(top));
                 const auto part = load<EACH>(of_warp(w) + c);
                 total += decay * of_warp(w)[COLUMNS + 1];
                 UNROLL for (u32 e = 0; e < EACH; e++) sums[e] += decay * part[e];
             }
             // A query that sees no key gives zeros.
-            UNROLL for (u32 e = 0; e < EACH; e++) sums[e] *= total == 0.0f ? 0.0f : __fdividef(1.0f, total);
+            const f32 factor = total == 0.0f ? 0.0f : __fdividef(1.0f, total);
+            UNROLL for (u32 e = 0; e < EACH; e++) sums[e] *= factor;
             if (c < p.width) store<EACH>(p.out.at(blockIdx.y, b, token(r), head(r), c), sums);
             if (c == 0 && p.lse.data) {
-                *p.lse.at(blockIdx.y, b, token(r), head(r)) = (top + __log2f(total)) * 0.69314718056f;
+                *p.lse.at(blockIdx.y, b, token(r), head(r)) = (top + __log2f(total)) * LN_2;
             }
         }
     }

@@ -31,7 +31,9 @@ KERNEL __launch_bounds__(512, 1) attention_merge(PARAMS p) {
 
     const f32 lse = lane < p.spans ? *lse_at : -INFINITE;
     f32 values[MAX_SPANS];
-    UNROLL for (u32 s = 0; s < MAX_SPANS; s++) values[s] = value_at[min(s, p.spans - 1) * p.span_out.stride[0]];
+    UNROLL for (u32 s = 0; s < MAX_SPANS; s++) {
+        values[s] = value_at[min(s, p.spans - 1) * p.span_out.stride[0]];
+    }
     const f32 top = reduce_lanes<Max>(lse);
     const f32 weight = lse == -INFINITE ? 0.0f : __expf(lse - top);
     const f32 total = reduce_lanes<Sum>(weight);

@@ -26,10 +26,11 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     Tile<ROWS> tile(p);
     const u32 team = threadIdx.x / LANES;
     const auto column = [](int chunk) { return (chunk * LANES + threadIdx.x % LANES) * VEC; };
-    const auto load_head = [&](Pack<T, VEC> (&to)[CHUNKS], const T* head, u32 stride, bool present) {
+    const auto load_head = [&](Pack<T, VEC> (&to)[CHUNKS], const T* head, u32 stride, bool wanted) {
         UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
             to[chunk] = {};
-            if (present && column(chunk) < p.width) to[chunk] = load<VEC>(head + column(chunk) * stride);
+            const u32 c = column(chunk);
+            if (wanted && c < p.width) to[chunk] = load<VEC>(head + c * stride);
         }
     };
     wait_for_earlier_kernels();
@@ -53,7 +54,9 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
         UNROLL for (int a = 0; a < AHEAD; a++) {
             UNROLL for (int r = 0; r < ROWS; r++) {
                 f32 dot = 0.0f;
-                UNROLL for (int e = 0; e < HELD; e++) dot += q[r][e / VEC][e % VEC] * k[a][e / VEC][e % VEC];
+                UNROLL for (int e = 0; e < HELD; e++) {
+                    dot += q[r][e / VEC][e % VEC] * k[a][e / VEC][e % VEC];
+                }
                 dot = reduce_lanes<Sum>(dot, LANES);
                 weights[r][a] = key(a) < seen[r] ? dot * p.scale : -INFINITE;
             }
@@ -71,7 +74,8 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
         }
         UNROLL for (int a = 0; a < AHEAD; a++) {
             UNROLL for (int e = 0; e < HELD; e++) {
-                UNROLL for (int r = 0; r < ROWS; r++) sums[r][e] += weights[r][a] * v[a][e / VEC][e % VEC];
+                const f32 value = v[a][e / VEC][e % VEC];
+                UNROLL for (int r = 0; r < ROWS; r++) sums[r][e] += weights[r][a] * value;
             }
         }
     }

@@ -41,12 +41,15 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
     const T* first_k = p.k.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
     const T* first_v = p.v.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
     compute_now(copied_place), compute_now(first_k), compute_now(first_v);
-    const auto place = [&](const T* to, u32 r) { return copied_place + (to - keys + r * PITCH) * sizeof(T); };
+    const auto place = [&](const T* to, u32 r) {
+        return copied_place + (to - keys + r * PITCH) * sizeof(T);
+    };
     wait_for_earlier_kernels();
 
     tile.read_past();
     UNROLL for (u32 r = 0; r < SIDE; r += HEADS_AT_ONCE) {
-        if (copies) copy_async(place(queries, r), tile.query(r + copied_head) + copied_column, reads);
+        const T* from = tile.query(r + copied_head) + copied_column;
+        if (copies) copy_async(place(queries, r), from, reads);
     }
     u32 begin, end;
     tile.span(KEYS, begin, end);
@@ -95,7 +98,10 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
             const f32 shift = shift_for(top[h]), decay = fast_exp2(before - shift);
             total[h] *= decay;
             UNROLL for (int j = 0; j < WIDTH / 4; j++) sums[j / 2][2 * h + j % 2] *= decay;
-            UNROLL for (int j = 0; j < SIDE / 4; j++) total[h] += score(j) = fast_exp2(score(j) - shift);
+            UNROLL for (int j = 0; j < SIDE / 4; j++) {
+                score(j) = fast_exp2(score(j) - shift);
+                total[h] += score(j);
+            }
         }
 
         wait_for_older_copies();
@@ -126,7 +132,9 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
     UNROLL for (int h = 0; h < 2; h++) {
         f32* const row = found + (first_key + own_rows[h]) * PITCH;
         const f32 summary[2] = {top[h], reduce_lanes<Sum>(total[h], 4)};
-        UNROLL for (u32 n = 0; n < WIDTH / 8; n++) store<2>(row + n * 8 + own_column, sums[n] + 2 * h);
+        UNROLL for (u32 n = 0; n < WIDTH / 8; n++) {
+            store<2>(row + n * 8 + own_column, sums[n] + 2 * h);
+        }
         if (own_column == 0) store<2>(row + WIDTH, summary);
     }
     __syncthreads();

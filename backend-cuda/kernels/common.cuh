@@ -40,7 +40,9 @@ template <class T, int RANK> struct View {
 struct Divisor {
     u32 value, multiplier, shift;
 
-    friend u32 operator/(u32 n, const Divisor& d) { return (__umulhi(n, d.multiplier) + n) >> d.shift; }
+    friend u32 operator/(u32 n, const Divisor& d) {
+        return (__umulhi(n, d.multiplier) + n) >> d.shift;
+    }
     friend u32 operator%(u32 n, const Divisor& d) { return n - n / d * d.value; }
 };
 
@@ -143,7 +145,8 @@ struct Max {
 // Combines each aligned group of `lanes` lanes, a power of two. The whole warp must call it.
 template <class Op, class T> T reduce_lanes(T value, u32 lanes = WARP) {
     UNROLL for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
-        if (distance < lanes) value = Op::combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+        if (distance >= lanes) continue;
+        value = Op::combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     }
     return value;
 }

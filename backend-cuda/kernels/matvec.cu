@@ -45,7 +45,8 @@ template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
         f32 kept[N / 2];
         UNROLL for (int i = 0; i < N / 2; i++) {
             const f32 low = values[i], high = values[i + N / 2];
-            kept[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, DISTANCE);
+            const f32 received = __shfl_xor_sync(ALL_LANES, upper ? low : high, DISTANCE);
+            kept[i] = (upper ? high : low) + received;
         }
         return sum_each<N / 2, DISTANCE / 2>(kept);
     }
@@ -64,7 +65,8 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
         if (NORMED) norm = load<VEC>(p.norm.at(c));
         UNROLL for (int r = 0; r < ROWS; r++) {
             const u32 column = min(first_column + r % COLUMNS, part.n - 1);
-            weights[r] = load<VEC, true>(r < COLUMNS ? part.weight.at(column, c) : p.gate.at(column, c));
+            const WEIGHT* from = r < COLUMNS ? part.weight.at(column, c) : p.gate.at(column, c);
+            weights[r] = load<VEC, true>(from);
         }
     };
     Pack<X, VEC> x[M];

@@ -27,14 +27,14 @@ inline void wait_for_earlier_kernels() {
 #endif
 }
 
-// Makes the compiler work out a value here instead of where it is used: before the wait, it is free.
+// Makes the compiler finish a value here, and start nothing that uses it any sooner.
 inline void compute_now(u32& value) { asm volatile("" : "+r"(value)); }
 template <class T> void compute_now(T*& pointer) {
     asm volatile("" : "+l"(pointer));
     __builtin_assume(__isGlobal(pointer));
 }
 
-// Loads 16 bytes that will not be needed again soon, so that they are the first to leave the caches.
+// Loads 16 bytes that will not be needed again soon, so that they leave the caches first.
 inline uint4 load_streaming(const uint4* from) {
     uint4 value;
     asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"

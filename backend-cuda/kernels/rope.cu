@@ -41,7 +41,8 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
     const auto first_pair = [&](int chunk) { return (chunk * blockDim.x + threadIdx.x) * VEC; };
     const auto present = [&](int chunk) { return b < p.batch && first_pair(chunk) < p.pairs; };
     const auto column = [&](int chunk, int half) {
-        return INTERLEAVED ? 2 * first_pair(chunk) + half * VEC : first_pair(chunk) + half * p.pairs;
+        const u32 pair = first_pair(chunk);
+        return INTERLEAVED ? 2 * pair + half * VEC : pair + half * p.pairs;
     };
 
     if (!p.fetch_early) wait_for_earlier_kernels();
@@ -59,7 +60,8 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
     const POSITION start = b < p.batch ? *p.positions.at(b, token) : 0;
     Pack<T, VEC> x[CHUNKS][2] = {};
     UNROLL for (int i = 0; i < 2 * CHUNKS; i++) {
-        if (present(i / 2)) x[i / 2][i % 2] = load<VEC>(part.x.at(b, token, head, column(i / 2, i % 2)));
+        if (!present(i / 2)) continue;
+        x[i / 2][i % 2] = load<VEC>(part.x.at(b, token, head, column(i / 2, i % 2)));
     }
     f32 squares = 0.0f;
     UNROLL for (int i = 0; i < 2 * CHUNKS; i++) {

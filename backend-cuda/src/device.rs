@@ -10,7 +10,7 @@ use crate::blas::Blas;
 use crate::compiler::Compiler;
 use crate::driver::{Card, Context, Stream, Version};
 use crate::executable::{Launches, Queue};
-use crate::memory::{self, PinnedDownload, Pool, UploadRing};
+use crate::memory::{self, Downloads, Pool, UploadRing};
 use crate::schedule::{self, Schedule, Target};
 
 /// The first driver that keeps programmatic dependent launch when it captures a graph.
@@ -21,10 +21,7 @@ fn has_tensor_cores(card: &Card, kernels: KernelSet) -> bool {
 }
 
 fn overlaps_kernels(card: &Card, kernels: KernelSet) -> bool {
-    card.capability >= 90
-        && card.driver >= OVERLAP_IN_GRAPHS
-        && kernels != KernelSet::Portable
-        && crate::tune("PDL", 1) == 1
+    card.capability >= 90 && card.driver >= OVERLAP_IN_GRAPHS && kernels != KernelSet::Portable
 }
 
 /// What a card says about itself when opened with these kernels.
@@ -48,6 +45,7 @@ pub struct Device {
     queue: Arc<Queue>,
     pool: Arc<Pool>,
     uploads: Mutex<UploadRing>,
+    downloads: Arc<Downloads>,
     compiler: Compiler,
     /// Started by the first plan that needs it, as that is slow and takes memory.
     blas: Mutex<Option<Arc<Blas>>>,
@@ -65,6 +63,7 @@ impl Device {
             },
             pool: Pool::new(card, &stream)?,
             uploads: Mutex::new(UploadRing::new(&stream)),
+            downloads: Downloads::new(&stream),
             compiler: Compiler::new(card.capability, &stream)?,
             blas: Mutex::default(),
             queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))),
@@ -101,7 +100,7 @@ impl Backend for Device {
     }
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
-        Ok(Box::new(PinnedDownload::new(&self.queue.stream, capacity)?))
+        self.downloads.make(capacity)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
@@ -116,6 +115,7 @@ impl Backend for Device {
     fn trim(&self) -> BackendResult<()> {
         // The workspace goes with the last executable that uses it.
         self.blas.lock().take_if(|blas| Arc::strong_count(blas) == 1);
+        self.downloads.trim();
         self.pool.trim()
     }
 }

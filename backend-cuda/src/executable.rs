@@ -64,15 +64,16 @@ impl Launches {
     fn launch(&self, stream: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
         let _entered = stream.context.enter()?;
         let mut words = Vec::new();
-        for (index, launch) in self.launches.iter().enumerate() {
+        // Our first kernel never overlaps: what this plan only reads, earlier work may be writing.
+        let mut overlap = false;
+        for launch in self.launches.iter() {
             match launch {
                 Ready::Kernel { module, geometry, params } => {
                     params.resolve(buffers, &mut words)?;
-                    // What this plan only reads, the work before it may still be writing.
-                    let overlap = self.queue.overlap && index > 0 && crate::tune("PDL", 1) == 1;
                     // SAFETY: the schedule made the parameters for this kernel, from views that
                     // lie inside their buffers, which are freed in the order of the queue.
                     unsafe { module.launch(stream, *geometry, &words, overlap) }?;
+                    overlap = self.queue.overlap;
                 }
                 Ready::Gemm { blas, product, operands } => {
                     let [a, b, addend, out] = operands.map(|operand| operand.resolve(buffers));

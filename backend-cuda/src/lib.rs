@@ -35,7 +35,3 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
     })?;
     Ok(Box::new(device::Device::open(index, card, options.kernels)?))
 }
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(format!("T_{name}")).map_or(default, |value| value.parse().unwrap())
-}

@@ -27,7 +27,7 @@ impl Output {
     /// Machine code runs on later GPUs of its own major version only, and PTX on all later ones.
     fn choose(capability: u32, supported: &[u32]) -> Option<Self> {
         let nearest = *supported.iter().filter(|&&known| known <= capability).max()?;
-        Some(if nearest / 10 == capability / 10 && crate::tune("CAP", 999) == 999 {
+        Some(if nearest / 10 == capability / 10 {
             Self::MachineCode(nearest)
         } else {
             Self::Ptx(nearest)

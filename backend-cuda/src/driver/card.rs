@@ -54,14 +54,12 @@ fn query(ordinal: i32, driver: Version) -> BackendResult<Card> {
         handle,
         name: device::get_name(handle).check("cuDeviceGetName")?,
         driver,
-        capability: (10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-            + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
-        .min(crate::tune("CAP", 999) as u32),
+        capability: 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
         // SAFETY: the handle came from `cuDeviceGet`.
         memory_bytes: unsafe { device::total_mem(handle) }.check("cuDeviceTotalMem")? as u64,
         integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
-        has_memory_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0
-            && crate::tune("CAP", 999) == 999,
+        has_memory_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
     })
 }

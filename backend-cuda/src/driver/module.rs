@@ -42,7 +42,6 @@ impl Module {
         entry: &CStr,
         shared_bytes: usize,
     ) -> BackendResult<Self> {
-        use sys::CUfunction_attribute::*;
         let _entered = stream.context.enter()?;
         // SAFETY: the caller vouches for the image.
         let raw = unsafe { module::load_data(image.as_ptr().cast()) }.check("cuModuleLoadData")?;
@@ -51,18 +50,10 @@ impl Module {
         // SAFETY: the module is loaded, and the name ends in a NUL.
         unsafe { sys::cuModuleGetFunction(&mut module.function, raw, entry.as_ptr()) }
             .check("cuModuleGetFunction")?;
-        let attributes = [
-            (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32),
-            (
-                CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                if shared_bytes > 48 << 10 { -1 } else { crate::tune("CARVE", 0) as i32 - 1 },
-            ),
-        ];
-        for (attribute, value) in attributes {
-            // SAFETY: the function belongs to the loaded module.
-            unsafe { sys::cuFuncSetAttribute(module.function, attribute, value) }
-                .check("cuFuncSetAttribute")?;
-        }
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function belongs to the loaded module.
+        unsafe { sys::cuFuncSetAttribute(module.function, limit, shared_bytes as i32) }
+            .check("cuFuncSetAttribute")?;
         Ok(module)
     }
 

@@ -1,29 +1,76 @@
 //! The path from the device to the host.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
 use heapwise_core::backend::{BackendError, BackendResult, Download, Region};
+use parking_lot::Mutex;
 
 use super::address_of;
 use super::pinned::Pinned;
 use crate::driver::{Check, Stream};
 
+/// Memory is pinned a page at a time.
+const PAGE_BYTES: usize = 4 << 10;
+/// The most idle memory that is kept pinned.
+const KEPT_BYTES: usize = 32 << 20;
+
+/// Makes downloads, from the memory of dropped ones where it can: pinning memory takes
+/// milliseconds, and unpinning it waits for the whole device.
+pub struct Downloads {
+    stream: Arc<Stream>,
+    idle: Mutex<Vec<Pinned>>,
+}
+
+impl Downloads {
+    pub fn new(stream: &Arc<Stream>) -> Arc<Self> {
+        Arc::new(Self { stream: stream.clone(), idle: Mutex::default() })
+    }
+
+    pub fn make(self: &Arc<Self>, capacity: u64) -> BackendResult<Box<dyn Download>> {
+        let capacity = (capacity as usize).next_multiple_of(PAGE_BYTES);
+        let fits = |memory: &mut Pinned| (capacity..=2 * capacity).contains(&memory.capacity);
+        let reused = self.idle.lock().extract_if(.., fits).next();
+        let memory = reused.map_or_else(|| Pinned::new(&self.stream, capacity), Ok)?;
+        Ok(Box::new(PinnedDownload {
+            source: self.clone(),
+            memory: ManuallyDrop::new(memory),
+            length: 0,
+        }))
+    }
+
+    /// Unpins the idle memory.
+    pub fn trim(&self) {
+        self.idle.lock().clear();
+    }
+
+    /// A copy to `memory` may be in flight, as its next user's copies come later in the stream.
+    fn keep(&self, memory: Pinned) {
+        let mut idle = self.idle.lock();
+        if idle.iter().chain([&memory]).map(|memory| memory.capacity).sum::<usize>() <= KEPT_BYTES {
+            idle.push(memory);
+        }
+    }
+}
+
 /// Copies regions to pinned memory, and waits for those copies alone.
-pub struct PinnedDownload {
-    memory: Pinned,
+struct PinnedDownload {
+    source: Arc<Downloads>,
+    memory: ManuallyDrop<Pinned>,
     length: usize,
 }
 
-impl PinnedDownload {
-    pub fn new(stream: &Arc<Stream>, capacity: u64) -> BackendResult<Self> {
-        Ok(Self { memory: Pinned::new(stream, capacity as usize)?, length: 0 })
+impl Drop for PinnedDownload {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        self.source.keep(unsafe { ManuallyDrop::take(&mut self.memory) });
     }
 }
 
 impl Download for PinnedDownload {
     fn start(&mut self, regions: &[Region]) -> BackendResult<()> {
-        let stream = self.memory.stream.clone();
+        let stream = &self.source.stream;
         let _entered = stream.context.enter()?;
         self.length = 0;
         for region in regions {

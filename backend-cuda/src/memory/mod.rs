@@ -11,7 +11,7 @@ mod upload;
 use heapwise_core::backend::upload_policy;
 use heapwise_core::{DeviceInfo, Heap};
 
-pub use download::PinnedDownload;
+pub use download::Downloads;
 pub use pool::{Allocation, Pool, address_of};
 pub use upload::UploadRing;
 

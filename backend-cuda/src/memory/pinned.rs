@@ -10,7 +10,7 @@ use crate::driver::{Check, Event, Stream};
 
 /// Page-locked memory, and a mark behind the copies that use it.
 pub struct Pinned {
-    pub stream: Arc<Stream>,
+    stream: Arc<Stream>,
     start: *mut u8,
     pub capacity: usize,
     copied: Event,

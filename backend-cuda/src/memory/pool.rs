@@ -1,13 +1,16 @@
 //! Device memory.
 
-use std::mem;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use cudarc::driver::result::{self, mem_pool};
 use cudarc::driver::sys;
 use heapwise_core::backend::{BackendError, BackendResult, Buffer};
 
 use crate::driver::{Card, Check, Stream};
+
+/// The freed memory that a pool keeps until it is trimmed, as mapping it again is slow.
+const KEPT_BYTES: u64 = 64 << 20;
 
 /// Allocates and frees in the order of a stream, so that neither waits for the device.
 pub struct Pool {
@@ -33,7 +36,15 @@ impl Pool {
             // SAFETY: the properties name a device of the driver.
             unsafe { mem_pool::create(&properties) }.check("cuMemPoolCreate")
         });
-        Ok(Arc::new(Self { stream: stream.clone(), raw: raw.transpose()? }))
+        let pool = Self { stream: stream.clone(), raw: raw.transpose()? };
+        if let Some(raw) = pool.raw {
+            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            let bytes = ptr::from_ref(&KEPT_BYTES).cast_mut().cast();
+            // SAFETY: the pool is alive, and the call only reads the `u64`.
+            unsafe { mem_pool::set_attribute(raw, threshold, bytes) }
+                .check("cuMemPoolSetAttribute")?;
+        }
+        Ok(Arc::new(pool))
     }
 
     /// Memory that is aligned to 256 bytes, for work queued on the stream from now on.

@@ -57,9 +57,7 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
     // Warps go along the keys when the rows are too few for a block, or the blocks for the device.
     let warps: &[[usize; 2]] = if rows <= 32 {
         &[[1, 4], [2, 1]]
-    } else if batch * kv_heads * rows.div_ceil(64)
-        <= target.multiprocessors * crate::tune("WIDE", 1)
-    {
+    } else if batch * kv_heads * rows.div_ceil(64) <= target.multiprocessors {
         &[[4, 2], [4, 1], [2, 1]]
     } else {
         &[[4, 1], [2, 1]]
@@ -69,30 +67,23 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
 
 /// The tiling of `attention_rows.cu`, for `rows` queries to a key head.
 fn by_rows(Attention { q, k, v, .. }: &Attention, rows: usize) -> Tiling {
-    let threads = crate::tune("ATHREADS", 256);
+    const THREADS: usize = 256;
     /// The elements of queries, and of keys in flight, that a lane has registers for.
     const ELEMENTS: usize = 32;
     let vector = vector_width(8, [q, k, v]);
     let vectors = q.shape[3] / vector;
     let lanes = vectors.next_power_of_two().clamp(4, WARP);
     let chunks = vectors.div_ceil(lanes).next_power_of_two();
-    let fitting = (ELEMENTS / (chunks * vector)).min(4);
-    let rows = rows.next_power_of_two().min(fitting).min(crate::tune("AROWS", 4));
-    let ahead = fitting.min(crate::tune("AHEAD", 4));
+    let fitting = (ELEMENTS / (chunks * vector)).min(MAX_ROWS);
+    let rows = rows.next_power_of_two().min(fitting);
     let variant = Variant::new("attention_rows")
         .define("ROWS", rows)
         .define("LANES", lanes)
         .define("CHUNKS", chunks)
         .define("VEC", vector)
-        .define("AHEAD", ahead)
-        .define("THREADS", threads);
-    Tiling {
-        variant,
-        threads,
-        rows,
-        keys: ahead * threads / lanes,
-        blocks_to_fill: crate::tune("FILL", 2),
-    }
+        .define("AHEAD", fitting)
+        .define("THREADS", THREADS);
+    Tiling { variant, threads: THREADS, rows, keys: fitting * THREADS / lanes, blocks_to_fill: 2 }
 }
 
 impl Schedule {
@@ -102,16 +93,14 @@ impl Schedule {
         let [_, keys, kv_heads, _] = shape(k);
         let group = heads / kv_heads;
         let rows = tokens * group;
-        let tiled = on_tensor_cores(self.target, attention, rows)
-            .filter(|_| rows > crate::tune("TILED", MAX_ROWS));
+        let tiled = on_tensor_cores(self.target, attention, rows).filter(|_| rows > MAX_ROWS);
         let tiling = tiled.unwrap_or_else(|| by_rows(attention, rows));
 
         let blocks = batch * kv_heads * rows.div_ceil(tiling.rows);
         let room = tiling.blocks_to_fill * self.target.multiprocessors / blocks;
         let steps = keys.div_ceil(tiling.keys);
         // A merge takes about as long as two steps.
-        let spans =
-            if steps > crate::tune("STEPS", 3) { room.min(steps).clamp(1, MAX_SPANS) } else { 1 };
+        let spans = if steps > 3 { room.min(steps).clamp(1, MAX_SPANS) } else { 1 };
         let one_span = |view: &View| view.with_layout(view.insert_axis(0, 1));
         let (span_out, span_lse) = if spans > 1 {
             let shape = [spans, batch, tokens, heads, width];

@@ -13,8 +13,6 @@ const STAGED_BYTES: usize = 32 << 20;
 /// cuBLASLt's kernels spread the batch, and tiles of the result, over axes of 65,535 blocks.
 const MAX_BATCH: usize = 65_535;
 const MAX_SIDE: usize = 1 << 19;
-/// Lines that start at multiples of this many elements let cuBLASLt use its fastest kernels.
-const LINE_ALIGNMENT: usize = 8;
 
 /// `out = a × b + addend` in cuBLASLt's terms. `addend` and `out` are not transposed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,6 +73,12 @@ fn window(view: &View, ranges: [(usize, usize); 3]) -> View {
     ranges.into_iter().enumerate().fold(view.clone(), narrow)
 }
 
+/// The stride of staged lines. At multiples of 8 cuBLASLt uses its fastest kernels, which is not
+/// worth multiplying the size of short lines for.
+fn padded(length: usize) -> usize {
+    if length < 64 { length } else { length.next_multiple_of(8) }
+}
+
 /// Cuts `0..length` into ranges of at most `step`.
 fn ranges(length: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..length).step_by(step).map(move |start| (start, step.min(length - start)))
@@ -122,12 +126,9 @@ impl Schedule {
         let staged_out = (!direct_out).then_some(DType::F32);
         // How many pieces of `elements` fit in the stage of an operand, if it has one.
         let fitting = |staged: Option<DType>, elements: usize| {
-            let count = staged.map_or(MAX_SIDE, |dtype| {
-                crate::tune("STAGE", STAGED_BYTES) / dtype.size() / elements
-            });
+            let count = staged.map_or(MAX_SIDE, |dtype| STAGED_BYTES / dtype.size() / elements);
             if count > 256 { count.min(MAX_SIDE) / 256 * 256 } else { count.max(1) }
         };
-        let padded = |length: usize| length.next_multiple_of(LINE_ALIGNMENT);
         let tile_n = n.min(fitting(staged_b, padded(k))).min(fitting(staged_out, m.min(1024)));
         let tile_m = m.min(fitting(staged_a, padded(k))).min(fitting(staged_out, padded(tile_n)));
         let tile_batch = (batch.min(MAX_BATCH))
@@ -158,7 +159,7 @@ impl Schedule {
     }
 
     fn padded_temporary(&mut self, dtype: DType, [batch, rows, columns]: [usize; 3]) -> View {
-        let whole = self.temporary(dtype, &[batch, rows, columns.next_multiple_of(LINE_ALIGNMENT)]);
+        let whole = self.temporary(dtype, &[batch, rows, padded(columns)]);
         whole.with_layout(whole.narrow(2, 0, columns))
     }
 

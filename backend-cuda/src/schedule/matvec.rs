@@ -10,8 +10,6 @@ use crate::driver::Geometry;
 
 /// The most rows of `x` in one block.
 const MAX_TILE: usize = 8;
-/// The most rows for which reading the weights once a tile beats converting them for cuBLASLt.
-const MAX_ROWS_OF_ANOTHER_DTYPE: usize = 32;
 const MAX_PARTS: usize = 3;
 
 fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
@@ -33,8 +31,14 @@ fn activation(linear: &Linear) -> Option<&'static str> {
 
 pub fn supports(linear: &Linear) -> bool {
     let Some(dtype) = common_dtype(weights(linear), linear.x.dtype) else { return false };
-    let max_rows = if dtype == linear.x.dtype { MAX_TILE } else { MAX_ROWS_OF_ANOTHER_DTYPE };
-    linear.x.shape[0] <= max_rows.min(crate::tune("MAXM", 32))
+    // Each tile reads the weights again. Beyond one, that beats cuBLASLt only where it would need
+    // them converted, and by more when they would double in size.
+    let max_tiles = match linear.x.dtype {
+        same if same == dtype => 1,
+        DType::F32 => 4,
+        _ => 2,
+    };
+    linear.x.shape[0] <= max_tiles * MAX_TILE
         && weights(linear).all(|weight| weight.has_contiguous_rows())
         && addend_dtype(linear).is_some()
         && activation(linear).is_some()
@@ -48,16 +52,8 @@ impl Schedule {
         let constants = || weights(linear).chain(norm_weight);
         let vector = vector_width(full_vector(parts[0].weight.dtype), constants().chain([x]));
         let tile = m.next_power_of_two().min(MAX_TILE);
-        // Small blocks finish sooner after the wait, and large ones stream a large layer better.
-        let all_rows: usize = weights(linear).map(|weight| weight.shape[0]).sum();
-        let small = tile == 1 && all_rows * k <= crate::tune("SMALL", 8) << 20;
-        let rows = if gate.is_some() {
-            crate::tune("GROWS", 8)
-        } else if small {
-            crate::tune("SROWS", 4)
-        } else {
-            crate::tune("ROWS", 8)
-        };
+        // Blocks of four outputs finish soonest, but several rows of `x` are worth sharing by more.
+        let rows = if tile == 1 && gate.is_none() { 4 } else { 8 };
         let columns = if gate.is_some() { rows / 2 } else { rows };
         // The sums of several rows need more registers than a larger block would leave.
         let max_threads = if tile <= 2 { 512 } else { 256 };

@@ -9,6 +9,8 @@ mod params;
 mod rope;
 mod rows;
 mod sample;
+#[cfg(test)]
+mod tests;
 
 use heapwise_core::backend::{BackendError, BackendResult, Kernel, Layout, Plan, View};
 use heapwise_core::{Bytes, DType};
@@ -133,14 +135,7 @@ impl Schedule {
     }
 
     fn launch(&mut self, variant: Variant, geometry: Geometry, mut params: Params) {
-        if std::env::var("T_SKIP")
-            .is_ok_and(|skip| skip.split('+').any(|name| variant.kernel.starts_with(name)))
-        {
-            return;
-        }
-        let variant = variant
-            .define("PARAMS_BYTES", params.finish())
-            .define("CARVE", crate::tune("CARVE", 0));
+        let variant = variant.define("PARAMS_BYTES", params.finish());
         self.launches.push(Launch::Kernel { variant, geometry, params });
     }
 

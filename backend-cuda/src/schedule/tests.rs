@@ -1,0 +1,70 @@
+//! Choices that give right results on small cases even when they are wrong.
+
+use heapwise_core::backend::{Linear, LinearPart};
+
+use super::*;
+
+const HOPPER: Target = Target { capability: 90, multiprocessors: 132, tensor_cores: true };
+
+fn matrix(slot: usize, dtype: DType, shape: [usize; 2]) -> View {
+    View { slot, dtype, layout: Layout::dense(&shape) }
+}
+
+fn linear(x: &View, weight: &View, out_slot: usize) -> Kernel {
+    let out = matrix(out_slot, x.dtype, [x.shape[0], weight.shape[0]]);
+    let parts = vec![LinearPart { weight: weight.clone(), addend: None, out }];
+    Kernel::Linear(Linear { x: x.clone(), norm: None, gate: None, parts })
+}
+
+fn schedule(target: Target, steps: Vec<Kernel>) -> BackendResult<Schedule> {
+    Schedule::new(target, &Plan { slots: vec![MAX_BUFFER_BYTES; 4], steps })
+}
+
+fn gemms(schedule: &Schedule) -> Vec<&Gemm> {
+    let gemms = schedule.launches.iter().filter_map(|launch| match launch {
+        Launch::Gemm { gemm, .. } => Some(gemm),
+        Launch::Kernel { .. } => None,
+    });
+    gemms.collect()
+}
+
+#[test]
+fn a_weight_that_any_step_writes_is_not_fetched_early() {
+    let [x, constant, overwritten] = [0, 1, 2].map(|slot| matrix(slot, DType::F32, [8, 8]));
+    let steps = vec![linear(&x, &overwritten, 3), linear(&x, &constant, 2)];
+    let mut schedule = schedule(HOPPER, steps).unwrap();
+    let scratch = schedule.temporary(DType::F32, &[8]);
+    assert!(schedule.never_written([&x, &constant]));
+    assert!(!schedule.never_written([&constant, &overwritten]));
+    assert!(!schedule.never_written([&scratch]));
+}
+
+#[test]
+fn a_large_weight_of_another_dtype_is_converted_in_tiles_that_cover_it() {
+    let (x, weight) = (matrix(0, DType::F32, [512, 1024]), matrix(1, DType::BF16, [151_936, 1024]));
+    let schedule = schedule(HOPPER, vec![linear(&x, &weight, 2)]).unwrap();
+    assert_eq!(schedule.scratch, [32 << 20]);
+    assert_eq!(gemms(&schedule).iter().map(|gemm| gemm.out.line_length).sum::<usize>(), 151_936);
+}
+
+#[test]
+fn bf16_is_widened_only_on_a_gpu_that_lacks_it() {
+    let (x, weight) = (matrix(0, DType::BF16, [64, 128]), matrix(1, DType::BF16, [256, 128]));
+    for (capability, dtype, launches) in [(80, DType::BF16, 1), (75, DType::F32, 4)] {
+        let target = Target { capability, ..HOPPER };
+        let schedule = schedule(target, vec![linear(&x, &weight, 2)]).unwrap();
+        let gemm = gemms(&schedule)[0];
+        assert_eq!([gemm.a.dtype, gemm.b.dtype, gemm.out.dtype], [dtype; 3]);
+        assert_eq!(schedule.launches.len(), launches);
+    }
+}
+
+#[test]
+fn a_row_too_long_to_stage_is_refused() {
+    let repeated = |slot| {
+        let layout = Layout::dense(&[1]).insert_axis(1, 1 << 29);
+        View { slot, dtype: DType::F32, layout }
+    };
+    let error = schedule(HOPPER, vec![linear(&repeated(0), &repeated(1), 2)]).unwrap_err();
+    assert_eq!(error.to_string(), "this linear needs 2 GiB in one piece; split its longest axis");
+}
