@@ -20,6 +20,9 @@ struct Rope {
     norms: bool,
     /// The number of caches written: none, K's, or V's too.
     caches: usize,
+    capacity: usize,
+    /// Whether attention over the caches follows, which a backend may merge with the rope.
+    attends: bool,
     /// How far from its position a token is cached. Only 0 may be fused.
     cache_shift: i64,
     scale: f64,
@@ -33,11 +36,21 @@ enum Place {
 }
 use Place::*;
 
-const CAPACITY: usize = 48;
 const FAR: i64 = 1 << 20;
 
 const fn rope(q: [usize; 4], kv_heads: usize, layout: RopeLayout, place: Place) -> Rope {
-    Rope { q, kv_heads, layout, place, norms: false, caches: 0, cache_shift: 0, scale: 1.0 }
+    Rope {
+        q,
+        kv_heads,
+        layout,
+        place,
+        norms: false,
+        caches: 0,
+        capacity: 48,
+        attends: false,
+        cache_shift: 0,
+        scale: 1.0,
+    }
 }
 
 impl Rope {
@@ -47,6 +60,10 @@ impl Rope {
 
     const fn cached(self, caches: usize) -> Self {
         Self { caches, ..self }
+    }
+
+    const fn attending(self, capacity: usize) -> Self {
+        Self { caches: 2, capacity, attends: true, ..self }
     }
 }
 
@@ -82,6 +99,14 @@ const FUSED: &[Row<Rope>] = &[
     row("cached_at_another_past", &[F32],      Rope { cache_shift: 3, ..rope([2, 2, 2, 32], 2, HalfSplit, After(&[4, 9])).cached(2) }),
 ];
 
+#[rustfmt::skip]
+const ATTENDED: &[Row<Rope>] = &[
+    row("new_key_in_any_split",  &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[0, 512, 1099])).normed().attending(1100)),
+    row("new_key_has_no_room",   &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[48, -1, 500])).normed().attending(48)),
+    row("groups_share_the_key",  &[BF16],     rope([2, 1, 6, 64], 2, Interleaved, After(&[9, 70])).attending(80)),
+    row("tokens_see_each_other", &[F32],      rope([1, 3, 2, 64], 1, HalfSplit, After(&[30])).attending(40)),
+];
+
 pub fn cases() -> Vec<Case> {
     let mixed = &pairs(FLOATS, FLOATS);
     let plain =
@@ -94,7 +119,8 @@ pub fn cases() -> Vec<Case> {
         random: Some(random),
         pose,
     };
-    [plain, fused].iter().flat_map(Table::cases).collect()
+    let attended = Table { name: "rope_attention", rows: ATTENDED, random: None, ..fused };
+    [plain, fused, attended].iter().flat_map(Table::cases).collect()
 }
 
 fn random(rng: &mut Rng) -> Rope {
@@ -112,7 +138,8 @@ pub fn frequencies(width: usize) -> Operand {
 }
 
 fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
-    let Rope { q, kv_heads, layout, place, norms, caches, cache_shift, scale } = rope;
+    let Rope { q, kv_heads, layout, place, norms, caches, capacity, attends, cache_shift, scale } =
+        rope;
     let [batch, tokens, _, width] = q;
     let kv = [batch, tokens, kv_heads, width];
     let mut inputs = Vec::from([q, kv, kv].map(|shape| Operand::spread(main, &shape, 0.0, scale)));
@@ -138,8 +165,15 @@ fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
         for (cache, rows) in state.iter_mut().zip([&k, v]) {
             nn::write_cache(cache, rows, &start)?;
         }
-        if caches == 0 { vec![q, k] } else { vec![q] }
+        if attends {
+            let mask = nn::Mask::CausalAfter(places);
+            vec![nn::attention(&q, &state[0], &state[1], mask, 0.15)?, q]
+        } else if caches > 0 {
+            vec![q]
+        } else {
+            vec![q, k]
+        }
     });
-    let cache = |_| Operand::random(main, &[batch, CAPACITY, kv_heads, width]);
+    let cache = |_| Operand::random(main, &[batch, capacity, kv_heads, width]);
     Problem::new(inputs, formula).with_state(Vec::from_iter((0..caches).map(cache)), 1)
 }

@@ -139,7 +139,7 @@ impl Div for Estimate {
 
     fn div(self, other: Self) -> Self {
         let reciprocal = other.value.recip();
-        self.mul(other.through(reciprocal, reciprocal * reciprocal)).blur(noise::DIVISION)
+        self.mul(other.through(reciprocal, reciprocal.powi(2))).blur(noise::DIVISION)
     }
 }
 
