@@ -32,7 +32,7 @@ pub fn adapters() -> BackendResult<Vec<Adapter>> {
     let mut adapters: Vec<_> =
         devices.into_iter().filter_map(|raw| Adapter::new(instance, raw)).collect();
     if adapters.is_empty() {
-        let reason = "no device has Vulkan 1.1 and a compute queue; update your GPU's driver";
+        let reason = "no device has Vulkan 1.1 and WebGPU's compute limits; update the driver";
         return Err(BackendError::Unavailable(reason.into()));
     }
     adapters.sort_by_cached_key(|adapter| host::rank(&adapter.identify(0, &Default::default())));
@@ -56,7 +56,9 @@ impl Adapter {
             .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
             .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
         let adapter = Self { instance, raw, properties, memory, queue_family, extensions };
-        (adapter.version() >= vk::API_VERSION_1_1).then_some(adapter)
+        let usable =
+            adapter.version() >= vk::API_VERSION_1_1 && host::has_minimum_limits(&adapter.limits());
+        usable.then_some(adapter)
     }
 
     /// The version of Vulkan that both the device and the instance have.

@@ -36,13 +36,14 @@ pub async fn adapters() -> BackendResult<Vec<wgpu::Adapter>> {
     } else {
         INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await
     };
-    let compute = wgpu::DownlevelFlags::COMPUTE_SHADERS;
-    adapters.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(compute));
+    adapters.retain(|adapter| {
+        host::has_minimum_limits(&capabilities(adapter, Features::empty(), &adapter.limits()))
+    });
     if adapters.is_empty() {
         let reason = match BROWSER {
             true => "the browser gave no WebGPU adapter; use one with WebGPU, on a secure page",
             false => {
-                "wgpu found no Vulkan, Metal or Direct3D 12 adapter; install your GPU's driver"
+                "no Vulkan, Metal or Direct3D 12 adapter has WebGPU's limits; install a driver"
             }
         };
         return Err(BackendError::Unavailable(reason.into()));

@@ -23,6 +23,14 @@ pub fn describe(info: &mut DeviceInfo, capabilities: &Capabilities, max_binding_
         Vec::from_iter((f16_matrices && !capabilities.software).then_some(DType::F16));
 }
 
+/// Whether a device has the limits that WebGPU guarantees, which every kernel may assume.
+pub fn has_minimum_limits(capabilities: &Capabilities) -> bool {
+    let minimum = Capabilities::default();
+    capabilities.storage_bindings >= minimum.storage_bindings
+        && capabilities.workgroup_bytes >= minimum.workgroup_bytes
+        && capabilities.workgroup_invocations >= minimum.workgroup_invocations
+}
+
 /// The policy for a device's heaps, with the caller's choice if the device offers it.
 pub fn choose_upload(info: &DeviceInfo, wanted: Option<UploadPath>) -> UploadPolicy {
     let policy = upload_policy(info.kind, &info.heaps);

@@ -4,7 +4,7 @@ mod compiler;
 mod describe;
 
 pub use compiler::{Compiled, Compiler, Launch};
-pub use describe::{choose_upload, describe, rank, select};
+pub use describe::{choose_upload, describe, has_minimum_limits, rank, select};
 
 /// The submissions that may be in flight. Queueing one more waits for the oldest.
 pub const MAX_IN_FLIGHT: usize = 16;
