@@ -39,7 +39,9 @@ macro_rules! for_row_groups {
             let out = Rows { values: out, stride: $out.stride };
             with_float!($matrix.dtype(), T => match group.len() {
                 1 => $function::<S, T, 1>($isa, x, 1, $matrix, out),
-                rows @ 3.. if const { group_rows::<S>() > 2 } => $function::<S, T, 4>($isa, x, rows, $matrix, out),
+                rows @ 3.. if const { group_rows::<S>() > 2 } => {
+                    $function::<S, T, 4>($isa, x, rows, $matrix, out)
+                }
                 _ => $function::<S, T, 2>($isa, x, 2, $matrix, out),
             })
         }
@@ -183,15 +185,17 @@ fn combine_vectors<S: Isa, T: Float, const M: usize, const VECTORS: usize>(
 ) {
     let ahead = COMBINED_ROWS.wrapping_mul(matrix.pitch());
     let mut sums = [[isa.splat(0.0); VECTORS]; M];
-    for k in 0..matrix.rows() {
-        let row = &matrix.row(k).as_slice::<T>()[left..][..VECTORS * S::LANES];
+    let matrix = matrix.narrow(0..matrix.rows(), left..left + VECTORS * S::LANES);
+    for (k, row) in (0..matrix.rows()).map(|k| matrix.row(k).as_slice::<T>()).enumerate() {
         unroll!(j in ..VECTORS => {
             let lanes = &row[j * S::LANES..];
             if (j * S::LANES * size_of::<T>()).is_multiple_of(LINE) {
                 prefetch(lanes.as_ptr().cast::<u8>().wrapping_add(ahead));
             }
             let lanes = T::load(isa, lanes);
-            unroll!(i in ..M => { sums[i][j] = isa.mul_add(isa.splat(xs[i][k]), lanes, sums[i][j]) });
+            unroll!(i in ..M => {
+                sums[i][j] = isa.mul_add(isa.splat(xs[i][k]), lanes, sums[i][j]);
+            });
         });
     }
     unroll!(i in ..M => {

@@ -197,7 +197,8 @@ pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults, and changes no register, flag or memory.
     unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        use std::arch::asm;
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;

@@ -21,7 +21,7 @@ const WIDTH: usize = 384;
 /// The most elements along k that are packed at a time.
 const DEPTH: usize = 256;
 
-/// The floats from one row of a strip to the next, padded so that rows fall in different cache sets.
+/// The floats from one row of a strip to the next, padded to spread them over the cache's sets.
 const STRIP_STRIDE: usize = DEPTH + MAX_LANES;
 
 /// The rows and columns of a block, for about this many tasks.

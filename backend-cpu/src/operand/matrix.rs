@@ -1,0 +1,148 @@
+//! A window with two axes.
+
+use std::ops::Range;
+
+use heapwise_core::DType;
+
+use super::Row;
+use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, unroll, with_float};
+
+/// How many rows ahead of its use a row is asked for.
+const ROWS_AHEAD: usize = 16;
+
+/// Evenly spaced rows.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    first: Row<'a>,
+    rows: usize,
+    stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    /// The elements of `whole` at these strides from `offset`.
+    pub(super) fn new(
+        whole: Row<'a>,
+        offset: usize,
+        shape: [usize; 2],
+        strides: [usize; 2],
+    ) -> Self {
+        assert!(offset + (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < whole.len);
+        let first = whole.strided(offset, shape[1], strides[1]);
+        Self { first, rows: shape[0], stride: strides[0] * whole.stride }
+    }
+
+    /// The rows that start every `stride` elements of a thread's own memory.
+    pub fn of(values: &'a mut [f32], shape: [usize; 2], stride: usize) -> Self {
+        let whole = Row::new(values.as_mut_ptr().cast(), DType::F32, values.len());
+        Self::new(whole, 0, shape, [stride, 1])
+    }
+
+    #[inline(always)]
+    pub fn dtype(self) -> DType {
+        self.first.dtype
+    }
+
+    #[inline(always)]
+    pub fn rows(self) -> usize {
+        self.rows
+    }
+
+    #[inline(always)]
+    pub fn columns(self) -> usize {
+        self.first.len
+    }
+
+    #[inline(always)]
+    pub fn has_contiguous_rows(self) -> bool {
+        self.first.stride == 1
+    }
+
+    /// The bytes from one row to the next.
+    #[inline(always)]
+    pub fn pitch(self) -> usize {
+        self.stride.wrapping_mul(self.dtype().size())
+    }
+
+    #[inline(always)]
+    pub fn row(self, index: usize) -> Row<'a> {
+        assert!(index < self.rows);
+        Row { start: self.first.start.wrapping_add(index.wrapping_mul(self.pitch())), ..self.first }
+    }
+
+    #[inline(always)]
+    pub fn narrow(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows);
+        Self { first: self.row(rows.start).narrow(columns), rows: rows.len(), ..self }
+    }
+
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        let stride = if self.rows > 1 { self.stride } else { 1 };
+        let first = Row { len: self.rows, stride, ..self.first };
+        Self { first, rows: self.first.len, stride: self.first.stride }
+    }
+
+    /// Asks for the cache line that each row has at `column`.
+    #[inline(always)]
+    pub fn prefetch_column(self, column: usize) {
+        let mut address = self.first.start.wrapping_add(column.wrapping_mul(self.dtype().size()));
+        for _ in 0..self.rows {
+            prefetch(address);
+            address = address.wrapping_add(self.pitch());
+        }
+    }
+
+    /// Converts the floats into rows that start every `stride` elements of `to`. Each may be
+    /// followed by zeros, up to a whole vector.
+    pub fn read<S: Isa>(self, isa: S, to: &mut [f32], stride: usize) {
+        let columns = self.transposed();
+        if self.has_contiguous_rows() {
+            isa.vectorize(
+                #[inline(always)]
+                move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
+            );
+        } else if columns.has_contiguous_rows() && self.rows >= S::LANES {
+            isa.vectorize(
+                #[inline(always)]
+                move || with_float!(self.dtype(), T => columns.transpose::<S, T>(isa, to, stride)),
+            );
+        } else {
+            (0..self.rows).for_each(|row| _ = self.row(row).read(isa, &mut to[row * stride..]));
+        }
+    }
+
+    #[inline(always)]
+    fn read_rows<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
+        for row in 0..self.rows {
+            // The hardware does not see the jump from one row to the next.
+            if row + ROWS_AHEAD < self.rows {
+                let ahead = self.row(row + ROWS_AHEAD).as_slice::<T>();
+                ahead.chunks(LINE / size_of::<T>()).for_each(|line| prefetch(line.as_ptr().cast()));
+            }
+            T::widen_all(isa, self.row(row).as_slice(), &mut to[row * stride..][..self.columns()]);
+        }
+    }
+
+    /// Puts column `c` at `to[c * stride..]`. The rows are contiguous, and at least a vector long.
+    #[inline(always)]
+    fn transpose<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
+        for top in (0..self.rows).step_by(S::LANES) {
+            let rows = self.narrow(top..self.rows.min(top + S::LANES), 0..self.columns());
+            for left in (0..self.columns()).step_by(S::LANES) {
+                // The last square overlaps the one before it.
+                let left = left.min(self.columns() - S::LANES);
+                let rows = rows.narrow(0..rows.rows, left..left + S::LANES);
+                let mut square = [isa.splat(0.0); MAX_LANES];
+                unroll!(lane in ..S::LANES => {
+                    if lane < rows.rows {
+                        square[lane] = T::load(isa, rows.row(lane).as_slice());
+                    }
+                });
+                isa.transpose(&mut square);
+                unroll!(lane in ..S::LANES => {
+                    isa.store(&mut to[(left + lane) * stride + top..], square[lane]);
+                });
+            }
+        }
+    }
+}

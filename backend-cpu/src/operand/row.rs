@@ -1,0 +1,153 @@
+//! A window with one axis.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice;
+
+use bytemuck::Pod;
+use heapwise_core::DType;
+
+use crate::simd::{Float, Isa, with_float};
+
+/// Evenly spaced elements.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub(super) start: *mut u8,
+    pub(super) dtype: DType,
+    pub(super) len: usize,
+    pub(super) stride: usize,
+    pub(super) memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Row<'a> {
+    /// All of some memory, which is aligned for `dtype` and lives for `'a`.
+    pub(super) fn new(start: *mut u8, dtype: DType, len: usize) -> Self {
+        Self { start, dtype, len, stride: 1, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Every `step`th element from `first`.
+    #[inline(always)]
+    pub fn strided(self, first: usize, len: usize, step: usize) -> Self {
+        assert!(len == 0 || first + (len - 1) * step < self.len);
+        let start = self.start.wrapping_add(first * self.stride * self.dtype.size());
+        Self { start, len, stride: if len > 1 { step * self.stride } else { 1 }, ..self }
+    }
+
+    #[inline(always)]
+    pub fn narrow(self, range: Range<usize>) -> Self {
+        self.strided(range.start, range.len(), 1)
+    }
+
+    /// The elements, which must be contiguous and of the size of `T`.
+    #[inline(always)]
+    pub fn as_slice<T: Pod>(self) -> &'a [T] {
+        assert!(self.stride == 1 && size_of::<T>() == self.dtype.size());
+        // SAFETY: the row is inside its buffer and aligned for its elements, any bits are a `T`,
+        // and by the promise of `Slots::new` nothing writes what this task reads.
+        unsafe { slice::from_raw_parts(self.start.cast(), self.len) }
+    }
+
+    #[inline(always)]
+    fn address<T: Pod>(self, index: usize) -> *mut T {
+        assert!(index < self.len && size_of::<T>() == self.dtype.size());
+        self.start.cast::<T>().wrapping_add(index.wrapping_mul(self.stride))
+    }
+
+    /// The bits of one element.
+    #[inline(always)]
+    pub fn get<T: Pod>(self, index: usize) -> T {
+        // SAFETY: `address` checked the index and the size; otherwise as in `as_slice`.
+        unsafe { self.address::<T>(index).read() }
+    }
+
+    #[inline(always)]
+    pub fn set<T: Pod>(self, index: usize, value: T) {
+        // SAFETY: `address` checked the index and the size, and by the promise of `Slots::new`
+        // nothing else touches what this task writes.
+        unsafe { self.address::<T>(index).write(value) }
+    }
+
+    /// One element of an integer row.
+    pub fn integer(self, index: usize) -> i64 {
+        match self.dtype {
+            DType::I64 => self.get(index),
+            DType::U32 => self.get::<u32>(index).into(),
+            _ => self.get::<i32>(index).into(),
+        }
+    }
+
+    /// Copies the bits of the elements to `to`.
+    pub fn read_bits<T: Pod>(self, to: &mut [T]) {
+        match self.stride {
+            1 => to.copy_from_slice(self.as_slice()),
+            _ => to.iter_mut().enumerate().for_each(|(index, to)| *to = self.get(index)),
+        }
+    }
+
+    pub fn write_bits<T: Pod>(self, from: &[T]) {
+        assert!(from.len() == self.len && size_of::<T>() == self.dtype.size());
+        match self.stride {
+            // SAFETY: the lengths and sizes agree; otherwise as in `set`.
+            1 => unsafe { self.start.cast::<T>().copy_from(from.as_ptr(), self.len) },
+            _ => from.iter().enumerate().for_each(|(index, &from)| self.set(index, from)),
+        }
+    }
+
+    /// Copies a row of the same dtype, or writes zeros if there is none.
+    pub fn assign(self, from: Option<Row<'_>>) {
+        fn assign<T: Pod>(to: Row<'_>, from: Option<Row<'_>>) {
+            match from {
+                Some(from) if from.stride == 1 => to.write_bits(from.as_slice::<T>()),
+                Some(from) => (0..to.len).for_each(|index| to.set(index, from.get::<T>(index))),
+                None => (0..to.len).for_each(|index| to.set(index, T::zeroed())),
+            }
+        }
+        match self.dtype.size() {
+            2 => assign::<u16>(self, from),
+            4 => assign::<u32>(self, from),
+            _ => assign::<u64>(self, from),
+        }
+    }
+
+    /// Converts the floats into the start of `to`, and returns that part.
+    pub fn read<S: Isa>(self, isa: S, to: &mut [f32]) -> &mut [f32] {
+        let to = &mut to[..self.len];
+        isa.vectorize(
+            #[inline(always)]
+            || with_float!(self.dtype, T => self.read_as::<S, T>(isa, to)),
+        );
+        to
+    }
+
+    #[inline(always)]
+    fn read_as<S: Isa, T: Float>(self, isa: S, to: &mut [f32]) {
+        match self.stride {
+            0 => to.fill(self.get::<T>(0).widen()),
+            1 => T::widen_all(isa, self.as_slice(), to),
+            _ => to.iter_mut().enumerate().for_each(|(i, to)| *to = self.get::<T>(i).widen()),
+        }
+    }
+
+    /// Rounds the start of `from` into the row.
+    pub fn write<S: Isa>(self, isa: S, from: &[f32]) {
+        let from = &from[..self.len];
+        isa.vectorize(
+            #[inline(always)]
+            || with_float!(self.dtype, T => self.write_as::<S, T>(isa, from)),
+        );
+    }
+
+    #[inline(always)]
+    fn write_as<S: Isa, T: Float>(self, isa: S, from: &[f32]) {
+        if self.stride != 1 || self.len == 0 {
+            return from.iter().enumerate().for_each(|(i, &from)| self.set(i, T::narrow(from)));
+        }
+        // SAFETY: the row is contiguous, and `address` checked the size; otherwise as in `set`.
+        T::narrow_all(isa, from, unsafe { slice::from_raw_parts_mut(self.address(0), self.len) });
+    }
+}
