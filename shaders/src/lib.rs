@@ -26,9 +26,3 @@ pub use schedule::{Binding, Dispatch, Module, ModuleKey, ParamsPath, Schedule};
 pub fn supports(capabilities: &Capabilities, kernel: &Kernel) -> bool {
     kernels::Launcher::new(capabilities, 0).launches(kernel).is_some()
 }
-
-thread_local! {
-    /// Overrides of the tiling, for measuring it.
-    #[doc(hidden)]
-    pub static TUNE: std::cell::RefCell<Vec<(String, usize)>> = Default::default();
-}

@@ -22,7 +22,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "attention/common",
     "attention/cooperative",
     "attention/merge",
-    "attention/newest",
+    "attention/rope_split",
     "attention/split",
     "attention/tiled",
     "fused/rms_norm",

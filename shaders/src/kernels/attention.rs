@@ -4,7 +4,7 @@ use heapwise_core::DType;
 use heapwise_core::backend::{Attention, Mask, Positions, Rope, View};
 
 use super::rope::{bind_rope_inputs, rope_team};
-use super::{Launcher, Matrices, THREADS, shape, tune, with_axis};
+use super::{Launcher, Matrices, THREADS, shape, with_axis};
 use crate::launch::Launch;
 
 /// The widest head that the kernels keep in registers.
@@ -13,6 +13,9 @@ const MAX_WIDTH: usize = 512;
 /// With fewer queries in a row, tiles of them would be mostly empty.
 const MIN_TILED_TOKENS: usize = 16;
 
+/// Past this, a few tiles that each go through all the keys leave the device idle for too long.
+const LONG_KEYS: usize = 1024;
+
 /// lavapipe cuts a thread's loops off at 65,535 turns in all, which a tile reaches past this.
 const MAX_SOFTWARE_TILED_KEYS: usize = 1 << 15;
 
@@ -20,7 +23,7 @@ const MAX_SOFTWARE_TILED_KEYS: usize = 1 << 15;
 const MAX_SPLITS: usize = 32;
 
 /// A workgroup goes through this many blocks of keys in the time that a merge takes.
-const MAX_UNSPLIT_BLOCKS: usize = 6;
+const MAX_UNSPLIT_BLOCKS: usize = 4;
 
 /// Where a launch writes: `[batch, tokens, heads, splits, width]`, and the same less the width.
 struct Results {
@@ -37,16 +40,21 @@ impl Results {
 
 impl Launcher<'_> {
     pub(super) fn attention(&mut self, step: &Attention) -> Option<Vec<Launch>> {
-        let [_, tokens, _, width] = shape(&step.q);
+        let [batch, tokens, heads, width] = shape(&step.q);
         if width > MAX_WIDTH {
             return None;
         }
-        let too_long = self.capabilities.software && step.k.shape[1] > MAX_SOFTWARE_TILED_KEYS;
+        let keys = step.k.shape[1];
+        let matrices = self.matrices().filter(|_| step.q.dtype == DType::F16);
+        let too_long = if self.capabilities.software {
+            keys > MAX_SOFTWARE_TILED_KEYS
+        } else {
+            let queries_per_unit = if matrices.is_some() { 8 } else { 32 };
+            keys > LONG_KEYS && batch * tokens * heads < queries_per_unit * self.units()
+        };
         if tokens < MIN_TILED_TOKENS || too_long {
             return self.split_attention(step, None);
         }
-        let matrices =
-            self.matrices().filter(|_| step.q.dtype == DType::F16 && tune("coop", 1) == 1);
         let launch = matrices.and_then(|matrices| self.cooperative_attention(step, matrices));
         Some(vec![launch.unwrap_or_else(|| self.tiled_attention(step))])
     }
@@ -66,12 +74,7 @@ impl Launcher<'_> {
                 .iter()
                 .all(|(a, b)| same_elements(a, b))
             && offset == seen_offset;
-        if !feeds
-            || tokens != 1
-            || !width.is_multiple_of(8)
-            || width > MAX_WIDTH
-            || tune("merge", 1) == 0
-        {
+        if !feeds || tokens != 1 || !width.is_multiple_of(8) || width > MAX_WIDTH {
             return None;
         }
         self.split_attention(step, Some(rope))
@@ -80,7 +83,7 @@ impl Launcher<'_> {
     fn tiled_attention(&self, step: &Attention) -> Launch {
         let even = step.q.shape[3].is_multiple_of(32) && !self.capabilities.software;
         let mut launch = start_tiles("attention/tiled", 128, 32, step);
-        launch.set("unroll", if even { tune("unroll", 2) } else { 1 });
+        launch.set("unroll", if even { 2 } else { 1 });
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 4);
         bind(&mut launch, step, &Results::of(step));
         launch
@@ -91,7 +94,7 @@ impl Launcher<'_> {
         let width = step.q.shape[3];
         // A CPU spells out every product of matrices, so larger tiles only take longer to compile.
         let steps = if self.capabilities.software { 1 } else { 2 };
-        let (subgroups, keys) = (tune("subgroups", 2 * steps), tune("keys", steps) * side);
+        let (subgroups, keys) = (2 * steps, steps * side);
         let queries = subgroups * side;
         let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
         if !width.is_multiple_of(keys) || width > 256 || !self.fits(memory) {
@@ -115,23 +118,23 @@ impl Launcher<'_> {
         let roomy = self.capabilities.workgroup_invocations >= 512 && self.fits(5 * 512);
         let threads = match self.capabilities.software {
             true => THREADS.min(8 * team),
-            false if roomy && keys * team > 4 * THREADS => 512,
+            false if roomy && keys * team > 16 * THREADS => 512,
             false => THREADS,
         };
-        let threads = tune("threads", threads);
         let blocks = keys.div_ceil(4 * threads / team);
-        let wanted = (self.units() * 512 / threads.max(THREADS)).max(1);
+        let wanted = self.units() * 512 / threads.max(THREADS);
         // Query heads share their loads only once there are workgroups to spare.
         let shared = [4, 3, 2].into_iter().find(|&shared| {
             (heads / kv_heads).is_multiple_of(shared)
-                && (shared + 2) * rope_team(width) <= threads
+                && (rope.is_none() || (shared + 2) * rope_team(width) <= threads)
                 && queries / shared * blocks.div_ceil(2).min(MAX_SPLITS) >= 2 * wanted
         });
-        let shared = tune("shared", shared.unwrap_or(1));
-        let splits = (wanted / (queries / shared)).clamp(1, MAX_SPLITS).min(blocks);
-        let splits = tune("splits", if blocks <= MAX_UNSPLIT_BLOCKS { 1 } else { splits });
+        let shared = shared.unwrap_or(1);
+        let most_splits = if blocks <= MAX_UNSPLIT_BLOCKS { 1 } else { blocks.min(MAX_SPLITS) };
+        let splits = (wanted / (queries / shared)).clamp(1, most_splits);
 
-        let mut scan = Launch::new("attention/split", threads, queries / shared * splits);
+        let kernel = if rope.is_some() { "attention/rope_split" } else { "attention/split" };
+        let mut scan = Launch::new(kernel, threads, queries / shared * splits);
         scan.team(self.capabilities, team).spread_team(self.capabilities, "teams", team, threads);
         scan.set("heads", shared).set("splits", splits);
         if let Some(rope) = rope {

@@ -133,7 +133,3 @@ fn shape<const RANK: usize>(view: &View) -> [usize; RANK] {
 fn with_axis(view: &View, axis: usize) -> View {
     view.with_layout(view.insert_axis(axis, 1))
 }
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    crate::TUNE.with_borrow(|all| all.iter().find(|(n, _)| n == name).map_or(default, |e| e.1))
-}

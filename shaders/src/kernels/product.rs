@@ -5,7 +5,7 @@ use heapwise_core::backend::{Linear, LinearPart, MatMul, View};
 use heapwise_core::nn::Activation;
 use minijinja::Value;
 
-use super::{Launcher, Matrices, shape, tune, with_axis};
+use super::{Launcher, Matrices, shape, with_axis};
 use crate::launch::Launch;
 
 /// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
@@ -82,15 +82,12 @@ impl Launcher<'_> {
     }
 
     fn matrices_for(&self, linear: &Linear) -> Option<Matrices> {
-        self.matrices().filter(|_| linear.x.dtype == DType::F16 && tune("coop", 1) == 1)
+        self.matrices().filter(|_| linear.x.dtype == DType::F16)
     }
 
     /// Whether the matvec beats tiles, which need many rows or many columns to fill the device.
     fn has_few_rows(&self, linear: &Linear) -> bool {
         let m = linear.x.shape[1];
-        if tune("few", 1) != 1 {
-            return m <= tune("few", 1);
-        }
         let most = match self.matrices_for(linear) {
             _ if self.capabilities.software => 0,
             Some(_) => 64,
@@ -117,21 +114,21 @@ impl Launcher<'_> {
         let octets = k.div_ceil(8);
         let rows = m.next_power_of_two().min(4);
         let gates = usize::from(linear.gate.is_some());
-        let out_lanes = tune("columns", if rows == 1 || gates == 1 { 2 } else { 4 });
+        let out_lanes = if rows == 1 || gates == 1 { 2 } else { 4 };
         let packed = weights(linear).chain([&linear.x]).all(|view| view.has_aligned_rows(8));
-        // A driver may leave a thread's loads in sequence, so many threads beat many loads each.
-        let per_thread = tune("per", 2);
+        // A driver may leave a thread's loads in sequence, so many threads beat many loads each,
+        // until it takes longer to combine their sums: sooner where there are more rows.
+        let (per_thread, largest) = if rows < 4 { (2, 128) } else { (4, 64) };
         let team = match linear.parts[0].weight.has_contiguous_rows() {
-            true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()),
+            true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()).min(largest),
             // Neighbouring teams read neighbouring memory, so small teams waste less of it.
             false => self.team_size(octets).min(16),
         };
-        let team = tune("team", team);
         let steps = octets.div_ceil(team);
         let most =
             if packed && !self.capabilities.software { 16 / (out_lanes << gates) } else { 1 };
-        let unroll = steps.div_ceil(steps.div_ceil(tune("unroll", most.min(8 / rows))));
-        let threads = team.max(tune("threads", 128));
+        let unroll = steps.div_ceil(steps.div_ceil(most.min(8 / rows)));
+        let threads = 128;
         let columns = threads / team * out_lanes;
         let tiling = Tiling { threads, rows, columns, in_lanes: 8, out_lanes };
         let mut launch = start("product/matvec", linear, &tiling, false);
@@ -157,7 +154,6 @@ impl Launcher<'_> {
             !self.capabilities.software && self.fills_device(linear, &tiling(blocks))
         };
         let blocks = [(2, 2), (1, 2)].into_iter().find(fills).unwrap_or((1, 1 + gates));
-        let blocks = (tune("rb", blocks.0), tune("cb", blocks.1));
         let mut launch = start("product/tiled", linear, &tiling(blocks), false);
         launch.set("row_blocks", blocks.0).set("column_blocks", blocks.1);
         launch.param("x_along_k", linear.x.has_contiguous_rows().into());
@@ -193,14 +189,7 @@ impl Launcher<'_> {
                 && rows.is_multiple_of(pass_rows)
                 && columns.is_multiple_of(pass_rows)
         };
-        let tuned = [MatrixTile {
-            down: tune("down", 0),
-            high: tune("high", 2),
-            wide: tune("wide", 2),
-            deep: tune("depth", 4),
-        }];
         let tile = match self.capabilities.software {
-            _ if tuned[0].down > 0 => tuned.iter().find(runs),
             true => SMALL_TILES.iter().rfind(runs),
             false => {
                 let mut large = LARGE_TILES.iter().filter(runs);

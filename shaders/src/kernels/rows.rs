@@ -3,7 +3,7 @@
 use heapwise_core::DType;
 use heapwise_core::backend::{Gather, Reduce, ReduceOp, RmsNorm, View, WriteRows};
 
-use super::{Launcher, THREADS, shape, tune, with_axis};
+use super::{Launcher, THREADS, shape, with_axis};
 use crate::launch::Launch;
 
 /// The most groups of four columns that one thread reduces.
@@ -76,7 +76,7 @@ impl Launcher<'_> {
         if columns > MAX_NORM_COLUMNS {
             return None;
         }
-        let team = self.team_size(columns.div_ceil(tune("norm_per", 8)));
+        let team = self.team_size(columns.div_ceil(8));
         let mut launch = Launch::new("fused/rms_norm", THREADS, rows.div_ceil(THREADS / team));
         launch.team(self.capabilities, team).param("rows", rows).param("columns", columns);
         launch.param_f32("eps", step.norm.eps).input("weight", &step.norm.weight, 4);

@@ -46,5 +46,7 @@ pub fn varying(min: u32, max: u32) -> Capabilities {
 pub fn browser() -> Capabilities {
     let mut capabilities = with_subgroups(4, 64);
     capabilities.browser = true;
+    capabilities.storage_bindings = 16;
+    capabilities.workgroup_bytes = 32 << 10;
     capabilities
 }

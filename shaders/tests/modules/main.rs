@@ -81,7 +81,7 @@ fn the_suite_is_valid_under_the_defaults_of_webgpu() {
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 14);
+    validate_suite(devices::h100(), 15);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn shuffles_stay_inside_the_smallest_subgroup() {
 fn a_rope_joins_its_attention_unless_the_result_would_overwrite_its_input() {
     let capabilities = devices::h100();
     let mut plan = decoder(&capabilities, DType::F16, 1, 512);
-    assert!(!kernels(&capabilities, &plan).contains(&"fused/rope"));
+    assert!(kernels(&capabilities, &plan).contains(&"attention/rope_split"));
     let [.., Kernel::Rope(rope), Kernel::Attention(attention)] = &mut plan.steps[..5] else {
         panic!("the layer has changed");
     };

@@ -3,14 +3,11 @@
 // Tiling: a workgroup takes one token, `heads` query heads that share a key head, and every
 // `splits`th block of the keys that the token sees. A team of threads takes four keys of a block,
 // and a thread eight columns. It fetches the next block while it works. Each team keeps its own
-// softmax, and they are merged at the end.
+// softmax, and they are merged at the end. `parts` is set where `rope_split.wgsl` includes this.
 //
 // Preconditions: a team has at least WIDTH / 8 threads, and there are at least two teams.
 #include "attention/common.wgsl"
 #from "lib/team.wgsl" import team_reduce, team_sum
-#if parts
-#include "attention/newest.wgsl"
-#endif
 
 const TEAM = {{ team.size }}u;
 const TEAMS = THREADS / TEAM;

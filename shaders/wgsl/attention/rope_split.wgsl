@@ -1,4 +1,4 @@
-// The rope of a single token, as the start of its attention, which saves a dispatch.
+// The rope of a single token, as the start of its split attention, which saves a dispatch.
 //
 // Every workgroup rotates the heads that it needs into workgroup memory, a team of threads a head:
 // its queries, then the key, then the value. One workgroup writes each of them out. None reads the
@@ -7,6 +7,7 @@
 // Preconditions: WIDTH is a multiple of 8, and there is a team for each of those heads.
 #from "lib/rotary.wgsl" import load_pairs, rotation
 #from "lib/team.wgsl" import team_reduce
+#include "attention/split.wgsl"
 
 const NEW_KEY = {{ heads }}u;
 const NEW_VALUE = NEW_KEY + 1u;
