@@ -83,8 +83,8 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
         let home = if self.is_fusion { REPLAYED } else { EAGER };
         let mut deck = MODES.iter().filter(|mode| mode.name != home.name).cycle();
         let (light, slow): (Vec<&Row<_>>, _) = self.rows.iter().partition(|row| row.is_light());
-        let players = light.iter().filter(|row| row.pinned.is_none()).count();
-        let hand_size = (MODES.len() - 1).div_ceil(players);
+        let unpinned = light.iter().filter(|row| row.pinned.is_none()).count();
+        let hand_size = (MODES.len() - 1).div_ceil(unpinned);
 
         let mut cases = Vec::new();
         for row in slow {
@@ -104,6 +104,12 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
             let mut quick: Vec<_> = hand.map(|(mode, &types)| (mode.name, types)).collect();
             quick.extend(row.types.iter().map(|&types| (home.name, types)));
             let every_type = if row.reach == Reach::EveryType { self.types } else { row.types };
+            let is_known = |types| every_type.contains(types);
+            assert!(
+                row.types.iter().all(is_known),
+                "{} lists types that its table lacks",
+                row.name
+            );
             for &types in every_type {
                 cases.extend(MODES.iter().map(|mode| {
                     self.case(row.name, row.spec, types, mode, quick.contains(&(mode.name, types)))
