@@ -61,7 +61,9 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
         wgpu::DeviceType::Cpu => DeviceKind::Software,
         wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::OtherGpu,
     };
-    let mut info = DeviceInfo::new("wgpu", index, about.name.clone(), kind);
+    // A browser may keep the name to itself.
+    let name = if about.name.is_empty() { "WebGPU adapter".into() } else { about.name };
+    let mut info = DeviceInfo::new("wgpu", index, name, kind);
     let driver = format!("{} {} ({:?})", about.driver, about.driver_info, about.backend);
     info.driver = driver.trim().into();
 

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_core::backend::BackendResult;
 use parking_lot::Mutex;
 
 use super::Submission;
@@ -75,12 +75,7 @@ impl Readback {
 
     /// Leaves the copied bytes mapped.
     pub fn map(&mut self, gpu: &Gpu, _buffer: &wgpu::Buffer, _bytes: u64) -> BackendResult<()> {
-        gpu.health.check()?;
-        if self.request.poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            let remedy = "a browser cannot block on the device; use the async form of this call";
-            return Err(BackendError::Failed(remedy.into()));
-        }
-        Ok(())
+        gpu.health.check()
     }
 }
 
