@@ -8,11 +8,12 @@ use std::error::Error;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use heapwise::prelude::*;
 use heapwise_benches::model::{Bench, Work};
-use heapwise_benches::{Samples, ops};
+use heapwise_benches::{Effort, Samples, ops};
 use heapwise_models::Config;
 
 /// Times a decoder with seeded random weights. Each result is first compared with the CPU's.
@@ -55,6 +56,9 @@ struct Arguments {
     /// The samples of each figure
     #[arg(long, default_value = "5")]
     samples: NonZeroUsize,
+    /// The milliseconds of untimed work before a figure; a tenth of it for ops after the first
+    #[arg(long, default_value = "1500")]
+    warm_up: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -135,16 +139,17 @@ impl Run<'_> {
     }
 
     fn model(&mut self, device: &Device, dtypes: &[DType]) {
-        let Arguments { weights, prefill, decode, depth, samples, .. } = self.arguments;
+        let Arguments { weights, prefill, decode, depth, samples, warm_up, .. } = self.arguments;
         let Some(decoder) = self.report("load", self.model.load(device)) else { return };
         let mut works = vec![Work::Prefill { tokens: prefill.get() }];
         works.extend(depth.iter().map(|&depth| Work::Decode { tokens: decode.get(), depth }));
         works.retain(|work| self.wants(&work.to_string()));
+        let effort = Effort::new(samples.get(), Duration::from_millis(*warm_up));
         for &dtype in dtypes {
             println!("\n{:<28}{:>12}", format!("{dtype} with {weights} weights"), "tokens/s");
             for &work in &works {
                 let label = format!("{work:<28}");
-                let rates = self.model.measure(&decoder, dtype, work, samples.get());
+                let rates = self.model.measure(&decoder, dtype, work, effort);
                 if let Some(rates) = self.report(&label, rates) {
                     println!("{label}{}", figure(&rates, 1.0, 1));
                 }
@@ -153,15 +158,17 @@ impl Run<'_> {
     }
 
     fn ops(&mut self, device: &Device, dtype: DType) {
-        let Arguments { weights, tokens, samples, .. } = self.arguments;
+        let Arguments { weights, tokens, samples, warm_up, .. } = self.arguments;
         let title = format!("{dtype} with {weights} weights");
         println!("\n{title:<28}tokens{:>12}{:>18}{:>9}  kernels", "µs", "GB/s", "TFLOP/s");
         let tokens: Vec<usize> = tokens.iter().map(|tokens| tokens.get()).collect();
         let mut steps = ops::steps(&self.config, dtype, *weights, &tokens);
         steps.retain(|step| self.wants(&step.name));
-        for step in steps {
+        for (index, step) in steps.iter().enumerate() {
+            let warm_up = Duration::from_millis(if index == 0 { *warm_up } else { warm_up / 10 });
+            let effort = Effort::new(samples.get(), warm_up);
             let label = format!("{:<28}{:>6}", step.name, step.tokens);
-            let Some(speed) = self.report(&label, step.measure(device, samples.get())) else {
+            let Some(speed) = self.report(&label, step.measure(device, effort)) else {
                 continue;
             };
             let rate = |amount: usize| amount as f64 / speed.seconds.median();

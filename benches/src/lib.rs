@@ -10,7 +10,7 @@ mod samples;
 use heapwise::prelude::*;
 use heapwise::{DeviceKind, KernelSet};
 
-pub use samples::Samples;
+pub use samples::{Effort, Samples};
 
 /// The result of a benchmark.
 pub type Result<T> = std::result::Result<T, Error>;

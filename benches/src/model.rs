@@ -6,7 +6,7 @@ use heapwise::KernelSet;
 use heapwise::prelude::*;
 use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Timings, Token};
 
-use crate::{Error, Result, Samples, open_cpu, reference_kernels};
+use crate::{Effort, Error, Result, Samples, open_cpu, reference_kernels};
 
 const SEED: u64 = 1;
 
@@ -88,14 +88,14 @@ impl Bench {
         decoder: &Decoder,
         dtype: DType,
         work: Work,
-        samples: usize,
+        effort: Effort,
     ) -> Result<Samples> {
         let (prompt, new_tokens) = work.lengths();
         let prompt = self.prompt(prompt);
         let mut generator = generator(decoder, dtype, prompt.len() + new_tokens)?;
         let (tokens, _) = generate(&mut generator, &prompt, new_tokens)?;
         compare(&tokens, self.expected(reference_kernels(decoder.device()), &prompt)?, dtype)?;
-        Samples::take(samples, || {
+        Samples::take(effort, || {
             let (again, timings) = generate(&mut generator, &prompt, new_tokens)?;
             compare(&again, &tokens, dtype)?;
             Ok(work.tokens_per_second(timings))

@@ -1,15 +1,35 @@
 //! Repeated measurements of one quantity.
 
+use std::time::{Duration, Instant};
+
 use crate::Result;
+
+/// How often to measure.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    samples: usize,
+    warm_up: Duration,
+}
+
+impl Effort {
+    /// Takes `samples`, and at least one, after repeating the work for `warm_up`. An idle GPU may
+    /// need a second of work to raise its clocks.
+    pub fn new(samples: usize, warm_up: Duration) -> Self {
+        Self { samples: samples.max(1), warm_up }
+    }
+}
 
 /// At least one measurement, in order of size.
 #[derive(Clone, Debug)]
 pub struct Samples(Vec<f64>);
 
 impl Samples {
-    /// Measures `count` times, and at least once.
-    pub(crate) fn take(count: usize, mut measure: impl FnMut() -> Result<f64>) -> Result<Self> {
-        let mut values = (0..count.max(1)).map(|_| measure()).collect::<Result<Vec<_>>>()?;
+    pub(crate) fn take(effort: Effort, mut measure: impl FnMut() -> Result<f64>) -> Result<Self> {
+        let start = Instant::now();
+        while start.elapsed() < effort.warm_up {
+            measure()?;
+        }
+        let mut values = (0..effort.samples).map(|_| measure()).collect::<Result<Vec<_>>>()?;
         values.sort_by(f64::total_cmp);
         Ok(Self(values))
     }
@@ -32,7 +52,8 @@ mod tests {
     #[test]
     fn the_median_ignores_an_outlier_and_the_spread_shows_it() {
         let mut values = [12.0, 48.0, 4.0, 10.0].into_iter();
-        let samples = Samples::take(4, || Ok(values.next().unwrap())).unwrap();
+        let samples =
+            Samples::take(Effort::new(4, Duration::ZERO), || Ok(values.next().unwrap())).unwrap();
         assert_eq!((samples.median(), samples.spread()), (11.0, 2.0));
     }
 }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use heapwise::prelude::*;
 use heapwise::{Program, compile};
 
-use crate::{Error, Result, Samples, open_cpu, reference_kernels};
+use crate::{Effort, Error, Result, Samples, open_cpu, reference_kernels};
 use data::Operand;
 pub use steps::steps;
 
@@ -63,7 +63,7 @@ struct Chain {
 
 impl Step {
     /// Checks the step on `device`, and times it.
-    pub fn measure(&self, device: &Device, samples: usize) -> Result<Speed> {
+    pub fn measure(&self, device: &Device, effort: Effort) -> Result<Speed> {
         let mut single = self.chain(device, 1)?;
         let outputs = single.program.run(&single.inputs, &mut single.layers)?;
         let written: usize = outputs.iter().map(|out| out.len() * out.dtype().size()).sum();
@@ -75,7 +75,7 @@ impl Step {
         self.check(&mut chain)?;
         let runs = (SAMPLE_SECONDS / chain.time(1)?).round().max(1.0) as usize;
         chain.time(runs)?;
-        let seconds = Samples::take(samples, || Ok(chain.time(runs)? / repeats as f64))?;
+        let seconds = Samples::take(effort, || Ok(chain.time(runs)? / repeats as f64))?;
 
         // The rows that go to a cache are as large as the inputs that they come from.
         let others = if self.writes_layer { &self.inputs[1..] } else { &self.layer };
