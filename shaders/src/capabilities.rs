@@ -12,7 +12,8 @@ pub struct Capabilities {
     /// `f16` values, in storage buffers and workgroup memory too.
     pub shader_f16: bool,
     /// Present if compute shaders have basic, arithmetic and shuffle subgroup operations. A
-    /// backend that pins the size of its pipelines gives that size as both bounds.
+    /// backend that pins the size of its pipelines gives that size as both bounds. Kernels take it
+    /// that a subgroup is a run of consecutive invocations of a one-dimensional workgroup.
     pub subgroups: Option<SubgroupSizes>,
     /// The cooperative matrix products of subgroup scope.
     pub matrices: Vec<MatrixShape>,

@@ -44,7 +44,7 @@ pub struct Binding {
 pub struct Module {
     /// Equal for equal shaders.
     pub key: ModuleKey,
-    /// The kernel's name, for labels and messages.
+    /// The kernel's path under `wgsl/`, less the extension, for labels and messages.
     pub name: &'static str,
     /// The WGSL.
     pub source: String,

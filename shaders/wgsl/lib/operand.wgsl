@@ -1,15 +1,20 @@
+// The binding of one operand, and its `load_NAME`, `store_NAME`, `fetch_NAME` and `decode_NAME`.
+//
+// They take its coordinates, and move a group of `lanes` neighbours along the last axis. The last
+// coordinate counts such groups. Where the axis ends inside one, the rest reads as zeros and is not
+// written. A `packed` group is one vector in memory; any other moves an element at a time.
+// `load` is `fetch` then `decode`, which a kernel may call apart to keep a load in flight.
 #set name, format, lanes, rank = operand.name, operand.format, operand.lanes, operand.rank
 #set narrow = format in ["f16", "bf16", "u16"]
 #set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "i64": "vec2u"}[format] or "f32"
 #set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f"}[lanes]
-#set lane = {1: [""], 8: ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]}[lanes] or [".x", ".y", ".z", ".w"]
+#set octet = ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]
+#set lane = {1: [""], 8: octet}[lanes] or [".x", ".y", ".z", ".w"]
 #set outer = "c0, c1, c2, c3, c4, c5, c6, "[:4 * (rank - 1)]
 #set coordinates = outer | replace(",", ": u32,") ~ "last: u32"
-#set buffer = "@group(0) @binding(" ~ operand.binding ~ ") var<storage, " ~ ("read_write" if operand.writes else "read") ~ "> " ~ name ~ "_buffer"
+#set space = "var<storage, read_write> " if operand.writes else "var<storage, read> "
+#set buffer = "@group(0) @binding(" ~ operand.binding ~ ") " ~ space ~ name ~ "_buffer"
 
-// An operand is read and written by its coordinates, {{ lanes }} along the last axis at a time. The last
-// coordinate counts such groups. Where the axis ends inside one, the rest reads as zeros and is not
-// written. `load` is `fetch` then `decode`, which a kernel may call apart to keep a load in flight.
 alias {{ name }}_value = {{ value }};
 
 fn {{ name }}_index({{ coordinates }}) -> u32 {
