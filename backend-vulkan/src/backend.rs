@@ -29,7 +29,7 @@ impl VulkanBackend {
     pub fn open(adapter: Adapter, index: usize, options: &DeviceOptions) -> BackendResult<Self> {
         let (info, features) = adapter.describe(index, options);
         let context = Context::open(adapter, features)?;
-        let allocator = Allocator::new(context.clone(), &info.upload)?;
+        let allocator = Allocator::new(context.clone(), &info)?;
         Ok(Self {
             queue: Queue::new(&context)?,
             uploader: Uploader::new(allocator.clone(), info.upload.path),

@@ -131,7 +131,7 @@ impl Executable for VulkanExecutable {
         let written = self.written.iter().copied().chain([false]);
         let mut encoder = self.queue.encoder()?;
         let commands = encoder.access(buffers.iter().zip(written))?;
-        // SAFETY: `access` gave recording commands and holds the buffers; the pipelines are held next.
+        // SAFETY: The commands are recording, and the batch holds the buffers and the pipelines.
         unsafe { self.encode(commands, &buffers) }?;
         encoder.hold(self.compiled.clone());
         encoder.added(self.compiled.launches.len(), self.compiled.bytes)
@@ -166,7 +166,7 @@ struct Recorded {
 impl Recording for VulkanRecording {
     fn replay(&self) -> BackendResult<()> {
         let Recorded { commands, buffers, .. } = &*self.recorded;
-        // SAFETY: `record` ended the commands, allowed simultaneous use, and kept all that they use.
+        // SAFETY: `record` ended the commands, allowed simultaneous use, and kept what they use.
         unsafe { self.queue.encoder()?.replay(commands.raw, buffers, self.recorded.clone()) }
     }
 }

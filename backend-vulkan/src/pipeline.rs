@@ -96,7 +96,7 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        // SAFETY: Batches and recordings hold the pipelines that they use. Null handles are allowed.
+        // SAFETY: Batches and recordings hold the pipelines that they use. A handle may be null.
         unsafe {
             self.context.destroy_pipeline(self.raw, None);
             self.context.destroy_pipeline_layout(self.layout, None);

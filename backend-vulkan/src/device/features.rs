@@ -55,7 +55,7 @@ const EXTENSIONS: [(&CStr, u32); 5] = [
 ];
 
 impl FeatureChain {
-    /// The structures that enable `features`, and nothing more: robust access would slow every load.
+    /// Enables `features` and nothing more: robust buffer access would slow every load.
     pub fn enabling(features: &Features) -> Self {
         let f16 = features.capabilities.shader_f16.into();
         let controlled = (features.subgroup_control != SubgroupControl::None).into();

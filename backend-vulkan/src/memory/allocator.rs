@@ -7,7 +7,7 @@ use gpu_allocator::vulkan::{
     self, Allocation, AllocationCreateDesc, AllocationScheme, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
-use heapwise_core::UploadPolicy;
+use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{BackendError, BackendResult};
 use parking_lot::Mutex;
 
@@ -34,7 +34,7 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    pub fn new(context: Arc<Context>, upload: &UploadPolicy) -> BackendResult<Arc<Self>> {
+    pub fn new(context: Arc<Context>, info: &DeviceInfo) -> BackendResult<Arc<Self>> {
         let [least, greatest] = BLOCK_BYTES;
         let blocks = vulkan::Allocator::new(&AllocatorCreateDesc {
             instance: context.adapter.instance.raw.clone(),
@@ -47,7 +47,7 @@ impl Allocator {
                 .with_max_host_memblock_size(greatest),
         });
         let types = [Purpose::Tensor, Purpose::Staging, Purpose::Readback]
-            .map(|purpose| memory_types(&context.adapter.memory, upload, purpose));
+            .map(|purpose| memory_types(&context.adapter.memory, info, purpose));
         Ok(Arc::new(Self { blocks: Mutex::new(blocks.map_err(refusal)?), types, context }))
     }
 
@@ -104,5 +104,32 @@ fn refusal(error: AllocationError) -> BackendError {
             BackendError::OutOfMemory
         }
         _ => BackendError::Failed(format!("allocating memory failed: {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::adapters;
+    use crate::memory::DeviceBuffer;
+
+    /// A driver may allow as few as 4,096 allocations.
+    #[test]
+    fn ten_thousand_small_buffers_take_a_few_allocations_and_do_not_overlap() {
+        let adapter = match adapters() {
+            Ok(mut adapters) => adapters.remove(0),
+            Err(reason) => return heapwise_conformance::skip("vulkan", reason),
+        };
+        let (info, features) = adapter.describe(0, &Default::default());
+        let allocator = Allocator::new(Context::open(adapter, features).unwrap(), &info).unwrap();
+        let buffer = |_| DeviceBuffer::new(&allocator, 64, Purpose::Readback).unwrap();
+        let buffers: Vec<_> = (0..10_000).map(buffer).collect();
+        assert!(allocator.blocks.lock().generate_report().blocks.len() < 16);
+        let contents = |number: u32| number.to_le_bytes().repeat(16);
+        // SAFETY: The device has no work, and no other thread has the buffers.
+        unsafe {
+            (0..).zip(&buffers).for_each(|(i, buffer)| buffer.write(0, &contents(i)).unwrap());
+            assert!((0..).zip(&buffers).all(|(i, buffer)| buffer.read(64).unwrap() == contents(i)));
+        }
     }
 }

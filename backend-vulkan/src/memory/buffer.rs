@@ -73,8 +73,8 @@ impl DeviceBuffer {
     /// Neither the device nor another thread may be using that range.
     pub unsafe fn write(&self, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         let target = self.mapped(offset, bytes.len() as u64)?;
-        // SAFETY: `mapped` checked the range, and the caller says that nothing else uses it. Only
-        // readback buffers lend their memory and none is written here, so `bytes` is elsewhere.
+        // SAFETY: `mapped` checked the range, and the caller says that nothing else uses it. That
+        // rules out a slice from `read`, so `bytes` does not overlap it.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
         let Some(range) = self.incoherent_range(offset, bytes.len() as u64) else { return Ok(()) };
         // SAFETY: The range is mapped and made of whole atoms.
@@ -111,14 +111,20 @@ impl DeviceBuffer {
         if length == 0 || properties.contains(vk::MemoryPropertyFlags::HOST_COHERENT) {
             return None;
         }
-        let start = offset / ATOM_BYTES * ATOM_BYTES;
+        let (start, size) = whole_atoms(offset, length);
         let range = vk::MappedMemoryRange::default()
             // SAFETY: The handle only names the memory; it is neither freed nor mapped through it.
             .memory(unsafe { self.allocation.memory() })
             .offset(self.allocation.offset() + start)
-            .size((offset + length).next_multiple_of(ATOM_BYTES) - start);
+            .size(size);
         Some(range)
     }
+}
+
+/// The start and size of the atoms that a range touches.
+fn whole_atoms(offset: u64, length: u64) -> (u64, u64) {
+    let start = offset / ATOM_BYTES * ATOM_BYTES;
+    (start, (offset + length).next_multiple_of(ATOM_BYTES) - start)
 }
 
 impl Drop for DeviceBuffer {
@@ -126,5 +132,17 @@ impl Drop for DeviceBuffer {
         // SAFETY: Batches and recordings hold the buffers that they use, so none uses this one.
         unsafe { self.allocator.context.destroy_buffer(self.raw, None) };
         self.allocator.free(mem::take(&mut self.allocation));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flush_covers_every_atom_that_a_range_touches_and_no_other() {
+        assert_eq!(whole_atoms(0, 1), (0, 256));
+        assert_eq!(whole_atoms(256, 256), (256, 256));
+        assert_eq!(whole_atoms(508, 8), (256, 512));
     }
 }

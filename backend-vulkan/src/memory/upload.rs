@@ -1,4 +1,4 @@
-//! Brings bytes to a buffer: in place if that is safe, else in the command buffer or through a ring.
+//! Brings bytes to a buffer: in place if that is safe, else with a command or through a ring.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -48,6 +48,17 @@ impl DeviceInfo {
         }
     }
 
+    /// The heaps that tensors may live in: the one that the upload policy chose, and then any other
+    /// video memory of a discrete GPU that is not a window for the host.
+    #[doc(hidden)]
+    pub fn tensor_heaps(&self) -> impl Iterator<Item = usize> {
+        let others = self.heaps.iter().enumerate().filter(|&(index, heap)| {
+            let is_video_memory = self.kind == DeviceKind::Discrete && heap.device_local;
+            is_video_memory && !heap.host_visible && self.upload.heap != Some(index)
+        });
+        self.upload.heap.into_iter().chain(others.map(|(index, _)| index))
+    }
+
     /// The name that opens this device, such as `vulkan:0`.
     pub fn id(&self) -> String {
         format!("{}:{}", self.backend, self.index)

@@ -56,8 +56,9 @@ impl Pool {
     /// Refuses a size that would not fit even if nothing else were held.
     pub fn check_fits(&self, bytes: u64) -> Result<(), Fault> {
         let info = self.backend.describe();
-        let heap = info.upload.heap.and_then(|index| info.heaps.get(index));
-        match heap.map(|heap| heap.bytes).into_iter().chain(self.budget).min() {
+        let heaps = info.tensor_heaps().filter_map(|index| info.heaps.get(index));
+        let memory = heaps.map(|heap| heap.bytes).reduce(u64::saturating_add);
+        match memory.into_iter().chain(self.budget).min() {
             Some(capacity) if bytes > capacity => {
                 Err(Fault::NeverFits { needed: Bytes(bytes), capacity: Bytes(capacity) })
             }

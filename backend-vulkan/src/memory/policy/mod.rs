@@ -1,0 +1,76 @@
+//! Chooses a memory type for each purpose, from the device's heaps alone.
+
+use ash::vk::{self, MemoryPropertyFlags as Flags};
+use heapwise_core::{DeviceInfo, Heap, UploadPath};
+
+/// What a buffer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Kernels read and write it.
+    Tensor,
+    /// The host writes it, and the device copies from it.
+    Staging,
+    /// The device copies to it, and the host reads it.
+    Readback,
+}
+
+/// The device's heaps, in its own order.
+pub fn heaps(memory: &vk::PhysicalDeviceMemoryProperties) -> Vec<Heap> {
+    let heap = |(index, heap): (u32, &vk::MemoryHeap)| {
+        let host_visible = ordinary_types(memory).any(|(_, kind)| {
+            kind.heap_index == index && kind.property_flags.contains(Flags::HOST_VISIBLE)
+        });
+        Heap::new(heap.size, heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL), host_visible)
+    };
+    (0..).zip(memory.memory_heaps_as_slice()).map(heap).collect()
+}
+
+/// The memory types that suit a purpose, best first.
+pub fn memory_types(
+    memory: &vk::PhysicalDeviceMemoryProperties,
+    info: &DeviceInfo,
+    purpose: Purpose,
+) -> Vec<u32> {
+    let place = |kind: &vk::MemoryType| {
+        info.tensor_heaps().position(|heap| heap == kind.heap_index as usize)
+    };
+    // Other device memory is a small window for the host, which the driver needs for itself.
+    let is_window = |kind: &vk::MemoryType| {
+        kind.property_flags.contains(Flags::DEVICE_LOCAL) && place(kind).is_none()
+    };
+    let mut types: Vec<_> = ordinary_types(memory)
+        .filter(|(_, kind)| match purpose {
+            Purpose::Tensor => place(kind).is_some(),
+            _ => kind.property_flags.contains(Flags::HOST_VISIBLE),
+        })
+        .collect();
+    if !types.iter().all(|(_, kind)| is_window(kind)) {
+        types.retain(|(_, kind)| !is_window(kind));
+    }
+    let direct = info.upload.path == UploadPath::Direct;
+    // Each key is a list of faults, the worst first. Ties keep the driver's order.
+    types.sort_by_key(|(_, kind)| {
+        let [local, visible, coherent, cached] =
+            [Flags::DEVICE_LOCAL, Flags::HOST_VISIBLE, Flags::HOST_COHERENT, Flags::HOST_CACHED]
+                .map(|flag| kind.property_flags.contains(flag));
+        match purpose {
+            Purpose::Tensor => vec![place(kind) != Some(0), visible != direct, !coherent, cached],
+            Purpose::Staging => vec![local, !coherent, cached],
+            Purpose::Readback => vec![!cached, local, !coherent],
+        }
+    });
+    types.into_iter().map(|(index, _)| index).collect()
+}
+
+/// The types that need no feature and suit any buffer, unlike protected or lazy memory.
+fn ordinary_types(
+    memory: &vk::PhysicalDeviceMemoryProperties,
+) -> impl Iterator<Item = (u32, &vk::MemoryType)> {
+    let known =
+        Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+    let types = (0..).zip(memory.memory_types_as_slice());
+    types.filter(move |(_, kind)| known.contains(kind.property_flags))
+}
+
+#[cfg(test)]
+mod tests;
