@@ -45,10 +45,8 @@ impl Decoder {
 }
 
 /// Whether the output projection was trained apart from the embedding, as fine-tuning may do while
-/// the config still ties them. Training changes every row, so the first few tell.
+/// the config still ties them. It may have changed only the rows of added tokens.
 fn holds_distinct_tables(file: &SafeTensors) -> bool {
-    const COMPARED_BYTES: usize = 1 << 20;
     let (Ok(embedding), Ok(output)) = (file.get(EMBEDDING), file.get(OUTPUT)) else { return false };
-    embedding.dtype == output.dtype
-        && embedding.bytes.iter().zip(output.bytes).take(COMPARED_BYTES).any(|(a, b)| a != b)
+    embedding.dtype == output.dtype && embedding.bytes != output.bytes
 }
