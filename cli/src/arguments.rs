@@ -22,6 +22,8 @@ pub enum Command {
     Run(Run),
     /// List the devices, their memory and limits, and why a backend is unavailable
     Devices,
+    /// Hold one large f32 tensor on a device, compute on it, and check every element
+    Probe(Probe),
     /// Check a device's kernels against a plain f64 oracle
     Conform(Conform),
 }
@@ -56,7 +58,8 @@ impl Common {
 #[derive(Args)]
 #[command(group(ArgGroup::new("input").required(true).args(["prompt", "tokens"])))]
 pub struct Run {
-    /// A folder, or the id of a model on the Hugging Face hub
+    /// A folder, the id of a model on the Hugging Face hub, or seeded weights in a model's shapes:
+    /// random:qwen3-0.6b or random:qwen3-8b
     #[arg(default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: PathBuf,
     /// What to ask. Repeat it for several answers
@@ -86,6 +89,13 @@ pub struct Run {
     /// The most tokens in a prompt and its answer together [default: what the request needs]
     #[arg(long, value_name = "N")]
     pub context: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// The length of each axis, such as 83,1584,2048
+    #[arg(long, value_name = "LENGTHS", value_delimiter = ',', required = true)]
+    pub shape: Vec<usize>,
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod arguments;
 mod conform;
 mod devices;
 mod error;
+mod probe;
 mod run;
 mod terminal;
 
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Devices => devices::run(&common),
+        Command::Probe(arguments) => probe::run(&arguments, &common),
         Command::Conform(arguments) => conform::run(&arguments, &common),
     };
     match result {

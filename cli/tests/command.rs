@@ -226,3 +226,19 @@ fn conform_runs_the_cases_that_match() {
         finish(&mut heapwise("conform --device cpu no_such_case"), 1).1.contains("no_such_case")
     );
 }
+
+#[test]
+fn probe_holds_a_tensor_once_in_shards_within_a_budget() {
+    let probe = |flags: &str| heapwise(&format!("probe --device cpu --shape 5,300,1000 {flags}"));
+    let report = json_of(&mut probe("--max-buffer 2MiB --budget 6MiB"));
+    assert_eq!((&report["bytes"], &report["shards"]), (&json!(6_000_000), &json!(5)));
+    assert_fails(probe("--budget 5MiB"), 1, &["f32[5, 300, 1000]", "out of memory", "5 MiB"]);
+}
+
+#[test]
+fn a_random_model_is_refused_before_it_is_made() {
+    assert_fails(run("random:gpt-2", "--tokens 1"), 1, &["random:gpt-2", "random:qwen3-8b"]);
+    assert_fails(run("random:qwen3-8b", "--prompt Hi"), 1, &["no tokenizer", "--tokens"]);
+    assert_fails(run("random:qwen3-8b", "--tokens 151936"), 1, &["151936"]);
+    assert_fails(run("random:qwen3-8b", "--tokens 1 --budget 1GiB"), 1, &["[151936, 4096]"]);
+}

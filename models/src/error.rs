@@ -42,9 +42,6 @@ pub enum Error {
     /// Weights or activations are not floating-point.
     #[error("{what} must be f32, f16 or bf16, not {dtype}")]
     NotFloat { what: String, dtype: DType },
-    /// The host cannot hold a random weight on its way to the device.
-    #[error("the host has no memory for a weight of shape {shape:?}; use a smaller config")]
-    NoHostMemory { shape: Vec<usize> },
     /// The tokenizer or the chat template failed.
     #[error("{}: {problem}", path.display())]
     Text { path: PathBuf, problem: String },

@@ -1,5 +1,6 @@
 //! `heapwise run`.
 
+mod model;
 mod prompts;
 mod report;
 
@@ -7,11 +8,12 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use heapwise::prelude::*;
-use heapwise_models::{Config, Decoder, Generation, Generator, GeneratorOptions, Hub, Timings};
+use heapwise_models::{Config, Generation, Generator, GeneratorOptions, Timings};
 
 use crate::arguments::{Common, Run};
 use crate::error::Result;
 use crate::terminal;
+use model::Model;
 use prompts::Prompts;
 use report::{FinishReason, Output, Report, WeightBytes};
 
@@ -19,12 +21,12 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     // What is quick to refuse comes before what is slow: the device before the download, and the
     // prompts before the weights.
     let device = Device::open(&common.device, &common.device_options())?;
-    let folder = Hub::from_env().open(&arguments.model, terminal::transfer("downloading"))?;
-    let prompts = Prompts::new(arguments, &folder)?;
-    let options = generator_options(arguments, folder.config(), &prompts)?;
+    let model = Model::find(&arguments.model)?;
+    let prompts = Prompts::new(arguments, model.folder())?;
+    let options = generator_options(arguments, model.config(), &prompts)?;
 
     let start = Instant::now();
-    let decoder = Decoder::load(&device, &folder, terminal::transfer("loading"))?;
+    let decoder = model.load(&device)?;
     let load_seconds = start.elapsed().as_secs_f64();
 
     let mut generator = Generator::new(&decoder, &options)?;

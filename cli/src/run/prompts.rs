@@ -15,9 +15,9 @@ pub struct Prompts {
 }
 
 impl Prompts {
-    pub fn new(arguments: &Run, folder: &ModelFolder) -> Result<Self> {
+    pub fn new(arguments: &Run, folder: Option<&ModelFolder>) -> Result<Self> {
         if arguments.prompt.is_empty() {
-            let tokenizer = folder.has_tokenizer().then(|| Tokenizer::open(folder)).transpose();
+            let tokenizer = folder.filter(|f| f.has_tokenizer()).map(Tokenizer::open).transpose();
             let tokenizer = tokenizer.unwrap_or_else(|error| {
                 terminal::note(format_args!("warning: giving ids but no text: {error}"));
                 None
@@ -25,6 +25,11 @@ impl Prompts {
             let ids = arguments.tokens.iter().map(|ids| ids.0.clone()).collect();
             return Ok(Self { ids, tokenizer, chat: false });
         }
+        let folder = folder.ok_or_else(|| {
+            Error::Failed(
+                "random weights have no tokenizer; give the prompt as ids with --tokens".into(),
+            )
+        })?;
         let tokenizer = Tokenizer::open(folder).map_err(Error::NoTokenizer)?;
         let template = if arguments.raw { None } else { ChatTemplate::open(folder)? };
         if template.is_none() && !arguments.raw {

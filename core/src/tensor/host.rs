@@ -1,10 +1,14 @@
 //! Moves tensors between the host and a device.
 
 use super::{Data, Tensor};
+use crate::backend::Buffer;
 use crate::error::Fault;
-use crate::memory::Storage;
+use crate::memory::{Sharding, Storage};
 use crate::runtime::{Site, spans};
 use crate::{Bytes, DType, Device, Element, Result};
+
+/// The most bytes that [`Tensor::from_pieces`] holds on the host.
+const PIECE_BYTES: usize = 4 << 20;
 
 impl Tensor {
     /// Uploads elements in row-major order.
@@ -16,7 +20,9 @@ impl Tensor {
         let site = Site::making("from_slice", device, T::DTYPE, shape);
         site.require_shape(shape)?;
         require_count(&site, shape, elements.len())?;
-        create(&site, T::DTYPE, shape, bytemuck::cast_slice(elements))
+        create(&site, T::DTYPE, shape, |storage| {
+            upload(device, storage, bytemuck::cast_slice(elements))
+        })
     }
 
     /// Uploads little-endian elements in row-major order, from bytes of any alignment.
@@ -33,7 +39,19 @@ impl Tensor {
             bytes.len() as u64 == wanted,
             format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
         )?;
-        create(&site, dtype, shape, bytes)
+        create(&site, dtype, shape, |storage| upload(device, storage, bytes))
+    }
+
+    /// Uploads elements as they are made, so the host never holds them all. `fill` gets each piece
+    /// in row-major order, with the index of its first element. The cuts differ between devices.
+    pub fn from_pieces<T: Element>(
+        device: &Device,
+        shape: &[usize],
+        fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<Self> {
+        let site = Site::making("from_pieces", device, T::DTYPE, shape);
+        site.require_shape(shape)?;
+        create(&site, T::DTYPE, shape, |storage| upload_pieces(device, storage, fill))
     }
 
     /// Uploads new values for every element, into the tensor's own memory unless that is shared.
@@ -43,10 +61,11 @@ impl Tensor {
         self.require_element::<T>(&site)?;
         require_count(&site, self.shape(), elements.len())?;
         let (storage, bytes) = (self.data.stored(&site)?, bytemuck::cast_slice(elements));
+        let fill = |storage: &Storage| upload(&self.device, storage, bytes);
         if self.data.is_exclusive() && self.layout.is_whole(storage.sharding.len) {
-            return upload(&self.device, storage, bytes).map_err(|fault| site.failed(fault));
+            return fill(storage).map_err(|fault| site.failed(fault));
         }
-        *self = create(&site, self.dtype, self.shape(), bytes)?;
+        *self = create(&site, self.dtype, self.shape(), fill)?;
         Ok(())
     }
 
@@ -83,26 +102,54 @@ fn require_count(site: &Site<'_>, shape: &[usize], given: usize) -> Result<()> {
     site.require(given == wanted, format_args!("that shape takes {wanted} elements, not {given}"))
 }
 
-fn create(site: &Site<'_>, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+fn create(
+    site: &Site<'_>,
+    dtype: DType,
+    shape: &[usize],
+    fill: impl FnOnce(&Storage) -> Result<(), Fault>,
+) -> Result<Tensor> {
     let device = site.device;
     let storage = device
         .retry_smaller(|max_buffer| {
             Storage::new(&device.0.pool, device.sharding(dtype, shape, max_buffer)?)
         })
-        .and_then(|storage| upload(device, &storage, bytes).map(|()| storage))
+        .and_then(|storage| fill(&storage).map(|()| storage))
         .map_err(|fault| site.failed(fault))?;
     Ok(Tensor::dense(device, shape, Data::Stored(storage)))
 }
 
 fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault> {
     let shard_bytes = storage.sharding.shard_len * storage.sharding.dtype.size();
-    for (shard, bytes) in bytes.chunks(shard_bytes).enumerate() {
-        device.0.pool.with_room(|| device.0.backend.write(storage.buffer(shard), 0, bytes))?;
-        device.count(|counters| {
-            counters.uploads += 1;
-            counters.uploaded_bytes += bytes.len() as u64;
-        });
+    let mut shards = bytes.chunks(shard_bytes).enumerate();
+    shards.try_for_each(|(shard, bytes)| write(device, storage.buffer(shard), 0, bytes))
+}
+
+fn upload_pieces<T: Element>(
+    device: &Device,
+    storage: &Storage,
+    mut fill: impl FnMut(usize, &mut [T]),
+) -> Result<(), Fault> {
+    let Sharding { len, shard_len, .. } = storage.sharding;
+    let piece_len = PIECE_BYTES / size_of::<T>();
+    let mut host = vec![T::zeroed(); piece_len.min(len)];
+    for (shard, start) in (0..len).step_by(shard_len).enumerate() {
+        let end = len.min(start + shard_len);
+        for first in (start..end).step_by(piece_len) {
+            let piece = &mut host[..piece_len.min(end - first)];
+            fill(first, piece);
+            let offset = (first - start) * size_of::<T>();
+            write(device, storage.buffer(shard), offset as u64, bytemuck::cast_slice(piece))?;
+        }
     }
+    Ok(())
+}
+
+fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+    device.0.pool.with_room(|| device.0.backend.write(buffer, offset, bytes))?;
+    device.count(|counters| {
+        counters.uploads += 1;
+        counters.uploaded_bytes += bytes.len() as u64;
+    });
     Ok(())
 }
 

@@ -78,6 +78,18 @@ impl Config {
         }
     }
 
+    /// The settings of Qwen3-8B, for benchmarks on random weights.
+    pub fn qwen3_8b() -> Self {
+        Self {
+            hidden_size: 4096,
+            intermediate_size: 12_288,
+            layers: 36,
+            heads: 32,
+            tied_embeddings: false,
+            ..Self::qwen3_0_6b()
+        }
+    }
+
     /// The angle in radians by which each pair of a head turns from one position to the next.
     pub fn rope_frequencies(&self) -> Vec<f32> {
         let plain = |pair: usize| self.rope_theta.powf(-2.0 * pair as f64 / self.head_dim as f64);

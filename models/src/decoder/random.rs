@@ -20,29 +20,34 @@ impl Decoder {
             let step = deviation * 12f32.sqrt() / 256.0;
             let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
             match dtype {
-                DType::F32 => draw(device, shape, levels, &mut random),
-                DType::F16 => draw(device, shape, levels.map(f16::from_f32), &mut random),
-                DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), &mut random),
+                DType::F32 => draw(device, shape, levels, random.u64(..)),
+                DType::F16 => draw(device, shape, levels.map(f16::from_f32), random.u64(..)),
+                DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), random.u64(..)),
                 _ => Err(Error::NotFloat { what: "weights".into(), dtype }),
             }
         })
     }
 }
 
+/// Each block of elements has a seed of its own, so the values do not depend on where pieces end.
 fn draw<T: Element>(
     device: &Device,
     shape: &[usize],
     levels: [T; 256],
-    random: &mut fastrand::Rng,
+    seed: u64,
 ) -> Result<Tensor> {
-    let length = shape.iter().fold(1usize, |length, &axis| length.saturating_mul(axis));
-    let mut values = Vec::new();
-    values.try_reserve_exact(length).map_err(|_| Error::NoHostMemory { shape: shape.into() })?;
-    let mut block = [0; 4096];
-    while values.len() < length {
-        let bytes = &mut block[..(length - values.len()).min(4096)];
-        random.fill(bytes);
-        values.extend(bytes.iter().map(|&byte| levels[usize::from(byte)]));
-    }
-    Ok(Tensor::from_slice(device, &values, shape)?)
+    const BLOCK: usize = 4096;
+    let mut bytes = [0; BLOCK];
+    Ok(Tensor::from_pieces(device, shape, |mut next, mut piece: &mut [T]| {
+        while let Some(part) = piece.split_off_mut(..piece.len().min(BLOCK - next % BLOCK))
+            && !part.is_empty()
+        {
+            let block_seed = fastrand::Rng::with_seed(seed ^ (next / BLOCK) as u64).u64(..);
+            fastrand::Rng::with_seed(block_seed).fill(&mut bytes);
+            for (value, &byte) in part.iter_mut().zip(&bytes[next % BLOCK..]) {
+                *value = levels[usize::from(byte)];
+            }
+            next += part.len();
+        }
+    })?)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use heapwise::prelude::*;
 use heapwise::{DType, Device};
-use heapwise_models::{Config, Decoder, Generator, GeneratorOptions};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Token};
 
 use crate::fixtures::{QWEN3, assert_error, cases, generate, load, path, sample_of};
 
@@ -132,12 +132,18 @@ fn a_prompt_of_the_same_length_compiles_nothing() {
 }
 
 #[test]
-fn random_weights_follow_their_seed() {
+fn random_weights_follow_their_seed_alone() {
     let (device, config) = (Device::cpu().unwrap(), tiny_config());
     let sample =
         |seed| sample_of(&Decoder::random(&device, &config, DType::F16, seed).unwrap()).unwrap();
     assert_eq!(sample(3), sample(3));
     assert_ne!(sample(3), sample(4));
+
+    let mut options = DeviceOptions::default();
+    options.max_buffer = Some(5000);
+    let sharded = Decoder::random(&Device::open("cpu", &options).unwrap(), &config, DType::F16, 3);
+    let ids = |tokens: Vec<Token>| Vec::from_iter(tokens.iter().map(|token| token.id));
+    assert_eq!(ids(sample_of(&sharded.unwrap()).unwrap()), ids(sample(3)));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::lab::Lab;
 promises![
     a_staged_upload_can_outgrow_the_ring,
     a_direct_upload_can_be_large,
+    pieces_fill_every_shard_by_either_path,
     staged_writes_wait_for_earlier_work,
     direct_writes_wait_for_earlier_work,
     a_readback_is_not_overtaken,
@@ -38,6 +39,24 @@ fn upload_80_mib(device: &Device) -> Outcome {
     let small = vector(device, &[7u32])?;
     assert_same(&tensor.narrow(0, 0, 7)?.to_vec::<u32>()?, &words[..7]);
     assert_same(&tensor.narrow(0, 0, words.len() - 7)?.add(&small)?.to_vec::<u32>()?, &words[7..]);
+    Ok(())
+}
+
+/// Each shard takes two pieces, and holds an odd number of 16-bit elements.
+fn pieces_fill_every_shard_by_either_path(lab: &Lab) -> Outcome {
+    let shape = [7, 700_001];
+    let element = |index: usize| f16::from_bits((index % 30_011) as u16);
+    let expected = Vec::from_iter((0..shape[0] * shape[1]).map(element));
+    for path in [UploadPath::Staged, UploadPath::Direct] {
+        let device = lab.device_with(|options| {
+            (options.upload, options.max_buffer) = (Some(path), Some(5 << 20));
+        })?;
+        let tensor = Tensor::from_pieces(&device, &shape, |first, piece: &mut [f16]| {
+            piece.copy_from_slice(&expected[first..][..piece.len()]);
+        })?;
+        assert_eq!(tensor.shard_count(), 3);
+        assert_same(&tensor.to_vec::<f16>()?, &expected);
+    }
     Ok(())
 }
 

@@ -1,0 +1,52 @@
+//! From the MODEL argument to weights on a device.
+
+use std::path::Path;
+
+use heapwise::prelude::*;
+use heapwise_models::{Config, Decoder, Hub, ModelFolder};
+
+use crate::error::{Error, Result};
+use crate::terminal;
+
+pub enum Model {
+    Folder(ModelFolder),
+    /// Seeded bf16 weights in these shapes, made on the spot.
+    Random(Config),
+}
+
+impl Model {
+    /// Downloads the model if it is on the hub and not in the cache.
+    pub fn find(name: &Path) -> Result<Self> {
+        match name.to_str().and_then(|name| name.strip_prefix("random:")) {
+            Some("qwen3-0.6b") => Ok(Self::Random(Config::qwen3_0_6b())),
+            Some("qwen3-8b") => Ok(Self::Random(Config::qwen3_8b())),
+            Some(other) => Err(Error::Failed(format!(
+                "there is no random:{other}; use random:qwen3-0.6b or random:qwen3-8b"
+            ))),
+            None => {
+                Ok(Self::Folder(Hub::from_env().open(name, terminal::transfer("downloading"))?))
+            }
+        }
+    }
+
+    pub fn folder(&self) -> Option<&ModelFolder> {
+        match self {
+            Self::Folder(folder) => Some(folder),
+            Self::Random(_) => None,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        match self {
+            Self::Folder(folder) => folder.config(),
+            Self::Random(config) => config,
+        }
+    }
+
+    pub fn load(&self, device: &Device) -> Result<Decoder> {
+        Ok(match self {
+            Self::Folder(folder) => Decoder::load(device, folder, terminal::transfer("loading"))?,
+            Self::Random(config) => Decoder::random(device, config, DType::BF16, 0)?,
+        })
+    }
+}
