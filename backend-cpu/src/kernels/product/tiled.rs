@@ -75,24 +75,9 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
         let mut ahead = strips.peek().map(|next| next.2).filter(|next| next.has_contiguous_rows());
         for (index, panel) in packed.chunks(depth.len() * lanes).enumerate() {
             let sums = &mut sums[index * panel_sums + first_row * lanes..];
-            match m - index * lanes > S::LANES {
-                true => multiply_strip::<S, Full>(
-                    isa,
-                    strip,
-                    panel,
-                    ahead.take(),
-                    depth.start > 0,
-                    sums,
-                ),
-                false => multiply_strip::<S, Narrow>(
-                    isa,
-                    strip,
-                    panel,
-                    ahead.take(),
-                    depth.start > 0,
-                    sums,
-                ),
-            }
+            let full = m - index * lanes > S::LANES;
+            let kernel = if full { multiply_strip::<S, Full> } else { multiply_strip::<S, Narrow> };
+            kernel(isa, strip, panel, ahead.take(), depth.start > 0, sums);
         }
     }
 
