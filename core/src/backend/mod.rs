@@ -64,6 +64,12 @@ pub trait Backend: Send + Sync {
     /// [`DeviceInfo::max_buffer_bytes`].
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer>;
 
+    /// As [`allocate`](Self::allocate), but in system memory, which kernels reach across the link.
+    /// It never takes video memory. Every call that takes a buffer takes one of these too.
+    fn allocate_host(&self, _bytes: u64) -> BackendResult<Buffer> {
+        Err(BackendError::OutOfMemory)
+    }
+
     /// Queues a copy of `bytes` to `offset`, which is a multiple of 4. `bytes` has any length and
     /// alignment; the backend may overwrite what follows it up to a multiple of 4.
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()>;
