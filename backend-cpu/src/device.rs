@@ -57,6 +57,10 @@ impl Backend for Cpu {
         Ok(Buffer::new(bytes, Allocation::new(bytes)?))
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.allocate(bytes)
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         let memory = buffer.native::<Allocation>()?;
         memory.range(offset, bytes.len() as u64)?;

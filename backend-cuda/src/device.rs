@@ -10,7 +10,7 @@ use crate::blas::Blas;
 use crate::compiler::Compiler;
 use crate::driver::{Card, Context, Stream, Version};
 use crate::executable::{Launches, Queue};
-use crate::memory::{self, Downloads, Pool, UploadRing};
+use crate::memory::{self, Downloads, Mapped, Pool, UploadRing};
 use crate::schedule::{self, Schedule, Target};
 
 /// The first driver that keeps programmatic dependent launch when it captures a graph.
@@ -91,6 +91,10 @@ impl Backend for Device {
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         Ok(Buffer::new(bytes, self.pool.allocate(bytes)?))
+    }
+
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, Mapped::new(&self.queue.stream, bytes)?))
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {

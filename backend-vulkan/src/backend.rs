@@ -66,6 +66,10 @@ impl Backend for VulkanBackend {
         Ok(Buffer::new(bytes, self.buffer(bytes, Purpose::Tensor)?))
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, self.buffer(bytes, Purpose::HostTensor)?))
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         self.uploader.write(&self.queue, DeviceBuffer::of(buffer)?, offset, bytes)
     }

@@ -78,6 +78,15 @@ impl Backend for WgpuBackend {
         Ok(Buffer::new(bytes, self.resident_buffer(bytes, Uses::STORAGE)?))
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        if !self.queue.gpu.device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS) {
+            return Err(BackendError::OutOfMemory);
+        }
+        // wgpu puts a buffer that the host may read, but not write, in system memory.
+        let uses = Uses::STORAGE | Uses::COPY_SRC | Uses::COPY_DST | Uses::MAP_READ;
+        Ok(Buffer::new(bytes, self.buffer(bytes, uses)?))
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         if bytes.is_empty() {
             return Ok(());

@@ -79,7 +79,13 @@ impl Bench {
 
     /// Makes the model's weights on `device`.
     pub fn load(&self, device: &Device) -> Result<Decoder> {
-        Ok(Decoder::random(device, &self.config, self.weights, SEED)?)
+        Ok(Decoder::random(
+            device,
+            &self.config,
+            &GeneratorOptions::new(self.config.max_positions.min(1024)),
+            self.weights,
+            SEED,
+        )?)
     }
 
     /// The tokens a second of `work`, on a decoder from [`load`](Self::load).

@@ -5,7 +5,7 @@ use std::time::Duration;
 use heapwise::prelude::*;
 use heapwise_benches::model::{Bench, Work};
 use heapwise_benches::{Effort, Error, ops};
-use heapwise_models::{Config, Decoder};
+use heapwise_models::{Config, Decoder, GeneratorOptions};
 
 fn twice() -> Effort {
     Effort::new(2, Duration::ZERO)
@@ -32,7 +32,8 @@ fn each_step_passes_its_check_and_is_one_kernel() {
 fn a_model_is_timed_only_if_it_agrees_with_the_reference() {
     let (device, mut bench) = (Device::cpu().unwrap(), Bench::new(small(), DType::BF16));
     let right = bench.load(&device).unwrap();
-    let wrong = Decoder::random(&device, &small(), DType::BF16, 99).unwrap();
+    let wrong =
+        Decoder::random(&device, &small(), &GeneratorOptions::new(16), DType::BF16, 99).unwrap();
     for work in [Work::Prefill { tokens: 20 }, Work::Decode { tokens: 5, depth: 0 }] {
         assert!(bench.measure(&right, DType::F32, work, twice()).unwrap().median() > 0.0);
         assert!(matches!(bench.measure(&wrong, DType::F32, work, twice()), Err(Error::Wrong(_))));

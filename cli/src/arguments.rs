@@ -22,6 +22,8 @@ pub enum Command {
     Run(Run),
     /// List the devices, their memory and limits, and why a backend is unavailable
     Devices,
+    /// Show where a model's weights would go, and whether it fits, without loading it
+    Plan(Plan),
     /// Hold one large f32 tensor on a device, compute on it, and check every element
     Probe(Probe),
     /// Check a device's kernels against a plain f64 oracle
@@ -87,6 +89,21 @@ pub struct Run {
     #[arg(long)]
     pub dtype: Option<Float>,
     /// The most tokens in a prompt and its answer together [default: what the request needs]
+    #[arg(long, value_name = "N")]
+    pub context: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// A model, as for `run`
+    pub model: PathBuf,
+    /// Plan for a device in this output of `heapwise devices --json`, from any machine
+    #[arg(long, value_name = "FILE")]
+    pub devices: Option<PathBuf>,
+    /// The type of activations and the cache [default: the device's fastest; f32 on the CPU]
+    #[arg(long)]
+    pub dtype: Option<Float>,
+    /// The most tokens in a prompt and its answer together [default: 4096, or the model's most]
     #[arg(long, value_name = "N")]
     pub context: Option<NonZeroUsize>,
 }

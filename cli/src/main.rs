@@ -4,6 +4,8 @@ mod arguments;
 mod conform;
 mod devices;
 mod error;
+mod model;
+mod plan;
 mod probe;
 mod run;
 mod terminal;
@@ -21,6 +23,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Devices => devices::run(&common),
+        Command::Plan(arguments) => plan::run(&arguments, &common),
         Command::Probe(arguments) => probe::run(&arguments, &common),
         Command::Conform(arguments) => conform::run(&arguments, &common),
     };

@@ -240,5 +240,41 @@ fn a_random_model_is_refused_before_it_is_made() {
     assert_fails(run("random:gpt-2", "--tokens 1"), 1, &["random:gpt-2", "random:qwen3-8b"]);
     assert_fails(run("random:qwen3-8b", "--prompt Hi"), 1, &["no tokenizer", "--tokens"]);
     assert_fails(run("random:qwen3-8b", "--tokens 151936"), 1, &["151936"]);
-    assert_fails(run("random:qwen3-8b", "--tokens 1 --budget 1GiB"), 1, &["[151936, 4096]"]);
+    assert_fails(
+        run("random:qwen3-8b", "--tokens 1 --budget 1GiB"),
+        1,
+        &["out of memory", "1,073,741,824 bytes"],
+    );
+}
+
+#[test]
+fn plan_takes_the_saved_devices_of_another_machine() {
+    let mut listing = json_of(&mut heapwise("devices --device cpu"));
+    let mut card = listing["backends"][0]["devices"][0].clone();
+    let heap = |gibibytes: u64, local: bool| json!({"bytes": gibibytes << 30, "device_local": local, "host_visible": !local});
+    (card["id"], card["name"], card["kind"]) =
+        (json!("vulkan:0"), json!("Card"), json!("discrete GPU"));
+    (card["heaps"], card["fast_dtypes"]) =
+        (json!([heap(8, true), heap(16, false)]), json!(["f16"]));
+    listing["backends"].as_array_mut().unwrap().push(json!({"devices": [card]}));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, listing.to_string()).unwrap();
+    let plan = |flags: &str| {
+        let mut command = heapwise(&format!("plan {flags} --devices"));
+        command.arg(file.path());
+        command
+    };
+
+    let small = json_of(&mut plan("random:qwen3-0.6b"));
+    assert_eq!(small["device"], "vulkan:0 (Card)");
+    assert_eq!(small["weight_bytes"], json!({"resident": 1_192_099_840, "host": 0}));
+    let (text, _) = finish(&mut plan("random:qwen3-8b"), 0);
+    for line in
+        ["7.5 GiB of 8 GiB", "model.layers.35", "It fits, with some weights in host memory."]
+    {
+        assert!(text.contains(line), "{text}");
+    }
+    let (text, error) = finish(&mut plan("random:qwen3-8b --budget 512MiB"), 1);
+    assert!(!text.contains("It fits") && error.contains("536,870,912 bytes"), "{text}{error}");
+    assert_fails(plan("random:qwen3-8b --device cuda"), 1, &["no device for --device cuda"]);
 }

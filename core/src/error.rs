@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Bytes;
 use crate::backend::BackendError;
+use crate::{Bytes, Residency};
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,8 +32,8 @@ pub enum Error {
     },
     /// The op needs more memory than the device or its budget has in all.
     #[error(
-        "{call}: out of memory: it needs {needed}, but the device or its budget has {capacity} in \
-         all; use a smaller shape or dtype, or a larger budget or device"
+        "{call}: out of memory: it needs {needed:#}, but the device or its budget has {capacity} in \
+         all, and {free:#} free; use a smaller shape or dtype, or a larger budget or device"
     )]
     #[non_exhaustive]
     NeverFits {
@@ -43,6 +43,8 @@ pub enum Error {
         needed: Bytes,
         /// The most that the device may hold.
         capacity: Bytes,
+        /// What its tensors leave of that.
+        free: Bytes,
     },
     /// The memory is not free now. The call may succeed once other tensors are dropped.
     #[error("{call}: out of memory: {reason}; drop other tensors, or use a smaller shape or dtype")]
@@ -113,14 +115,14 @@ impl fmt::Display for CallSite {
 pub(crate) enum Fault {
     #[error(transparent)]
     Backend(#[from] BackendError),
-    #[error("the driver refused {bytes} with {in_use} in use")]
-    Refused { bytes: Bytes, in_use: Bytes },
-    #[error("{bytes} more would pass the budget of {budget}, with {in_use} in use")]
+    #[error("the driver refused {bytes:#} of {residency} memory, with {in_use} in use")]
+    Refused { bytes: Bytes, in_use: Bytes, residency: Residency },
+    #[error("{bytes:#} more would pass the budget of {budget}, with {in_use} in use")]
     OverBudget { bytes: Bytes, in_use: Bytes, budget: Bytes },
     #[error("the host refused {0}")]
     HostRefused(Bytes),
     #[error("{needed} is more than {capacity}")]
-    NeverFits { needed: Bytes, capacity: Bytes },
+    NeverFits { needed: Bytes, capacity: Bytes, free: Bytes },
     #[error(
         "it would be cut into more than {limit} pieces of at most {max_buffer}; use smaller \
          tensors or a larger `max_buffer`"
@@ -141,7 +143,9 @@ impl Fault {
             Self::Refused { .. } | Self::OverBudget { .. } | Self::HostRefused(_) => {
                 Error::OutOfMemory { call, reason: self.to_string() }
             }
-            Self::NeverFits { needed, capacity } => Error::NeverFits { call, needed, capacity },
+            Self::NeverFits { needed, capacity, free } => {
+                Error::NeverFits { call, needed, capacity, free }
+            }
             Self::TooManyPieces { .. } => {
                 Error::InvalidArgument { call, problem: self.to_string() }
             }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use heapwise::DType;
+use heapwise::{Bytes, DType, Residency};
 
 /// The result of a call in this crate.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -42,6 +42,12 @@ pub enum Error {
     /// Weights or activations are not floating-point.
     #[error("{what} must be f32, f16 or bf16, not {dtype}")]
     NotFloat { what: String, dtype: DType },
+    /// The model fits neither on the device nor with its weights in host memory.
+    #[error(
+        "out of memory: {what} need {needed:#} of {memory} memory, and {free:#} are free; use a \
+         shorter context, a larger budget or a smaller model"
+    )]
+    DoesNotFit { what: &'static str, memory: Residency, needed: Bytes, free: Bytes },
     /// The tokenizer or the chat template failed.
     #[error("{}: {problem}", path.display())]
     Text { path: PathBuf, problem: String },

@@ -9,8 +9,9 @@
 //! let template = ChatTemplate::open(&folder)?.expect("a chat model");
 //! let prompt = tokenizer.encode_chat(&template.render(&[Message::new("user", "Hello!")])?)?;
 //!
-//! let decoder = Decoder::load(&Device::auto()?, &folder, |_progress| {})?;
-//! let mut generator = Generator::new(&decoder, &GeneratorOptions::new(1024))?;
+//! let options = GeneratorOptions::new(1024);
+//! let decoder = Decoder::load(&Device::auto()?, &folder, &options, |_progress| {})?;
+//! let mut generator = Generator::new(&decoder, &options)?;
 //! let mut text = tokenizer.stream(&[])?;
 //! for token in generator.generate(&prompt, 100)? {
 //!     let id = token?.id;
@@ -33,7 +34,7 @@ mod settings;
 mod text;
 
 pub use config::{Config, RopeScaling};
-pub use decoder::Decoder;
+pub use decoder::{Decoder, MemoryPlan, MemoryTarget, PlannedWeight};
 pub use error::{Error, Result};
 pub use folder::ModelFolder;
 pub use generate::{Generation, Generator, GeneratorOptions, Timings, Token};

@@ -43,10 +43,10 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3]
     (config.layers, config.vocab_size) = (2, 512);
     (config.hidden_size, config.intermediate_size, config.heads, config.kv_heads) =
         (256, 384, 4, 2);
-    let decoder = Decoder::random(device, &config, DType::BF16, 1).unwrap();
     let mut options = GeneratorOptions::new(256);
     options.dtype = Some(dtype);
     options.sampling.temperature = temperature;
+    let decoder = Decoder::random(device, &config, &options, DType::BF16, 1).unwrap();
 
     let at_start = ALLOCATIONS.load(Relaxed);
     let mut generator = Generator::new(&decoder, &options).unwrap();

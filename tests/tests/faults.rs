@@ -34,6 +34,10 @@ impl Backend for Faulty {
         self.0.allocate(bytes)
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.0.allocate_host(bytes)
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         self.0.write(buffer, offset, bytes)
     }

@@ -1,18 +1,21 @@
 //! Where tensors live, and how their bytes get there and back.
 //!
 //! Tensors live in the card's own memory, which CUDA never maps for the host. So every upload is
-//! staged through a fixed ring of pinned memory, and every download lands in pinned memory.
+//! staged through a fixed ring of pinned memory, and every download lands in pinned memory. A
+//! tensor that is placed in host memory is pinned too, and mapped for the device.
 
 mod download;
+mod mapped;
 mod pinned;
 mod pool;
 mod upload;
 
-use heapwise_core::backend::upload_policy;
+use heapwise_core::backend::{BackendResult, Buffer, upload_policy};
 use heapwise_core::{DeviceInfo, Heap};
 
 pub use download::Downloads;
-pub use pool::{Allocation, Pool, address_of};
+pub use mapped::Mapped;
+pub use pool::{Allocation, Pool};
 pub use upload::UploadRing;
 
 /// The largest buffer whose byte offsets fit in the kernels' 32-bit indices.
@@ -23,4 +26,12 @@ pub fn describe(info: &mut DeviceInfo, memory_bytes: u64) {
     info.heaps = vec![Heap::new(memory_bytes, true, false)];
     info.max_buffer_bytes = MAX_BUFFER_BYTES.min(memory_bytes / 256 * 256);
     info.upload = upload_policy(info.kind, &info.heaps);
+}
+
+/// Where a buffer of this backend starts.
+pub fn address_of(buffer: &Buffer) -> BackendResult<u64> {
+    match buffer.try_native::<Mapped>() {
+        Some(mapped) => Ok(mapped.address),
+        None => Ok(buffer.native::<Allocation>()?.address),
+    }
 }

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use cudarc::driver::result::{self, mem_pool};
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendError, BackendResult, Buffer};
+use heapwise_core::backend::{BackendError, BackendResult};
 
 use crate::driver::{Card, Check, Stream};
 
@@ -103,9 +103,4 @@ impl Drop for Allocation {
             unsafe { result::free_sync(self.address) }
         });
     }
-}
-
-/// Where a buffer of this backend starts.
-pub fn address_of(buffer: &Buffer) -> BackendResult<u64> {
-    Ok(buffer.native::<Allocation>()?.address)
 }

@@ -28,7 +28,7 @@ pub const ATOM_BYTES: u64 = 256;
 pub struct Allocator {
     blocks: Mutex<vulkan::Allocator>,
     /// The memory types of each [`Purpose`], best first.
-    types: [Vec<u32>; 3],
+    types: [Vec<u32>; 4],
     // Declared last, to outlive the blocks.
     pub context: Arc<Context>,
 }
@@ -46,7 +46,7 @@ impl Allocator {
                 .with_max_device_memblock_size(greatest)
                 .with_max_host_memblock_size(greatest),
         });
-        let types = [Purpose::Tensor, Purpose::Staging, Purpose::Readback]
+        let types = [Purpose::Tensor, Purpose::Staging, Purpose::Readback, Purpose::HostTensor]
             .map(|purpose| memory_types(&context.adapter.memory, info, purpose));
         Ok(Arc::new(Self { blocks: Mutex::new(blocks.map_err(refusal)?), types, context }))
     }

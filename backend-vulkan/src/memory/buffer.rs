@@ -16,6 +16,7 @@ use crate::queue::Usage;
 pub struct DeviceBuffer {
     pub raw: vk::Buffer,
     pub usage: Usage,
+    pub purpose: Purpose,
     bytes: u64,
     allocation: Allocation,
     allocator: Arc<Allocator>,
@@ -29,7 +30,7 @@ impl DeviceBuffer {
     ) -> BackendResult<Arc<Self>> {
         let bytes = bytes.next_multiple_of(ATOM_BYTES);
         let uses = match purpose {
-            Purpose::Tensor => {
+            Purpose::Tensor | Purpose::HostTensor => {
                 Uses::STORAGE_BUFFER
                     | Uses::UNIFORM_BUFFER
                     | Uses::TRANSFER_SRC
@@ -45,6 +46,7 @@ impl DeviceBuffer {
         let mut buffer = Self {
             raw,
             usage: Usage::default(),
+            purpose,
             bytes,
             allocation: Allocation::default(),
             allocator: allocator.clone(),

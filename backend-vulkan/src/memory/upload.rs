@@ -46,7 +46,8 @@ impl Uploader {
         if bytes.is_empty() {
             return Ok(());
         }
-        if self.path == UploadPath::Direct && target.is_mapped() && queue.is_done_with(target)? {
+        let in_place = self.path == UploadPath::Direct || target.purpose == Purpose::HostTensor;
+        if in_place && target.is_mapped() && queue.is_done_with(target)? {
             // SAFETY: No queued work uses the buffer, and the engine writes only to a buffer that
             // it holds exclusively.
             return unsafe { target.write(offset, bytes) };

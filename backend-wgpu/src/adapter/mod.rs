@@ -6,7 +6,7 @@ mod vulkan;
 use std::sync::LazyLock;
 
 use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, UploadPath};
+use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
 use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes, host};
 use wgpu::Features;
 
@@ -84,8 +84,9 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     capabilities.browser = BROWSER;
 
     info.upload = host::choose_upload(&info, options.upload);
-    // Only Vulkan tells its heaps, and there wgpu always has this feature.
-    features.set(Features::MAPPABLE_PRIMARY_BUFFERS, info.upload.path == UploadPath::Direct);
+    // Direct uploads and tensors in host memory need this. Only Vulkan tells its heaps, and there
+    // wgpu always has it.
+    features.set(Features::MAPPABLE_PRIMARY_BUFFERS, !info.heaps.is_empty());
     let max_binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
     host::describe(&mut info, &capabilities, max_binding_bytes);
     Offer { info, capabilities, features, limits }

@@ -1,19 +1,19 @@
 //! `heapwise run`.
 
-mod model;
 mod prompts;
 mod report;
 
 use std::io::{self, Write};
 use std::time::Instant;
 
+use heapwise::Bytes;
 use heapwise::prelude::*;
 use heapwise_models::{Config, Generation, Generator, GeneratorOptions, Timings};
 
 use crate::arguments::{Common, Run};
 use crate::error::Result;
+use crate::model::Model;
 use crate::terminal;
-use model::Model;
 use prompts::Prompts;
 use report::{FinishReason, Output, Report, WeightBytes};
 
@@ -26,8 +26,18 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     let options = generator_options(arguments, model.config(), &prompts)?;
 
     let start = Instant::now();
-    let decoder = model.load(&device)?;
+    let decoder = model.load(&device, &options)?;
     let load_seconds = start.elapsed().as_secs_f64();
+    let host = decoder.host_weight_bytes();
+    let weight_bytes =
+        WeightBytes { resident: decoder.weight_bytes() - host, host, ..WeightBytes::default() };
+    if host > 0 {
+        terminal::note(format_args!(
+            "note: {} of the weights fit on the device, which reads the other {} from host memory",
+            Bytes(weight_bytes.resident),
+            Bytes(host)
+        ));
+    }
 
     let mut generator = Generator::new(&decoder, &options)?;
     let end_tokens = if arguments.ignore_eos { &[] } else { &decoder.config().eos_tokens[..] };
@@ -54,7 +64,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         compile_seconds: timings.compile.as_secs_f64(),
         prefill_tokens_per_second: timings.prefill_tokens_per_second(),
         decode_tokens_per_second: timings.decode_tokens_per_second(),
-        weight_bytes: WeightBytes { resident: decoder.weight_bytes(), ..WeightBytes::default() },
+        weight_bytes,
     };
     if common.json {
         terminal::print_json(&report)?;

@@ -57,7 +57,7 @@ impl fmt::Display for Report {
              prefill {:.1} tokens/s, decode {:.1} tokens/s",
             self.device,
             self.dtype,
-            Bytes(self.weight_bytes.resident),
+            Bytes(self.weight_bytes.resident + self.weight_bytes.host),
             self.load_seconds,
             self.compile_seconds,
             self.prefill_tokens_per_second,

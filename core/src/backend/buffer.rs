@@ -24,10 +24,14 @@ impl Buffer {
         self.bytes
     }
 
+    /// The value given to [`new`](Self::new), for a backend that has several types of buffer.
+    pub fn try_native<T: Any>(&self) -> Option<&T> {
+        self.native.downcast_ref()
+    }
+
     /// The value given to [`new`](Self::new).
     pub fn native<T: Any>(&self) -> BackendResult<&T> {
-        self.native
-            .downcast_ref()
+        self.try_native()
             .ok_or_else(|| BackendError::Failed("the buffer belongs to another backend".into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::DType;
+use crate::{DType, Residency};
 
 /// A device's name, memory and limits.
 #[derive(Clone, Debug)]
@@ -57,6 +57,20 @@ impl DeviceInfo {
             is_video_memory && !heap.host_visible && self.upload.heap != Some(index)
         });
         self.upload.heap.into_iter().chain(others.map(|(index, _)| index))
+    }
+
+    /// The size of the heaps that hold tensors of this residency, if it is known.
+    pub fn capacity(&self, residency: Residency) -> Option<u64> {
+        match residency {
+            Residency::Device => {
+                let heaps = self.tensor_heaps().filter_map(|index| self.heaps.get(index));
+                heaps.map(|heap| heap.bytes).reduce(u64::saturating_add)
+            }
+            Residency::Host => {
+                let heaps = self.heaps.iter().filter(|heap| !heap.device_local);
+                heaps.map(|heap| heap.bytes).max()
+            }
+        }
     }
 
     /// The name that opens this device, such as `vulkan:0`.

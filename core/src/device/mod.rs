@@ -13,11 +13,11 @@ pub use info::{DeviceInfo, DeviceKind, Heap, UploadPath, UploadPolicy};
 pub use options::{DeviceOptions, KernelSet};
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, Kernel};
+use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
 use crate::memory::{BUFFER_ALIGNMENT, MAX_BUFFER, Pool, Sharding};
 use crate::runtime::{Lane, PlanCache, Site};
-use crate::{Bytes, DType, Error, Result, Tensor};
+use crate::{Bytes, DType, Error, MemoryUse, Residency, Result, Tensor};
 
 /// A refusal of this size or less means that memory is full, not that one allocation is capped.
 const SMALLEST_HIDDEN_CAP: u64 = 32 << 20;
@@ -29,13 +29,14 @@ const MAX_SHARDS: usize = 1 << 16;
 ///
 /// Ops queue their work and return. Reading a tensor waits for the work before it.
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<Shared>);
+pub struct Device(pub(crate) Arc<Shared>, Residency);
 
 pub(crate) struct Shared {
     pub plans: PlanCache,
     /// Paths to the host that no read is using.
     pub lanes: Mutex<Vec<Lane>>,
-    pub pool: Arc<Pool>,
+    device_pool: Arc<Pool>,
+    host_pool: Arc<Pool>,
     pub backend: Arc<dyn Backend>,
     activity: Mutex<Counters>,
     max_buffer: AtomicU64,
@@ -57,15 +58,28 @@ impl Device {
             return Err(Error::unavailable(info.to_string(), reason));
         }
         let backend = Arc::<dyn Backend>::from(backend);
-        Ok(Self(Arc::new(Shared {
+        let shared = Shared {
             plans: PlanCache::default(),
             lanes: Mutex::default(),
-            pool: Arc::new(Pool::new(backend.clone(), options.budget)),
+            device_pool: Pool::new(backend.clone(), Residency::Device, options.budget),
+            host_pool: Pool::new(backend.clone(), Residency::Host, None),
             backend,
             activity: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
             kernels: options.kernels,
-        })))
+        };
+        Ok(Self(Arc::new(shared), Residency::Device))
+    }
+
+    /// The same device, on which constructors such as [`Tensor::from_slice`] make their tensors in
+    /// this memory. Ops take tensors of either residency, and put their results on the device.
+    pub fn with_residency(&self, residency: Residency) -> Self {
+        Self(self.0.clone(), residency)
+    }
+
+    /// How much of one kind of memory the device holds.
+    pub fn memory(&self, residency: Residency) -> MemoryUse {
+        self.pool(residency).usage()
     }
 
     /// The device's name, memory and limits.
@@ -75,7 +89,10 @@ impl Device {
 
     /// What the device has done since it was opened.
     pub fn counters(&self) -> Counters {
-        let Counters { allocations, bytes_held, peak_bytes_held, .. } = self.0.pool.counters();
+        let MemoryUse { in_use, cached, peak: peak_bytes_held, .. } =
+            self.memory(Residency::Device);
+        let allocations = self.0.device_pool.allocations() + self.0.host_pool.allocations();
+        let bytes_held = in_use + cached;
         Counters { allocations, bytes_held, peak_bytes_held, ..*self.0.activity.lock() }
     }
 
@@ -92,8 +109,36 @@ impl Device {
 
     /// Gives the driver back the memory of dropped tensors, which is otherwise kept for reuse.
     pub fn trim(&self) -> Result<()> {
+        self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))
+    }
+
+    fn release_idle(&self) -> Result<(), Fault> {
         self.0.lanes.lock().clear();
-        self.0.pool.trim().map_err(|fault| Site::on("trim", self).failed(fault))
+        self.0.host_pool.trim().and_then(|()| self.0.device_pool.trim())
+    }
+
+    /// Makes a backend call that needs memory of its own and is safe to repeat. If the driver has
+    /// none, gives back what is idle and calls again.
+    pub(crate) fn with_room<T>(
+        &self,
+        mut call: impl FnMut() -> BackendResult<T>,
+    ) -> Result<T, Fault> {
+        match call() {
+            Err(BackendError::OutOfMemory) => self.release_idle().and_then(|()| Ok(call()?)),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Where this handle's constructors put their tensors.
+    pub(crate) fn residency(&self) -> Residency {
+        self.1
+    }
+
+    pub(crate) fn pool(&self, residency: Residency) -> &Arc<Pool> {
+        match residency {
+            Residency::Device => &self.0.device_pool,
+            Residency::Host => &self.0.host_pool,
+        }
     }
 
     pub(crate) fn count(&self, update: impl FnOnce(&mut Counters)) {
@@ -111,12 +156,13 @@ impl Device {
     /// Cuts a new tensor into shards, unless the device could never hold it.
     pub(crate) fn sharding(
         &self,
+        residency: Residency,
         dtype: DType,
         shape: &[usize],
         max_buffer: u64,
     ) -> Result<Sharding, Fault> {
-        let sharding = Sharding::new(dtype, shape, max_buffer);
-        self.0.pool.check_fits(sharding.bytes())?;
+        let sharding = Sharding::within(residency, dtype, shape, max_buffer);
+        self.pool(residency).check_fits(sharding.bytes())?;
         if sharding.count() > MAX_SHARDS {
             return Err(Fault::TooManyPieces { limit: MAX_SHARDS, max_buffer: Bytes(max_buffer) });
         }

@@ -7,6 +7,7 @@ use crate::UploadPath;
 #[non_exhaustive]
 pub struct DeviceOptions {
     /// The most bytes of device memory to hold. An op that needs more returns an error.
+    /// Tensors in host memory do not count.
     pub budget: Option<u64>,
     /// The most bytes in one buffer, if less than the device allows; at least 256. Larger tensors
     /// are held in shards.

@@ -1,20 +1,21 @@
-//! Recycles a device's buffers, and holds it to its budget.
+//! Recycles buffers, and holds a device to its budget.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, BackendError, BackendResult, Buffer};
+use crate::backend::{Backend, BackendError, Buffer};
 use crate::error::Fault;
-use crate::{Bytes, Counters};
+use crate::{Bytes, MemoryUse, Residency};
 
 /// The cache may always grow to this size, however little has been in use.
 const CACHE_FLOOR: u64 = 64 << 20;
 
-/// The source of every buffer on one device.
+/// The source of every buffer in one kind of memory of one device.
 pub(crate) struct Pool {
     state: Mutex<State>,
+    residency: Residency,
     budget: Option<u64>,
     backend: Arc<dyn Backend>,
 }
@@ -49,21 +50,22 @@ impl State {
 }
 
 impl Pool {
-    pub fn new(backend: Arc<dyn Backend>, budget: Option<u64>) -> Self {
-        Self { state: Mutex::default(), budget, backend }
+    pub fn new(backend: Arc<dyn Backend>, residency: Residency, budget: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), residency, budget, backend })
+    }
+
+    fn capacity(&self) -> Option<u64> {
+        self.backend.describe().capacity(self.residency).into_iter().chain(self.budget).min()
     }
 
     /// Refuses a size that would not fit even if nothing else were held.
     pub fn check_fits(&self, bytes: u64) -> Result<(), Fault> {
-        let info = self.backend.describe();
-        let heaps = info.tensor_heaps().filter_map(|index| info.heaps.get(index));
-        let memory = heaps.map(|heap| heap.bytes).reduce(u64::saturating_add);
-        match memory.into_iter().chain(self.budget).min() {
-            Some(capacity) if bytes > capacity => {
-                Err(Fault::NeverFits { needed: Bytes(bytes), capacity: Bytes(capacity) })
-            }
-            _ => Ok(()),
-        }
+        let Some(capacity) = self.capacity().filter(|&capacity| bytes > capacity) else {
+            return Ok(());
+        };
+        let free = capacity.saturating_sub(self.state.lock().in_use);
+        let [needed, capacity, free] = [bytes, capacity, free].map(Bytes);
+        Err(Fault::NeverFits { needed, capacity, free })
     }
 
     /// Lends a buffer of at least `bytes`, with undefined contents.
@@ -91,27 +93,24 @@ impl Pool {
             // Shapes that keep changing would otherwise grow the cache without end.
             state.release_idle();
         }
-        let mut outcome = self.backend.allocate(bytes);
+        let allocate = || match self.residency {
+            Residency::Device => self.backend.allocate(bytes),
+            Residency::Host => self.backend.allocate_host(bytes),
+        };
+        let mut outcome = allocate();
         if matches!(outcome, Err(BackendError::OutOfMemory)) {
             self.give_back(state)?;
-            outcome = self.backend.allocate(bytes);
+            outcome = allocate();
         }
         state.allocations += u64::from(outcome.is_ok());
         outcome.map_err(|error| match error {
-            BackendError::OutOfMemory => {
-                Fault::Refused { bytes: Bytes(bytes), in_use: Bytes(in_use) }
-            }
+            BackendError::OutOfMemory => Fault::Refused {
+                bytes: Bytes(bytes),
+                in_use: Bytes(in_use),
+                residency: self.residency,
+            },
             other => other.into(),
         })
-    }
-
-    /// Makes a backend call that needs memory of its own and is safe to repeat. If the driver has
-    /// none, gives back the idle buffers and calls again.
-    pub fn with_room<T>(&self, mut call: impl FnMut() -> BackendResult<T>) -> Result<T, Fault> {
-        match call() {
-            Err(BackendError::OutOfMemory) => self.trim().and_then(|()| Ok(call()?)),
-            outcome => Ok(outcome?),
-        }
     }
 
     /// Returns every idle buffer to the driver.
@@ -127,15 +126,14 @@ impl Pool {
         Ok(self.backend.trim()?)
     }
 
-    /// The counters that concern memory.
-    pub fn counters(&self) -> Counters {
-        let state = self.state.lock();
-        Counters {
-            allocations: state.allocations,
-            bytes_held: state.in_use + state.idle_bytes,
-            peak_bytes_held: state.peak_held,
-            ..Counters::default()
-        }
+    pub fn usage(&self) -> MemoryUse {
+        let State { in_use, idle_bytes: cached, peak_held: peak, .. } = *self.state.lock();
+        MemoryUse { in_use, cached, peak, capacity: self.capacity() }
+    }
+
+    /// How many buffers the driver has given.
+    pub fn allocations(&self) -> u64 {
+        self.state.lock().allocations
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::DType;
 use crate::backend::Layout;
+use crate::{DType, Residency};
 
 /// Every buffer is a multiple of this size: the largest offset alignment that WebGPU allows.
 pub(crate) const BUFFER_ALIGNMENT: u64 = 256;
@@ -11,12 +11,16 @@ pub(crate) const BUFFER_ALIGNMENT: u64 = 256;
 /// The largest buffer, so that a kernel's byte offsets fit in an `i32`.
 pub(crate) const MAX_BUFFER: u64 = (1 << 31) - BUFFER_ALIGNMENT;
 
+/// The largest buffer in host memory, which bounds the device memory that streaming it takes.
+const MAX_HOST_BUFFER: u64 = 32 << 20;
+
 /// A flat run of elements, cut into shards of one length. The last may be shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sharding {
     pub dtype: DType,
     pub len: usize,
     pub shard_len: usize,
+    pub residency: Residency,
 }
 
 impl Sharding {
@@ -25,14 +29,20 @@ impl Sharding {
         let len = shape.iter().product::<usize>();
         let most = max_buffer as usize / dtype.size();
         if len <= most {
-            return Self { dtype, len, shard_len: len.max(1) };
+            return Self { dtype, len, shard_len: len.max(1), residency: Residency::Device };
         }
         let blocks = Layout::dense(shape).strides;
         let block = blocks.into_iter().find(|&block| block <= most).unwrap_or(1);
         // A multiple of 64 rows keeps tiles full, and the pieces of a product's output aligned.
         let rows = most / block;
         let rows = if rows >= 64 { rows - rows % 64 } else { rows };
-        Self { dtype, len, shard_len: rows * block }
+        Self { dtype, len, shard_len: rows * block, residency: Residency::Device }
+    }
+
+    /// As [`new`](Self::new), in either kind of memory.
+    pub fn within(residency: Residency, dtype: DType, shape: &[usize], max_buffer: u64) -> Self {
+        let most = if residency == Residency::Host { MAX_HOST_BUFFER } else { max_buffer };
+        Self { residency, ..Self::new(dtype, shape, max_buffer.min(most)) }
     }
 
     pub fn count(&self) -> usize {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Lease, Pool, Sharding};
+use super::{Lease, Sharding};
+use crate::Device;
 use crate::backend::Buffer;
 use crate::error::Fault;
 
@@ -16,7 +17,8 @@ pub(crate) struct Storage {
 
 impl Storage {
     /// Makes storage with undefined contents.
-    pub fn new(pool: &Arc<Pool>, sharding: Sharding) -> Result<Arc<Self>, Fault> {
+    pub fn new(device: &Device, sharding: Sharding) -> Result<Arc<Self>, Fault> {
+        let pool = device.pool(sharding.residency);
         let leases = (0..sharding.count()).map(|shard| pool.lease(sharding.buffer_bytes(shard)));
         Ok(Arc::new(Self { sharding, shards: leases.collect::<Result<_, _>>()? }))
     }

@@ -1,7 +1,7 @@
 //! Turns a graph into a plan. Every pass is a pure function, so none needs a device to be tested.
 //!
 //! ```text
-//! graph -> prune -> fuse -> in_place -> shard (split, decompose) -> assign -> plan
+//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose) -> assign -> plan
 //! ```
 
 mod assign;
@@ -11,6 +11,7 @@ mod in_place;
 mod prune;
 mod shard;
 mod split;
+mod stream;
 
 use crate::backend::{Kernel, Plan};
 use crate::error::Fault;
@@ -43,6 +44,6 @@ pub(crate) fn schedule(mut graph: Graph, target: Target<'_>) -> Result<Schedule,
     prune::prune(&mut graph);
     fuse::fuse(&mut graph, target);
     in_place::update_in_place(&mut graph, target);
-    let (steps, shards) = shard::shard(&mut graph, target)?;
-    Ok(assign::assign(&graph.values, steps, &shards, target))
+    let sharded = shard::shard(&mut graph, target)?;
+    Ok(assign::assign(&graph.values, sharded, target))
 }

@@ -1,8 +1,8 @@
 //! Rewrites steps until the device runs each, with every operand inside one shard.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::{Shard, Target, decompose, split};
+use super::{Shard, Target, decompose, split, stream};
 use crate::Bytes;
 use crate::backend::{Kernel, View};
 use crate::error::Fault;
@@ -12,24 +12,29 @@ use crate::memory::Sharding;
 /// The most steps in one plan.
 const MAX_STEPS: usize = 1 << 18;
 
-/// Takes the graph's steps. The slot of each view in the new ones is an index into the shards.
-pub(super) fn shard(
-    graph: &mut Graph,
-    target: Target<'_>,
-) -> Result<(Vec<Kernel>, Vec<Shard>), Fault> {
+/// Steps that the device can run, once their shards have slots.
+#[derive(Default)]
+pub(super) struct Sharded {
+    /// The slot of each view is an index into `shards`.
+    pub steps: Vec<Kernel>,
+    pub shards: Vec<Shard>,
+    /// The temporaries that hold copies from host memory.
+    pub streamed: HashSet<usize>,
+}
+
+/// Takes the graph's steps.
+pub(super) fn shard(graph: &mut Graph, target: Target<'_>) -> Result<Sharded, Fault> {
     let steps = std::mem::take(&mut graph.steps);
-    let mut pass =
-        Pass { graph, target, done: Vec::new(), shards: Vec::new(), ids: HashMap::new() };
+    let mut pass = Pass { graph, target, done: Sharded::default(), ids: HashMap::new() };
     steps.into_iter().try_for_each(|step| pass.place(step))?;
-    Ok((pass.done, pass.shards))
+    Ok(pass.done)
 }
 
 struct Pass<'a> {
     /// Holds the values. Its steps are the replacements of the step being placed.
     graph: &'a mut Graph,
     target: Target<'a>,
-    done: Vec<Kernel>,
-    shards: Vec<Shard>,
+    done: Sharded,
     ids: HashMap<Shard, usize>,
 }
 
@@ -44,7 +49,7 @@ impl Pass<'_> {
         }
         let operands = step.operands();
         let most_shards = operands.iter().map(|view| view.span() / self.sharding(view).shard_len);
-        if self.done.len() + most_shards.max().unwrap_or(0) > MAX_STEPS {
+        if self.done.steps.len() + most_shards.max().unwrap_or(0) > MAX_STEPS {
             let max_buffer = Bytes(self.target.max_buffer);
             return Err(Fault::TooManyPieces { limit: MAX_STEPS, max_buffer });
         }
@@ -57,14 +62,16 @@ impl Pass<'_> {
             if !split::split(self.graph, &step, operand, outermost, &runs) {
                 decompose::decompose(self.graph, &step);
             }
+        } else if let Some(copy) = stream::stream(self.graph, &step) {
+            self.done.streamed.insert(copy);
         } else {
-            let known = self.shards.len();
+            let known = self.done.shards.len();
             let local = self.localise(step.clone());
             if local.is_primitive() || is_merged(&local) || (self.target.supports)(&local) {
-                self.done.push(local);
+                self.done.steps.push(local);
                 return Ok(());
             }
-            self.shards.drain(known..).for_each(|shard| _ = self.ids.remove(&shard));
+            self.done.shards.drain(known..).for_each(|shard| _ = self.ids.remove(&shard));
             decompose::decompose(self.graph, &step);
         }
         std::mem::take(&mut self.graph.steps).into_iter().try_for_each(|part| self.place(part))
@@ -77,8 +84,8 @@ impl Pass<'_> {
             let shard = Shard { value: view.slot, index: view.offset / shard_len };
             view.layout.offset %= shard_len;
             view.slot = *self.ids.entry(shard).or_insert_with(|| {
-                self.shards.push(shard);
-                self.shards.len() - 1
+                self.done.shards.push(shard);
+                self.done.shards.len() - 1
             });
             // Only an axis of length 1, whose stride is never used, can have so large a one.
             let too_large = view.layout.strides.iter_mut().filter(|s| **s > i32::MAX as usize);

@@ -8,7 +8,7 @@ use super::{Site, eager};
 use crate::backend::View;
 use crate::graph::{Graph, Value};
 use crate::tensor::Data;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Residency, Result, Tensor};
 
 /// An op that is adding its kernels to `graph`.
 pub(crate) struct Call<'a> {
@@ -92,7 +92,12 @@ impl<'a> Call<'a> {
             let mut all = given.chain(made.iter().map(|(slot, data)| (*slot, data)));
             let (_, data) =
                 all.find(|&(value, _)| value == slot).expect("a result is given or made");
-            Tensor { device: self.site.device.clone(), dtype, layout, data: data.clone() }
+            Tensor {
+                device: self.site.device.with_residency(Residency::Device),
+                dtype,
+                layout,
+                data: data.clone(),
+            }
         }))
     }
 

@@ -59,7 +59,7 @@ pub(super) fn run(
         let prepared = device.0.plans.get(device, graph, max_buffer)?;
         let (mut storages, mut made) = (storages.clone(), Vec::new());
         for &(value, sharding) in &prepared.results {
-            let storage = storages[value].insert(Storage::new(&device.0.pool, sharding)?);
+            let storage = storages[value].insert(Storage::new(device, sharding)?);
             made.push((value, Data::Stored(storage.clone())));
         }
         let workspace = prepared.lease_workspace(device)?;

@@ -69,11 +69,11 @@ impl Lane {
             Some(large_enough) => self.download.insert(large_enough),
             None => {
                 let capacity = self.bytes.next_power_of_two().max(256);
-                let download = device.0.pool.with_room(|| device.0.backend.download(capacity))?;
+                let download = device.with_room(|| device.0.backend.download(capacity))?;
                 self.download.insert((capacity, download))
             }
         };
-        device.0.pool.with_room(|| download.start(&self.regions))?;
+        device.with_room(|| download.start(&self.regions))?;
         self.regions.clear();
         device.count(|counters| counters.downloads += 1);
         Ok(())

@@ -1,11 +1,11 @@
 //! A graph that the backend is ready to run.
 
-use crate::Device;
 use crate::backend::{Buffer, Executable, Plan, Recording};
 use crate::error::Fault;
 use crate::graph::{Graph, Value};
 use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding};
 use crate::passes::{self, Schedule, Shard, Target};
+use crate::{Device, Residency};
 
 pub(super) struct Prepared {
     pub plan: Plan,
@@ -25,18 +25,21 @@ impl Prepared {
         let mut results = Vec::new();
         for (index, value) in graph.values.iter().enumerate() {
             if let Value::Made { dtype, shape, kept: true } = value {
-                results.push((index, device.sharding(*dtype, shape, max_buffer)?));
+                results
+                    .push((index, device.sharding(Residency::Device, *dtype, shape, max_buffer)?));
             }
         }
         let target = Target { max_buffer, supports: &|kernel| device.supports(kernel) };
         let Schedule { plan, bound } = passes::schedule(graph.clone(), target)?;
         let mut workspace = plan.slots[bound.len()..].to_vec();
         let result_bytes = results.iter().map(|(_, sharding)| sharding.bytes());
-        device.0.pool.check_fits(workspace.iter().copied().chain(result_bytes).sum())?;
+        device
+            .pool(Residency::Device)
+            .check_fits(workspace.iter().copied().chain(result_bytes).sum())?;
 
         let mut executable = None;
         if !plan.steps.is_empty() {
-            let prepared = device.0.pool.with_room(|| device.0.backend.prepare(&plan))?;
+            let prepared = device.with_room(|| device.0.backend.prepare(&plan))?;
             let scratch = executable.insert(prepared).scratch();
             workspace.extend(
                 scratch.iter().map(|bytes| bytes.max(&1).next_multiple_of(BUFFER_ALIGNMENT)),
@@ -47,7 +50,7 @@ impl Prepared {
     }
 
     pub fn lease_workspace(&self, device: &Device) -> Result<Vec<Lease>, Fault> {
-        self.workspace.iter().map(|&bytes| device.0.pool.lease(bytes)).collect()
+        self.workspace.iter().map(|&bytes| device.pool(Residency::Device).lease(bytes)).collect()
     }
 
     /// Queues one run, by its recording if there is one.
@@ -72,6 +75,6 @@ impl Prepared {
         buffers: &[Buffer],
     ) -> Result<Option<Box<dyn Recording>>, Fault> {
         let Some(executable) = &self.executable else { return Ok(None) };
-        device.0.pool.with_room(|| executable.record(buffers)).map(Some)
+        device.with_room(|| executable.record(buffers)).map(Some)
     }
 }

@@ -60,7 +60,12 @@ impl Port {
         let own = example.data.stored(site)?.sharding;
         let sharding = match example.layout.is_whole(own.len) {
             true => Ok(own),
-            false => site.device.sharding(own.dtype, example.shape(), site.device.max_buffer()),
+            false => site.device.sharding(
+                own.residency,
+                own.dtype,
+                example.shape(),
+                site.device.max_buffer(),
+            ),
         };
         Ok(Self { shape: example.shape().into(), sharding: sharding.map_err(|f| site.failed(f))? })
     }
@@ -87,7 +92,7 @@ impl Port {
     }
 
     fn allocate(&self, device: &Device) -> Result<Tensor, Fault> {
-        Ok(self.tensor(device, Data::Stored(Storage::new(&device.0.pool, self.sharding)?)))
+        Ok(self.tensor(device, Data::Stored(Storage::new(device, self.sharding)?)))
     }
 
     /// Copies a tensor into this form.
@@ -196,7 +201,7 @@ impl Program {
 
     fn launch(&mut self, inputs: &[Tensor], state: &[Tensor]) -> Result<(), Fault> {
         for output in self.outputs.iter_mut().filter(|output| !output.data.is_exclusive()) {
-            output.data = Data::Stored(Storage::new(&self.device.0.pool, output.data.sharding())?);
+            output.data = Data::Stored(Storage::new(&self.device, output.data.sharding())?);
         }
         let matches = |binding: &Binding| {
             let mut pairs = self.prepared.bound.iter().zip(&binding.buffers);

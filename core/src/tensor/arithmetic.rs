@@ -141,8 +141,10 @@ impl Tensor {
 }
 
 fn fill(site: Site<'_>, dtype: DType, shape: &[usize], value: impl Number) -> Result<Tensor> {
+    let value = constant(&site, value.literal(), dtype)?;
+    let tensor = Tensor::allocate(&site, site.device.residency(), dtype, shape)?;
     let mut call = Call::from(site);
-    let (value, out) = (constant(&site, value.literal(), dtype)?, call.output(dtype, shape)?);
+    let out = call.input(&tensor);
     call.graph.push(maps::fill(value, &out));
     call.finish_one(out)
 }

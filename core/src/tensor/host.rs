@@ -1,11 +1,11 @@
 //! Moves tensors between the host and a device.
 
-use super::{Data, Tensor};
+use super::Tensor;
 use crate::backend::Buffer;
 use crate::error::Fault;
 use crate::memory::{Sharding, Storage};
 use crate::runtime::{Site, spans};
-use crate::{Bytes, DType, Device, Element, Result};
+use crate::{Bytes, DType, Device, Element, Residency, Result};
 
 /// The most bytes that [`Tensor::from_pieces`] holds on the host.
 const PIECE_BYTES: usize = 4 << 20;
@@ -20,7 +20,7 @@ impl Tensor {
         let site = Site::making("from_slice", device, T::DTYPE, shape);
         site.require_shape(shape)?;
         require_count(&site, shape, elements.len())?;
-        create(&site, T::DTYPE, shape, |storage| {
+        create(&site, device.residency(), T::DTYPE, shape, |storage| {
             upload(device, storage, bytemuck::cast_slice(elements))
         })
     }
@@ -39,7 +39,7 @@ impl Tensor {
             bytes.len() as u64 == wanted,
             format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
         )?;
-        create(&site, dtype, shape, |storage| upload(device, storage, bytes))
+        create(&site, device.residency(), dtype, shape, |storage| upload(device, storage, bytes))
     }
 
     /// Uploads elements as they are made, so the host never holds them all. `fill` gets each piece
@@ -50,8 +50,9 @@ impl Tensor {
         fill: impl FnMut(usize, &mut [T]),
     ) -> Result<Self> {
         let site = Site::making("from_pieces", device, T::DTYPE, shape);
-        site.require_shape(shape)?;
-        create(&site, T::DTYPE, shape, |storage| upload_pieces(device, storage, fill))
+        create(&site, device.residency(), T::DTYPE, shape, |storage| {
+            upload_pieces(device, storage, fill)
+        })
     }
 
     /// Uploads new values for every element, into the tensor's own memory unless that is shared.
@@ -65,7 +66,7 @@ impl Tensor {
         if self.data.is_exclusive() && self.layout.is_whole(storage.sharding.len) {
             return fill(storage).map_err(|fault| site.failed(fault));
         }
-        *self = create(&site, self.dtype, self.shape(), fill)?;
+        *self = create(&site, self.residency(), self.dtype, self.shape(), fill)?;
         Ok(())
     }
 
@@ -104,18 +105,14 @@ fn require_count(site: &Site<'_>, shape: &[usize], given: usize) -> Result<()> {
 
 fn create(
     site: &Site<'_>,
+    residency: Residency,
     dtype: DType,
     shape: &[usize],
     fill: impl FnOnce(&Storage) -> Result<(), Fault>,
 ) -> Result<Tensor> {
-    let device = site.device;
-    let storage = device
-        .retry_smaller(|max_buffer| {
-            Storage::new(&device.0.pool, device.sharding(dtype, shape, max_buffer)?)
-        })
-        .and_then(|storage| fill(&storage).map(|()| storage))
-        .map_err(|fault| site.failed(fault))?;
-    Ok(Tensor::dense(device, shape, Data::Stored(storage)))
+    let tensor = Tensor::allocate(site, residency, dtype, shape)?;
+    fill(tensor.data.stored(site)?).map_err(|fault| site.failed(fault))?;
+    Ok(tensor)
 }
 
 fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault> {
@@ -145,7 +142,7 @@ fn upload_pieces<T: Element>(
 }
 
 fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
-    device.0.pool.with_room(|| device.0.backend.write(buffer, offset, bytes))?;
+    device.with_room(|| device.0.backend.write(buffer, offset, bytes))?;
     device.count(|counters| {
         counters.uploads += 1;
         counters.uploaded_bytes += bytes.len() as u64;

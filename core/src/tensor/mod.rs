@@ -15,7 +15,9 @@ pub(crate) use matmul::push_linear;
 pub use number::Number;
 
 use crate::backend::{Layout, View};
-use crate::{DType, Device};
+use crate::memory::Storage;
+use crate::runtime::Site;
+use crate::{DType, Device, Residency, Result};
 
 /// An array of up to 8 axes on one device.
 ///
@@ -35,7 +37,28 @@ impl Tensor {
     /// All of `data`, in row-major order.
     pub(crate) fn dense(device: &Device, shape: &[usize], data: Data) -> Self {
         let dtype = data.sharding().dtype;
-        Self { dtype, layout: Layout::dense(shape), data, device: device.clone() }
+        Self {
+            dtype,
+            layout: Layout::dense(shape),
+            data,
+            device: device.with_residency(Residency::Device),
+        }
+    }
+
+    /// A new tensor with undefined contents.
+    pub(crate) fn allocate(
+        site: &Site<'_>,
+        residency: Residency,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        site.require_shape(shape)?;
+        let device = site.device;
+        let attempt = |max_buffer| {
+            Storage::new(device, device.sharding(residency, dtype, shape, max_buffer)?)
+        };
+        let storage = device.retry_smaller(attempt).map_err(|fault| site.failed(fault))?;
+        Ok(Self::dense(device, shape, Data::Stored(storage)))
     }
 
     /// The tensor as a kernel's operand, given the graph's value for its data.
@@ -56,6 +79,11 @@ impl Tensor {
     /// The device that holds it.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// The memory that holds it. See [`Device::with_residency`].
+    pub fn residency(&self) -> Residency {
+        self.data.sharding().residency
     }
 
     /// The number of axes.

@@ -69,6 +69,10 @@ impl Backend for Dry {
         Ok(Buffer::new(bytes, Allocation(bytes, self.tally.clone())))
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        Ok(Buffer::new(bytes, ()))
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         assert!(offset + bytes.len() as u64 <= buffer.bytes());
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapwise_core::{DType, Device, Error, Result, Tensor};
+use heapwise_core::{DType, Device, Error, Residency, Result, Tensor, compile, nn};
 
 use crate::dry::Dry;
 
@@ -59,7 +59,7 @@ fn the_cache_is_released_before_giving_up() {
 fn the_cache_is_released_when_the_backend_needs_memory_too() {
     let device = Dry { capacity: 10 * MIB, ..Dry::default() }.open(|_| ());
     let x = mebibytes(&device, 2).unwrap();
-    drop(mebibytes(&device, 8).unwrap());
+    drop(Tensor::from_pieces::<f32>(&device, &[8, 1 << 18], |_, _| ()).unwrap());
     x.add(1).unwrap();
 }
 
@@ -68,8 +68,9 @@ fn a_budget_tells_never_from_not_now() {
     let device = Dry::default().open(|options| options.budget = Some(10 * MIB));
     assert_eq!(
         mebibytes(&device, 11).unwrap_err().to_string(),
-        "zeros(f32[11, 262144]) on dry:0 (Dry): out of memory: it needs 11 MiB, but the device or \
-         its budget has 10 MiB in all; use a smaller shape or dtype, or a larger budget or device"
+        "zeros(f32[11, 262144]) on dry:0 (Dry): out of memory: it needs 11 MiB (11,534,336 bytes), \
+         but the device or its budget has 10 MiB in all, and 10 MiB (10,485,760 bytes) free; use a \
+         smaller shape or dtype, or a larger budget or device"
     );
     let x = mebibytes(&device, 6).unwrap();
     assert!(matches!(x.add(1), Err(Error::OutOfMemory { .. })));
@@ -101,4 +102,21 @@ fn absurd_shapes_are_refused_quickly() {
 fn a_lost_device_is_a_typed_error() {
     let x = mebibytes(&Dry::default().open(|_| ()), 1).unwrap();
     assert!(matches!(x.to_vec::<f32>(), Err(Error::DeviceLost { .. })));
+}
+
+#[test]
+fn a_weight_in_host_memory_streams_through_one_slot_unless_there_is_one_row() {
+    let device = Dry::default().open(|options| options.budget = Some(40 * MIB));
+    let host = device.with_residency(Residency::Host);
+    let weight = Tensor::zeros(&host, DType::F16, &[8192, 8192]).unwrap();
+    let steps = |rows| {
+        let x = [Tensor::zeros(&device, DType::F16, &[rows, 8192]).unwrap()];
+        let twice = |x: &Tensor| nn::linear(&nn::linear(x, &weight)?, &weight);
+        Vec::from_iter(compile(&x, &[], |x, _| Ok(vec![twice(&x[0])?])).unwrap().kernels())
+    };
+    assert_eq!(steps(1), ["linear"; 8]);
+    assert!(device.memory(Residency::Device).peak < MIB);
+    assert_eq!(steps(64), ["map", "linear"].repeat(8));
+    assert_eq!(device.memory(Residency::Device).peak / MIB, 35);
+    assert_eq!(device.memory(Residency::Host).in_use, 128 * MIB);
 }

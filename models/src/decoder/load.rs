@@ -1,46 +1,71 @@
 //! A decoder from a checkpoint.
 
 use heapwise::formats::SafeTensors;
-use heapwise::{Device, Tensor};
+use heapwise::{Device, Residency, Tensor};
 
-use super::weights::{EMBEDDING, OUTPUT, Weights};
-use super::{Decoder, check_weight};
-use crate::{ModelFolder, Progress, Result};
+use super::weights::{EMBEDDING, OUTPUT};
+use super::{Decoder, MemoryPlan, MemoryTarget, check_weight};
+use crate::{Config, GeneratorOptions, ModelFolder, Progress, Result};
 
 impl Decoder {
     /// Uploads the weights of a folder, in their stored dtypes. Every name and shape is checked
     /// before the first byte moves.
+    ///
+    /// It leaves room for a generator with the options `room_for`. The weights that do not fit
+    /// beside that go to host memory.
     pub fn load(
         device: &Device,
         folder: &ModelFolder,
+        room_for: &GeneratorOptions,
         mut progress: impl FnMut(Progress),
     ) -> Result<Self> {
+        let checkpoint = Checkpoint::open(folder)?;
+        let plan = checkpoint.plan(MemoryTarget::of(device, room_for))?;
+        let total = plan.weight_bytes(Residency::Device) + plan.weight_bytes(Residency::Host);
+        let mut report = Progress { item: "weights", done: 0, total };
+        progress(report);
+        Self::place(device, &checkpoint.config, plan, &mut |device, name, shape| {
+            let weight = checkpoint.file.get(checkpoint.stored_name(name))?;
+            let tensor = Tensor::from_bytes(device, weight.dtype, shape, weight.bytes)?;
+            // The embedding comes first, also when a load starts again.
+            report.done =
+                weight.bytes.len() as u64 + if name == EMBEDDING { 0 } else { report.done };
+            progress(report);
+            Ok(tensor)
+        })
+    }
+}
+
+/// The mapped weights of a folder, and its config as they bear it out.
+pub(super) struct Checkpoint {
+    file: SafeTensors,
+    config: Config,
+}
+
+impl Checkpoint {
+    pub fn open(folder: &ModelFolder) -> Result<Self> {
         let file = folder.weights()?;
         let mut config = folder.config().clone();
         config.tied_embeddings &= !holds_distinct_tables(&file);
-        // Of two tied names, a writer may have kept either.
-        let only_output =
-            config.tied_embeddings && file.contains(OUTPUT) && !file.contains(EMBEDDING);
-        let stored =
-            |name: &str| file.get(if only_output && name == EMBEDDING { OUTPUT } else { name });
+        Ok(Self { file, config })
+    }
 
-        let mut report = Progress { item: "weights", done: 0, total: 0 };
-        Weights::collect(&config, &mut |name, shape| {
-            let weight = stored(name)?;
-            report.total += weight.bytes.len() as u64;
-            check_weight(name, shape, weight.dtype, weight.shape)
-        })?;
+    /// Of two tied names, a writer may have kept either.
+    fn stored_name<'a>(&self, name: &'a str) -> &'a str {
+        let is_tied = name == EMBEDDING && self.config.tied_embeddings;
+        if is_tied && self.file.contains(OUTPUT) && !self.file.contains(name) {
+            OUTPUT
+        } else {
+            name
+        }
+    }
 
-        progress(report);
-        let decoder = Self::new(device, &config, |name, shape| {
-            let weight = stored(name)?;
-            let tensor = Tensor::from_bytes(device, weight.dtype, shape, weight.bytes)?;
-            report.done += weight.bytes.len() as u64;
-            progress(report);
-            Ok(tensor)
-        })?;
-        device.wait()?;
-        Ok(decoder)
+    /// Checks every weight on the way.
+    pub fn plan(&self, target: MemoryTarget<'_>) -> Result<MemoryPlan> {
+        MemoryPlan::new(&self.config, target, |name, shape| {
+            let weight = self.file.get(self.stored_name(name))?;
+            check_weight(name, shape, weight.dtype, weight.shape).map(|()| weight.dtype)
+        })
     }
 }
 

@@ -2,15 +2,18 @@
 
 mod forward;
 mod load;
+mod place;
+mod plan;
 mod random;
 mod weights;
 
 use std::fmt;
 use std::sync::Arc;
 
-use heapwise::{DType, Device, Tensor};
+use heapwise::{DType, Device, Residency, Tensor};
 
 use crate::{Config, Error, Result};
+pub use plan::{MemoryPlan, MemoryTarget, PlannedWeight};
 use weights::Weights;
 
 /// A model's weights on a device. Clones share them, and each [`Generator`](crate::Generator) has
@@ -21,6 +24,7 @@ pub struct Decoder {
     config: Config,
     weights: Arc<Weights<Tensor>>,
     weight_bytes: u64,
+    host_bytes: u64,
     rope_frequencies: Tensor,
 }
 
@@ -33,20 +37,24 @@ impl Decoder {
         mut weight: impl FnMut(&str, &[usize]) -> Result<Tensor>,
     ) -> Result<Self> {
         config.validate("config")?;
-        let mut weight_bytes = 0;
+        let frequencies = config.rope_frequencies();
+        let rope_frequencies = Tensor::from_slice(device, &frequencies, &[frequencies.len()])?;
+        let (mut weight_bytes, mut host_bytes) = (0, 0);
         let weights = Weights::collect(config, &mut |name, shape| {
             let tensor = weight(name, shape)?;
             check_weight(name, shape, tensor.dtype(), tensor.shape())?;
-            weight_bytes += tensor.len() as u64 * tensor.dtype().size() as u64;
+            let bytes = tensor.len() as u64 * tensor.dtype().size() as u64;
+            weight_bytes += bytes;
+            host_bytes += if tensor.residency() == Residency::Host { bytes } else { 0 };
             Ok(tensor)
         })?;
-        let frequencies = config.rope_frequencies();
         Ok(Self {
-            device: device.clone(),
+            device: rope_frequencies.device().clone(),
             config: config.clone(),
             weights: Arc::new(weights),
             weight_bytes,
-            rope_frequencies: Tensor::from_slice(device, &frequencies, &[frequencies.len()])?,
+            host_bytes,
+            rope_frequencies,
         })
     }
 
@@ -63,6 +71,11 @@ impl Decoder {
     /// The size of the weights, in which tied embeddings count once.
     pub fn weight_bytes(&self) -> u64 {
         self.weight_bytes
+    }
+
+    /// How much of that is in host memory.
+    pub fn host_weight_bytes(&self) -> u64 {
+        self.host_bytes
     }
 }
 

@@ -2,15 +2,25 @@
 
 use heapwise::{DType, Device, Element, Tensor, bf16, f16};
 
-use super::Decoder;
-use crate::{Config, Error, Result};
+use super::{Decoder, MemoryPlan, MemoryTarget};
+use crate::{Config, Error, GeneratorOptions, Result};
 
 impl Decoder {
     /// Makes a decoder with random weights in `dtype`, which are the same on every device for one
     /// `seed`. Their scale keeps the activations near 1 and the output varied.
-    pub fn random(device: &Device, config: &Config, dtype: DType, seed: u64) -> Result<Self> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        Self::new(device, config, |name, shape| {
+    ///
+    /// They are placed as [`load`](Self::load) places them.
+    pub fn random(
+        device: &Device,
+        config: &Config,
+        room_for: &GeneratorOptions,
+        dtype: DType,
+        seed: u64,
+    ) -> Result<Self> {
+        let plan = MemoryPlan::for_config(config, dtype, MemoryTarget::of(device, room_for))?;
+        Self::place(device, config, plan, &mut |device, name, shape| {
+            // A weight may be made twice, so its values follow from its name.
+            let seed = name.bytes().fold(seed, |seed, byte| scramble(seed ^ u64::from(byte)));
             let (mean, deviation) = match *shape {
                 [_, inputs] => (0.0, 1.5 / (inputs as f32).sqrt()),
                 _ if name.ends_with("bias") => (0.0, 0.2),
@@ -20,9 +30,9 @@ impl Decoder {
             let step = deviation * 12f32.sqrt() / 256.0;
             let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
             match dtype {
-                DType::F32 => draw(device, shape, levels, random.u64(..)),
-                DType::F16 => draw(device, shape, levels.map(f16::from_f32), random.u64(..)),
-                DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), random.u64(..)),
+                DType::F32 => draw(device, shape, levels, seed),
+                DType::F16 => draw(device, shape, levels.map(f16::from_f32), seed),
+                DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), seed),
                 _ => Err(Error::NotFloat { what: "weights".into(), dtype }),
             }
         })
@@ -42,12 +52,15 @@ fn draw<T: Element>(
         while let Some(part) = piece.split_off_mut(..piece.len().min(BLOCK - next % BLOCK))
             && !part.is_empty()
         {
-            let block_seed = fastrand::Rng::with_seed(seed ^ (next / BLOCK) as u64).u64(..);
-            fastrand::Rng::with_seed(block_seed).fill(&mut bytes);
+            fastrand::Rng::with_seed(scramble(seed ^ (next / BLOCK) as u64)).fill(&mut bytes);
             for (value, &byte) in part.iter_mut().zip(&bytes[next % BLOCK..]) {
                 *value = levels[usize::from(byte)];
             }
             next += part.len();
         }
     })?)
+}
+
+fn scramble(seed: u64) -> u64 {
+    fastrand::Rng::with_seed(seed).u64(..)
 }

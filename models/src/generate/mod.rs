@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use heapwise::nn::Sampling;
-use heapwise::{DType, DeviceKind, Program, Readback};
+use heapwise::{DType, DeviceInfo, DeviceKind, Program, Readback};
 
 use crate::{Decoder, Error, Result};
 pub use generation::{Generation, Token};
@@ -41,6 +41,10 @@ impl GeneratorOptions {
         let prefill_chunk = const { NonZeroUsize::new(512).unwrap() };
         Self { context, dtype: None, sampling: Sampling::default(), prefill_chunk }
     }
+
+    pub(crate) fn dtype_on(&self, device: &DeviceInfo) -> DType {
+        self.dtype.or(device.fast_dtypes.first().copied()).unwrap_or(DType::F32)
+    }
 }
 
 /// A cache and the programs that fill it. It continues one prompt at a time.
@@ -57,8 +61,7 @@ impl Generator {
     pub fn new(decoder: &Decoder, options: &GeneratorOptions) -> Result<Self> {
         let start = Instant::now();
         let device = decoder.device();
-        let fastest = device.info().fast_dtypes.first().copied();
-        let dtype = options.dtype.or(fastest).unwrap_or(DType::F32);
+        let dtype = options.dtype_on(device.info());
         if !dtype.is_float() {
             return Err(Error::NotFloat { what: "activations".into(), dtype });
         }

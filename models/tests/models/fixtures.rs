@@ -48,7 +48,7 @@ pub fn set(folder: &TempDir, file: &str, key: &str, value: impl Into<Value>) {
 }
 
 pub fn load_on(device: &Device, folder: impl AsRef<Path>) -> Result<Decoder> {
-    Decoder::load(device, &ModelFolder::open(folder)?, |_| {})
+    Decoder::load(device, &ModelFolder::open(folder)?, &GeneratorOptions::new(16), |_| {})
 }
 
 pub fn load(folder: impl AsRef<Path>) -> Result<Decoder> {

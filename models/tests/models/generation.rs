@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use heapwise::prelude::*;
 use heapwise::{DType, Device};
-use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Token};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions};
 
 use crate::fixtures::{QWEN3, assert_error, cases, generate, load, path, sample_of};
 
@@ -108,7 +108,14 @@ fn a_layer_is_six_steps() {
     let steps = |layers| {
         let mut config = tiny_config();
         config.layers = layers;
-        let decoder = Decoder::random(&Device::cpu().unwrap(), &config, DType::BF16, 0).unwrap();
+        let decoder = Decoder::random(
+            &Device::cpu().unwrap(),
+            &config,
+            &GeneratorOptions::new(8),
+            DType::BF16,
+            0,
+        )
+        .unwrap();
         let generator = Generator::new(&decoder, &GeneratorOptions::new(8)).unwrap();
         generator.decode_program().kernels().count()
     };
@@ -133,17 +140,15 @@ fn a_prompt_of_the_same_length_compiles_nothing() {
 
 #[test]
 fn random_weights_follow_their_seed_alone() {
-    let (device, config) = (Device::cpu().unwrap(), tiny_config());
-    let sample =
-        |seed| sample_of(&Decoder::random(&device, &config, DType::F16, seed).unwrap()).unwrap();
-    assert_eq!(sample(3), sample(3));
-    assert_ne!(sample(3), sample(4));
-
-    let mut options = DeviceOptions::default();
-    options.max_buffer = Some(5000);
-    let sharded = Decoder::random(&Device::open("cpu", &options).unwrap(), &config, DType::F16, 3);
-    let ids = |tokens: Vec<Token>| Vec::from_iter(tokens.iter().map(|token| token.id));
-    assert_eq!(ids(sample_of(&sharded.unwrap()).unwrap()), ids(sample(3)));
+    let sample = |seed, max_buffer| {
+        let mut options = DeviceOptions::default();
+        options.max_buffer = max_buffer;
+        let (device, room) = (Device::open("cpu", &options).unwrap(), GeneratorOptions::new(16));
+        let decoder = Decoder::random(&device, &tiny_config(), &room, DType::F16, seed).unwrap();
+        Vec::from_iter(sample_of(&decoder).unwrap().iter().map(|token| token.id))
+    };
+    assert_eq!(sample(3, None), sample(3, Some(5000)));
+    assert_ne!(sample(3, None), sample(4, None));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use heapwise::prelude::*;
 use heapwise::{DType, Device, Tensor};
-use heapwise_models::{Decoder, ModelFolder};
+use heapwise_models::{Decoder, GeneratorOptions, ModelFolder};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
@@ -138,8 +138,9 @@ fn end_tokens_come_from_both_configs() {
 fn progress_runs_from_nothing_to_all_the_weights() {
     let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(LLAMA)).unwrap());
     let mut reports = Vec::new();
-    let decoder =
-        Decoder::load(&device, &folder, |report| reports.push((report.done, report.total)));
+    let decoder = Decoder::load(&device, &folder, &GeneratorOptions::new(16), |report| {
+        reports.push((report.done, report.total))
+    });
     let total = decoder.unwrap().weight_bytes();
     assert!(reports.is_sorted() && reports.len() > 20);
     assert_eq!((reports[0], reports[reports.len() - 1]), ((0, total), (total, total)));

@@ -6,5 +6,6 @@ mod fixtures;
 mod generation;
 mod hub;
 mod loading;
+mod placement;
 mod reference;
 mod text;

@@ -1,7 +1,8 @@
 //! The tokens and logprobs of transformers, on every backend.
 
-use heapwise::{DType, Device, DeviceKind, DeviceOptions};
-use heapwise_models::{Generator, GeneratorOptions};
+use heapwise::formats::SafeTensors;
+use heapwise::{DType, Device, DeviceKind, DeviceOptions, Residency, Tensor};
+use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFolder};
 
 use crate::common::open;
 use crate::fixtures::{Case, LLAMA, QWEN3, cases, load_on, path};
@@ -44,12 +45,22 @@ fn check(
     most_steps: usize,
     prefill_chunk: usize,
 ) {
-    let decoder = load_on(device, path(model)).unwrap();
+    check_decoder(&load_on(device, path(model)).unwrap(), model, types, most_steps, prefill_chunk);
+}
+
+fn check_decoder(
+    decoder: &Decoder,
+    model: &str,
+    types: &[(DType, f32)],
+    most_steps: usize,
+    prefill_chunk: usize,
+) {
+    let device = decoder.device();
     for &(dtype, tolerance) in types {
         let mut options = GeneratorOptions::new(decoder.config().max_positions.min(324));
         options.dtype = Some(dtype);
         options.prefill_chunk = prefill_chunk.try_into().unwrap();
-        let mut generator = Generator::new(&decoder, &options).unwrap();
+        let mut generator = Generator::new(decoder, &options).unwrap();
         let label = format!("{model} on {device} in {dtype}");
         let cases = cases(model);
         // Steps that are queued and then abandoned must not disturb the next generation.
@@ -90,6 +101,19 @@ macro_rules! backends {
                 options.max_buffer = Some(32 << 10);
                 let Some(device) = open(BACKEND, &options) else { return };
                 check(&device, QWEN3, &TOLERANCES, 8, 128);
+            }
+
+            #[test]
+            fn qwen3_with_its_weights_in_host_memory() {
+                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
+                let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
+                let host = device.with_residency(Residency::Host);
+                let config = ModelFolder::open(path(QWEN3)).unwrap().config().clone();
+                let decoder = Decoder::new(&device, &config, |name, shape| {
+                    let weight = file.get(name)?;
+                    Ok(Tensor::from_bytes(&host, weight.dtype, shape, weight.bytes)?)
+                });
+                check_decoder(&decoder.unwrap(), QWEN3, &TOLERANCES[..1], 8, 512);
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! Budgets, shards and pools.
 
-use heapwise_core::{DType, Error, Tensor};
+use heapwise_core::{DType, Error, Residency, Tensor, nn};
 
 use super::{assert_same, slow_one, vector};
 use crate::case::Outcome;
@@ -13,6 +13,8 @@ promises![
     dropped_memory_is_reused_and_trimmed,
     many_small_tensors_keep_their_values,
     a_tensor_past_the_buffer_limit_is_sharded,
+    a_weight_past_the_budget_runs_from_host_memory,
+    a_growing_tensor_stays_within_the_budget,
 ];
 
 const MIB: u64 = 1 << 20;
@@ -108,5 +110,40 @@ fn a_tensor_past_the_buffer_limit_is_sharded(lab: &Lab) -> Outcome {
     assert_eq!(vector(&device, &[0; 256])?.shard_count(), 1);
     x.write(&doubled.to_vec::<i32>()?)?;
     assert_same(&x.to_vec::<i32>()?, &Vec::from_iter(elements.iter().map(|i| 2 * i)));
+    Ok(())
+}
+
+fn a_weight_past_the_budget_runs_from_host_memory(lab: &Lab) -> Outcome {
+    let device = lab.device_with(|options| {
+        (options.budget, options.max_buffer) = (Some(MIB), Some(MIB / 2));
+    })?;
+    let host = device.with_residency(Residency::Host);
+    let row_value = |row: usize| (row % 251) as f32;
+    let weight = Tensor::from_pieces(&host, &[1000, 1024], |first, piece: &mut [f32]| {
+        (first..).zip(piece).for_each(|(index, value)| *value = row_value(index / 1024));
+    })?;
+    assert_eq!((weight.residency(), device.memory(Residency::Device).peak), (Residency::Host, 0));
+    assert_eq!(device.memory(Residency::Host).in_use, 1000 * 4096);
+
+    let sums = Vec::from_iter((0..1000).map(|row| 1024.0 * row_value(row)));
+    for rows in [1, 20] {
+        let ones = Tensor::full(weight.device(), DType::F32, &[rows, 1024], 1)?;
+        let product = nn::linear(&ones, &weight)?;
+        assert_eq!([ones.residency(), product.residency()], [Residency::Device; 2]);
+        assert_same(&product.to_vec::<f32>()?, &sums.repeat(rows));
+    }
+    let gathered = nn::embedding(&weight, &vector(&device, &[0, 127, 128, 999])?)?;
+    assert_same(&gathered.narrow(1, 1023, 1)?.to_vec::<f32>()?, &[0.0, 127.0, 128.0, 246.0]);
+    Ok(())
+}
+
+/// Each size is a little larger than the last, so no cached buffer ever fits again.
+fn a_growing_tensor_stays_within_the_budget(lab: &Lab) -> Outcome {
+    let device = lab.device_with(|options| options.budget = Some(2 * MIB))?;
+    let mut x = vector(&device, &[0; 1024])?;
+    for rows in 2..=200 {
+        x = x.narrow(0, 0, 1)?.broadcast_to(&[rows * 1024])?.add(1)?;
+    }
+    assert_same(&x.to_vec::<i32>()?, &vec![199; 200 * 1024]);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use heapwise_core::{DeviceOptions, KernelSet};
+use heapwise_core::{DeviceOptions, KernelSet, Residency};
 
 use super::Problem;
 use super::transfer::Placement;
@@ -14,6 +14,8 @@ pub struct Mode {
     /// `None` is eager for a single op, and compiled for a fusion.
     pub execution: Option<Execution>,
     pub placement: Placement,
+    /// Where the inputs and the state live.
+    pub residency: Residency,
     /// About how many shards the largest operand has.
     shards: Option<RangeInclusive<usize>>,
     kernels: Option<KernelSet>,
@@ -28,15 +30,21 @@ pub enum Execution {
     Replayed,
 }
 
-const PLAIN: Mode =
-    Mode { name: "", execution: None, placement: Placement::Dense, shards: None, kernels: None };
+const PLAIN: Mode = Mode {
+    name: "",
+    execution: None,
+    placement: Placement::Dense,
+    residency: Residency::Device,
+    shards: None,
+    kernels: None,
+};
 
 pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager), ..PLAIN };
 pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::Replayed), ..PLAIN };
 pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
 
-pub const MODES: [Mode; 10] = [
+pub const MODES: [Mode; 11] = [
     EAGER,
     REPLAYED,
     PORTABLE,
@@ -47,6 +55,7 @@ pub const MODES: [Mode; 10] = [
     Mode { name: "splintered", shards: Some(5..=12), ..PLAIN },
     Mode { name: "strided", placement: Placement::Strided, ..PLAIN },
     Mode { name: "compiled", execution: Some(Execution::Compiled), ..PLAIN },
+    Mode { name: "host", residency: Residency::Host, shards: Some(1..=3), ..PLAIN },
 ];
 
 impl Mode {

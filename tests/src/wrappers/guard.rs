@@ -46,10 +46,11 @@ impl Backend for Guard {
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
-        let has_room = bytes + MARGIN <= self.describe().max_buffer_bytes;
-        let whole = self.0.backend.allocate(if has_room { bytes + MARGIN } else { bytes })?;
-        self.0.poison(&whole)?;
-        Ok(Buffer::new(bytes, whole))
+        self.0.surround(bytes, |bytes| self.0.backend.allocate(bytes))
+    }
+
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.0.surround(bytes, |bytes| self.0.backend.allocate_host(bytes))
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
@@ -76,6 +77,18 @@ impl Backend for Guard {
 }
 
 impl Watcher {
+    /// Makes a poisoned buffer with a margin.
+    fn surround(
+        &self,
+        bytes: u64,
+        allocate: impl FnOnce(u64) -> BackendResult<Buffer>,
+    ) -> BackendResult<Buffer> {
+        let has_room = bytes + MARGIN <= self.backend.describe().max_buffer_bytes;
+        let whole = allocate(if has_room { bytes + MARGIN } else { bytes })?;
+        self.poison(&whole)?;
+        Ok(Buffer::new(bytes, whole))
+    }
+
     /// The pattern is NaN in every float type. It differs from one buffer to the next, so that a
     /// copy that overruns both of its operands shows.
     fn poison(&self, buffer: &Buffer) -> BackendResult<()> {

@@ -42,6 +42,10 @@ impl Backend for Recorder {
         Ok(Buffer::new(bytes, ()))
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.allocate(bytes)
+    }
+
     fn write(&self, _: &Buffer, _: u64, _: &[u8]) -> BackendResult<()> {
         Ok(())
     }

@@ -22,6 +22,10 @@ impl Backend for Shared {
         self.0.allocate(bytes)
     }
 
+    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.0.allocate_host(bytes)
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         self.0.write(buffer, offset, bytes)
     }

@@ -12,6 +12,8 @@ pub enum Purpose {
     Staging,
     /// The device copies to it, and the host reads it.
     Readback,
+    /// Kernels read and write it, in system memory.
+    HostTensor,
 }
 
 /// The device's heaps, in its own order.
@@ -47,6 +49,10 @@ pub fn memory_types(
     if !types.iter().all(|(_, kind)| is_window(kind)) {
         types.retain(|(_, kind)| !is_window(kind));
     }
+    let is_local = |kind: &vk::MemoryType| kind.property_flags.contains(Flags::DEVICE_LOCAL);
+    if purpose == Purpose::HostTensor && !types.iter().all(|(_, kind)| is_local(kind)) {
+        types.retain(|(_, kind)| !is_local(kind));
+    }
     let direct = info.upload.path == UploadPath::Direct;
     // Each key is a list of faults, the worst first. Ties keep the driver's order.
     types.sort_by_key(|(_, kind)| {
@@ -55,7 +61,7 @@ pub fn memory_types(
                 .map(|flag| kind.property_flags.contains(flag));
         match purpose {
             Purpose::Tensor => vec![place(kind) != Some(0), visible != direct, !coherent, cached],
-            Purpose::Staging => vec![local, !coherent, cached],
+            Purpose::Staging | Purpose::HostTensor => vec![local, !coherent, cached],
             Purpose::Readback => vec![!cached, local, !coherent],
         }
     });

@@ -73,16 +73,14 @@ const fn gpu(
     Gpu { report, kind, heaps, path, best, types }
 }
 
-/// A device, and the types that it may use for tensors, staging and readback.
-///
 /// Each word of `types` is a heap and a letter for each flag: Local, Visible, Coherent, cacHed,
 /// laZy, Protected, coherent on the Device, Uncached on the device.
-fn choices(
+fn device(
     kind: DeviceKind,
     mebibytes: &[u64],
     types: &str,
     wanted: Option<UploadPath>,
-) -> (DeviceInfo, [Vec<u32>; 3]) {
+) -> (DeviceInfo, vk::PhysicalDeviceMemoryProperties) {
     let mut sizes: Vec<_> =
         mebibytes.iter().map(|size| vk::MemoryHeap::default().size(size << 20)).collect();
     let parse = |word: &str| {
@@ -99,6 +97,17 @@ fn choices(
     let mut info = DeviceInfo::new("vulkan", 0, String::new(), kind);
     info.heaps = heaps(&memory);
     info.upload = choose_upload(&info, wanted);
+    (info, memory)
+}
+
+/// A device, and the types that it may use for tensors, staging and readback.
+fn choices(
+    kind: DeviceKind,
+    mebibytes: &[u64],
+    types: &str,
+    wanted: Option<UploadPath>,
+) -> (DeviceInfo, [Vec<u32>; 3]) {
+    let (info, memory) = device(kind, mebibytes, types, wanted);
     let chosen = [Purpose::Tensor, Purpose::Staging, Purpose::Readback]
         .map(|purpose| memory_types(&memory, &info, purpose));
     (info, chosen)
@@ -153,4 +162,15 @@ fn a_window_is_used_when_nothing_else_can_be_mapped() {
 #[test]
 fn a_type_that_needs_a_feature_does_not_make_its_heap_visible() {
     assert_eq!(choices(Discrete, &[8000, 4000], "0L 0LVCD 1VC", None).0.upload.path, Staged);
+}
+
+#[test]
+fn a_host_tensor_never_takes_the_memory_of_a_discrete_gpu() {
+    for gpu in GPUS {
+        let (info, memory) = device(gpu.kind, gpu.heaps, gpu.types, None);
+        let types = memory_types(&memory, &info, Purpose::HostTensor);
+        let words: Vec<_> = gpu.types.split(' ').collect();
+        let local = types.iter().any(|&index| words[index as usize].contains('L'));
+        assert!(!types.is_empty() && (gpu.kind != Discrete || !local), "report {}", gpu.report);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::Residency;
 use crate::backend::{Kernel, View};
 use crate::graph::Value;
 use crate::passes::Target;
@@ -56,13 +57,16 @@ impl<'a> Merger<'a> {
         })
     }
 
-    /// Whether no operand has several shards, and no output is another operand too.
+    /// Whether each operand is one buffer on the device, and no output is another operand too.
     fn has_plain_operands(&self, step: &Kernel) -> bool {
         let operands = step.operands();
         let uses = |out: &View| operands.iter().filter(|view| view.slot == out.slot).count();
-        let shards = |view: &View| self.values[view.slot].sharding(self.target.max_buffer).count();
+        let is_plain = |view: &View| {
+            let sharding = self.values[view.slot].sharding(self.target.max_buffer);
+            sharding.count() == 1 && sharding.residency == Residency::Device
+        };
         step.outputs().iter().all(|out| uses(out) == 1)
-            && operands.iter().all(|view| shards(view) == 1)
+            && operands.iter().all(|view| is_plain(view))
     }
 
     /// Whether each result that `merged` does not write is a temporary that only members use.

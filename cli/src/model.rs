@@ -3,14 +3,18 @@
 use std::path::Path;
 
 use heapwise::prelude::*;
-use heapwise_models::{Config, Decoder, Hub, ModelFolder};
+use heapwise_models::{
+    Config, Decoder, GeneratorOptions, Hub, MemoryPlan, MemoryTarget, ModelFolder,
+};
 
 use crate::error::{Error, Result};
 use crate::terminal;
 
+const RANDOM_DTYPE: DType = DType::BF16;
+
 pub enum Model {
     Folder(ModelFolder),
-    /// Seeded bf16 weights in these shapes, made on the spot.
+    /// Seeded weights in these shapes, made on the spot.
     Random(Config),
 }
 
@@ -43,10 +47,19 @@ impl Model {
         }
     }
 
-    pub fn load(&self, device: &Device) -> Result<Decoder> {
+    pub fn plan(&self, target: MemoryTarget<'_>) -> Result<MemoryPlan> {
         Ok(match self {
-            Self::Folder(folder) => Decoder::load(device, folder, terminal::transfer("loading"))?,
-            Self::Random(config) => Decoder::random(device, config, DType::BF16, 0)?,
+            Self::Folder(folder) => MemoryPlan::for_folder(folder, target)?,
+            Self::Random(config) => MemoryPlan::for_config(config, RANDOM_DTYPE, target)?,
+        })
+    }
+
+    pub fn load(&self, device: &Device, room_for: &GeneratorOptions) -> Result<Decoder> {
+        Ok(match self {
+            Self::Folder(folder) => {
+                Decoder::load(device, folder, room_for, terminal::transfer("loading"))?
+            }
+            Self::Random(config) => Decoder::random(device, config, room_for, RANDOM_DTYPE, 0)?,
         })
     }
 }

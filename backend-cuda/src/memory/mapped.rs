@@ -1,0 +1,43 @@
+//! Host memory that kernels reach across the link.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::driver::{result, sys};
+use heapwise_core::backend::BackendResult;
+
+use crate::driver::{Check, Stream};
+
+/// Page-locked memory in the device's address space. Unlike managed memory, it never migrates.
+pub struct Mapped {
+    stream: Arc<Stream>,
+    start: *mut c_void,
+    pub address: u64,
+}
+
+// SAFETY: the memory belongs to no thread, and the host uses `start` only to free it.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    pub fn new(stream: &Arc<Stream>, bytes: u64) -> BackendResult<Self> {
+        let _entered = stream.context.enter()?;
+        // SAFETY: the context is current.
+        let start = unsafe { result::malloc_host(bytes as usize, sys::CU_MEMHOSTALLOC_DEVICEMAP) }
+            .check("cuMemHostAlloc")?;
+        let mut mapped = Self { stream: stream.clone(), start, address: 0 };
+        // SAFETY: `start` was allocated for mapping, and the call writes one address.
+        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut mapped.address, start, 0) }
+            .check("cuMemHostGetDevicePointer")?;
+        Ok(mapped)
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        let _ = self.stream.wait();
+        // SAFETY: `self` owns the memory, and the work on it has finished or died with the device.
+        self.stream.context.destroy(|| unsafe { result::free_host(self.start) });
+    }
+}
