@@ -58,7 +58,14 @@ impl Backend for Cpu {
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
-        self.allocate(bytes)
+        let memory = Allocation::new(bytes)?;
+        let address = memory.start();
+        // SAFETY: the buffer owns the allocation, which is ordinary memory of that size.
+        Ok(unsafe { Buffer::new(bytes, memory).at_host_address(address) })
+    }
+
+    fn borrow(&self, buffer: &Buffer) -> Option<Buffer> {
+        Some(Buffer::new(buffer.bytes(), Allocation::borrow(buffer)?))
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {

@@ -14,7 +14,7 @@ mod team;
 
 use std::sync::LazyLock;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult, upload_policy};
+use heapwise_core::backend::{Backend, BackendError, BackendResult, SYSTEM_MEMORY, upload_policy};
 use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet};
 use heapwise_core::{UploadPath, UploadPolicy};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
@@ -53,7 +53,7 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
 fn describe(level: Level, threads: usize) -> DeviceInfo {
     let mut info = DeviceInfo::new("cpu", 0, NAME.clone(), DeviceKind::Cpu);
     info.driver = format!("rayon, {threads} {}", if threads == 1 { "thread" } else { "threads" });
-    info.heaps.extend(memory::INSTALLED.map(|installed| Heap::new(installed.ram, true, true)));
+    info.heaps.extend(SYSTEM_MEMORY.map(|memory| Heap::new(memory.ram, true, true)));
     info.max_buffer_bytes = MAX_BUFFER_BYTES;
     let heap = upload_policy(info.kind, &info.heaps).heap;
     info.upload = UploadPolicy::new(UploadPath::Direct, heap, "tensors live in host memory");

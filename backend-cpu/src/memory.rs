@@ -1,11 +1,9 @@
 //! Host memory. Tensors live in it, so an upload is one copy to where they stay.
 
 use std::ptr::NonNull;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use heapwise_core::backend::{BackendError, BackendResult};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use heapwise_core::backend::{BackendError, BackendResult, Buffer, SYSTEM_MEMORY};
 
 use crate::simd::LINE;
 
@@ -15,36 +13,31 @@ const HUGE_PAGE: usize = 2 << 20;
 /// The bytes that every allocation of this process holds.
 static HELD: AtomicU64 = AtomicU64::new(0);
 
-/// The memory that this process may use, if the system tells.
-pub static INSTALLED: LazyLock<Option<Installed>> = LazyLock::new(|| {
-    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
-    let system = System::new_with_specifics(memory).ok()?;
-    let ram = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    (ram > 0).then(|| Installed { ram, swap: system.total_swap() })
-});
-
-#[derive(Clone, Copy)]
-pub struct Installed {
-    pub ram: u64,
-    pub swap: u64,
-}
-
-/// Zeroed memory that starts on a cache line, and that is only reached through raw pointers.
+/// Memory that starts on a cache line, and that is only reached through raw pointers.
 pub struct Allocation {
-    block: NonNull<[u8]>,
+    owner: Owner,
     start: *mut u8,
     bytes: usize,
 }
 
-// SAFETY: the allocation owns its block, and those who use its pointer order their accesses.
+enum Owner {
+    Block(NonNull<[u8]>),
+    /// A buffer that another device keeps in system memory.
+    Lender {
+        _buffer: Buffer,
+    },
+}
+
+// SAFETY: the allocation keeps its memory alive, and those who use its pointer order their accesses.
 unsafe impl Send for Allocation {}
 // SAFETY: as above.
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
+    /// Makes zeroed memory.
     pub fn new(bytes: u64) -> BackendResult<Self> {
         // A system that overcommits would grant more than it has, and kill the process later.
-        let limit = INSTALLED.map_or(u64::MAX, |installed| installed.ram + installed.swap);
+        let limit = SYSTEM_MEMORY.map_or(u64::MAX, |memory| memory.ram + memory.swap);
         let reserve = |held: u64| held.checked_add(bytes).filter(|&total| total <= limit);
         HELD.fetch_update(Relaxed, Relaxed, reserve).map_err(|_| BackendError::OutOfMemory)?;
         // Aligned by hand, since an allocator zeroes an aligned block by touching all its pages.
@@ -62,7 +55,15 @@ impl Allocation {
             // refuse, does not change their contents.
             unsafe { libc::madvise(start.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
         }
-        Ok(Self { block, start, bytes })
+        Ok(Self { owner: Owner::Block(block), start, bytes })
+    }
+
+    /// The memory of another device's buffer, if the host can read it where it is.
+    pub fn borrow(buffer: &Buffer) -> Option<Self> {
+        let start = buffer.host_address()?.as_ptr();
+        let bytes = usize::try_from(buffer.bytes()).ok()?;
+        let owner = Owner::Lender { _buffer: buffer.clone() };
+        start.addr().is_multiple_of(LINE).then_some(Self { owner, start, bytes })
     }
 
     pub fn bytes(&self) -> usize {
@@ -87,8 +88,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let Owner::Block(block) = self.owner else { return };
         // SAFETY: the block came from `Box::leak`, and is freed only here.
-        drop(unsafe { Box::from_raw(self.block.as_ptr()) });
+        drop(unsafe { Box::from_raw(block.as_ptr()) });
         HELD.fetch_sub(self.bytes as u64, Relaxed);
     }
 }

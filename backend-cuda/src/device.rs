@@ -66,7 +66,7 @@ impl Device {
             downloads: Downloads::new(&stream),
             compiler: Compiler::new(card.capability, &stream)?,
             blas: Mutex::default(),
-            queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))),
+            queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))?),
         })
     }
 
@@ -94,10 +94,22 @@ impl Backend for Device {
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
-        Ok(Buffer::new(bytes, Mapped::new(&self.queue.stream, bytes)?))
+        let mapped = Mapped::new(&self.queue.stream, bytes)?;
+        let start = mapped.start();
+        // SAFETY: the buffer owns the memory, which is cached, as it is not write-combined, and
+        // which shows the device's writes once the stream has been waited for.
+        Ok(unsafe { Buffer::new(bytes, mapped).at_host_address(start) })
+    }
+
+    fn free_bytes(&self, heap: usize) -> Option<u64> {
+        (heap == memory::CARD_HEAP).then(|| self.queue.stream.context.free_bytes().ok())?
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        if let Some(mapped) = buffer.try_native::<Mapped>() {
+            // SAFETY: the engine writes inside the buffer, and only while it alone holds it.
+            return unsafe { mapped.write(offset, bytes) };
+        }
         let address = memory::address_of(buffer)? + offset;
         // SAFETY: the engine writes inside the buffer, which it got from this device.
         unsafe { self.uploads.lock().write(address, bytes) }

@@ -1,18 +1,23 @@
 //! Runs a schedule, launch by launch or as a graph.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording};
+use cudarc::driver::sys;
+use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording, Transfer};
 use parking_lot::Mutex;
 
 use crate::blas::{Blas, Product};
 use crate::compiler::Compiler;
-use crate::driver::{Geometry, Graph, Module, Stream};
+use crate::driver::{Check, Geometry, Graph, Module, Stream};
+use crate::memory::address_of;
 use crate::schedule::{Address, Launch, Params, Schedule};
 
-/// The device's one stream.
+/// The device's streams.
 pub struct Queue {
     pub stream: Arc<Stream>,
+    /// Copies weights from host memory beside a plan. Every plan ends by waiting for it.
+    copies: Stream,
     /// Whether a kernel may start while the one before it runs.
     overlap: bool,
     /// Held while a run is queued, so that those of two threads do not interleave: they share
@@ -21,8 +26,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(stream: Arc<Stream>, overlap: bool) -> Self {
-        Self { stream, overlap, turn: Mutex::new(()) }
+    pub fn new(stream: Arc<Stream>, overlap: bool) -> BackendResult<Self> {
+        Ok(Self { copies: Stream::new(&stream.context)?, stream, overlap, turn: Mutex::new(()) })
     }
 }
 
@@ -30,6 +35,8 @@ impl Queue {
 enum Ready {
     Kernel { module: Arc<Module>, geometry: Geometry, params: Params },
     Gemm { blas: Arc<Blas>, product: Arc<Product>, operands: [Address; 4] },
+    Transfer(Transfer),
+    Await,
 }
 
 /// The launches of a plan.
@@ -56,14 +63,16 @@ impl Launches {
                 let blas = blas()?;
                 Ok(Ready::Gemm { product: blas.product(&gemm)?, blas, operands })
             }
+            Launch::Transfer(transfer) => Ok(Ready::Transfer(transfer)),
+            Launch::Await => Ok(Ready::Await),
         };
         let launches = schedule.launches.into_iter().map(load).collect::<BackendResult<_>>()?;
         Ok(Self { queue: queue.clone(), launches, scratch: schedule.scratch })
     }
 
-    fn launch(&self, stream: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
+    fn launch(&self, stream: &Stream, copies: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
         let _entered = stream.context.enter()?;
-        let mut words = Vec::new();
+        let (mut words, mut copying) = (Vec::new(), VecDeque::new());
         // Our first kernel never overlaps: what this plan only reads, earlier work may be writing.
         let mut overlap = false;
         for launch in self.launches.iter() {
@@ -81,6 +90,21 @@ impl Launches {
                     // inside their buffers, which are freed in the order of the queue.
                     unsafe { blas.launch(stream, product, [a?, b?, addend?, out?]) }?;
                 }
+                Ready::Transfer(transfer) => {
+                    let from = address_of(&buffers[transfer.source])? + transfer.offset;
+                    let to = address_of(&buffers[transfer.target])?;
+                    copies.follow(&stream.mark()?)?;
+                    // SAFETY: both ranges lie inside their buffers, which are freed in the order
+                    // of the main stream, and that waits for this copy.
+                    unsafe { sys::cuMemcpyAsync(to, from, transfer.bytes as usize, copies.raw()) }
+                        .check("cuMemcpyAsync")?;
+                    copying.push_back(copies.mark()?);
+                    overlap = false;
+                }
+                Ready::Await => {
+                    copying.pop_front().map_or(Ok(()), |copied| stream.follow(&copied))?;
+                    overlap = false;
+                }
             }
         }
         Ok(())
@@ -94,12 +118,16 @@ impl Executable for Launches {
 
     fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
         let _turn = self.queue.turn.lock();
-        self.launch(&self.queue.stream, buffers)
+        let Queue { stream, copies, .. } = &*self.queue;
+        // A run that failed part of the way may have left a copy that nothing waits for.
+        self.launch(stream, copies, buffers).inspect_err(|_| _ = copies.wait())
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         let context = &self.queue.stream.context;
-        let graph = Graph::capture(context, |stream| self.launch(stream, buffers))?;
+        // A stream that joins a capture is of no use to other threads until that ends.
+        let copies = Stream::new(context)?;
+        let graph = Graph::capture(context, |stream| self.launch(stream, &copies, buffers))?;
         let (graph, launches) = (Mutex::new(graph), self.clone());
         Ok(Box::new(Replay { graph, launches, _buffers: buffers.to_vec() }))
     }

@@ -7,11 +7,12 @@ use heapwise_core::backend::{
 };
 use heapwise_core::{DeviceInfo, DeviceOptions};
 use heapwise_shaders::host::Compiler;
+use heapwise_vulkan_memory::{Allocator, Purpose};
 
 use crate::device::{Adapter, Context};
 use crate::download::VulkanDownload;
 use crate::executable::VulkanExecutable;
-use crate::memory::{Allocator, DeviceBuffer, Purpose, Uploader};
+use crate::memory::{self, DeviceBuffer, Uploader};
 use crate::pipeline::Pipeline;
 use crate::queue::Queue;
 
@@ -29,7 +30,7 @@ impl VulkanBackend {
     pub fn open(adapter: Adapter, index: usize, options: &DeviceOptions) -> BackendResult<Self> {
         let (info, features) = adapter.describe(index, options);
         let context = Context::open(adapter, features)?;
-        let allocator = Allocator::new(context.clone(), &info)?;
+        let allocator = memory::allocator(&context, &info)?;
         Ok(Self {
             queue: Queue::new(&context)?,
             uploader: Uploader::new(allocator.clone(), info.upload.path),
@@ -63,11 +64,15 @@ impl Backend for VulkanBackend {
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
-        Ok(Buffer::new(bytes, self.buffer(bytes, Purpose::Tensor)?))
+        Ok(self.buffer(bytes, Purpose::Tensor)?.into_handle(bytes))
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
-        Ok(Buffer::new(bytes, self.buffer(bytes, Purpose::HostTensor)?))
+        Ok(self.buffer(bytes, Purpose::HostTensor)?.into_handle(bytes))
+    }
+
+    fn free_bytes(&self, heap: usize) -> Option<u64> {
+        self.allocator.free_bytes(heap)
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
@@ -89,7 +94,7 @@ impl Backend for VulkanBackend {
             self.uploader.write(&self.queue, buffer, 0, &compiled.uniforms)?;
         }
         let (context, queue) = (self.context.clone(), self.queue.clone());
-        Ok(Box::new(VulkanExecutable::new(context, queue, plan.slots.len(), compiled, uniforms)))
+        Ok(Box::new(VulkanExecutable::new(context, queue, plan, compiled, uniforms)))
     }
 
     fn wait(&self) -> BackendResult<()> {

@@ -31,16 +31,11 @@ impl Download for VulkanDownload {
         let reads = sources.clone().map(|source| (source, false));
         let commands = encoder.access(reads.chain([(&self.target, true)]))?;
         for (region, source) in regions.iter().zip(sources) {
-            let copy = [vk::BufferCopy {
-                src_offset: region.offset,
-                dst_offset: self.bytes,
-                size: region.bytes,
-            }];
+            let (src_offset, size) = (region.offset, region.bytes);
+            let range = vk::BufferCopy { src_offset, dst_offset: self.bytes, size };
             // SAFETY: The commands are recording and their batch holds both buffers. The engine
             // keeps each region inside its buffer, and their sum within the capacity.
-            unsafe {
-                commands.context.cmd_copy_buffer(commands.raw, source.raw, self.target.raw, &copy)
-            };
+            unsafe { commands.copy(source.raw, self.target.raw, range) };
             self.bytes += region.bytes;
         }
         encoder.submit().map(drop)

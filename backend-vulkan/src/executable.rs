@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording};
+use heapwise_core::backend::{Action, BackendResult, Buffer, Executable, Plan, Recording};
 use heapwise_shaders::host::{Compiled, Launch};
 
 use crate::device::Context;
-use crate::error::During;
 use crate::memory::DeviceBuffer;
 use crate::pipeline::Pipeline;
-use crate::queue::{Barrier, Commands, Descriptors, Queue};
+use crate::queue::{Barrier, Commands, Descriptors, Lane, Part, Queue};
 
 /// A plan that is ready to run.
 pub struct VulkanExecutable {
@@ -23,18 +22,20 @@ pub struct VulkanExecutable {
     written: Vec<bool>,
     set_layouts: Vec<vk::DescriptorSetLayout>,
     descriptors: Descriptors,
+    /// How to overlap the copies from host memory. Empty if there are none, or no copy lane.
+    actions: Vec<Action>,
 }
 
 impl VulkanExecutable {
     pub fn new(
         context: Arc<Context>,
         queue: Arc<Queue>,
-        slots: usize,
+        plan: &Plan,
         compiled: Compiled<Pipeline>,
         uniforms: Option<Arc<DeviceBuffer>>,
     ) -> Self {
         let launches = &compiled.launches;
-        let mut written = vec![false; slots + compiled.scratch.len()];
+        let mut written = vec![false; plan.slots.len() + compiled.scratch.len()];
         let mut descriptors = Descriptors { sets: launches.len() as u32, buffers: 0 };
         for binding in launches.iter().flat_map(|launch| &launch.dispatch.bindings) {
             written[binding.slot] |= binding.writes;
@@ -42,7 +43,9 @@ impl VulkanExecutable {
         }
         let set_layouts = launches.iter().map(|launch| launch.pipeline.set_layout).collect();
         let compiled = Arc::new(compiled);
-        Self { context, queue, compiled, uniforms, written, set_layouts, descriptors }
+        let overlaps = context.features.timelines && !plan.transfers.is_empty();
+        let actions = if overlaps { plan.actions() } else { Vec::new() };
+        Self { context, queue, compiled, uniforms, written, set_layouts, descriptors, actions }
     }
 
     /// The buffer of each slot, and then the uniforms.
@@ -51,19 +54,19 @@ impl VulkanExecutable {
         slots.chain(self.uniforms.clone().map(Ok)).collect()
     }
 
-    /// Records every dispatch, or none if it fails.
+    /// Records some launches, each with a new descriptor set.
     ///
     /// # Safety
     /// `commands` must be recording. The pipelines and `buffers` must live until it has finished.
-    unsafe fn encode(
+    unsafe fn encode<'a>(
         &self,
         commands: &mut Commands,
+        launches: impl Iterator<Item = (&'a Launch<Pipeline>, vk::DescriptorSet)>,
         buffers: &[Arc<DeviceBuffer>],
-    ) -> BackendResult<()> {
-        let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
+    ) {
         let (device, raw, point) = (&self.context, commands.raw, vk::PipelineBindPoint::COMPUTE);
         let mut bound = vk::Pipeline::null();
-        for (launch, set) in self.compiled.launches.iter().zip(sets) {
+        for (launch, set) in launches {
             let Launch { pipeline, dispatch, uniform_offset } = launch;
             self.fill(set, launch, buffers);
             let [x, y, z] = dispatch.workgroups;
@@ -85,7 +88,52 @@ impl VulkanExecutable {
                 device.cmd_dispatch(raw, x, y, z);
             }
         }
-        Ok(())
+    }
+
+    /// Records the run in parts that the two queues take in turn, and gives the copies' commands.
+    ///
+    /// # Safety
+    /// As for [`encode`](Self::encode).
+    unsafe fn encode_overlapped(
+        &self,
+        kernels: &mut Commands,
+        sets: Vec<vk::DescriptorSet>,
+        buffers: &[Arc<DeviceBuffer>],
+    ) -> BackendResult<(Vec<Part>, Commands)> {
+        let mut copies = Commands::new(self.context.clone(), Lane::Copies)?;
+        let mut launches = self.compiled.launches.iter().zip(sets).peekable();
+        let (mut parts, mut awaits, mut has_kernels) = (Vec::new(), 0, false);
+        // SAFETY: Both command buffers are recording, and the plan keeps each copy inside its slots.
+        // A part ends with a barrier, which stands for any that a replaced dispatch had.
+        unsafe {
+            copies.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+            for &action in &self.actions {
+                if !matches!(action, Action::Run(_)) && std::mem::take(&mut has_kernels) {
+                    parts.push(Part::Kernels { commands: kernels.cut()?, awaits });
+                }
+                match action {
+                    Action::Run(step) => {
+                        let due = || launches.next_if(|(launch, _)| launch.dispatch.step <= step);
+                        let own = std::iter::from_fn(due);
+                        self.encode(kernels, own.filter(|(l, _)| l.dispatch.step == step), buffers);
+                        has_kernels = true;
+                    }
+                    Action::Start(transfer) => {
+                        let (src_offset, size) = (transfer.offset, transfer.bytes);
+                        let range = vk::BufferCopy { src_offset, dst_offset: 0, size };
+                        copies.copy(
+                            buffers[transfer.source].raw,
+                            buffers[transfer.target].raw,
+                            range,
+                        );
+                        parts.push(Part::Copy(copies.cut()?));
+                    }
+                    Action::Await(count) => awaits = count as u64,
+                }
+            }
+            parts.push(Part::Kernels { commands: kernels.cut()?, awaits });
+        }
+        Ok((parts, copies))
     }
 
     /// Points a new descriptor set at the buffers of a launch.
@@ -127,26 +175,37 @@ impl Executable for VulkanExecutable {
     }
 
     fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+        if !self.actions.is_empty() {
+            return self.record(buffers)?.replay();
+        }
         let buffers = self.natives(buffers)?;
         let written = self.written.iter().copied().chain([false]);
         let mut encoder = self.queue.encoder()?;
         let commands = encoder.access(buffers.iter().zip(written))?;
+        let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
         // SAFETY: The commands are recording, and the batch holds the buffers and the pipelines.
-        unsafe { self.encode(commands, &buffers) }?;
+        unsafe { self.encode(commands, self.compiled.launches.iter().zip(sets), &buffers) };
         encoder.hold(self.compiled.clone());
         encoder.added(self.compiled.launches.len(), self.compiled.bytes)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         let buffers = self.natives(buffers)?;
-        let mut commands = Commands::new(self.context.clone())?;
+        let mut kernels = Commands::new(self.context.clone(), Lane::Main)?;
         // SAFETY: The commands are new, and `Recorded` keeps them with their buffers and pipelines.
-        unsafe {
-            commands.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
-            self.encode(&mut commands, &buffers)?;
-            commands.end().during("vkEndCommandBuffer")?;
-        }
-        let recorded = Arc::new(Recorded { commands, buffers, _pipelines: self.compiled.clone() });
+        let (parts, copies) = unsafe {
+            kernels.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+            let sets = kernels.descriptor_sets(&self.set_layouts, self.descriptors)?;
+            if self.actions.is_empty() {
+                self.encode(&mut kernels, self.compiled.launches.iter().zip(sets), &buffers);
+                (vec![Part::Kernels { commands: kernels.cut()?, awaits: 0 }], None)
+            } else {
+                let (parts, copies) = self.encode_overlapped(&mut kernels, sets, &buffers)?;
+                (parts, Some(copies))
+            }
+        };
+        let (_commands, _pipelines) = ((kernels, copies), self.compiled.clone());
+        let recorded = Arc::new(Recorded { parts, _commands, buffers, _pipelines });
         Ok(Box::new(VulkanRecording { queue: self.queue.clone(), recorded }))
     }
 }
@@ -158,15 +217,16 @@ struct VulkanRecording {
 
 /// The part of a recording that a batch holds, which must not hold the queue in turn.
 struct Recorded {
-    commands: Commands,
+    parts: Vec<Part>,
+    _commands: (Commands, Option<Commands>),
     buffers: Vec<Arc<DeviceBuffer>>,
     _pipelines: Arc<Compiled<Pipeline>>,
 }
 
 impl Recording for VulkanRecording {
     fn replay(&self) -> BackendResult<()> {
-        let Recorded { commands, buffers, .. } = &*self.recorded;
-        // SAFETY: `record` ended the commands, allowed simultaneous use, and kept what they use.
-        unsafe { self.queue.encoder()?.replay(commands.raw, buffers, self.recorded.clone()) }
+        let Recorded { parts, buffers, .. } = &*self.recorded;
+        // SAFETY: `record` ended the parts, allowed simultaneous use, and kept what they use.
+        unsafe { self.queue.encoder()?.replay(parts, buffers, self.recorded.clone()) }
     }
 }

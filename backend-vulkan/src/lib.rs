@@ -6,7 +6,6 @@
 mod backend;
 mod device;
 mod download;
-mod error;
 mod executable;
 mod memory;
 mod pipeline;

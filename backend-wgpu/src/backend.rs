@@ -5,14 +5,14 @@ use std::sync::Arc;
 use heapwise_core::backend::{
     Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan,
 };
-use heapwise_core::{DeviceInfo, UploadPath};
+use heapwise_core::{DeviceInfo, Residency, UploadPath};
 use heapwise_shaders::host::Compiler;
 use wgpu::BufferUsages as Uses;
 
 use crate::adapter::Offer;
 use crate::download::WgpuDownload;
 use crate::executable::WgpuExecutable;
-use crate::memory::{self, DeviceBuffer};
+use crate::memory::{self, DeviceBuffer, Importer, TENSOR_USES};
 use crate::pipeline::Pipeline;
 use crate::platform::Gpu;
 use crate::queue::Queue;
@@ -21,12 +21,14 @@ use crate::queue::Queue;
 pub struct WgpuBackend {
     info: DeviceInfo,
     queue: Arc<Queue>,
+    importer: Option<Importer>,
+    portable: bool,
     compiler: Compiler<Pipeline>,
 }
 
 impl WgpuBackend {
     pub async fn open(adapter: &wgpu::Adapter, offer: Offer) -> BackendResult<Self> {
-        let Offer { info, capabilities, features, limits } = offer;
+        let Offer { info, capabilities, features, limits, portable } = offer;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("heapwise"),
             required_features: features,
@@ -43,25 +45,20 @@ impl WgpuBackend {
             BackendError::Failed(format!("requesting the device failed: {error}"))
         })?;
         let queue = Queue::new(Gpu::new(device, queue)?);
-        Ok(Self { info, queue, compiler: Compiler::new(capabilities) })
+        let importer = Importer::new(&queue.gpu, &info)?;
+        Ok(Self { info, queue, importer, portable, compiler: Compiler::new(capabilities) })
     }
 
     /// Makes a buffer. Memory that only queued work or the staging ring holds counts as free.
-    fn buffer(&self, bytes: u64, uses: Uses) -> BackendResult<Arc<DeviceBuffer>> {
-        match DeviceBuffer::new(&self.queue.gpu, bytes, uses) {
-            Err(BackendError::OutOfMemory) => {
-                self.trim()?;
-                DeviceBuffer::new(&self.queue.gpu, bytes, uses)
-            }
+    fn with_room<T>(&self, make: impl Fn(&Gpu) -> BackendResult<T>) -> BackendResult<T> {
+        match make(&self.queue.gpu) {
+            Err(BackendError::OutOfMemory) => self.trim().and_then(|()| make(&self.queue.gpu)),
             made => made,
         }
     }
 
-    /// Makes a buffer for kernels. wgpu puts it in host-visible memory if it may be mapped.
-    fn resident_buffer(&self, bytes: u64, binding: Uses) -> BackendResult<Arc<DeviceBuffer>> {
-        let mut uses = binding | Uses::COPY_SRC | Uses::COPY_DST;
-        uses.set(Uses::MAP_WRITE, self.info.upload.path == UploadPath::Direct);
-        self.buffer(bytes, uses)
+    fn buffer(&self, bytes: u64, uses: Uses) -> BackendResult<Arc<DeviceBuffer>> {
+        self.with_room(|gpu| DeviceBuffer::new(gpu, bytes, uses))
     }
 }
 
@@ -75,16 +72,24 @@ impl Backend for WgpuBackend {
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
-        Ok(Buffer::new(bytes, self.resident_buffer(bytes, Uses::STORAGE)?))
+        let Some(importer) = self.importer.as_ref().filter(|_| !self.portable) else {
+            return Ok(Buffer::new(bytes, self.buffer(bytes, TENSOR_USES)?));
+        };
+        let buffer = self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Device))?;
+        if self.info.upload.path == UploadPath::Staged {
+            // Counting as used keeps it from being written in place, should it be mapped.
+            DeviceBuffer::of(&buffer)?.for_device();
+        }
+        Ok(buffer)
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
-        if !self.queue.gpu.device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS) {
-            return Err(BackendError::OutOfMemory);
-        }
-        // wgpu puts a buffer that the host may read, but not write, in system memory.
-        let uses = Uses::STORAGE | Uses::COPY_SRC | Uses::COPY_DST | Uses::MAP_READ;
-        Ok(Buffer::new(bytes, self.buffer(bytes, uses)?))
+        let importer = self.importer.as_ref().ok_or(BackendError::OutOfMemory)?;
+        self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Host))
+    }
+
+    fn free_bytes(&self, heap: usize) -> Option<u64> {
+        self.importer.as_ref()?.free_bytes(heap)
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
@@ -104,14 +109,18 @@ impl Backend for WgpuBackend {
             self.compiler.compile(plan, |module| Pipeline::new(&self.queue.gpu, module))?;
         let mut uniforms = None;
         if !compiled.uniforms.is_empty() {
-            let buffer = self.resident_buffer(compiled.uniforms.len() as u64, Uses::UNIFORM)?;
+            let buffer =
+                self.buffer(compiled.uniforms.len() as u64, Uses::UNIFORM | Uses::COPY_DST)?;
             memory::write(&self.queue, uniforms.insert(buffer), 0, &compiled.uniforms)?;
         }
         Ok(Box::new(WgpuExecutable::new(self.queue.clone(), compiled, uniforms)))
     }
 
     fn wait(&self) -> BackendResult<()> {
-        let submission = self.queue.batch()?.submit()?;
+        let mut batch = self.queue.batch()?;
+        batch.show_to_host(self.importer.as_ref().map(Importer::host_buffers).unwrap_or_default());
+        let submission = batch.submit()?;
+        drop(batch);
         self.queue.gpu.wait(submission)
     }
 

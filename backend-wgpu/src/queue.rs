@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use heapwise_core::backend::BackendResult;
 use heapwise_shaders::host::{Backlog, MAX_IN_FLIGHT};
@@ -85,6 +86,16 @@ impl Batch<'_> {
             to,
             bytes,
         );
+    }
+
+    /// Lets the host see what earlier commands write to these buffers, once they have finished.
+    pub fn show_to_host(&mut self, buffers: Vec<Arc<DeviceBuffer>>) {
+        for buffer in buffers.into_iter().filter(|buffer| buffer.used.load(Ordering::Relaxed)) {
+            let state = wgpu::BufferUses::MAP_READ;
+            let transition = [wgpu::BufferTransition { buffer: &buffer.raw, state }];
+            self.encoder().transition_resources(transition.into_iter(), std::iter::empty());
+            self.held.push(buffer);
+        }
     }
 
     pub fn submit_if_due(&mut self) -> BackendResult<()> {

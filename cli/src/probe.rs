@@ -54,7 +54,7 @@ pub fn run(Probe { shape }: &Probe, common: &Common) -> Result<()> {
     drop(bar);
 
     let (bytes, shards) = (flat.len() as u64 * DType::F32.size() as u64, flat.shard_count());
-    let peak = device.counters().peak_bytes_held;
+    let peak = device.memory().device.peak;
     if common.json {
         let device = device.to_string();
         terminal::print_json(&json!({

@@ -115,10 +115,13 @@ impl fmt::Display for CallSite {
 pub(crate) enum Fault {
     #[error(transparent)]
     Backend(#[from] BackendError),
-    #[error("the driver refused {bytes:#} of {residency} memory, with {in_use} in use")]
-    Refused { bytes: Bytes, in_use: Bytes, residency: Residency },
-    #[error("{bytes:#} more would pass the budget of {budget}, with {in_use} in use")]
-    OverBudget { bytes: Bytes, in_use: Bytes, budget: Bytes },
+    #[error(
+        "the driver refused {bytes:#} of {residency} memory, with {in_use} in use{}",
+        free.map(|free| format!(" and at most {free:#} free")).unwrap_or_default()
+    )]
+    Refused { bytes: Bytes, in_use: Bytes, free: Option<Bytes>, residency: Residency },
+    #[error("it needs {bytes:#} more, and the budget of {budget} has {free:#} free")]
+    OverBudget { bytes: Bytes, free: Bytes, budget: Bytes },
     #[error("the host refused {0}")]
     HostRefused(Bytes),
     #[error("{needed} is more than {capacity}")]

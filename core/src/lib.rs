@@ -25,6 +25,6 @@ pub use device::{
 pub use dtype::{DType, Element};
 pub use error::{CallSite, Error, Result};
 pub use half::{bf16, f16};
-pub use memory::{MemoryUse, Residency};
+pub use memory::{Memory, MemoryUse, Residency};
 pub use runtime::{Program, Readback, compile};
 pub use tensor::{Number, Operand, Tensor};

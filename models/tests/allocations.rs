@@ -57,13 +57,14 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3]
     take(WARM_UP);
 
     std::array::from_fn(|_| {
+        let held = device.memory().device.held();
         let (before, host_before) = (device.counters(), ALLOCATIONS.load(Relaxed));
         take(WINDOW);
         let (host_after, after) = (ALLOCATIONS.load(Relaxed), device.counters());
         assert_eq!(after.kernels - before.kernels, (WINDOW * kernels) as u64, "{device}: kernels");
         assert_eq!(after.downloads - before.downloads, WINDOW as u64, "{device}: readbacks");
         assert_eq!(after.allocations, before.allocations, "{device}: device allocations");
-        assert_eq!(after.bytes_held, before.bytes_held, "{device}: device memory");
+        assert_eq!(device.memory().device.held(), held, "{device}: device memory");
         assert_eq!(after.uploads, before.uploads, "{device}: uploads");
         assert_eq!(after.uploaded_bytes, before.uploaded_bytes, "{device}: uploaded bytes");
         assert_eq!(after.plans_prepared, before.plans_prepared, "{device}: plans");

@@ -23,9 +23,12 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
     let mut modules = HashMap::new();
     let mut hazards = Hazards::default();
     let mut dispatches = Vec::new();
-    let mut steps = plan.steps.iter().peekable();
-    while let Some(step) = steps.next() {
-        let merged = steps.peek().and_then(|next| launcher.merged_launches(step, next));
+    // A backend may leave these to a copy engine, so each keeps its own dispatches.
+    let transfers: HashSet<usize> = plan.transfers.iter().map(|transfer| transfer.step).collect();
+    let mut steps = plan.steps.iter().enumerate().peekable();
+    while let Some((at, step)) = steps.next() {
+        let next = steps.peek().filter(|(next, _)| transfers.is_disjoint(&[at, *next].into()));
+        let merged = next.and_then(|(_, next)| launcher.merged_launches(step, next));
         if merged.is_some() {
             steps.next();
         }
@@ -37,6 +40,7 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
             let mut params = bytemuck::cast_slice(&launch.params).to_vec();
             params.resize(module.params_bytes as usize, 0);
             dispatches.push(Dispatch {
+                step: at,
                 module: module.clone(),
                 barrier: hazards.needs_barrier(&launch.bindings),
                 bindings: launch.bindings,

@@ -14,6 +14,8 @@ pub struct Schedule {
 /// One launch of a compute shader.
 #[derive(Clone, Debug)]
 pub struct Dispatch {
+    /// The step of the plan that it belongs to, or the first of two that run as one.
+    pub step: usize,
     /// The shader, which the dispatches of one schedule share where they can.
     pub module: Arc<Module>,
     /// The whole buffer at `@group(0) @binding(i)`, for each `i`. A slot that is written appears once.

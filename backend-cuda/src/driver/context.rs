@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::result::{event, primary_ctx, stream};
+use cudarc::driver::result::{event, mem_get_info, primary_ctx, stream};
 use cudarc::driver::sys;
 use heapwise_core::backend::BackendResult;
 
@@ -33,6 +33,12 @@ impl Context {
         // SAFETY: `self` retains the context.
         unsafe { sys::cuCtxPushCurrent_v2(self.raw) }.check("cuCtxPushCurrent")?;
         Ok(Entered(PhantomData))
+    }
+
+    /// The bytes of the card's memory that nobody holds.
+    pub fn free_bytes(&self) -> BackendResult<u64> {
+        let _entered = self.enter()?;
+        mem_get_info().map(|(free, _total)| free as u64).check("cuMemGetInfo")
     }
 
     /// Runs a destructor in the context. A failure is dropped, as there is no caller to tell, and
@@ -82,6 +88,19 @@ impl Stream {
 
     pub fn raw(&self) -> sys::CUstream {
         self.raw
+    }
+
+    /// A new mark behind the work queued so far.
+    pub fn mark(&self) -> BackendResult<Event> {
+        let event = Event::new(&self.context)?;
+        event.place(self).map(|()| event)
+    }
+
+    /// Holds later work back until another stream reaches a mark. The host does not wait.
+    pub fn follow(&self, mark: &Event) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both objects are alive.
+        unsafe { sys::cuStreamWaitEvent(self.raw, mark.raw, 0) }.check("cuStreamWaitEvent")
     }
 
     /// Blocks until all queued work has finished.

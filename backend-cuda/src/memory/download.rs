@@ -82,8 +82,8 @@ impl Download for PinnedDownload {
             let to = self.memory.lend(self.length);
             // SAFETY: the region lies in its buffer, which is freed in the stream's order, and it
             // fits in the pinned memory, which is not read or freed before the copy has finished.
-            unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream.raw()) }
-                .check("cuMemcpyDtoHAsync")?;
+            unsafe { sys::cuMemcpyAsync(to as u64, from, bytes, stream.raw()) }
+                .check("cuMemcpyAsync")?;
             self.length += bytes;
         }
         self.memory.mark()

@@ -15,7 +15,7 @@ pub struct Mapped {
     pub address: u64,
 }
 
-// SAFETY: the memory belongs to no thread, and the host uses `start` only to free it.
+// SAFETY: the memory belongs to no thread, and the engine orders the accesses to it.
 unsafe impl Send for Mapped {}
 // SAFETY: as above.
 unsafe impl Sync for Mapped {}
@@ -31,6 +31,22 @@ impl Mapped {
         unsafe { sys::cuMemHostGetDevicePointer_v2(&mut mapped.address, start, 0) }
             .check("cuMemHostGetDevicePointer")?;
         Ok(mapped)
+    }
+
+    /// Where the host finds the memory.
+    pub fn start(&self) -> *mut u8 {
+        self.start.cast()
+    }
+
+    /// Waits for the work that may use the memory, then writes to it without crossing the link.
+    ///
+    /// # Safety
+    /// The bytes must lie inside the allocation, which no other thread may be using.
+    pub unsafe fn write(&self, offset: u64, bytes: &[u8]) -> BackendResult<()> {
+        self.stream.wait()?;
+        // SAFETY: the stream is done with the memory, and the caller vouches for the rest.
+        unsafe { self.start().add(offset as usize).copy_from(bytes.as_ptr(), bytes.len()) };
+        Ok(())
     }
 }
 

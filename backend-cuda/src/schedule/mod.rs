@@ -12,7 +12,9 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
-use heapwise_core::backend::{BackendError, BackendResult, Kernel, Layout, Plan, View};
+use heapwise_core::backend::{
+    Action, BackendError, BackendResult, Kernel, Layout, Plan, Transfer, View,
+};
 use heapwise_core::{Bytes, DType};
 
 pub use self::matmul::{Gemm, Matrix};
@@ -60,6 +62,10 @@ pub enum Launch {
         /// `a`, `b`, the addend (or else `out`) and `out`.
         operands: [Address; 4],
     },
+    /// Starts a copy from host memory on the second stream.
+    Transfer(Transfer),
+    /// Holds the main stream until the oldest copy that it has not waited for has finished.
+    Await,
 }
 
 /// Whether there is a kernel for a step. The answer does not depend on offsets or alignment.
@@ -92,8 +98,12 @@ impl Schedule {
         }
         let mut schedule =
             Self { launches: Vec::new(), scratch: Vec::new(), scratch_in_use: 0, target, written };
-        for step in &plan.steps {
-            schedule.add(step)?;
+        for action in plan.actions() {
+            match action {
+                Action::Run(step) => schedule.add(&plan.steps[step])?,
+                Action::Start(transfer) => schedule.launches.push(Launch::Transfer(transfer)),
+                Action::Await(_) => schedule.launches.push(Launch::Await),
+            }
         }
         Ok(schedule)
     }
@@ -102,7 +112,7 @@ impl Schedule {
     pub fn variants(&self) -> impl Iterator<Item = &Variant> {
         self.launches.iter().filter_map(|launch| match launch {
             Launch::Kernel { variant, .. } => Some(variant),
-            Launch::Gemm { .. } => None,
+            _ => None,
         })
     }
 

@@ -17,7 +17,7 @@ fn linear(x: &View, weight: &View, out_slot: usize) -> Kernel {
 }
 
 fn schedule(target: Target, steps: Vec<Kernel>) -> BackendResult<Schedule> {
-    Schedule::new(target, &Plan { slots: vec![MAX_BUFFER_BYTES; 4], steps })
+    Schedule::new(target, &Plan { slots: vec![MAX_BUFFER_BYTES; 4], steps, ..Plan::default() })
 }
 
 fn gemms(schedule: &Schedule) -> Vec<&Gemm> {

@@ -9,7 +9,7 @@ use heapwise_shaders::{Capabilities, host};
 
 use super::features::Features;
 use super::instance::{API_VERSION, Instance, lists};
-use crate::memory;
+use super::queues::Queues;
 
 /// A physical device that can run compute shaders.
 pub struct Adapter {
@@ -17,7 +17,7 @@ pub struct Adapter {
     pub raw: vk::PhysicalDevice,
     pub properties: vk::PhysicalDeviceProperties,
     pub memory: vk::PhysicalDeviceMemoryProperties,
-    pub queue_family: u32,
+    pub queues: Queues,
     extensions: Vec<vk::ExtensionProperties>,
 }
 
@@ -50,12 +50,8 @@ impl Adapter {
                 instance.raw.enumerate_device_extension_properties(raw).ok()?,
             )
         };
-        // A queue without graphics does not hold up the desktop.
-        let (queue_family, _) = (0..)
-            .zip(families)
-            .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
-            .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
-        let adapter = Self { instance, raw, properties, memory, queue_family, extensions };
+        let queues = Queues::choose(&families)?;
+        let adapter = Self { instance, raw, properties, memory, queues, extensions };
         let usable =
             adapter.version() >= vk::API_VERSION_1_1 && host::has_minimum_limits(&adapter.limits());
         usable.then_some(adapter)
@@ -123,7 +119,7 @@ impl Adapter {
             vk::api_version_minor(version),
         );
         info.driver = driver.trim().into();
-        info.heaps = memory::heaps(&self.memory);
+        info.heaps = heapwise_vulkan_memory::heaps(&self.memory);
         info.upload = host::choose_upload(&info, options.upload);
         info
     }

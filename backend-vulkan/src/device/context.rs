@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ash::{khr, vk};
 use heapwise_core::backend::BackendResult;
+use heapwise_vulkan_memory::During;
 
 use super::Adapter;
 use super::features::{FeatureChain, Features};
-use crate::error::During;
 
-/// An open logical device with one queue.
+/// An open logical device.
 pub struct Context {
     raw: ash::Device,
     pub adapter: Adapter,
@@ -20,9 +20,13 @@ pub struct Context {
 impl Context {
     /// Opens the device. It must have offered `features`.
     pub fn open(adapter: Adapter, features: Features) -> BackendResult<Arc<Self>> {
-        let queues = [vk::DeviceQueueCreateInfo::default()
-            .queue_family_index(adapter.queue_family)
-            .queue_priorities(&[1.0])];
+        let request = |family| {
+            let is_shared = family == adapter.queues.copies.family;
+            let count = 1 + if is_shared { adapter.queues.copies.index as usize } else { 0 };
+            let info = vk::DeviceQueueCreateInfo::default().queue_family_index(family);
+            info.queue_priorities(&[1.0; 2][..count])
+        };
+        let queues: Vec<_> = adapter.queues.families().into_iter().map(request).collect();
         // A device that lists this extension must be opened with it.
         let subset = Some(khr::portability_subset::NAME).filter(|name| adapter.has(name));
         let extensions: Vec<_> =

@@ -1,4 +1,4 @@
-//! The optional features that kernels use: which a device offers, and how to enable them.
+//! The optional features that the backend uses: which a device offers, and how to enable them.
 
 use std::ffi::CStr;
 
@@ -19,6 +19,8 @@ const MIN_WORKGROUP: u32 = 256;
 pub struct Features {
     pub capabilities: Capabilities,
     pub subgroup_control: SubgroupControl,
+    /// Whether semaphores can count, which the copy lane needs.
+    pub timelines: bool,
     pub extensions: Vec<&'static CStr>,
 }
 
@@ -43,15 +45,17 @@ pub struct FeatureChain {
     size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
 }
 
 /// The extensions behind [`FeatureChain`], in its order, and the versions that took them in.
-const EXTENSIONS: [(&CStr, u32); 5] = [
+const EXTENSIONS: [(&CStr, u32); 6] = [
     (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2),
     (khr::shader_subgroup_extended_types::NAME, vk::API_VERSION_1_2),
     (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3),
     (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2),
     (khr::cooperative_matrix::NAME, u32::MAX),
+    (khr::timeline_semaphore::NAME, vk::API_VERSION_1_2),
 ];
 
 impl FeatureChain {
@@ -70,17 +74,19 @@ impl FeatureChain {
         chain.memory_model.vulkan_memory_model = matrices;
         chain.memory_model.vulkan_memory_model_device_scope = matrices;
         chain.matrices.cooperative_matrix = matrices;
+        chain.timelines.timeline_semaphore = features.timelines.into();
         chain
     }
 
     /// Links, once, the structures that a device of this version knows with these extensions.
     pub fn link(&mut self, version: u32, extensions: &[&CStr]) -> vk::PhysicalDeviceFeatures2<'_> {
-        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 5] = [
+        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 6] = [
             &mut self.float16,
             &mut self.subgroup_types,
             &mut self.size_control,
             &mut self.memory_model,
             &mut self.matrices,
+            &mut self.timelines,
         ];
         let first = vk::PhysicalDeviceFeatures2::default().push_next(&mut self.storage16);
         let known = |(name, promoted)| version >= promoted || extensions.contains(&name);
@@ -103,6 +109,7 @@ impl Features {
         // SAFETY: The device has Vulkan 1.1, and knows every structure in the chain.
         unsafe { adapter.instance.raw.get_physical_device_features2(adapter.raw, &mut linked) };
         let all = |flags: &[vk::Bool32]| flags.iter().all(|&flag| flag == vk::TRUE);
+        features.timelines = all(&[chain.timelines.timeline_semaphore]);
         // naga declares both kinds of 16-bit access in every shader that uses f16.
         features.capabilities.shader_f16 = all(&[
             chain.float16.shader_float16,

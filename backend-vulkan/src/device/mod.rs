@@ -4,6 +4,7 @@ mod adapter;
 mod context;
 mod features;
 mod instance;
+mod queues;
 
 pub use adapter::{Adapter, adapters};
 pub use context::Context;

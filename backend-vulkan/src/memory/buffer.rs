@@ -1,25 +1,35 @@
-//! A Vulkan buffer with its memory.
+//! A buffer, and what the queue knows of it.
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::{mem, ptr, slice};
 
-use ash::vk::{self, BufferUsageFlags as Uses};
-use gpu_allocator::vulkan::Allocation;
-use heapwise_core::backend::{BackendError, BackendResult, Buffer};
+use ash::ext;
+use heapwise_core::DeviceInfo;
+use heapwise_core::backend::{BackendResult, Buffer};
+use heapwise_vulkan_memory::{Allocator, BoundBuffer, Handles, Purpose};
 
-use super::allocator::ATOM_BYTES;
-use super::{Allocator, Purpose};
-use crate::error::During;
+use crate::device::Context;
 use crate::queue::Usage;
+
+/// The source of a device's buffers.
+pub fn allocator(context: &Arc<Context>, info: &DeviceInfo) -> BackendResult<Arc<Allocator>> {
+    let adapter = &context.adapter;
+    let handles = Handles {
+        instance: adapter.instance.raw.clone(),
+        physical: adapter.raw,
+        device: ash::Device::clone(context),
+        families: adapter.queues.families(),
+        has_budget: adapter.has(ext::memory_budget::NAME),
+        owner: Some(context.clone()),
+    };
+    // SAFETY: The handles are those of the context, which the allocator holds.
+    unsafe { Allocator::new(handles, info) }
+}
 
 /// A buffer. The queue holds it while work on it is in flight, so dropping it frees it at once.
 pub struct DeviceBuffer {
-    pub raw: vk::Buffer,
+    bound: BoundBuffer,
     pub usage: Usage,
-    pub purpose: Purpose,
-    bytes: u64,
-    allocation: Allocation,
-    allocator: Arc<Allocator>,
 }
 
 impl DeviceBuffer {
@@ -28,123 +38,53 @@ impl DeviceBuffer {
         bytes: u64,
         purpose: Purpose,
     ) -> BackendResult<Arc<Self>> {
-        let bytes = bytes.next_multiple_of(ATOM_BYTES);
-        let uses = match purpose {
-            Purpose::Tensor | Purpose::HostTensor => {
-                Uses::STORAGE_BUFFER
-                    | Uses::UNIFORM_BUFFER
-                    | Uses::TRANSFER_SRC
-                    | Uses::TRANSFER_DST
-            }
-            Purpose::Staging => Uses::TRANSFER_SRC,
-            Purpose::Readback => Uses::TRANSFER_DST,
-        };
-        let device = &allocator.context;
-        let info = vk::BufferCreateInfo::default().size(bytes).usage(uses);
-        // SAFETY: The size is positive, and the engine keeps it within the device's limit.
-        let raw = unsafe { device.create_buffer(&info, None) }.during("vkCreateBuffer")?;
-        let mut buffer = Self {
-            raw,
-            usage: Usage::default(),
-            purpose,
-            bytes,
-            allocation: Allocation::default(),
-            allocator: allocator.clone(),
-        };
-        buffer.allocation = allocator.allocate(raw, purpose)?;
-        // SAFETY: The allocation was made for this buffer's requirements, and is bound to no other.
-        unsafe {
-            device.bind_buffer_memory(raw, buffer.allocation.memory(), buffer.allocation.offset())
-        }
-        .during("vkBindBufferMemory")?;
-        Ok(Arc::new(buffer))
+        let bound = BoundBuffer::new(allocator, bytes, purpose)?;
+        Ok(Arc::new(Self { bound, usage: Usage::default() }))
+    }
+
+    /// The engine's handle to the buffer, which was made with this size.
+    pub fn into_handle(self: Arc<Self>, bytes: u64) -> Buffer {
+        // SAFETY: The handle holds the buffer, and every command buffer ends with a barrier that
+        // shows its writes to the host.
+        unsafe { self.locate(Buffer::new(bytes, self.clone())) }
     }
 
     /// The buffer behind one of the engine's handles.
     pub fn of(buffer: &Buffer) -> BackendResult<&Arc<Self>> {
         buffer.native()
     }
-
-    pub fn is_mapped(&self) -> bool {
-        self.allocation.mapped_ptr().is_some()
-    }
-
-    /// Copies `bytes` into mapped memory, where the next submission sees them.
-    ///
-    /// # Safety
-    /// Neither the device nor another thread may be using that range.
-    pub unsafe fn write(&self, offset: u64, bytes: &[u8]) -> BackendResult<()> {
-        let target = self.mapped(offset, bytes.len() as u64)?;
-        // SAFETY: `mapped` checked the range, and the caller says that nothing else uses it. That
-        // rules out a slice from `read`, so `bytes` does not overlap it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
-        let Some(range) = self.incoherent_range(offset, bytes.len() as u64) else { return Ok(()) };
-        // SAFETY: The range is mapped and made of whole atoms.
-        unsafe { self.allocator.context.flush_mapped_memory_ranges(&[range]) }
-            .during("vkFlushMappedMemoryRanges")
-    }
-
-    /// The first `length` bytes of mapped memory, as the device left them.
-    ///
-    /// # Safety
-    /// The device must have finished writing them, and nothing may write them while they are lent.
-    pub unsafe fn read(&self, length: u64) -> BackendResult<&[u8]> {
-        let source = self.mapped(0, length)?;
-        if let Some(range) = self.incoherent_range(0, length) {
-            // SAFETY: The range is mapped and made of whole atoms.
-            unsafe { self.allocator.context.invalidate_mapped_memory_ranges(&[range]) }
-                .during("vkInvalidateMappedMemoryRanges")?;
-        }
-        // SAFETY: `mapped` checked the range, and the caller says that it stays as it is.
-        Ok(unsafe { slice::from_raw_parts(source, length as usize) })
-    }
-
-    fn mapped(&self, offset: u64, length: u64) -> BackendResult<*mut u8> {
-        let inside = offset.checked_add(length).is_some_and(|end| end <= self.bytes);
-        let start = self.allocation.mapped_ptr().filter(|_| inside).ok_or_else(|| {
-            BackendError::Failed(format!("{length} bytes at {offset} are outside mapped memory"))
-        })?;
-        Ok(start.as_ptr().cast::<u8>().wrapping_add(offset as usize))
-    }
-
-    /// The whole atoms around a range, unless the memory needs no flushing.
-    fn incoherent_range(&self, offset: u64, length: u64) -> Option<vk::MappedMemoryRange<'_>> {
-        let properties = self.allocation.memory_properties();
-        if length == 0 || properties.contains(vk::MemoryPropertyFlags::HOST_COHERENT) {
-            return None;
-        }
-        let (start, size) = whole_atoms(offset, length);
-        let range = vk::MappedMemoryRange::default()
-            // SAFETY: The handle only names the memory; it is neither freed nor mapped through it.
-            .memory(unsafe { self.allocation.memory() })
-            .offset(self.allocation.offset() + start)
-            .size(size);
-        Some(range)
-    }
 }
 
-/// The start and size of the atoms that a range touches.
-fn whole_atoms(offset: u64, length: u64) -> (u64, u64) {
-    let start = offset / ATOM_BYTES * ATOM_BYTES;
-    (start, (offset + length).next_multiple_of(ATOM_BYTES) - start)
-}
+impl Deref for DeviceBuffer {
+    type Target = BoundBuffer;
 
-impl Drop for DeviceBuffer {
-    fn drop(&mut self) {
-        // SAFETY: Batches and recordings hold the buffers that they use, so none uses this one.
-        unsafe { self.allocator.context.destroy_buffer(self.raw, None) };
-        self.allocator.free(mem::take(&mut self.allocation));
+    fn deref(&self) -> &BoundBuffer {
+        &self.bound
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::device::adapters;
 
+    /// A driver may allow as few as 4,096 allocations.
     #[test]
-    fn a_flush_covers_every_atom_that_a_range_touches_and_no_other() {
-        assert_eq!(whole_atoms(0, 1), (0, 256));
-        assert_eq!(whole_atoms(256, 256), (256, 256));
-        assert_eq!(whole_atoms(508, 8), (256, 512));
+    fn ten_thousand_small_buffers_take_a_few_allocations_and_do_not_overlap() {
+        let adapter = match adapters() {
+            Ok(mut adapters) => adapters.remove(0),
+            Err(reason) => return heapwise_conformance::skip("vulkan", reason),
+        };
+        let (info, features) = adapter.describe(0, &Default::default());
+        let allocator = allocator(&Context::open(adapter, features).unwrap(), &info).unwrap();
+        let buffer = |_| DeviceBuffer::new(&allocator, 64, Purpose::Readback).unwrap();
+        let buffers: Vec<_> = (0..10_000).map(buffer).collect();
+        assert!(allocator.allocation_count() < 16);
+        let contents = |number: u32| number.to_le_bytes().repeat(16);
+        // SAFETY: The device has no work, and no other thread has the buffers.
+        unsafe {
+            (0..).zip(&buffers).for_each(|(i, buffer)| buffer.write(0, &contents(i)).unwrap());
+            assert!((0..).zip(&buffers).all(|(i, buffer)| buffer.read(64).unwrap() == contents(i)));
+        }
     }
 }

@@ -1,11 +1,7 @@
-//! Where buffers live, and how bytes reach them.
+//! Buffers, and how bytes reach them. `heapwise-vulkan-memory` chooses where they live.
 
-mod allocator;
 mod buffer;
-mod policy;
 mod upload;
 
-pub use allocator::Allocator;
-pub use buffer::DeviceBuffer;
-pub use policy::{Purpose, heaps};
+pub use buffer::{DeviceBuffer, allocator};
 pub use upload::Uploader;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use heapwise_core::UploadPath;
 use heapwise_core::backend::{BackendError, BackendResult};
 use heapwise_shaders::host::{STAGING_CHUNK_BYTES, STAGING_CHUNKS};
+use heapwise_vulkan_memory::{ATOM_BYTES, Allocator, Purpose};
 use parking_lot::Mutex;
 
-use super::allocator::ATOM_BYTES;
-use super::{Allocator, DeviceBuffer, Purpose};
+use super::DeviceBuffer;
 use crate::queue::Queue;
 
 /// Up to this many bytes travel in the command buffer itself.
@@ -89,7 +89,7 @@ impl Uploader {
             // SAFETY: The device was done with the chunk when it became the last, no range of it
             // has been given out twice since, and the ring's lock keeps other threads away.
             unsafe { chunk.write(start, piece) }?;
-            queue.encoder()?.copy(chunk, start, target, offset, length)?;
+            queue.encoder()?.upload(chunk, start, target, offset, length)?;
             (offset, bytes) = (offset + length, rest);
         }
         Ok(())

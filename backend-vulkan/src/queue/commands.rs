@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ash::prelude::VkResult;
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use heapwise_core::backend::BackendResult;
+use heapwise_vulkan_memory::During;
 
 use crate::device::Context;
-use crate::error::During;
 
 /// What a barrier orders.
 #[derive(Clone, Copy)]
@@ -18,6 +18,8 @@ pub enum Barrier {
     Device,
     /// Earlier dispatches and copies before later ones, and before the host's reads and writes.
     Host,
+    /// Earlier copies before later ones and before the host, which a copy engine can order.
+    Copies,
 }
 
 /// A number of descriptor sets, each with at most one uniform buffer, and of their storage buffers.
@@ -30,10 +32,18 @@ pub struct Descriptors {
 /// The least size of a descriptor pool, which is enough for a batch of small plans.
 const POOL: Descriptors = Descriptors { sets: 64, buffers: 512 };
 
-/// One command buffer. Each ends with a barrier, so none needs one to follow another.
+/// The queue that commands are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Main,
+    Copies,
+}
+
+/// A command buffer. Each ends with a barrier, so none needs one to follow another on its queue.
 pub struct Commands {
     pub context: Arc<Context>,
     pub raw: vk::CommandBuffer,
+    lane: Lane,
     pool: vk::CommandPool,
     descriptor_pools: Vec<DescriptorPool>,
 }
@@ -45,20 +55,26 @@ struct DescriptorPool {
 }
 
 impl Commands {
-    pub fn new(context: Arc<Context>) -> BackendResult<Self> {
-        let info =
-            vk::CommandPoolCreateInfo::default().queue_family_index(context.adapter.queue_family);
+    pub fn new(context: Arc<Context>, lane: Lane) -> BackendResult<Self> {
+        let queues = context.adapter.queues;
+        let queue = if lane == Lane::Main { queues.main } else { queues.copies };
+        let info = vk::CommandPoolCreateInfo::default().queue_family_index(queue.family);
         // SAFETY: The device was opened with this queue family.
         let pool =
             unsafe { context.create_command_pool(&info, None) }.during("vkCreateCommandPool")?;
-        let mut commands =
-            Self { context, raw: vk::CommandBuffer::null(), pool, descriptor_pools: Vec::new() };
-        let info =
-            vk::CommandBufferAllocateInfo::default().command_pool(pool).command_buffer_count(1);
-        // SAFETY: No other thread knows the pool.
-        commands.raw = unsafe { commands.context.allocate_command_buffers(&info) }
-            .during("vkAllocateCommandBuffers")?[0];
+        let raw = vk::CommandBuffer::null();
+        let mut commands = Self { context, raw, lane, pool, descriptor_pools: Vec::new() };
+        commands.raw = commands.allocate()?;
         Ok(commands)
+    }
+
+    fn allocate(&mut self) -> BackendResult<vk::CommandBuffer> {
+        let info = vk::CommandBufferAllocateInfo::default()
+            .command_pool(self.pool)
+            .command_buffer_count(1);
+        // SAFETY: `&mut self` excludes other users of the pool.
+        let made = unsafe { self.context.allocate_command_buffers(&info) };
+        Ok(made.during("vkAllocateCommandBuffers")?[0])
     }
 
     /// Forgets the commands and descriptor sets, and starts to record.
@@ -92,9 +108,35 @@ impl Commands {
     pub unsafe fn end(&mut self) -> VkResult<()> {
         // SAFETY: The buffer is recording, and `&mut self` excludes other users of its pool.
         unsafe {
-            self.barrier(Barrier::Host);
+            self.barrier(if self.lane == Lane::Main { Barrier::Host } else { Barrier::Copies });
             self.context.end_command_buffer(self.raw)
         }
+    }
+
+    /// Ends the command buffer and gives it, and begins another from the same pools. Both allow
+    /// simultaneous use, and last as long as `self`.
+    ///
+    /// # Safety
+    /// The buffer must be recording.
+    pub unsafe fn cut(&mut self) -> BackendResult<vk::CommandBuffer> {
+        // SAFETY: The buffer is recording.
+        unsafe { self.end() }.during("vkEndCommandBuffer")?;
+        let next = self.allocate()?;
+        let usage = vk::CommandBufferUsageFlags::SIMULTANEOUS_USE;
+        let info = vk::CommandBufferBeginInfo::default().flags(usage);
+        // SAFETY: The buffer is new, and `&mut self` excludes other users of its pool.
+        unsafe { self.context.begin_command_buffer(next, &info) }.during("vkBeginCommandBuffer")?;
+        Ok(std::mem::replace(&mut self.raw, next))
+    }
+
+    /// Records a copy between two buffers.
+    ///
+    /// # Safety
+    /// The buffer must be recording. The ranges must be inside the buffers, which must live until
+    /// the copy has finished.
+    pub unsafe fn copy(&mut self, source: vk::Buffer, target: vk::Buffer, range: vk::BufferCopy) {
+        // SAFETY: The caller answers for it.
+        unsafe { self.context.cmd_copy_buffer(self.raw, source, target, &[range]) };
     }
 
     /// Records one global memory barrier, which costs less than a list of buffers.
@@ -107,17 +149,20 @@ impl Commands {
             compute.0 | Stage::TRANSFER,
             compute.1 | Access::UNIFORM_READ | Access::TRANSFER_READ | Access::TRANSFER_WRITE,
         );
-        let host = (device.0 | Stage::HOST, device.1 | Access::HOST_READ | Access::HOST_WRITE);
+        let copies = (Stage::TRANSFER, Access::TRANSFER_READ | Access::TRANSFER_WRITE);
+        let host_access = Access::HOST_READ | Access::HOST_WRITE;
+        let host = (device.0 | Stage::HOST, device.1 | host_access);
         let (before, after) = match barrier {
             Barrier::Compute => (compute, compute),
             Barrier::Device => (device, device),
             Barrier::Host => (device, host),
+            Barrier::Copies => (copies, (copies.0 | Stage::HOST, copies.1 | host_access)),
         };
         let memory = [vk::MemoryBarrier::default()
             .src_access_mask(before.1 & (Access::SHADER_WRITE | Access::TRANSFER_WRITE))
             .dst_access_mask(after.1)];
         let flags = vk::DependencyFlags::empty();
-        // SAFETY: The buffer is recording, and a compute queue has all of these stages.
+        // SAFETY: The buffer is recording, and the copy lane is given only its own stages.
         unsafe {
             self.context.cmd_pipeline_barrier(self.raw, before.0, after.0, flags, &memory, &[], &[])
         };

@@ -7,8 +7,9 @@ use heapwise_core::backend::BackendResult;
 use heapwise_shaders::host::{Backlog, MAX_IN_FLIGHT};
 use parking_lot::MutexGuard;
 
+use super::copies::CopyLane;
 use super::timeline::Timeline;
-use super::{Barrier, Commands};
+use super::{Barrier, Commands, Lane, Part};
 use crate::device::Context;
 use crate::memory::DeviceBuffer;
 
@@ -17,11 +18,15 @@ const HELD_CAPACITY: usize = 256;
 
 /// A ring of batches, in which batch `n` is at `n % MAX_IN_FLIGHT`.
 pub struct Batches {
+    // Declared first, since dropping it waits for copies that use the ring.
+    lane: Option<CopyLane>,
     ring: Vec<Batch>,
     /// The batch that takes commands now.
     open: u64,
     /// Whether its command buffer has begun.
     recording: bool,
+    /// Whether its uploads have begun.
+    uploading: bool,
     backlog: Backlog,
     /// The last batch that has let go of what it held.
     released: u64,
@@ -31,18 +36,30 @@ pub struct Batches {
 
 struct Batch {
     commands: Commands,
+    /// Staged copies on the copy lane, which run before `commands`.
+    uploads: Commands,
     held: Vec<Arc<dyn Send + Sync>>,
 }
 
 impl Batches {
     pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
         let batch = |_| {
-            let commands = Commands::new(context.clone())?;
-            Ok(Batch { commands, held: Vec::with_capacity(HELD_CAPACITY) })
+            let commands = Commands::new(context.clone(), Lane::Main)?;
+            let uploads = Commands::new(context.clone(), Lane::Copies)?;
+            Ok(Batch { commands, uploads, held: Vec::with_capacity(HELD_CAPACITY) })
         };
         let ring = (0..MAX_IN_FLIGHT).map(batch).collect::<BackendResult<_>>()?;
-        let backlog = Backlog::default();
-        Ok(Self { ring, open: 1, recording: false, backlog, released: 0, epoch: 1 })
+        let (lane, backlog) = (CopyLane::new(context)?, Backlog::default());
+        Ok(Self {
+            lane,
+            ring,
+            open: 1,
+            recording: false,
+            uploading: false,
+            backlog,
+            released: 0,
+            epoch: 1,
+        })
     }
 
     fn get(&mut self, batch: u64) -> &mut Batch {
@@ -81,7 +98,7 @@ impl<'a> Encoder<'a> {
         }
         for (buffer, writes) in buffers {
             buffer.usage.access(self.batches.epoch, writes);
-            if buffer.usage.join(self.batches.open) {
+            if buffer.usage.join(self.batches.open, Lane::Main) {
                 self.hold(buffer.clone());
             }
         }
@@ -102,8 +119,9 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    /// Copies between two buffers. The ranges must be inside them.
-    pub fn copy(
+    /// Copies from a staging buffer: on the copy lane, unless the main queue has work on the target
+    /// that must come first. The ranges must be inside the buffers.
+    pub fn upload(
         &mut self,
         source: &Arc<DeviceBuffer>,
         src_offset: u64,
@@ -111,11 +129,37 @@ impl<'a> Encoder<'a> {
         dst_offset: u64,
         size: u64,
     ) -> BackendResult<()> {
-        let commands = self.access([(source, false), (target, true)].into_iter())?;
-        let region = [vk::BufferCopy { src_offset, dst_offset, size }];
+        let is_idle = target.usage.last_main_batch() <= self.timeline.finished();
+        let commands = match is_idle && self.batches.lane.is_some() {
+            true => self.access_on_lane(source, target)?,
+            false => self.access([(source, false), (target, true)].into_iter())?,
+        };
+        let range = vk::BufferCopy { src_offset, dst_offset, size };
         // SAFETY: The commands are recording, and their batch holds both buffers.
-        unsafe { commands.context.cmd_copy_buffer(commands.raw, source.raw, target.raw, &region) };
+        unsafe { commands.copy(source.raw, target.raw, range) };
         self.added(1, size)
+    }
+
+    fn access_on_lane(
+        &mut self,
+        source: &Arc<DeviceBuffer>,
+        target: &Arc<DeviceBuffer>,
+    ) -> BackendResult<&mut Commands> {
+        if !self.batches.uploading {
+            self.make_room()?;
+            // SAFETY: `make_room` waited for the last batch that used these commands.
+            unsafe { self.open().uploads.begin(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT) }?;
+            self.batches.uploading = true;
+        } else if target.usage.last_batch() == self.batches.open {
+            // SAFETY: The uploads are recording.
+            unsafe { self.open().uploads.barrier(Barrier::Copies) };
+        }
+        for buffer in [source, target] {
+            if buffer.usage.join(self.batches.open, Lane::Copies) {
+                self.hold(buffer.clone());
+            }
+        }
+        Ok(&mut self.open().uploads)
     }
 
     /// Writes a few whole words, which travel with the command.
@@ -133,31 +177,32 @@ impl<'a> Encoder<'a> {
 
     /// Submits the open batch if it has commands, and gives the number of the last one submitted.
     pub fn submit(&mut self) -> BackendResult<u64> {
-        if self.batches.recording {
+        if self.batches.recording || self.batches.uploading {
             // SAFETY: There are no other commands.
-            unsafe { self.submit_with(None) }?;
+            unsafe { self.submit_with(&[]) }?;
         }
         Ok(self.batches.open - 1)
     }
 
-    /// Submits the open batch, and a recorded command buffer after it.
+    /// Submits the open batch, and a recorded run after it.
     ///
     /// # Safety
-    /// `recorded` must be executable and allow simultaneous use. `owner` must keep it and all that
-    /// it uses alive, and `buffers` must be all of its buffers.
+    /// The parts must be executable and allow simultaneous use, and end with kernels that await
+    /// every copy. Without a copy lane there must be just one. `owner` must keep them and all that
+    /// they use alive, and `buffers` must be all of their buffers.
     pub unsafe fn replay(
         &mut self,
-        recorded: vk::CommandBuffer,
+        parts: &[Part],
         buffers: &[Arc<DeviceBuffer>],
         owner: Arc<dyn Send + Sync>,
     ) -> BackendResult<()> {
         self.make_room()?;
         self.hold(owner);
         for buffer in buffers {
-            buffer.usage.join(self.batches.open);
+            buffer.usage.join(self.batches.open, Lane::Main);
         }
         // SAFETY: The batch now holds the owner.
-        unsafe { self.submit_with(Some(recorded)) }
+        unsafe { self.submit_with(parts) }
     }
 
     /// Lets go of what finished batches hold, without waiting.
@@ -187,20 +232,38 @@ impl<'a> Encoder<'a> {
     }
 
     /// # Safety
-    /// `recorded` must be executable, and the open batch must hold it and all that it uses.
-    unsafe fn submit_with(&mut self, recorded: Option<vk::CommandBuffer>) -> BackendResult<()> {
-        let list = [self.open().commands.raw, recorded.unwrap_or_default()];
-        let list = &list[usize::from(!self.batches.recording)..1 + usize::from(recorded.is_some())];
-        if self.batches.recording {
-            // SAFETY: The open batch is recording.
-            let ended = unsafe { self.open().commands.end() };
-            self.timeline.require(ended, "vkEndCommandBuffer")?;
+    /// As for [`replay`](Self::replay), with the open batch as the owner.
+    unsafe fn submit_with(&mut self, parts: &[Part]) -> BackendResult<()> {
+        let timeline = self.timeline;
+        let Batches { lane, ring, open, recording, uploading, .. } = &mut *self.batches;
+        let batch = &mut ring[*open as usize % MAX_IN_FLIGHT];
+        let mut list = [batch.commands.raw; 2];
+        let mut count = usize::from(*recording);
+        // SAFETY: What is ended is recording. The lock admits one thread to the queues, and the
+        // batch holds what the commands use until its fence, which is submitted last.
+        unsafe {
+            if *recording {
+                timeline.require(batch.commands.end(), "vkEndCommandBuffer")?;
+            }
+            if let Some(lane) = lane.as_mut().filter(|_| *uploading) {
+                timeline.require(batch.uploads.end(), "vkEndCommandBuffer")?;
+                timeline.require(lane.upload(batch.uploads.raw), "vkQueueSubmit")?;
+            }
+            match (parts, lane) {
+                (&[Part::Kernels { commands, .. }], _) => {
+                    (list[count], count) = (commands, count + 1)
+                }
+                ([_, ..], Some(lane)) => {
+                    timeline.require(lane.run(&list[..count], parts), "vkQueueSubmit")?;
+                    count = 0;
+                }
+                _ => {}
+            }
+            timeline.submit(*open, &list[..count])?;
         }
-        // SAFETY: The lock admits one thread, and the batch holds what the commands use.
-        unsafe { self.timeline.submit(self.batches.open, list) }?;
         self.batches.open += 1;
         self.batches.epoch += 1;
-        self.batches.recording = false;
+        (self.batches.recording, self.batches.uploading) = (false, false);
         self.batches.backlog = Backlog::default();
         Ok(())
     }

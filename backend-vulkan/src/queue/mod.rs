@@ -4,6 +4,7 @@
 //! batch holds all that its commands use, so nothing is freed while the device needs it.
 
 mod commands;
+mod copies;
 mod encoder;
 mod timeline;
 mod usage;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 use heapwise_core::backend::BackendResult;
 use parking_lot::Mutex;
 
-pub use commands::{Barrier, Commands, Descriptors};
+pub use commands::{Barrier, Commands, Descriptors, Lane};
+pub use copies::Part;
 pub use encoder::Encoder;
 pub use usage::Usage;
 

@@ -7,10 +7,10 @@ use ash::prelude::VkResult;
 use ash::vk;
 use heapwise_core::backend::{BackendError, BackendResult};
 use heapwise_shaders::host::MAX_IN_FLIGHT;
+use heapwise_vulkan_memory::During;
 use parking_lot::RwLock;
 
 use crate::device::Context;
-use crate::error::During;
 
 /// The device's queue, with a fence for each batch in flight.
 pub struct Timeline {
@@ -29,8 +29,8 @@ struct Fence {
 
 impl Timeline {
     pub fn new(context: Arc<Context>) -> BackendResult<Self> {
-        // SAFETY: The device was opened with one queue of this family.
-        let queue = unsafe { context.get_device_queue(context.adapter.queue_family, 0) };
+        // SAFETY: The device was opened with this queue.
+        let queue = unsafe { context.get_device_queue(context.adapter.queues.main.family, 0) };
         let (finished, lost) = Default::default();
         let mut timeline = Self { context, queue, fences: Vec::new(), finished, lost };
         let info = vk::FenceCreateInfo::default().flags(vk::FenceCreateFlags::SIGNALED);

@@ -3,12 +3,15 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Lane;
+
 /// The last uses of one buffer, which change only under the queue's lock.
 ///
 /// An epoch is the run of commands between two barriers. Epochs and batches count from 1.
 #[derive(Default)]
 pub struct Usage {
     batch: AtomicU64,
+    main_batch: AtomicU64,
     used_in_epoch: AtomicU64,
     written_in_epoch: AtomicU64,
 }
@@ -19,8 +22,16 @@ impl Usage {
         self.batch.load(Relaxed)
     }
 
+    /// The last batch that uses it for more than an upload on the copy lane.
+    pub(super) fn last_main_batch(&self) -> u64 {
+        self.main_batch.load(Relaxed)
+    }
+
     /// Notes a use in a batch, and says whether it is the first there.
-    pub(super) fn join(&self, batch: u64) -> bool {
+    pub(super) fn join(&self, batch: u64, lane: Lane) -> bool {
+        if lane == Lane::Main {
+            self.main_batch.store(batch, Relaxed);
+        }
         let first = self.last_batch() != batch;
         self.batch.store(batch, Relaxed);
         first

@@ -6,7 +6,7 @@ mod vulkan;
 use std::sync::LazyLock;
 
 use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
+use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, UploadPath};
 use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes, host};
 use wgpu::Features;
 
@@ -18,6 +18,8 @@ pub struct Offer {
     pub capabilities: Capabilities,
     pub features: Features,
     pub limits: wgpu::Limits,
+    /// Whether tensors on the device keep to what a browser offers.
+    pub portable: bool,
 }
 
 /// The adapters that can run compute shaders, best first. Never empty.
@@ -68,7 +70,7 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     info.driver = driver.trim().into();
 
     let portable = options.kernels == KernelSet::Portable;
-    let (mut features, limits) = match portable {
+    let (features, limits) = match portable {
         true => {
             (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
         }
@@ -83,13 +85,14 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     capabilities.software = kind == DeviceKind::Software;
     capabilities.browser = BROWSER;
 
-    info.upload = host::choose_upload(&info, options.upload);
-    // Direct uploads and tensors in host memory need this. Only Vulkan tells its heaps, and there
-    // wgpu always has it.
-    features.set(Features::MAPPABLE_PRIMARY_BUFFERS, !info.heaps.is_empty());
+    // WebGPU itself cannot map a buffer that kernels use.
+    info.upload = host::choose_upload(
+        &info,
+        if portable { Some(UploadPath::Staged) } else { options.upload },
+    );
     let max_binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
     host::describe(&mut info, &capabilities, max_binding_bytes);
-    Offer { info, capabilities, features, limits }
+    Offer { info, capabilities, features, limits, portable }
 }
 
 /// The features that kernels can use.

@@ -1,8 +1,8 @@
 //! What Vulkan tells about an adapter and WebGPU does not.
 
-use ash::vk::{self, MemoryPropertyFlags as Flags};
-use ash::{amd, nv};
+use ash::{amd, nv, vk};
 use heapwise_core::Heap;
+use heapwise_vulkan_memory::heaps;
 
 /// An adapter's memory and size.
 pub struct Hardware {
@@ -42,17 +42,4 @@ impl Hardware {
             };
         Some(Self { heaps: heaps(&memory), compute_units })
     }
-}
-
-/// The heaps, each visible to the host only if wgpu would map it: it takes coherent memory alone.
-fn heaps(memory: &vk::PhysicalDeviceMemoryProperties) -> Vec<Heap> {
-    let local = |heap: &vk::MemoryHeap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL);
-    let heaps = memory.memory_heaps_as_slice().iter();
-    let mut heaps: Vec<_> = heaps.map(|heap| Heap::new(heap.size, local(heap), false)).collect();
-    for kind in memory.memory_types_as_slice() {
-        let rest = kind.property_flags & !(Flags::DEVICE_LOCAL | Flags::HOST_CACHED);
-        heaps[kind.heap_index as usize].host_visible |=
-            rest == Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
-    }
-    heaps
 }

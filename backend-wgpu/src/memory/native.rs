@@ -23,13 +23,12 @@ pub fn write(
     mut bytes: &[u8],
 ) -> BackendResult<()> {
     let gpu = &queue.gpu;
-    if target.raw.usage().contains(BufferUsages::MAP_WRITE) && !target.used.load(Ordering::Relaxed)
+    if let Some(imported) = target.imported.as_ref().filter(|_| !target.used.load(Ordering::Relaxed))
+        // SAFETY: No command has named the buffer, and the engine writes only to a buffer that it
+        // holds exclusively.
+        && let Some(written) = unsafe { imported.write(offset, bytes) }
     {
-        let end = offset + (bytes.len() as u64).next_multiple_of(COPY_BUFFER_ALIGNMENT);
-        gpu.map(&target.raw, MapMode::Write, offset / MAP_ALIGNMENT * MAP_ALIGNMENT..end)?;
-        let filled = fill(&target.raw, offset, bytes);
-        target.raw.unmap();
-        return filled;
+        return written;
     }
     let mut batch = queue.batch()?;
     while !bytes.is_empty() {

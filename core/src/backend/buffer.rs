@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::fmt;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{BackendError, BackendResult};
@@ -10,13 +12,39 @@ use super::{BackendError, BackendResult};
 #[derive(Clone)]
 pub struct Buffer {
     bytes: u64,
+    heap: Option<usize>,
+    host_address: Option<NonZeroUsize>,
     native: Arc<dyn Any + Send + Sync>,
 }
 
 impl Buffer {
     /// Wraps a backend's own buffer type, whose `Drop` frees the memory.
     pub fn new(bytes: u64, native: impl Any + Send + Sync) -> Self {
-        Self { bytes, native: Arc::new(native) }
+        Self { bytes, heap: None, host_address: None, native: Arc::new(native) }
+    }
+
+    /// Says which of the device's heaps holds the buffer, where that may not be the first choice.
+    pub fn in_heap(self, heap: usize) -> Self {
+        Self { heap: Some(heap), ..self }
+    }
+
+    /// Lets the CPU compute on the buffer where it is.
+    ///
+    /// # Safety
+    /// While the buffer lives, all its bytes can be read at `address` as ordinary cached memory,
+    /// and after [`Backend::wait`](super::Backend::wait) they show all earlier writes.
+    pub unsafe fn at_host_address(self, address: *mut u8) -> Self {
+        Self { host_address: NonZeroUsize::new(address.expose_provenance()), ..self }
+    }
+
+    /// The heap given to [`in_heap`](Self::in_heap).
+    pub fn heap(&self) -> Option<usize> {
+        self.heap
+    }
+
+    /// The address given to [`at_host_address`](Self::at_host_address).
+    pub fn host_address(&self) -> Option<NonNull<u8>> {
+        self.host_address.map(NonNull::with_exposed_provenance)
     }
 
     /// The size of the allocation.

@@ -25,11 +25,11 @@ pub use kernel::{
     Reduce, ReduceOp, RmsNorm, Rope, RopePart, Sample, WriteRows,
 };
 pub use layout::{Dims, Layout, MAX_RANK};
-pub use plan::{Plan, View};
+pub use plan::{Action, Plan, Transfer, View};
 pub use random::{mix, noise_key, uniform};
 
 use crate::DeviceInfo;
-pub use crate::memory::upload_policy;
+pub use crate::memory::{SYSTEM_MEMORY, SystemMemory, ring_bytes, upload_policy};
 
 /// The result of a backend call.
 pub type BackendResult<T> = Result<T, BackendError>;
@@ -68,6 +68,17 @@ pub trait Backend: Send + Sync {
     /// It never takes video memory. Every call that takes a buffer takes one of these too.
     fn allocate_host(&self, _bytes: u64) -> BackendResult<Buffer> {
         Err(BackendError::OutOfMemory)
+    }
+
+    /// A buffer on the same memory as another device's, if kernels can read it there. The engine
+    /// never writes to it.
+    fn borrow(&self, _buffer: &Buffer) -> Option<Buffer> {
+        None
+    }
+
+    /// How many more bytes the driver expects to grant this process in a heap, if it tells.
+    fn free_bytes(&self, _heap: usize) -> Option<u64> {
+        None
     }
 
     /// Queues a copy of `bytes` to `offset`, which is a multiple of 4. `bytes` has any length and

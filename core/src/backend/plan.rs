@@ -21,6 +21,55 @@ pub struct Plan {
     pub slots: Vec<u64>,
     /// The kernels.
     pub steps: Vec<Kernel>,
+    /// The steps that bring an operand from host memory, in order. A backend may run them like any
+    /// other step, or follow [`actions`](Self::actions) to overlap them with earlier ones.
+    pub transfers: Vec<Transfer>,
+}
+
+/// A step that copies neighbouring bytes from host memory to the start of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// Which step it is.
+    pub step: usize,
+    /// How many steps must have finished before it starts. No less than for the transfer before.
+    pub after: usize,
+    /// The slot that it reads.
+    pub source: usize,
+    /// The first byte that it reads.
+    pub offset: u64,
+    /// The slot that it writes.
+    pub target: usize,
+    /// How much it copies.
+    pub bytes: u64,
+}
+
+/// What a backend with a second queue for copies does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Runs this step on the main queue.
+    Run(usize),
+    /// Starts a copy on the second queue, behind all that is on either queue so far.
+    Start(Transfer),
+    /// Makes the main queue wait until this many of the plan's copies have finished.
+    Await(usize),
+}
+
+impl Plan {
+    /// The steps, with each transfer started as early as it can be and awaited in its own place.
+    pub fn actions(&self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        let mut unstarted = self.transfers.iter().peekable();
+        let mut awaited = 0;
+        for step in 0..self.steps.len() {
+            while let Some(transfer) = unstarted.next_if(|transfer| transfer.after <= step) {
+                actions.push(Action::Start(*transfer));
+            }
+            let is_transfer = self.transfers.get(awaited).is_some_and(|next| next.step == step);
+            awaited += usize::from(is_transfer);
+            actions.push(if is_transfer { Action::Await(awaited) } else { Action::Run(step) });
+        }
+        actions
+    }
 }
 
 /// A typed, strided window on one slot.

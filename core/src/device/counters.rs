@@ -16,8 +16,4 @@ pub struct Counters {
     pub plans_prepared: u64,
     /// Steps of plans that were queued.
     pub kernels: u64,
-    /// The bytes of device memory held now, in use or cached.
-    pub bytes_held: u64,
-    /// The most that `bytes_held` has been.
-    pub peak_bytes_held: u64,
 }

@@ -48,29 +48,32 @@ impl DeviceInfo {
         }
     }
 
-    /// The heaps that tensors may live in: the one that the upload policy chose, and then any other
-    /// video memory of a discrete GPU that is not a window for the host.
-    #[doc(hidden)]
-    pub fn tensor_heaps(&self) -> impl Iterator<Item = usize> {
-        let others = self.heaps.iter().enumerate().filter(|&(index, heap)| {
-            let is_video_memory = self.kind == DeviceKind::Discrete && heap.device_local;
-            is_video_memory && !heap.host_visible && self.upload.heap != Some(index)
-        });
-        self.upload.heap.into_iter().chain(others.map(|(index, _)| index))
+    /// The heaps that hold tensors of a residency, as indices into [`heaps`](Self::heaps), in the
+    /// order in which they fill. Where the device shares the host's memory, both get the same heap.
+    pub fn heaps_for(&self, residency: Residency) -> Vec<usize> {
+        let heaps = || self.heaps.iter().enumerate();
+        let home = self.upload.heap.filter(|&home| home < self.heaps.len());
+        match residency {
+            // Beside the first choice, all video memory that is not a window for the host.
+            Residency::Device => {
+                let others = heaps().filter(|&(index, heap)| {
+                    let is_video_memory = self.kind == DeviceKind::Discrete && heap.device_local;
+                    is_video_memory && !heap.host_visible && home != Some(index)
+                });
+                home.into_iter().chain(others.map(|(index, _)| index)).collect()
+            }
+            Residency::Host => {
+                let system = heaps().filter(|(_, heap)| heap.host_visible && !heap.device_local);
+                let largest = system.max_by_key(|(_, heap)| heap.bytes).map(|(index, _)| index);
+                largest.or(home.filter(|&home| self.heaps[home].host_visible)).into_iter().collect()
+            }
+        }
     }
 
     /// The size of the heaps that hold tensors of this residency, if it is known.
     pub fn capacity(&self, residency: Residency) -> Option<u64> {
-        match residency {
-            Residency::Device => {
-                let heaps = self.tensor_heaps().filter_map(|index| self.heaps.get(index));
-                heaps.map(|heap| heap.bytes).reduce(u64::saturating_add)
-            }
-            Residency::Host => {
-                let heaps = self.heaps.iter().filter(|heap| !heap.device_local);
-                heaps.map(|heap| heap.bytes).max()
-            }
-        }
+        let heaps = self.heaps_for(residency).into_iter();
+        heaps.map(|index| self.heaps[index].bytes).reduce(u64::saturating_add)
     }
 
     /// The name that opens this device, such as `vulkan:0`.

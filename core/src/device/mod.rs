@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 
 use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
-use crate::memory::{BUFFER_ALIGNMENT, MAX_BUFFER, Pool, Sharding};
+use crate::memory::{BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, Sharding};
 use crate::runtime::{Lane, PlanCache, Site};
-use crate::{Bytes, DType, Error, MemoryUse, Residency, Result, Tensor};
+use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
 
 /// A refusal of this size or less means that memory is full, not that one allocation is capped.
 const SMALLEST_HIDDEN_CAP: u64 = 32 << 20;
@@ -29,7 +29,7 @@ const MAX_SHARDS: usize = 1 << 16;
 ///
 /// Ops queue their work and return. Reading a tensor waits for the work before it.
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<Shared>, Residency);
+pub struct Device(pub(crate) Arc<Shared>, Placement);
 
 pub(crate) struct Shared {
     pub plans: PlanCache,
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     pub lanes: Mutex<Vec<Lane>>,
     device_pool: Arc<Pool>,
     host_pool: Arc<Pool>,
+    ledger: Arc<Ledger>,
     pub backend: Arc<dyn Backend>,
     activity: Mutex<Counters>,
     max_buffer: AtomicU64,
@@ -57,29 +58,43 @@ impl Device {
             );
             return Err(Error::unavailable(info.to_string(), reason));
         }
+        let ledger = Arc::new(Ledger::new(info.heaps.iter().map(|heap| heap.bytes)));
         let backend = Arc::<dyn Backend>::from(backend);
+        let pool =
+            |residency, budget| Pool::new(backend.clone(), ledger.clone(), residency, budget);
         let shared = Shared {
             plans: PlanCache::default(),
             lanes: Mutex::default(),
-            device_pool: Pool::new(backend.clone(), Residency::Device, options.budget),
-            host_pool: Pool::new(backend.clone(), Residency::Host, None),
+            device_pool: pool(Residency::Device, options.budget),
+            host_pool: pool(Residency::Host, None),
+            ledger,
             backend,
             activity: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
             kernels: options.kernels,
         };
-        Ok(Self(Arc::new(shared), Residency::Device))
+        Ok(Self(Arc::new(shared), Placement::In(Residency::Device)))
     }
 
     /// The same device, on which constructors such as [`Tensor::from_slice`] make their tensors in
     /// this memory. Ops take tensors of either residency, and put their results on the device.
     pub fn with_residency(&self, residency: Residency) -> Self {
-        Self(self.0.clone(), residency)
+        Self(self.0.clone(), Placement::In(residency))
     }
 
-    /// How much of one kind of memory the device holds.
-    pub fn memory(&self, residency: Residency) -> MemoryUse {
-        self.pool(residency).usage()
+    /// The same device, on which constructors use its own memory while that leaves `reserve` bytes
+    /// for the results of ops, and host memory once it would not, or when the driver refuses.
+    pub fn with_overflow(&self, reserve: u64) -> Self {
+        Self(self.0.clone(), Placement::Overflow { reserve })
+    }
+
+    /// How much memory the device holds, by residency and by heap.
+    pub fn memory(&self) -> Memory {
+        let mut heaps = self.0.ledger.read();
+        for (heap, usage) in heaps.iter_mut().enumerate() {
+            usage.driver_free = self.0.backend.free_bytes(heap);
+        }
+        Memory { device: self.0.device_pool.usage(), host: self.0.host_pool.usage(), heaps }
     }
 
     /// The device's name, memory and limits.
@@ -89,11 +104,8 @@ impl Device {
 
     /// What the device has done since it was opened.
     pub fn counters(&self) -> Counters {
-        let MemoryUse { in_use, cached, peak: peak_bytes_held, .. } =
-            self.memory(Residency::Device);
         let allocations = self.0.device_pool.allocations() + self.0.host_pool.allocations();
-        let bytes_held = in_use + cached;
-        Counters { allocations, bytes_held, peak_bytes_held, ..*self.0.activity.lock() }
+        Counters { allocations, ..*self.0.activity.lock() }
     }
 
     /// Blocks until all queued work has finished.
@@ -130,7 +142,7 @@ impl Device {
     }
 
     /// Where this handle's constructors put their tensors.
-    pub(crate) fn residency(&self) -> Residency {
+    pub(crate) fn placement(&self) -> Placement {
         self.1
     }
 
@@ -191,6 +203,13 @@ impl Device {
                 Err(fault) => return Err(fault),
             }
         }
+    }
+}
+
+/// Lets one device stand where a list of them is taken.
+impl AsRef<[Device]> for Device {
+    fn as_ref(&self) -> &[Device] {
+        std::slice::from_ref(self)
     }
 }
 

@@ -4,10 +4,17 @@ mod pool;
 mod residency;
 mod shards;
 mod storage;
+mod system;
 mod upload;
+mod usage;
 
 pub(crate) use pool::{Lease, Pool};
-pub use residency::{MemoryUse, Residency};
+pub(crate) use residency::Placement;
+pub use residency::Residency;
+pub use shards::ring_bytes;
 pub(crate) use shards::{BUFFER_ALIGNMENT, MAX_BUFFER, Sharding};
 pub(crate) use storage::Storage;
+pub use system::{SYSTEM_MEMORY, SystemMemory};
 pub use upload::upload_policy;
+pub(crate) use usage::Ledger;
+pub use usage::{Memory, MemoryUse};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::usage::{Change, Ledger};
 use crate::backend::{Backend, BackendError, Buffer};
 use crate::error::Fault;
 use crate::{Bytes, MemoryUse, Residency};
@@ -16,7 +17,11 @@ const CACHE_FLOOR: u64 = 64 << 20;
 pub(crate) struct Pool {
     state: Mutex<State>,
     residency: Residency,
+    heaps: Vec<usize>,
+    ledger: Arc<Ledger>,
     budget: Option<u64>,
+    /// The size of the heaps, or the budget if that is less.
+    pub capacity: Option<u64>,
     backend: Arc<dyn Backend>,
 }
 
@@ -24,10 +29,8 @@ pub(crate) struct Pool {
 struct State {
     /// Idle buffers by size. No list is empty.
     idle: BTreeMap<u64, Vec<Buffer>>,
-    idle_bytes: u64,
-    in_use: u64,
+    usage: MemoryUse,
     peak_in_use: u64,
-    peak_held: u64,
     allocations: u64,
 }
 
@@ -39,59 +42,64 @@ impl State {
         if buffers.is_empty() {
             self.idle.remove(&size);
         }
-        self.idle_bytes -= size;
         Some(buffer)
-    }
-
-    fn release_idle(&mut self) {
-        self.idle.clear();
-        self.idle_bytes = 0;
     }
 }
 
 impl Pool {
-    pub fn new(backend: Arc<dyn Backend>, residency: Residency, budget: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), residency, budget, backend })
-    }
-
-    fn capacity(&self) -> Option<u64> {
-        self.backend.describe().capacity(self.residency).into_iter().chain(self.budget).min()
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        ledger: Arc<Ledger>,
+        residency: Residency,
+        budget: Option<u64>,
+    ) -> Arc<Self> {
+        let info = backend.describe();
+        let heaps = info.heaps_for(residency);
+        let capacity = info.capacity(residency).into_iter().chain(budget).min();
+        let state = Mutex::default();
+        Arc::new(Self { state, residency, heaps, ledger, budget, capacity, backend })
     }
 
     /// Refuses a size that would not fit even if nothing else were held.
     pub fn check_fits(&self, bytes: u64) -> Result<(), Fault> {
-        let Some(capacity) = self.capacity().filter(|&capacity| bytes > capacity) else {
+        let Some(capacity) = self.capacity.filter(|&capacity| bytes > capacity) else {
             return Ok(());
         };
-        let free = capacity.saturating_sub(self.state.lock().in_use);
-        let [needed, capacity, free] = [bytes, capacity, free].map(Bytes);
+        let [needed, capacity, free] =
+            [bytes, capacity, self.usage().available().unwrap_or(0)].map(Bytes);
         Err(Fault::NeverFits { needed, capacity, free })
     }
 
     /// Lends a buffer of at least `bytes`, with undefined contents.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
         let mut state = self.state.lock();
-        let buffer = match state.reuse(bytes) {
-            Some(buffer) => buffer,
-            None => self.allocate(&mut state, bytes)?,
+        let (buffer, change) = match state.reuse(bytes) {
+            Some(buffer) => (buffer, Change::Reused),
+            None => (self.allocate(&mut state, bytes)?, Change::Allocated),
         };
-        state.in_use += buffer.bytes();
-        state.peak_in_use = state.peak_in_use.max(state.in_use);
-        state.peak_held = state.peak_held.max(state.in_use + state.idle_bytes);
+        self.count(&mut state, &buffer, change);
+        state.peak_in_use = state.peak_in_use.max(state.usage.in_use);
         Ok(Lease { buffer, pool: self.clone() })
     }
 
-    fn allocate(&self, state: &mut State, bytes: u64) -> Result<Buffer, Fault> {
-        let (in_use, budget) = (state.in_use, self.budget.unwrap_or(u64::MAX));
-        if in_use + bytes > budget {
-            let [bytes, in_use, budget] = [bytes, in_use, budget].map(Bytes);
-            return Err(Fault::OverBudget { bytes, in_use, budget });
+    fn count(&self, state: &mut State, buffer: &Buffer, change: Change) {
+        state.usage.apply(change, buffer.bytes());
+        if let Some(heap) = buffer.heap().or(self.heaps.first().copied()) {
+            self.ledger.apply(heap, change, buffer.bytes());
         }
-        if in_use + state.idle_bytes + bytes > budget {
+    }
+
+    fn allocate(&self, state: &mut State, bytes: u64) -> Result<Buffer, Fault> {
+        let (in_use, budget) = (state.usage.in_use, self.budget.unwrap_or(u64::MAX));
+        if in_use + bytes > budget {
+            let [bytes, free, budget] = [bytes, budget - in_use, budget].map(Bytes);
+            return Err(Fault::OverBudget { bytes, free, budget });
+        }
+        if state.usage.held() + bytes > budget {
             self.give_back(state)?;
-        } else if state.idle_bytes > state.peak_in_use.max(CACHE_FLOOR) {
+        } else if state.usage.cached > state.peak_in_use.max(CACHE_FLOOR) {
             // Shapes that keep changing would otherwise grow the cache without end.
-            state.release_idle();
+            self.release_idle(state);
         }
         let allocate = || match self.residency {
             Residency::Device => self.backend.allocate(bytes),
@@ -107,6 +115,7 @@ impl Pool {
             BackendError::OutOfMemory => Fault::Refused {
                 bytes: Bytes(bytes),
                 in_use: Bytes(in_use),
+                free: self.with_limits(state.usage).available().map(Bytes),
                 residency: self.residency,
             },
             other => other.into(),
@@ -118,8 +127,14 @@ impl Pool {
         self.give_back(&mut self.state.lock())
     }
 
+    fn release_idle(&self, state: &mut State) {
+        for buffer in std::mem::take(&mut state.idle).into_values().flatten() {
+            self.count(state, &buffer, Change::Released);
+        }
+    }
+
     fn give_back(&self, state: &mut State) -> Result<(), Fault> {
-        state.release_idle();
+        self.release_idle(state);
         // A buffer's memory outlives the work queued on it.
         #[cfg(not(target_family = "wasm"))]
         self.backend.wait()?;
@@ -127,8 +142,14 @@ impl Pool {
     }
 
     pub fn usage(&self) -> MemoryUse {
-        let State { in_use, idle_bytes: cached, peak_held: peak, .. } = *self.state.lock();
-        MemoryUse { in_use, cached, peak, capacity: self.capacity() }
+        let usage = self.state.lock().usage;
+        self.with_limits(usage)
+    }
+
+    fn with_limits(&self, usage: MemoryUse) -> MemoryUse {
+        let free = self.heaps.iter().map(|&heap| self.backend.free_bytes(heap));
+        let driver_free = free.reduce(|first, second| Some(first? + second?)).flatten();
+        MemoryUse { capacity: self.capacity, driver_free, ..usage }
     }
 
     /// How many buffers the driver has given.
@@ -148,8 +169,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let bytes = self.buffer.bytes();
         let mut state = self.pool.state.lock();
-        state.in_use -= bytes;
-        state.idle_bytes += bytes;
+        self.pool.count(&mut state, &self.buffer, Change::Idled);
         state.idle.entry(bytes).or_default().push(self.buffer.clone());
     }
 }

@@ -1,4 +1,4 @@
-//! Where a tensor lives, and how much lives there.
+//! Where a tensor lives.
 
 use std::fmt;
 
@@ -25,17 +25,12 @@ impl fmt::Display for Residency {
     }
 }
 
-/// How much of one kind of memory a device's tensors and scratch hold, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryUse {
-    /// Held by tensors and programs.
-    pub in_use: u64,
-    /// Kept for reuse, until it is needed for something else or the device is trimmed.
-    pub cached: u64,
-    /// The most that the two have come to together.
-    pub peak: u64,
-    /// The size of the memory, or the budget if that is less; `None` if neither is known. Other
-    /// programs may hold some of it.
-    pub capacity: Option<u64>,
+/// Where a new tensor goes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Placement {
+    In(Residency),
+    /// On the device while that leaves `reserve` bytes there, and else in host memory.
+    Overflow {
+        reserve: u64,
+    },
 }

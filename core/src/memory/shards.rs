@@ -14,6 +14,12 @@ pub(crate) const MAX_BUFFER: u64 = (1 << 31) - BUFFER_ALIGNMENT;
 /// The largest buffer in host memory, which bounds the device memory that streaming it takes.
 const MAX_HOST_BUFFER: u64 = 32 << 20;
 
+/// The device memory that a plan may hold for copies from the host that are under way, on a device
+/// of this capacity. It always gets the room for one step's operands.
+pub fn ring_bytes(capacity: Option<u64>) -> u64 {
+    (capacity.unwrap_or(u64::MAX) / 32).min(4 * MAX_HOST_BUFFER)
+}
+
 /// A flat run of elements, cut into shards of one length. The last may be shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sharding {

@@ -1,7 +1,7 @@
 //! Gives each shard a slot. Temporaries whose lives do not overlap share one.
 
 use super::shard::Sharded;
-use super::{Schedule, Shard, Target};
+use super::{Schedule, Shard, Target, transfers};
 use crate::backend::Plan;
 use crate::graph::Value;
 
@@ -9,17 +9,20 @@ use crate::graph::Value;
 /// neighbouring steps as one kernel without the second overwriting an input of the first.
 const MAX_RESTING_BYTES: u64 = 64 << 10;
 
+/// The most copies from host memory that are under way or in use at once.
+const RING_SLOTS: usize = 4;
+
 pub(super) fn assign(values: &[Value], sharded: Sharded, target: Target<'_>) -> Schedule {
     let Sharded { mut steps, shards, streamed } = sharded;
     let bytes =
         |shard: &Shard| values[shard.value].sharding(target.max_buffer).buffer_bytes(shard.index);
     let is_streamed = |shard: &Shard| streamed.contains(&shard.value);
-    let mut slots = Slots::default();
+    let mut slots = Slots { ring_bytes: target.ring_bytes, ..Slots::default() };
     let mut bound = Vec::new();
     let mut slot_of: Vec<Option<usize>> = vec![None; shards.len()];
     for (shard, slot) in shards.iter().zip(&mut slot_of) {
         if !values[shard.value].is_temporary() {
-            *slot = Some(slots.take(bytes(shard), false));
+            *slot = Some(slots.take(bytes(shard)));
             bound.push(*shard);
         }
     }
@@ -33,7 +36,10 @@ pub(super) fn assign(values: &[Value], sharded: Sharded, target: Target<'_>) -> 
         let mut ended = Vec::new();
         for view in step.operands_mut() {
             let shard = view.slot;
-            let take = || slots.take(bytes(&shards[shard]), is_streamed(&shards[shard]));
+            let take = || match is_streamed(&shards[shard]) {
+                true => slots.take_from_ring(bytes(&shards[shard])),
+                false => slots.take(bytes(&shards[shard])),
+            };
             view.slot = *slot_of[shard].get_or_insert_with(take);
             if last_use[shard] == at && view.slot >= bound.len() && !ended.contains(&view.slot) {
                 ended.push(view.slot);
@@ -43,31 +49,49 @@ pub(super) fn assign(values: &[Value], sharded: Sharded, target: Target<'_>) -> 
             ended.into_iter().partition(|&slot| slots.sizes[slot] <= MAX_RESTING_BYTES);
         slots.free.extend(std::mem::replace(&mut resting, small).into_iter().chain(large));
     }
-    Schedule { plan: Plan { slots: slots.sizes, steps }, bound }
+    let transfers = transfers::find(&steps, &slots.ring, slots.sizes.len());
+    Schedule { plan: Plan { slots: slots.sizes, steps, transfers }, bound }
 }
 
 #[derive(Default)]
 struct Slots {
     sizes: Vec<u64>,
     /// Copies from host memory keep to slots of their own, or every slot would grow to their size.
-    streamed: Vec<bool>,
+    ring: Vec<usize>,
+    ring_bytes: u64,
+    /// In the order in which they were freed.
     free: Vec<usize>,
 }
 
 impl Slots {
     /// Takes the free slot that needs to grow least, and then the smallest, or else a new one.
-    fn take(&mut self, bytes: u64, streamed: bool) -> usize {
-        let alike =
-            self.free.iter().enumerate().filter(|&(_, &slot)| self.streamed[slot] == streamed);
-        let sizes = alike.map(|(place, &slot)| (place, self.sizes[slot]));
-        let best = sizes.min_by_key(|&(_, size)| (bytes.saturating_sub(size), size));
-        let Some((place, size)) = best else {
-            self.sizes.push(bytes);
-            self.streamed.push(streamed);
-            return self.sizes.len() - 1;
-        };
-        let slot = self.free.swap_remove(place);
-        self.sizes[slot] = size.max(bytes);
+    fn take(&mut self, bytes: u64) -> usize {
+        let ordinary = (0..self.free.len()).filter(|&at| !self.ring.contains(&self.free[at]));
+        let best = ordinary.min_by_key(|&at| {
+            let size = self.sizes[self.free[at]];
+            (bytes.saturating_sub(size), size)
+        });
+        self.grow(best, bytes)
+    }
+
+    /// Takes the slot that has been free longest, so that its copy can start the soonest.
+    fn take_from_ring(&mut self, bytes: u64) -> usize {
+        let largest = self.ring.iter().map(|&slot| self.sizes[slot]).fold(bytes, u64::max);
+        let count = self.ring.len() + 1;
+        let has_room = count <= RING_SLOTS && largest * count as u64 <= self.ring_bytes;
+        let oldest = self.free.iter().position(|slot| self.ring.contains(slot));
+        let slot = self.grow(oldest.filter(|_| !has_room), bytes);
+        if !self.ring.contains(&slot) {
+            self.ring.push(slot);
+        }
+        slot
+    }
+
+    /// Takes the slot at a place in the free list, or a new one, and makes it large enough.
+    fn grow(&mut self, place: Option<usize>, bytes: u64) -> usize {
+        let slot = place.map_or(self.sizes.len(), |place| self.free.remove(place));
+        self.sizes.resize(self.sizes.len().max(slot + 1), 0);
+        self.sizes[slot] = self.sizes[slot].max(bytes);
         slot
     }
 }

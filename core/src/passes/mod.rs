@@ -1,7 +1,7 @@
 //! Turns a graph into a plan. Every pass is a pure function, so none needs a device to be tested.
 //!
 //! ```text
-//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose) -> assign -> plan
+//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose) -> assign -> transfers
 //! ```
 
 mod assign;
@@ -12,6 +12,7 @@ mod prune;
 mod shard;
 mod split;
 mod stream;
+mod transfers;
 
 use crate::backend::{Kernel, Plan};
 use crate::error::Fault;
@@ -21,6 +22,8 @@ use crate::graph::Graph;
 #[derive(Clone, Copy)]
 pub(crate) struct Target<'a> {
     pub max_buffer: u64,
+    /// The device memory that copies from the host may take, beyond what one step needs.
+    pub ring_bytes: u64,
     /// Whether the device runs a fused kernel.
     pub supports: &'a dyn Fn(&Kernel) -> bool,
 }

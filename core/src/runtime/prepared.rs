@@ -3,7 +3,7 @@
 use crate::backend::{Buffer, Executable, Plan, Recording};
 use crate::error::Fault;
 use crate::graph::{Graph, Value};
-use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding};
+use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding, ring_bytes};
 use crate::passes::{self, Schedule, Shard, Target};
 use crate::{Device, Residency};
 
@@ -29,7 +29,8 @@ impl Prepared {
                     .push((index, device.sharding(Residency::Device, *dtype, shape, max_buffer)?));
             }
         }
-        let target = Target { max_buffer, supports: &|kernel| device.supports(kernel) };
+        let ring_bytes = ring_bytes(device.pool(Residency::Device).capacity);
+        let target = Target { max_buffer, ring_bytes, supports: &|kernel| device.supports(kernel) };
         let Schedule { plan, bound } = passes::schedule(graph.clone(), target)?;
         let mut workspace = plan.slots[bound.len()..].to_vec();
         let result_bytes = results.iter().map(|(_, sharding)| sharding.bytes());

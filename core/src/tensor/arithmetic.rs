@@ -142,7 +142,7 @@ impl Tensor {
 
 fn fill(site: Site<'_>, dtype: DType, shape: &[usize], value: impl Number) -> Result<Tensor> {
     let value = constant(&site, value.literal(), dtype)?;
-    let tensor = Tensor::allocate(&site, site.device.residency(), dtype, shape)?;
+    let tensor = Tensor::allocate(&site, site.device.placement(), dtype, shape)?;
     let mut call = Call::from(site);
     let out = call.input(&tensor);
     call.graph.push(maps::fill(value, &out));

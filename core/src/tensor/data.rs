@@ -32,7 +32,7 @@ impl Data {
     /// Whether a write would be seen through this handle alone.
     pub fn is_exclusive(&self) -> bool {
         match self {
-            Self::Stored(storage) => Arc::strong_count(storage) == 1,
+            Self::Stored(storage) => storage.is_owned() && Arc::strong_count(storage) == 1,
             Self::Traced(traced) => traced.writable && Arc::strong_count(traced) == 1,
         }
     }

@@ -1,11 +1,11 @@
 //! Moves tensors between the host and a device.
 
 use super::Tensor;
-use crate::backend::Buffer;
+use crate::backend::{Buffer, Layout};
 use crate::error::Fault;
-use crate::memory::{Sharding, Storage};
+use crate::memory::{Placement, Sharding, Storage};
 use crate::runtime::{Site, spans};
-use crate::{Bytes, DType, Device, Element, Residency, Result};
+use crate::{Bytes, DType, Device, Element, Result};
 
 /// The most bytes that [`Tensor::from_pieces`] holds on the host.
 const PIECE_BYTES: usize = 4 << 20;
@@ -20,7 +20,7 @@ impl Tensor {
         let site = Site::making("from_slice", device, T::DTYPE, shape);
         site.require_shape(shape)?;
         require_count(&site, shape, elements.len())?;
-        create(&site, device.residency(), T::DTYPE, shape, |storage| {
+        create(&site, device.placement(), T::DTYPE, shape, |storage| {
             upload(device, storage, bytemuck::cast_slice(elements))
         })
     }
@@ -39,7 +39,7 @@ impl Tensor {
             bytes.len() as u64 == wanted,
             format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
         )?;
-        create(&site, device.residency(), dtype, shape, |storage| upload(device, storage, bytes))
+        create(&site, device.placement(), dtype, shape, |storage| upload(device, storage, bytes))
     }
 
     /// Uploads elements as they are made, so the host never holds them all. `fill` gets each piece
@@ -47,11 +47,14 @@ impl Tensor {
     pub fn from_pieces<T: Element>(
         device: &Device,
         shape: &[usize],
-        fill: impl FnMut(usize, &mut [T]),
+        mut fill: impl FnMut(usize, &mut [T]),
     ) -> Result<Self> {
         let site = Site::making("from_pieces", device, T::DTYPE, shape);
-        create(&site, device.residency(), T::DTYPE, shape, |storage| {
-            upload_pieces(device, storage, fill)
+        create(&site, device.placement(), T::DTYPE, shape, |storage| {
+            upload_pieces(device, storage, |first, piece| {
+                fill(first, bytemuck::cast_slice_mut(piece));
+                Ok(())
+            })
         })
     }
 
@@ -66,7 +69,7 @@ impl Tensor {
         if self.data.is_exclusive() && self.layout.is_whole(storage.sharding.len) {
             return fill(storage).map_err(|fault| site.failed(fault));
         }
-        *self = create(&site, self.residency(), self.dtype, self.shape(), fill)?;
+        *self = create(&site, Placement::In(self.residency()), self.dtype, self.shape(), fill)?;
         Ok(())
     }
 
@@ -105,12 +108,12 @@ fn require_count(site: &Site<'_>, shape: &[usize], given: usize) -> Result<()> {
 
 fn create(
     site: &Site<'_>,
-    residency: Residency,
+    placement: Placement,
     dtype: DType,
     shape: &[usize],
     fill: impl FnOnce(&Storage) -> Result<(), Fault>,
 ) -> Result<Tensor> {
-    let tensor = Tensor::allocate(site, residency, dtype, shape)?;
+    let tensor = Tensor::allocate(site, placement, dtype, shape)?;
     fill(tensor.data.stored(site)?).map_err(|fault| site.failed(fault))?;
     Ok(tensor)
 }
@@ -121,21 +124,22 @@ fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault>
     shards.try_for_each(|(shard, bytes)| write(device, storage.buffer(shard), 0, bytes))
 }
 
-fn upload_pieces<T: Element>(
+/// Asks `fill` for the bytes of each piece, which are aligned for any dtype, by its first element.
+pub(super) fn upload_pieces(
     device: &Device,
     storage: &Storage,
-    mut fill: impl FnMut(usize, &mut [T]),
+    mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let Sharding { len, shard_len, .. } = storage.sharding;
-    let piece_len = PIECE_BYTES / size_of::<T>();
-    let mut host = vec![T::zeroed(); piece_len.min(len)];
+    let Sharding { len, shard_len, dtype, .. } = storage.sharding;
+    let (size, piece_len) = (dtype.size(), PIECE_BYTES / dtype.size());
+    let mut words = vec![0u64; (piece_len.min(len) * size).div_ceil(size_of::<u64>())];
+    let host: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
     for (shard, start) in (0..len).step_by(shard_len).enumerate() {
         let end = len.min(start + shard_len);
         for first in (start..end).step_by(piece_len) {
-            let piece = &mut host[..piece_len.min(end - first)];
-            fill(first, piece);
-            let offset = (first - start) * size_of::<T>();
-            write(device, storage.buffer(shard), offset as u64, bytemuck::cast_slice(piece))?;
+            let piece = &mut host[..piece_len.min(end - first) * size];
+            fill(first, piece)?;
+            write(device, storage.buffer(shard), ((first - start) * size) as u64, piece)?;
         }
     }
     Ok(())
@@ -151,12 +155,21 @@ fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<
 }
 
 async fn download<T: Element>(tensor: &Tensor, storage: &Storage) -> Result<Vec<T>, Fault> {
-    let device = &tensor.device;
     let refused = |()| Fault::HostRefused(Bytes(tensor.len() as u64 * size_of::<T>() as u64));
     let mut elements: Vec<T> = bytemuck::try_zeroed_vec(tensor.len()).map_err(refused)?;
-    let mut left: &mut [u8] = bytemuck::cast_slice_mut(&mut elements);
+    read(&tensor.device, storage, &tensor.layout, bytemuck::cast_slice_mut(&mut elements)).await?;
+    Ok(elements)
+}
+
+/// Fills `left` with the bytes of a contiguous layout.
+pub(super) async fn read(
+    device: &Device,
+    storage: &Storage,
+    layout: &Layout,
+    mut left: &mut [u8],
+) -> Result<(), Fault> {
     let mut lane = device.0.lanes.lock().pop().unwrap_or_default();
-    let mut spans = spans(storage, &tensor.layout).peekable();
+    let mut spans = spans(storage, layout).peekable();
     while spans.peek().is_some() {
         lane.clear();
         while let Some(span) = spans.next_if(|span| lane.has_room(span)) {
@@ -171,5 +184,5 @@ async fn download<T: Element>(tensor: &Tensor, storage: &Storage) -> Result<Vec<
         })?;
     }
     device.0.lanes.lock().push(lane);
-    Ok(elements)
+    Ok(())
 }

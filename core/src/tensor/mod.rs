@@ -5,6 +5,8 @@ mod data;
 mod host;
 mod matmul;
 mod number;
+#[cfg(not(target_family = "wasm"))]
+mod relocate;
 mod views;
 
 use std::fmt;
@@ -15,7 +17,8 @@ pub(crate) use matmul::push_linear;
 pub use number::Number;
 
 use crate::backend::{Layout, View};
-use crate::memory::Storage;
+use crate::error::Fault;
+use crate::memory::{Placement, Storage};
 use crate::runtime::Site;
 use crate::{DType, Device, Residency, Result};
 
@@ -48,16 +51,32 @@ impl Tensor {
     /// A new tensor with undefined contents.
     pub(crate) fn allocate(
         site: &Site<'_>,
-        residency: Residency,
+        placement: Placement,
         dtype: DType,
         shape: &[usize],
     ) -> Result<Self> {
         site.require_shape(shape)?;
         let device = site.device;
-        let attempt = |max_buffer| {
-            Storage::new(device, device.sharding(residency, dtype, shape, max_buffer)?)
+        let within = |residency| {
+            device.retry_smaller(|max_buffer| {
+                Storage::new(device, device.sharding(residency, dtype, shape, max_buffer)?)
+            })
         };
-        let storage = device.retry_smaller(attempt).map_err(|fault| site.failed(fault))?;
+        let storage = match placement {
+            Placement::In(residency) => within(residency),
+            Placement::Overflow { reserve } => {
+                let bytes = shape.iter().product::<usize>() as u64 * dtype.size() as u64;
+                let available = device.pool(Residency::Device).usage().available();
+                let fits = available.is_none_or(|room| room >= bytes.saturating_add(reserve));
+                match fits.then(|| within(Residency::Device)) {
+                    None | Some(Err(Fault::Refused { .. } | Fault::OverBudget { .. })) => {
+                        within(Residency::Host)
+                    }
+                    Some(outcome) => outcome,
+                }
+            }
+        };
+        let storage = storage.map_err(|fault| site.failed(fault))?;
         Ok(Self::dense(device, shape, Data::Stored(storage)))
     }
 

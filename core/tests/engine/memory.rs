@@ -76,7 +76,7 @@ fn a_budget_tells_never_from_not_now() {
     assert!(matches!(x.add(1), Err(Error::OutOfMemory { .. })));
     drop(x);
     mebibytes(&device, 9).unwrap();
-    assert_eq!(device.counters().peak_bytes_held, 9 * MIB);
+    assert_eq!(device.memory().device.peak, 9 * MIB);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn shapes_that_keep_growing_do_not_fill_the_cache() {
     let dry = Dry::default();
     let device = dry.open(|_| ());
     (1..=200).for_each(|count| drop(mebibytes(&device, count).unwrap()));
-    assert!(device.counters().peak_bytes_held <= 400 * MIB);
+    assert!(device.memory().device.peak <= 400 * MIB);
     device.trim().unwrap();
     assert_eq!(dry.tally.held.load(Relaxed), 0);
 }
@@ -115,8 +115,8 @@ fn a_weight_in_host_memory_streams_through_one_slot_unless_there_is_one_row() {
         Vec::from_iter(compile(&x, &[], |x, _| Ok(vec![twice(&x[0])?])).unwrap().kernels())
     };
     assert_eq!(steps(1), ["linear"; 8]);
-    assert!(device.memory(Residency::Device).peak < MIB);
+    assert!(device.memory().device.peak < MIB);
     assert_eq!(steps(64), ["map", "linear"].repeat(8));
-    assert_eq!(device.memory(Residency::Device).peak / MIB, 35);
-    assert_eq!(device.memory(Residency::Host).in_use, 128 * MIB);
+    assert_eq!(device.memory().device.peak / MIB, 35);
+    assert_eq!(device.memory().host.in_use, 128 * MIB);
 }

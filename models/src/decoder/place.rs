@@ -13,7 +13,7 @@ pub(super) type Upload<'a> = dyn FnMut(&Device, &str, &[usize]) -> Result<Tensor
 impl<'a> MemoryTarget<'a> {
     /// An open device as it is now.
     pub(super) fn of(device: &'a Device, generator: &'a GeneratorOptions) -> Self {
-        let memory = device.memory(Residency::Device);
+        let memory = device.memory().device;
         Self {
             budget: memory.capacity,
             in_use: memory.in_use,

@@ -41,14 +41,14 @@ fn same(_: &mut [u8]) {}
 #[test]
 fn tied_embeddings_are_stored_once_under_either_name_or_both() {
     let plain = load(path(QWEN3)).unwrap();
-    let held = plain.device().counters().bytes_held;
+    let held = plain.device().memory().device.held();
     assert!(held < plain.weight_bytes() + TABLE_BYTES / 2);
     for folder in
         [with_tables(&[(EMBEDDING, same), (OUTPUT, same)]), with_tables(&[(OUTPUT, same)])]
     {
         let decoder = load(&folder).unwrap();
         assert_eq!(decoder.weight_bytes(), plain.weight_bytes());
-        assert_eq!(decoder.device().counters().bytes_held, held);
+        assert_eq!(decoder.device().memory().device.held(), held);
         assert_eq!(sample_of(&decoder).unwrap(), sample_of(&plain).unwrap());
     }
 }

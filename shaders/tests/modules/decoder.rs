@@ -87,5 +87,5 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             logprobs: view(DType::F32, &[1]),
         }),
     ];
-    Plan { slots: slots.into_inner(), steps }
+    Plan { slots: slots.into_inner(), steps, ..Plan::default() }
 }

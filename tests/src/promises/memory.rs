@@ -1,8 +1,8 @@
 //! Budgets, shards and pools.
 
-use heapwise_core::{DType, Error, Residency, Tensor, nn};
+use heapwise_core::{DType, Error, Tensor, nn};
 
-use super::{assert_same, slow_one, vector};
+use super::{MIB, assert_same, numbered_rows, slow_one, vector};
 use crate::case::Outcome;
 use crate::lab::Lab;
 
@@ -13,11 +13,10 @@ promises![
     dropped_memory_is_reused_and_trimmed,
     many_small_tensors_keep_their_values,
     a_tensor_past_the_buffer_limit_is_sharded,
-    a_weight_past_the_budget_runs_from_host_memory,
     a_growing_tensor_stays_within_the_budget,
+    a_table_larger_than_a_binding_is_gathered_and_multiplied,
 ];
 
-const MIB: u64 = 1 << 20;
 /// The shape of one MiB of f32.
 const ONE_MIB: &[usize] = &[256, 1024];
 
@@ -68,14 +67,14 @@ fn pooled_memory_yields_to_the_budget(lab: &Lab) -> Outcome {
         let tensor = Tensor::full(&device, DType::I32, &[rows, 1024], rows as i32)?;
         assert_same(&tensor.narrow(0, rows - 1, 1)?.to_vec::<i32>()?, &[rows as i32; 1024]);
     }
-    let peak = device.counters().peak_bytes_held;
+    let peak = device.memory().device.peak;
     assert!((MIB / 2..=MIB).contains(&peak), "the peak was {peak} bytes");
     Ok(())
 }
 
 fn dropped_memory_is_reused_and_trimmed(lab: &Lab) -> Outcome {
     let device = lab.device()?;
-    let held_at_first = device.counters().bytes_held;
+    let held_at_first = device.memory().device.held();
     let mut x = Tensor::zeros(&device, DType::F32, ONE_MIB)?.add(&slow_one(&device)?)?;
     let allocations = device.counters().allocations;
     for _ in 0..10 {
@@ -87,7 +86,7 @@ fn dropped_memory_is_reused_and_trimmed(lab: &Lab) -> Outcome {
     drop(x);
     device.wait()?;
     device.trim()?;
-    assert_eq!(device.counters().bytes_held, held_at_first, "bytes held");
+    assert_eq!(device.memory().device.held(), held_at_first, "bytes held");
     Ok(())
 }
 
@@ -113,30 +112,6 @@ fn a_tensor_past_the_buffer_limit_is_sharded(lab: &Lab) -> Outcome {
     Ok(())
 }
 
-fn a_weight_past_the_budget_runs_from_host_memory(lab: &Lab) -> Outcome {
-    let device = lab.device_with(|options| {
-        (options.budget, options.max_buffer) = (Some(MIB), Some(MIB / 2));
-    })?;
-    let host = device.with_residency(Residency::Host);
-    let row_value = |row: usize| (row % 251) as f32;
-    let weight = Tensor::from_pieces(&host, &[1000, 1024], |first, piece: &mut [f32]| {
-        (first..).zip(piece).for_each(|(index, value)| *value = row_value(index / 1024));
-    })?;
-    assert_eq!((weight.residency(), device.memory(Residency::Device).peak), (Residency::Host, 0));
-    assert_eq!(device.memory(Residency::Host).in_use, 1000 * 4096);
-
-    let sums = Vec::from_iter((0..1000).map(|row| 1024.0 * row_value(row)));
-    for rows in [1, 20] {
-        let ones = Tensor::full(weight.device(), DType::F32, &[rows, 1024], 1)?;
-        let product = nn::linear(&ones, &weight)?;
-        assert_eq!([ones.residency(), product.residency()], [Residency::Device; 2]);
-        assert_same(&product.to_vec::<f32>()?, &sums.repeat(rows));
-    }
-    let gathered = nn::embedding(&weight, &vector(&device, &[0, 127, 128, 999])?)?;
-    assert_same(&gathered.narrow(1, 1023, 1)?.to_vec::<f32>()?, &[0.0, 127.0, 128.0, 246.0]);
-    Ok(())
-}
-
 /// Each size is a little larger than the last, so no cached buffer ever fits again.
 fn a_growing_tensor_stays_within_the_budget(lab: &Lab) -> Outcome {
     let device = lab.device_with(|options| options.budget = Some(2 * MIB))?;
@@ -145,5 +120,17 @@ fn a_growing_tensor_stays_within_the_budget(lab: &Lab) -> Outcome {
         x = x.narrow(0, 0, 1)?.broadcast_to(&[rows * 1024])?.add(1)?;
     }
     assert_same(&x.to_vec::<i32>()?, &vec![199; 200 * 1024]);
+    Ok(())
+}
+
+/// Rows 32,767 and 32,768 lie on either side of the 128 MiB that WebGPU guarantees.
+fn a_table_larger_than_a_binding_is_gathered_and_multiplied(lab: &Lab) -> Outcome {
+    let device = lab.device_with(|options| options.max_buffer = Some(128 * MIB))?;
+    let table = numbered_rows(&device, 50_000)?;
+    let gathered = nn::embedding(&table, &vector(&device, &[0, 32_767, 32_768, 49_999])?)?;
+    let expected = [0.0, 137.0, 138.0, 50.0].map(|value| [value; 1024]);
+    assert_same(&gathered.to_vec::<f32>()?, expected.as_flattened());
+    let sums = table.matmul(&Tensor::full(&device, DType::F32, &[1024, 1], 1)?)?;
+    assert_same(&sums.to_vec()?, &Vec::from_iter((0..50_000).map(|row| (row % 251 * 1024) as f32)));
     Ok(())
 }

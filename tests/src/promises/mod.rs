@@ -11,6 +11,7 @@ macro_rules! promises {
 
 mod errors;
 mod memory;
+mod placement;
 mod programs;
 mod threads;
 mod transfers;
@@ -21,6 +22,8 @@ use heapwise_core::{DType, Device, Element, Error, Tensor};
 use crate::case::{Case, Check, Outcome};
 use crate::lab::Lab;
 
+const MIB: u64 = 1 << 20;
+
 type Promise = (&'static str, fn(&Lab) -> Outcome);
 
 pub fn cases() -> Vec<Case> {
@@ -28,6 +31,7 @@ pub fn cases() -> Vec<Case> {
         ("transfers", transfers::ALL),
         ("threads", threads::ALL),
         ("memory", memory::ALL),
+        ("placement", placement::ALL),
         ("programs", programs::ALL),
         ("values", values::ALL),
         ("errors", errors::ALL),
@@ -44,6 +48,13 @@ pub fn cases() -> Vec<Case> {
 
 fn vector<T: Element>(device: &Device, elements: &[T]) -> Result<Tensor, Error> {
     Tensor::from_slice(device, elements, &[elements.len()])
+}
+
+/// An f32 `[rows, 1024]` in which each row is filled with its number modulo 251.
+fn numbered_rows(device: &Device, rows: usize) -> Result<Tensor, Error> {
+    Tensor::from_pieces(device, &[rows, 1024], |first, piece: &mut [f32]| {
+        (first..).zip(piece).for_each(|(index, value)| *value = (index / 1024 % 251) as f32);
+    })
 }
 
 /// Like `assert_eq!`, but names only the first difference, since the slices may be long.

@@ -95,7 +95,7 @@ impl<'a> Run<'a> {
         mut rng: Rng,
     ) -> Result<Self, Error> {
         let (placement, execution) = (experiment.mode.placement, experiment.execution);
-        let device = device.with_residency(experiment.mode.residency);
+        let device = experiment.mode.home(&device, problem);
         let [host_inputs, host_state] = [&problem.inputs, &problem.state]
             .map(|operands| Vec::from_iter(operands.iter().map(|operand| operand.draw(&mut rng))));
         let store = |array: &Array| placement.store(&device, array);

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use heapwise_core::{DeviceOptions, KernelSet, Residency};
+use heapwise_core::{Device, DeviceOptions, KernelSet, Residency};
 
 use super::Problem;
 use super::transfer::Placement;
@@ -14,8 +14,7 @@ pub struct Mode {
     /// `None` is eager for a single op, and compiled for a fusion.
     pub execution: Option<Execution>,
     pub placement: Placement,
-    /// Where the inputs and the state live.
-    pub residency: Residency,
+    home: Home,
     /// About how many shards the largest operand has.
     shards: Option<RangeInclusive<usize>>,
     kernels: Option<KernelSet>,
@@ -30,11 +29,19 @@ pub enum Execution {
     Replayed,
 }
 
+/// Where the inputs and the state live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Home {
+    In(Residency),
+    /// Under a budget that leaves them less than the largest takes, so that it overflows.
+    OverBudget,
+}
+
 const PLAIN: Mode = Mode {
     name: "",
     execution: None,
     placement: Placement::Dense,
-    residency: Residency::Device,
+    home: Home::In(Residency::Device),
     shards: None,
     kernels: None,
 };
@@ -44,7 +51,7 @@ pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::R
 pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
 
-pub const MODES: [Mode; 11] = [
+pub const MODES: [Mode; 12] = [
     EAGER,
     REPLAYED,
     PORTABLE,
@@ -55,7 +62,8 @@ pub const MODES: [Mode; 11] = [
     Mode { name: "splintered", shards: Some(5..=12), ..PLAIN },
     Mode { name: "strided", placement: Placement::Strided, ..PLAIN },
     Mode { name: "compiled", execution: Some(Execution::Compiled), ..PLAIN },
-    Mode { name: "host", residency: Residency::Host, shards: Some(1..=3), ..PLAIN },
+    Mode { name: "host", home: Home::In(Residency::Host), shards: Some(1..=3), ..PLAIN },
+    Mode { name: "streamed", home: Home::OverBudget, shards: Some(4..=8), ..REPLAYED },
 ];
 
 impl Mode {
@@ -69,6 +77,23 @@ impl Mode {
         options.kernels = self.kernels.unwrap_or(base.kernels);
         options.max_buffer =
             [base.max_buffer, problem.max_buffer, share].into_iter().flatten().min();
+        if self.home == Home::OverBudget {
+            // Results and temporaries are always on the device, and may be f32 where inputs are not.
+            let budget = 32 * problem.largest_operand_bytes() as u64 + (256 << 10);
+            options.budget = Some(base.budget.unwrap_or(u64::MAX).min(budget));
+        }
         options
+    }
+
+    /// The handle on which to make the inputs and the state.
+    pub fn home(&self, device: &Device, problem: &Problem) -> Device {
+        match self.home {
+            Home::In(residency) => device.with_residency(residency),
+            Home::OverBudget => {
+                let budget = device.memory().device.capacity.unwrap_or(0);
+                let room = problem.largest_operand_bytes() as u64 / 2;
+                device.with_overflow(budget.saturating_sub(room))
+            }
+        }
     }
 }

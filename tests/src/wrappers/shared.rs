@@ -26,6 +26,14 @@ impl Backend for Shared {
         self.0.allocate_host(bytes)
     }
 
+    fn borrow(&self, buffer: &Buffer) -> Option<Buffer> {
+        self.0.as_ref().borrow(buffer)
+    }
+
+    fn free_bytes(&self, heap: usize) -> Option<u64> {
+        self.0.free_bytes(heap)
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         self.0.write(buffer, offset, bytes)
     }

@@ -6,6 +6,7 @@ use heapwise_core::backend::{BackendError, BackendResult};
 
 /// Names the call that a result came from.
 pub trait During<T> {
+    /// The same result, with the engine's error.
     fn during(self, call: &str) -> BackendResult<T>;
 }
 

@@ -1,7 +1,7 @@
 //! Chooses a memory type for each purpose, from the device's heaps alone.
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
-use heapwise_core::{DeviceInfo, Heap, UploadPath};
+use heapwise_core::{DeviceInfo, Heap, Residency, UploadPath};
 
 /// What a buffer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +33,9 @@ pub fn memory_types(
     info: &DeviceInfo,
     purpose: Purpose,
 ) -> Vec<u32> {
-    let place = |kind: &vk::MemoryType| {
-        info.tensor_heaps().position(|heap| heap == kind.heap_index as usize)
-    };
+    let homes = info.heaps_for(Residency::Device);
+    let place =
+        |kind: &vk::MemoryType| homes.iter().position(|&heap| heap == kind.heap_index as usize);
     // Other device memory is a small window for the host, which the driver needs for itself.
     let is_window = |kind: &vk::MemoryType| {
         kind.property_flags.contains(Flags::DEVICE_LOCAL) && place(kind).is_none()
@@ -61,11 +61,24 @@ pub fn memory_types(
                 .map(|flag| kind.property_flags.contains(flag));
         match purpose {
             Purpose::Tensor => vec![place(kind) != Some(0), visible != direct, !coherent, cached],
-            Purpose::Staging | Purpose::HostTensor => vec![local, !coherent, cached],
+            Purpose::Staging => vec![local, !coherent, cached],
+            // The CPU may compute on these too.
+            Purpose::HostTensor => vec![local, !coherent, !cached],
             Purpose::Readback => vec![!cached, local, !coherent],
         }
     });
     types.into_iter().map(|(index, _)| index).collect()
+}
+
+/// The sizes of the blocks that small buffers share.
+pub const BLOCK_BYTES: [u64; 4] = [4 << 20, 16 << 20, 64 << 20, 256 << 20];
+
+/// Which of [`BLOCK_BYTES`] a buffer shares in a heap that holds `held` bytes, or `None` for memory
+/// of its own. A block is at most 1/32 of what is held, so a half-empty one wastes little, and it
+/// grows with that, so 48 GiB fit in the 4,096 allocations that some drivers allow.
+pub fn block_for(bytes: u64, held: u64) -> Option<usize> {
+    let size = BLOCK_BYTES.iter().rposition(|&block| block <= held / 32).unwrap_or(0);
+    (bytes < BLOCK_BYTES[size] / 8).then_some(size)
 }
 
 /// The types that need no feature and suit any buffer, unlike protected or lazy memory.

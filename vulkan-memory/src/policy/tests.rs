@@ -139,7 +139,7 @@ fn no_real_gpu_falls_back_on_a_small_heap_or_a_type_that_needs_a_feature() {
 fn split_video_memory_is_all_used_with_the_larger_heap_first() {
     let (info, chosen) = choices(Discrete, &[512, 1024, 8000, 256], "0L 1L 2VC 3LVC", None);
     assert_eq!(chosen, [vec![1, 0], vec![2], vec![2]]);
-    assert_eq!(info.tensor_heaps().map(|heap| info.heaps[heap].bytes).sum::<u64>(), 1536 << 20);
+    assert_eq!(info.capacity(Residency::Device), Some(1536 << 20));
 }
 
 #[test]
@@ -173,4 +173,15 @@ fn a_host_tensor_never_takes_the_memory_of_a_discrete_gpu() {
         let local = types.iter().any(|&index| words[index as usize].contains('L'));
         assert!(!types.is_empty() && (gpu.kind != Discrete || !local), "report {}", gpu.report);
     }
+}
+
+#[test]
+fn buffers_of_the_worst_size_fill_48_gib_within_4096_allocations() {
+    let (mut held, mut allocations) = (0, 0);
+    while held < 48 << 30 {
+        let mut sizes = (8..).map(|power| 1 << power);
+        held += sizes.find(|&bytes| block_for(bytes, held).is_none()).unwrap();
+        allocations += 1;
+    }
+    assert!(allocations < 4096, "{allocations}");
 }

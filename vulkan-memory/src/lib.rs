@@ -1,0 +1,14 @@
+//! Buffers on a Vulkan device, for the Vulkan backend and for wgpu where it runs on Vulkan.
+//!
+//! The `policy` ranks the memory types for each purpose from the heaps alone, and the `allocator`
+//! takes memory of exactly those types through gpu-allocator.
+
+mod allocator;
+mod buffer;
+mod error;
+mod policy;
+
+pub use allocator::{ATOM_BYTES, Allocator, Handles};
+pub use buffer::BoundBuffer;
+pub use error::During;
+pub use policy::{Purpose, heaps};
