@@ -1,10 +1,11 @@
-//! Benchmarks of heapwise: a whole decoder, and each of its steps alone.
+//! Benchmarks of heapwise: a whole decoder, each of its steps alone, and one that does not fit.
 //!
-//! Each one compares its result with the CPU's before it is timed, warms up, and waits for the
-//! device. The example `speed` runs them.
+//! Each one compares its result with a reference before it is timed, warms up, and waits for the
+//! device. The examples `speed` and `overflow` run them.
 
 pub mod model;
 pub mod ops;
+pub mod overflow;
 mod samples;
 
 use heapwise::prelude::*;

@@ -8,7 +8,7 @@ use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Timings, Tok
 
 use crate::{Effort, Error, Result, Samples, open_cpu, reference_kernels};
 
-const SEED: u64 = 1;
+pub(crate) const SEED: u64 = 1;
 
 /// How many new tokens are compared with the reference.
 const CHECKED_TOKENS: usize = 4;
@@ -97,7 +97,7 @@ impl Bench {
         effort: Effort,
     ) -> Result<Samples> {
         let (prompt, new_tokens) = work.lengths();
-        let prompt = self.prompt(prompt);
+        let prompt = random_prompt(&self.config, prompt);
         let mut generator = generator(decoder, dtype, prompt.len() + new_tokens)?;
         let (tokens, _) = generate(&mut generator, &prompt, new_tokens)?;
         compare(&tokens, self.expected(reference_kernels(decoder.device()), &prompt)?, dtype)?;
@@ -106,11 +106,6 @@ impl Bench {
             compare(&again, &tokens, dtype)?;
             Ok(work.tokens_per_second(timings))
         })
-    }
-
-    fn prompt(&self, tokens: usize) -> Vec<u32> {
-        let mut random = fastrand::Rng::with_seed(SEED);
-        (0..tokens).map(|_| random.u32(..self.config.vocab_size as u32)).collect()
     }
 
     /// The first tokens that the CPU puts after `prompt`, in f32.
@@ -132,13 +127,18 @@ impl Bench {
     }
 }
 
+pub(crate) fn random_prompt(config: &Config, tokens: usize) -> Vec<u32> {
+    let mut random = fastrand::Rng::with_seed(SEED);
+    (0..tokens).map(|_| random.u32(..config.vocab_size as u32)).collect()
+}
+
 fn generator(decoder: &Decoder, dtype: DType, context: usize) -> Result<Generator> {
     let mut options = GeneratorOptions::new(context);
     options.dtype = Some(dtype);
     Ok(Generator::new(decoder, &options)?)
 }
 
-fn generate(
+pub(crate) fn generate(
     generator: &mut Generator,
     prompt: &[u32],
     count: usize,
@@ -150,7 +150,7 @@ fn generate(
 
 /// Compares log-probabilities. They agree even at a near tie that the two sides break differently,
 /// after which the sequences part.
-fn compare(actual: &[Token], expected: &[Token], dtype: DType) -> Result<()> {
+pub(crate) fn compare(actual: &[Token], expected: &[Token], dtype: DType) -> Result<()> {
     let tolerance = match dtype {
         DType::F16 => 0.05,
         DType::BF16 => 0.25,

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use heapwise::{DType, DeviceOptions};
+use heapwise::DeviceOptions;
+use heapwise::prelude::*;
+use heapwise_models::Overflow;
 
 /// A tensor engine for CUDA, Vulkan, WebGPU and the CPU
 #[derive(Parser)]
@@ -34,10 +36,10 @@ pub enum Command {
 #[command(next_help_heading = "Options of every command")]
 pub struct Common {
     /// auto, cpu, wgpu, vulkan or cuda, with :N for an index. Naming a backend also accepts a
-    /// software driver
-    #[arg(long, global = true, default_value = "auto", value_parser = device)]
-    pub device: String,
-    /// The most device memory to hold, such as 512MiB
+    /// software driver. run and plan take a list, such as cuda,cpu, and split the layers
+    #[arg(long = "device", global = true, value_name = "DEVICE", default_value = "auto", value_parser = device_names)]
+    pub device_names: DeviceNames,
+    /// The most memory to hold on each device, such as 512MiB
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     pub budget: Option<u64>,
     /// The largest single buffer, such as 64MiB. Larger tensors are held in shards
@@ -49,6 +51,27 @@ pub struct Common {
 }
 
 impl Common {
+    /// The name of the device, for a command that takes one.
+    pub fn device(&self) -> &str {
+        &self.device_names.0[0]
+    }
+
+    /// Each device's name, and its budget. A CPU that helps a GPU has none.
+    pub fn budgets(&self) -> impl Iterator<Item = (&str, Option<u64>)> {
+        let (names, is_cpu) = (&self.device_names.0, |name: &String| name.starts_with("cpu"));
+        let has_gpu = !names.iter().all(is_cpu);
+        names.iter().map(move |name| (&**name, self.budget.filter(|_| !(has_gpu && is_cpu(name)))))
+    }
+
+    pub fn open_devices(&self) -> heapwise::Result<Vec<Device>> {
+        let open = |(name, budget)| {
+            let mut options = self.device_options();
+            options.budget = budget;
+            Device::open(name, &options)
+        };
+        self.budgets().map(open).collect()
+    }
+
     pub fn device_options(&self) -> DeviceOptions {
         let mut options = DeviceOptions::default();
         options.budget = self.budget;
@@ -91,6 +114,9 @@ pub struct Run {
     /// The most tokens in a prompt and its answer together [default: what the request needs]
     #[arg(long, value_name = "N")]
     pub context: Option<NonZeroUsize>,
+    /// What decodes with the weights that do not fit on a GPU
+    #[arg(long, value_name = "HOW", default_value = "measured")]
+    pub overflow: OverflowChoice,
 }
 
 #[derive(Args)]
@@ -124,6 +150,30 @@ pub struct Conform {
     pub full: bool,
 }
 
+/// At least one.
+#[derive(Clone)]
+pub struct DeviceNames(pub Vec<String>);
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OverflowChoice {
+    /// The faster of the other two on this machine
+    Measured,
+    /// The GPU reads them across its link
+    Link,
+    /// The CPU computes with them
+    Cpu,
+}
+
+impl From<OverflowChoice> for Overflow {
+    fn from(choice: OverflowChoice) -> Self {
+        match choice {
+            OverflowChoice::Measured => Self::Measured,
+            OverflowChoice::Link => Self::Link,
+            OverflowChoice::Cpu => Self::Cpu,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct TokenIds(pub Vec<u32>);
 
@@ -144,15 +194,24 @@ impl From<Float> for DType {
     }
 }
 
-fn device(text: &str) -> Result<String, String> {
-    let (backend, index) = text.split_once(':').unwrap_or((text, "0"));
-    let named =
-        ["cpu", "wgpu", "vulkan", "cuda"].contains(&backend) && index.parse::<usize>().is_ok();
-    if named || text == "auto" {
-        Ok(text.into())
-    } else {
-        Err("use auto, cpu, wgpu, vulkan or cuda, with :N for an index".into())
+fn device_names(text: &str) -> Result<DeviceNames, String> {
+    let names = Vec::from_iter(text.split(',').map(|name| name.trim().to_owned()));
+    let mut seen = Vec::new();
+    for name in names.iter().filter(|_| text != "auto") {
+        let (backend, index) = name.split_once(':').unwrap_or((name, "0"));
+        let is_known = ["cpu", "wgpu", "vulkan", "cuda"].contains(&backend);
+        let Some(index) = index.parse::<usize>().ok().filter(|_| is_known) else {
+            return Err(
+                "use auto, or one or more of cpu, wgpu, vulkan and cuda, with :N for an index"
+                    .into(),
+            );
+        };
+        if seen.contains(&(backend, index)) {
+            return Err(format!("{backend}:{index} is named twice"));
+        }
+        seen.push((backend, index));
     }
+    Ok(DeviceNames(names))
 }
 
 fn size(text: &str) -> Result<u64, String> {

@@ -12,7 +12,7 @@ use crate::terminal;
 
 pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
     // The suite opens the device several times, so settle first which one `auto` means.
-    let info = Device::open(&common.device, &common.device_options())?.info().clone();
+    let info = Device::open(common.device(), &common.device_options())?.info().clone();
     let mut selection = Selection::default();
     selection.filter.clone_from(&arguments.filter);
     selection.full = arguments.full;

@@ -11,8 +11,8 @@ use crate::terminal;
 
 pub fn run(common: &Common) -> Result<()> {
     let mut backends = heapwise::devices();
-    if common.device != "auto" {
-        keep_named(&mut backends, &common.device)?;
+    if common.device() != "auto" {
+        keep_named(&mut backends, common.device())?;
     }
     if common.json {
         let backends: Vec<_> = backends.iter().map(backend_json).collect();

@@ -13,13 +13,17 @@ mod terminal;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use arguments::{Arguments, Command};
 use error::Error;
 
 fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
+    if common.device_names.0.len() > 1 && !matches!(command, Command::Run(_) | Command::Plan(_)) {
+        let problem = "only run and plan take a list of devices; name one";
+        Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit();
+    }
     let result = match command {
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Devices => devices::run(&common),

@@ -47,19 +47,25 @@ impl Model {
         }
     }
 
-    pub fn plan(&self, target: MemoryTarget<'_>) -> Result<MemoryPlan> {
+    pub fn plan(
+        &self,
+        targets: &[MemoryTarget<'_>],
+        room_for: &GeneratorOptions,
+    ) -> Result<MemoryPlan> {
         Ok(match self {
-            Self::Folder(folder) => MemoryPlan::for_folder(folder, target)?,
-            Self::Random(config) => MemoryPlan::for_config(config, RANDOM_DTYPE, target)?,
+            Self::Folder(folder) => MemoryPlan::for_folder(folder, targets, room_for)?,
+            Self::Random(config) => {
+                MemoryPlan::for_config(config, RANDOM_DTYPE, targets, room_for)?
+            }
         })
     }
 
-    pub fn load(&self, device: &Device, room_for: &GeneratorOptions) -> Result<Decoder> {
+    pub fn load(&self, devices: &[Device], room_for: &GeneratorOptions) -> Result<Decoder> {
         Ok(match self {
             Self::Folder(folder) => {
-                Decoder::load(device, folder, room_for, terminal::transfer("loading"))?
+                Decoder::load(devices, folder, room_for, terminal::transfer("loading"))?
             }
-            Self::Random(config) => Decoder::random(device, config, room_for, RANDOM_DTYPE, 0)?,
+            Self::Random(config) => Decoder::random(devices, config, room_for, RANDOM_DTYPE, 0)?,
         })
     }
 }

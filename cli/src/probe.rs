@@ -21,7 +21,7 @@ fn element(index: usize) -> f32 {
 }
 
 pub fn run(Probe { shape }: &Probe, common: &Common) -> Result<()> {
-    let device = Device::open(&common.device, &common.device_options())?;
+    let device = Device::open(common.device(), &common.device_options())?;
     let bar = terminal::bar("{msg} {wide_bar:.cyan} {percent}% {eta}");
     bar.set_length(shape.iter().fold(2, |count: u64, &axis| count.saturating_mul(axis as u64)));
 

@@ -181,6 +181,9 @@ fn wrong_usage_has_status_2() {
         ("run --tokens 1 --temperature=-1", "0 or more"),
         ("run --tokens 1 --context 0", "--context"),
         ("devices --device metal", "vulkan"),
+        ("run --tokens 1 --device cpu,cpu:0", "named twice"),
+        ("run --tokens 1 --device auto,cpu", "one or more"),
+        ("probe --shape 1 --device vulkan,cpu", "only run and plan"),
         ("devices --budget lots", "512MiB"),
     ];
     for (words, hint) in cases {
@@ -256,6 +259,7 @@ fn plan_takes_the_saved_devices_of_another_machine() {
         (json!("vulkan:0"), json!("Card"), json!("discrete GPU"));
     (card["heaps"], card["fast_dtypes"]) =
         (json!([heap(8, true), heap(16, false)]), json!(["f16"]));
+    listing["backends"][0]["devices"][0]["heaps"][0]["bytes"] = json!(32u64 << 30);
     listing["backends"].as_array_mut().unwrap().push(json!({"devices": [card]}));
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, listing.to_string()).unwrap();
@@ -266,14 +270,20 @@ fn plan_takes_the_saved_devices_of_another_machine() {
     };
 
     let small = json_of(&mut plan("random:qwen3-0.6b"));
-    assert_eq!(small["device"], "vulkan:0 (Card)");
-    assert_eq!(small["weight_bytes"], json!({"resident": 1_192_099_840, "host": 0}));
+    assert_eq!(small["devices"][0]["device"], "vulkan:0 (Card)");
+    assert_eq!(small["devices"][0]["weight_bytes"], json!({"resident": 1_192_099_840, "host": 0}));
     let (text, _) = finish(&mut plan("random:qwen3-8b"), 0);
-    for line in
-        ["7.5 GiB of 8 GiB", "model.layers.35", "It fits, with some weights in host memory."]
-    {
+    for line in [
+        "heap 0  device",
+        "GiB of 8 GiB",
+        "heap 1  host",
+        "GiB of 16 GiB",
+        "It fits, with some weights in host memory.",
+    ] {
         assert!(text.contains(line), "{text}");
     }
+    let split = json_of(&mut plan("random:qwen3-8b --device vulkan,cpu --budget 8GiB"));
+    assert_eq!([0, 1].map(|device| split["devices"][device]["layers"].clone()), [15, 21]);
     let (text, error) = finish(&mut plan("random:qwen3-8b --budget 512MiB"), 1);
     assert!(!text.contains("It fits") && error.contains("536,870,912 bytes"), "{text}{error}");
     assert_fails(plan("random:qwen3-8b --device cuda"), 1, &["no device for --device cuda"]);

@@ -44,10 +44,13 @@ pub enum Error {
     NotFloat { what: String, dtype: DType },
     /// The model fits neither on the device nor with its weights in host memory.
     #[error(
-        "out of memory: {what} need {needed:#} of {memory} memory, and {free:#} are free; use a \
-         shorter context, a larger budget or a smaller model"
+        "out of memory: {what} need {needed:#} of {memory} memory on {device}, and {free:#} are \
+         free; use a shorter context, a larger budget or a smaller model"
     )]
-    DoesNotFit { what: &'static str, memory: Residency, needed: Bytes, free: Bytes },
+    DoesNotFit { what: &'static str, device: String, memory: Residency, needed: Bytes, free: Bytes },
+    /// The list of devices is empty.
+    #[error("there is no device to load the model on; give at least one")]
+    NoDevice,
     /// The tokenizer or the chat template failed.
     #[error("{}: {problem}", path.display())]
     Text { path: PathBuf, problem: String },

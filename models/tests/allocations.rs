@@ -51,7 +51,7 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3]
     let at_start = ALLOCATIONS.load(Relaxed);
     let mut generator = Generator::new(&decoder, &options).unwrap();
     assert!(ALLOCATIONS.load(Relaxed) > at_start, "the allocator does not count");
-    let kernels = generator.decode_program().kernels().count();
+    let kernels = generator.decode_programs().flat_map(heapwise::Program::kernels).count();
     let mut generation = generator.generate(&[1, 2, 3], WARM_UP + 3 * WINDOW + SPARE).unwrap();
     let mut take = |count| (0..count).for_each(|_| _ = generation.next().unwrap().unwrap());
     take(WARM_UP);

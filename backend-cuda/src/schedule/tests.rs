@@ -23,7 +23,7 @@ fn schedule(target: Target, steps: Vec<Kernel>) -> BackendResult<Schedule> {
 fn gemms(schedule: &Schedule) -> Vec<&Gemm> {
     let gemms = schedule.launches.iter().filter_map(|launch| match launch {
         Launch::Gemm { gemm, .. } => Some(gemm),
-        Launch::Kernel { .. } => None,
+        _ => None,
     });
     gemms.collect()
 }

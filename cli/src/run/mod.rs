@@ -1,13 +1,12 @@
 //! `heapwise run`.
 
+mod placement;
 mod prompts;
 mod report;
 
 use std::io::{self, Write};
 use std::time::Instant;
 
-use heapwise::Bytes;
-use heapwise::prelude::*;
 use heapwise_models::{Config, Generation, Generator, GeneratorOptions, Timings};
 
 use crate::arguments::{Common, Run};
@@ -15,31 +14,24 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::terminal;
 use prompts::Prompts;
-use report::{FinishReason, Output, Report, WeightBytes};
+use report::{FinishReason, Output, Report};
 
 pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     // What is quick to refuse comes before what is slow: the device before the download, and the
     // prompts before the weights.
-    let device = Device::open(&common.device, &common.device_options())?;
+    let devices = common.open_devices()?;
     let model = Model::find(&arguments.model)?;
     let prompts = Prompts::new(arguments, model.folder())?;
     let options = generator_options(arguments, model.config(), &prompts)?;
 
     let start = Instant::now();
-    let decoder = model.load(&device, &options)?;
+    let decoder = model.load(&devices, &options)?;
     let load_seconds = start.elapsed().as_secs_f64();
-    let host = decoder.host_weight_bytes();
-    let weight_bytes =
-        WeightBytes { resident: decoder.weight_bytes() - host, host, ..WeightBytes::default() };
-    if host > 0 {
-        terminal::note(format_args!(
-            "note: {} of the weights fit on the device, which reads the other {} from host memory",
-            Bytes(weight_bytes.resident),
-            Bytes(host)
-        ));
+    let mut generator = Generator::new(&decoder, &options)?;
+    if let Some(line) = placement::describe(&decoder, &generator, devices.len()) {
+        terminal::note(format_args!("note: {line}"));
     }
 
-    let mut generator = Generator::new(&decoder, &options)?;
     let end_tokens = if arguments.ignore_eos { &[] } else { &decoder.config().eos_tokens[..] };
     let answerer = Answerer { prompts: &prompts, end_tokens, max_tokens: arguments.max_tokens };
     let out: &mut dyn Write = if common.json { &mut io::sink() } else { &mut io::stdout() };
@@ -55,7 +47,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     }
 
     let report = Report {
-        device: device.to_string(),
+        device: Vec::from_iter(devices.iter().map(ToString::to_string)).join(", "),
         dtype: generator.dtype().name(),
         context: options.context,
         seed: (arguments.temperature > 0.0).then_some(options.sampling.seed),
@@ -64,7 +56,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         compile_seconds: timings.compile.as_secs_f64(),
         prefill_tokens_per_second: timings.prefill_tokens_per_second(),
         decode_tokens_per_second: timings.decode_tokens_per_second(),
-        weight_bytes,
+        weight_bytes: generator.weight_bytes().into(),
     };
     if common.json {
         terminal::print_json(&report)?;
@@ -84,6 +76,7 @@ fn generator_options(
     let needed = longest.saturating_add(arguments.max_tokens.max(1)).min(config.max_positions);
     let mut options = GeneratorOptions::new(arguments.context.map_or(needed, usize::from));
     options.dtype = arguments.dtype.map(Into::into);
+    options.overflow = arguments.overflow.into();
     options.sampling.temperature = arguments.temperature;
     if arguments.temperature > 0.0 {
         options.sampling.seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));

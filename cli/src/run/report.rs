@@ -40,8 +40,7 @@ pub enum FinishReason {
     Context,
 }
 
-/// Where the weights live. Those in the named device's own memory are resident, on `cpu` too.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct WeightBytes {
     pub resident: u64,
     pub host: u64,
@@ -49,15 +48,27 @@ pub struct WeightBytes {
     pub cpu: u64,
 }
 
+impl From<heapwise_models::WeightBytes> for WeightBytes {
+    fn from(bytes: heapwise_models::WeightBytes) -> Self {
+        Self {
+            resident: bytes.resident,
+            host: bytes.host,
+            streamed: bytes.streamed,
+            cpu: bytes.cpu,
+        }
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let WeightBytes { resident, host, streamed, cpu } = self.weight_bytes;
         write!(
             f,
             "{}, {}: loaded {} in {:.2} s, compiled in {:.2} s, \
              prefill {:.1} tokens/s, decode {:.1} tokens/s",
             self.device,
             self.dtype,
-            Bytes(self.weight_bytes.resident + self.weight_bytes.host),
+            Bytes(resident + host + streamed + cpu),
             self.load_seconds,
             self.compile_seconds,
             self.prefill_tokens_per_second,

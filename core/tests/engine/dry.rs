@@ -1,7 +1,7 @@
 //! A backend that checks each plan against the contract, and runs nothing.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use heapwise_core::backend::*;
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions};
@@ -22,6 +22,7 @@ pub struct Tally {
     pub refusals: AtomicU64,
     pub runs: AtomicU64,
     pub replays: AtomicU64,
+    pub last_plan: Mutex<Plan>,
 }
 
 impl Default for Dry {
@@ -101,6 +102,7 @@ impl Backend for Dry {
                 assert!(map.constants.len() <= 16 && map.out.rank() > 0, "{step:?}");
             }
         }
+        *self.tally.last_plan.lock().unwrap() = plan.clone();
         Ok(Box::new(Checked(plan.clone(), self.tally.clone())))
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use heapwise_core::backend::Action;
 use heapwise_core::{DType, Device, Error, Residency, Result, Tensor, compile, nn};
 
 use crate::dry::Dry;
@@ -119,4 +120,24 @@ fn a_weight_in_host_memory_streams_through_one_slot_unless_there_is_one_row() {
     assert_eq!(steps(64), ["map", "linear"].repeat(8));
     assert_eq!(device.memory().device.peak / MIB, 35);
     assert_eq!(device.memory().host.in_use, 128 * MIB);
+}
+
+#[test]
+fn with_room_for_a_ring_each_copy_starts_as_soon_as_its_slot_has_been_read() {
+    let dry = Dry::default();
+    let device = dry.open(|options| options.budget = Some(3072 * MIB));
+    let weight =
+        Tensor::zeros(&device.with_residency(Residency::Host), DType::F16, &[10_240, 8192]);
+    nn::linear(&Tensor::zeros(&device, DType::F16, &[64, 8192]).unwrap(), &weight.unwrap())
+        .unwrap();
+    let actions = dry.tally.last_plan.lock().unwrap().actions();
+    let words = actions.into_iter().map(|action| match action {
+        Action::Run(_) => "run".into(),
+        Action::Start(transfer) => format!("start{}", transfer.step / 2 + 1),
+        Action::Await(count) => format!("await{count}"),
+    });
+    assert_eq!(
+        Vec::from_iter(words).join(" "),
+        "start1 start2 start3 await1 run start4 await2 run start5 await3 run await4 run await5 run"
+    );
 }

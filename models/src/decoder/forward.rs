@@ -1,43 +1,83 @@
 //! The decoder's arithmetic, as plain ops. `compile` fuses a layer without biases into six steps.
 
 use heapwise::nn::{self, Mask, Positions, RopeLayout};
-use heapwise::{DType, Error, Tensor};
+use heapwise::{DType, Device, Error, Tensor};
 
 use super::Decoder;
-use super::weights::{Layer, Projection};
+use super::weights::{Layer, Mlp, Projection};
+
+/// A part of the model that runs on one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Block {
+    Embed,
+    Attend(usize),
+    FeedForward(usize),
+    Logits,
+}
 
 impl Decoder {
-    /// An empty cache for one sequence: the keys and then the values of each layer in turn.
-    pub(crate) fn new_cache(&self, dtype: DType, context: usize) -> Result<Vec<Tensor>, Error> {
-        let shape = [1, context, self.config.kv_heads, self.config.head_dim];
-        (0..2 * self.config.layers).map(|_| Tensor::zeros(&self.device, dtype, &shape)).collect()
+    /// The whole model, in order.
+    pub(crate) fn blocks(&self) -> Vec<Block> {
+        let layers =
+            (0..self.config.layers).flat_map(|at| [Block::Attend(at), Block::FeedForward(at)]);
+        [Block::Embed].into_iter().chain(layers).chain([Block::Logits]).collect()
     }
 
-    /// Adds `ids`, `[batch, tokens]`, to the cache after its first `past` rows, and gives the
-    /// last token's hidden state, `[batch, 1, hidden]`. Activations take the cache's dtype.
-    pub(crate) fn forward(
-        &self,
-        ids: &Tensor,
-        past: &Tensor,
-        cache: &mut [Tensor],
-    ) -> Result<Tensor, Error> {
-        let mut x = nn::embedding(&self.weights.embedding, ids)?.astype(cache[0].dtype())?;
-        let layers = self.weights.layers.iter().zip(cache.as_chunks_mut().0);
-        for (index, (layer, cache)) in layers.enumerate() {
-            let mut attended = self.attend(layer, &x, past, cache)?;
-            if index + 1 == self.config.layers {
-                // Once the cache is whole, nothing needs the other tokens.
-                (x, attended) = (last_token(&x)?, last_token(&attended)?);
-            }
-            x = layer.o.apply(&attended)?.add(&x)?;
-            x = self.feed_forward(layer, &x)?.add(&x)?;
+    pub(crate) fn device_of(&self, block: Block) -> &Device {
+        match block {
+            Block::Embed | Block::Logits => self.device(),
+            Block::Attend(layer) => self.weights.layers[layer].attention_norm.device(),
+            Block::FeedForward(layer) => self.weights.layers[layer].mlp.norm.device(),
         }
-        Ok(x)
     }
 
-    /// The f32 logits, `[batch, vocab]`, of what [`forward`](Self::forward) gave. In bf16, a logit
-    /// near 20 would be rounded to a multiple of 1/8.
-    pub(crate) fn logits(&self, hidden: &Tensor) -> Result<Tensor, Error> {
+    /// An empty cache for one sequence: the keys and then the values of each layer on `device`.
+    pub(crate) fn new_cache(
+        &self,
+        device: &Device,
+        dtype: DType,
+        context: usize,
+    ) -> Result<Vec<Tensor>, Error> {
+        let shape = [1, context, self.config.kv_heads, self.config.head_dim];
+        let layers = self.layer_devices().filter(|&owner| owner == device).count();
+        (0..2 * layers).map(|_| Tensor::zeros(device, dtype, &shape)).collect()
+    }
+
+    /// Runs one block on what the block before it gave. The first takes ids, `[batch, tokens]`, and
+    /// the last gives logits. Between them goes the hidden state, `[batch, tokens, hidden]`, which
+    /// blocks compute in `dtype`. `cache` is that of the block's device, and holds `past` rows.
+    pub(crate) fn apply(
+        &self,
+        block: Block,
+        x: &Tensor,
+        dtype: DType,
+        (past, cache): (&Tensor, &mut [Tensor]),
+    ) -> Result<Tensor, Error> {
+        match block {
+            Block::Embed => nn::embedding(&self.weights.embedding, x)?.astype(dtype),
+            Block::Attend(index) => {
+                let (layer, mut x) = (&self.weights.layers[index], x.astype(dtype)?);
+                let place =
+                    self.layer_devices().take(index).filter(|&own| own == x.device()).count();
+                let mut attended =
+                    self.attend(layer, &x, past, &mut cache.as_chunks_mut().0[place])?;
+                if index + 1 == self.config.layers {
+                    // Once the cache is whole, nothing needs the other tokens.
+                    (x, attended) = (last_token(&x)?, last_token(&attended)?);
+                }
+                layer.o.apply(&attended)?.add(&x)
+            }
+            Block::FeedForward(index) => {
+                let x = x.astype(dtype)?;
+                self.feed_forward(&self.weights.layers[index].mlp, &x)?.add(&x)
+            }
+            Block::Logits => self.logits(x),
+        }
+    }
+
+    /// The f32 logits, `[batch, vocab]`, of one hidden state for each row. In bf16, a logit near 20
+    /// would be rounded to a multiple of 1/8.
+    fn logits(&self, hidden: &Tensor) -> Result<Tensor, Error> {
         let hidden = hidden.reshape(&[hidden.shape()[0], self.config.hidden_size])?;
         let normed = self.norm(&hidden.astype(DType::F32)?, &self.weights.norm)?;
         nn::linear(&normed, self.weights.output.as_ref().unwrap_or(&self.weights.embedding))
@@ -61,10 +101,12 @@ impl Decoder {
         if let Some((q_norm, k_norm)) = &layer.qk_norms {
             (q, k) = (self.norm(&q, q_norm)?, self.norm(&k, k_norm)?);
         }
+        let mut frequencies = self.rope_frequencies.iter();
+        let frequencies = frequencies.find(|own| own.device() == layer.attention_norm.device());
         let (q, k) = nn::rope(
             &q,
             &k,
-            &self.rope_frequencies,
+            frequencies.expect("each layer's device has them"),
             Positions::After(past),
             RopeLayout::HalfSplit,
         )?;
@@ -75,10 +117,10 @@ impl Decoder {
         attended.reshape(&[batch, tokens, self.config.heads * width])
     }
 
-    fn feed_forward(&self, layer: &Layer<Tensor>, x: &Tensor) -> Result<Tensor, Error> {
-        let normed = self.norm(x, &layer.mlp_norm)?;
-        let (gate, up) = (layer.gate.apply(&normed)?, layer.up.apply(&normed)?);
-        layer.down.apply(&nn::gated(&gate, &up, self.config.activation)?)
+    fn feed_forward(&self, mlp: &Mlp<Tensor>, x: &Tensor) -> Result<Tensor, Error> {
+        let normed = self.norm(x, &mlp.norm)?;
+        let (gate, up) = (mlp.gate.apply(&normed)?, mlp.up.apply(&normed)?);
+        mlp.down.apply(&nn::gated(&gate, &up, self.config.activation)?)
     }
 
     fn norm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor, Error> {

@@ -1,30 +1,32 @@
 //! A decoder from a checkpoint.
 
 use heapwise::formats::SafeTensors;
-use heapwise::{Device, Residency, Tensor};
+use heapwise::{Device, Tensor};
 
 use super::weights::{EMBEDDING, OUTPUT};
-use super::{Decoder, MemoryPlan, MemoryTarget, check_weight};
-use crate::{Config, GeneratorOptions, ModelFolder, Progress, Result};
+use super::{Decoder, check_weight};
+use crate::{Config, GeneratorOptions, MemoryPlan, MemoryTarget, ModelFolder, Progress, Result};
 
 impl Decoder {
     /// Uploads the weights of a folder, in their stored dtypes. Every name and shape is checked
     /// before the first byte moves.
     ///
-    /// It leaves room for a generator with the options `room_for`. The weights that do not fit
-    /// beside that go to host memory.
+    /// `devices` is one device, or a list to split the layers among. Each keeps room for a generator
+    /// with the options `room_for`, and the weights that do not fit beside that go to host memory.
     pub fn load(
-        device: &Device,
+        devices: impl AsRef<[Device]>,
         folder: &ModelFolder,
         room_for: &GeneratorOptions,
         mut progress: impl FnMut(Progress),
     ) -> Result<Self> {
         let checkpoint = Checkpoint::open(folder)?;
-        let plan = checkpoint.plan(MemoryTarget::of(device, room_for))?;
-        let total = plan.weight_bytes(Residency::Device) + plan.weight_bytes(Residency::Host);
+        let devices = devices.as_ref();
+        let plan =
+            checkpoint.plan(&Vec::from_iter(devices.iter().map(MemoryTarget::of)), room_for)?;
+        let total = plan.weights.iter().map(|weight| weight.bytes).sum();
         let mut report = Progress { item: "weights", done: 0, total };
         progress(report);
-        Self::place(device, &checkpoint.config, plan, &mut |device, name, shape| {
+        Self::place(devices, &checkpoint.config, plan, &mut |device, name, shape| {
             let weight = checkpoint.file.get(checkpoint.stored_name(name))?;
             let tensor = Tensor::from_bytes(device, weight.dtype, shape, weight.bytes)?;
             // The embedding comes first, also when a load starts again.
@@ -37,7 +39,7 @@ impl Decoder {
 }
 
 /// The mapped weights of a folder, and its config as they bear it out.
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     file: SafeTensors,
     config: Config,
 }
@@ -61,8 +63,12 @@ impl Checkpoint {
     }
 
     /// Checks every weight on the way.
-    pub fn plan(&self, target: MemoryTarget<'_>) -> Result<MemoryPlan> {
-        MemoryPlan::new(&self.config, target, |name, shape| {
+    pub fn plan(
+        &self,
+        targets: &[MemoryTarget<'_>],
+        room_for: &GeneratorOptions,
+    ) -> Result<MemoryPlan> {
+        MemoryPlan::new(&self.config, targets, room_for, |name, shape| {
             let weight = self.file.get(self.stored_name(name))?;
             check_weight(name, shape, weight.dtype, weight.shape).map(|()| weight.dtype)
         })

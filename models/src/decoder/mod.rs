@@ -2,65 +2,88 @@
 
 mod forward;
 mod load;
+mod offload;
 mod place;
-mod plan;
 mod random;
 mod weights;
 
 use std::fmt;
 use std::sync::Arc;
 
-use heapwise::{DType, Device, Residency, Tensor};
+use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 
 use crate::{Config, Error, Result};
-pub use plan::{MemoryPlan, MemoryTarget, PlannedWeight};
-use weights::Weights;
+use forward::Block;
+pub(crate) use load::Checkpoint;
+pub(crate) use weights::{EMBEDDING, Weights, split_name};
 
-/// A model's weights on a device. Clones share them, and each [`Generator`](crate::Generator) has
-/// its own cache, so one decoder can serve several threads.
+/// A model's weights on one device or several. Clones share them, and each
+/// [`Generator`](crate::Generator) has its own cache, so one decoder can serve several threads.
 #[derive(Clone)]
 pub struct Decoder {
-    device: Device,
     config: Config,
     weights: Arc<Weights<Tensor>>,
-    weight_bytes: u64,
-    host_bytes: u64,
-    rope_frequencies: Tensor,
+    /// One for each device that runs attention.
+    rope_frequencies: Vec<Tensor>,
+}
+
+/// The bytes of a model's weights, by how a decode step reaches them. Tied embeddings count once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WeightBytes {
+    /// In the memory of the device that computes with them.
+    pub resident: u64,
+    /// Embedding and output tables that the device reads in place from host memory.
+    pub host: u64,
+    /// Layers' weights in host memory, which cross the link in each step.
+    pub streamed: u64,
+    /// Weights that the CPU computes with on a GPU's behalf.
+    pub cpu: u64,
+}
+
+impl WeightBytes {
+    /// All of them.
+    pub fn total(&self) -> u64 {
+        self.resident + self.host + self.streamed + self.cpu
+    }
 }
 
 impl Decoder {
     /// Makes a decoder from the tensors that `weight` gives for each name and shape. The names are
     /// those of a Hugging Face checkpoint. Each tensor keeps its dtype, which may be any float.
+    ///
+    /// Each layer runs on the device that holds its weights. Those outside the layers must share one.
     pub fn new(
-        device: &Device,
         config: &Config,
         mut weight: impl FnMut(&str, &[usize]) -> Result<Tensor>,
     ) -> Result<Self> {
         config.validate("config")?;
-        let frequencies = config.rope_frequencies();
-        let rope_frequencies = Tensor::from_slice(device, &frequencies, &[frequencies.len()])?;
-        let (mut weight_bytes, mut host_bytes) = (0, 0);
         let weights = Weights::collect(config, &mut |name, shape| {
             let tensor = weight(name, shape)?;
-            check_weight(name, shape, tensor.dtype(), tensor.shape())?;
-            let bytes = tensor.len() as u64 * tensor.dtype().size() as u64;
-            weight_bytes += bytes;
-            host_bytes += if tensor.residency() == Residency::Host { bytes } else { 0 };
-            Ok(tensor)
+            check_weight(name, shape, tensor.dtype(), tensor.shape()).map(|()| tensor)
         })?;
-        Ok(Self {
-            device: rope_frequencies.device().clone(),
-            config: config.clone(),
-            weights: Arc::new(weights),
-            weight_bytes,
-            host_bytes,
-            rope_frequencies,
-        })
+        let frequencies = config.rope_frequencies();
+        let mut rope_frequencies: Vec<Tensor> = Vec::new();
+        for device in weights.layers.iter().map(|layer| layer.attention_norm.device()) {
+            if rope_frequencies.iter().all(|known| known.device() != device) {
+                rope_frequencies.push(Tensor::from_slice(
+                    device,
+                    &frequencies,
+                    &[frequencies.len()],
+                )?);
+            }
+        }
+        Ok(Self { config: config.clone(), weights: Arc::new(weights), rope_frequencies })
     }
 
-    /// The device that holds the weights.
+    /// The device that takes the prompt and draws the tokens.
     pub fn device(&self) -> &Device {
-        &self.device
+        self.weights.embedding.device()
+    }
+
+    /// The device that runs each layer, in order.
+    pub fn layer_devices(&self) -> impl Iterator<Item = &Device> {
+        (0..self.config.layers).map(|layer| self.device_of(Block::Attend(layer)))
     }
 
     /// The model's shape and settings.
@@ -68,20 +91,28 @@ impl Decoder {
         &self.config
     }
 
-    /// The size of the weights, in which tied embeddings count once.
-    pub fn weight_bytes(&self) -> u64 {
-        self.weight_bytes
-    }
-
-    /// How much of that is in host memory.
-    pub fn host_weight_bytes(&self) -> u64 {
-        self.host_bytes
+    /// Where the weights are. A generator may then give the CPU some of those in host memory.
+    pub fn weight_bytes(&self) -> WeightBytes {
+        let Weights { embedding, layers, norm, output } = &*self.weights;
+        let ends = [embedding, norm].into_iter().chain(output).map(|weight| (weight, false));
+        let inner = layers.iter().flat_map(|layer| layer.all()).map(|weight| (weight, true));
+        let is_cpu = |device: &Device| device.info().kind == DeviceKind::Cpu;
+        let mut bytes = WeightBytes::default();
+        for (weight, in_layer) in ends.chain(inner) {
+            *match weight.residency() {
+                _ if is_cpu(weight.device()) && !is_cpu(self.device()) => &mut bytes.cpu,
+                Residency::Host if in_layer => &mut bytes.streamed,
+                Residency::Host => &mut bytes.host,
+                _ => &mut bytes.resident,
+            } += weight.len() as u64 * weight.dtype().size() as u64;
+        }
+        bytes
     }
 }
 
 impl fmt::Debug for Decoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Decoder({:?} on {})", self.config, self.device)
+        write!(f, "Decoder({:?} on {})", self.config, self.device())
     }
 }
 

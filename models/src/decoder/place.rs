@@ -1,76 +1,71 @@
 //! Uploads weights as a plan says, and overflows further if the driver has less room than that.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use heapwise::{DType, Device, Error::NeverFits, Error::OutOfMemory, Residency, Tensor};
 
-use super::{Decoder, MemoryPlan, MemoryTarget};
-use crate::{Config, Error, GeneratorOptions, Result};
+use super::Decoder;
+use crate::{Config, Error, MemoryPlan, Result};
 
 /// Makes the weight of a name and shape, on a device handle that says where.
 pub(super) type Upload<'a> = dyn FnMut(&Device, &str, &[usize]) -> Result<Tensor> + 'a;
 
-impl<'a> MemoryTarget<'a> {
-    /// An open device as it is now.
-    pub(super) fn of(device: &'a Device, generator: &'a GeneratorOptions) -> Self {
-        let memory = device.memory().device;
-        Self {
-            budget: memory.capacity,
-            in_use: memory.in_use,
-            ..Self::new(device.info(), generator)
-        }
-    }
-}
-
 impl Decoder {
     pub(super) fn place(
-        device: &Device,
+        devices: &[Device],
         config: &Config,
         mut plan: MemoryPlan,
         upload: &mut Upload<'_>,
     ) -> Result<Self> {
         plan.check()?;
-        let device = &device.with_residency(Residency::Device);
-        if plan.weight_bytes(Residency::Host) == 0 {
-            let resident = beside(device, plan.cache + plan.working, || {
-                Self::new(device, config, |name, shape| upload(device, name, shape))
-            });
-            // Other programs hold some of the memory, so it starts again with room to stream.
-            if !is_out_of_memory(&resident) || plan.host_room == Some(0) {
-                return resident;
-            }
-            plan.overflow(config.tied_embeddings);
+        let planned = Self::follow(devices, config, &plan, false, upload);
+        if !is_out_of_memory(&planned) || !plan.devices.iter().any(|device| device.can_overflow()) {
+            return planned;
         }
+        // Other programs hold memory that the driver did not tell of, so it starts again with room
+        // to stream whatever is refused.
+        (0..devices.len()).for_each(|device| plan.make_room_to_stream(device));
+        Self::follow(devices, config, &plan, true, upload)
+    }
 
-        let host = &device.with_residency(Residency::Host);
-        let overflow = plan.weights.iter().filter(|weight| weight.residency == Residency::Host);
-        let overflow: HashSet<&str> = overflow.map(|weight| &*weight.name).collect();
-        // Each refusal costs a wait for the device, so nothing as large is tried again.
-        let mut refused = usize::MAX;
+    /// If it is `yielding`, a weight that a device refuses goes to host memory.
+    fn follow(
+        devices: &[Device],
+        config: &Config,
+        plan: &MemoryPlan,
+        yielding: bool,
+        upload: &mut Upload<'_>,
+    ) -> Result<Self> {
+        let places: HashMap<_, _> =
+            plan.weights.iter().map(|weight| (&*weight.name, weight)).collect();
+        // Each refusal costs a wait for the device, so nothing as large is tried there again.
+        let mut refused = vec![u64::MAX; devices.len()];
         let weight = |name: &str, shape: &[usize]| {
-            let elements = shape.iter().product();
-            if !overflow.contains(name) && elements < refused {
-                let resident = upload(device, name, shape);
-                if !is_out_of_memory(&resident) {
+            let place = places[name];
+            let device = &devices[place.device];
+            if place.residency == Residency::Device && place.bytes < refused[place.device] {
+                let resident = upload(&device.with_residency(Residency::Device), name, shape);
+                if !(yielding
+                    && is_out_of_memory(&resident)
+                    && plan.devices[place.device].can_overflow())
+                {
                     return resident;
                 }
-                refused = elements;
+                refused[place.device] = place.bytes;
             }
-            upload(host, name, shape)
+            upload(&device.with_residency(Residency::Host), name, shape)
         };
-        beside(device, plan.cache + plan.working + plan.driver, || {
-            Self::new(device, config, weight)
-        })
+        // What is held during the load is free for the generator after it.
+        let held = devices.iter().zip(&plan.devices).map(|(device, plan)| {
+            let bytes = plan.cache + plan.working + if yielding { plan.driver } else { 0 };
+            let words = usize::try_from(bytes / 4).unwrap_or(usize::MAX);
+            Tensor::zeros(&device.with_residency(Residency::Device), DType::U32, &[words])
+        });
+        let held = held.collect::<std::result::Result<Vec<_>, _>>().map_err(Error::from);
+        let loaded = held.and_then(|_held| Self::new(config, weight));
+        devices.iter().try_for_each(Device::trim)?;
+        loaded
     }
-}
-
-/// Loads while holding some device memory, which is then free for the generator.
-fn beside(device: &Device, bytes: u64, load: impl FnOnce() -> Result<Decoder>) -> Result<Decoder> {
-    let words = usize::try_from(bytes / 4).unwrap_or(usize::MAX);
-    let loaded =
-        Tensor::zeros(device, DType::U32, &[words]).map_err(Error::from).and_then(|_held| load());
-    device.trim()?;
-    loaded
 }
 
 fn is_out_of_memory<T>(result: &Result<T>) -> bool {

@@ -1,9 +1,10 @@
 //! Seeded weights, for benchmarks and tests.
 
 use heapwise::{DType, Device, Element, Tensor, bf16, f16};
+use rayon::prelude::*;
 
-use super::{Decoder, MemoryPlan, MemoryTarget};
-use crate::{Config, Error, GeneratorOptions, Result};
+use super::Decoder;
+use crate::{Config, Error, GeneratorOptions, MemoryPlan, MemoryTarget, Result};
 
 impl Decoder {
     /// Makes a decoder with random weights in `dtype`, which are the same on every device for one
@@ -11,14 +12,16 @@ impl Decoder {
     ///
     /// They are placed as [`load`](Self::load) places them.
     pub fn random(
-        device: &Device,
+        devices: impl AsRef<[Device]>,
         config: &Config,
         room_for: &GeneratorOptions,
         dtype: DType,
         seed: u64,
     ) -> Result<Self> {
-        let plan = MemoryPlan::for_config(config, dtype, MemoryTarget::of(device, room_for))?;
-        Self::place(device, config, plan, &mut |device, name, shape| {
+        let devices = devices.as_ref();
+        let targets = Vec::from_iter(devices.iter().map(MemoryTarget::of));
+        let plan = MemoryPlan::for_config(config, dtype, &targets, room_for)?;
+        Self::place(devices, config, plan, &mut |device, name, shape| {
             // A weight may be made twice, so its values follow from its name.
             let seed = name.bytes().fold(seed, |seed, byte| scramble(seed ^ u64::from(byte)));
             let (mean, deviation) = match *shape {
@@ -47,9 +50,10 @@ fn draw<T: Element>(
     seed: u64,
 ) -> Result<Tensor> {
     const BLOCK: usize = 4096;
-    let mut bytes = [0; BLOCK];
-    Ok(Tensor::from_pieces(device, shape, |mut next, mut piece: &mut [T]| {
-        while let Some(part) = piece.split_off_mut(..piece.len().min(BLOCK - next % BLOCK))
+    const TASK: usize = 16 * BLOCK;
+    let fill = |mut next: usize, mut task: &mut [T]| {
+        let mut bytes = [0; BLOCK];
+        while let Some(part) = task.split_off_mut(..task.len().min(BLOCK - next % BLOCK))
             && !part.is_empty()
         {
             fastrand::Rng::with_seed(scramble(seed ^ (next / BLOCK) as u64)).fill(&mut bytes);
@@ -58,6 +62,9 @@ fn draw<T: Element>(
             }
             next += part.len();
         }
+    };
+    Ok(Tensor::from_pieces(device, shape, |first, piece: &mut [T]| {
+        piece.par_chunks_mut(TASK).enumerate().for_each(|(at, task)| fill(first + at * TASK, task));
     })?)
 }
 

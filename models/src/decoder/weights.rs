@@ -2,11 +2,12 @@
 
 use crate::{Config, Result};
 
-pub(super) const EMBEDDING: &str = "model.embed_tokens.weight";
-pub(super) const OUTPUT: &str = "lm_head.weight";
+pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
+pub(crate) const OUTPUT: &str = "lm_head.weight";
 
 /// One `T` for each weight: a tensor, or nothing when only the names and shapes matter.
-pub(super) struct Weights<T> {
+#[derive(Clone)]
+pub(crate) struct Weights<T> {
     pub embedding: T,
     pub layers: Vec<Layer<T>>,
     pub norm: T,
@@ -14,22 +15,35 @@ pub(super) struct Weights<T> {
     pub output: Option<T>,
 }
 
-pub(super) struct Layer<T> {
+#[derive(Clone)]
+pub(crate) struct Layer<T> {
     pub attention_norm: T,
     pub q: Projection<T>,
     pub k: Projection<T>,
     pub v: Projection<T>,
     pub qk_norms: Option<(T, T)>,
     pub o: Projection<T>,
-    pub mlp_norm: T,
+    pub mlp: Mlp<T>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Mlp<T> {
+    pub norm: T,
     pub gate: Projection<T>,
     pub up: Projection<T>,
     pub down: Projection<T>,
 }
 
-pub(super) struct Projection<T> {
+#[derive(Clone)]
+pub(crate) struct Projection<T> {
     pub weight: T,
     pub bias: Option<T>,
+}
+
+/// The layer that the weight of this name belongs to, if any, and the rest of the name.
+pub(crate) fn split_name(name: &str) -> (Option<usize>, &str) {
+    let in_layer = name.strip_prefix("model.layers.").and_then(|rest| rest.split_once('.'));
+    in_layer.map_or((None, name), |(layer, rest)| (layer.parse().ok(), rest))
 }
 
 /// Gives the weight of a name and shape.
@@ -37,7 +51,7 @@ type Source<'a, T> = dyn FnMut(&str, &[usize]) -> Result<T> + 'a;
 
 impl<T> Weights<T> {
     /// Asks `source` once for each weight, by its name in a Hugging Face checkpoint.
-    pub(super) fn collect(config: &Config, source: &mut Source<T>) -> Result<Self> {
+    pub(crate) fn collect(config: &Config, source: &mut Source<T>) -> Result<Self> {
         let table = [config.vocab_size, config.hidden_size];
         Ok(Self {
             embedding: source(EMBEDDING, &table)?,
@@ -76,11 +90,22 @@ impl<T> Layer<T> {
                 None
             },
             o: attention("o_proj", [hidden, queries], source)?,
-            mlp_norm: source("post_attention_layernorm.weight", &[hidden])?,
-            gate: mlp("gate_proj", [inner, hidden], source)?,
-            up: mlp("up_proj", [inner, hidden], source)?,
-            down: mlp("down_proj", [hidden, inner], source)?,
+            mlp: Mlp {
+                norm: source("post_attention_layernorm.weight", &[hidden])?,
+                gate: mlp("gate_proj", [inner, hidden], source)?,
+                up: mlp("up_proj", [inner, hidden], source)?,
+                down: mlp("down_proj", [hidden, inner], source)?,
+            },
         })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        let Self { attention_norm, q, k, v, qk_norms, o, mlp } = self;
+        let projections = [q, k, v, o, &mlp.gate, &mlp.up, &mlp.down].into_iter();
+        projections
+            .flat_map(|projection| [&projection.weight].into_iter().chain(&projection.bias))
+            .chain(qk_norms.iter().flat_map(|(q, k)| [q, k]))
+            .chain([attention_norm, &mlp.norm])
     }
 }
 

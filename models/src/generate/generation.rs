@@ -59,7 +59,7 @@ impl<'a> Generation<'a> {
         let (id, logprob) = (readback.get::<i32>(0)?[0], readback.get::<f32>(1)?[0]);
         if !logprob.is_finite() {
             let position = self.timings.prompt_tokens + self.delivered;
-            return Err(Error::NotFinite { position, dtype: programs.dtype });
+            return Err(Error::NotFinite { position, dtype: programs.dtype() });
         }
         Ok(Token { id: id.cast_unsigned(), logprob })
     }

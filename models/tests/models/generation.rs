@@ -117,7 +117,7 @@ fn a_layer_is_six_steps() {
         )
         .unwrap();
         let generator = Generator::new(&decoder, &GeneratorOptions::new(8)).unwrap();
-        generator.decode_program().kernels().count()
+        generator.decode_programs().flat_map(heapwise::Program::kernels).count()
     };
     assert_eq!(steps(3) - steps(2), 6);
 }
@@ -154,7 +154,7 @@ fn random_weights_follow_their_seed_alone() {
 #[test]
 fn overflow_in_f16_is_an_error_with_a_remedy() {
     let device = Device::cpu().unwrap();
-    let decoder = Decoder::new(&device, &tiny_config(), |name, shape| {
+    let decoder = Decoder::new(&tiny_config(), |name, shape| {
         let value = if name.contains("down_proj") { 1e4 } else { 0.5 };
         Ok(heapwise::Tensor::full(&device, DType::BF16, shape, value)?)
     });

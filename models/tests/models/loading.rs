@@ -42,12 +42,12 @@ fn same(_: &mut [u8]) {}
 fn tied_embeddings_are_stored_once_under_either_name_or_both() {
     let plain = load(path(QWEN3)).unwrap();
     let held = plain.device().memory().device.held();
-    assert!(held < plain.weight_bytes() + TABLE_BYTES / 2);
+    assert!(held < plain.weight_bytes().total() + TABLE_BYTES / 2);
     for folder in
         [with_tables(&[(EMBEDDING, same), (OUTPUT, same)]), with_tables(&[(OUTPUT, same)])]
     {
         let decoder = load(&folder).unwrap();
-        assert_eq!(decoder.weight_bytes(), plain.weight_bytes());
+        assert_eq!(decoder.weight_bytes().total(), plain.weight_bytes().total());
         assert_eq!(decoder.device().memory().device.held(), held);
         assert_eq!(sample_of(&decoder).unwrap(), sample_of(&plain).unwrap());
     }
@@ -59,7 +59,7 @@ fn an_output_projection_that_differs_is_used_though_the_config_ties_it() {
     let one_row_down = |table: &mut [u8]| table.rotate_right(96 * 2);
     let folder = with_tables(&[(EMBEDDING, same), (OUTPUT, one_row_down)]);
     let decoder = load(&folder).unwrap();
-    assert_eq!(decoder.weight_bytes(), plain.weight_bytes() + TABLE_BYTES);
+    assert_eq!(decoder.weight_bytes().total(), plain.weight_bytes().total() + TABLE_BYTES);
     assert_eq!(sample_of(&decoder).unwrap()[0].id, sample_of(&plain).unwrap()[0].id + 1);
 }
 
@@ -107,9 +107,7 @@ fn a_config_that_does_not_match_is_refused_before_any_upload() {
 fn supplied_weights_are_checked() {
     let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(QWEN3)).unwrap());
     let supply = |dtype, axes| {
-        Decoder::new(&device, folder.config(), |_, shape| {
-            Ok(Tensor::zeros(&device, dtype, &shape[..axes])?)
-        })
+        Decoder::new(folder.config(), |_, shape| Ok(Tensor::zeros(&device, dtype, &shape[..axes])?))
     };
     assert_error(supply(DType::F32, 1), &[EMBEDDING, "[1000]", "[1000, 96]"]);
     assert_error(supply(DType::I32, 2), &[EMBEDDING, "i32"]);
@@ -141,7 +139,7 @@ fn progress_runs_from_nothing_to_all_the_weights() {
     let decoder = Decoder::load(&device, &folder, &GeneratorOptions::new(16), |report| {
         reports.push((report.done, report.total))
     });
-    let total = decoder.unwrap().weight_bytes();
+    let total = decoder.unwrap().weight_bytes().total();
     assert!(reports.is_sorted() && reports.len() > 20);
     assert_eq!((reports[0], reports[reports.len() - 1]), ((0, total), (total, total)));
 }

@@ -1,76 +1,188 @@
-//! Models that are larger than the device.
+//! Models that are larger than the device, or split among several.
 
 use heapwise::Residency::{self, Host};
-use heapwise::{DType, DeviceInfo, DeviceKind, DeviceOptions, Heap};
-use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, MemoryPlan, MemoryTarget};
+use heapwise::prelude::*;
+use heapwise::{DeviceInfo, DeviceKind, Heap};
+use heapwise_models::{
+    Config, Decoder, Generator, GeneratorOptions, MemoryPlan, MemoryTarget, Overflow, Token,
+    WeightBytes,
+};
 
 use crate::common::open;
 use crate::fixtures::{assert_error, generate};
 
 const GIB: u64 = 1 << 30;
+const GPUS: [&str; 3] = ["cuda", "vulkan", "wgpu"];
 
-/// The plan for Qwen3-8B, 15.3 GiB in bf16, on a card with this much memory and host memory.
-fn plan_8b(card: u64, host: u64, context: usize) -> MemoryPlan {
-    let mut device = DeviceInfo::new("vulkan", 0, String::new(), DeviceKind::Discrete);
-    device.heaps = vec![Heap::new(card, true, false), Heap::new(host, false, true)];
-    (device.upload.heap, device.fast_dtypes) = (Some(0), vec![DType::F16]);
+fn describe(kind: DeviceKind, heaps: Vec<Heap>) -> DeviceInfo {
+    let mut device = DeviceInfo::new("vulkan", 0, String::new(), kind);
+    (device.heaps, device.upload.heap, device.fast_dtypes) = (heaps, Some(0), vec![DType::F16]);
+    device
+}
+
+fn card(own: u64, host: u64) -> DeviceInfo {
+    describe(
+        DeviceKind::Discrete,
+        vec![Heap::new(own * GIB, true, false), Heap::new(host * GIB, false, true)],
+    )
+}
+
+fn shared(kind: DeviceKind, gibibytes: u64) -> DeviceInfo {
+    describe(kind, vec![Heap::new(gibibytes * GIB, true, true)])
+}
+
+/// The plan for Qwen3-8B, 15.3 GiB in bf16.
+fn plan_for(targets: &[MemoryTarget<'_>], context: usize) -> MemoryPlan {
     let generator = GeneratorOptions::new(context);
-    let target = MemoryTarget::new(&device, &generator);
-    MemoryPlan::for_config(&Config::qwen3_8b(), DType::BF16, target).unwrap()
+    MemoryPlan::for_config(&Config::qwen3_8b(), DType::BF16, targets, &generator).unwrap()
+}
+
+fn plan_8b(devices: &[DeviceInfo], context: usize) -> MemoryPlan {
+    plan_for(&Vec::from_iter(devices.iter().map(MemoryTarget::new)), context)
+}
+
+fn overflow_of(plan: &MemoryPlan) -> Vec<&str> {
+    plan.weights
+        .iter()
+        .filter(|weight| weight.residency == Host)
+        .map(|weight| &*weight.name)
+        .collect()
 }
 
 #[test]
 fn what_fits_stays_on_the_device_and_the_embedding_leaves_first() {
-    assert_eq!(plan_8b(20 * GIB, 16 * GIB, 4096).weight_bytes(Host), 0);
-    let tight = plan_8b(16 * GIB, 16 * GIB, 4096);
-    let overflow = tight.weights.iter().filter(|weight| weight.residency == Host);
-    assert_eq!(Vec::from_iter(overflow.map(|weight| &weight.name)), ["model.embed_tokens.weight"]);
-    assert_eq!(tight.cache, 2 * 36 * 4096 * 8 * 128 * 2);
+    assert_eq!(plan_8b(&[card(20, 16)], 4096).weight_bytes(0, Host), 0);
+    let tight = plan_8b(&[card(16, 16)], 4096);
+    assert_eq!(overflow_of(&tight), ["model.embed_tokens.weight"]);
+    assert_eq!(tight.devices[0].cache, 2 * 36 * 4096 * 8 * 128 * 2);
 }
 
 #[test]
-fn a_small_card_is_filled_but_for_the_drivers_share() {
-    let plan = plan_8b(8 * GIB, 16 * GIB, 4096);
+fn a_small_card_is_filled_but_for_the_drivers_share_and_feed_forward_blocks_leave_evenly() {
+    let plan = plan_8b(&[card(12, 16)], 4096);
     plan.check().unwrap();
-    let used = plan.weight_bytes(Residency::Device) + plan.cache + plan.working;
-    assert!((15 * GIB / 2 - (8 << 20)..=15 * GIB / 2).contains(&used), "{used}");
+    let used =
+        plan.weight_bytes(0, Residency::Device) + plan.devices[0].cache + plan.devices[0].working;
+    assert!((23 * GIB / 2 - (96 << 20)..=23 * GIB / 2).contains(&used), "{used}");
+    assert!(overflow_of(&plan)[1..].iter().all(|name| name.contains(".mlp.")));
+    let streamed = plan.weights.iter().filter(|weight| weight.residency == Host);
+    let mut layers = Vec::from_iter(streamed.filter_map(|weight| weight.layer));
+    layers.dedup();
+    assert!(
+        layers.len() > 8 && layers.windows(2).all(|pair| (2..=4).contains(&(pair[1] - pair[0])))
+    );
+}
+
+#[test]
+fn memory_that_other_programs_hold_is_not_planned_for() {
+    let device = card(24, 16);
+    let mut target = MemoryTarget::new(&device);
+    target.free = Some(8 * GIB);
+    assert_eq!(plan_for(&[target], 4096).weights, plan_8b(&[card(8, 16)], 4096).weights);
 }
 
 #[test]
 fn a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free() {
-    let no_host_memory = plan_8b(8 * GIB, 4 * GIB, 4096).check();
+    let no_host_memory = plan_8b(&[card(8, 4)], 4096).check();
     assert_error(no_host_memory, &["the weights that overflow", "host memory", "4,294,967,296"]);
-    let long_context = plan_8b(4 * GIB, 64 * GIB, 40_960).check();
-    assert_error(long_context, &["the cache", "device memory", "3.5 GiB", "shorter context"]);
+    let long_context = plan_8b(&[card(4, 64)], 40_960).check();
+    assert_error(
+        long_context,
+        &["the cache", "device memory on vulkan:0", "3.5 GiB", "shorter context"],
+    );
+    let one_memory = plan_8b(&[shared(DeviceKind::Integrated, 12)], 4096).check();
+    assert_error(one_memory, &["the weights, the cache", "11.5 GiB"]);
+    let generator = GeneratorOptions::new(8);
+    assert_error(
+        Decoder::random([], &Config::qwen3_8b(), &generator, DType::BF16, 0),
+        &["no device"],
+    );
 }
 
 #[test]
-fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run() {
+fn gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest() {
+    let layers = |devices: &[DeviceInfo]| {
+        let plan = plan_8b(devices, 4096);
+        plan.check().unwrap();
+        assert!(overflow_of(&plan).len() <= 1, "a layer overflowed");
+        Vec::from_iter(plan.devices.into_iter().map(|device| device.layers))
+    };
+    let cpu = shared(DeviceKind::Cpu, 32);
+    assert_eq!(layers(&[card(24, 16), card(12, 16)]), [0..24, 24..36]);
+    assert_eq!(layers(&[card(24, 16), cpu.clone()]), [0..36, 36..36]);
+    assert_eq!(layers(&[cpu, card(8, 16)]), [15..36, 0..15]);
+}
+
+fn config() -> Config {
     let mut config = Config::qwen3_0_6b();
     (config.layers, config.vocab_size, config.hidden_size) = (4, 512, 256);
     (config.intermediate_size, config.heads, config.kv_heads) = (1024, 4, 2);
+    config.mlp_bias = true;
+    config
+}
+
+/// Continues two prompts, each of several chunks, so that the second meets a used cache.
+fn run(devices: &[Device], overflow: Overflow) -> (Vec<Token>, WeightBytes, usize) {
     let mut options = GeneratorOptions::new(32);
-    options.dtype = Some(DType::F32);
-    for backend in ["cuda", "vulkan", "wgpu"] {
-        let run = |budget| {
-            let mut device_options = DeviceOptions::default();
-            device_options.budget = budget;
-            let device = open(backend, &device_options)?;
-            let decoder = Decoder::random(&device, &config, &options, DType::BF16, 5).unwrap();
-            let mut generator = Generator::new(&decoder, &options).unwrap();
-            let tokens = generate(&mut generator, &Vec::from_iter(1..=20), 6).unwrap();
-            Some((tokens, decoder.host_weight_bytes(), decoder.weight_bytes()))
-        };
-        let (Some((resident, 0, _)), Some((streamed, host, all))) =
-            (run(None), run(Some(12 << 20)))
-        else {
-            assert!(open(backend, &DeviceOptions::default()).is_none(), "{backend} overflowed");
+    (options.dtype, options.overflow) = (Some(DType::F32), overflow);
+    options.prefill_chunk = 8.try_into().unwrap();
+    let decoder = Decoder::random(devices, &config(), &options, DType::BF16, 5).unwrap();
+    let mut generator = Generator::new(&decoder, &options).unwrap();
+    let prompts = [Vec::from_iter(1..=20), Vec::from_iter(30..39)];
+    let tokens = prompts.map(|prompt| generate(&mut generator, &prompt, 6).unwrap()).concat();
+    (tokens, generator.weight_bytes(), generator.decode_programs().count())
+}
+
+fn within(backend: &str, mebibytes: u64) -> Option<Device> {
+    let mut options = DeviceOptions::default();
+    options.budget = Some(mebibytes << 20);
+    open(backend, &options)
+}
+
+#[track_caller]
+fn assert_agrees(tokens: &[Token], context: &str) {
+    let (resident, ..) = run(&[Device::cpu().unwrap()], Overflow::Link);
+    assert_eq!(tokens.len(), resident.len());
+    for (token, resident) in tokens.iter().zip(resident) {
+        assert_eq!(token.id, resident.id, "{context}");
+        assert!((token.logprob - resident.logprob).abs() < 1e-3, "{context}");
+    }
+}
+
+#[test]
+fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_either_route() {
+    for backend in GPUS {
+        for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Measured] {
+            let Some(device) = within(backend, 13) else { break };
+            let (tokens, bytes, stages) = run(&[device], overflow);
+            let context = format!("{backend}, {overflow:?}: {bytes:?} in {stages} stages");
+            assert_agrees(&tokens, &context);
+            assert!(
+                bytes.resident > bytes.total() / 4 && bytes.resident < bytes.total() * 3 / 4,
+                "{context}"
+            );
+            assert_eq!(bytes.cpu > 0, stages > 1, "{context}");
+            assert!(
+                overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow == Overflow::Cpu),
+                "{context}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_model_split_among_devices_gives_the_tokens_of_its_resident_run() {
+    for backend in GPUS {
+        let (Some(first), Some(second)) = (within(backend, 13), within(backend, 13)) else {
             continue;
         };
-        assert!(host > all / 4 && host < all * 3 / 4, "{backend}: {host} of {all} bytes");
-        for (resident, streamed) in resident.iter().zip(&streamed) {
-            assert_eq!(resident.id, streamed.id, "{backend}");
-            assert!((resident.logprob - streamed.logprob).abs() < 1e-3, "{backend}");
-        }
+        let (tokens, bytes, stages) = run(&[first.clone(), second], Overflow::Link);
+        assert_agrees(&tokens, backend);
+        assert_eq!((bytes.resident, stages), (bytes.total(), 3), "{backend}");
+
+        let (tokens, bytes, stages) = run(&[Device::cpu().unwrap(), first], Overflow::Link);
+        assert_agrees(&tokens, backend);
+        assert!(bytes.resident > 0 && bytes.cpu > 0 && bytes.streamed == 0, "{backend}: {bytes:?}");
+        assert_eq!(stages, 3, "{backend}");
     }
 }

@@ -109,7 +109,7 @@ macro_rules! backends {
                 let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
                 let host = device.with_residency(Residency::Host);
                 let config = ModelFolder::open(path(QWEN3)).unwrap().config().clone();
-                let decoder = Decoder::new(&device, &config, |name, shape| {
+                let decoder = Decoder::new(&config, |name, shape| {
                     let weight = file.get(name)?;
                     Ok(Tensor::from_bytes(&host, weight.dtype, shape, weight.bytes)?)
                 });

@@ -1,0 +1,103 @@
+//! One trip through the model, as a program for each run of blocks on one device.
+
+use heapwise::nn::{self, Sampling};
+use heapwise::{DType, Error, Program, Readback, Tensor, compile};
+
+use super::state::{CACHE, PAST, State, States, TOKEN};
+use crate::Decoder;
+
+/// Adds some tokens to the cache, and may draw the next.
+pub(super) struct Pass {
+    stages: Vec<Stage>,
+    pub tokens: usize,
+}
+
+struct Stage {
+    /// Which of the states it runs on.
+    state: usize,
+    /// The ids or the hidden state, unless it takes the newest token from its state.
+    input: Vec<Tensor>,
+    program: Program,
+    /// Brings its hidden state to the host, for the next stage.
+    handover: Readback,
+}
+
+impl Pass {
+    /// Compiles a pass over so many prompt tokens, or with `None` over the newest token.
+    pub fn new(
+        decoder: &Decoder,
+        states: &States,
+        prompt_tokens: Option<usize>,
+        sampling: Option<&Sampling>,
+    ) -> Result<Self, Error> {
+        let mut blocks = decoder.blocks();
+        if sampling.is_none() {
+            // Only the cache is wanted, and the last attention completes it.
+            blocks.truncate(blocks.len() - 2);
+        }
+        let runs =
+            Vec::from_iter(blocks.chunk_by(|a, b| decoder.device_of(*a) == decoder.device_of(*b)));
+        let tokens = prompt_tokens.unwrap_or(1);
+        let mut form = prompt_tokens.map(|tokens| (DType::U32, vec![1, tokens]));
+        let mut stages = Vec::new();
+        for (at, run) in runs.iter().enumerate() {
+            let device = decoder.device_of(run[0]);
+            let state = states.0.iter().position(|state| state.device == *device);
+            let state = state.expect("the states cover the decoder");
+            let State { dtype, tensors, .. } = &states.0[state];
+            let input = form.take().map(|(dtype, shape)| Tensor::zeros(device, dtype, &shape));
+            let input = Vec::from_iter(input.transpose()?);
+            let later = &runs[at + 1..];
+            let program = compile(&input, tensors, |input, state| {
+                let (counters, cache) = state.split_at_mut(CACHE);
+                let mut x =
+                    input.first().cloned().map_or_else(|| counters[TOKEN].reshape(&[1, 1]), Ok)?;
+                for &block in *run {
+                    x = decoder.apply(block, &x, *dtype, (&counters[PAST], cache))?;
+                }
+                if later.iter().all(|run| decoder.device_of(run[0]) != device) {
+                    counters[PAST] = counters[PAST].add(tokens as i32)?;
+                }
+                if !later.is_empty() {
+                    form = Some((DType::F32, x.shape().to_vec()));
+                    return Ok(vec![x.astype(DType::F32)?]);
+                }
+                let Some(sampling) = sampling else { return Ok(Vec::new()) };
+                // The draw depends on the new token's position, and so not on how the prompt was
+                // chunked.
+                let (token, logprob) = nn::sample(&x, &counters[PAST], sampling)?;
+                counters[TOKEN] = token;
+                Ok(vec![logprob])
+            })?;
+            stages.push(Stage { state, input, program, handover: Readback::new(device) });
+        }
+        Ok(Self { stages, tokens })
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.stages.iter().map(|stage| &stage.program)
+    }
+
+    /// Runs the pass, on `ids` if it takes any, and starts to read the token and logprob if it
+    /// draws one. It waits for every stage but the last.
+    pub fn run(
+        &mut self,
+        ids: &[u32],
+        states: &mut States,
+        readback: &mut Readback,
+    ) -> Result<(), Error> {
+        self.stages[0].input.iter_mut().try_for_each(|input| input.write(ids))?;
+        let mut stages = self.stages.iter_mut().peekable();
+        while let Some(stage) = stages.next() {
+            let state = &mut states.0[stage.state].tensors;
+            let Some(output) = stage.program.run(&stage.input, state)?.first() else { break };
+            let Some(next) = stages.peek_mut() else {
+                return readback.start(&[&state[TOKEN], output]);
+            };
+            stage.handover.start(&[output])?;
+            stage.handover.wait()?;
+            next.input[0].write(stage.handover.get::<f32>(0)?)?;
+        }
+        Ok(())
+    }
+}

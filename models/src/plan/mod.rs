@@ -1,0 +1,148 @@
+//! Decides where each weight lives, before any is loaded: the layers are `split` among the devices,
+//! and what a device then has no `room` for will `overflow` to host memory.
+
+mod overflow;
+mod room;
+mod split;
+
+use heapwise::{Bytes, DType, Residency};
+
+use crate::decoder::{Checkpoint, Weights, split_name};
+use crate::{Config, Error, GeneratorOptions, ModelFolder, Result};
+use room::product;
+pub use room::{DevicePlan, MemoryTarget};
+
+/// Where a model's weights go, and what else needs room beside them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MemoryPlan {
+    /// Every weight, in the order of loading.
+    pub weights: Vec<PlannedWeight>,
+    /// One for each target, in their order.
+    pub devices: Vec<DevicePlan>,
+}
+
+/// One weight of a [`MemoryPlan`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlannedWeight {
+    /// Its name in a Hugging Face checkpoint.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    /// The layer that it belongs to, if any.
+    pub layer: Option<usize>,
+    /// The place among the targets of the device that computes with it.
+    pub device: usize,
+    /// Which memory of that device holds it.
+    pub residency: Residency,
+    role: Role,
+}
+
+/// What a weight does, in the order of its claim on a device's own memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    /// A norm or a bias, too small to be worth moving.
+    Vector,
+    /// The output projection, even if it is the embedding too.
+    Output,
+    Attention,
+    /// The CPU can decode with these, since they need no cache.
+    FeedForward,
+    /// An embedding that is nothing else, of which a step reads one row.
+    Lookup,
+}
+
+impl MemoryPlan {
+    /// Plans the weights of a folder, from the headers of its files, with room for a generator.
+    pub fn for_folder(
+        folder: &ModelFolder,
+        targets: &[MemoryTarget<'_>],
+        room_for: &GeneratorOptions,
+    ) -> Result<Self> {
+        Checkpoint::open(folder)?.plan(targets, room_for)
+    }
+
+    /// Plans weights that all have one dtype.
+    pub fn for_config(
+        config: &Config,
+        weights: DType,
+        targets: &[MemoryTarget<'_>],
+        room_for: &GeneratorOptions,
+    ) -> Result<Self> {
+        Self::new(config, targets, room_for, |_, _| Ok(weights))
+    }
+
+    pub(crate) fn new(
+        config: &Config,
+        targets: &[MemoryTarget<'_>],
+        generator: &GeneratorOptions,
+        mut dtype_of: impl FnMut(&str, &[usize]) -> Result<DType>,
+    ) -> Result<Self> {
+        config.validate("config")?;
+        if targets.is_empty() {
+            return Err(Error::NoDevice);
+        }
+        let mut weights = Vec::new();
+        Weights::collect(config, &mut |name, shape| {
+            let (layer, rest) = split_name(name);
+            let role = match layer {
+                _ if shape.len() == 1 => Role::Vector,
+                Some(_) if rest.starts_with("mlp.") => Role::FeedForward,
+                Some(_) => Role::Attention,
+                None if name == crate::decoder::EMBEDDING && !config.tied_embeddings => {
+                    Role::Lookup
+                }
+                None => Role::Output,
+            };
+            let bytes = product(shape) * dtype_of(name, shape)?.size() as u64;
+            let (name, residency) = (name.into(), Residency::Device);
+            weights.push(PlannedWeight { name, bytes, layer, device: 0, residency, role });
+            Ok(())
+        })?;
+
+        let in_layers = weights.iter().filter(|weight| weight.layer.is_some());
+        let largest = in_layers.map(|weight| weight.bytes).max().unwrap_or(0);
+        let room = |target| DevicePlan::new(config, target, generator, largest);
+        let mut plan = Self { devices: targets.iter().map(room).collect(), weights };
+        plan.split(config.layers);
+        (0..targets.len()).for_each(|device| plan.overflow(device));
+        Ok(plan)
+    }
+
+    /// The bytes of the weights that go to one kind of memory of one device.
+    pub fn weight_bytes(&self, device: usize, residency: Residency) -> u64 {
+        self.bytes_where(|weight| weight.device == device && weight.residency == residency)
+    }
+
+    fn bytes_where(&self, counts: impl Fn(&PlannedWeight) -> bool) -> u64 {
+        let counted = self.weights.iter().filter(|weight| counts(weight));
+        counted.fold(0, |sum, weight| sum.saturating_add(weight.bytes))
+    }
+
+    fn device_bytes(&self, device: usize) -> u64 {
+        let DevicePlan { cache, working, .. } = self.devices[device];
+        self.weight_bytes(device, Residency::Device).saturating_add(cache + working)
+    }
+
+    /// Fails, with the bytes that are needed and free, if the model fits nowhere.
+    pub fn check(&self) -> Result<()> {
+        for (index, device) in self.devices.iter().enumerate() {
+            let own = match device.can_overflow() {
+                true => "the cache and the activations",
+                false => "the weights, the cache and the activations",
+            };
+            let overflow = self.weight_bytes(index, Residency::Host);
+            for (what, memory, needed, room) in [
+                (own, Residency::Device, self.device_bytes(index), device.device_room),
+                ("the weights that overflow", Residency::Host, overflow, device.host_room),
+            ] {
+                if let Some(free) = room.filter(|&room| needed > room) {
+                    let (device, needed, free) = (device.name.clone(), Bytes(needed), Bytes(free));
+                    return Err(Error::DoesNotFit { what, device, memory, needed, free });
+                }
+            }
+        }
+        Ok(())
+    }
+}

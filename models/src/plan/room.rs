@@ -1,0 +1,142 @@
+//! How much memory a device has for a model, and how much of it is not for weights.
+
+use std::ops::Range;
+
+use heapwise::{Device, DeviceInfo, DeviceKind, Residency};
+
+use crate::{Config, GeneratorOptions, Overflow};
+
+/// The most that is left of a GPU's memory for its driver, which needs some for kernels and commands.
+const DRIVER_BYTES: u64 = 512 << 20;
+/// The most that the engine copies from host memory at a time.
+const STREAMED_BYTES: u64 = 32 << 20;
+/// The most activations of a prefill that are alive at once, when nothing is fused.
+const LIVE_ACTIVATIONS: u64 = 6;
+/// Covers a decode step's temporaries, and the partial results of attention and sampling.
+const SCRATCH_BYTES: u64 = 4 << 20;
+/// The most parts in which a decode step's attention divides the cache.
+const ATTENTION_SPLITS: usize = 64;
+
+/// A device that a plan is made for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MemoryTarget<'a> {
+    /// What it is like.
+    pub device: &'a DeviceInfo,
+    /// What errors call it.
+    pub name: String,
+    /// The most device memory to take, if that is less than the device has.
+    pub budget: Option<u64>,
+    /// The device memory that other tensors and other programs leave, if that is known.
+    pub free: Option<u64>,
+    /// The same of host memory.
+    pub host_free: Option<u64>,
+}
+
+impl<'a> MemoryTarget<'a> {
+    /// An empty device with no budget.
+    pub fn new(device: &'a DeviceInfo) -> Self {
+        let [free, host_free] = [Residency::Device, Residency::Host].map(|of| device.capacity(of));
+        Self { device, name: device.to_string(), budget: None, free, host_free }
+    }
+
+    /// An open device as it is now.
+    pub fn of(device: &'a Device) -> Self {
+        let (empty, memory) = (Self::new(device.info()), device.memory());
+        let left = |all: Option<u64>| all.map(|all| all.saturating_sub(memory.device.in_use));
+        let granted = memory.device.driver_free.map(|free| free + memory.device.cached);
+        Self {
+            budget: left(memory.device.capacity),
+            free: left(empty.free).into_iter().chain(granted).min(),
+            host_free: memory.host.available(),
+            ..empty
+        }
+    }
+}
+
+/// One device's part of a [`MemoryPlan`](super::MemoryPlan).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DevicePlan {
+    /// The layers that it runs, which may be none.
+    pub layers: Range<usize>,
+    /// The bytes of their KV cache.
+    pub cache: u64,
+    /// A generous estimate of the bytes of activations and scratch, streamed weights included.
+    pub working: u64,
+    /// The bytes of device memory that there are for these and the weights, if that is known.
+    pub device_room: Option<u64>,
+    /// The bytes of host memory that there are for weights, if that is known.
+    pub host_room: Option<u64>,
+    /// The bytes of device memory that are left for the driver.
+    pub(crate) driver: u64,
+    /// What `working` grows by if a layer's weight is in host memory.
+    pub(super) streaming: u64,
+    pub(super) layer_cache: u64,
+    pub(super) is_cpu: bool,
+    pub(super) name: String,
+}
+
+impl DevicePlan {
+    /// A device with no layers yet. `largest` is the bytes of the largest weight of a layer.
+    pub(super) fn new(
+        config: &Config,
+        target: &MemoryTarget<'_>,
+        generator: &GeneratorOptions,
+        largest: u64,
+    ) -> Self {
+        let device = target.device;
+        let size = generator.dtype_on(device).size();
+        let (context, chunk) = (generator.context, generator.prefill_chunk.get());
+        let widest = config.intermediate_size.max(config.heads * config.head_dim);
+        // A long prompt has one program for its whole chunks and one for its last.
+        let prefills = if context > chunk { 2 } else { 1 };
+        let activation = product(&[chunk.min(context), widest.max(config.hidden_size), size]);
+        // A backend may convert a weight to the activations' dtype before it multiplies.
+        let prefill = LIVE_ACTIVATIONS * activation + product(&[widest, config.hidden_size, size]);
+
+        let capacity = device.capacity(Residency::Device);
+        let is_cpu = device.kind == DeviceKind::Cpu;
+        let margin = capacity.filter(|_| !is_cpu).map_or(0, |all| DRIVER_BYTES.min(all / 8));
+        let usable = target.free.map(|free| free.saturating_sub(margin));
+        let device_room = usable.into_iter().chain(target.budget).min();
+        let host_room = match device.heaps_for(Residency::Host).first() {
+            _ if is_cpu => Some(0),
+            // With one memory for both, only what a budget holds back can take the overflow.
+            Some(heap) if device.heaps_for(Residency::Device).contains(heap) => {
+                usable.zip(device_room).map(|(usable, taken)| usable - taken)
+            }
+            Some(_) => target.host_free,
+            None => Some(0),
+        };
+
+        let piece = largest.min(STREAMED_BYTES);
+        let ring = (capacity.into_iter().chain(target.budget).min().unwrap_or(0) / 32)
+            .clamp(piece, 4 * piece);
+        // Between two layers that the CPU decodes, the GPU runs a program with scratch of its own.
+        let stages = if generator.overflow == Overflow::Link { 0 } else { config.layers };
+        let splits = ATTENTION_SPLITS.min(context);
+        Self {
+            layers: 0..0,
+            cache: 0,
+            working: prefills * prefill + product(&[4, config.vocab_size, 4]) + SCRATCH_BYTES,
+            device_room,
+            host_room,
+            driver: if device_room == usable { margin } else { 0 },
+            streaming: prefills * ring
+                + product(&[stages, splits, config.heads, config.head_dim, 4]),
+            layer_cache: product(&[2, context, config.kv_heads, config.head_dim, size]),
+            is_cpu,
+            name: target.name.clone(),
+        }
+    }
+
+    pub(crate) fn can_overflow(&self) -> bool {
+        self.host_room != Some(0)
+    }
+}
+
+/// Far past any memory, yet small enough that a few can be added.
+pub(super) fn product(factors: &[usize]) -> u64 {
+    factors.iter().fold(1u64, |product, &n| product.saturating_mul(n as u64)).min(1 << 48)
+}
