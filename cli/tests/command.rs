@@ -283,7 +283,7 @@ fn plan_takes_the_saved_devices_of_another_machine() {
         assert!(text.contains(line), "{text}");
     }
     let split = json_of(&mut plan("random:qwen3-8b --device vulkan,cpu --budget 8GiB"));
-    assert_eq!([0, 1].map(|device| split["devices"][device]["layers"].clone()), [15, 21]);
+    assert_eq!([0, 1].map(|device| split["devices"][device]["layers"].clone()), [16, 20]);
     let (text, error) = finish(&mut plan("random:qwen3-8b --budget 512MiB"), 1);
     assert!(!text.contains("It fits") && error.contains("536,870,912 bytes"), "{text}{error}");
     assert_fails(plan("random:qwen3-8b --device cuda"), 1, &["no device for --device cuda"]);

@@ -110,7 +110,8 @@ fn gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest() {
     let cpu = shared(DeviceKind::Cpu, 32);
     assert_eq!(layers(&[card(24, 16), card(12, 16)]), [0..24, 24..36]);
     assert_eq!(layers(&[card(24, 16), cpu.clone()]), [0..36, 36..36]);
-    assert_eq!(layers(&[cpu, card(8, 16)]), [15..36, 0..15]);
+    // 7,680 MiB, less the output table (1,187) and working memory (342), at 384 MiB a layer.
+    assert_eq!(layers(&[cpu, card(8, 16)]), [16..36, 0..16]);
 }
 
 fn config() -> Config {
