@@ -57,11 +57,14 @@ fn main() -> Result<()> {
     let device = Device::open(&name, &options)?;
     let routes = [Overflow::Link, Overflow::Cpu, Overflow::Measured];
     let speeds = resident.compare(device.as_ref(), &routes, effort)?;
-    for (route, Speed { loaded, decoding, prefills, decode, error }) in routes.iter().zip(speeds) {
+    for (route, Speed { loaded, decoding, prefills, decode, same_tokens, error }) in
+        routes.iter().zip(speeds)
+    {
         let (prefills, decode) = (prefills.median(), decode.median());
         println!(
             "{route:?}: prefill {:.0} tokens/s, streaming {} at {:.1} GB/s; decode {decode:.1} \
-             tokens/s, streaming {} at {:.1} GB/s, with {} on the CPU; error {error:.4}",
+             tokens/s, streaming {} at {:.1} GB/s, with {} on the CPU; {same_tokens} tokens \
+             agree, with an error of {error:.4}",
             512.0 * prefills,
             Bytes(loaded.streamed),
             loaded.streamed as f64 * prefills / 1e9,

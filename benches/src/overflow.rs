@@ -34,7 +34,9 @@ pub struct Speed {
     pub prefills: Samples,
     /// Tokens a second.
     pub decode: Samples,
-    /// The largest difference from a log-probability of the resident run.
+    /// How many of its 9 tokens are those of the resident run, until a near tie parts them.
+    pub same_tokens: usize,
+    /// The largest difference between their log-probabilities, up to and at that tie.
     pub error: f32,
 }
 
@@ -78,17 +80,16 @@ impl Resident {
             let mut generator = Generator::new(&decoder, &options(route))?;
             let (tokens, _) = generate(&mut generator, &prompt, NEW_TOKENS)?;
             compare(&tokens, &self.tokens, generator.dtype())?;
-            let alike =
-                tokens.iter().zip(&self.tokens).take_while(|(found, known)| found.id == known.id);
-            let error = alike
-                .map(|(found, known)| (found.logprob - known.logprob).abs())
-                .fold(0.0, f32::max);
+            let pairs = || tokens.iter().zip(&self.tokens);
+            let same_tokens = pairs().take_while(|(found, known)| found.id == known.id).count();
+            let errors = pairs().map(|(found, known)| (found.logprob - known.logprob).abs());
+            let error = errors.take(same_tokens + 1).fold(0.0, f32::max);
             let mut timed = |count| Ok::<_, Error>(generate(&mut generator, &prompt, count)?.1);
             let prefills = Samples::take(effort, || Ok(timed(1)?.prefill.as_secs_f64().recip()))?;
             let decode =
                 Samples::take(effort, || Ok(timed(NEW_TOKENS)?.decode_tokens_per_second()))?;
             let (loaded, decoding) = (decoder.weight_bytes(), generator.weight_bytes());
-            Ok(Speed { loaded, decoding, prefills, decode, error })
+            Ok(Speed { loaded, decoding, prefills, decode, same_tokens, error })
         };
         routes.iter().map(measure).collect()
     }

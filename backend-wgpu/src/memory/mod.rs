@@ -22,7 +22,7 @@ pub use import::Importer;
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::{Staging, write};
 
-/// The sizes of the blocks that wgpu takes from the driver; mapped blocks are half as large. They
+/// The sizes of the blocks that wgpu takes from the driver. They
 /// are small because wgpu refuses a small buffer when a whole new block does not fit, and puts the
 /// staging ring's blocks in a small window on video memory if there is one.
-pub const BLOCK_BYTES: std::ops::Range<u64> = 8 << 20..16 << 20;
+pub const BLOCK_BYTES: std::ops::Range<u64> = 4 << 20..16 << 20;

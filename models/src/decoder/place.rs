@@ -55,8 +55,11 @@ impl Decoder {
             }
             upload(&device.with_residency(Residency::Host), name, shape)
         };
-        // What is held during the load is free for the generator after it.
-        let held = devices.iter().zip(&plan.devices).map(|(device, plan)| {
+        // Where the driver's word on free memory is missing or was wrong, the generator's room is
+        // held during the load.
+        let is_unsure = |device: &Device| yielding || device.memory().device.driver_free.is_none();
+        let unsure = devices.iter().zip(&plan.devices).filter(|(device, _)| is_unsure(device));
+        let held = unsure.map(|(device, plan)| {
             let bytes = plan.cache + plan.working + if yielding { plan.driver } else { 0 };
             let words = usize::try_from(bytes / 4).unwrap_or(usize::MAX);
             Tensor::zeros(&device.with_residency(Residency::Device), DType::U32, &[words])
