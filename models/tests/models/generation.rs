@@ -109,7 +109,7 @@ fn a_layer_is_six_steps() {
         let mut config = tiny_config();
         config.layers = layers;
         let decoder = Decoder::random(
-            &Device::cpu().unwrap(),
+            Device::cpu().unwrap(),
             &config,
             &GeneratorOptions::new(8),
             DType::BF16,
