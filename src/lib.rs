@@ -3,7 +3,7 @@
 //! The CPU backend is always built. The Cargo features `cuda`, `vulkan` and `wgpu` add the others,
 //! whose drivers are loaded at run time.
 //!
-//! An op runs at once:
+//! The [`guide`] shows each family of ops. An op runs at once:
 //!
 //! ```
 //! use heapwise::prelude::*;
@@ -34,6 +34,10 @@
 //! # Ok::<(), heapwise::Error>(())
 //! ```
 
+#[cfg(any(doc, doctest))]
+#[doc = include_str!("../docs/tensors.md")]
+pub mod guide {}
+
 mod backends;
 mod open;
 
@@ -43,7 +47,7 @@ pub use open::{BackendDevices, OpenDevice, devices, open_backend};
 
 /// What most programs need.
 pub mod prelude {
-    pub use crate::{DType, Device, DeviceOptions, OpenDevice, Tensor, nn};
+    pub use crate::{DType, Device, DeviceOptions, OpenDevice, Slice, Tensor, nn};
 }
 
 #[cfg(doctest)]

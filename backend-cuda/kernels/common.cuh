@@ -21,6 +21,9 @@ template <class A> constexpr bool same<A, A> = true;
 template <class T> struct ScalarOf { using Type = T; };
 template <> struct ScalarOf<f16> { using Type = f32; };
 template <> struct ScalarOf<bf16> { using Type = f32; };
+template <> struct ScalarOf<i8> { using Type = i32; };
+template <> struct ScalarOf<u8> { using Type = u32; };
+template <> struct ScalarOf<bool> { using Type = u32; };
 template <class T> using Scalar = typename ScalarOf<T>::Type;
 
 // A strided tensor. `data` is null if an optional operand is absent.
@@ -63,6 +66,8 @@ template <class T, int N> struct Pack {
         else if constexpr (same<T, bf16>)
             return __uint_as_float(i % 2 ? word[i / 2] & 0xffff0000u : word[i / 2] << 16);
         else if constexpr (same<T, i64>) return i64(u64(word[2 * i + 1]) << 32 | word[2 * i]);
+        else if constexpr (same<T, i8>) return i8(word[i / 4] >> i % 4 * 8);
+        else if constexpr (sizeof(T) == 1) return u8(word[i / 4] >> i % 4 * 8);
         else return T(word[i]);
     }
 };
@@ -71,7 +76,9 @@ template <class T, int N> struct Pack {
 // only once.
 template <int N, bool STREAMING = false, class T> Pack<T, N> load(const T* from) {
     Pack<T, N> pack;
-    if constexpr (pack.BYTES == 2) {
+    if constexpr (pack.BYTES == 1) {
+        pack.word[0] = *reinterpret_cast<const u8*>(from);
+    } else if constexpr (pack.BYTES == 2) {
         pack.word[0] = *reinterpret_cast<const u16*>(from);
     } else if constexpr (pack.BYTES == 4) {
         pack.word[0] = *reinterpret_cast<const u32*>(from);
@@ -96,9 +103,18 @@ template <int N, class T> void store(T* to, const Scalar<T>* values) {
         if constexpr (same<T, f32>) pack.word[i] = __float_as_uint(values[i]);
         else if constexpr (same<T, i64>) pack.word[i] = u32(u64(values[i / 2]) >> i % 2 * 32);
         else if constexpr (sizeof(T) == 4) pack.word[i] = u32(values[i]);
-        else pack.word[i] = round_pair<T>(values[2 * i], values[N > 1 ? 2 * i + 1 : 0]);
+        else if constexpr (sizeof(T) == 2)
+            pack.word[i] = round_pair<T>(values[2 * i], values[N > 1 ? 2 * i + 1 : 0]);
+        else {
+            pack.word[i] = 0;
+            UNROLL for (int e = 4 * i; e < 4 * i + 4 && e < N; e++) {
+                pack.word[i] |= u32(u8(values[e])) << e % 4 * 8;
+            }
+        }
     }
-    if constexpr (pack.BYTES == 2) {
+    if constexpr (pack.BYTES == 1) {
+        *reinterpret_cast<u8*>(to) = u8(pack.word[0]);
+    } else if constexpr (pack.BYTES == 2) {
         *reinterpret_cast<u16*>(to) = u16(pack.word[0]);
     } else if constexpr (pack.BYTES == 4) {
         *reinterpret_cast<u32*>(to) = pack.word[0];

@@ -1,6 +1,8 @@
 // The instructions that C++ cannot spell. Kernels include no toolkit header, as users need none.
 #pragma once
 
+using i8 = signed char;
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using i32 = int;

@@ -145,9 +145,12 @@ pub struct Probe {
 pub struct Conform {
     /// Run only the cases whose names contain this, such as linear:: or ::bf16
     pub filter: Option<String>,
-    /// Run every case, not only the quick tier
+    /// Run each row in every dtype and in every mode, and the large sizes
     #[arg(long)]
     pub full: bool,
+    /// As --full, with every pair of a dtype and a mode
+    #[arg(long, conflicts_with = "full")]
+    pub exhaustive: bool,
 }
 
 /// At least one.

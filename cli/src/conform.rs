@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use heapwise::prelude::*;
-use heapwise_conformance::{Selection, Summary};
+use heapwise_conformance::{Selection, Summary, Tier};
 use serde_json::json;
 
 use crate::arguments::{Common, Conform};
@@ -15,7 +15,11 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
     let info = Device::open(common.device(), &common.device_options())?.info().clone();
     let mut selection = Selection::default();
     selection.filter.clone_from(&arguments.filter);
-    selection.full = arguments.full;
+    selection.tier = match (arguments.full, arguments.exhaustive) {
+        (_, true) => Tier::Exhaustive,
+        (true, _) => Tier::Full,
+        _ => Tier::Quick,
+    };
     selection.options = common.device_options();
 
     let bar = terminal::bar("{wide_bar:.cyan} {pos}/{len} cases {eta}");
@@ -27,8 +31,10 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
         if let Some(failure) = &case.failure {
             bar.suspend(|| terminal::note(format_args!("FAILED {}: {failure}", case.name)));
         }
-        let seconds = case.elapsed.as_secs_f64();
-        cases.push(json!({"name": case.name, "failure": case.failure, "seconds": seconds}));
+        let (name, seconds) = (&case.name, case.elapsed.as_secs_f64());
+        cases.push(
+            json!({"name": name, "op": case.op, "failure": case.failure, "seconds": seconds}),
+        );
     });
     drop(bar);
     let Summary { passed, failed, .. } =

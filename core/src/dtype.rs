@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 use half::{bf16, f16};
 
 /// The type of a tensor's elements.
@@ -20,12 +21,19 @@ pub enum DType {
     I64,
     /// An unsigned 32-bit integer.
     U32,
+    /// A signed 8-bit integer.
+    I8,
+    /// An unsigned 8-bit integer.
+    U8,
+    /// A byte that is 0 or 1.
+    Bool,
 }
 
 impl DType {
     /// The bytes in one element.
     pub const fn size(self) -> usize {
         match self {
+            Self::I8 | Self::U8 | Self::Bool => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::I64 => 8,
@@ -37,6 +45,11 @@ impl DType {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether this is an integer type, which `bool` is not.
+    pub const fn is_integer(self) -> bool {
+        !self.is_float() && !matches!(self, Self::Bool)
+    }
+
     /// The lower-case name, such as `bf16`.
     pub const fn name(self) -> &'static str {
         match self {
@@ -46,6 +59,9 @@ impl DType {
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::U32 => "u32",
+            Self::I8 => "i8",
+            Self::U8 => "u8",
+            Self::Bool => "bool",
         }
     }
 }
@@ -57,22 +73,46 @@ impl fmt::Display for DType {
 }
 
 /// A Rust type that a tensor can hold.
-pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
+pub trait Element: NoUninit + CheckedBitPattern + Zeroable + Send + Sync + sealed::Sealed {
     /// The matching tensor type.
     const DTYPE: DType;
 }
 
-mod sealed {
-    pub trait Sealed {}
+pub(crate) mod sealed {
+    pub trait Sealed: Sized {
+        /// A type of the same size, of which any bits are a value.
+        type Stored: bytemuck::Pod;
+
+        fn from_stored(elements: Vec<Self::Stored>) -> Vec<Self>;
+    }
 }
 
 macro_rules! elements {
     ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+        impl sealed::Sealed for $rust {
+            type Stored = Self;
+
+            fn from_stored(elements: Vec<Self>) -> Vec<Self> {
+                elements
+            }
+        }
+
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u32 => U32);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u32 => U32, i8 => I8, u8 => U8);
+
+impl sealed::Sealed for bool {
+    type Stored = u8;
+
+    fn from_stored(elements: Vec<u8>) -> Vec<Self> {
+        elements.into_iter().map(|byte| byte != 0).collect()
+    }
+}
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}

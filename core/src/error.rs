@@ -90,6 +90,12 @@ impl Error {
     pub fn unavailable(device: impl Into<String>, reason: impl fmt::Display) -> Self {
         Self::Unavailable { device: device.into(), reason: reason.to_string() }
     }
+
+    /// Refuses a call that has no tensor to tell its device.
+    pub(crate) fn without_operands(op: &'static str, problem: &str) -> Self {
+        let call = CallSite { op, operands: Vec::new(), device: "no device".into() };
+        Self::InvalidArgument { call, problem: problem.into() }
+    }
 }
 
 /// The op, operands and device of a failed call.

@@ -1,7 +1,7 @@
 //! Tensors, devices and the planner of heapwise. Applications use the `heapwise` crate, which
 //! re-exports this one and finds the devices.
 //!
-//! An op (`tensor`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
+//! An op (`ops`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
 //! graph into a plan, and the `runtime` gives that plan its `memory` and hands it to a `backend`.
 
 #[doc(hidden)]
@@ -13,6 +13,7 @@ mod error;
 mod graph;
 mod memory;
 pub mod nn;
+mod ops;
 mod passes;
 mod runtime;
 mod tensor;
@@ -26,5 +27,6 @@ pub use dtype::{DType, Element};
 pub use error::{CallSite, Error, Result};
 pub use half::{bf16, f16};
 pub use memory::{Memory, MemoryUse, Residency};
+pub use ops::{Axes, Number, Operand, Slice, Slices};
 pub use runtime::{Program, Readback, compile};
-pub use tensor::{Number, Operand, Tensor};
+pub use tensor::Tensor;

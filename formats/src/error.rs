@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// The result of reading a file.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a file, or a tensor in it, could not be read.
+/// Why a file, or a tensor in it, could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -20,6 +20,12 @@ pub enum Error {
     /// The system refused to read the file.
     #[error("cannot read {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+    /// The system refused to write the file.
+    #[error("cannot write {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
+    /// A tensor could not be moved to or from its device.
+    #[error("{name} in {}: {cause}", path.display())]
+    Device { path: PathBuf, name: String, cause: Box<heapwise_core::Error> },
     /// The file ends early. `expected` is a lower bound if it ends inside its header.
     #[error(
         "{} is incomplete: it needs {expected} bytes but has {actual}; download it again",
@@ -53,6 +59,10 @@ impl Error {
             io::ErrorKind::NotFound => Self::Missing { path: path.into() },
             _ => Self::Io { path: path.into(), cause },
         }
+    }
+
+    pub(crate) fn of_tensor(path: &Path, name: &str) -> impl FnOnce(heapwise_core::Error) -> Self {
+        move |cause| Self::Device { path: path.into(), name: name.into(), cause: cause.into() }
     }
 
     pub(crate) fn invalid(path: &Path, problem: impl Into<String>) -> Self {

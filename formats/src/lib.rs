@@ -1,4 +1,4 @@
-//! Readers for the files that models come in.
+//! The files that models come in.
 //!
 //! ```no_run
 //! use heapwise_formats::SafeTensors;

@@ -141,6 +141,7 @@ impl Launch {
         let format = match view.dtype {
             DType::F16 | DType::BF16 if self.copies_bits => "u16",
             DType::F32 if self.copies_bits => "u32",
+            DType::Bool => "u8",
             dtype => dtype.name(),
         };
         self.shader.operands.push(Operand { name, format, rank, lanes, packed, writes });

@@ -4,15 +4,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::lab::Lab;
 use crate::table::Experiment;
-use crate::{ops, promises};
+use crate::{Tier, ops, promises};
 
 /// The result of a case, or of a step in one.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Case {
     pub name: String,
-    /// Whether the quick tier has it.
-    pub quick: bool,
+    pub op: Option<&'static str>,
+    /// The first tier that has it.
+    pub tier: Tier,
     pub check: Check,
 }
 
@@ -24,13 +25,8 @@ pub enum Check {
 }
 
 impl Case {
-    /// The cases of the quick tier, or of both tiers.
-    pub fn list(full: bool) -> Vec<Self> {
-        promises::cases()
-            .into_iter()
-            .chain(ops::cases())
-            .filter(|case| full || case.quick)
-            .collect()
+    pub fn list(tier: Tier) -> Vec<Self> {
+        promises::cases().into_iter().chain(ops::cases()).filter(|case| case.tier <= tier).collect()
     }
 
     /// Gives the reason if the case fails or panics.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::case::{Case, Check};
 use crate::lab::Lab;
 use crate::wrappers::Recorder;
-use crate::{Report, Selection, Summary, skip};
+use crate::{Report, Selection, Summary, Tier, skip};
 
 /// The `main` of a backend's test, which has `harness = false`.
 ///
@@ -38,8 +38,8 @@ pub fn main(
     };
     // Unless they are asked for, the thousands of full cases are not even listed as ignored.
     let full = arguments.include_ignored || arguments.ignored;
-    let trials = Case::list(full).into_iter().map(|case| {
-        let (lab, ignored) = (lab.clone(), !case.quick);
+    let trials = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter().map(|case| {
+        let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         Trial::test(case.name.clone(), move || Ok(case.run(&lab)?)).with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
@@ -54,7 +54,7 @@ pub fn run(
     mut on_case: impl FnMut(&Report),
 ) -> BackendResult<Summary> {
     let lab = Lab::new(open, selection.options.clone())?;
-    let mut cases = Case::list(selection.full);
+    let mut cases = Case::list(selection.tier);
     cases.retain(|case| selection.filter.as_ref().is_none_or(|text| case.name.contains(text)));
     let total = cases.len();
     let queue = Mutex::new(cases.into_iter());
@@ -69,8 +69,13 @@ pub fn run(
                 while let Some(case) = next_case() {
                     let start = Instant::now();
                     let failure = case.run(lab).err();
-                    let report =
-                        Report { name: case.name, failure, elapsed: start.elapsed(), total };
+                    let report = Report {
+                        name: case.name,
+                        op: case.op,
+                        failure,
+                        elapsed: start.elapsed(),
+                        total,
+                    };
                     if sender.send(report).is_err() {
                         break;
                     }
@@ -100,7 +105,7 @@ pub fn plans(
     supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
 ) -> Vec<Plan> {
     let recorder = Arc::new(Recorder::new(info.clone(), supports));
-    for case in Case::list(false) {
+    for case in Case::list(Tier::Quick) {
         if let Check::Experiment(experiment) = case.check
             && let Err(error) = experiment.rehearse(recorder.clone())
         {

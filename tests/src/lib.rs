@@ -8,10 +8,11 @@
 //! | `table` | Spreads rows over dtypes and modes, runs them, and compares. |
 //! | `wrappers` | Backends that guard buffers, share a device, or record plans. |
 //!
-//! A case is named `op::row::dtypes::mode`, or `promise::topic::name`. The quick tier gives each
-//! row a few dtypes and modes; the full tier takes their product, and adds the large sizes.
+//! A case is named `table::row::dtypes::mode`, or `promise::topic::name`. Each is in a [`Tier`].
 
 mod case;
+#[cfg(test)]
+mod fixture;
 mod harness;
 mod lab;
 mod ops;
@@ -23,5 +24,5 @@ mod table;
 mod wrappers;
 
 pub use harness::{main, plans, run};
-pub use report::{Report, Selection, Summary};
+pub use report::{Report, Selection, Summary, Tier};
 pub use require::skip;

@@ -4,14 +4,27 @@ use std::time::Duration;
 
 use heapwise_core::DeviceOptions;
 
+/// A share of the cases. Each tier holds those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Each row in a dtype or a few, and each table in every mode.
+    #[default]
+    Quick,
+    /// Each row in every dtype that it takes, and in every mode; and the large sizes.
+    Full,
+    /// Each row in every pair of a dtype and a mode.
+    Exhaustive,
+}
+
 /// Which cases to run. Start from `default()`, the whole quick tier.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Selection {
     /// Keeps the cases whose names contain this text.
     pub filter: Option<String>,
-    /// Runs every row in every dtype and mode, and the large sizes too.
-    pub full: bool,
+    /// How thorough the run is.
+    pub tier: Tier,
     /// The options of the devices that run the op tables. A mode may lower `max_buffer`, or choose
     /// other kernels. The engine's promises set their own.
     pub options: DeviceOptions,
@@ -23,6 +36,8 @@ pub struct Selection {
 pub struct Report {
     /// The op, the row, the dtypes and the mode, as in `matmul::ragged_last_tile::f16::eager`.
     pub name: String,
+    /// The function of the public API that it tests, unless it tests several or a promise.
+    pub op: Option<&'static str>,
     /// What went wrong, if anything did.
     pub failure: Option<String>,
     /// How long the case took, with the kernels that it had to compile.

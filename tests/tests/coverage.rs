@@ -21,10 +21,13 @@ fn the_plans_hold_every_kernel_and_fusion() {
     use Kernel::*;
     assert_reaches!(
         Map(map) if map.out.rank() == 8,
-        Map(map) if map.inputs.len() == 4,
+        Map(map) if map.inputs.len() == 6,
         Map(map) if !map.counters.is_empty(),
         Map(map) if map.expr.nodes.iter().any(|node| node.op == Op::Output),
-        Reduce(_),
+        Reduce(reduce) if reduce.runs_across(),
+        Reduce(reduce) if reduce.terms.inputs.len() == 2,
+        Scatter(_),
+        Sort(sort) if sort.keys.shape[1] > 4096,
         MatMul(product) if product.out.dtype != product.a.dtype,
         Gather(gather) if gather.base > 0 && gather.keep_missing,
         WriteRows(write) if write.offset != 0,

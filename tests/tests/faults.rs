@@ -6,14 +6,16 @@ use half::{bf16, f16};
 use heapwise_conformance::{Selection, run};
 use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{
-    Backend, BackendResult, Buffer, Download, Executable, Kernel, Mask, Plan, Recording, Region,
-    View,
+    Backend, BackendResult, BinaryOp, Buffer, Download, Executable, Kernel, Map, Mask, Node, Op,
+    Plan, Recording, Reduce, ReduceOp, Region, Scalar, UnaryOp, View,
 };
 
 #[derive(Clone, Copy)]
 enum Fault {
     /// Changes each step before it is prepared.
     Step(fn(&mut Kernel)),
+    /// Changes each plan before it is prepared.
+    Plan(fn(&mut Plan)),
     /// Gives a step a copy of one input, with each 32-bit word changed.
     Input(fn(&Kernel) -> Option<&View>, fn(u32) -> u32),
 }
@@ -51,6 +53,11 @@ impl Backend for Faulty {
             Fault::Step(change) => {
                 let mut plan = plan.clone();
                 plan.steps.iter_mut().for_each(change);
+                self.0.prepare(&plan)
+            }
+            Fault::Plan(change) => {
+                let mut plan = plan.clone();
+                change(&mut plan);
                 self.0.prepare(&plan)
             }
             Fault::Input(choose, change) => Ok(Box::new(Misreading {
@@ -211,6 +218,49 @@ fn another_random_sequence() {
     catches("sample::each_row_has_its_own_noise::bf16::eager", "expected exactly", fault);
 }
 
+#[test]
+fn an_ignored_stride() {
+    let fault = Fault::Step(|kernel| {
+        let (Kernel::Map(map) | Kernel::Reduce(Reduce { terms: map, .. })) = kernel else { return };
+        for stride in map.inputs.iter_mut().filter_map(|input| input.layout.strides.last_mut()) {
+            *stride = (*stride).min(1);
+        }
+    });
+    catches("rearrange::slice::steps::", "elements are wrong", fault);
+    for table in ["arithmetic::", "reduce::", "functions::", "images::"] {
+        let (failures, _) = failures(table, fault);
+        assert!(!failures.is_empty(), "no case of {table} noticed");
+    }
+}
+
+/// Turns a sum of rows into a map for each column, which adds it to a total that is rounded to f16.
+fn accumulate_in_f16(plan: &mut Plan) {
+    let steps = std::mem::take(&mut plan.steps).into_iter().flat_map(|step| {
+        let Kernel::Reduce(Reduce { op: ReduceOp::Sum, terms }) = &step else { return vec![step] };
+        let last = terms.out.rank() - 1;
+        let add = |column| {
+            let mut map: Map = terms.with_layouts(|layout| layout.narrow(last, column, 1));
+            let term = map.expr.nodes.len() - 1;
+            let sum = [Op::Output, Op::Binary(BinaryOp::Add, term, term + 1)];
+            let ops = sum.into_iter().chain([Op::Unary(UnaryOp::ToF16, term + 2)]);
+            map.expr
+                .nodes
+                .extend(ops.filter(|_| column > 0).map(|op| Node { op, scalar: Scalar::F32 }));
+            Kernel::Map(map)
+        };
+        (0..terms.out.shape[last]).map(add).collect()
+    });
+    plan.steps = steps.collect();
+}
+
+#[test]
+fn an_f16_accumulator() {
+    let fault = Fault::Plan(accumulate_in_f16);
+    catches("reduce::sum::rows::f16::eager", "with a tolerance of", fault);
+    catches("reduce::sum::ones_in_f32::f16::eager", "got 2048.0, expected 5000.0", fault);
+    catches("layers::softmax::rows::f16::eager", "with a tolerance of", fault);
+}
+
 fn resize_map(kernel: &mut Kernel, change: isize) {
     if let Kernel::Map(map) = kernel {
         for view in map.inputs.iter_mut().chain([&mut map.out]) {
@@ -222,7 +272,7 @@ fn resize_map(kernel: &mut Kernel, change: isize) {
 #[test]
 fn a_write_to_the_other_half_of_the_last_word() {
     let fault = Fault::Step(|kernel| resize_map(kernel, 1));
-    catches("arithmetic::odd_length::f16::eager", "outside its outputs, at byte 2054", fault);
+    catches("arithmetic::add::odd_length::f16::eager", "outside its outputs, at byte 2054", fault);
 }
 
 #[test]
@@ -234,7 +284,7 @@ fn a_write_past_the_end_of_a_buffer() {
 #[test]
 fn an_element_that_is_never_written() {
     let fault = Fault::Step(|kernel| resize_map(kernel, -1));
-    catches("arithmetic::odd_length::f16::eager", "at [1026]: got NaN", fault);
+    catches("arithmetic::add::odd_length::f16::eager", "at [1026]: got NaN", fault);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
+mod formula;
 mod map;
 mod norm;
 mod product;
@@ -9,6 +10,7 @@ mod rope;
 mod rows;
 mod sample;
 mod softmax;
+mod sort;
 mod stream;
 mod tile;
 
@@ -72,9 +74,11 @@ impl Phases {
         }
         match step {
             Kernel::Map(step) => map::add(self, isa, step)?,
-            Kernel::Reduce(step) => reduce::add(self, isa, step),
+            Kernel::Reduce(step) => reduce::add(self, isa, step)?,
             Kernel::MatMul(step) => product::add_matmul(self, isa, step),
             Kernel::Gather(step) => rows::add_gather(self, step),
+            Kernel::Scatter(step) => rows::add_scatter(self, step),
+            Kernel::Sort(step) => sort::add(self, step),
             Kernel::WriteRows(step) => rows::add_write(self, step),
             Kernel::RmsNorm(step) => norm::add(self, isa, step),
             Kernel::Linear(step) => product::add_linear(self, isa, step),

@@ -1,36 +1,69 @@
-//! reduce: out[r] = the sum or the maximum of x[r, :]
+//! reduce: out[r] = the sum, product or maximum of a formula over row r
 //!
-//! Tiling: a task takes some rows, in blocks that are transposed as they load if the columns are
-//! the contiguous axis. When a few long rows would leave threads idle, each is cut into pieces,
-//! and a second phase reduces the results of those.
+//! Tiling: a task takes some rows and a chunk of their columns. It evaluates the formula along a
+//! long row, and else across many rows for one column after another. When a few rows would leave
+//! threads idle there are several chunks, and a second phase reduces their results.
 
-use heapwise_core::backend::{Reduce, ReduceOp, View};
+use std::ops::Range;
 
-use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use heapwise_core::backend::{BackendResult, Dims, Map, Reduce, ReduceOp, Scalar, View};
+
+use super::formula::{BLOCK, Evaluator, block_for, values_mut};
+use super::{Phase, Phases, Split, Workspace, blocks, map};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, math};
 
-pub fn add<S: Isa>(phases: &mut Phases, isa: S, Reduce { op, x, out }: &Reduce) {
-    let (rows, columns) = (x.shape[0], x.shape[1]);
-    let mut x = x.clone();
-    let pieces = phases.split(columns, rows);
-    if rows < phases.threads && pieces.pieces() > 1 {
-        let partial = phases.scratch(&[rows, pieces.pieces()]);
-        let rows = Split { items: rows, size: rows };
-        phases.push(ReducePhase { isa, op: *op, x, out: partial.clone(), rows, columns: pieces });
-        x = partial;
+pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<()> {
+    let (rows, columns) = step.rows_and_columns();
+    let work = step.terms.expr.nodes.len();
+    let is_across = step.runs_across() || (columns < MAX_LANES && rows >= MAX_LANES);
+    let mut split = phases.split(rows, columns * work);
+    if is_across {
+        split.size = split.size.max(BLOCK);
     }
-    let out = out.with_layout(out.insert_axis(1, 1));
-    let (rows, columns) = (phases.split(rows, x.shape[1]), x.shape[1]);
-    let columns = Split { items: columns, size: columns };
-    phases.push(ReducePhase { isa, op: *op, x, out, rows, columns });
+    let chunks = phases.split(columns, rows * work);
+    if split.pieces() >= phases.threads || chunks.pieces() == 1 {
+        return push(phases, isa, step, (split, is_across), None);
+    }
+    let scratch =
+        View { dtype: step.terms.out.dtype, ..phases.scratch(&[2 * rows * chunks.pieces()]) };
+    let (partial, finish) = step.in_chunks(chunks.pieces(), &scratch);
+    push(phases, isa, step, (split, is_across), Some((chunks, partial)))?;
+    push(phases, isa, &finish, (split, is_across), None)
+}
+
+fn push<S: Isa>(
+    phases: &mut Phases,
+    isa: S,
+    step: &Reduce,
+    (rows, is_across): (Split, bool),
+    chunks: Option<(Split, View)>,
+) -> BackendResult<()> {
+    let (results, columns) = (step.results(), step.rows_and_columns().1);
+    let (kept, rank) = (results.rank(), step.terms.out.rank());
+    let whole = (
+        Split { items: columns, size: columns },
+        results.with_layout(results.insert_axis(kept, 1)),
+    );
+    let (columns, out) = chunks.unwrap_or(whole);
+    // The chunks come first, so that a chunk's rows are neighbouring indices.
+    let out = out.with_layout(out.permute(&Dims::from_iter([kept].into_iter().chain(0..kept))));
+    let first = if is_across { kept } else { 0 };
+    let order = Dims::from_iter((first..rank).chain(0..first));
+    let terms = step.terms.with_layouts(|layout| layout.permute(&order));
+    let block = block_for(&terms)?;
+    phases.push(ReducePhase { isa, op: step.op, terms, block, is_across, out, rows, columns });
+    Ok(())
 }
 
 struct ReducePhase<S> {
     isa: S,
     op: ReduceOp,
-    x: View,
-    /// `[rows, pieces of the columns]`.
+    /// With the reduced axes first, if it `is_across`.
+    terms: Map,
+    block: usize,
+    is_across: bool,
     out: View,
     rows: Split,
     columns: Split,
@@ -41,28 +74,149 @@ impl<S: Isa> Phase for ReducePhase<S> {
         self.rows.pieces() * self.columns.pieces()
     }
 
-    fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let (x, out) = (slots.matrix(&self.x, &[]), slots.matrix(&self.out, &[]));
-        let piece = task % self.columns.pieces();
-        let height = if x.has_contiguous_rows() { 1 } else { MAX_LANES };
-        let block = workspace.take(height * BLOCK);
-        for rows in blocks(self.rows.piece(task / self.columns.pieces()), height) {
-            let start = if self.op == ReduceOp::Sum { 0.0 } else { f64::NEG_INFINITY };
-            let mut totals = [start; MAX_LANES];
-            for columns in blocks(self.columns.piece(piece), BLOCK) {
-                x.narrow(rows.clone(), columns.clone()).read(self.isa, block, BLOCK);
-                for (total, values) in totals.iter_mut().zip(block.chunks(BLOCK)).take(rows.len()) {
-                    let values = &values[..columns.len()];
-                    *total = self.isa.vectorize(
-                        #[inline(always)]
-                        || match self.op {
-                            ReduceOp::Sum => *total + f64::from(math::sum(values)),
-                            ReduceOp::Max => math::max(*total as f32, math::largest(values)).into(),
-                        },
-                    );
-                }
-            }
-            rows.zip(totals).for_each(|(row, total)| out.row(row).set(piece, total as f32));
+    fn run(&self, task: usize, slots: Slots<'_>, workspace: Workspace<'_>) {
+        match Scalar::from(self.out.dtype) {
+            Scalar::F32 => self.reduce::<f32>(task, slots, workspace),
+            Scalar::I32 => self.reduce::<i32>(task, slots, workspace),
+            Scalar::U32 => self.reduce::<u32>(task, slots, workspace),
+            Scalar::I64 => self.reduce::<i64>(task, slots, workspace),
         }
     }
 }
+
+impl<S: Isa> ReducePhase<S> {
+    fn reduce<T: Reducible>(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
+        let Self { isa, op, block, .. } = *self;
+        let mut formula = Evaluator::new(isa, &self.terms, block, slots, &mut workspace);
+        let totals: &mut [T::Total] = cast_slice_mut(workspace.take(2 * block));
+        let register: &mut [u64] = cast_slice_mut(workspace.take(2 * block));
+        let identity = op.identity(self.out.dtype.into()).0;
+        let identity = cast_slice::<_, T>(&[identity])[0].widen();
+        let chunk = task % self.columns.pieces();
+        let shifted = |range: &Range<usize>, by: usize| range.start + by..range.end + by;
+        for rows in blocks(self.rows.piece(task / self.columns.pieces()), block) {
+            let totals = &mut totals[..rows.len()];
+            totals.fill(identity);
+            if self.is_across {
+                for column in self.columns.piece(chunk) {
+                    let values = cast_slice(formula.at(&shifted(&rows, column * self.rows.items)));
+                    isa.vectorize(
+                        #[inline(always)]
+                        || with_op!(op, join => for (total, &value) in totals.iter_mut().zip(values) {
+                            *total = T::join(join, *total, T::widen(value));
+                        }),
+                    );
+                }
+            } else {
+                for (row, total) in rows.clone().zip(&mut *totals) {
+                    for columns in blocks(self.columns.piece(chunk), block) {
+                        let values = formula.at(&shifted(&columns, row * self.columns.items));
+                        let values = &cast_slice(values)[..columns.len()];
+                        *total = isa.vectorize(
+                            #[inline(always)]
+                            || with_op!(op, join => T::fold(join, *total, values)),
+                        );
+                    }
+                }
+            }
+            values_mut(register)
+                .iter_mut()
+                .zip(totals)
+                .for_each(|(to, total)| *to = T::narrow(*total));
+            map::store(isa, slots, &self.out, &shifted(&rows, chunk * self.rows.items), register);
+        }
+    }
+}
+
+/// Evaluates `$body` with `$name` a constant, so that its loop has no branch.
+macro_rules! with_op {
+    ($op:expr, $name:ident => $body:expr) => {
+        with_op!($op, $name => $body; Sum Product Max)
+    };
+    ($op:expr, $name:ident => $body:expr; $($kind:ident)*) => {
+        match $op {
+            $(ReduceOp::$kind => {
+                let $name = ReduceOp::$kind;
+                $body
+            })*
+        }
+    };
+}
+use with_op;
+
+/// A scalar, and the type in which its running results are kept.
+trait Reducible: Pod {
+    type Total: Pod;
+
+    fn widen(self) -> Self::Total;
+
+    fn narrow(total: Self::Total) -> Self;
+
+    fn join(op: ReduceOp, a: Self::Total, b: Self::Total) -> Self::Total;
+
+    #[inline(always)]
+    fn fold(op: ReduceOp, total: Self::Total, values: &[Self]) -> Self::Total {
+        values.iter().fold(total, |total, value| Self::join(op, total, value.widen()))
+    }
+}
+
+impl Reducible for f32 {
+    type Total = f64;
+
+    #[inline(always)]
+    fn widen(self) -> f64 {
+        self.into()
+    }
+
+    fn narrow(total: f64) -> Self {
+        total as f32
+    }
+
+    #[inline(always)]
+    fn join(op: ReduceOp, a: f64, b: f64) -> f64 {
+        match op {
+            ReduceOp::Sum => a + b,
+            ReduceOp::Product => a * b,
+            ReduceOp::Max if a > b || a.is_nan() => a,
+            ReduceOp::Max => b,
+        }
+    }
+
+    #[inline(always)]
+    fn fold(op: ReduceOp, total: f64, values: &[f32]) -> f64 {
+        let part = match op {
+            ReduceOp::Sum => math::sum(values),
+            ReduceOp::Product => math::product(values),
+            ReduceOp::Max => math::largest(values),
+        };
+        Self::join(op, total, part.into())
+    }
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Reducible for $integer {
+            type Total = Self;
+
+            #[inline(always)]
+            fn widen(self) -> Self {
+                self
+            }
+
+            fn narrow(total: Self) -> Self {
+                total
+            }
+
+            #[inline(always)]
+            fn join(op: ReduceOp, a: Self, b: Self) -> Self {
+                match op {
+                    ReduceOp::Sum => a.wrapping_add(b),
+                    ReduceOp::Product => a.wrapping_mul(b),
+                    ReduceOp::Max => a.max(b),
+                }
+            }
+        }
+    )*};
+}
+
+integers!(i32, u32, i64);

@@ -1,8 +1,8 @@
-//! gather and write_rows: copies of rows whose places are read from memory.
+//! gather, scatter and write_rows: copies of rows whose places are read from memory.
 //!
 //! Tiling: a task takes some of the rows that are copied.
 
-use heapwise_core::backend::{Gather, WriteRows};
+use heapwise_core::backend::{Gather, Scatter, WriteRows};
 
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
@@ -30,10 +30,38 @@ impl Phase for GatherPhase {
     fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
         let Gather { table, ids, base, keep_missing, out } = &self.gather;
         let (ids, out) = (slots.row(ids, &[]), slots.matrix(out, &[]));
+        let table = slots.matrix(table, &[]);
         for row in self.rows.piece(task) {
-            let found = index_in(ids.integer(row).saturating_sub(*base as i64), table.shape[0]);
+            let found = index_in(ids.integer(row).saturating_sub(*base as i64), table.rows());
             if found.is_some() || !keep_missing {
-                out.row(row).assign(found.map(|found| slots.row(table, &[found])));
+                out.row(row).assign(found.map(|found| table.row(found)));
+            }
+        }
+    }
+}
+
+pub fn add_scatter(phases: &mut Phases, scatter: &Scatter) {
+    let rows = phases.split(scatter.rows.shape[0], scatter.rows.shape[1]);
+    phases.push(ScatterPhase { scatter: scatter.clone(), rows });
+}
+
+struct ScatterPhase {
+    scatter: Scatter,
+    rows: Split,
+}
+
+impl Phase for ScatterPhase {
+    fn tasks(&self) -> usize {
+        self.rows.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
+        let Scatter { rows, ids, base, out } = &self.scatter;
+        let (from, ids, to) =
+            (slots.matrix(rows, &[]), slots.row(ids, &[]), slots.matrix(out, &[]));
+        for row in self.rows.piece(task) {
+            if let Some(place) = index_in(ids.integer(row) - *base as i64, to.rows()) {
+                to.row(place).assign(Some(from.row(row)));
             }
         }
     }

@@ -89,6 +89,31 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Extends bytes to 32 bits.
+    pub fn read_widened<T: Pod + Into<i32>>(self, to: &mut [i32]) {
+        match self.stride {
+            1 => to.iter_mut().zip(self.as_slice::<T>()).for_each(|(to, &from)| *to = from.into()),
+            _ => {
+                to.iter_mut().enumerate().for_each(|(index, to)| *to = self.get::<T>(index).into())
+            }
+        }
+    }
+
+    pub fn write_low_bytes(self, from: &[u32]) {
+        for (piece, words) in from.chunks(64).enumerate() {
+            let mut bytes = [0u8; 64];
+            bytes.iter_mut().zip(words).for_each(|(byte, &word)| *byte = word as u8);
+            self.narrow(64 * piece..64 * piece + words.len()).write_bits(&bytes[..words.len()]);
+        }
+    }
+
+    /// Sorts contiguous i64.
+    pub fn sort(self) {
+        assert!(self.stride == 1);
+        // SAFETY: the row is contiguous, and `address` checked the size; otherwise as in `set`.
+        unsafe { slice::from_raw_parts_mut(self.address::<i64>(0), self.len) }.sort_unstable();
+    }
+
     pub fn write_bits<T: Pod>(self, from: &[T]) {
         assert!(from.len() == self.len && size_of::<T>() == self.dtype.size());
         match self.stride {
@@ -108,6 +133,7 @@ impl<'a> Row<'a> {
             }
         }
         match self.dtype.size() {
+            1 => assign::<u8>(self, from),
             2 => assign::<u16>(self, from),
             4 => assign::<u32>(self, from),
             _ => assign::<u64>(self, from),

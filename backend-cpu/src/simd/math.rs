@@ -86,6 +86,15 @@ pub fn max(a: f32, b: f32) -> f32 {
     if a > b || a.is_nan() { a } else { b }
 }
 
+/// The nearest f16, ties to even. Adding a number whose last place is that f16's does the rounding.
+#[inline(always)]
+pub fn to_f16(x: f32) -> f32 {
+    let power = (x.to_bits() >> 23 & 0xff).clamp(127 - 14, 127 + 15);
+    let ruler = f32::from_bits((power + 13) << 23);
+    let size = (x.abs() + ruler) - ruler;
+    (if size > 65_504.0 { f32::INFINITY } else { size }).copysign(x)
+}
+
 /// Combines `term` of every value, in an order that suits vectors.
 #[inline(always)]
 fn fold(
@@ -114,6 +123,11 @@ fn fold(
 #[inline(always)]
 pub fn sum(values: &[f32]) -> f32 {
     fold(values, 0.0, |value| value, |a, b| a + b)
+}
+
+#[inline(always)]
+pub fn product(values: &[f32]) -> f32 {
+    fold(values, 1.0, |value| value, |a, b| a * b)
 }
 
 #[inline(always)]
@@ -151,6 +165,7 @@ mod tests {
             assert_close(x, exp(isa, x), wide.exp(), 2e-7, 1.2e-38);
             assert_close(x, log(isa, x), wide.ln(), 3e-7, 0.0);
             assert_close(x, sigmoid(isa, x), 1.0 / (1.0 + (-wide).exp()), 3e-7, 1.2e-38);
+            assert_close(x, to_f16(x), half::f16::from_f32(x).into(), 0.0, 0.0);
             let (sin, cos) = sin_cos(isa, x);
             let tolerance = if x.abs() < (1 << 30) as f32 { 2e-7 } else { 2.0 };
             assert_close(x, sin, wide.sin(), 0.0, tolerance);

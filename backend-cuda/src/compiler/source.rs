@@ -22,6 +22,7 @@ pub const FILES: &[File] = files![
     "attention_rows.cu",
     "attention_tiles.cu",
     "common.cuh",
+    "formula.cuh",
     "gather.cu",
     "map.cu",
     "matvec.cu",
@@ -32,6 +33,8 @@ pub const FILES: &[File] = files![
     "sample.cuh",
     "sample_pick.cu",
     "sample_spans.cu",
+    "scatter.cu",
+    "sort.cu",
     "write_rows.cu"
 ];
 

@@ -1,6 +1,6 @@
 //! Kernels that move rows to or from places that only the device knows.
 
-use heapwise_core::backend::{Gather, View, WriteRows};
+use heapwise_core::backend::{Gather, Scatter, View, WriteRows};
 
 use super::{Params, Schedule, full_vector, shape, thread_for_each, vector_width};
 use crate::compiler::Variant;
@@ -21,6 +21,14 @@ impl Schedule {
         let params = Params::default().view(table).view(ids).view(out);
         let params = params.numbers([units, columns / vector, rows, *base, (*keep_missing).into()]);
         self.launch(variant.define("ID", ids.dtype), thread_for_each(units), params);
+    }
+
+    pub(super) fn scatter(&mut self, Scatter { rows, ids, base, out }: &Scatter) {
+        let (variant, vector) = mover("scatter", rows, out);
+        let units = rows.len() / vector;
+        let params = Params::default().view(rows).view(ids).view(out);
+        let params = params.numbers([units, rows.shape[1] / vector, out.shape[0], *base]);
+        self.launch(variant, thread_for_each(units), params);
     }
 
     pub(super) fn write_rows(&mut self, WriteRows { rows, start, offset, out }: &WriteRows) {

@@ -2,13 +2,14 @@
 
 mod attention;
 mod copy;
-mod map;
+mod formula;
 mod matmul;
 mod matvec;
 mod params;
 mod rope;
 mod rows;
 mod sample;
+mod sort;
 #[cfg(test)]
 mod tests;
 
@@ -127,6 +128,8 @@ impl Schedule {
             Kernel::Reduce(reduce) => self.reduce(reduce),
             Kernel::MatMul(product) => self.matmul(product),
             Kernel::Gather(gather) => self.gather(gather),
+            Kernel::Scatter(scatter) => self.scatter(scatter),
+            Kernel::Sort(sort) => self.sort(sort),
             Kernel::WriteRows(write) => self.write_rows(write),
             Kernel::RmsNorm(norm) => self.rms_norm(norm),
             Kernel::Linear(linear) if matvec::supports(linear) => self.matvec(linear),

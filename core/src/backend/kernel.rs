@@ -4,7 +4,7 @@
 //! otherwise. Kernels accumulate in f32. Every view may have any offset and strides, so a
 //! primitive handles them all, and a backend declines the fused steps that it cannot run.
 
-use super::{Constant, Expr, Layout, View};
+use super::{Constant, Expr, Layout, Node, Op, Reduce, Sort, View};
 use crate::nn::{Activation, RopeLayout};
 
 /// One step of a plan.
@@ -15,12 +15,14 @@ pub enum Kernel {
     Reduce(Reduce),
     MatMul(MatMul),
     Gather(Gather),
+    Scatter(Scatter),
     WriteRows(WriteRows),
     RmsNorm(RmsNorm),
     Linear(Linear),
     Rope(Rope),
     Attention(Attention),
     Sample(Sample),
+    Sort(Sort),
 }
 
 /// Primitive: computes a formula at every index. Copies, casts and fills are maps too.
@@ -31,34 +33,41 @@ pub enum Kernel {
 pub struct Map {
     /// The formula.
     pub expr: Expr,
-    /// At most 4 tensors that it reads.
+    /// At most [`MAX_INPUTS`](Self::MAX_INPUTS) tensors that it reads.
     pub inputs: Vec<View>,
-    /// At most 2 layouts with no memory behind them, whose element numbers it reads.
+    /// Layouts with no memory behind them, whose element numbers it reads.
     pub counters: Vec<Layout>,
-    /// At most 16 numbers that it reads.
+    /// The numbers that it reads.
     pub constants: Vec<Constant>,
     /// The result.
     pub out: View,
 }
 
-/// Primitive: reduces each row to one number.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reduce {
-    /// How elements combine.
-    pub op: ReduceOp,
-    /// Float `[rows, columns]`, with at least one column.
-    pub x: View,
-    /// f32 `[rows]`.
-    pub out: View,
-}
+impl Map {
+    /// The most inputs, which with the output fit in WebGPU's 8 bindings.
+    pub const MAX_INPUTS: usize = 6;
+    /// The most counters.
+    pub const MAX_COUNTERS: usize = 4;
+    /// The most constants.
+    pub const MAX_CONSTANTS: usize = 16;
 
-/// How the elements of a row combine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ReduceOp {
-    /// Their sum.
-    Sum,
-    /// The largest, or NaN if there is one.
-    Max,
+    /// Copies a view of the output's shape and [`Scalar`](super::Scalar).
+    pub fn copy(from: &View, out: &View) -> Self {
+        let nodes = vec![Node { op: Op::Input(0), scalar: from.dtype.into() }];
+        let (inputs, (counters, constants)) = (vec![from.clone()], Default::default());
+        Self { expr: Expr { nodes }, inputs, counters, constants, out: out.clone() }
+    }
+
+    /// The same map, with one change made to each of its layouts.
+    pub fn with_layouts(&self, change: impl Fn(&Layout) -> Layout) -> Self {
+        let view = |view: &View| view.with_layout(change(view));
+        Self {
+            inputs: self.inputs.iter().map(view).collect(),
+            counters: self.counters.iter().map(&change).collect(),
+            out: view(&self.out),
+            ..self.clone()
+        }
+    }
 }
 
 /// Primitive: `out[i] = a[i] × b[i]`.
@@ -87,6 +96,19 @@ pub struct Gather {
     /// Where an id is not in the table, leaves the row of `out` alone instead of zeroing it.
     pub keep_missing: bool,
     /// `[n, columns]`, in the table's dtype.
+    pub out: View,
+}
+
+/// Primitive: `out[ids[i] - base] = rows[i]`, skipping an id that is not in `out`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scatter {
+    /// `[n, columns]` of any dtype.
+    pub rows: View,
+    /// i32 `[n]`. No two name the same row of `out`.
+    pub ids: View,
+    /// The id of the first row of `out`, under 2^31.
+    pub base: usize,
+    /// `[capacity, columns]`, in the dtype of `rows`. Its other rows stay as they are.
     pub out: View,
 }
 

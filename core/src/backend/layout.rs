@@ -96,6 +96,13 @@ impl Layout {
         layout
     }
 
+    /// Keeps `count` indices of an axis, `step` apart, from `start`.
+    pub(crate) fn stepped(&self, axis: usize, start: usize, count: usize, step: usize) -> Self {
+        let mut layout = self.narrow(axis, start, count);
+        layout.strides[axis] *= if count > 1 { step } else { 1 };
+        layout
+    }
+
     /// Makes the old axis `axes[i]` the new axis `i`.
     pub fn permute(&self, axes: &[usize]) -> Self {
         Self {

@@ -15,6 +15,8 @@ mod layout;
 mod operands;
 mod plan;
 pub(crate) mod random;
+mod reduce;
+mod sort;
 
 use std::task::{Context, Poll};
 
@@ -22,11 +24,13 @@ pub use buffer::{Buffer, Region};
 pub use expr::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar, UnaryOp};
 pub use kernel::{
     Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Norm, Positions,
-    Reduce, ReduceOp, RmsNorm, Rope, RopePart, Sample, WriteRows,
+    RmsNorm, Rope, RopePart, Sample, Scatter, WriteRows,
 };
 pub use layout::{Dims, Layout, MAX_RANK};
 pub use plan::{Action, Plan, Transfer, View};
 pub use random::{mix, noise_key, uniform};
+pub use reduce::{Reduce, ReduceOp};
+pub use sort::{Round, Sort};
 
 use crate::DeviceInfo;
 pub use crate::memory::{SYSTEM_MEMORY, SystemMemory, ring_bytes, upload_policy};

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Mask, Positions, View};
+use super::{Kernel, Map, Mask, Positions, Reduce, View};
 
 /// Lists a kernel's inputs and outputs once, for shared and for mutable references.
 macro_rules! operands {
@@ -10,13 +10,9 @@ macro_rules! operands {
         let mut inputs = SmallVec::<[&$($mutable)? View; 8]>::new();
         let mut outputs = SmallVec::<[&$($mutable)? View; 8]>::new();
         match $kernel {
-            Kernel::Map(map) => {
+            Kernel::Map(map) | Kernel::Reduce(Reduce { terms: map, .. }) => {
                 inputs.extend(&$($mutable)? map.inputs);
                 outputs.push(&$($mutable)? map.out);
-            }
-            Kernel::Reduce(reduce) => {
-                inputs.push(&$($mutable)? reduce.x);
-                outputs.push(&$($mutable)? reduce.out);
             }
             Kernel::MatMul(product) => {
                 inputs.extend([&$($mutable)? product.a, &$($mutable)? product.b]);
@@ -26,6 +22,11 @@ macro_rules! operands {
                 inputs.extend([&$($mutable)? gather.table, &$($mutable)? gather.ids]);
                 outputs.push(&$($mutable)? gather.out);
             }
+            Kernel::Scatter(scatter) => {
+                inputs.extend([&$($mutable)? scatter.rows, &$($mutable)? scatter.ids]);
+                outputs.push(&$($mutable)? scatter.out);
+            }
+            Kernel::Sort(sort) => outputs.push(&$($mutable)? sort.keys),
             Kernel::WriteRows(write) => {
                 inputs.extend([&$($mutable)? write.rows, &$($mutable)? write.start]);
                 outputs.push(&$($mutable)? write.out);
@@ -92,6 +93,8 @@ impl Kernel {
             Self::Rope(_) => "rope",
             Self::Attention(_) => "attention",
             Self::Sample(_) => "sample",
+            Self::Scatter(_) => "scatter",
+            Self::Sort(_) => "sort",
         }
     }
 
@@ -99,7 +102,12 @@ impl Kernel {
     pub fn is_primitive(&self) -> bool {
         matches!(
             self,
-            Self::Map(_) | Self::Reduce(_) | Self::MatMul(_) | Self::Gather(_) | Self::WriteRows(_)
+            Self::Map(_)
+                | Self::Reduce(_)
+                | Self::MatMul(_)
+                | Self::Gather(_)
+                | Self::Scatter(_)
+                | Self::WriteRows(_)
         )
     }
 
@@ -118,6 +126,21 @@ impl Kernel {
         let (mut inputs, outputs) = operands!(self,);
         inputs.extend(outputs);
         inputs
+    }
+
+    /// The formula of a map or a reduction, with its operands.
+    pub fn formula(&self) -> Option<&Map> {
+        match self {
+            Self::Map(map) | Self::Reduce(Reduce { terms: map, .. }) => Some(map),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn formula_mut(&mut self) -> Option<&mut Map> {
+        match self {
+            Self::Map(map) | Self::Reduce(Reduce { terms: map, .. }) => Some(map),
+            _ => None,
+        }
     }
 
     pub(crate) fn operands_mut(&mut self) -> SmallVec<[&mut View; 8]> {

@@ -8,7 +8,7 @@ use crate::DType;
 /// Kernels to run in order, on numbered buffers.
 ///
 /// The engine guarantees of every step:
-/// - No output is empty, and no output maps two indices to one element.
+/// - No output is empty, and only that of a reduction maps two indices to one element.
 /// - A slot that the step writes is in none of its other operands.
 /// - Each view lies inside its slot, which is under 2 GiB, and each axis is shorter than 2^31, so
 ///   element indices and byte offsets fit in an `i32`.
@@ -87,6 +87,17 @@ impl View {
     /// The same slot and type, seen through another layout.
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self { slot: self.slot, dtype: self.dtype, layout }
+    }
+
+    /// Keeps `length` indices of an axis, from `start`.
+    pub(crate) fn part(&self, axis: usize, start: usize, length: usize) -> Self {
+        self.with_layout(self.narrow(axis, start, length))
+    }
+
+    /// Adds axes of length 1 at the end, so that the view broadcasts along the leading ones.
+    pub(crate) fn leading(&self, rank: usize) -> Self {
+        let added = self.rank()..rank;
+        self.with_layout(added.fold(self.layout.clone(), |layout, at| layout.insert_axis(at, 1)))
     }
 }
 

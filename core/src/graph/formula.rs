@@ -1,14 +1,16 @@
 //! Writes the formula of a map as Rust arithmetic.
 
 use std::cell::RefCell;
-use std::ops::{Add, BitXor, Div, Mul, Shr, Sub};
 
-use crate::backend::{
-    BinaryOp, Constant, Expr, Kernel, Layout, Map, Node, NodeId, Op, Scalar, UnaryOp, View,
-};
+use super::Term;
+use crate::backend::{Constant, Expr, Kernel, Layout, Map, Node, Op, Scalar, View};
 
 /// The kernel that stores a formula's result in `out`, converted to its dtype.
 pub(crate) fn map(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>) -> Kernel {
+    Kernel::Map(write(out, formula))
+}
+
+pub(super) fn write(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>) -> Map {
     let builder = Formula(RefCell::new(Map {
         expr: Expr::default(),
         inputs: Vec::new(),
@@ -16,55 +18,70 @@ pub(crate) fn map(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<
         constants: Vec::new(),
         out: out.clone(),
     }));
-    formula(&builder).cast(out.dtype.into());
-    Kernel::Map(builder.0.into_inner())
+    let result = formula(&builder).convert(out.dtype);
+    if result.id + 1 < builder.0.borrow().expr.nodes.len() {
+        builder.node(Op::Cast(result.id), result.scalar);
+    }
+    builder.0.into_inner()
+}
+
+/// The place of an item in a list, to which it is added if it is new.
+pub(crate) fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }
 
 /// A map that is being written.
 pub(crate) struct Formula(RefCell<Map>);
 
 impl Formula {
-    fn node(&self, op: Op, scalar: Scalar) -> Term<'_> {
-        let nodes = &mut self.0.borrow_mut().expr.nodes;
-        nodes.push(Node { op, scalar });
-        Term { formula: self, id: nodes.len() - 1, scalar }
+    pub(super) fn node(&self, op: Op, scalar: Scalar) -> Term<'_> {
+        let id = intern(&mut self.0.borrow_mut().expr.nodes, Node { op, scalar });
+        Term { formula: self, id, scalar, fits: scalar.dtype() }
     }
 
     /// The element of a view, which is broadcast to the output's shape.
     pub fn load(&self, view: &View) -> Term<'_> {
         let index = {
             let map = &mut *self.0.borrow_mut();
-            map.inputs.push(view.with_layout(view.repeat(&map.out.shape)));
-            map.inputs.len() - 1
+            intern(&mut map.inputs, view.with_layout(view.repeat(&map.out.shape)))
         };
-        self.node(Op::Input(index), view.dtype.into())
+        self.node(Op::Input(index), view.dtype.into()).fitting(view.dtype)
     }
 
     /// The element that the output holds now.
     pub fn output(&self) -> Term<'_> {
-        let scalar = self.0.borrow().out.dtype.into();
-        self.node(Op::Output, scalar)
+        let dtype = self.0.borrow().out.dtype;
+        self.node(Op::Output, dtype.into()).fitting(dtype)
     }
 
-    /// The index along one axis of the output, as a `U32`.
-    pub fn index(&self, axis: usize) -> Term<'_> {
+    /// The element number that a layout gives this index, as a `U32`. It is broadcast too.
+    pub fn count(&self, layout: &Layout) -> Term<'_> {
         let index = {
             let map = &mut *self.0.borrow_mut();
-            let strides = (0..map.out.rank()).map(|other| usize::from(other == axis)).collect();
-            map.counters.push(Layout { shape: map.out.shape.clone(), strides, offset: 0 });
-            map.counters.len() - 1
+            intern(&mut map.counters, layout.repeat(&map.out.shape))
         };
         self.node(Op::Counter(index), Scalar::U32)
     }
 
+    /// The index along one axis of the output, as a `U32`.
+    pub fn index(&self, axis: usize) -> Term<'_> {
+        let shape = self.0.borrow().out.shape.clone();
+        let strides = (0..shape.len()).map(|other| usize::from(other == axis)).collect();
+        self.count(&Layout { shape, strides, offset: 0 })
+    }
+
+    /// How far above the main diagonal of the last two axes this index is, as an `I64`.
+    pub fn diagonal(&self) -> Term<'_> {
+        let rank = self.0.borrow().out.rank();
+        self.index(rank - 1).cast(Scalar::I64) - self.index(rank - 2).cast(Scalar::I64)
+    }
+
+    /// A number that may differ between runs of one compiled kernel.
     pub fn constant(&self, scalar: Scalar, constant: Constant) -> Term<'_> {
-        let index = {
-            let constants = &mut self.0.borrow_mut().constants;
-            constants.iter().position(|&known| known == constant).unwrap_or_else(|| {
-                constants.push(constant);
-                constants.len() - 1
-            })
-        };
+        let index = intern(&mut self.0.borrow_mut().constants, constant);
         self.node(Op::Constant(index), scalar)
     }
 
@@ -80,50 +97,3 @@ impl Formula {
         self.constant(Scalar::I64, Constant(value as u64))
     }
 }
-
-/// One value of a formula.
-#[derive(Clone, Copy)]
-pub(crate) struct Term<'a> {
-    formula: &'a Formula,
-    id: NodeId,
-    scalar: Scalar,
-}
-
-impl Term<'_> {
-    pub fn cast(self, scalar: Scalar) -> Self {
-        if scalar == self.scalar { self } else { self.formula.node(Op::Cast(self.id), scalar) }
-    }
-
-    pub fn unary(self, op: UnaryOp) -> Self {
-        self.formula.node(Op::Unary(op, self.id), Scalar::F32)
-    }
-
-    pub fn binary(self, op: BinaryOp, other: Self) -> Self {
-        let compares = matches!(op, BinaryOp::Less | BinaryOp::Equal);
-        let scalar = if compares { Scalar::U32 } else { self.scalar };
-        self.formula.node(Op::Binary(op, self.id, other.id), scalar)
-    }
-
-    pub fn equals(self, other: Self) -> Self {
-        self.binary(BinaryOp::Equal, other)
-    }
-
-    /// `yes` where this comparison holds, else `no`.
-    pub fn select(self, yes: Self, no: Self) -> Self {
-        self.formula.node(Op::Select(self.id, yes.id, no.id), yes.scalar)
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident $op:ident),*) => {$(
-        impl $trait for Term<'_> {
-            type Output = Self;
-
-            fn $method(self, other: Self) -> Self {
-                self.binary(BinaryOp::$op, other)
-            }
-        }
-    )*};
-}
-
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitXor bitxor Xor, Shr shr ShiftRight);

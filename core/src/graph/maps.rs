@@ -25,11 +25,11 @@ pub(crate) fn binary(op: BinaryOp, left: &View, right: &View, out: &View) -> Ker
 pub(crate) fn gated(activation: Activation, gate: &View, up: &View, out: &View) -> Kernel {
     map(out, |f| {
         let x = f.load(gate);
-        let inner = match activation {
-            Activation::Silu => x,
-            Activation::GeluTanh => f.float(1.595_769_2) * (x + f.float(0.044_715) * x * x * x),
+        let activated = match activation {
+            Activation::Silu => x * x.unary(UnaryOp::Sigmoid),
+            Activation::GeluTanh => x.gelu_tanh(),
         };
-        x * inner.unary(UnaryOp::Sigmoid) * f.load(up)
+        activated * f.load(up)
     })
 }
 

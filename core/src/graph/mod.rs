@@ -1,11 +1,20 @@
 //! Kernels on whole tensors, before any has shards or memory.
 
+mod division;
 mod formula;
+mod functions;
+mod lookup;
 pub(crate) mod maps;
+mod pad;
+mod ranking;
+mod reduce;
+mod scan;
+mod term;
 
 use std::hash::{Hash, Hasher};
 
-pub(crate) use formula::{Formula, Term, map};
+pub(crate) use formula::{Formula, intern, map};
+pub(crate) use term::Term;
 
 use crate::DType;
 use crate::backend::{Dims, Kernel, Layout, View};
@@ -75,9 +84,19 @@ impl Graph {
 
     /// Adds a step that copies a view to a new, dense value.
     pub fn copy(&mut self, view: &View) -> View {
-        let copy = self.temporary(view.dtype, &view.shape);
-        self.push(maps::convert(view, &copy));
-        copy
+        self.compute(view.dtype, &view.shape, |f| f.load(view))
+    }
+
+    /// Adds a step that stores a formula in a new, dense value.
+    pub fn compute(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>,
+    ) -> View {
+        let out = self.temporary(dtype, shape);
+        self.push(map(&out, formula));
+        out
     }
 
     /// The same elements under another shape, copied only if strides cannot say it.
@@ -86,6 +105,38 @@ impl Graph {
             Some(layout) => view.with_layout(layout),
             None => self.copy(view).with_layout(Layout::dense(shape)),
         }
+    }
+
+    /// The view as three axes: those before `axis`, that one, and those after it.
+    pub fn around(&mut self, view: &View, axis: usize) -> View {
+        let (before, after) = (&view.shape[..axis], &view.shape[axis + 1..]);
+        self.reshape(view, &[before.iter().product(), view.shape[axis], after.iter().product()])
+    }
+
+    /// Runs `change` on the lines along an axis, as `[lines, length, 1]`, and gives each of its
+    /// dense results the other axes back.
+    pub fn along<const N: usize, const M: usize>(
+        &mut self,
+        views: [&View; N],
+        axis: usize,
+        change: impl FnOnce(&mut Self, [View; N]) -> [View; M],
+    ) -> [View; M] {
+        let (mut shape, last) = (views[0].shape.clone(), views[0].rank() - 1);
+        let lines =
+            views.map(|view| self.around(&view.with_layout(view.transpose(axis, last)), last));
+        shape.swap(axis, last);
+        change(self, lines).map(|result| {
+            shape[last] = result.shape[1];
+            result.with_layout(Layout::dense(&shape).transpose(axis, last))
+        })
+    }
+
+    /// The view in `dtype`, copied only if it has another.
+    pub fn convert(&mut self, view: &View, dtype: DType) -> View {
+        if view.dtype == dtype {
+            return view.clone();
+        }
+        self.compute(dtype, &view.shape, |f| f.load(view))
     }
 }
 
@@ -97,7 +148,7 @@ impl Hash for Graph {
         self.values.hash(hasher);
         for step in &self.steps {
             (step.name(), step.operands()).hash(hasher);
-            if let Kernel::Map(map) = step {
+            if let Some(map) = step.formula() {
                 (&map.expr, &map.constants).hash(hasher);
             }
         }

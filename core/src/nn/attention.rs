@@ -3,6 +3,7 @@
 use super::SEQUENCE;
 use crate::backend::{self, Attention, Kernel, WriteRows};
 use crate::graph::maps;
+use crate::passes::decompose;
 use crate::runtime::Call;
 use crate::{DType, Result, Tensor};
 
@@ -17,22 +18,27 @@ pub enum Mask<'a> {
     /// Those up to `past[b] + t`, from an i32 `[batch]`. The keys are a cache, whose later rows may
     /// hold anything and cost nothing.
     CausalAfter(&'a Tensor),
+    /// A tensor that broadcasts to `[batch, heads, tokens, keys]`: bools that are true where a key
+    /// is seen, or floats that are added to the scaled scores. All the scores are held at once, in
+    /// f32, and the values of hidden keys must be finite.
+    Tensor(&'a Tensor),
 }
 
-/// `softmax(scale * q × kᵀ) × v` for each head, in the shape of `q`.
+/// `softmax(scale * q × kᵀ) × v` for each head, in the shape of `q` with the width of `v`.
 ///
 /// `k` and `v` are `[batch, keys, kv_heads, width]` in the dtype of `q`, and query head `h` uses
 /// key head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
 pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32) -> Result<Tensor> {
     let operands: &[&Tensor] = match mask {
-        Mask::CausalAfter(past) => &[q, k, v, past],
+        Mask::CausalAfter(tensor) | Mask::Tensor(tensor) => &[q, k, v, tensor],
         Mask::None | Mask::Causal => &[q, k, v],
     };
     let mut call = Call::new("attention", operands)?;
     call.require_floats(&[q])?;
     let [batch, tokens, heads, width] = call.axes("q", q, SEQUENCE)?;
     let [_, keys, kv_heads, _] = call.axes("k", k, SEQUENCE)?;
-    for (name, tensor) in [("k", k), ("v", v)] {
+    let [.., value_width] = call.axes("v", v, SEQUENCE)?;
+    for (name, tensor, width) in [("k", k, width), ("v", v, value_width)] {
         call.require_form(name, tensor, &[q.dtype()], &[batch, keys, kv_heads, width])?;
     }
     call.require(
@@ -42,7 +48,17 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32)
     call.require_countable("the number of tokens", tokens)?;
     call.require_countable("the number of keys", keys)?;
     call.require(scale.is_finite(), format_args!("`scale` must be finite, not {scale}"))?;
+    let (scores, mut bias) = ([batch, heads, tokens, keys], None);
+    call.require_shape(&scores)?;
     let mask = match mask {
+        Mask::Tensor(mask) => {
+            let layout = mask.layout.broadcast(&scores).filter(|_| !mask.dtype().is_integer());
+            let problem =
+                format_args!("the mask must be bools or floats that broadcast to {scores:?}");
+            let layout = layout.ok_or_else(|| call.invalid(problem))?;
+            bias = Some(call.input(mask).with_layout(layout));
+            backend::Mask::None
+        }
         Mask::None => backend::Mask::None,
         Mask::Causal => backend::Mask::Causal { past: None, offset: keys as i32 - tokens as i32 },
         Mask::CausalAfter(past) => {
@@ -50,13 +66,17 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32)
             backend::Mask::Causal { past: Some(call.input(past)), offset: 0 }
         }
     };
-    let out = call.output(q.dtype(), q.shape())?;
-    call.require_shape(&[batch, heads, tokens, keys])?;
+    call.require(width > 0 || value_width == 0, "the heads of `q` and `k` need a width")?;
+    let out = call.output(q.dtype(), &[batch, tokens, heads, value_width])?;
     let (q, k, v) = (call.input(q), call.input(k), call.input(v));
-    call.graph.push(match keys {
-        0 => maps::zero(&out),
-        _ => Kernel::Attention(Attention { q, k, v, mask, scale, out: out.clone(), lse: None }),
-    });
+    let step = Attention { q, k, v, mask, scale, out: out.clone(), lse: None };
+    if keys == 0 || out.is_empty() {
+        call.graph.push(maps::zero(&out));
+    } else if bias.is_some() || value_width != width {
+        decompose::attention(&mut call.graph, &step, bias.as_ref());
+    } else {
+        call.graph.push(Kernel::Attention(step));
+    }
     call.finish_one(out)
 }
 

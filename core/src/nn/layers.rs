@@ -1,9 +1,9 @@
 //! Ops that treat each token alone.
 
-use crate::backend::{Gather, Kernel, Layout, Norm, RmsNorm};
+use crate::backend::{BinaryOp, Gather, Kernel, Layout, View};
 use crate::graph::maps;
+use crate::ops::push_linear;
 use crate::runtime::{Call, Site};
-use crate::tensor::push_linear;
 use crate::{DType, Result, Tensor};
 
 /// The function that a gate passes through.
@@ -17,9 +17,9 @@ pub enum Activation {
 }
 
 /// The leading axes and the last one.
-fn rows<'a>(site: &Site<'_>, x: &'a Tensor) -> Result<(&'a [usize], usize)> {
+pub(super) fn rows<'a>(site: &Site<'_>, shape: &'a [usize]) -> Result<(&'a [usize], usize)> {
     let (&width, leading) =
-        x.shape().split_last().ok_or_else(|| site.invalid("`x` needs at least one axis"))?;
+        shape.split_last().ok_or_else(|| site.invalid("`x` needs at least one axis"))?;
     Ok((leading, width))
 }
 
@@ -46,14 +46,27 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     call.finish_one(out)
 }
 
-/// `x × weightᵀ`, from `[.., k]` and `[n, k]` to `[.., n]`. Add a bias or a residual with
-/// [`Tensor::add`]; [`compile`](crate::compile) fuses the two.
+/// `x × weightᵀ`, from `[.., k]` and `[n, k]` to `[.., n]`. [`compile`](crate::compile) fuses it
+/// with a residual that is added next.
 pub fn linear(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-    let operands = [x, weight];
-    let mut call = Call::new("linear", &operands)?;
-    call.require_floats(&operands)?;
-    let (leading, width) = rows(&call, x)?;
-    let [n, k] = call.axes("weight", weight, ["outputs", "inputs"])?;
+    Call::run("linear", [x, weight], |call, [x, weight]| product(call, &x, &weight))
+}
+
+/// `x × weightᵀ + bias`, with a float bias of the shape `[n]`.
+pub fn linear_with_bias(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
+    Call::run("linear_with_bias", [x, weight, bias], |call, [x, weight, addend]| {
+        let product = product(call, &x, &weight)?;
+        call.require_form("bias", bias, &[bias.dtype()], &weight.shape[..1])?;
+        let out = call.output(x.dtype, &product.shape)?;
+        call.graph.push(maps::binary(BinaryOp::Add, &product, &addend, &out));
+        Ok(out)
+    })
+}
+
+fn product(call: &mut Call<'_>, x: &View, weight: &View) -> Result<View> {
+    call.require_floats(call.operands)?;
+    let (leading, width) = rows(call, &x.shape)?;
+    let [n, k] = call.axes("weight", call.operands[1], ["outputs", "inputs"])?;
     call.require(
         k == width,
         format_args!(
@@ -61,32 +74,9 @@ pub fn linear(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
         ),
     )?;
     call.require_countable("the inner length", k)?;
-    let out = call.output(x.dtype(), &[leading, &[n]].concat())?;
-    let (x, weight) = (call.input(x), call.input(weight));
-    push_linear(&mut call.graph, &x, &weight, &out);
-    call.finish_one(out)
-}
-
-/// `x * weight / sqrt(mean(x²) + eps)` along the last axis, with one weight for each column.
-pub fn rms_norm(x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
-    let operands = [x, weight];
-    let mut call = Call::new("rms_norm", &operands)?;
-    call.require_floats(&operands)?;
-    let (leading, width) = rows(&call, x)?;
-    call.require_form("weight", weight, &[weight.dtype()], &[width])?;
-    call.require(
-        eps.is_finite() && eps >= 0.0,
-        format_args!("`eps` must be finite and at least 0, not {eps}"),
-    )?;
-    let out = call.output(x.dtype(), x.shape())?;
-    let matrix = [leading.iter().product(), width];
-    let kernel = RmsNorm {
-        x: call.input_as(x, &matrix),
-        norm: Norm { weight: call.input(weight), eps },
-        out: out.with_layout(Layout::dense(&matrix)),
-    };
-    call.graph.push(Kernel::RmsNorm(kernel));
-    call.finish_one(out)
+    let out = call.output(x.dtype, &[leading, &[n]].concat())?;
+    push_linear(&mut call.graph, x, weight, &out);
+    Ok(out)
 }
 
 /// `activation(gate) * up`, for tensors of one dtype whose shapes broadcast.
@@ -94,7 +84,7 @@ pub fn gated(gate: &Tensor, up: &Tensor, activation: Activation) -> Result<Tenso
     let operands = [gate, up];
     let mut call = Call::new("gated", &operands)?;
     call.require_floats(&operands)?;
-    call.require_same_dtype(gate, up)?;
+    call.require_same_dtype(gate.dtype(), up.dtype())?;
     let shape = call.broadcast(gate.shape(), up.shape())?;
     let out = call.output(gate.dtype(), &shape)?;
     let (gate, up) = (call.input(gate), call.input(up));

@@ -3,17 +3,28 @@
 //! Floats may be f32, f16 or bf16. A weight keeps its own dtype and is converted inside the kernel,
 //! sums are in f32, and a result has the dtype of the first argument. Sequences have the shape
 //! `[batch, tokens, heads, width]`. A `past` is an i32 `[batch]` on the device that counts the
-//! tokens before these in each row, so a step of decoding needs nothing from the host.
+//! tokens before these in each row, so a step of decoding needs nothing from the host. Images have
+//! the shape `[batch, channels, height, width]`.
 
 mod attention;
+mod convolution;
 mod layers;
+mod norms;
+mod pooling;
 mod positions;
+mod resize;
 mod sampling;
+mod window;
 
 pub use attention::{Mask, attention, write_cache};
-pub use layers::{Activation, embedding, gated, linear, rms_norm};
+pub use convolution::{conv1d, conv2d};
+pub use layers::{Activation, embedding, gated, linear, linear_with_bias};
+pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
+pub use pooling::{avg_pool1d, avg_pool2d, max_pool1d, max_pool2d};
 pub use positions::{Positions, RopeLayout, next_positions, rope};
+pub use resize::{Interpolation, resize};
 pub use sampling::{Sampling, sample};
+pub use window::Window;
 
 /// The axes of a sequence.
 const SEQUENCE: [&str; 4] = ["batch", "tokens", "heads", "width"];

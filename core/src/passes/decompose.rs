@@ -1,13 +1,13 @@
 //! Each fused op as primitives, for a device that has no kernel for it and for rows that span
 //! shards.
 
-use crate::DType::F32;
+use crate::DType::{Bool, F32};
 use crate::backend::random::MIX_ROUNDS;
 use crate::backend::{
-    Attention, BinaryOp, Kernel, Layout, Linear, Mask, MatMul, Positions, Reduce, ReduceOp,
-    RmsNorm, Rope, Sample, Scalar, UnaryOp, View,
+    Attention, BinaryOp, Kernel, Layout, Linear, Mask, MatMul, Positions, ReduceOp, RmsNorm, Rope,
+    Round, Sample, Scalar, Sort, UnaryOp, View,
 };
-use crate::graph::{Formula, Graph, Term, map};
+use crate::graph::{Formula, Graph, Term, map, maps};
 use crate::nn::RopeLayout;
 
 /// Adds the parts of a fused op, as an op made it, to the graph.
@@ -16,44 +16,20 @@ pub(super) fn decompose(graph: &mut Graph, step: &Kernel) {
         Kernel::RmsNorm(step) => rms_norm(graph, step),
         Kernel::Linear(step) => linear(graph, step),
         Kernel::Rope(step) => rope(graph, step),
-        Kernel::Attention(step) => attention(graph, step),
+        Kernel::Attention(step) => attention(graph, step, None),
+        Kernel::Sort(step) => sort(graph, step),
         Kernel::Sample(step) => sample(graph, step),
         _ => unreachable!("a primitive always runs, and can be cut along any axis"),
     }
 }
 
-/// Reduces the last axis of a matrix, or of a dense view, and keeps that axis with length 1.
+/// Reduces the last axis, and keeps it with length 1.
 fn reduce(graph: &mut Graph, op: ReduceOp, x: &View) -> View {
-    let last = x.rank() - 1;
-    let out = graph.temporary(F32, &x.narrow(last, 0, 1).shape);
-    let x = graph.reshape(x, &[out.len(), x.shape[last]]);
-    graph.push(Kernel::Reduce(Reduce { op, x, out: out.with_layout(Layout::dense(&[out.len()])) }));
-    out
-}
-
-/// Stores a formula in a new f32 value.
-fn compute(
-    graph: &mut Graph,
-    shape: &[usize],
-    formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>,
-) -> View {
-    let out = graph.temporary(F32, shape);
-    graph.push(map(&out, formula));
-    out
-}
-
-/// Adds axes of length 1 at the end, so that a view broadcasts along the leading ones.
-fn leading(view: &View, rank: usize) -> View {
-    let layout = (view.rank()..rank).fold(view.layout.clone(), |l, axis| l.insert_axis(axis, 1));
-    view.with_layout(layout)
+    graph.reduce((op, Scalar::F32), &x.shape, &[x.rank() - 1], |f| f.load(x))
 }
 
 fn rms_norm(graph: &mut Graph, RmsNorm { x, norm, out }: &RmsNorm) {
-    let squares = compute(graph, &x.shape, |f| {
-        let x = f.load(x);
-        x * x
-    });
-    let sum = reduce(graph, ReduceOp::Sum, &squares);
+    let sum = graph.reduce((ReduceOp::Sum, Scalar::F32), &x.shape, &[1], |f| f.load(x) * f.load(x));
     graph.push(map(out, |f| {
         let mean = f.load(&sum) / f.float(x.shape[1] as f32);
         f.load(x) * (mean + f.float(norm.eps)).unary(UnaryOp::Rsqrt) * f.load(&norm.weight)
@@ -80,10 +56,10 @@ fn rope(graph: &mut Graph, step: &Rope) {
     for (part, which) in step.parts.iter().flat_map(|part| [(part, 0), (part, 1)]) {
         graph.push(map(&member(&part.out, which), |f| {
             let position = match &step.positions {
-                Positions::Ids(ids) => f.load(&leading(ids, 4)),
+                Positions::Ids(ids) => f.load(&ids.leading(4)),
                 Positions::After { past, offset } => {
                     let token = f.index(1) + f.word(*offset as u32);
-                    f.load(&leading(past, 4)) + token.cast(Scalar::I32)
+                    f.load(&past.leading(4)) + token.cast(Scalar::I32)
                 }
             };
             let angle = position.cast(Scalar::F32) * f.load(&step.frequencies);
@@ -94,13 +70,15 @@ fn rope(graph: &mut Graph, step: &Rope) {
     }
 }
 
-fn attention(graph: &mut Graph, step: &Attention) {
+/// Unlike the kernel, it takes values of another width, and a `bias` of the shape
+/// `[batch, heads, tokens, keys]`: a float to add to each score, or a bool that shows it.
+pub(crate) fn attention(graph: &mut Graph, step: &Attention, bias: Option<&View>) {
     let Attention { q, k, v, mask, .. } = step;
     let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
-    let (keys, kv_heads) = (k.shape[1], k.shape[2]);
+    let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
     // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].
     let by_group = |view: &View| {
-        let view = leading(view, 4);
+        let view = view.leading(4);
         view.with_layout(view.split_axis(2, kv_heads).permute(&[0, 2, 3, 1, 4]))
     };
     let by_head = |view: &View| view.with_layout(view.transpose(1, 2));
@@ -110,8 +88,8 @@ fn attention(graph: &mut Graph, step: &Attention) {
         view.with_layout(Layout::dense(&[batch * kv_heads, rows, columns]))
     };
 
-    let queries = compute(graph, &q.shape, |f| f.load(&q));
-    let dense_keys = matrices(&compute(graph, &k.shape, |f| f.load(&k)), keys, width);
+    let queries = graph.compute(F32, &q.shape, |f| f.load(&q));
+    let dense_keys = matrices(&graph.compute(F32, &k.shape, |f| f.load(&k)), keys, width);
     let scores = graph.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
     graph.push(Kernel::MatMul(MatMul {
         a: matrices(&queries, group * tokens, width),
@@ -119,7 +97,15 @@ fn attention(graph: &mut Graph, step: &Attention) {
         out: matrices(&scores, group * tokens, keys),
     }));
     graph.push(map(&scores, |f| {
-        let score = f.output() * f.float(step.scale);
+        let mut score = f.output() * f.float(step.scale);
+        if let Some(bias) = bias {
+            let term = f.load(&bias.with_layout(bias.split_axis(1, kv_heads)));
+            score = if bias.dtype == Bool {
+                score.unless(!term, f32::NEG_INFINITY)
+            } else {
+                score + term
+            };
+        }
         hide(f, mask, 5, (|| f.index(3), || f.index(4)), f32::NEG_INFINITY, score)
     }));
     let top = reduce(graph, ReduceOp::Max, &scores);
@@ -131,14 +117,14 @@ fn attention(graph: &mut Graph, step: &Attention) {
     let sum = reduce(graph, ReduceOp::Sum, &scores);
 
     // A weight of 0 would not cancel a NaN in a row that no query sees.
-    let values = compute(graph, &v.shape, |f| {
+    let values = graph.compute(F32, &v.shape, |f| {
         hide(f, mask, 4, (|| f.word(tokens as u32 - 1), || f.index(2)), 0.0, f.load(&v))
     });
-    let weighted = graph.temporary(F32, &q.shape);
+    let weighted = graph.temporary(F32, &[batch, kv_heads, group, tokens, value_width]);
     graph.push(Kernel::MatMul(MatMul {
         a: matrices(&scores, group * tokens, keys),
-        b: matrices(&values, keys, width),
-        out: matrices(&weighted, group * tokens, width),
+        b: matrices(&values, keys, value_width),
+        out: matrices(&weighted, group * tokens, value_width),
     }));
     graph.push(map(&by_group(&step.out), |f| {
         let (sum, zero) = (f.load(&sum), f.float(0.0));
@@ -162,7 +148,7 @@ fn hide<'a>(
     // In 64 bits, because the past length may be any `i32`.
     let mut last_seen = token().cast(Scalar::I64) + f.long((*offset).into());
     if let Some(past) = past {
-        last_seen = last_seen + f.load(&leading(past, rank)).cast(Scalar::I64);
+        last_seen = last_seen + f.load(&past.leading(rank)).cast(Scalar::I64);
     }
     last_seen.binary(BinaryOp::Less, key().cast(Scalar::I64)).select(f.float(hidden), shown)
 }
@@ -174,7 +160,7 @@ fn sample(graph: &mut Graph, step: &Sample) {
     let (scores, best) = if *temperature == 0.0 {
         (logits.clone(), top.clone())
     } else {
-        let scores = compute(graph, shape, |f| {
+        let scores = graph.compute(F32, shape, |f| {
             let exponential = f.float(0.0) - uniform(f, step).unary(UnaryOp::Log);
             f.load(logits) / f.float(*temperature) - exponential.unary(UnaryOp::Log)
         });
@@ -183,22 +169,23 @@ fn sample(graph: &mut Graph, step: &Sample) {
     };
 
     // The first winning column is the largest of the winners' negated numbers.
-    let winners = compute(graph, shape, |f| {
+    let winners = graph.compute(F32, shape, |f| {
         let (score, negated) = (f.load(&scores), f.float(0.0) - f.index(1).cast(Scalar::F32));
         let number = score.equals(f.load(&best)).select(negated, f.float(f32::NEG_INFINITY));
         score.equals(score).select(number, negated)
     });
     let first = reduce(graph, ReduceOp::Max, &winners);
-    graph.push(map(&leading(&step.tokens, 2), |f| f.float(0.0) - f.load(&first)));
+    graph.push(map(&step.tokens.leading(2), |f| f.float(0.0) - f.load(&first)));
 
-    let chosen = compute(graph, shape, |f| {
+    let chosen = graph.compute(F32, shape, |f| {
         let here = (f.index(1).cast(Scalar::F32) + f.load(&first)).equals(f.float(0.0));
         here.select(f.load(logits), f.float(f32::NEG_INFINITY))
     });
     let chosen = reduce(graph, ReduceOp::Max, &chosen);
-    let weights = compute(graph, shape, |f| (f.load(logits) - f.load(&top)).unary(UnaryOp::Exp));
+    let weights =
+        graph.compute(F32, shape, |f| (f.load(logits) - f.load(&top)).unary(UnaryOp::Exp));
     let sum = reduce(graph, ReduceOp::Sum, &weights);
-    graph.push(map(&leading(&step.logprobs, 2), |f| {
+    graph.push(map(&step.logprobs.leading(2), |f| {
         f.load(&chosen) - f.load(&top) - f.load(&sum).unary(UnaryOp::Log)
     }));
 }
@@ -212,8 +199,30 @@ fn uniform<'a>(f: &'a Formula, step: &Sample) -> Term<'a> {
         })
     };
     let row = f.index(0) + f.word(step.first_row);
-    let counter = f.load(&leading(&step.counter, 2)).cast(Scalar::U32);
+    let counter = f.load(&step.counter.leading(2)).cast(Scalar::U32);
     let key = mix(mix(f.word(step.seed) ^ row) ^ counter);
     let bits = mix(key ^ mix(f.index(1))) >> f.word(9);
     (bits.cast(Scalar::F32) + f.float(0.5)) * f.float(1.0 / (1 << 23) as f32)
+}
+
+/// Each step of a bitonic network is a map, from one copy of the keys to the other.
+fn sort(graph: &mut Graph, step: &Sort) {
+    let (rows, length) = (step.keys.shape[0], step.keys.shape[1]);
+    let (mut from, mut to) = (step.keys.clone(), graph.temporary(step.keys.dtype, &[rows, length]));
+    for round in step.rounds(1) {
+        let Round::Between { size, distance } = round else { continue };
+        let pairs = |layout: &Layout| layout.split_axis(1, length / distance / 2).split_axis(2, 2);
+        let member = |which| from.with_layout(pairs(&from).narrow(2, which, 1));
+        graph.push(map(&to.with_layout(pairs(&to)), |f| {
+            let (first, second) = (f.load(&member(0)), f.load(&member(1)));
+            let place = f.count(&pairs(&Layout::dense(&[length]).insert_axis(0, rows)));
+            let is_clear = |bit: usize| (place & f.word(bit as u32)).equals(0);
+            let wants_less = is_clear(distance).equals(is_clear(size));
+            first.less(second).equals(wants_less).select(first, second)
+        }));
+        std::mem::swap(&mut from, &mut to);
+    }
+    if from.slot != step.keys.slot {
+        graph.push(maps::convert(&from, &step.keys));
+    }
 }

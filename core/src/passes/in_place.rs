@@ -2,7 +2,7 @@
 
 use super::Target;
 use crate::backend::{Kernel, Map, Op};
-use crate::graph::{Graph, maps};
+use crate::graph::{Graph, intern, maps};
 
 /// Removes each copy of a whole temporary over a whole given value, by giving the temporary that
 /// value's memory.
@@ -61,8 +61,7 @@ fn reading_its_output(mut map: Map, value: usize) -> Option<Map> {
         let Op::Input(index) = node.op else { continue };
         let input = &inputs[index];
         if input.slot != value {
-            node.op = Op::Input(map.inputs.len());
-            map.inputs.push(input.clone());
+            node.op = Op::Input(intern(&mut map.inputs, input.clone()));
         } else if input.layout == map.out.layout {
             node.op = Op::Output;
         } else {

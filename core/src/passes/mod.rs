@@ -5,7 +5,7 @@
 //! ```
 
 mod assign;
-mod decompose;
+pub(crate) mod decompose;
 mod fuse;
 mod in_place;
 mod prune;

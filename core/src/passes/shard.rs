@@ -12,6 +12,9 @@ use crate::memory::Sharding;
 /// The most steps in one plan.
 const MAX_STEPS: usize = 1 << 18;
 
+/// The most indices of one formula, so that kernels can count them with an `i32`.
+const MAX_INDICES: usize = i32::MAX as usize;
+
 /// Steps that the device can run, once their shards have slots.
 #[derive(Default)]
 pub(super) struct Sharded {
@@ -44,12 +47,18 @@ impl Pass<'_> {
     }
 
     fn place(&mut self, mut step: Kernel) -> Result<(), Fault> {
-        if let Kernel::Map(map) = &mut step {
-            maps::merge_axes(map);
+        step.formula_mut().into_iter().for_each(maps::merge_axes);
+        if let Kernel::Reduce(reduce) = &step
+            && reduce.rows_and_columns().1 == 1
+        {
+            step = Kernel::Map(reduce.terms.clone());
         }
         let operands = step.operands();
         let most_shards = operands.iter().map(|view| view.span() / self.sharding(view).shard_len);
-        if self.done.steps.len() + most_shards.max().unwrap_or(0) > MAX_STEPS {
+        // Inputs that repeat can give a reduction more indices than any buffer has elements.
+        let indices = step.formula().map_or(0, |map| map.out.len());
+        let pieces = most_shards.fold(indices / MAX_INDICES, usize::max);
+        if self.done.steps.len() + pieces > MAX_STEPS {
             let max_buffer = Bytes(self.target.max_buffer);
             return Err(Fault::TooManyPieces { limit: MAX_STEPS, max_buffer });
         }
@@ -62,6 +71,16 @@ impl Pass<'_> {
             if !split::split(self.graph, &step, operand, outermost, &runs) {
                 decompose::decompose(self.graph, &step);
             }
+        } else if let Some(map) = step.formula().filter(|_| indices > MAX_INDICES) {
+            let (axis, length) = map
+                .out
+                .shape
+                .iter()
+                .copied()
+                .enumerate()
+                .max_by_key(|&(_, n)| n)
+                .unwrap_or_default();
+            split::split(self.graph, &step, 0, axis, &[0..length / 2, length / 2..length]);
         } else if let Some(copy) = stream::stream(self.graph, &step) {
             self.done.streamed.insert(copy);
         } else {

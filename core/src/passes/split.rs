@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::DType;
-use crate::backend::{Attention, BinaryOp, Kernel, Mask, Positions, ReduceOp, Rope, UnaryOp, View};
+use crate::backend::{Attention, BinaryOp, Kernel, Mask, Positions, Reduce, Rope, UnaryOp, View};
 use crate::graph::{Formula, Graph, Term, map, maps};
 
 /// Adds the pieces of `step` to the graph, one for each run of an operand's axis. Says false if the
@@ -19,11 +19,10 @@ pub(super) fn split(
     let pieces = runs.iter().map(|run| narrow(step, name, run));
     match (step, name) {
         (_, b'-') => return false,
-        (Kernel::Reduce(reduce), b'c') => {
-            let op = if reduce.op == ReduceOp::Sum { BinaryOp::Add } else { BinaryOp::Max };
-            accumulate(graph, pieces, op, &reduce.out);
+        (Kernel::Reduce(reduce), _) if reduce.terms.out.strides[axis] == 0 => {
+            merge_reductions(graph, pieces, reduce);
         }
-        (Kernel::MatMul(product), b'k') => accumulate(graph, pieces, BinaryOp::Add, &product.out),
+        (Kernel::MatMul(product), b'k') => accumulate(graph, pieces, &product.out),
         (Kernel::Attention(attention), b'j') => merge_attention(graph, pieces, attention),
         (Kernel::Attention(attention), b'g' | b'h') if attention.k.shape[2] > 1 => {
             let group = attention.q.shape[2] / attention.k.shape[2];
@@ -46,8 +45,9 @@ pub(super) fn split(
 /// together, and `-` cannot be cut. Steps that fusion made are never cut.
 fn axis_names(step: &Kernel) -> Vec<&'static str> {
     match step {
-        Kernel::Map(map) => vec!["01234567"; map.inputs.len() + 1],
-        Kernel::Reduce(_) => vec!["rc", "r"],
+        Kernel::Map(_) | Kernel::Reduce(_) => vec!["01234567"; step.operands().len()],
+        Kernel::Scatter(_) => vec!["nc", "n", "rc"],
+        Kernel::Sort(_) => vec!["r-"],
         Kernel::MatMul(_) => vec!["bmk", "bkn", "bmn"],
         Kernel::Gather(_) => vec!["rc", "n", "nc"],
         Kernel::WriteRows(_) => vec!["bthw", "b", "bjhw"],
@@ -81,7 +81,7 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
         _ => 0,
     };
     match &mut piece {
-        Kernel::Map(map) => {
+        Kernel::Map(map) | Kernel::Reduce(Reduce { terms: map, .. }) => {
             for counter in &mut map.counters {
                 *counter = counter.narrow(usize::from(name - b'0'), run.start, run.len());
             }
@@ -90,6 +90,7 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
             gather.base += run.start;
             gather.keep_missing |= run.start > 0;
         }
+        Kernel::Scatter(scatter) if name == b'r' => scatter.base += run.start,
         Kernel::WriteRows(write) => write.offset += shift,
         Kernel::Rope(Rope { positions: Positions::After { offset, .. }, .. })
         | Kernel::Attention(Attention { mask: Mask::Causal { offset, .. }, .. }) => {
@@ -103,8 +104,26 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
     piece
 }
 
-/// Combines the results of pieces in f32, and rounds once.
-fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, op: BinaryOp, out: &View) {
+/// The first piece writes the result, and each other is combined with that.
+fn merge_reductions(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, whole: &Reduce) {
+    let total = whole.results();
+    let partial = graph.temporary(total.dtype, &total.shape);
+    for (index, mut piece) in pieces.enumerate() {
+        if let Some(terms) = piece.formula_mut().filter(|_| index > 0) {
+            let reduced = terms.out.shape.iter().enumerate().skip(total.rank());
+            let spread =
+                reduced.fold(partial.layout.clone(), |l, (axis, &n)| l.insert_axis(axis, n));
+            terms.out = partial.with_layout(spread);
+        }
+        graph.push(piece);
+        if index > 0 {
+            graph.push(map(&total, |f| f.output().binary(whole.op.binary(), f.load(&partial))));
+        }
+    }
+}
+
+/// Adds the results of pieces in f32, and rounds once.
+fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, out: &View) {
     let total = graph.temporary(DType::F32, &out.shape);
     let partial = graph.temporary(DType::F32, &out.shape);
     for (index, mut piece) in pieces.enumerate() {
@@ -113,7 +132,7 @@ fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, op: Binar
         }
         graph.push(piece);
         if index > 0 {
-            graph.push(map(&total, |f| f.output().binary(op, f.load(&partial))));
+            graph.push(map(&total, |f| f.output() + f.load(&partial)));
         }
     }
     graph.push(maps::convert(&total, out));

@@ -37,6 +37,18 @@ impl<'a> Call<'a> {
         Site::new(op, operands).map(Self::from)
     }
 
+    /// Runs an op that reads some tensors, and gives what `build` makes of them.
+    pub fn run<const N: usize>(
+        op: &'static str,
+        operands: [&Tensor; N],
+        build: impl FnOnce(&mut Call<'_>, [View; N]) -> Result<View>,
+    ) -> Result<Tensor> {
+        let mut call = Call::new(op, &operands)?;
+        let views = operands.map(|tensor| call.input(tensor));
+        let result = build(&mut call, views)?;
+        call.finish_one(result)
+    }
+
     /// A tensor to read.
     pub fn input(&mut self, tensor: &'a Tensor) -> View {
         let known = self.given.iter().find(|(_, data)| data.is(&tensor.data));

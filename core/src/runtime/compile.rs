@@ -5,7 +5,7 @@ use super::program::{Port, Program, Source};
 use super::trace::Trace;
 use crate::backend::{Layout, View};
 use crate::graph::{Graph, Value, maps};
-use crate::{CallSite, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// Traces `function` once, and plans its ops as a whole: steps are fused, temporaries share
 /// memory, and the result replays without planning or allocating.
@@ -21,9 +21,8 @@ pub fn compile(
 ) -> Result<Program> {
     let examples = || inputs.iter().chain(state);
     let Some(device) = examples().next().map(Tensor::device) else {
-        let call = CallSite { op: "compile", operands: Vec::new(), device: "no device".into() };
-        let problem = "a program needs an input or state, which tells its device".into();
-        return Err(Error::InvalidArgument { call, problem });
+        let problem = "a program needs an input or state, which tells its device";
+        return Err(Error::without_operands("compile", problem));
     };
     let site = Site::on("compile", device);
     let ports = examples().map(|example| Port::like(&site, example)).collect::<Result<Vec<_>>>()?;

@@ -16,5 +16,5 @@ pub(crate) use eager::PlanCache;
 pub(crate) use lane::{Lane, spans};
 pub use program::Program;
 pub use readback::Readback;
-pub(crate) use site::Site;
+pub(crate) use site::{Site, Takes};
 pub(crate) use trace::Traced;

@@ -139,7 +139,8 @@ impl Readback {
             *dtype == T::DTYPE,
             format_args!("tensor {index} is {dtype}, not {}", T::DTYPE),
         )?;
-        Ok(bytemuck::cast_slice(&bytemuck::cast_slice::<_, u8>(&self.host)[bytes.clone()]))
+        let bytes = &bytemuck::cast_slice::<_, u8>(&self.host)[bytes.clone()];
+        bytemuck::checked::try_cast_slice(bytes).map_err(|cause| site.invalid(cause))
     }
 }
 

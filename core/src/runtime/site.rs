@@ -1,11 +1,26 @@
 //! Checks a call's arguments, and names the call in its errors.
 
-use crate::backend::MAX_RANK;
+use crate::backend::{Dims, MAX_RANK};
 use crate::error::Fault;
 use crate::{CallSite, DType, Device, Error, Result, Tensor};
 
 /// The most elements in a shape, counting an empty axis as 1. No offset or size can overflow.
 const MAX_ELEMENTS: u64 = if usize::BITS < 64 { i32::MAX as u64 } else { 1 << 56 };
+
+/// The most elements that an op looks rows up among. It bounds the pieces that the op is cut into.
+const MAX_INDEXED: u64 = 1 << 44;
+
+/// The dtypes that an op takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Takes {
+    Any,
+    Numbers,
+    Floats,
+    Integers,
+    /// Integers and bool.
+    Bits,
+    Bool,
+}
 
 /// A call in progress. It costs nothing until it fails.
 #[derive(Clone, Copy)]
@@ -83,18 +98,59 @@ impl<'a> Site<'a> {
         )
     }
 
-    pub fn require_floats(&self, tensors: &[&Tensor]) -> Result<()> {
-        match tensors.iter().find(|tensor| !tensor.dtype().is_float()) {
-            Some(tensor) => Err(self.invalid(format_args!(
-                "it takes f32, f16 or bf16, not {}; convert with `astype`",
-                tensor.dtype()
-            ))),
-            None => Ok(()),
-        }
+    pub fn require_dtype(&self, takes: Takes, dtype: DType) -> Result<()> {
+        let (holds, wanted) = match takes {
+            Takes::Any => return Ok(()),
+            Takes::Numbers => (dtype != DType::Bool, "floats or integers"),
+            Takes::Floats => (dtype.is_float(), "f32, f16 or bf16"),
+            Takes::Integers => (dtype.is_integer(), "integers"),
+            Takes::Bits => (!dtype.is_float(), "integers or bool"),
+            Takes::Bool => (dtype == DType::Bool, "bool"),
+        };
+        self.require(holds, format_args!("it takes {wanted}, not {dtype}; convert with `astype`"))
     }
 
-    pub fn require_same_dtype(&self, first: &Tensor, second: &Tensor) -> Result<()> {
-        let (first, second) = (first.dtype(), second.dtype());
+    pub fn require_floats(&self, tensors: &[&Tensor]) -> Result<()> {
+        tensors.iter().try_for_each(|tensor| self.require_dtype(Takes::Floats, tensor.dtype()))
+    }
+
+    /// An axis that may count from the end, as an index among `rank` axes.
+    pub fn axis(&self, rank: usize, axis: isize) -> Result<usize> {
+        let index = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
+        index.filter(|&index| index < rank).ok_or_else(|| {
+            self.invalid(format_args!("there is no axis {axis} in a tensor of {rank} axes"))
+        })
+    }
+
+    /// For an axis whose indices an op looks up or sorts.
+    pub fn require_indexable(&self, shape: &[usize], axis: usize) -> Result<()> {
+        self.require_shape(shape)?;
+        self.require_countable("the length of the axis", shape[axis])?;
+        self.require(
+            shape.iter().product::<usize>() as u64 <= MAX_INDEXED,
+            format_args!("the shape {shape:?} is past the limit of {MAX_INDEXED} elements"),
+        )
+    }
+
+    /// The shape that both shapes repeat to.
+    pub fn broadcast(&self, first: &[usize], second: &[usize]) -> Result<Dims> {
+        let (long, short) =
+            if first.len() < second.len() { (second, first) } else { (first, second) };
+        let mut shape = Dims::from(long);
+        for (length, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+            self.require(
+                *length == other || *length == 1 || other == 1,
+                format_args!(
+                    "the shapes {first:?} and {second:?} do not broadcast; from the last axis \
+                     back, their lengths must match or be 1"
+                ),
+            )?;
+            *length = if other == 1 { *length } else { other };
+        }
+        Ok(shape)
+    }
+
+    pub fn require_same_dtype(&self, first: DType, second: DType) -> Result<()> {
         self.require(
             first == second,
             format_args!("the dtypes {first} and {second} must match; convert one with `astype`"),

@@ -39,6 +39,11 @@ impl Tensor {
             bytes.len() as u64 == wanted,
             format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
         )?;
+        let is_valid = dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
+        site.require(
+            is_valid,
+            "a bool is the byte 0 or 1; load the bytes as u8, and convert them",
+        )?;
         create(&site, device.placement(), dtype, shape, |storage| upload(device, storage, bytes))
     }
 
@@ -52,7 +57,7 @@ impl Tensor {
         let site = Site::making("from_pieces", device, T::DTYPE, shape);
         create(&site, device.placement(), T::DTYPE, shape, |storage| {
             upload_pieces(device, storage, |first, piece| {
-                fill(first, bytemuck::cast_slice_mut(piece));
+                fill(first, piece);
                 Ok(())
             })
         })
@@ -84,9 +89,21 @@ impl Tensor {
         let operands = [self];
         let site = Site::new("to_vec", &operands)?;
         self.require_element::<T>(&site)?;
-        self.data.stored(&site)?;
+        self.fetch(&site).await
+    }
+
+    /// Blocks until the tensor is computed, and gives what [`from_bytes`](Self::from_bytes) takes.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let operands = [self];
+        pollster::block_on(self.fetch(&Site::new("to_bytes", &operands)?))
+    }
+
+    /// `T` is the tensor's own type, or `u8`.
+    async fn fetch<T: Element>(&self, site: &Site<'_>) -> Result<Vec<T>> {
+        self.data.stored(site)?;
         let dense = self.contiguous()?;
-        download(&dense, dense.data.stored(&site)?).await.map_err(|fault| site.failed(fault))
+        download(&dense, dense.data.stored(site)?).await.map_err(|fault| site.failed(fault))
     }
 
     fn require_element<T: Element>(&self, site: &Site<'_>) -> Result<()> {
@@ -124,22 +141,26 @@ fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault>
     shards.try_for_each(|(shard, bytes)| write(device, storage.buffer(shard), 0, bytes))
 }
 
-/// Asks `fill` for the bytes of each piece, which are aligned for any dtype, by its first element.
-pub(super) fn upload_pieces(
+/// Asks `fill` for each piece, by its first element. `T` is the storage's own type, or `u8`.
+pub(super) fn upload_pieces<T: Element>(
     device: &Device,
     storage: &Storage,
-    mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), Fault>,
+    mut fill: impl FnMut(usize, &mut [T]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let Sharding { len, shard_len, dtype, .. } = storage.sharding;
     let (size, piece_len) = (dtype.size(), PIECE_BYTES / dtype.size());
-    let mut words = vec![0u64; (piece_len.min(len) * size).div_ceil(size_of::<u64>())];
-    let host: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+    let mut host = vec![T::zeroed(); piece_len.min(len) * size / size_of::<T>()];
     for (shard, start) in (0..len).step_by(shard_len).enumerate() {
         let end = len.min(start + shard_len);
         for first in (start..end).step_by(piece_len) {
-            let piece = &mut host[..piece_len.min(end - first) * size];
+            let piece = &mut host[..piece_len.min(end - first) * size / size_of::<T>()];
             fill(first, piece)?;
-            write(device, storage.buffer(shard), ((first - start) * size) as u64, piece)?;
+            write(
+                device,
+                storage.buffer(shard),
+                ((first - start) * size) as u64,
+                bytemuck::cast_slice(piece),
+            )?;
         }
     }
     Ok(())
@@ -155,10 +176,11 @@ fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<
 }
 
 async fn download<T: Element>(tensor: &Tensor, storage: &Storage) -> Result<Vec<T>, Fault> {
-    let refused = |()| Fault::HostRefused(Bytes(tensor.len() as u64 * size_of::<T>() as u64));
-    let mut elements: Vec<T> = bytemuck::try_zeroed_vec(tensor.len()).map_err(refused)?;
+    let refused = |()| Fault::HostRefused(Bytes(tensor.len() as u64 * tensor.dtype.size() as u64));
+    let count = tensor.len() * (tensor.dtype.size() / size_of::<T>());
+    let mut elements: Vec<T::Stored> = bytemuck::try_zeroed_vec(count).map_err(refused)?;
     read(&tensor.device, storage, &tensor.layout, bytemuck::cast_slice_mut(&mut elements)).await?;
-    Ok(elements)
+    Ok(T::from_stored(elements))
 }
 
 /// Fills `left` with the bytes of a contiguous layout.

@@ -1,20 +1,14 @@
 //! Tensors.
 
-mod arithmetic;
 mod data;
+mod display;
 mod host;
-mod matmul;
-mod number;
 #[cfg(not(target_family = "wasm"))]
 mod relocate;
-mod views;
 
 use std::fmt;
 
-pub use arithmetic::Operand;
 pub(crate) use data::Data;
-pub(crate) use matmul::push_linear;
-pub use number::Number;
 
 use crate::backend::{Layout, View};
 use crate::error::Fault;

@@ -34,12 +34,13 @@ impl Tensor {
         let source = dense.data.stored(&site)?;
         // A failure is laid at the door of the device that had it.
         let mut culprit = &target;
-        let moved = host::upload_pieces(device, copy.data.stored(&target)?, |first, piece| {
-            let flat = Layout::dense(&[piece.len() / self.dtype.size()]);
-            let layout = Layout { offset: dense.layout.offset + first, ..flat };
-            let read = host::read(&self.device, source, &layout, piece);
-            pollster::block_on(read).inspect_err(|_| culprit = &site)
-        });
+        let moved =
+            host::upload_pieces(device, copy.data.stored(&target)?, |first, piece: &mut [u8]| {
+                let flat = Layout::dense(&[piece.len() / self.dtype.size()]);
+                let layout = Layout { offset: dense.layout.offset + first, ..flat };
+                let read = host::read(&self.device, source, &layout, piece);
+                pollster::block_on(read).inspect_err(|_| culprit = &site)
+            });
         moved.map(|()| copy).map_err(|fault| culprit.failed(fault))
     }
 

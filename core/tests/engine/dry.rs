@@ -95,11 +95,16 @@ impl Backend for Dry {
             }
             for out in step.outputs() {
                 assert_eq!(step.operands().iter().filter(|view| view.slot == out.slot).count(), 1);
-                assert!(out.axes().all(|(length, stride)| length == 1 || stride > 0), "{step:?}");
+                let repeats = out.axes().any(|(length, stride)| length > 1 && stride == 0);
+                assert_eq!(repeats, matches!(step, Kernel::Reduce(_)), "{step:?}");
             }
-            if let Kernel::Map(map) = step {
-                assert!(map.inputs.len() <= 4 && map.counters.len() <= 2, "{step:?}");
-                assert!(map.constants.len() <= 16 && map.out.rank() > 0, "{step:?}");
+            if let Some(map) = step.formula() {
+                assert!(map.inputs.len() <= Map::MAX_INPUTS && map.out.len() < 1 << 31, "{step:?}");
+                assert!(map.counters.len() <= Map::MAX_COUNTERS, "{step:?}");
+                assert!(
+                    map.constants.len() <= Map::MAX_CONSTANTS && map.out.rank() > 0,
+                    "{step:?}"
+                );
             }
         }
         *self.tally.last_plan.lock().unwrap() = plan.clone();

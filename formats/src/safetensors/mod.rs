@@ -1,15 +1,31 @@
 //! Weights in the safetensors format: one file, or several behind an index.
 
+#[cfg(not(target_family = "wasm"))]
+mod save;
 mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use heapwise_core::DType;
+use heapwise_core::{DType, Device, Tensor};
+use safetensors::Dtype;
 use serde::Deserialize;
 
 use crate::{Error, Result, read_json};
 use shard::Shard;
+
+/// Each dtype, and the format's name for it.
+const DTYPES: [(DType, Dtype); 9] = [
+    (DType::F32, Dtype::F32),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::I32, Dtype::I32),
+    (DType::I64, Dtype::I64),
+    (DType::U32, Dtype::U32),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+    (DType::Bool, Dtype::BOOL),
+];
 
 /// Named tensors in memory-mapped files. The files must not change while this is alive.
 #[derive(Debug)]
@@ -98,6 +114,12 @@ impl SafeTensors {
             Some(&shard) => self.shards[shard].get(name),
             None => Err(Error::MissingTensor { path: self.path.clone(), name: name.into() }),
         }
+    }
+
+    /// Uploads the tensor of this name to a device.
+    pub fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
+        let StoredTensor { dtype, shape, bytes } = self.get(name)?;
+        Tensor::from_bytes(device, dtype, shape, bytes).map_err(Error::of_tensor(&self.path, name))
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use heapwise_core::DType;
 use memmap2::Mmap;
-use safetensors::tensor::{Dtype, Metadata};
+use safetensors::tensor::Metadata;
 
+use super::DTYPES;
 use crate::{Error, Result, StoredTensor, file};
 
 const PREFIX_BYTES: usize = 8;
 /// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 #[derive(Debug)]
 pub(super) struct Shard {
@@ -39,17 +39,9 @@ impl Shard {
         let Some(info) = self.header.info(name) else {
             return Err(Error::MissingTensor { path: self.path.clone(), name: name.into() });
         };
-        let dtype = match info.dtype {
-            Dtype::F32 => DType::F32,
-            Dtype::F16 => DType::F16,
-            Dtype::BF16 => DType::BF16,
-            Dtype::I32 => DType::I32,
-            Dtype::I64 => DType::I64,
-            Dtype::U32 => DType::U32,
-            other => {
-                let (path, dtype) = (self.path.clone(), other.to_string());
-                return Err(Error::UnsupportedDType { path, name: name.into(), dtype });
-            }
+        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
+            let (path, dtype) = (self.path.clone(), info.dtype.to_string());
+            return Err(Error::UnsupportedDType { path, name: name.into(), dtype });
         };
         let (start, end) = info.data_offsets;
         Ok(StoredTensor {

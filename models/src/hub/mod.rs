@@ -67,7 +67,7 @@ impl Hub {
         let Some(id) = model.to_str().filter(|name| is_id(name) && !model.exists()) else {
             return ModelFolder::open(model);
         };
-        let repository = self.cache.join(format!("models--{}", id.replace('/', "--")));
+        let repository = self.repository(id);
         let cached = cached_snapshot(&repository);
         if let Some(snapshot) = &cached {
             let has_text =
@@ -76,17 +76,55 @@ impl Hub {
                 return ModelFolder::open(snapshot);
             }
         }
-        if self.offline {
-            let problem = format!("offline mode is on, and {} lacks it", self.cache.display());
-            return Err(Error::Download { what: id.into(), problem });
-        }
-        let client = Client::new(self, id);
+        let client = self.client(id)?;
         match (client.list(), cached) {
             (Ok(listing), _) => fetch(&client, &listing, &repository, &mut progress),
             // The model still runs on token ids.
             (Err(_), Some(snapshot)) => ModelFolder::open(snapshot),
             (Err(error), None) => Err(error),
         }
+    }
+
+    /// A folder that holds some files of a model of any kind: `model` itself, or else the cache's
+    /// copy of that id, into which the missing files are downloaded.
+    pub fn files(
+        &self,
+        model: impl AsRef<Path>,
+        files: &[&str],
+        mut progress: impl FnMut(Progress),
+    ) -> Result<PathBuf> {
+        let model = model.as_ref();
+        let Some(id) = model.to_str().filter(|name| is_id(name) && !model.exists()) else {
+            return Ok(model.into());
+        };
+        let repository = self.repository(id);
+        let is_whole = |snapshot: &PathBuf| files.iter().all(|file| snapshot.join(file).exists());
+        if let Some(snapshot) = last_snapshot(&repository).filter(is_whole) {
+            return Ok(snapshot);
+        }
+        let client = self.client(id)?;
+        let listing = client.list()?;
+        if let Some(file) = files.iter().find(|file| !listing.has(file)) {
+            let problem = format!("the hub has no {file} for it");
+            return Err(Error::NoModel { name: id.into(), problem });
+        }
+        let snapshot = repository.join("snapshots").join(&listing.sha);
+        for file in files {
+            client.download(&listing.sha, file, &snapshot.join(file), &mut progress)?;
+        }
+        remember(&client, &listing, &repository).map(|()| snapshot)
+    }
+
+    fn repository(&self, id: &str) -> PathBuf {
+        self.cache.join(format!("models--{}", id.replace('/', "--")))
+    }
+
+    fn client<'a>(&'a self, id: &'a str) -> Result<Client<'a>> {
+        if self.offline {
+            let problem = format!("offline mode is on, and {} lacks it", self.cache.display());
+            return Err(Error::Download { what: id.into(), problem });
+        }
+        Ok(Client::new(self, id))
     }
 }
 
@@ -106,10 +144,15 @@ fn is_id(name: &str) -> bool {
     !is_file && name.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
 }
 
-/// The folder of the revision last fetched, if it has the config and all the weights.
-fn cached_snapshot(repository: &Path) -> Option<PathBuf> {
+/// The folder of the revision last fetched.
+fn last_snapshot(repository: &Path) -> Option<PathBuf> {
     let commit = fs::read_to_string(repository.join("refs/main")).ok()?;
-    let snapshot = repository.join("snapshots").join(commit.trim());
+    Some(repository.join("snapshots").join(commit.trim()))
+}
+
+/// That folder, if it has the config and all the weights.
+fn cached_snapshot(repository: &Path) -> Option<PathBuf> {
+    let snapshot = last_snapshot(repository)?;
     let has = |file: &str| snapshot.join(file).exists();
     let has_shards = || {
         SafeTensors::files_in_index(snapshot.join(WEIGHT_INDEX))
@@ -150,13 +193,16 @@ fn fetch(
             .iter()
             .try_for_each(|file| download(file))?;
     }
+    remember(client, listing, repository).map(|()| folder)
+}
 
+/// Marks a listing's revision as the one last fetched.
+fn remember(client: &Client, listing: &client::Listing, repository: &Path) -> Result<()> {
     let refs = repository.join("refs");
     fs::create_dir_all(&refs).and_then(|()| fs::write(refs.join("main"), &listing.sha)).map_err(
         |cause| Error::Download {
             what: client.id.into(),
             problem: format!("cannot write in {}: {cause}", refs.display()),
         },
-    )?;
-    Ok(folder)
+    )
 }

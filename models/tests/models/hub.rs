@@ -190,3 +190,17 @@ fn a_path_is_not_sent_to_the_hub() {
     }
     assert_eq!(mock.requests(), []);
 }
+
+#[test]
+fn chosen_files_are_fetched_once() {
+    let mock = Mock::new(LLAMA, Behaviour::default());
+    let fetch = |files: &[&str]| mock.hub.files(ID, files, |_| {});
+    let folder = fetch(&["config.json", SHARD]).unwrap();
+    assert_eq!(files(&folder), ["config.json", SHARD]);
+    assert!(!mock.requests().is_empty());
+    assert_eq!(fetch(&[SHARD]).unwrap(), folder);
+    assert_eq!(mock.requests(), []);
+    let message = fetch(&["vocab.txt"]).unwrap_err().to_string();
+    assert!(message.contains("no vocab.txt"), "{message}");
+    mock.assert_fetches_everything();
+}

@@ -1,11 +1,12 @@
 //! The launchers, which choose a step's kernels and their tiling by its shapes and the device.
 
 mod attention;
-mod map;
+mod formula;
 mod product;
 mod rope;
 mod rows;
 mod sample;
+mod sort;
 
 use heapwise_core::DType;
 use heapwise_core::backend::{Kernel, Layout, View};
@@ -42,10 +43,12 @@ impl<'a> Launcher<'a> {
     /// The launches of a step, or `None` if it is fused in a way that this device cannot run.
     pub fn launches(&mut self, kernel: &Kernel) -> Option<Vec<Launch>> {
         let launches = match kernel {
-            Kernel::Map(step) => vec![map::launch(step)],
+            Kernel::Map(step) => vec![formula::map(step)],
             Kernel::Reduce(step) => self.reduce(step),
             Kernel::MatMul(step) => self.matmul(step),
             Kernel::Gather(step) => vec![rows::gather(step)],
+            Kernel::Scatter(step) => vec![rows::scatter(step)],
+            Kernel::Sort(step) => sort::sort(step),
             Kernel::WriteRows(step) => vec![rows::write_rows(step)],
             Kernel::RmsNorm(step) => vec![self.rms_norm(step)?],
             Kernel::Linear(step) => vec![self.linear(step)?],

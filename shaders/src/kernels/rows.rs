@@ -1,13 +1,10 @@
-//! Kernels that copy, reduce or normalise whole rows.
+//! Kernels that copy or normalise whole rows.
 
 use heapwise_core::DType;
-use heapwise_core::backend::{Gather, Reduce, ReduceOp, RmsNorm, View, WriteRows};
+use heapwise_core::backend::{Gather, RmsNorm, Scatter, View, WriteRows};
 
-use super::{Launcher, THREADS, shape, with_axis};
+use super::{Launcher, THREADS, shape};
 use crate::launch::Launch;
-
-/// The most groups of four columns that one thread reduces.
-const QUADS_PER_THREAD: usize = 16;
 
 /// Longer rows are better spread over workgroups, as the norm's parts do.
 const MAX_NORM_COLUMNS: usize = 1 << 18;
@@ -29,6 +26,17 @@ pub(super) fn gather(step: &Gather) -> Launch {
     launch
 }
 
+pub(super) fn scatter(step: &Scatter) -> Launch {
+    let [rows, columns] = shape(&step.rows);
+    let lanes = copy_lanes(&step.rows);
+    let row_groups = columns.div_ceil(lanes);
+    let mut launch = Launch::flat("primitives/scatter", THREADS, rows * row_groups);
+    launch.param("row_groups", row_groups).param("base", step.base);
+    launch.param("capacity", step.out.shape[0]).input("ids", &step.ids, 1);
+    launch.copy_bits().input("rows", &step.rows, lanes).output("out", &step.out, lanes);
+    launch
+}
+
 pub(super) fn write_rows(step: &WriteRows) -> Launch {
     let [batch, tokens, heads, width] = shape(&step.rows);
     let lanes = copy_lanes(&step.rows);
@@ -43,34 +51,6 @@ pub(super) fn write_rows(step: &WriteRows) -> Launch {
 }
 
 impl Launcher<'_> {
-    /// Reduces each row by chunks, and then the results of the chunks, until one is left.
-    pub(super) fn reduce(&mut self, step: &Reduce) -> Vec<Launch> {
-        let mut launches = Vec::new();
-        let mut x = step.x.clone();
-        loop {
-            let [rows, columns] = shape(&x);
-            let quads = columns.div_ceil(4);
-            let team = self.team_size(quads.div_ceil(2));
-            let chunk_quads = team * QUADS_PER_THREAD;
-            let chunks = quads.div_ceil(chunk_quads);
-            let out = match chunks {
-                1 => with_axis(&step.out, 1),
-                _ => self.scratch(launches.len() % 2, DType::F32, &[rows, chunks]),
-            };
-            let groups = (rows * chunks).div_ceil(THREADS / team);
-            let mut launch = Launch::new("primitives/reduce", THREADS, groups);
-            launch.team(self.capabilities, team).set("sum", step.op == ReduceOp::Sum);
-            launch.param("rows", rows).param("columns", columns);
-            launch.param("chunks", chunks).param("chunk_quads", chunk_quads);
-            launch.input("x", &x, 4).output("out", &out, 1);
-            launches.push(launch);
-            if chunks == 1 {
-                return launches;
-            }
-            x = out;
-        }
-    }
-
     pub(super) fn rms_norm(&self, step: &RmsNorm) -> Option<Launch> {
         let [rows, columns] = shape(&step.x);
         if columns > MAX_NORM_COLUMNS {

@@ -1,4 +1,4 @@
-// The 16-bit formats, as halves of a word: WGSL has no bf16, and f16 is optional.
+// The 8-bit and 16-bit formats, as parts of a word: WGSL has no bytes or bf16, and f16 is optional.
 
 fn unpack_f16(word: u32) -> vec2f {
     return unpack2x16float(word);
@@ -10,6 +10,22 @@ fn unpack_bf16(word: u32) -> vec2f {
 
 fn unpack_u16(word: u32) -> vec2u {
     return vec2u(word & 0xffffu, word >> 16u);
+}
+
+fn unpack_u8(word: u32) -> vec4u {
+    return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu);
+}
+
+fn unpack_i8(word: u32) -> vec4i {
+    return bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
+}
+
+fn bits_u8(value: u32) -> u32 {
+    return value & 0xffu;
+}
+
+fn bits_i8(value: i32) -> u32 {
+    return bitcast<u32>(value) & 0xffu;
 }
 
 // Rounds to nearest, ties to even. `pack2x16float` may truncate, and is undefined out of range.

@@ -34,6 +34,46 @@ fn i64_less(a: vec2u, b: vec2u) -> bool {
     return select(bitcast<i32>(a.y) < bitcast<i32>(b.y), a.x < b.x, a.y == b.y);
 }
 
+fn i64_max(a: vec2u, b: vec2u) -> vec2u {
+    return select(a, b, i64_less(a, b));
+}
+
+fn i64_shift_left(a: vec2u, count: u32) -> vec2u {
+    let by = count & 31u;
+    let near = vec2u(a.x << by, (a.y << by) | ((a.x >> 1u) >> (31u - by)));
+    return select(near, vec2u(0u, near.x), count >= 32u);
+}
+
+fn i64_shift_right(a: vec2u, count: u32) -> vec2u {
+    let by = count & 31u;
+    let high = bitcast<i32>(a.y);
+    let near = vec2u((a.x >> by) | ((a.y << 1u) << (31u - by)), bitcast<u32>(high >> by));
+    return select(near, vec2u(near.y, bitcast<u32>(high >> 31u)), count >= 32u);
+}
+
+fn i64_negated_if(a: vec2u, word: u32) -> vec2u {
+    return select(a, i64_sub(vec2u(), a), word >= 0x80000000u);
+}
+
+// Truncates. The dividend's bits move into the remainder one at a time, and the quotient's take
+// their place.
+fn i64_div(a: vec2u, b: vec2u) -> vec2u {
+    var quotient = i64_negated_if(a, a.y);
+    let divisor = i64_negated_if(b, b.y);
+    if (quotient.y | divisor.y) == 0u {
+        quotient.x /= divisor.x;
+    } else {
+        var rest = vec2u();
+        for (var bit = 0u; bit < 64u; bit++) {
+            rest = i64_add(rest, rest) | vec2u(quotient.y >> 31u, 0u);
+            let goes = select(rest.y > divisor.y, rest.x >= divisor.x, rest.y == divisor.y);
+            rest = select(rest, i64_sub(rest, divisor), goes);
+            quotient = i64_add(quotient, quotient) | vec2u(u32(goes), 0u);
+        }
+    }
+    return i64_negated_if(quotient, a.y ^ b.y);
+}
+
 fn f32_from_i64(value: vec2u) -> f32 {
     let negative = value.y >= 0x80000000u;
     let size = select(value, i64_sub(vec2u(), value), negative);

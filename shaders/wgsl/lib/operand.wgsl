@@ -5,8 +5,9 @@
 // written. A `packed` group is one vector in memory; any other moves an element at a time.
 // `load` is `fetch` then `decode`, which a kernel may call apart to keep a load in flight.
 #set name, format, lanes, rank = operand.name, operand.format, operand.lanes, operand.rank
-#set narrow = format in ["f16", "bf16", "u16"]
-#set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "i64": "vec2u"}[format] or "f32"
+#set in_word = {"f16": 2, "bf16": 2, "u16": 2, "u8": 4, "i8": 4}[format] or 1
+#set narrow, width = in_word > 1, 32 // in_word
+#set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "u8": "u32", "i8": "i32", "i64": "vec2u"}[format] or "f32"
 #set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f"}[lanes]
 #set octet = ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]
 #set lane = {1: [""], 8: octet}[lanes] or [".x", ".y", ".z", ".w"]
@@ -26,7 +27,7 @@ fn {{ name }}_index({{ coordinates }}) -> u32 {
 }
 
 #if operand.packed
-#set words = lanes // 2 if narrow else lanes
+#set words = lanes // in_word
 #set word = [""] if words == 1 else [".x", ".y", ".z", ".w"]
 alias {{ name }}_raw = {{ {1: "u32", 2: "vec2u", 4: "vec4u"}[words] if narrow else value }};
 {{ buffer }}: array<{{ name }}_raw>;
@@ -53,7 +54,11 @@ fn store_{{ name }}({{ coordinates }}, value: {{ value }}) {
 #if narrow
     {{ name }}_buffer[{{ name }}_index({{ outer }}last)] = {{ name }}_raw(
 #for i in range(words)
-        bits_{{ format }}(value{{ lane[2 * i] }}) | (bits_{{ format }}(value{{ lane[2 * i + 1] }}) << 16u),
+        bits_{{ format }}(value{{ lane[in_word * i] }})
+#for part in range(1, in_word)
+            | (bits_{{ format }}(value{{ lane[in_word * i + part] }}) << {{ width * part }}u)
+#endfor
+        ,
 #endfor
     );
 #else
@@ -75,8 +80,8 @@ fn read_{{ name }}(index: u32) -> {{ scalar }} {
 #if native
     return f32({{ name }}_buffer[index]);
 #elif narrow
-    let word = {{ "atomicLoad(&" if operand.writes else "(" }}{{ name }}_buffer[index >> 1u]);
-    return unpack_{{ format }}(word >> (16u * (index & 1u))).x;
+    let word = {{ "atomicLoad(&" if operand.writes else "(" }}{{ name }}_buffer[index / {{ in_word }}u]);
+    return unpack_{{ format }}(word >> ({{ width }}u * (index % {{ in_word }}u))).x;
 #else
     return {{ name }}_buffer[index];
 #endif
@@ -105,10 +110,10 @@ fn write_{{ name }}(index: u32, value: {{ scalar }}) {
 #if native
     {{ name }}_buffer[index] = bitcast<vec2<f16>>(bits_f16(value)).x;
 #elif narrow
-    // Another thread may be writing the other half of the word.
-    let shift = 16u * (index & 1u);
-    atomicAnd(&{{ name }}_buffer[index >> 1u], ~(0xffffu << shift));
-    atomicOr(&{{ name }}_buffer[index >> 1u], bits_{{ format }}(value) << shift);
+    // Another thread may be writing another part of the word.
+    let shift = {{ width }}u * (index % {{ in_word }}u);
+    atomicAnd(&{{ name }}_buffer[index / {{ in_word }}u], ~({{ 2 ** width - 1 }}u << shift));
+    atomicOr(&{{ name }}_buffer[index / {{ in_word }}u], bits_{{ format }}(value) << shift);
 #else
     {{ name }}_buffer[index] = value;
 #endif

@@ -1,31 +1,41 @@
-// reduce: out[row, chunk] = the sum or the maximum of one chunk of x[row, :]
+// reduce: out[row, chunk] = the sum, product or maximum of a formula over one chunk of a row
 //
-// Tiling: a team of threads takes a chunk, four columns a thread at a time. A row of several
-// chunks is finished by another launch over their results.
-#include "lib/math.wgsl"
+// Tiling: a team of threads takes a chunk, `lanes` columns a thread at a time. With `across`, a team
+// is one thread, and its neighbours take the next rows. A row of several chunks is finished by
+// another launch over their results.
+#include "lib/formula.wgsl"
 #from "lib/team.wgsl" import team_reduce
 
 const TEAM = {{ team.size }}u;
 
-fn combine(a: f32, b: f32) -> f32 {
-    return {{ "a + b" if sum else "max_or_nan(a, b)" }};
+fn combine(v0: {{ result }}, v1: {{ result }}) -> {{ result }} {
+    return {{ combine }};
 }
-{{ team_reduce("team_combine", "f32", "combine", team) }}
+{{ team_reduce("team_combine", result, "combine", team) }}
+
+fn combined_terms(index: u32) -> {{ result }} {
+    var rest = index;
+#include "lib/terms.wgsl"
+    return {{ "combine(combine(term0, term1), combine(term2, term3))" if lanes == 4 else "term0" }};
+}
 
 fn run(group: u32, thread: u32) {
-    let task = group * (THREADS / TEAM) + thread / TEAM;
-    let row = min(task / params.chunks, params.rows - 1u);
-    let chunk = task % params.chunks;
-    let end = min((chunk + 1u) * params.chunk_quads, ceil_div(params.columns, 4u));
-    let neutral = {{ "0.0f" if sum else "minus_infinity()" }};
-    var result = neutral;
-    for (var quad = chunk * params.chunk_quads + thread % TEAM; quad < end; quad += TEAM) {
-        let inside = 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(params.columns);
-        let x = select(vec4f(neutral), load_x(row, quad), inside);
-        result = combine(result, combine(combine(x.x, x.y), combine(x.z, x.w)));
+    let wanted = group * (THREADS / TEAM) + thread / TEAM;
+    let task = min(wanted, params.rows * params.chunks - 1u);
+    var row = task {{ "% params.rows" if across else "/ params.chunks" }};
+    let chunk = task {{ "/ params.rows" if across else "% params.chunks" }};
+    let end = min((chunk + 1u) * params.chunk_groups, params.row_groups);
+    var result = {{ identity }};
+    for (var at = chunk * params.chunk_groups + thread % TEAM; at < end; at += TEAM) {
+        result = combine(result, combined_terms(row * params.row_groups + at));
     }
     result = team_combine(result, thread);
-    if thread % TEAM == 0u && task / params.chunks < params.rows {
-        store_out(row, chunk, result);
+    if thread % TEAM == 0u && wanted == task {
+#for axis in range(1, kept) | reverse
+        let c{{ axis }} = row % params.length{{ axis }};
+        row /= params.length{{ axis }};
+#endfor
+        let c0 = row;
+        store_out({% for axis in range(kept) %}c{{ axis }}, {% endfor %}chunk, result);
     }
 }

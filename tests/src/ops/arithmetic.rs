@@ -30,27 +30,27 @@ type Shape = &'static [usize];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Sum>] = &[
-    row("whole_vectors",               FLOATS,       Add(&[8, 512], &[8, 512])),
-    row("odd_length",                  &[F16, BF16], Add(&[1027], &[1027])),
-    row("one_element",                 &[BF16],      Subtract(&[1], &[1])),
-    row("no_axes",                     &[F16],       Multiply(&[], &[])),
-    row("empty",                       &[F32],       Multiply(&[0], &[1])),
-    row("empty_inner_axis",            &[F16],       Add(&[3, 0, 2], &[2])),
-    row("row_broadcast",               &[F16, I32],  Subtract(&[37, 65], &[65])),
-    row("both_sides_broadcast",        &[F32, I64],  Multiply(&[5, 1, 33], &[7, 1])),
-    row("eight_axes_that_never_merge", &[BF16],      Add(&[2, 1, 3, 1, 2, 1, 3, 1], &[2, 1, 3, 1, 2, 1, 3])),
-    row("wraps",                       INTEGERS,     Multiply(&[301], &[301])),
-    row("borrows_between_words",       &[I64, U32],  Subtract(&[3, 99], &[3, 99])),
-    row("with_numbers",                &[I64, F16],  WithIntegers),
-    row("overlapping_views_of_one",    &[F32],       Overlapping),
-    only("quotient",                   FLOATS,       Divide(&[9, 131], &[9, 131])),
-    only("with_fractions",             &[F32, BF16], WithFractions),
-    only("carry_between_words",        &[I64],       Carry(1)),
-    only("number_past_f64_digits",     &[I64],       Carry((1 << 53) + 1)),
-    only("infinity_and_nan",           FLOATS,       NotFinite),
+    row("add::whole_vectors",                    FLOATS,       Add(&[8, 512], &[8, 512])),
+    row("add::odd_length",                       &[F16, BF16], Add(&[1027], &[1027])),
+    row("subtract::one_element",                 &[BF16],      Subtract(&[1], &[1])),
+    row("multiply::no_axes",                     &[F16],       Multiply(&[], &[])),
+    row("multiply::empty",                       &[F32],       Multiply(&[0], &[1])),
+    row("add::empty_inner_axis",                 &[F16],       Add(&[3, 0, 2], &[2])),
+    row("subtract::row_broadcast",               &[F16, I32],  Subtract(&[37, 65], &[65])),
+    row("multiply::both_sides_broadcast",        &[F32, I64],  Multiply(&[5, 1, 33], &[7, 1])),
+    row("add::eight_axes_that_never_merge",      &[BF16],      Add(&[2, 1, 3, 1, 2, 1, 3, 1], &[2, 1, 3, 1, 2, 1, 3])),
+    row("multiply::wraps",                       WIDE_INTEGERS, Multiply(&[301], &[301])),
+    row("subtract::borrows_between_words",       &[I64, U32],  Subtract(&[3, 99], &[3, 99])),
+    row("add::with_numbers",                     &[I64, F16],  WithIntegers),
+    row("add::overlapping_views_of_one",         &[F32],       Overlapping),
+    only("divide::quotient",                     FLOATS,       Divide(&[9, 131], &[9, 131])),
+    only("multiply::with_fractions",             &[F32, BF16], WithFractions),
+    only("add::carry_between_words",             &[I64],       Carry(1)),
+    only("add::number_past_f64_digits",          &[I64],       Carry((1 << 53) + 1)),
+    only("add::infinity_and_nan",                FLOATS,       NotFinite),
 
-    heavy("more_rows_than_one_dispatch", &[F16],      Add(&[70_000, 3], &[70_000, 1])),
-    large("four_million",                &[F16, F32], Add(&[2049, 2047], &[2047])),
+    heavy("add::more_rows_than_one_dispatch",      &[F16],      Add(&[70_000, 3], &[70_000, 1])),
+    large("add::four_million",                     &[F16, F32], Add(&[2049, 2047], &[2047])),
 ];
 
 const CHAINS: &[Row<Sum>] = &[row("more_operands_than_bindings", &[F16, I64], Chain)];
@@ -58,7 +58,7 @@ const CHAINS: &[Row<Sum>] = &[row("more_operands_than_bindings", &[F16, I64], Ch
 pub fn cases() -> Vec<Case> {
     let random = Some((|rng| Random(rng.u64(..))) as fn(&mut Rng) -> Sum);
     let single =
-        Table { name: "arithmetic", is_fusion: false, types: EVERY, rows: ROWS, random, pose };
+        Table { name: "arithmetic", is_fusion: false, types: NUMBERS, rows: ROWS, random, pose };
     let chains =
         Table { name: "arithmetic_chain", is_fusion: true, rows: CHAINS, random: None, ..single };
     [single, chains].iter().flat_map(Table::cases).collect()

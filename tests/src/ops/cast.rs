@@ -32,7 +32,7 @@ const SATURATION: &[f64] = &[
 ];
 
 const NARROWING: &[Types] = &[F32.with(F16), F32.with(BF16)];
-const TO_INTEGERS: &[Types] = &[F32.with(I32), F32.with(U32), F32.with(I64)];
+const TO_INTEGERS: &[Types] = &[F32.with(I32), F32.with(U32), F32.with(I64), F32.with(U8)];
 
 #[rustfmt::skip]
 const ROWS: &[Row<Cast>] = &[
@@ -43,6 +43,8 @@ const ROWS: &[Row<Cast>] = &[
     row("integers_wrap",          &[I64.with(I32), I32.with(U32)], Any(&[3, 67])),
     row("sign_extends_if_signed", &[I32.with(I64), U32.with(I64)], Any(&[201])),
     row("floats_truncate",        &[BF16.with(I64), F16.with(I32)], Any(&[601])),
+    row("to_bytes",               &[F32.with(I8), I32.with(U8), F16.with(BOOL)], Any(&[601])),
+    row("from_bytes",             &[I8.with(F16), BOOL.with(I64)], Any(&[601])),
     row("empty",                  &[F32.with(F16)], Any(&[2, 0])),
     only("ties_and_overflow",     NARROWING,        Reals(ROUNDING)),
     only("f16_subnormals",        &[F32.with(F16), F16.with(F32)], Reals(F16_SUBNORMALS)),

@@ -45,7 +45,7 @@ const ROWS: &[Row<Lookup>] = &[
 ];
 
 pub fn cases() -> Vec<Case> {
-    let types = &pairs(EVERY, INTEGERS);
+    let types = &pairs(EVERY, WIDE_INTEGERS);
     Table { name: "embedding", is_fusion: false, types, rows: ROWS, random: None, pose }.cases()
 }
 

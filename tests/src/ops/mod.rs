@@ -4,13 +4,23 @@ mod arithmetic;
 mod attention;
 mod cache;
 mod cast;
+mod create;
 mod decoder;
+mod elementwise;
 mod embedding;
+mod functions;
 mod gated;
+mod graphs;
+mod images;
+mod index;
+mod inputs;
+mod layers;
 mod linear;
 mod matmul;
 mod norm;
 mod positions;
+mod rearrange;
+mod reductions;
 mod rope;
 mod sample;
 mod views;
@@ -35,6 +45,15 @@ pub fn cases() -> Vec<Case> {
         arithmetic::cases,
         cast::cases,
         views::cases,
+        graphs::cases,
+        index::cases,
+        images::cases,
+        layers::cases,
+        reductions::cases,
+        rearrange::cases,
+        functions::cases,
+        elementwise::cases,
+        create::cases,
     ];
     tables.iter().flat_map(|table| table()).collect()
 }

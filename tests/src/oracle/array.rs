@@ -2,41 +2,7 @@
 
 use heapwise_core::DType;
 
-use super::{Estimate, Result};
-
-/// One element of an [`Array`].
-#[derive(Clone, Copy, Debug)]
-pub enum Number {
-    Integer(i64),
-    Real(Estimate),
-    /// Right backends may differ here, as when two tokens all but tie.
-    Undecided,
-}
-
-impl Number {
-    /// The low bits of `value`, read as the integer type `dtype`.
-    pub fn wrapping(value: i64, dtype: DType) -> Self {
-        Self::Integer(match dtype {
-            DType::I32 => (value as i32).into(),
-            DType::U32 => (value as u32).into(),
-            _ => value,
-        })
-    }
-
-    pub fn zero(dtype: DType) -> Self {
-        if dtype.is_float() { Self::Real(Estimate::exact(0.0)) } else { Self::Integer(0) }
-    }
-
-    pub fn integer(self) -> i64 {
-        let Self::Integer(value) = self else { panic!("{self:?} is not an integer") };
-        value
-    }
-
-    pub fn real(self) -> Estimate {
-        let Self::Real(estimate) = self else { panic!("{self:?} is not a float") };
-        estimate
-    }
-}
+use super::{Estimate, Number, Result};
 
 /// A row-major array on the host. A computed float is held as it was before rounding to `dtype`.
 #[derive(Clone, Debug)]
@@ -49,7 +15,7 @@ pub struct Array {
 impl Array {
     pub fn new(dtype: DType, shape: &[usize], elements: impl IntoIterator<Item = Number>) -> Self {
         let elements = Vec::from_iter(elements);
-        assert_eq!(elements.len(), shape.iter().product(), "the elements of {shape:?}");
+        assert_eq!(elements.len(), shape.iter().product::<usize>(), "the elements of {shape:?}");
         Self { dtype, shape: shape.to_vec(), elements }
     }
 
@@ -100,8 +66,12 @@ impl Array {
         self.shape[self.shape.len() - 1]
     }
 
+    pub fn flat(&self, index: &[usize]) -> usize {
+        index.iter().zip(&self.shape).fold(0, |flat, (i, length)| flat * length + i)
+    }
+
     pub fn at(&self, index: &[usize]) -> Number {
-        self.elements[index.iter().zip(&self.shape).fold(0, |flat, (i, length)| flat * length + i)]
+        self.elements[self.flat(index)]
     }
 
     /// The floats as a later op may read them: rounded to the dtype, or not.
@@ -144,7 +114,45 @@ impl Array {
         Ok(self.walk(0, &axes))
     }
 
-    fn axis(&self, axis: isize) -> usize {
+    /// Stands where a formula passes a device.
+    pub fn device(&self) -> &() {
+        &()
+    }
+
+    /// An array of `shape` whose element at each index is the one at the index that `source` leaves,
+    /// or zero if it says false.
+    pub fn gather(
+        &self,
+        shape: &[usize],
+        source: impl Fn(&mut Vec<usize>) -> bool,
+    ) -> Result<Self> {
+        Ok(Self::from_fn(self.dtype, shape, |index| {
+            let mut index = index.to_vec();
+            if source(&mut index) { self.at(&index) } else { Number::zero(self.dtype) }
+        }))
+    }
+
+    /// The shape, with another length for one axis.
+    pub fn shape_with(&self, axis: usize, length: usize) -> Vec<usize> {
+        [&self.shape[..axis], &[length], &self.shape[axis + 1..]].concat()
+    }
+
+    /// Replaces each line along an axis by `length` numbers of `dtype`.
+    pub fn map_lines(
+        &self,
+        axis: isize,
+        (dtype, length): (DType, usize),
+        change: impl Fn(&[Number]) -> Vec<Number>,
+    ) -> Result<Self> {
+        let lines = self.transpose(axis, -1)?;
+        let (last, width) = (self.shape.len() - 1, lines.width());
+        let count = lines.shape[..last].iter().product();
+        let elements =
+            (0..count).flat_map(|line: usize| change(&lines.elements[line * width..][..width]));
+        Self::new(dtype, &lines.shape_with(last, length), elements).transpose(axis, -1)
+    }
+
+    pub fn axis(&self, axis: isize) -> usize {
         axis.rem_euclid(self.shape.len() as isize) as usize
     }
 

@@ -1,9 +1,9 @@
-//! Casts and arithmetic.
+//! Casts, and what the elementwise ops share.
 
 use heapwise_core::DType;
 
 use super::array::common_shape;
-use super::{Array, Estimate, Number, Result, noise};
+use super::{Array, Estimate, Number, Result};
 
 /// The right side of arithmetic: an array or a number.
 pub trait Operand {
@@ -30,61 +30,62 @@ impl Operand for i64 {
 
 impl Array {
     pub fn astype(&self, dtype: DType) -> Result<Self> {
-        let stored = |number| match number {
-            Number::Real(real) => Number::Real(real.maybe_rounded(self.dtype())),
-            other => other,
-        };
-        let elements = self.elements.iter().map(|&number| cast(stored(number), dtype));
+        self.each(dtype, |number| cast(number, dtype))
+    }
+
+    pub(super) fn each(&self, dtype: DType, change: impl Fn(Number) -> Number) -> Result<Self> {
+        let elements = self.elements.iter().map(|number| change(number.stored(self.dtype())));
         Ok(Self::new(dtype, self.shape(), elements))
     }
 
-    pub fn add(&self, other: impl Operand) -> Result<Self> {
-        self.combine(other, |a, b| a + b, i64::wrapping_add)
-    }
-
-    pub fn subtract(&self, other: impl Operand) -> Result<Self> {
-        self.combine(other, |a, b| a - b, i64::wrapping_sub)
-    }
-
-    pub fn multiply(&self, other: impl Operand) -> Result<Self> {
-        self.combine(other, |a, b| a * b, i64::wrapping_mul)
-    }
-
-    pub fn divide(&self, other: impl Operand) -> Result<Self> {
-        self.combine(other, |a, b| a / b, |_, _| panic!("divide is for floats"))
-    }
-
-    fn combine(
+    /// Broadcasts the two, and combines their elements into `dtype`.
+    pub(super) fn zip(
         &self,
         other: impl Operand,
-        on_reals: fn(Estimate, Estimate) -> Estimate,
-        on_integers: fn(i64, i64) -> i64,
+        dtype: DType,
+        combine: impl Fn(Number, Number) -> Number,
     ) -> Result<Self> {
-        let dtype = self.dtype();
-        let other = other.into_array(dtype);
+        let other = other.into_array(self.dtype());
         let shape = common_shape(self.shape(), other.shape());
         let (left, right) = (self.broadcast_to(&shape)?, other.broadcast_to(&shape)?);
-        let elements = left.elements.iter().zip(&right.elements).map(|(a, b)| {
-            if dtype.is_float() {
-                let [a, b] = [a, b].map(|number| number.real().maybe_rounded(dtype));
-                Number::Real(on_reals(a, b).blur(noise::ARITHMETIC))
-            } else {
-                Number::wrapping(on_integers(a.integer(), b.integer()), dtype)
-            }
-        });
+        let pairs = left.elements.iter().zip(&right.elements);
+        let elements = pairs.map(|(a, b)| combine(a.stored(self.dtype()), b.stored(self.dtype())));
         Ok(Self::new(dtype, &shape, elements))
+    }
+
+    pub(super) fn zip_reals(
+        &self,
+        other: impl Operand,
+        combine: impl Fn(Estimate, Estimate) -> Estimate,
+    ) -> Result<Self> {
+        self.zip(other, self.dtype(), |a, b| Number::Real(combine(a.real(), b.real())))
+    }
+
+    /// The result wraps.
+    pub(super) fn zip_integers(
+        &self,
+        other: impl Operand,
+        combine: impl Fn(i128, i128) -> i128,
+    ) -> Result<Self> {
+        let dtype = self.dtype();
+        self.zip(other, dtype, |a, b| {
+            Number::wrapping(combine(a.integer().into(), b.integer().into()) as i64, dtype)
+        })
     }
 }
 
 /// Converts as Rust's `as` does. An integer reaches a 16-bit float by way of f32.
-fn cast(number: Number, dtype: DType) -> Number {
+pub(super) fn cast(number: Number, dtype: DType) -> Number {
     match (number, dtype) {
+        (_, DType::Bool) => Number::truth(!number.is_zero()),
         (Number::Integer(value), _) if dtype.is_float() => {
             Number::Real(Estimate::nearest((value as f32).into(), dtype))
         }
         (Number::Integer(value), _) => Number::wrapping(value, dtype),
         (Number::Real(real), DType::I32) => Number::Integer((real.value as i32).into()),
         (Number::Real(real), DType::U32) => Number::Integer((real.value as u32).into()),
+        (Number::Real(real), DType::I8) => Number::Integer((real.value as i8).into()),
+        (Number::Real(real), DType::U8) => Number::Integer((real.value as u8).into()),
         (Number::Real(real), DType::I64) => Number::Integer(real.value as i64),
         (Number::Real(real), _) if real.is_exact() || !real.value.is_finite() => {
             Number::Real(Estimate::nearest(real.value, dtype))

@@ -51,6 +51,26 @@ impl Estimate {
         Self { value, variance: self.variance * slope * slope }
     }
 
+    /// A smooth function of this number, with a relative error of its own.
+    pub fn apply(self, function: impl Fn(f64) -> f64, error: f64) -> Self {
+        let value = function(self.value);
+        if !(value as f32).is_finite() {
+            return Self::exact((value as f32).into());
+        }
+        let deviation = self.variance.sqrt();
+        let change = |step: f64| (function(self.value + step) - value).abs();
+        let moved = if self.is_exact() { 0.0 } else { change(deviation).max(change(-deviation)) };
+        Self::exact(value).blur_by(moved).blur(if value == 0.0 { 0.0 } else { error })
+    }
+
+    pub fn sqrt(self) -> Self {
+        self.apply(f64::sqrt, noise::DIVISION)
+    }
+
+    pub fn ln(self) -> Self {
+        self.apply(f64::ln, noise::FUNCTION)
+    }
+
     pub fn exp(self) -> Self {
         if self.value == f64::NEG_INFINITY {
             return Self::exact(0.0);
@@ -74,6 +94,17 @@ impl Estimate {
     /// The sum, accumulated in f32.
     pub fn sum(terms: &[Self]) -> Self {
         Self::dot(terms, &vec![Self::exact(1.0); terms.len()], DType::F32)
+    }
+
+    pub fn mean(terms: &[Self]) -> Self {
+        Self::sum(terms) / Self::exact(terms.len() as f64)
+    }
+
+    /// The sum of the squared deviations from the mean, over `freedom`.
+    pub fn spread(terms: &[Self], freedom: f64) -> Self {
+        let mean = Self::mean(terms);
+        let square = |&term: &Self| (term - mean).blur(noise::ARITHMETIC).apply(|x| x * x, 0.0);
+        Self::sum(&Vec::from_iter(terms.iter().map(square))) / Self::exact(freedom)
     }
 
     /// The values that a right backend may store in `dtype`.
@@ -184,7 +215,7 @@ mod tests {
         let ties = (0..=u16::MAX).map(|high| u32::from(high) << 16 | 0x8000);
         let others = (0..200_000).map(|_| rng.u32(..) & !rng.choice([0, 0xfff]).unwrap());
         for x in ties.chain(others).map(f32::from_bits).filter(|x| !x.is_nan()) {
-            assert_eq!(round(x.into(), DType::F32), x.into());
+            assert_eq!(round(x.into(), DType::F32), f64::from(x));
             assert_eq!(round(x.into(), DType::F16), f16::from_f32(x).to_f64(), "{x:e}");
             assert_eq!(round(x.into(), DType::BF16), bf16::from_f32(x).to_f64(), "{x:e}");
         }

@@ -1,4 +1,4 @@
-//! Products, norms, gates and lookups.
+//! Products, gates and lookups.
 
 use heapwise_core::nn::Activation;
 
@@ -7,6 +7,17 @@ use super::{Array, Estimate, Number, Result, noise};
 
 impl Array {
     pub fn matmul(&self, other: &Self) -> Result<Self> {
+        if self.shape().len() == 1 {
+            let product = self.expand_dims(0)?.matmul(other)?;
+            return product.squeeze(if other.shape().len() == 1 { -1 } else { -2 });
+        }
+        if other.shape().len() == 1 {
+            return self.matmul(&other.expand_dims(1)?)?.squeeze(-1);
+        }
+        if !self.dtype().is_float() {
+            let terms = self.expand_dims(-1)?.multiply(&other.expand_dims(-3)?)?;
+            return terms.sum(-2, false)?.astype(self.dtype());
+        }
         let (left_batch, &[m, k]) = self.shape().split_last_chunk().expect("a matrix");
         let (right_batch, &[_, n]) = other.shape().split_last_chunk().expect("a matrix");
         let batch = common_shape(left_batch, right_batch);
@@ -33,19 +44,11 @@ pub fn linear(x: &Array, weight: &Array) -> Result<Array> {
     rows.matmul(&weight.transpose(0, 1)?)?.reshape(&[leading, &weight.shape()[..1]].concat())
 }
 
-pub fn rms_norm(x: &Array, weight: &Array, eps: f32) -> Result<Array> {
-    let weight = weight.reals();
-    let mut normalised = Vec::new();
-    for row in x.reals().chunks(x.width().max(1)) {
-        let squares: Vec<_> =
-            row.iter().map(|x| x.through(x.value.powi(2), 2.0 * x.value)).collect();
-        let mean = Estimate::sum(&squares) / Estimate::exact(row.len() as f64);
-        let shifted = mean + Estimate::exact(eps.into());
-        let root = shifted.value.sqrt();
-        let root = shifted.through(root, 0.5 / root);
-        normalised.extend(row.iter().zip(&weight).map(|(&x, &weight)| x * weight / root));
-    }
-    Ok(Array::from_reals(x.dtype(), x.shape(), normalised))
+pub fn linear_with_bias(x: &Array, weight: &Array, bias: &Array) -> Result<Array> {
+    let (products, bias) = (linear(x, weight)?, bias.reals());
+    let sums = products.reals().into_iter().zip(bias.into_iter().cycle());
+    let sums = sums.map(|(product, bias)| (product + bias).blur(noise::ARITHMETIC));
+    Ok(Array::from_reals(x.dtype(), products.shape(), sums))
 }
 
 pub fn gated(gate: &Array, up: &Array, activation: Activation) -> Result<Array> {

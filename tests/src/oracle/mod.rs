@@ -4,22 +4,38 @@
 //! functions as its public API, so that one formula can run on both. Every float carries the
 //! error that a right backend may have made so far; [`noise`] says how much each op adds, and why.
 
+mod arithmetic;
 mod array;
 mod attention;
+mod create;
 mod elementwise;
 mod estimate;
+mod functions;
+mod images;
+mod index;
 mod layers;
+mod logic;
 mod noise;
+mod norms;
+mod number;
 mod positions;
+mod rearrange;
+mod reductions;
 mod sampling;
 
-pub use array::{Array, Number};
+pub use array::Array;
 pub use estimate::Estimate;
+pub use number::Number;
+pub use rearrange::Slice;
 
 /// The oracle's twin of `heapwise_core::nn`.
 pub mod nn {
     pub use super::attention::{Mask, attention};
-    pub use super::layers::{embedding, gated, linear, rms_norm};
+    pub use super::images::{
+        avg_pool1d, avg_pool2d, conv1d, conv2d, max_pool1d, max_pool2d, resize,
+    };
+    pub use super::layers::{embedding, gated, linear, linear_with_bias};
+    pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
     pub use super::positions::{Positions, next_positions, rope, write_cache};
     pub use super::sampling::sample;
 }

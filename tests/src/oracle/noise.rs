@@ -24,6 +24,10 @@ pub const SINE: f64 = 4e-7;
 /// The absolute error of a logarithm: Vulkan allows 2^-21 near 1.
 pub const LOGARITHM: f64 = 4.0 * ARITHMETIC;
 
+/// The relative error of a function that is built of several steps, such as `tanh` or `atan2`. It
+/// comes to 9 units in the last place, where Vulkan allows its own `atan` 4,096.
+pub const FUNCTION: f64 = 3.0 * ARITHMETIC;
+
 /// The absolute error of any arithmetic, since a GPU may flush a subnormal f32 to zero.
 pub const FLUSH: f64 = f32::MIN_POSITIVE as f64;
 

@@ -24,7 +24,7 @@ promises![
 
 /// Asserts that a call was refused as an invalid argument, with all of `words` in the message.
 #[track_caller]
-fn refused<T: Debug>(result: Result<T, Error>, words: &[&str]) {
+pub(super) fn refused<T: Debug>(result: Result<T, Error>, words: &[&str]) {
     let error = result.expect_err("the call should be refused");
     assert!(matches!(error, Error::InvalidArgument { .. }), "{error:?}");
     let message = error.to_string();
@@ -32,7 +32,7 @@ fn refused<T: Debug>(result: Result<T, Error>, words: &[&str]) {
 }
 
 /// Makes tensors whose contents do not matter.
-fn blanks(device: &Device) -> impl Fn(DType, &[usize]) -> Tensor {
+pub(super) fn blanks(device: &Device) -> impl Fn(DType, &[usize]) -> Tensor {
     move |dtype, shape| {
         let bytes = vec![0; shape.iter().product::<usize>() * dtype.size()];
         Tensor::from_bytes(device, dtype, shape, &bytes).expect("a small tensor")
@@ -57,13 +57,13 @@ fn of_views(lab: &Lab) -> Outcome {
 fn of_arithmetic(lab: &Lab) -> Outcome {
     let device = lab.device()?;
     let t = blanks(&device);
-    refused(t(F32, &[2, 3]).add(&t(F32, &[2])), &["add", "[2, 3]", "[2]"]);
-    refused(t(F32, &[2]).multiply(&t(F16, &[2])), &["multiply", "f32", "f16"]);
+    refused(t(F32, &[2, 3]).add(t(F32, &[2])), &["add", "[2, 3]", "[2]"]);
+    refused(t(F32, &[2]).multiply(t(F16, &[2])), &["multiply", "f32", "f16"]);
     refused(t(I32, &[2]).divide(2), &["divide", "i32"]);
     refused(t(F32, &[2, 0]).matmul(&t(F32, &[5, 3])), &["matmul", "[2, 0]", "[5, 3]"]);
     refused(t(F32, &[2, 1, 4]).matmul(&t(F32, &[3, 4, 1])), &["matmul", "[2, 1, 4]", "[3, 4, 1]"]);
     refused(t(F32, &[]).matmul(&t(F32, &[1, 1])), &["matmul", "[]"]);
-    refused(t(I32, &[2, 2]).matmul(&t(I32, &[2, 2])), &["matmul", "i32"]);
+    refused(t(I32, &[2, 2]).matmul(&t(F32, &[2, 2])), &["matmul", "i32", "f32"]);
     assert_eq!(vector(&device, &[1, 2])?.add(&vector(&device, &[3, 4])?)?.to_vec::<i32>()?, [4, 6]);
     Ok(())
 }

@@ -10,15 +10,19 @@ macro_rules! promises {
 }
 
 mod errors;
+mod known;
 mod memory;
 mod placement;
 mod programs;
+mod refusals;
+mod syntax;
 mod threads;
 mod transfers;
 mod values;
 
 use heapwise_core::{DType, Device, Element, Error, Tensor};
 
+use crate::Tier;
 use crate::case::{Case, Check, Outcome};
 use crate::lab::Lab;
 
@@ -34,15 +38,21 @@ pub fn cases() -> Vec<Case> {
         ("placement", placement::ALL),
         ("programs", programs::ALL),
         ("values", values::ALL),
+        ("syntax", syntax::ALL),
+        ("known", known::ALL),
         ("errors", errors::ALL),
+        ("refusals", refusals::ALL),
     ];
-    let cases = topics.into_iter().flat_map(|(topic, promises)| {
-        promises.iter().map(move |&(name, promise)| Case {
-            name: format!("promise::{topic}::{name}"),
-            quick: true,
-            check: Check::Promise(promise),
-        })
-    });
+    let quick = topics.into_iter().map(|(topic, promises)| (topic, promises, Tier::Quick));
+    let cases =
+        quick.chain([("known", known::LARGE, Tier::Full)]).flat_map(|(topic, promises, tier)| {
+            promises.iter().map(move |&(name, promise)| Case {
+                name: format!("promise::{topic}::{name}"),
+                op: None,
+                tier,
+                check: Check::Promise(promise),
+            })
+        });
     cases.collect()
 }
 

@@ -98,7 +98,7 @@ fn memory_is_counted_by_residency_and_by_heap(lab: &Lab) -> Outcome {
     for (heap, usage) in memory.heaps.iter().enumerate() {
         let is_home = |of: &Residency| device.info().heaps_for(*of).first() == Some(&heap);
         let homed = [Residency::Device, Residency::Host].into_iter().filter(is_home);
-        assert_eq!(usage.held(), homed.map(|of| memory.of(of).held()).sum(), "heap {heap}");
+        assert_eq!(usage.held(), homed.map(|of| memory.of(of).held()).sum::<u64>(), "heap {heap}");
     }
     drop((kept, on_host));
     device.trim()?;

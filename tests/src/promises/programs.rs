@@ -25,6 +25,8 @@ promises![
     work_outlives_its_program,
     positions_advance_with_no_upload_or_allocation,
     rope_is_one_step,
+    a_chain_of_elementwise_ops_is_one_step,
+    temporaries_share_memory,
 ];
 
 fn compiling_runs_nothing(lab: &Lab) -> Outcome {
@@ -234,6 +236,38 @@ fn positions_advance_with_no_upload_or_allocation(lab: &Lab) -> Outcome {
         let advanced = state[0].astype(DType::I64)?.to_vec::<i64>()?;
         assert_eq!(advanced, [first + 199, first + 200, 196, 197], "{dtype}");
     }
+    Ok(())
+}
+
+fn a_chain_of_elementwise_ops_is_one_step(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let inputs = [[1f32, -3.0], [3.0, 4.0], [7.0, 12.0], [0.5, 9.0]].map(|x| vector(&device, &x));
+    let inputs = inputs.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut program = compile(&inputs, &[], |inputs, _| {
+        let [x, a, b, c] = inputs else { unreachable!() };
+        Ok(vec![((x * a + b)?.gelu()? * c)?])
+    })?;
+    assert_eq!(Vec::from_iter(program.kernels()), ["map"], "{program}");
+    assert!(program.to_string().contains("f32[2] = map(%0 f32[2], %1"), "{program}");
+    assert_costs_nothing(&device, || Ok(program.run(&inputs, &mut []).map(drop)?))?;
+    assert_eq!(program.run(&inputs, &mut [])?[0].to_vec::<f32>()?, [5.0, 0.0]);
+
+    let distance =
+        compile(&inputs, &[], |x, _| Ok(vec![(&x[0] - &x[1])?.square()?.sum(0, false)?]))?;
+    assert_eq!(Vec::from_iter(distance.kernels()), ["reduce"], "{distance}");
+    Ok(())
+}
+
+fn temporaries_share_memory(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let x = [Tensor::ones(&device, DType::F32, &[512, 512])?];
+    let before = device.memory().device.in_use;
+    let mut program = compile(&x, &[], |x, _| {
+        Ok(vec![(0..20).try_fold(x[0].clone(), |y, _| (y + 1)?.roll(1, 0))?])
+    })?;
+    assert!(program.kernels().count() >= 40, "{program}");
+    assert!(device.memory().device.in_use - before <= 3 * super::MIB, "{program}");
+    assert_eq!(program.run(&x, &mut [])?[0].min(.., false)?.to_vec::<f32>()?, [21.0]);
     Ok(())
 }
 

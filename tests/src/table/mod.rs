@@ -14,4 +14,4 @@ pub use mode::{PORTABLE, SHARDED};
 pub use operand::Operand;
 pub(crate) use problem::formula;
 pub use problem::{Formula, Problem};
-pub use rows::{Row, Table, heavy, large, only, row};
+pub use rows::{Row, Table, brief, heavy, large, only, row};

@@ -14,7 +14,7 @@ pub struct Formula {
 }
 
 /// Compiles `|nn, inputs| outputs` or `|nn, inputs, state| outputs` for the oracle and for the
-/// engine, with `nn` naming the module of each. What the body captures must be `Copy`.
+/// engine, with `nn` naming the module of each, and `Values` and `Slice` its types. What the body captures must be `Copy`.
 macro_rules! formula {
     (|$nn:tt, $inputs:ident| $body:expr) => {
         $crate::table::formula!(|$nn, $inputs, _state| $body)
@@ -23,12 +23,12 @@ macro_rules! formula {
         $crate::table::Formula {
             on_oracle: Box::new(move |$inputs, $state| {
                 #[allow(unused_imports)]
-                use $crate::oracle::nn as $nn;
+                use $crate::oracle::{Array as Values, Slice, nn as $nn};
                 Ok(Vec::from($body))
             }),
             on_engine: Box::new(move |$inputs, $state| {
                 #[allow(unused_imports)]
-                use heapwise_core::nn as $nn;
+                use heapwise_core::{Slice, Tensor as Values, nn as $nn};
                 Ok(Vec::from($body))
             }),
         }

@@ -7,13 +7,14 @@ use fastrand::Rng;
 use super::mode::{EAGER, Execution, MODES, Mode, PORTABLE, REPLAYED, SHARDED};
 use super::types::Types;
 use super::{Experiment, Problem};
+use crate::Tier;
 use crate::case::{Case, Check};
 
-/// How many of a table's random rows each tier has.
+/// How many random rows a table has, in the quick tier and in all.
 const QUICK_RANDOM_ROWS: usize = 3;
-const FULL_RANDOM_ROWS: usize = 24;
+const RANDOM_ROWS: usize = 24;
 
-/// One line of a table. `spec` holds the sizes and options that its op needs.
+/// One line of a table. In a table of several ops, its name is `op::what`. `spec` holds the sizes and options that its op needs.
 #[derive(Clone, Copy)]
 pub struct Row<Spec> {
     name: &'static str,
@@ -26,6 +27,7 @@ pub struct Row<Spec> {
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {
     EveryType,
+    Brief,
     ListedTypes,
     Heavy,
     Large,
@@ -34,6 +36,12 @@ enum Reach {
 /// A row that the quick tier runs in `types`, and the full tier in all the table's types.
 pub const fn row<Spec>(name: &'static str, types: &'static [Types], spec: Spec) -> Row<Spec> {
     Row { name, types, reach: Reach::EveryType, pinned: None, spec }
+}
+
+/// Like [`row`], for an op that has no tuned kernel to reach: the quick tier runs it only in the
+/// mode that it is dealt.
+pub const fn brief<Spec>(name: &'static str, types: &'static [Types; 1], spec: Spec) -> Row<Spec> {
+    Row { name, types, reach: Reach::Brief, pinned: None, spec }
 }
 
 /// A row that makes sense only in `types`.
@@ -60,7 +68,7 @@ impl<Spec> Row<Spec> {
     }
 
     fn is_light(&self) -> bool {
-        matches!(self.reach, Reach::EveryType | Reach::ListedTypes)
+        matches!(self.reach, Reach::EveryType | Reach::Brief | Reach::ListedTypes)
     }
 }
 
@@ -80,18 +88,33 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
     /// In the quick tier, a row runs in the table's home mode, which reaches the tuned kernels,
     /// and the other modes are dealt out among the rows so that the table meets each.
     pub fn cases(&self) -> Vec<Case> {
-        let home = if self.is_fusion { REPLAYED } else { EAGER };
-        let mut deck = MODES.iter().filter(|mode| mode.name != home.name).cycle();
-        let (light, slow): (Vec<&Row<_>>, _) = self.rows.iter().partition(|row| row.is_light());
-        let unpinned = light.iter().filter(|row| row.pinned.is_none()).count();
-        let hand_size = (MODES.len() - 1).div_ceil(unpinned);
+        Self::cases_of_all(std::slice::from_ref(self))
+    }
 
+    /// Deals the modes out as if the tables were one.
+    pub fn cases_of_all(tables: &[Self]) -> Vec<Case> {
+        let home = if tables[0].is_fusion { REPLAYED } else { EAGER };
+        let mut deck = MODES.iter().filter(|mode| mode.name != home.name).cycle();
+        let rows = tables.iter().flat_map(|table| table.rows);
+        let unpinned = rows.filter(|row| row.is_light() && row.pinned.is_none()).count();
+        let hand_size = (MODES.len() - 1).div_ceil(unpinned);
+        tables.iter().flat_map(|table| table.deal(&home, &mut deck, hand_size)).collect()
+    }
+
+    fn deal<'m>(
+        &self,
+        home: &Mode,
+        deck: &mut impl Iterator<Item = &'m Mode>,
+        hand_size: usize,
+    ) -> Vec<Case> {
+        let (light, slow): (Vec<&Row<_>>, _) = self.rows.iter().partition(|row| row.is_light());
         let mut cases = Vec::new();
         for row in slow {
             for &types in row.types {
-                cases.extend([&home, &PORTABLE, &SHARDED].map(|mode| {
-                    let quick = row.reach == Reach::Heavy && mode.name == home.name;
-                    self.case(row.name, row.spec, types, mode, quick)
+                cases.extend([home, &PORTABLE, &SHARDED].map(|mode| {
+                    let is_quick = row.reach == Reach::Heavy && mode.name == home.name;
+                    let tier = if is_quick { Tier::Quick } else { Tier::Full };
+                    self.case((row.name, self.op(row.name)), row.spec, types, mode, tier)
                 }));
             }
         }
@@ -100,35 +123,68 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
                 Some(mode) => vec![mode],
                 None => deck.by_ref().take(hand_size).collect(),
             };
-            let hand = hand.into_iter().zip(row.types.iter().cycle());
-            let mut quick: Vec<_> = hand.map(|(mode, &types)| (mode.name, types)).collect();
-            quick.extend(row.types.iter().map(|&types| (home.name, types)));
-            let every_type = if row.reach == Reach::EveryType { self.types } else { row.types };
-            let is_known = |types| every_type.contains(types);
-            assert!(
-                row.types.iter().all(is_known),
-                "{} lists types that its table lacks",
-                row.name
-            );
-            for &types in every_type {
-                cases.extend(MODES.iter().map(|mode| {
-                    self.case(row.name, row.spec, types, mode, quick.contains(&(mode.name, types)))
-                }));
-            }
+            self.spread(row, home, hand, &mut cases);
         }
         let Some(random) = self.random else { return cases };
-        for number in 0..FULL_RANDOM_ROWS {
+        for number in 0..RANDOM_ROWS {
             let name = format!("random_{number:02}");
             let mut rng = Rng::with_seed(seed(&(self.name, &name)));
             let (spec, types) = (random(&mut rng), self.types[rng.usize(..self.types.len())]);
-            let dealt = deck.next().filter(|_| number < QUICK_RANDOM_ROWS).map(|mode| mode.name);
-            let case = |mode: &Mode| self.case(&name, spec, types, mode, Some(mode.name) == dealt);
-            cases.extend(MODES.iter().map(case));
+            let (dealt, op) = (deck.next().map(|mode| mode.name), self.op(&name));
+            cases.extend(MODES.iter().map(|mode| {
+                let tier = match Some(mode.name) == dealt {
+                    true if number < QUICK_RANDOM_ROWS => Tier::Quick,
+                    false if mode.name != home.name => Tier::Exhaustive,
+                    _ => Tier::Full,
+                };
+                self.case((&name, op), spec, types, mode, tier)
+            }));
         }
         cases
     }
 
-    fn case(&self, row: &str, spec: Spec, types: Types, mode: &Mode, quick: bool) -> Case {
+    /// The full tier runs every dtype in the home mode, and takes them in turn for the other modes.
+    fn spread(&self, row: &Row<Spec>, home: &Mode, hand: Vec<&Mode>, cases: &mut Vec<Case>) {
+        let hand = hand.into_iter().zip(row.types.iter().cycle());
+        let mut quick: Vec<_> = hand.map(|(mode, &types)| (mode.name, types)).collect();
+        let at_home = row.types.iter().filter(|_| row.reach != Reach::Brief);
+        quick.extend(at_home.map(|&types| (home.name, types)));
+        let every_type = if row.reach == Reach::ListedTypes { row.types } else { self.types };
+        let is_known = |types| every_type.contains(types);
+        assert!(row.types.iter().all(is_known), "{} lists types that its table lacks", row.name);
+
+        let first = (seed(&row.name) % every_type.len() as u64) as usize;
+        for (turn, mode) in (first..).zip(&MODES) {
+            cases.extend(every_type.iter().enumerate().map(|(index, &types)| {
+                let tier = if quick.contains(&(mode.name, types)) {
+                    Tier::Quick
+                } else if mode.name == home.name || index == turn % every_type.len() {
+                    Tier::Full
+                } else {
+                    Tier::Exhaustive
+                };
+                self.case((row.name, self.op(row.name)), row.spec, types, mode, tier)
+            }));
+        }
+    }
+
+    /// The one op that a row tests, if there is one.
+    fn op(&self, row: &str) -> Option<&'static str> {
+        let op = |row: &Row<Spec>| row.name.split_once("::").map(|(op, _)| op);
+        match self.rows.iter().any(|row| op(row).is_some()) {
+            true => self.rows.iter().find(|known| known.name == row).and_then(op),
+            false => (!self.is_fusion).then_some(self.name),
+        }
+    }
+
+    fn case(
+        &self,
+        (row, op): (&str, Option<&'static str>),
+        spec: Spec,
+        types: Types,
+        mode: &Mode,
+        tier: Tier,
+    ) -> Case {
         let name = format!("{}::{row}::{types}::{}", self.name, mode.name);
         let usual = if self.is_fusion { Execution::Compiled } else { Execution::Eager };
         let pose = self.pose;
@@ -138,7 +194,7 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
             mode: mode.clone(),
             seed: seed(&name),
         };
-        Case { name, quick, check: Check::Experiment(experiment) }
+        Case { name, op, tier, check: Check::Experiment(experiment) }
     }
 }
 

@@ -43,6 +43,16 @@ impl<'a> Merger<'a> {
         (value.is_temporary() && view.is_whole(value.len())).then_some((at, self.step(at)?))
     }
 
+    /// The one step that writes a temporary, if that writes all of it, in order.
+    pub fn sole_writer(&self, view: &View) -> Option<(usize, &Kernel)> {
+        let value = &self.values[view.slot];
+        let steps = self.users(view).iter().filter_map(|&at| Some((at, self.step(at)?)));
+        let mut writers = steps.filter(|(_, step)| writes(step, view.slot));
+        let (at, step) =
+            writers.next().filter(|_| value.is_temporary() && writers.next().is_none())?;
+        step.outputs()[0].is_whole(value.len()).then_some((at, step))
+    }
+
     /// Puts `merged` in place of the `members`, if that is safe and the device runs it.
     pub fn offer(&mut self, members: &[usize], merged: Kernel) -> Option<()> {
         let distinct = members.iter().collect::<BTreeSet<_>>().len() == members.len();
@@ -51,7 +61,7 @@ impl<'a> Merger<'a> {
         }
         let can_move = |to: usize| members.iter().all(|&from| self.can_move(from, to, members));
         let at = members.iter().copied().find(|&to| can_move(to))?;
-        (self.target.supports)(&merged).then(|| {
+        (merged.is_primitive() || (self.target.supports)(&merged)).then(|| {
             members.iter().for_each(|&member| self.take(member));
             self.put(at, merged);
         })

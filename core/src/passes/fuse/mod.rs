@@ -1,8 +1,9 @@
 //! Merges neighbouring steps into the device's fused kernels.
 //!
-//! `linear` and `rope` say which steps could be one; `merge` decides whether that is safe and
+//! `linear`, `rope` and `formulas` say which steps could be one; `merge` decides whether that is safe and
 //! whether the device wants it.
 
+mod formulas;
 mod linear;
 mod merge;
 mod rope;
@@ -16,7 +17,7 @@ use crate::graph::Graph;
 type Rule = fn(&mut Merger<'_>, usize) -> Option<()>;
 
 /// Each rule sees the results of those before it.
-const RULES: [Rule; 7] = [
+const RULES: [Rule; 8] = [
     linear::gate,
     linear::addend,
     linear::siblings,
@@ -24,6 +25,7 @@ const RULES: [Rule; 7] = [
     rope::norms,
     rope::cached_part,
     rope::copied_part,
+    formulas::inline,
 ];
 
 pub(super) fn fuse(graph: &mut Graph, target: Target<'_>) {

@@ -33,7 +33,16 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(f32 => Float, f64 => Float, i32 => Integer, i64 => Integer, u32 => Integer);
+numbers!(f32 => Float, f64 => Float, i32 => Integer, i64 => Integer, u32 => Integer, i8 => Integer, u8 => Integer, bool => Integer);
+
+impl Literal {
+    pub(super) fn float(self) -> f64 {
+        match self {
+            Self::Float(float) => float,
+            Self::Integer(integer) => integer as f64,
+        }
+    }
+}
 
 /// The number as a formula on `dtype` holds it.
 pub(super) fn constant(site: &Site<'_>, literal: Literal, dtype: DType) -> Result<Constant> {
@@ -45,6 +54,11 @@ pub(super) fn constant(site: &Site<'_>, literal: Literal, dtype: DType) -> Resul
         DType::F32 | DType::F16 | DType::BF16 => Some((float as f32).to_bits().into()),
         DType::I32 => whole.and_then(|n| i32::try_from(n).ok()).map(|n| u64::from(n as u32)),
         DType::U32 => whole.and_then(|n| u32::try_from(n).ok()).map(u64::from),
+        DType::I8 => {
+            whole.and_then(|n| i8::try_from(n).ok()).map(|n| u64::from(i32::from(n) as u32))
+        }
+        DType::U8 => whole.and_then(|n| u8::try_from(n).ok()).map(u64::from),
+        DType::Bool => whole.filter(|n| (0..=1).contains(n)).map(|n| n as u64),
         DType::I64 => whole.and_then(|n| i64::try_from(n).ok()).map(|n| n as u64),
     };
     bits.map(Constant).ok_or_else(|| {

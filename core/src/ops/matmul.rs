@@ -1,21 +1,24 @@
 //! Matrix products.
 
-use super::Tensor;
-use crate::Result;
-use crate::backend::{Kernel, Layout, Linear, LinearPart, MatMul, View};
+use crate::backend::{Kernel, Layout, Linear, LinearPart, MatMul, ReduceOp, View};
 use crate::graph::{Graph, maps};
-use crate::runtime::Call;
+use crate::runtime::{Call, Takes};
+use crate::{Result, Tensor};
 
 impl Tensor {
     /// The product of `[.., m, k]` and `[.., k, n]`, whose leading axes broadcast. A vector counts
     /// as a row on the left and a column on the right, and that axis is dropped from the result.
     ///
     /// The sums are in f32, and the result has the dtype of `self`. `other` may have another float
-    /// dtype, and may be rounded to that of `self` first.
+    /// dtype, and may be rounded to that of `self` first. Integers have one dtype, and wrap.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         let operands = [self, other];
         let mut call = Call::new("matmul", &operands)?;
-        call.require_floats(&operands)?;
+        call.require_dtype(Takes::Numbers, self.dtype)?;
+        let is_float = self.dtype.is_float();
+        if !is_float || !other.dtype.is_float() {
+            call.require_same_dtype(self.dtype, other.dtype)?;
+        }
         call.require(self.rank() > 0 && other.rank() > 0, "each operand needs at least one axis")?;
         let (mut a, mut b) = (call.input(self), call.input(other));
         if self.rank() == 1 {
@@ -36,7 +39,7 @@ impl Tensor {
         shape.extend((other.rank() > 1).then_some(n));
         let out = call.output(self.dtype, &shape)?;
 
-        if b_batch.iter().all(|&length| length == 1) {
+        if is_float && b_batch.iter().all(|&length| length == 1) {
             let weight = call.graph.reshape(&b, &[k, n]);
             push_linear(&mut call.graph, &a, &weight.with_layout(weight.transpose(0, 1)), &out);
         } else if k == 0 || out.is_empty() {
@@ -52,10 +55,22 @@ impl Tensor {
             };
             let (a, b) = (stack(&a, m, k)?, stack(&b, k, n)?);
             let out = out.with_layout(Layout::dense(&[count, m, n]));
-            call.graph.push(Kernel::MatMul(MatMul { a, b, out }));
+            let product = MatMul { a, b, out };
+            match is_float {
+                true => call.graph.push(Kernel::MatMul(product)),
+                false => push_integer_product(&mut call.graph, &product),
+            }
         }
         call.finish_one(out)
     }
+}
+
+fn push_integer_product(graph: &mut Graph, MatMul { a, b, out }: &MatMul) {
+    let rows = a.with_layout(a.insert_axis(2, 1));
+    let columns = b.with_layout(b.transpose(1, 2).insert_axis(1, 1));
+    let (how, shape) = ((ReduceOp::Sum, a.dtype.into()), [&out.shape[..], &a.shape[2..]].concat());
+    let sums = graph.reduce(how, &shape, &[3], |f| f.load(&rows) * f.load(&columns));
+    graph.push(maps::convert(&sums, &out.leading(4)));
 }
 
 /// The leading axes, the rows and the columns.

@@ -1,26 +1,17 @@
 //! Other ways to see a tensor's memory.
 
-use super::Tensor;
-use crate::Result;
+use super::axes::{self, Axes};
 use crate::backend::{Dims, Layout};
 use crate::runtime::Site;
+use crate::{Result, Tensor};
 
 impl Tensor {
-    fn with_layout(&self, layout: Layout) -> Self {
+    pub(super) fn with_layout(&self, layout: Layout) -> Self {
         // An empty view touches nothing, wherever it was cut from.
         Self {
             layout: if layout.is_empty() { Layout::dense(&layout.shape) } else { layout },
             ..self.clone()
         }
-    }
-
-    /// An axis that may count from the end, as an index.
-    fn axis(&self, site: &Site<'_>, axis: isize) -> Result<usize> {
-        let rank = self.rank();
-        let index = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
-        index.filter(|&index| index < rank).ok_or_else(|| {
-            site.invalid(format_args!("there is no axis {axis} in a tensor of {rank} axes"))
-        })
     }
 
     /// The same elements in row-major order under another shape. It copies only if strides cannot
@@ -44,7 +35,7 @@ impl Tensor {
     pub fn narrow(&self, axis: isize, start: usize, length: usize) -> Result<Self> {
         let operands = [self];
         let site = Site::new("narrow", &operands)?;
-        let index = self.axis(&site, axis)?;
+        let index = site.axis(self.rank(), axis)?;
         let have = self.shape()[index];
         site.require(
             start.checked_add(length).is_some_and(|end| end <= have),
@@ -59,7 +50,8 @@ impl Tensor {
     pub fn permute_dims(&self, axes: &[isize]) -> Result<Self> {
         let operands = [self];
         let site = Site::new("permute_dims", &operands)?;
-        let order = axes.iter().map(|&axis| self.axis(&site, axis)).collect::<Result<Dims>>()?;
+        let order =
+            axes.iter().map(|&axis| site.axis(self.rank(), axis)).collect::<Result<Dims>>()?;
         site.require(
             order.len() == self.rank() && (0..self.rank()).all(|axis| order.contains(&axis)),
             format_args!("the axes {axes:?} must name each of the {} axes once", self.rank()),
@@ -71,7 +63,7 @@ impl Tensor {
     pub fn transpose(&self, first: isize, second: isize) -> Result<Self> {
         let operands = [self];
         let site = Site::new("transpose", &operands)?;
-        let (first, second) = (self.axis(&site, first)?, self.axis(&site, second)?);
+        let (first, second) = (site.axis(self.rank(), first)?, site.axis(self.rank(), second)?);
         Ok(self.with_layout(self.layout.transpose(first, second)))
     }
 
@@ -86,6 +78,29 @@ impl Tensor {
                  match or be 1"
             ))
         })?;
+        Ok(self.with_layout(layout))
+    }
+
+    /// A view with a new axis of length 1, which becomes `axis`.
+    #[doc(alias = "unsqueeze")]
+    pub fn expand_dims(&self, axis: isize) -> Result<Self> {
+        let operands = [self];
+        let site = Site::new("expand_dims", &operands)?;
+        let layout = self.layout.insert_axis(site.axis(self.rank() + 1, axis)?, 1);
+        site.require_shape(&layout.shape)?;
+        Ok(self.with_layout(layout))
+    }
+
+    /// A view without some axes of length 1.
+    pub fn squeeze(&self, axes: impl Axes) -> Result<Self> {
+        let operands = [self];
+        let site = Site::new("squeeze", &operands)?;
+        let mut layout = self.layout.clone();
+        for axis in axes::resolve(&site, self.rank(), &axes)?.into_iter().rev() {
+            let length = layout.shape[axis];
+            site.require(length == 1, format_args!("axis {axis} has length {length}, not 1"))?;
+            layout = layout.select(axis, 0);
+        }
         Ok(self.with_layout(layout))
     }
 

@@ -1,0 +1,187 @@
+//! Kernels that are generated from a formula: maps and reductions.
+
+use heapwise_core::backend::{
+    BinaryOp, Expr, Layout, Map, Node, Op, Reduce, Scalar, UnaryOp, View,
+};
+
+use super::rows::row_geometry;
+use super::{Params, Schedule, full_vector, thread_for_each, vector_width};
+use crate::compiler::Variant;
+
+/// The least columns for each thread of a span, when rows are cut to fill the device.
+const MIN_COLUMNS_PER_THREAD: usize = 32;
+/// From this many elements, vectors are worth a second launch for the ends of the rows.
+const WORTH_SPLITTING: usize = 1 << 16;
+
+impl Schedule {
+    pub(super) fn map(&mut self, map: &Map) {
+        let length = map.out.shape[map.out.rank() - 1];
+        let vector = widest_vector(map, &map.out);
+        let whole = length / vector * vector;
+        if map.out.len() >= WORTH_SPLITTING && 0 < whole && whole < length {
+            let columns =
+                |start, length| map.with_layouts(|l| l.narrow(l.rank() - 1, start, length));
+            let body = columns(0, whole);
+            if body.out.has_aligned_rows(vector) {
+                self.launch_map(&body);
+                return self.launch_map(&columns(whole, length - whole));
+            }
+        }
+        self.launch_map(map);
+    }
+
+    /// Queues `out = from`, or with an addend `out = from + addend`.
+    pub(super) fn convert(&mut self, from: &View, addend: Option<&View>, out: &View) {
+        let sum = [Op::Input(1), Op::Binary(BinaryOp::Add, 0, 1)];
+        let ops = [Op::Input(0)].into_iter().chain(addend.map(|_| sum).into_iter().flatten());
+        self.map(&Map {
+            expr: Expr { nodes: ops.map(|op| Node { op, scalar: Scalar::F32 }).collect() },
+            inputs: [from].into_iter().chain(addend).cloned().collect(),
+            counters: Vec::new(),
+            constants: Vec::new(),
+            out: out.clone(),
+        });
+    }
+
+    fn launch_map(&mut self, map: &Map) {
+        let vector = vector_width(widest_vector(map, &map.out), [&map.out]);
+        let vectors = map.out.len() / vector;
+        let params = Params::default().view(&map.out).numbers([vectors]);
+        self.launch(
+            variant("map", map, vector),
+            thread_for_each(vectors),
+            terms(params, map, vector),
+        );
+    }
+
+    pub(super) fn reduce(&mut self, step: &Reduce) {
+        let ((rows, columns), results) = (step.rows_and_columns(), step.results());
+        let threads = if step.runs_across() { 1 } else { 256 };
+        let to_fill = 2048 * self.target.multiprocessors / (rows * threads);
+        let spans = to_fill.min(columns / (threads * MIN_COLUMNS_PER_THREAD)).min(1024);
+        let whole =
+            |step: &Reduce| results.with_layout(step.results().insert_axis(results.rank(), 1));
+        if spans < 2 {
+            return self.reduce_spans(step, &whole(step));
+        }
+        let (partial, finish) =
+            step.in_chunks(spans, &self.temporary(results.dtype, &[rows * spans]));
+        self.reduce_spans(step, &partial);
+        self.reduce_spans(&finish, &whole(&finish));
+    }
+
+    /// Reduces each row to as many numbers as the last axis of `out` has.
+    fn reduce_spans(&mut self, step: &Reduce, out: &View) {
+        let (map, (rows, columns), kept) = (&step.terms, step.rows_and_columns(), out.rank() - 1);
+        let main = map.inputs.iter().max_by_key(|input| input.span());
+        let vector = main.map_or(1, |main| vector_width(widest_vector(map, main), [main]));
+        let span = (columns / vector).div_ceil(out.shape[kept]);
+        let threads = if step.runs_across() { 1 } else { span.div_ceil(4).min(256) };
+        let mut geometry = row_geometry(rows, threads);
+        geometry.blocks[1] = out.shape[kept];
+
+        let scalar = Scalar::from(out.dtype);
+        let variant = variant("reduce", map, vector)
+            .define("COMBINE", value(Op::Binary(step.op.binary(), 0, 1), scalar))
+            .define("IDENTITY", value(Op::Literal(step.op.identity(scalar)), scalar));
+        let stride = |axis| if axis < kept { out.strides[axis] } else { 0 };
+        let strides = (0..map.out.rank()).map(stride).collect();
+        let spread =
+            out.with_layout(Layout { shape: map.out.shape.clone(), strides, offset: out.offset });
+        let params = Params::default().view(&spread);
+        let params = params.numbers([out.strides[kept], rows, columns / vector, span]);
+        self.launch(variant, geometry, terms(params, map, vector));
+    }
+}
+
+/// The elements of `view` that a thread should take. Each repeats the formula's code.
+fn widest_vector(map: &Map, view: &View) -> usize {
+    full_vector(view.dtype).min(if map.expr.nodes.len() <= 96 { 8 } else { 2 })
+}
+
+/// A kernel with the macros of `formula.cuh`.
+fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
+    let inputs = map.inputs.iter().enumerate().map(|(number, input)| {
+        let packed = vector > 1 && input.has_aligned_rows(vector);
+        format!("INPUT({number}, {}, {packed}) ", input.dtype)
+    });
+    Variant::new(kernel)
+        .define("OUT", map.out.dtype)
+        .define("RANK", map.out.rank())
+        .define("VEC", vector)
+        .define("INPUTS", inputs.collect::<String>())
+        .define("FORMULA", formula(&map.expr))
+}
+
+/// Adds the `Terms` of `formula.cuh`, whose arrays have the contract's limits as their lengths.
+fn terms(mut params: Params, map: &Map, vector: usize) -> Params {
+    let rank = map.out.rank();
+    for number in 0..Map::MAX_INPUTS {
+        params = params.optional(map.inputs.get(number), rank);
+    }
+    for number in 0..Map::MAX_CONSTANTS {
+        let bits = map.constants.get(number).map_or(0, |constant| constant.0);
+        params = params.word(bits as u32).word((bits >> 32) as u32);
+    }
+    for number in 0..Map::MAX_COUNTERS {
+        let counter = map.counters.get(number).unwrap_or(&map.out);
+        params = params.numbers([counter.offset]).numbers(counter.strides.iter().copied());
+    }
+    let mut shape = map.out.shape.clone();
+    shape[rank - 1] /= vector;
+    params.divisors(shape)
+}
+
+/// One line of statements, in the terms of `formula.cuh`.
+fn formula(expr: &Expr) -> String {
+    let statement = |(number, node): (usize, &Node)| {
+        format!("const {} v{number} = {}; ", node.scalar.dtype(), value(node.op, node.scalar))
+    };
+    let statements: String = expr.nodes.iter().enumerate().map(statement).collect();
+    format!("{statements}result[e] = v{};", expr.nodes.len() - 1)
+}
+
+fn value(op: Op, scalar: Scalar) -> String {
+    let scalar = scalar.dtype();
+    match op {
+        Op::Input(number) => format!("input{number}[e]"),
+        Op::Output => "load<VEC>(out)[e]".into(),
+        Op::Counter(number) => format!("count(p.counters[{number}], index, e)"),
+        Op::Constant(number) => format!("constant<{scalar}>(p.constants[{number}])"),
+        Op::Literal(constant) => format!("from_bits<{scalar}>({}ull)", constant.0),
+        Op::Bits(x) => format!("from_bits<{scalar}>(bits_of(v{x}))"),
+        Op::Cast(x) => format!("cast<{scalar}>(v{x})"),
+        Op::Unary(op, x) => {
+            let function = match op {
+                UnaryOp::Exp => "expf",
+                UnaryOp::Log => "logf",
+                UnaryOp::Rsqrt => "rsqrtf",
+                UnaryOp::Sin => "sine",
+                UnaryOp::Cos => "cosine",
+                UnaryOp::Sigmoid => "sigmoid",
+                UnaryOp::Sqrt => "sqrtf",
+                UnaryOp::Floor => "floorf",
+                UnaryOp::RoundEven => "rintf",
+                UnaryOp::ToF16 => "rounded_to<f16>",
+                UnaryOp::ToBf16 => "rounded_to<bf16>",
+            };
+            format!("{function}(v{x})")
+        }
+        Op::Binary(op, a, b) => match op {
+            BinaryOp::Add => format!("add(v{a}, v{b})"),
+            BinaryOp::Sub => format!("sub(v{a}, v{b})"),
+            BinaryOp::Mul => format!("mul(v{a}, v{b})"),
+            BinaryOp::Div => format!("v{a} / v{b}"),
+            BinaryOp::Rem => format!("fmodf(v{a}, v{b})"),
+            BinaryOp::Max => format!("larger(v{a}, v{b})"),
+            BinaryOp::Less => format!("v{a} < v{b}"),
+            BinaryOp::Equal => format!("v{a} == v{b}"),
+            BinaryOp::And => format!("v{a} & v{b}"),
+            BinaryOp::Or => format!("v{a} | v{b}"),
+            BinaryOp::ShiftLeft => format!("shift_left(v{a}, v{b})"),
+            BinaryOp::Xor => format!("v{a} ^ v{b}"),
+            BinaryOp::ShiftRight => format!("v{a} >> v{b}"),
+        },
+        Op::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
+    }
+}

@@ -1,0 +1,57 @@
+// A generated formula, and the functions that it calls.
+#include "lib/math.wgsl"
+#include "lib/i64.wgsl"
+
+// Conversions from f32 truncate and saturate, and give 0 for NaN.
+fn u32_from_f32(x: f32) -> u32 {
+    return select(select(u32(max(x, 0.0)), 0xffffffffu, x >= 0x1p32f), 0u, is_nan(x));
+}
+
+fn i32_from_f32(x: f32) -> i32 {
+    return select(select(i32(max(x, -0x1p31f)), 0x7fffffffi, x >= 0x1p31f), 0i, is_nan(x));
+}
+
+fn i64_from_f32(x: f32) -> vec2u {
+    let high = floor(abs(x) * 0x1p-32f);
+    let size = vec2u(u32(abs(x) - high * 0x1p32f), u32(high));
+    let limit = select(vec2u(0xffffffffu, 0x7fffffffu), vec2u(0u, 0x80000000u), x < 0.0);
+    let value = select(size, i64_sub(vec2u(), size), x < 0.0);
+    return select(select(value, limit, abs(x) >= 0x1p63f), vec2u(), is_nan(x));
+}
+
+// Devices multiply by the reciprocal, which is lost as a subnormal for the largest divisors.
+fn divide(a: f32, b: f32) -> f32 {
+    let scale = select(1.0, 0.25, abs(b) > 0x1p126f);
+    return (a * scale) / (b * scale);
+}
+
+// Exact: the mantissa of `a` is reduced by that of `b`, eight places of its exponent at a time.
+fn truncated_remainder(a: f32, b: f32) -> f32 {
+    let bits = bitcast<vec2u>(vec2f(a, b)) & vec2u(0x7fffffffu);
+    if bits.y == 0u || bits.x >= 0x7f800000u || bits.y > 0x7f800000u {
+        return from_bits(0x7fc00000u);
+    }
+    if bits.x < bits.y {
+        return a;
+    }
+    let power = max(bits >> vec2u(23u), vec2u(1u));
+    let mantissa = bits - ((power - 1u) << vec2u(23u));
+    var rest = mantissa.x % mantissa.y;
+    for (var left = power.x - power.y; left > 0u; left -= min(left, 8u)) {
+        rest = (rest << min(left, 8u)) % mantissa.y;
+    }
+    let size = f32(rest) * 0x1p-23f * from_bits(power.y << 23u);
+    return from_bits(bitcast<u32>(size) | (bitcast<u32>(a) & 0x80000000u));
+}
+
+// A constant expression may not be infinite or NaN, so literals go through a call.
+fn from_bits(bits: u32) -> f32 {
+    return bitcast<f32>(bits);
+}
+
+fn formula({% for argument in arguments %}{{ argument.name }}: {{ argument.type }}, {% endfor %}) -> {{ result }} {
+#for node in nodes
+    let v{{ loop.index0 }} = {{ node }};
+#endfor
+    return v{{ nodes | length - 1 }};
+}

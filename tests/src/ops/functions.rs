@@ -1,0 +1,50 @@
+//! Functions of floats, at their special values and at numbers of every size.
+
+use super::inputs::Input::*;
+use super::inputs::{On, family, on};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Row, brief};
+
+#[rustfmt::skip]
+const ROWS: &[Row<On>] = &[
+    brief("reciprocal::edges", &[F32],  on!(Edges(0) => |x| [x[0].reciprocal()?])),
+    brief("sqrt::edges",       &[F32],  on!(Edges(0) => |x| [x[0].sqrt()?])),
+    brief("rsqrt::edges",      &[F32],  on!(Edges(0) => |x| [x[0].rsqrt()?])),
+    brief("exp::edges",        &[F32],  on!(Edges(0) => |x| [x[0].exp()?])),
+    brief("expm1::edges",      &[F32],  on!(Edges(0) => |x| [x[0].expm1()?])),
+    brief("log::edges",        &[F32],  on!(Edges(0) => |x| [x[0].log()?])),
+    brief("log1p::edges",      &[F32],  on!(Edges(0) => |x| [x[0].log1p()?])),
+    brief("log2::edges",       &[F32],  on!(Edges(0) => |x| [x[0].log2()?])),
+    brief("log10::edges",      &[F32],  on!(Edges(0) => |x| [x[0].log10()?])),
+    brief("asin::edges",       &[F32],  on!(Edges(0) => |x| [x[0].asin()?])),
+    brief("acos::edges",       &[F32],  on!(Edges(0) => |x| [x[0].acos()?])),
+    brief("atan::edges",       &[F32],  on!(Edges(0) => |x| [x[0].atan()?])),
+    brief("sinh::edges",       &[F32],  on!(Edges(0) => |x| [x[0].sinh()?])),
+    brief("cosh::edges",       &[F32],  on!(Edges(0) => |x| [x[0].cosh()?])),
+    brief("tanh::edges",       &[F32],  on!(Edges(0) => |x| [x[0].tanh()?])),
+    brief("asinh::edges",      &[F32],  on!(Edges(0) => |x| [x[0].asinh()?])),
+    brief("acosh::edges",      &[F32],  on!(Edges(0) => |x| [x[0].acosh()?])),
+    brief("atanh::edges",      &[F32],  on!(Edges(0) => |x| [x[0].atanh()?])),
+    brief("erf::edges",        &[F32],  on!(Edges(0) => |x| [x[0].erf()?])),
+    brief("sigmoid::edges",    &[F32],  on!(Edges(0) => |x| [x[0].sigmoid()?])),
+    brief("softplus::edges",   &[F32],  on!(Edges(0) => |x| [x[0].softplus()?])),
+    brief("silu::edges",       &[F32],  on!(Edges(0) => |x| [x[0].silu()?])),
+    brief("gelu::edges",       &[F32],  on!(Edges(0) => |x| [x[0].gelu()?])),
+    brief("gelu_tanh::edges",  &[F32],  on!(Edges(0) => |x| [x[0].gelu_tanh()?])),
+    brief("sin::edges",        &[F32],  on!(Angles => |x| [x[0].sin()?])),
+    brief("cos::edges",        &[F32],  on!(Angles => |x| [x[0].cos()?])),
+    brief("tan::edges",        &[F32],  on!(Angles => |x| [x[0].tan()?])),
+    brief("divide::edges",     &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].divide(&x[1])?])),
+    brief("hypot::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].hypot(&x[1])?])),
+    brief("logaddexp::edges",  &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].logaddexp(&x[1])?])),
+    brief("atan2::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].atan2(&x[1])?])),
+    brief("copysign::edges",   &[BF16], on!(Edges(0), Edges(1) => |x| [x[0].copysign(&x[1])?])),
+    brief("leaky_relu::edges", &[F16],  on!(Edges(0) => |x| [x[0].leaky_relu(0.125)?])),
+    brief("elu::edges",        &[F32],  on!(Edges(0) => |x| [x[0].elu(1.5)?])),
+    brief("signbit::edges",    &[F16],  on!(Edges(0) => |x| [x[0].signbit()?])),
+];
+
+pub fn cases() -> Vec<Case> {
+    family("functions", &[(FLOATS, ROWS)])
+}

@@ -1,0 +1,65 @@
+//! Convolutions, pools and resizing.
+
+use heapwise_core::nn::Interpolation::{Bilinear, BilinearAlignCorners, Nearest};
+use heapwise_core::nn::Window;
+
+use super::inputs::Input::*;
+use super::inputs::{On, family, on};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Row, brief, large, row};
+
+/// Tells rows from columns in every setting.
+fn uneven() -> Window<2> {
+    let mut window = Window::default();
+    (window.stride, window.padding, window.dilation) = ([2, 3], [0, 1], [3, 2]);
+    window
+}
+
+#[rustfmt::skip]
+const CONVOLUTIONS: &[Row<On>] = &[
+    row("conv2d::three_by_three",             &[F32, F16], on!(Any(&[2, 8, 9, 11]), Weight(&[16, 8, 3, 3], 0.0, 0.1), Weight(&[16], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?])),
+    row("conv2d::one_by_one",                 &[BF16],     on!(Any(&[3, 24, 4, 8]), Weight(&[40, 24, 1, 1], 0.0, 0.2) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?])),
+    brief("conv2d::groups_and_uneven_window", &[F16_BF16], on!(Any(&[2, 6, 13, 17]), Weight(&[9, 2, 2, 3], 0.0, 0.3) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, uneven(), 3)?])),
+    brief("conv2d::depthwise",                &[F32],      on!(Any(&[2, 5, 13, 17]), Weight(&[10, 1, 3, 2], 0.0, 0.3), Weight(&[10], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), uneven(), 5)?])),
+    brief("conv2d::no_images",                &[F32],      on!(Any(&[0, 4, 5, 5]), Weight(&[3, 4, 3, 3], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
+    brief("conv1d::stride_of_two",            &[F32_BF16], on!(Any(&[2, 8, 67]), Weight(&[12, 4, 5], 0.0, 0.2), Weight(&[12], 0.0, 1.0) =>
+        |nn, x| [nn::conv1d(&x[0], &x[1], Some(&x[2]), Window::new(2, 2), 2)?])),
+
+    large("conv2d::first_layer_of_a_resnet",  &[F32, F16], on!(Any(&[1, 3, 224, 224]), Weight(&[16, 3, 7, 7], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 3), 1)?])),
+    large("conv1d::long_and_depthwise",       &[F16],      on!(Any(&[1, 2, 70_000]), Weight(&[2, 1, 4], 0.0, 0.5) =>
+        |nn, x| [nn::conv1d(&x[0], &x[1], None, Window::new(1, 3), 2)?])),
+];
+
+#[rustfmt::skip]
+const ON_FLOATS: &[Row<On>] = &[
+    brief("max_pool2d::padding_never_wins", &[F32],  on!(Around(&[2, 3, 13, 17], -5.0, 1.0) =>
+        |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
+    brief("max_pool2d::nan_wins",           &[F16],  on!(Ties(&[2, 3, 13, 17]) =>
+        |nn, x| [nn::max_pool2d(&x[0], [2, 3], uneven())?])),
+    brief("max_pool1d::overlapping",        &[BF16], on!(Any(&[2, 3, 67]) =>
+        |nn, x| [nn::max_pool1d(&x[0], 4, Window::new(3, 0))?])),
+    brief("avg_pool2d::padding_counts",     &[F32],  on!(Any(&[2, 3, 13, 17]) =>
+        |nn, x| [nn::avg_pool2d(&x[0], [3, 2], Window::new(2, 1))?])),
+    brief("avg_pool1d::sum_past_f16",       &[F16],  on!(Around(&[2, 3, 67], 30_000.0, 10.0) =>
+        |nn, x| [nn::avg_pool1d(&x[0], 5, Window::new(2, 0))?])),
+    brief("resize::bilinear",               &[F32],  on!(Any(&[2, 3, 7, 19]) =>
+        |nn, x| [nn::resize(&x[0], [16, 11], Bilinear)?])),
+    brief("resize::corners",                &[F16],  on!(Any(&[3, 7, 19]) =>
+        |nn, x| [nn::resize(&x[0], [1, 40], BilinearAlignCorners)?])),
+];
+
+#[rustfmt::skip]
+const ON_ALL: &[Row<On>] = &[
+    brief("resize::nearest", &[U8], on!(Any(&[2, 3, 7, 19]) => |nn, x| [nn::resize(&x[0], [16, 11], Nearest)?])),
+];
+
+pub fn cases() -> Vec<Case> {
+    family("images", &[(WITH_WEIGHTS, CONVOLUTIONS), (FLOATS, ON_FLOATS), (EVERY, ON_ALL)])
+}

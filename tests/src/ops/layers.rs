@@ -1,0 +1,65 @@
+//! Softmax, the norms that centre their input, and products that have no table of their own.
+
+use super::inputs::Input::*;
+use super::inputs::{On, family, on};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Row, brief, heavy, large, row};
+
+#[rustfmt::skip]
+const SOFTMAX: &[Row<On>] = &[
+    row("softmax::rows",                          &[F32, F16], on!(Around(&[9, 301], 0.0, 5.0) =>
+        |nn, x| [nn::softmax(&x[0], -1)?])),
+    brief("softmax::middle_axis",                 &[BF16],     on!(Around(&[3, 67, 9], -20_000.0, 100.0) =>
+        |nn, x| [nn::softmax(&x[0], 1)?])),
+    brief("softmax::hidden_columns",              &[F32],      on!(Listed(&[30, 3], &[f64::NEG_INFINITY, 0.0, 1.0]) =>
+        |nn, x| [nn::softmax(&x[0], 1)?])),
+    brief("softmax::empty",                       &[F16],      on!(Any(&[2, 0]) => |nn, x| [nn::softmax(&x[0], 1)?])),
+    brief("log_softmax::stays_finite",            &[F32],      on!(Around(&[9, 301], 0.0, 100.0) =>
+        |nn, x| [nn::log_softmax(&x[0], 1)?])),
+
+    heavy("softmax::more_rows_than_one_dispatch", &[F32],      on!(Any(&[70_000, 4]) =>
+        |nn, x| [nn::softmax(&x[0], 1)?])),
+    large("log_softmax::vocabulary",              FLOATS,      on!(Any(&[3, 151_936]) =>
+        |nn, x| [nn::log_softmax(&x[0], 1)?])),
+];
+
+#[rustfmt::skip]
+const WEIGHTED: &[Row<On>] = &[
+    row("layer_norm::large_mean",         &[F32],      on!(Around(&[2, 5, 131], 100.0, 1.0), Weight(&[131], 1.0, 0.25), Weight(&[131], 0.0, 1.0) =>
+        |nn, x| [nn::layer_norm(&x[0], Some(&x[1]), Some(&x[2]), 1e-5)?])),
+    brief("layer_norm::squares_past_f16", &[F16],      on!(Listed(&[1, 4096], &[1e4, -1e4]) =>
+        |nn, x| [nn::layer_norm(&x[0], None, None, 1e-5)?])),
+    brief("group_norm::three_groups",     &[F16_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6], 1.0, 0.25), Weight(&[6], 0.0, 1.0) =>
+        |nn, x| [nn::group_norm(&x[0], 3, Some(&x[1]), Some(&x[2]), 0.01)?])),
+    brief("batch_norm::by_channel",       &[F32_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6], 0.0, 1.0), Weight(&[6], 1.0, 0.25), Weight(&[6], 1.0, 0.25), Weight(&[6], 0.0, 1.0) =>
+        |nn, x| [nn::batch_norm(&x[0], &x[1], &x[2], Some(&x[3]), Some(&x[4]), 0.01)?])),
+    row("linear_with_bias::tiles",        &[F16_BF16], on!(Any(&[2, 20, 72]), Weight(&[40, 72], 0.0, 0.1), Weight(&[40], 0.0, 1.0) =>
+        |nn, x| [nn::linear_with_bias(&x[0], &x[1], &x[2])?])),
+    brief("linear_with_bias::no_inputs",  &[F32],      on!(Any(&[3, 0]), Weight(&[5, 0], 0.0, 1.0), Weight(&[5], 0.0, 1.0) =>
+        |nn, x| [nn::linear_with_bias(&x[0], &x[1], &x[2])?])),
+];
+
+#[rustfmt::skip]
+const PRODUCTS: &[Row<On>] = &[
+    brief("matmul::integers_wrap", &[I32], on!(Any(&[2, 1, 9, 33]), Any(&[3, 33, 7]) => |x| [x[0].matmul(&x[1])?])),
+    brief("matmul::vectors",       &[F32], on!(Any(&[67]), Any(&[2, 67, 67]) =>
+        |x| [x[0].matmul(&x[1])?, x[1].matmul(&x[0])?, x[0].matmul(&x[0])?])),
+];
+
+#[rustfmt::skip]
+const MASKS: &[Row<On>] = &[
+    brief("attention::bools_that_may_hide_every_key", &[F32],  on!(Any(&[2, 19, 4, 16]), Any(&[2, 7, 2, 16]), Any(&[2, 7, 2, 16]), Truths(&[2, 1, 19, 7], 4) =>
+        |nn, x| [nn::attention(&x[0], &x[1], &x[2], nn::Mask::Tensor(&x[3]), 0.3)?])),
+    brief("attention::a_bias_for_each_head",          &[F16],  on!(Any(&[2, 9, 6, 20]), Any(&[2, 33, 2, 20]), Any(&[2, 33, 2, 20]), Around(&[6, 1, 33], 0.0, 3.0) =>
+        |nn, x| [nn::attention(&x[0], &x[1], &x[2], nn::Mask::Tensor(&x[3]), 0.3)?])),
+    brief("attention::values_of_another_width",       &[BF16], on!(Any(&[1, 9, 2, 24]), Any(&[1, 13, 1, 24]), Any(&[1, 13, 1, 10]) =>
+        |nn, x| [nn::attention(&x[0], &x[1], &x[2], nn::Mask::Causal, 0.3)?])),
+];
+
+pub fn cases() -> Vec<Case> {
+    family(
+        "layers",
+        &[(FLOATS, SOFTMAX), (WITH_WEIGHTS, WEIGHTED), (NUMBERS, PRODUCTS), (FLOATS, MASKS)],
+    )
+}
