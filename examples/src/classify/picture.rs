@@ -7,6 +7,9 @@ use heapwise_examples::Result;
 use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
 use serde::Deserialize;
 
+/// Pillow scales in fixed point, with this many bits after the point. Doing the same gives its bytes.
+const BITS: i32 = 22;
+
 #[derive(Deserialize)]
 pub struct Preprocessing {
     /// The side of the square that the model sees.
@@ -31,14 +34,16 @@ pub fn prepare(picture: &RgbImage, settings: &Preprocessing, device: &Device) ->
     let (height, width) = (picture.height() as usize, picture.width() as usize);
     let shorter = (settings.size as f64 / settings.crop_pct) as usize;
     let bytes = Tensor::from_slice(device, picture.as_raw(), &[height, width, 3])?;
-    let mut x = bytes.permute_dims(&[2, 0, 1])?.astype(DType::F32)?;
-    // Each pass scales the last axis, rounds to bytes as Pillow does, and brings the other axis last.
+    let mut x = bytes.permute_dims(&[2, 0, 1])?.astype(DType::I32)?;
+    // Each pass scales the last axis, rounds to bytes, and brings the other axis last.
     for old in [width, height] {
         let weights = bicubic(device, old, old * shorter / height.min(width), settings.size)?;
-        x = (nn::linear(&x, &weights)? + 0.5)?.floor()?.clip(0, 255)?.transpose(1, 2)?;
+        let sums = (x.matmul(&weights.transpose(0, 1)?)? + (1 << (BITS - 1)))?;
+        x = (sums >> BITS)?.clip(0, 255)?.transpose(1, 2)?;
     }
     let by_channel = |values: &[f32]| Tensor::from_slice(device, values, &[1, 3, 1, 1]);
-    Ok(((x / 255 - by_channel(&settings.image_mean)?) / by_channel(&settings.image_std)?)?)
+    Ok(((x.astype(DType::F32)? / 255 - by_channel(&settings.image_mean)?)
+        / by_channel(&settings.image_std)?)?)
 }
 
 /// The `[kept, old]` weights of the middle pixels of a line that is scaled from `old` to `new`. The
@@ -53,10 +58,9 @@ fn bicubic(device: &Device, old: usize, new: usize, kept: usize) -> heapwise::Re
             _ => 0.0,
         }
     };
-    let weights = Tensor::from_pieces(device, &[kept, old], |start, piece: &mut [f32]| {
-        (start..)
-            .zip(piece)
-            .for_each(|(at, place)| *place = weight(first + at / old, at % old) as f32);
-    })?;
-    &weights / weights.sum(1, true)
+    let rows = (first..first + kept).flat_map(|pixel| {
+        let total: f64 = (0..old).map(|source| weight(pixel, source)).sum();
+        (0..old).map(move |source| (weight(pixel, source) / total * 2f64.powi(BITS)).round() as i32)
+    });
+    Tensor::from_slice(device, &Vec::from_iter(rows), &[kept, old])
 }

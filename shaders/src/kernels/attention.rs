@@ -92,12 +92,13 @@ impl Launcher<'_> {
     fn cooperative_attention(&self, step: &Attention, matrices: Matrices) -> Option<Launch> {
         let Matrices { side, subgroup } = matrices;
         let width = step.q.shape[3];
-        // A CPU spells out every product of matrices, so larger tiles only take longer to compile.
-        let steps = if self.capabilities.software { 1 } else { 2 };
+        // A CPU spells out every product of matrices, so larger tiles only take longer to compile:
+        // over 20 seconds for the widest heads.
+        let (steps, widest) = if self.capabilities.software { (1, 64) } else { (2, 256) };
         let (subgroups, keys) = (2 * steps, steps * side);
         let queries = subgroups * side;
         let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
-        if !width.is_multiple_of(keys) || width > 256 || !self.fits(memory) {
+        if !width.is_multiple_of(keys) || width > widest || !self.fits(memory) {
             return None;
         }
         let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
