@@ -50,7 +50,9 @@ fn convolve<const N: usize>(
     let windows = window.slide(&mut call, &x, &weight.shape[2..], Constant(0))?;
     let (inputs, outputs, width) = (x.shape[1], weight.shape[0], weight.shape[1]);
     call.require(
-        groups > 0 && width.checked_mul(groups) == Some(inputs) && outputs.is_multiple_of(groups),
+        (1..=inputs.max(1)).contains(&groups)
+            && width.checked_mul(groups) == Some(inputs)
+            && outputs.is_multiple_of(groups),
         format_args!(
             "with {groups} groups, that number must divide the {outputs} outputs, and times the \
              weight's {width} inputs it must give the {inputs} channels of `x`"

@@ -170,6 +170,7 @@ fn binary(op: BinaryOp, a: usize, b: usize, scalar: Scalar) -> String {
         (BinaryOp::Add, Scalar::I64) => call("i64_add"),
         (BinaryOp::Add, _) => infix("+"),
         (BinaryOp::Sub, Scalar::I64) => call("i64_sub"),
+        (BinaryOp::Sub, Scalar::F32) if a == b => format!("less_itself(v{a})"),
         (BinaryOp::Sub, _) => infix("-"),
         (BinaryOp::Mul, Scalar::I64) => call("i64_mul"),
         (BinaryOp::Mul, _) => infix("*"),

@@ -19,10 +19,17 @@ fn i64_from_f32(x: f32) -> vec2u {
     return select(select(value, limit, abs(x) >= 0x1p63f), vec2u(), is_nan(x));
 }
 
-// Devices multiply by the reciprocal, which is lost as a subnormal for the largest divisors.
+// Compilers take x / x for 1 and x - x for 0, so the cases that give NaN are told by their bits.
 fn divide(a: f32, b: f32) -> f32 {
+    // Devices multiply by the reciprocal, which is lost as a subnormal for the largest divisors.
     let scale = select(1.0, 0.25, abs(b) > 0x1p126f);
-    return (a * scale) / (b * scale);
+    let sizes = bitcast<vec2u>(vec2f(a, b)) & vec2u(0x7fffffffu);
+    let has_none = all(sizes == vec2u()) || all(sizes >= vec2u(0x7f800000u));
+    return bitcast<f32>(select(bitcast<u32>((a * scale) / (b * scale)), 0x7fc00000u, has_none));
+}
+
+fn less_itself(a: f32) -> f32 {
+    return bitcast<f32>(select(0u, 0x7fc00000u, (bitcast<u32>(a) & 0x7fffffffu) >= 0x7f800000u));
 }
 
 // Exact: the mantissa of `a` is reduced by that of `b`, eight places of its exponent at a time.

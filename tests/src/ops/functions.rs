@@ -36,6 +36,7 @@ const ROWS: &[Row<On>] = &[
     brief("cos::edges",        &[F32],  on!(Angles => |x| [x[0].cos()?])),
     brief("tan::edges",        &[F32],  on!(Angles => |x| [x[0].tan()?])),
     brief("divide::edges",     &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].divide(&x[1])?])),
+    brief("divide::by_itself", &[F32],  on!(Edges(0) => |x| [x[0].divide(&x[0])?, x[0].subtract(&x[0])?])),
     brief("hypot::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].hypot(&x[1])?])),
     brief("logaddexp::edges",  &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].logaddexp(&x[1])?])),
     brief("atan2::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].atan2(&x[1])?])),
