@@ -45,3 +45,27 @@ impl Case {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeSet, HashSet};
+
+    use super::*;
+
+    #[test]
+    fn no_two_cases_have_one_name() {
+        let mut names = HashSet::new();
+        for case in Case::list(Tier::Exhaustive) {
+            assert!(names.insert(case.name.clone()), "{}", case.name);
+        }
+    }
+
+    #[test]
+    fn the_table_in_the_docs_has_every_op() {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        let listed = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        let tested = Case::list(Tier::Full).into_iter().filter_map(|case| case.op);
+        assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(tested));
+    }
+}

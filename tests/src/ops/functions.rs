@@ -4,7 +4,7 @@ use super::inputs::Input::*;
 use super::inputs::{On, family, on};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Row, brief};
+use crate::table::{Row, SHARDED, brief, row};
 
 #[rustfmt::skip]
 const ROWS: &[Row<On>] = &[
@@ -36,7 +36,6 @@ const ROWS: &[Row<On>] = &[
     brief("cos::edges",        &[F32],  on!(Angles => |x| [x[0].cos()?])),
     brief("tan::edges",        &[F32],  on!(Angles => |x| [x[0].tan()?])),
     brief("divide::edges",     &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].divide(&x[1])?])),
-    brief("divide::by_itself", &[F32],  on!(Edges(0) => |x| [x[0].divide(&x[0])?, x[0].subtract(&x[0])?])),
     brief("hypot::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].hypot(&x[1])?])),
     brief("logaddexp::edges",  &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].logaddexp(&x[1])?])),
     brief("atan2::edges",      &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].atan2(&x[1])?])),
@@ -44,6 +43,10 @@ const ROWS: &[Row<On>] = &[
     brief("leaky_relu::edges", &[F16],  on!(Edges(0) => |x| [x[0].leaky_relu(0.125)?])),
     brief("elu::edges",        &[F32],  on!(Edges(0) => |x| [x[0].elu(1.5)?])),
     brief("signbit::edges",    &[F16],  on!(Edges(0) => |x| [x[0].signbit()?])),
+
+    // A compiler that assumes finite numbers folds these to 1 and 0.
+    row("divide::by_itself", &[F32], on!(Edges(0) =>
+        |x| [x[0].divide(&x[0])?, x[0].subtract(&x[0])?])).also(&SHARDED),
 ];
 
 pub fn cases() -> Vec<Case> {
