@@ -113,7 +113,8 @@ fn cooperative_matrices_need_f16_activations_and_one_subgroup_size() {
         names.iter().filter(|name| name.ends_with("cooperative")).count()
     };
     assert_eq!(count(devices::h100(), DType::F16), 5);
-    assert_eq!(count(devices::lavapipe(), DType::F16), 5);
+    // On a CPU, heads this wide would take too long to compile, so only the products have them.
+    assert_eq!(count(devices::lavapipe(), DType::F16), 4);
     assert_eq!(count(devices::h100(), DType::BF16), 0);
     assert_eq!(count(devices::h100(), DType::F32), 0);
     assert_eq!(count(devices::varying(32, 64), DType::F16), 0);
