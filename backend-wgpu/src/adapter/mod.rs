@@ -70,7 +70,8 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     info.driver = driver.trim().into();
 
     let portable = options.kernels == KernelSet::Portable;
-    let (features, limits) = match portable {
+    #[allow(unused_mut)]
+    let (mut features, limits) = match portable {
         true => {
             (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
         }
@@ -81,6 +82,10 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     if let Some(hardware) = vulkan::Hardware::of(adapter) {
         info.heaps = hardware.heaps;
         capabilities.compute_units = hardware.compute_units.filter(|_| !portable);
+        if !hardware.has_matrices {
+            features.remove(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+            capabilities.matrices.clear();
+        }
     }
     capabilities.software = kind == DeviceKind::Software;
     capabilities.browser = BROWSER;

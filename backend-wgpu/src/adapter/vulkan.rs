@@ -1,6 +1,6 @@
 //! What Vulkan tells about an adapter and WebGPU does not.
 
-use ash::{amd, nv, vk};
+use ash::{amd, khr, nv, vk};
 use heapwise_core::Heap;
 use heapwise_vulkan_memory::heaps;
 
@@ -8,6 +8,8 @@ use heapwise_vulkan_memory::heaps;
 pub struct Hardware {
     pub heaps: Vec<Heap>,
     pub compute_units: Option<u32>,
+    /// A driver may list shapes without the feature. wgpu then offers it, and panics if asked for it.
+    pub has_matrices: bool,
 }
 
 impl Hardware {
@@ -26,20 +28,27 @@ impl Hardware {
             // SAFETY: The device has the structure's extension, and the instance has Vulkan 1.1.
             unsafe { instance.get_physical_device_properties2(device, &mut all) };
         };
-        let compute_units =
-            if adapter.shared_instance().instance_api_version() < vk::API_VERSION_1_1 {
-                None
-            } else if has(nv::shader_sm_builtins::NAME) {
-                let mut group = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
-                query(&mut group);
-                Some(group.shader_sm_count)
-            } else if has(amd::shader_core_properties2::NAME) {
-                let mut group = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
-                query(&mut group);
-                Some(group.active_compute_unit_count)
-            } else {
-                None
-            };
-        Some(Self { heaps: heaps(&memory), compute_units })
+        let is_extensible = adapter.shared_instance().instance_api_version() >= vk::API_VERSION_1_1;
+        let compute_units = if !is_extensible {
+            None
+        } else if has(nv::shader_sm_builtins::NAME) {
+            let mut group = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+            query(&mut group);
+            Some(group.shader_sm_count)
+        } else if has(amd::shader_core_properties2::NAME) {
+            let mut group = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+            query(&mut group);
+            Some(group.active_compute_unit_count)
+        } else {
+            None
+        };
+        let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
+        if is_extensible && has(khr::cooperative_matrix::NAME) {
+            let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut matrices);
+            // SAFETY: The device has the structure's extension, and the instance has Vulkan 1.1.
+            unsafe { instance.get_physical_device_features2(device, &mut all) };
+        }
+        let has_matrices = matrices.cooperative_matrix == vk::TRUE;
+        Some(Self { heaps: heaps(&memory), compute_units, has_matrices })
     }
 }

@@ -103,6 +103,10 @@ impl<'a> Launcher<'a> {
     fn matrices(&self) -> Option<Matrices> {
         let capabilities = self.capabilities;
         let sizes = capabilities.subgroups.filter(|sizes| sizes.min == sizes.max)?;
+        // With its vectors widened to 16 lanes, lavapipe crashes in these kernels.
+        if capabilities.software && sizes.min != 8 {
+            return None;
+        }
         let sides = capabilities.matrices.iter().filter(|shape| {
             (shape.input, shape.accumulator) == (DType::F16, DType::F32)
                 && shape.m == shape.n
