@@ -103,15 +103,12 @@ impl<'a> Launcher<'a> {
     fn matrices(&self) -> Option<Matrices> {
         let capabilities = self.capabilities;
         let sizes = capabilities.subgroups.filter(|sizes| sizes.min == sizes.max)?;
-        // With its vectors widened to 16 lanes, lavapipe crashes in these kernels.
-        if capabilities.software && sizes.min != 8 {
-            return None;
-        }
+        // Sides of 8 in subgroups of 16 crash lavapipe, the only device seen with that pair.
         let sides = capabilities.matrices.iter().filter(|shape| {
             (shape.input, shape.accumulator) == (DType::F16, DType::F32)
                 && shape.m == shape.n
                 && shape.m == shape.k
-                && matches!((shape.m, sizes.min), (8, 8 | 16) | (16, 16 | 32 | 64))
+                && matches!((shape.m, sizes.min), (8, 8) | (16, 16 | 32 | 64))
         });
         let side = sides.map(|shape| shape.m as usize).max()?;
         (capabilities.shader_f16 && !capabilities.browser)
