@@ -52,4 +52,5 @@ pub mod prelude {
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/custom-kernels.md")]
 struct ReadmeExamples;

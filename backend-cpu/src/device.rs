@@ -4,14 +4,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{
-    Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan, Region,
+    Backend, BackendError, BackendResult, Buffer, Code, Download, Executable, Kernel, Loaded, Plan,
+    Region, Signature, Source,
 };
 
 use crate::executable::CpuExecutable;
 use crate::kernels::{self, WORKSPACE};
 use crate::memory::Allocation;
 use crate::simd::Level;
-use crate::team::{Schedule, Team};
+use crate::team::{self, Schedule, Team};
 
 /// A longer write is shared among threads, since most of its time goes in page faults.
 const WRITE_PIECE: usize = 2 << 20;
@@ -31,8 +32,12 @@ pub struct Queue {
 
 impl Queue {
     /// Waits for the device's earlier work, and lends the workspaces.
-    pub fn lock(&self) -> MutexGuard<'_, Allocation> {
-        self.workspaces.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn lock(&self) -> BackendResult<MutexGuard<'_, Allocation>> {
+        if team::is_in_closure() {
+            let problem = "a kernel's closure cannot use a CPU device, which is waiting for it";
+            return Err(BackendError::Rejected(problem.into()));
+        }
+        Ok(self.workspaces.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -77,7 +82,7 @@ impl Backend for Cpu {
                 memory.start().add(offset as usize + at).copy_from(piece.as_ptr(), piece.len())
             }
         };
-        let _order = self.queue.lock();
+        let _order = self.queue.lock()?;
         if bytes.len() <= WRITE_PIECE {
             copy(0, bytes);
             return Ok(());
@@ -93,13 +98,17 @@ impl Backend for Cpu {
         Ok(Box::new(CpuDownload { queue: self.queue.clone(), copy, filled: 0 }))
     }
 
+    fn load(&self, _: &'static Signature, source: &Source) -> BackendResult<Option<Loaded>> {
+        let Code::Closure(closure) = &source.code else { return Ok(None) };
+        Ok(Some(Loaded::new(closure.clone())))
+    }
+
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
         Ok(Box::new(CpuExecutable::new(plan, self.level, self.queue.clone())?))
     }
 
     fn wait(&self) -> BackendResult<()> {
-        drop(self.queue.lock());
-        Ok(())
+        self.queue.lock().map(drop)
     }
 
     fn trim(&self) -> BackendResult<()> {
@@ -115,7 +124,7 @@ struct CpuDownload {
 
 impl Download for CpuDownload {
     fn start(&mut self, regions: &[Region]) -> BackendResult<()> {
-        let _order = self.queue.lock();
+        let _order = self.queue.lock()?;
         self.filled = 0;
         for region in regions {
             let from = region.buffer.native::<Allocation>()?.range(region.offset, region.bytes)?;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Plan, Recording};
+use heapwise_core::backend::{BackendResult, Buffer, Executable, Kernel, Plan, Recording};
 
+use crate::closure::Calls;
 use crate::device::Queue;
 use crate::kernels::{Phase, Phases, WORKSPACE, Workspace};
 use crate::memory::Allocation;
@@ -15,36 +16,55 @@ pub struct CpuExecutable(Arc<Prepared>);
 
 struct Prepared {
     queue: Arc<Queue>,
-    phases: Vec<Box<dyn Phase>>,
-    schedule: Schedule,
+    stages: Vec<Stage>,
     scratch: Option<u64>,
+}
+
+/// What the team is recruited for. A closure has a stage to itself, so that no helper spins on a
+/// core that its own threads could use.
+enum Stage {
+    Phases(Vec<Box<dyn Phase>>, Schedule),
+    Closure(Calls),
 }
 
 impl CpuExecutable {
     pub fn new(plan: &Plan, level: Level, queue: Arc<Queue>) -> BackendResult<Self> {
-        let mut phases = Phases::new(queue.team.members(), plan.slots.len());
-        for step in &plan.steps {
-            with_isa!(level, isa => phases.add(isa, step))?;
+        let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.team.members());
+        let is_own = |step: &Kernel| !matches!(step, Kernel::Custom(_));
+        for steps in plan.steps.chunk_by(|first, second| is_own(first) && is_own(second)) {
+            if let [Kernel::Custom(step)] = steps {
+                stages.push(Stage::Closure(Calls::new(step, threads)?));
+                continue;
+            }
+            let mut phases = Phases::new(threads, plan.slots.len());
+            for step in steps {
+                with_isa!(level, isa => phases.add(isa, step))?;
+            }
+            let (phases, scratch_bytes) = phases.finish();
+            scratch = scratch.max(scratch_bytes);
+            let schedule = Schedule::new(phases.iter().map(|phase| phase.tasks()));
+            stages.push(Stage::Phases(phases, schedule));
         }
-        let (phases, scratch) = phases.finish();
-        let schedule = Schedule::new(phases.iter().map(|phase| phase.tasks()));
-        Ok(Self(Arc::new(Prepared { queue, phases, schedule, scratch })))
+        Ok(Self(Arc::new(Prepared { queue, stages, scratch })))
     }
 }
 
 impl Prepared {
     fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        let workspaces = self.queue.lock();
-        let workspaces: &Allocation = &workspaces;
+        let workspaces = self.queue.lock()?;
+        let (workspaces, team): (&Allocation, _) = (&workspaces, self.queue.team);
         // SAFETY: the locked queue keeps other work off the buffers. The team finishes a phase
         // before it starts the next, the tasks of a phase write different elements, and the
         // engine puts a slot that a step writes in none of its other operands.
         let slots = unsafe { Slots::new(buffers) };
-        self.queue.team.run(&self.schedule, &|phase, task, member| {
-            let start = workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);
-            // SAFETY: there is a workspace for each member, who runs one task at a time.
-            let workspace = unsafe { std::slice::from_raw_parts_mut(start, WORKSPACE) };
-            self.phases[phase].run(task, slots, Workspace::new(workspace));
+        self.stages.iter().try_for_each(|stage| match stage {
+            Stage::Closure(calls) => calls.run(team, slots),
+            Stage::Phases(phases, schedule) => team.run(schedule, &|phase, task, member| {
+                let start = workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);
+                // SAFETY: there is a workspace for each member, who runs one task at a time.
+                let workspace = unsafe { std::slice::from_raw_parts_mut(start, WORKSPACE) };
+                phases[phase].run(task, slots, Workspace::new(workspace));
+            }),
         })
     }
 }

@@ -4,6 +4,7 @@
 //! all cores. Kernels reach memory through `operand`, and are compiled once for each instruction
 //! set in `simd`. They compute in f32, and convert f16 and bf16 as they load and store.
 
+mod closure;
 mod device;
 mod executable;
 mod kernels;
@@ -47,7 +48,11 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
     }
     let portable = options.kernels == KernelSet::Portable;
     let level = if portable { Level::BASELINE } else { Level::fastest() };
-    Ok(Box::new(Cpu::new(describe(level, TEAM.members()), level, &TEAM)?))
+    let mut info = describe(level, TEAM.members());
+    if portable {
+        info.max_workgroups = DeviceInfo::PORTABLE_WORKGROUPS;
+    }
+    Ok(Box::new(Cpu::new(info, level, &TEAM)?))
 }
 
 fn describe(level: Level, threads: usize) -> DeviceInfo {
@@ -55,6 +60,7 @@ fn describe(level: Level, threads: usize) -> DeviceInfo {
     info.driver = format!("rayon, {threads} {}", if threads == 1 { "thread" } else { "threads" });
     info.heaps.extend(SYSTEM_MEMORY.map(|memory| Heap::new(memory.ram, true, true)));
     info.max_buffer_bytes = MAX_BUFFER_BYTES;
+    info.max_workgroups = [u32::MAX; 3];
     let heap = upload_policy(info.kind, &info.heaps).heap;
     info.upload = UploadPolicy::new(UploadPath::Direct, heap, "tensors live in host memory");
     info.features.push(level.name().into());

@@ -5,6 +5,7 @@
 //! been claimed: a helper that the system is slow to wake costs nothing. Work that enters a rayon
 //! pool from outside allocates, so a recruiter lives inside the pool and is woken instead.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,6 +27,21 @@ pub static TEAM: LazyLock<Team> = LazyLock::new(|| Team::new(cores()));
 /// The cores that this process may use, by its affinity and its control group.
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+thread_local!(static IN_CLOSURE: Cell<bool> = const { Cell::new(false) });
+
+/// Marks this thread as in a user's code while it runs `call`, which must not unwind.
+pub fn as_closure<T>(call: impl FnOnce() -> T) -> T {
+    IN_CLOSURE.set(true);
+    let result = call();
+    IN_CLOSURE.set(false);
+    result
+}
+
+/// Whether a run is waiting for this thread, which therefore may not wait for a run.
+pub fn is_in_closure() -> bool {
+    IN_CLOSURE.get()
 }
 
 /// What a member does in a run, given its number.
@@ -125,6 +141,10 @@ impl Board {
         loop {
             wait_until(|| self.wanted.load(Relaxed) > 0, thread::park);
             (0..self.wanted.swap(0, Relaxed)).into_par_iter().with_max_len(1).for_each(|_| {
+                // A closure that waits for rayon may be handed this job.
+                if is_in_closure() {
+                    return;
+                }
                 let job = self.job.read().unwrap_or_else(PoisonError::into_inner);
                 // A helper that was called for an earlier job leaves, so that all are called anew.
                 if let (Some(job), 0) = (*job, self.wanted.load(Relaxed)) {
@@ -209,7 +229,6 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use std::alloc::{GlobalAlloc, Layout, System};
-    use std::cell::Cell;
     use std::sync::Barrier;
 
     use super::*;

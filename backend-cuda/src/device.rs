@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan};
+use heapwise_core::backend::{
+    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Signature, Source,
+};
 use heapwise_core::{DType, DeviceInfo, DeviceKind, KernelSet};
 use parking_lot::Mutex;
 
 use crate::blas::Blas;
 use crate::compiler::Compiler;
+use crate::custom;
 use crate::driver::{Card, Context, Stream, Version};
 use crate::executable::{Launches, Queue};
 use crate::memory::{self, Downloads, Mapped, Pool, UploadRing};
@@ -30,6 +33,9 @@ pub fn describe(index: usize, card: &Card, kernels: KernelSet) -> DeviceInfo {
     let mut info = DeviceInfo::new("cuda", index, card.name.clone(), kind);
     info.driver = format!("CUDA {}", card.driver);
     memory::describe(&mut info, card.memory_bytes);
+    if kernels != KernelSet::Portable {
+        info.max_workgroups[0] = i32::MAX as u32;
+    }
     // Most weights are stored in bf16, and cuBLASLt takes them as they are only beside bf16.
     info.fast_dtypes =
         if card.capability >= 80 { vec![DType::BF16, DType::F16] } else { vec![DType::F16] };
@@ -117,6 +123,14 @@ impl Backend for Device {
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         self.downloads.make(capacity)
+    }
+
+    fn load(
+        &self,
+        signature: &'static Signature,
+        source: &Source,
+    ) -> BackendResult<Option<Loaded>> {
+        custom::load(&self.compiler, &self.queue.stream, signature, source)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {

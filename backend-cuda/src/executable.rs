@@ -1,14 +1,18 @@
 //! Runs a schedule, launch by launch or as a graph.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording, Transfer};
+use heapwise_core::backend::{
+    BackendResult, Buffer, Custom, Executable, Recording, Transfer, Workgroups,
+};
 use parking_lot::Mutex;
 
 use crate::blas::{Blas, Product};
 use crate::compiler::Compiler;
+use crate::custom;
 use crate::driver::{Check, Geometry, Graph, Module, Stream};
 use crate::memory::address_of;
 use crate::schedule::{Address, Launch, Params, Schedule};
@@ -35,8 +39,16 @@ impl Queue {
 enum Ready {
     Kernel { module: Arc<Module>, geometry: Geometry, params: Params },
     Gemm { blas: Arc<Blas>, product: Arc<Product>, operands: [Address; 4] },
+    Custom(Box<Custom>),
     Transfer(Transfer),
     Await,
+}
+
+impl Ready {
+    /// Whether the host must read a result to launch it, which no graph can hold.
+    fn is_indirect(&self) -> bool {
+        matches!(self, Self::Custom(step) if matches!(step.grid, Workgroups::Indirect(_)))
+    }
 }
 
 /// The launches of a plan.
@@ -64,18 +76,24 @@ impl Launches {
                 Ok(Ready::Gemm { product: blas.product(&gemm)?, blas, operands })
             }
             Launch::Transfer(transfer) => Ok(Ready::Transfer(transfer)),
+            Launch::Custom(step) => Ok(Ready::Custom(step)),
             Launch::Await => Ok(Ready::Await),
         };
         let launches = schedule.launches.into_iter().map(load).collect::<BackendResult<_>>()?;
         Ok(Self { queue: queue.clone(), launches, scratch: schedule.scratch })
     }
 
-    fn launch(&self, stream: &Stream, copies: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
+    fn launch(
+        &self,
+        part: Range<usize>,
+        [stream, copies]: [&Stream; 2],
+        buffers: &[Buffer],
+    ) -> BackendResult<()> {
         let _entered = stream.context.enter()?;
         let (mut words, mut copying) = (Vec::new(), VecDeque::new());
         // Our first kernel never overlaps: what this plan only reads, earlier work may be writing.
         let mut overlap = false;
-        for launch in self.launches.iter() {
+        for launch in &self.launches[part] {
             match launch {
                 Ready::Kernel { module, geometry, params } => {
                     params.resolve(buffers, &mut words)?;
@@ -89,6 +107,12 @@ impl Launches {
                     // SAFETY: the schedule described the product by the same views, which lie
                     // inside their buffers, which are freed in the order of the queue.
                     unsafe { blas.launch(stream, product, [a?, b?, addend?, out?]) }?;
+                }
+                Ready::Custom(step) => {
+                    // SAFETY: the views lie inside their buffers, which are freed in the order of
+                    // the queue.
+                    unsafe { custom::launch(step, stream, buffers) }?;
+                    overlap = false;
                 }
                 Ready::Transfer(transfer) => {
                     let from = address_of(&buffers[transfer.source])? + transfer.offset;
@@ -109,6 +133,25 @@ impl Launches {
         }
         Ok(())
     }
+
+    /// Queues some launches one by one. The caller holds the turn.
+    fn launch_now(&self, part: Range<usize>, buffers: &[Buffer]) -> BackendResult<()> {
+        let Queue { stream, copies, .. } = &*self.queue;
+        // A run that failed part of the way may have left a copy that nothing waits for.
+        self.launch(part, [stream, copies], buffers).inspect_err(|_| _ = copies.wait())
+    }
+
+    /// Cuts the launches around the indirect ones, but never between a copy and its wait.
+    fn parts(&self) -> Vec<Range<usize>> {
+        let (mut starts, mut copying) = (vec![0], 0);
+        for (at, pair) in self.launches.windows(2).enumerate() {
+            copying += usize::from(matches!(pair[0], Ready::Transfer(_)));
+            copying -= usize::from(matches!(pair[0], Ready::Await));
+            starts.extend((copying == 0 && pair.iter().any(Ready::is_indirect)).then_some(at + 1));
+        }
+        starts.push(self.launches.len());
+        starts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    }
 }
 
 impl Executable for Launches {
@@ -118,34 +161,46 @@ impl Executable for Launches {
 
     fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
         let _turn = self.queue.turn.lock();
-        let Queue { stream, copies, .. } = &*self.queue;
-        // A run that failed part of the way may have left a copy that nothing waits for.
-        self.launch(stream, copies, buffers).inspect_err(|_| _ = copies.wait())
+        self.launch_now(0..self.launches.len(), buffers)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         let context = &self.queue.stream.context;
         // A stream that joins a capture is of no use to other threads until that ends.
         let copies = Stream::new(context)?;
-        let graph = Graph::capture(context, |stream| self.launch(stream, &copies, buffers))?;
-        let (graph, launches) = (Mutex::new(graph), self.clone());
-        Ok(Box::new(Replay { graph, launches, _buffers: buffers.to_vec() }))
+        let record = |part: Range<usize>| {
+            if self.launches[part.clone()].iter().any(Ready::is_indirect) {
+                return Ok(Part::Launches(part));
+            }
+            let launch = |stream: &Stream| self.launch(part, [stream, &copies], buffers);
+            Ok(Part::Graph(Mutex::new(Graph::capture(context, launch)?)))
+        };
+        let parts = self.parts().into_iter().map(record).collect::<BackendResult<_>>()?;
+        Ok(Box::new(Replay { parts, launches: self.clone(), buffers: buffers.to_vec() }))
     }
 }
 
-/// A graph, and what it refers to.
+/// A recorded run, and what it refers to. It is one graph, unless a launch is indirect.
 struct Replay {
-    graph: Mutex<Graph>,
+    parts: Vec<Part>,
     launches: Launches,
-    _buffers: Vec<Buffer>,
+    buffers: Vec<Buffer>,
+}
+
+enum Part {
+    Graph(Mutex<Graph>),
+    Launches(Range<usize>),
 }
 
 impl Recording for Replay {
     fn replay(&self) -> BackendResult<()> {
         let queue = &self.launches.queue;
         let _turn = queue.turn.lock();
-        // SAFETY: `self` holds the graph's buffers and modules, which when dropped outlive the
-        // work that is already queued.
-        unsafe { self.graph.lock().launch(&queue.stream) }
+        self.parts.iter().try_for_each(|part| match part {
+            // SAFETY: `self` holds the graph's buffers and modules, which when dropped outlive the
+            // work that is already queued.
+            Part::Graph(graph) => unsafe { graph.lock().launch(&queue.stream) },
+            Part::Launches(part) => self.launches.launch_now(part.clone(), &self.buffers),
+        })
     }
 }

@@ -6,6 +6,7 @@
 
 mod blas;
 mod compiler;
+mod custom;
 mod device;
 mod driver;
 mod executable;

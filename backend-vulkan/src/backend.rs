@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan,
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
+    Signature, Source,
 };
 use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
 use heapwise_vulkan_memory::{Allocator, Purpose};
 
@@ -82,6 +84,15 @@ impl Backend for VulkanBackend {
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         let target = self.buffer(capacity, Purpose::Readback)?;
         Ok(Box::new(VulkanDownload::new(self.queue.clone(), target)))
+    }
+
+    fn load(
+        &self,
+        signature: &'static Signature,
+        source: &Source,
+    ) -> BackendResult<Option<Loaded>> {
+        let build = |module: &_| Pipeline::new(&self.context, module);
+        self.compiler.load(SpirvPath::Native, signature, source, build)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {

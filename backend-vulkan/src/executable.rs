@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use heapwise_core::backend::{Action, BackendResult, Buffer, Executable, Plan, Recording};
+use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 
 use crate::device::Context;
@@ -69,7 +70,6 @@ impl VulkanExecutable {
         for (launch, set) in launches {
             let Launch { pipeline, dispatch, uniform_offset } = launch;
             self.fill(set, launch, buffers);
-            let [x, y, z] = dispatch.workgroups;
             // SAFETY: The commands are recording, and the set and the parameters match the
             // pipeline's layout. The kernel stays inside the buffers that the plan gives it.
             unsafe {
@@ -81,11 +81,18 @@ impl VulkanExecutable {
                     device.cmd_bind_pipeline(raw, point, bound);
                 }
                 device.cmd_bind_descriptor_sets(raw, point, pipeline.layout, 0, &[set], &[]);
-                if uniform_offset.is_none() {
+                if uniform_offset.is_none() && !dispatch.params.is_empty() {
                     let stage = vk::ShaderStageFlags::COMPUTE;
                     device.cmd_push_constants(raw, pipeline.layout, stage, 0, &dispatch.params);
                 }
-                device.cmd_dispatch(raw, x, y, z);
+                match dispatch.workgroups {
+                    Grid::Direct([x, y, z]) => device.cmd_dispatch(raw, x, y, z),
+                    Grid::Indirect(slot) => {
+                        commands.barrier(Barrier::Indirect);
+                        device.cmd_dispatch_indirect(raw, buffers[slot].raw, 0);
+                        commands.barrier(Barrier::Indirect);
+                    }
+                }
             }
         }
     }
@@ -145,8 +152,12 @@ impl VulkanExecutable {
     ) {
         let storage = launch.dispatch.bindings.iter().map(|binding| {
             let buffer = buffers[binding.slot].raw;
-            let whole = vk::DescriptorBufferInfo { buffer, offset: 0, range: vk::WHOLE_SIZE };
-            (vk::DescriptorType::STORAGE_BUFFER, [whole])
+            let part = binding.range.as_ref().map(|part| (part.start, part.end - part.start));
+            let (offset, range) = part.unwrap_or((0, vk::WHOLE_SIZE));
+            (
+                vk::DescriptorType::STORAGE_BUFFER,
+                [vk::DescriptorBufferInfo { buffer, offset, range }],
+            )
         });
         let params = launch.uniform_offset.zip(self.uniforms.as_ref()).map(|(offset, uniforms)| {
             let range = launch.dispatch.params.len() as u64;

@@ -1,5 +1,6 @@
 //! One compiled kernel.
 
+use std::ffi::CString;
 use std::sync::Arc;
 
 use ash::vk::{self, PipelineShaderStageCreateFlags as StageFlags};
@@ -20,14 +21,14 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(context: &Arc<Context>, module: &Module) -> BackendResult<Self> {
-        let words = spirv::translate(&module.source).map_err(|reason| {
+        let words = spirv::words(module).map_err(|reason| {
             BackendError::Failed(format!("the {} kernel did not compile: {reason}", module.name))
         })?;
         let (raw, layout, set_layout) = Default::default();
         let mut pipeline = Self { context: context.clone(), raw, layout, set_layout };
         pipeline.make_layouts(module)?;
         let info = vk::ShaderModuleCreateInfo::default().code(&words);
-        // SAFETY: naga validated the shader, which uses only features that the device has.
+        // SAFETY: naga or the user vouches for the shader, which uses only features that the device has.
         let shader =
             unsafe { context.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
         let linked = pipeline.link(module, shader);
@@ -57,9 +58,9 @@ impl Pipeline {
         let stage_flags = vk::ShaderStageFlags::COMPUTE;
         let immediates =
             [vk::PushConstantRange { stage_flags, offset: 0, size: module.params_bytes }];
-        let info = vk::PipelineLayoutCreateInfo::default()
-            .set_layouts(&sets)
-            .push_constant_ranges(if uniform { &[] } else { &immediates });
+        let info = vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(
+            if uniform || module.params_bytes == 0 { &[] } else { &immediates },
+        );
         // SAFETY: Parameters are immediates only if they fit the device's limit.
         self.layout = unsafe { self.context.create_pipeline_layout(&info, None) }
             .during("vkCreatePipelineLayout")?;
@@ -67,10 +68,12 @@ impl Pipeline {
     }
 
     fn link(&mut self, module: &Module, shader: vk::ShaderModule) -> BackendResult<()> {
+        // An entry point of the module has this name, so it holds no NUL.
+        let entry = CString::new(&*module.entry).unwrap_or_default();
         let stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(shader)
-            .name(c"main");
+            .name(&entry);
         let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
         let stage = match self.context.features.subgroup_control {
             SubgroupControl::Full if module.uses_subgroups => stage.flags(

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan,
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
+    Signature, Source,
 };
 use heapwise_core::{DeviceInfo, Residency, UploadPath};
+use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
 use wgpu::BufferUsages as Uses;
 
-use crate::adapter::Offer;
+use crate::adapter::{self, Offer};
 use crate::download::WgpuDownload;
 use crate::executable::WgpuExecutable;
 use crate::memory::{self, DeviceBuffer, Importer, TENSOR_USES};
@@ -41,7 +43,8 @@ impl WgpuBackend {
             },
             ..Default::default()
         };
-        let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
+        let opened = adapter::open(adapter, &descriptor, &capabilities).await;
+        let (device, queue) = opened.map_err(|error| {
             BackendError::Failed(format!("requesting the device failed: {error}"))
         })?;
         let queue = Queue::new(Gpu::new(device, queue)?);
@@ -102,6 +105,15 @@ impl Backend for WgpuBackend {
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         let target = self.buffer(capacity, Uses::MAP_READ | Uses::COPY_DST)?;
         Ok(Box::new(WgpuDownload::new(self.queue.clone(), target)))
+    }
+
+    fn load(
+        &self,
+        signature: &'static Signature,
+        source: &Source,
+    ) -> BackendResult<Option<Loaded>> {
+        let build = |module: &_| Pipeline::new(&self.queue.gpu, module);
+        self.compiler.load(SpirvPath::Translated, signature, source, build)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {

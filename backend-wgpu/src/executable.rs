@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording};
+use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 use parking_lot::Mutex;
 
@@ -72,8 +73,12 @@ impl WgpuExecutable {
     fn new_groups(&self, buffers: &[Arc<DeviceBuffer>]) -> BackendResult<Groups> {
         let group = |device: &wgpu::Device, launch: &Launch<Pipeline>| {
             let bindings = launch.dispatch.bindings.iter();
-            let storage =
-                bindings.map(|binding| buffers[binding.slot].for_device().as_entire_binding());
+            let storage = bindings.map(|binding| {
+                let buffer = buffers[binding.slot].for_device();
+                let Some(part) = &binding.range else { return buffer.as_entire_binding() };
+                let (offset, size) = (part.start, NonZeroU64::new(part.end - part.start));
+                wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size })
+            });
             let params =
                 launch.uniform_offset.zip(self.uniforms.as_ref()).map(|(offset, uniforms)| {
                     let size = NonZeroU64::new(launch.dispatch.params.len() as u64);
@@ -130,11 +135,15 @@ impl Bound {
         for (launch, group) in launches.iter().zip(&*self.groups) {
             pass.set_pipeline(&launch.pipeline.raw);
             pass.set_bind_group(0, group, &[]);
-            if launch.uniform_offset.is_none() {
+            if launch.uniform_offset.is_none() && !launch.dispatch.params.is_empty() {
                 pass.set_immediates(0, &launch.dispatch.params);
             }
-            let [x, y, z] = launch.dispatch.workgroups;
-            pass.dispatch_workgroups(x, y, z);
+            match launch.dispatch.workgroups {
+                Grid::Direct([x, y, z]) => pass.dispatch_workgroups(x, y, z),
+                Grid::Indirect(slot) => {
+                    pass.dispatch_workgroups_indirect(self.buffers[slot].for_device(), 0);
+                }
+            }
         }
         Ok(batch)
     }

@@ -1,7 +1,9 @@
 //! One compiled kernel.
 
+use std::borrow::Cow;
+
 use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_shaders::{Module, ParamsPath};
+use heapwise_shaders::{Code, Module, ParamsPath};
 
 use crate::platform::Gpu;
 
@@ -24,13 +26,7 @@ impl Pipeline {
 
     fn build(device: &wgpu::Device, module: &Module) -> Self {
         let label = Some(module.name);
-        let source = wgpu::ShaderSource::Wgsl(module.source.as_str().into());
-        // SAFETY: A `Module` promises to stay inside its buffers, end its loops and never divide by
-        // zero. A browser adds its checks regardless.
-        let shader = unsafe {
-            let descriptor = wgpu::ShaderModuleDescriptor { label, source };
-            device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-        };
+        let shader = shader(device, module);
         let layout = bind_group_layout(device, module);
         let immediate = module.params == ParamsPath::Immediate;
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -42,14 +38,52 @@ impl Pipeline {
             label,
             layout: Some(&pipeline_layout),
             module: &shader,
-            entry_point: Some("main"),
+            entry_point: Some(&module.entry),
             compilation_options: wgpu::PipelineCompilationOptions {
-                zero_initialize_workgroup_memory: false,
+                zero_initialize_workgroup_memory: matches!(module.code, Code::Checked(_)),
                 ..Default::default()
             },
             cache: None,
         });
         Self { raw, layout }
+    }
+}
+
+fn shader(device: &wgpu::Device, module: &Module) -> wgpu::ShaderModule {
+    let label = Some(module.name);
+    match &module.code {
+        Code::Trusted(text) => {
+            let descriptor = wgpu::ShaderModuleDescriptor {
+                label,
+                source: wgpu::ShaderSource::Wgsl(text.into()),
+            };
+            // SAFETY: Trusted code stays inside its buffers, ends its loops and never divides by
+            // zero. A browser adds its checks regardless.
+            unsafe {
+                device.create_shader_module_trusted(
+                    descriptor,
+                    wgpu::ShaderRuntimeChecks::unchecked(),
+                )
+            }
+        }
+        Code::Checked(shader) => {
+            let source = wgpu::ShaderSource::Naga(Cow::Owned((**shader).clone()));
+            device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source })
+        }
+        Code::Native(words) => {
+            // Only Metal is told the size of a workgroup here.
+            let name = Cow::from(&module.entry);
+            let entry = [wgpu::PassthroughShaderEntryPoint { name, workgroup_size: (0, 0, 0) }];
+            let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+                label,
+                entry_points: Cow::from(&entry),
+                spirv: Some(words.into()),
+                ..Default::default()
+            };
+            // SAFETY: The driver is Vulkan's. The module's interface and needs were checked, and
+            // the user vouches for its code.
+            unsafe { device.create_shader_module_passthrough(descriptor) }
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use heapwise::prelude::*;
 use heapwise_benches::model::{Bench, Work};
-use heapwise_benches::{Effort, Samples, ops};
+use heapwise_benches::{Effort, Samples, launch, ops};
 use heapwise_models::Config;
 
 /// Times a decoder with seeded random weights. Each result is first compared with the CPU's.
@@ -67,6 +67,8 @@ enum Kind {
     Model,
     /// Each step alone, in microseconds
     Ops,
+    /// The launch of a small custom kernel, in microseconds
+    Launch,
 }
 
 fn float_dtype(name: &str) -> Result<DType, &'static str> {
@@ -133,6 +135,7 @@ impl Run<'_> {
             match kind {
                 Kind::Model => self.model(&device, &dtypes),
                 Kind::Ops => dtypes.iter().for_each(|&dtype| self.ops(&device, dtype)),
+                Kind::Launch => self.launch(&device),
             }
         }
         println!();
@@ -154,6 +157,17 @@ impl Run<'_> {
                     println!("{label}{}", figure(&rates, 1.0, 1));
                 }
             }
+        }
+    }
+
+    fn launch(&mut self, device: &Device) {
+        let Arguments { samples, warm_up, .. } = self.arguments;
+        let effort = Effort::new(samples.get(), Duration::from_millis(*warm_up));
+        println!("\n{:<28}{:>12}", "a launch", "µs");
+        for (name, seconds) in
+            self.report("launch", launch::measure(device, effort)).unwrap_or_default()
+        {
+            println!("{name:<28}{}", figure(&seconds, 1e6, 2));
         }
     }
 

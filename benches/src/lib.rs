@@ -1,8 +1,9 @@
-//! Benchmarks of heapwise: a whole decoder, each of its steps alone, and one that does not fit.
+//! Benchmarks of heapwise: a whole decoder, each of its steps, one that does not fit, and a launch.
 //!
 //! Each one compares its result with a reference before it is timed, warms up, and waits for the
 //! device. The examples `speed` and `overflow` run them.
 
+pub mod launch;
 pub mod model;
 pub mod ops;
 pub mod overflow;
@@ -29,6 +30,9 @@ pub enum Error {
     /// The result differs from the reference.
     #[error("wrong result: {0}")]
     Wrong(String),
+    /// What we are compared with failed.
+    #[error("{0}")]
+    Peer(String),
 }
 
 /// The kernels of the CPU that judge `device`. They are never the ones that are timed.

@@ -31,26 +31,30 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
         if let Some(failure) = &case.failure {
             bar.suspend(|| terminal::note(format_args!("FAILED {}: {failure}", case.name)));
         }
+        if let Some(reason) = &case.skipped {
+            bar.suspend(|| terminal::note(format_args!("skipped {}: {reason}", case.name)));
+        }
         let (name, seconds) = (&case.name, case.elapsed.as_secs_f64());
         cases.push(
-            json!({"name": name, "op": case.op, "failure": case.failure, "seconds": seconds}),
+            json!({"name": name, "op": case.op, "failure": case.failure, "skipped": case.skipped, "seconds": seconds}),
         );
     });
     drop(bar);
-    let Summary { passed, failed, .. } =
+    let Summary { passed, failed, skipped, .. } =
         summary.map_err(|cause| Error::Failed(format!("{info}: {cause}")))?;
 
     let printed = if common.json {
         let device = info.to_string();
         terminal::print_json(
-            &json!({"device": device, "passed": passed, "failed": failed, "cases": cases}),
+            &json!({"device": device, "passed": passed, "failed": failed, "skipped": skipped, "cases": cases}),
         )
     } else {
-        writeln!(io::stdout(), "{info}: {passed} passed, {failed} failed")
+        let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
+        writeln!(io::stdout(), "{info}: {passed} passed, {failed} failed{skipped}")
     };
     // A closed pipe must not hide a failure.
     match (passed, failed) {
-        (0, 0) => {
+        (0, 0) if skipped == 0 => {
             let filter = arguments.filter.as_deref().unwrap_or_default();
             Err(Error::Failed(format!("no case's name contains {filter:?}")))
         }

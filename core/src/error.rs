@@ -21,6 +21,15 @@ pub enum Error {
         /// What is wrong, and what the op needs.
         problem: String,
     },
+    /// A custom kernel does not compile, does not match its arguments or the device, or failed.
+    #[error("{call}: {problem}")]
+    #[non_exhaustive]
+    InvalidKernel {
+        /// The call that failed.
+        call: CallSite,
+        /// What is wrong, with the compiler's own words if it has any.
+        problem: String,
+    },
     /// The operands are on different devices.
     #[error("{call}: an operand is on another device, {other}; make them all on one `Device`")]
     #[non_exhaustive]
@@ -137,6 +146,17 @@ pub(crate) enum Fault {
          tensors or a larger `max_buffer`"
     )]
     TooManyPieces { limit: usize, max_buffer: Bytes },
+    #[error(
+        "{what}`{tensor}` takes {bytes}, so it is sharded into buffers of {max_buffer}, but \
+         `{kernel}` needs it in one; use a smaller tensor, or a row-wise kernel with rows that fit"
+    )]
+    Sharded {
+        what: &'static str,
+        tensor: &'static str,
+        kernel: &'static str,
+        bytes: Bytes,
+        max_buffer: Bytes,
+    },
 }
 
 impl Fault {
@@ -144,6 +164,9 @@ impl Fault {
         match self {
             Self::Backend(BackendError::OutOfMemory) => {
                 Error::OutOfMemory { call, reason: "the driver refused memory".into() }
+            }
+            Self::Backend(BackendError::Rejected(problem)) => {
+                Error::InvalidKernel { call, problem }
             }
             Self::Backend(BackendError::Lost(reason)) => Error::DeviceLost { call, reason },
             Self::Backend(BackendError::Unavailable(reason) | BackendError::Failed(reason)) => {
@@ -155,7 +178,7 @@ impl Fault {
             Self::NeverFits { needed, capacity, free } => {
                 Error::NeverFits { call, needed, capacity, free }
             }
-            Self::TooManyPieces { .. } => {
+            Self::TooManyPieces { .. } | Self::Sharded { .. } => {
                 Error::InvalidArgument { call, problem: self.to_string() }
             }
         }

@@ -11,6 +11,7 @@ mod device;
 mod dtype;
 mod error;
 mod graph;
+pub mod kernel;
 mod memory;
 pub mod nn;
 mod ops;

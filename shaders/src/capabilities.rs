@@ -1,11 +1,12 @@
 //! What a device offers to a kernel.
 
-use heapwise_core::DType;
+use heapwise_core::{DType, DeviceInfo};
+pub use rspirv::spirv::Capability as SpirvCapability;
 
 /// The features that a backend has enabled on its device, and the device's limits.
 ///
-/// The default is what WebGPU guarantees, and is what `KernelSet::Portable` asks for. Kernels use
-/// at most 65,535 workgroups along an axis on every device.
+/// The default is what WebGPU guarantees, and is what `KernelSet::Portable` asks for. Our own
+/// kernels use at most 65,535 workgroups along an axis on every device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
@@ -25,6 +26,16 @@ pub struct Capabilities {
     pub workgroup_bytes: u32,
     /// The most invocations in a one-dimensional workgroup; at least 256.
     pub workgroup_invocations: u32,
+    /// The most invocations along each axis of a workgroup.
+    pub workgroup_sides: [u32; 3],
+    /// The most workgroups along each axis of a dispatch.
+    pub workgroups: [u32; 3],
+    /// The latest version of SPIR-V that the driver takes as it is, if any.
+    pub spirv_version: Option<(u8, u8)>,
+    /// What custom kernels may use, beyond what the other fields imply.
+    pub extras: Vec<SpirvCapability>,
+    /// Whether the driver takes buffers whose vectors are aligned only as their scalars are.
+    pub scalar_layout: bool,
     /// The number of multiprocessors, compute units or cores, if the API tells it.
     pub compute_units: Option<u32>,
     /// Whether the device is a CPU, such as lavapipe.
@@ -43,6 +54,11 @@ impl Default for Capabilities {
             storage_bindings: 8,
             workgroup_bytes: 16 << 10,
             workgroup_invocations: 256,
+            workgroup_sides: [256, 256, 64],
+            workgroups: DeviceInfo::PORTABLE_WORKGROUPS,
+            spirv_version: None,
+            extras: Vec::new(),
+            scalar_layout: false,
             compute_units: None,
             software: false,
             browser: false,

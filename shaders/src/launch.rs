@@ -145,7 +145,7 @@ impl Launch {
             dtype => dtype.name(),
         };
         self.shader.operands.push(Operand { name, format, rank, lanes, packed, writes });
-        self.bindings.push(Binding { slot: view.slot, writes });
+        self.bindings.push(Binding::whole(view.slot, writes));
         self
     }
 }

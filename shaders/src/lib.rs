@@ -8,6 +8,7 @@
 //! which use vector loads where a view is aligned. Lengths and strides are run-time parameters.
 
 mod capabilities;
+pub mod custom;
 pub mod host;
 mod kernels;
 mod launch;
@@ -18,9 +19,9 @@ mod team;
 
 use heapwise_core::backend::Kernel;
 
-pub use capabilities::{Capabilities, MatrixShape, SubgroupSizes};
+pub use capabilities::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 pub use lower::lower;
-pub use schedule::{Binding, Dispatch, Module, ModuleKey, ParamsPath, Schedule};
+pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath, Schedule};
 
 /// Whether there is a kernel for this step on such a device.
 pub fn supports(capabilities: &Capabilities, kernel: &Kernel) -> bool {

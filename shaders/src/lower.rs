@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use heapwise_core::backend::Plan;
+use heapwise_core::backend::{Kernel, Plan};
 
 use crate::kernels::Launcher;
 use crate::render::render;
-use crate::{Binding, Capabilities, Dispatch, Schedule};
+use crate::{Binding, Capabilities, Dispatch, Grid, Schedule, custom};
 
 /// The most workgroups along an axis that every device allows.
 const MAX_GROUPS: usize = 65_535;
@@ -15,7 +15,7 @@ const MAX_GROUPS: usize = 65_535;
 /// Chooses the dispatches of a plan.
 ///
 /// # Panics
-/// If a step is not [supported](crate::supports), which the engine never asks for.
+/// If a step is not [supported](crate::supports) or is another backend's custom kernel, which the engine never asks for.
 pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
     let mut launcher = Launcher::new(capabilities, plan.slots.len());
     // The hash of a template's variable follows its contents, which never change.
@@ -27,6 +27,15 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
     let transfers: HashSet<usize> = plan.transfers.iter().map(|transfer| transfer.step).collect();
     let mut steps = plan.steps.iter().enumerate().peekable();
     while let Some((at, step)) = steps.next() {
+        if let Kernel::Custom(step) = step {
+            let dispatch = custom::dispatch(at, step);
+            let mut used = dispatch.bindings.clone();
+            if let Grid::Indirect(slot) = dispatch.workgroups {
+                used.push(Binding::whole(slot, false));
+            }
+            dispatches.push(Dispatch { barrier: hazards.needs_barrier(&used), ..dispatch });
+            continue;
+        }
         let next = steps.peek().filter(|(next, _)| transfers.is_disjoint(&[at, *next].into()));
         let merged = next.and_then(|(_, next)| launcher.merged_launches(step, next));
         if merged.is_some() {
@@ -45,7 +54,7 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
                 barrier: hazards.needs_barrier(&launch.bindings),
                 bindings: launch.bindings,
                 params,
-                workgroups: grid(launch.groups),
+                workgroups: Grid::Direct(grid(launch.groups)),
             });
         }
     }
@@ -90,7 +99,7 @@ mod tests {
         let mut hazards = Hazards::default();
         let mut copy = |from, to| {
             let slots = [(from, false), (to, true)];
-            hazards.needs_barrier(&slots.map(|(slot, writes)| Binding { slot, writes }))
+            hazards.needs_barrier(&slots.map(|(slot, writes)| Binding::whole(slot, writes)))
         };
         assert!(!copy(0, 1), "the first");
         assert!(!copy(0, 2), "read after read");

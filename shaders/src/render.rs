@@ -10,7 +10,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value};
 
 use crate::launch::Shader;
-use crate::{Capabilities, Module, ModuleKey, ParamsPath};
+use crate::{Capabilities, Code, Module, ModuleKey, ParamsPath};
 
 macro_rules! templates {
     ($($name:literal,)*) => {
@@ -81,9 +81,10 @@ pub(crate) fn render(capabilities: &Capabilities, shader: &Shader) -> Module {
         .and_then(|template| template.render(variables))
         .expect("a launcher sets the variables of its template");
     Module {
-        key: key(&source),
+        key: Some(key(&source)),
         name: shader.kernel,
-        source,
+        code: Code::Trusted(source),
+        entry: "main".into(),
         writes: shader.operands.iter().map(|operand| operand.writes).collect(),
         params: if immediate { ParamsPath::Immediate } else { ParamsPath::Uniform },
         params_bytes,

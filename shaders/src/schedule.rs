@@ -1,5 +1,6 @@
 //! What a backend is asked to dispatch.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The dispatches of a plan, in order.
@@ -18,43 +19,72 @@ pub struct Dispatch {
     pub step: usize,
     /// The shader, which the dispatches of one schedule share where they can.
     pub module: Arc<Module>,
-    /// The whole buffer at `@group(0) @binding(i)`, for each `i`. A slot that is written appears once.
+    /// The buffer at `@group(0) @binding(i)`, for each `i`. A slot that is written appears once.
     pub bindings: Vec<Binding>,
     /// The parameters, [`Module::params_bytes`] of them.
     pub params: Vec<u8>,
-    /// The number of workgroups along each axis, from 1 to 65,535.
-    pub workgroups: [u32; 3],
+    /// How many workgroups run.
+    pub workgroups: Grid,
     /// Whether it must wait for the dispatches before it, and see what they wrote. Never true of
     /// the first: ordering a run after earlier work is up to the backend.
     pub barrier: bool,
 }
 
-/// One storage buffer of a dispatch.
+/// The number of workgroups along each axis, within the device's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grid {
+    /// At least 1.
+    Direct([u32; 3]),
+    /// The first three words of this slot, which is none of the bindings. The backend orders its
+    /// read of them against other dispatches.
+    Indirect(usize),
+}
+
+/// One storage buffer of a dispatch.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
     /// A slot of the plan, or of the scratch buffers after them.
     pub slot: usize,
     /// Whether it is `read_write`, rather than `read`.
     pub writes: bool,
+    /// The bytes that are bound, from a multiple of 256, unless it is the whole buffer.
+    pub range: Option<Range<u64>>,
 }
 
-/// A WGSL compute shader with the entry point `main`.
-///
-/// It stays inside its buffers, ends its loops, never divides by zero and reads no workgroup
-/// memory before writing it, so it needs no run-time checks and no zeroing.
+impl Binding {
+    pub(crate) fn whole(slot: usize, writes: bool) -> Self {
+        Self { slot, writes, range: None }
+    }
+}
+
+/// The code of a [`Module`].
+#[derive(Debug)]
+pub enum Code {
+    /// WGSL of our own. It stays inside its buffers, ends its loops, never divides by zero and
+    /// reads no workgroup memory before writing it, so it needs no run-time checks and no zeroing.
+    Trusted(String),
+    /// A user's valid shader, which needs them all.
+    Checked(Box<naga::Module>),
+    /// A user's SPIR-V, for the driver. The user has promised that it needs none.
+    Native(Vec<u32>),
+}
+
+/// A compute shader.
 #[derive(Debug)]
 pub struct Module {
-    /// Equal for equal shaders.
-    pub key: ModuleKey,
-    /// The kernel's path under `wgsl/`, less the extension, for labels and messages.
+    /// Equal for equal shaders. A custom kernel has none, as it keeps its own pipeline.
+    pub key: Option<ModuleKey>,
+    /// The kernel's path under `wgsl/`, less the extension, or a custom kernel's name.
     pub name: &'static str,
-    /// The WGSL.
-    pub source: String,
+    /// The code.
+    pub code: Code,
+    /// The function to start in.
+    pub entry: String,
     /// For each storage binding, whether it is `read_write`.
     pub writes: Vec<bool>,
     /// How the parameters reach it.
     pub params: ParamsPath,
-    /// The size of the parameters: a positive multiple of 16, at most 1,024.
+    /// The size of the parameters: a multiple of 4, at most 1,024. Only immediates may be empty.
     pub params_bytes: u32,
     /// Whether it uses subgroup operations or cooperative matrices. Its workgroup is then
     /// one-dimensional and a multiple of the largest subgroup, so full subgroups may be required.

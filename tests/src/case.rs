@@ -9,6 +9,11 @@ use crate::{Tier, ops, promises};
 /// The result of a case, or of a step in one.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// Ends a case that does not apply to the device, for this reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Skipped(pub String);
+
 pub struct Case {
     pub name: String,
     pub op: Option<&'static str>,
@@ -29,14 +34,16 @@ impl Case {
         promises::cases().into_iter().chain(ops::cases()).filter(|case| case.tier <= tier).collect()
     }
 
-    /// Gives the reason if the case fails or panics.
-    pub fn run(&self, lab: &Lab) -> Result<(), String> {
+    /// Gives the reason if the case is skipped, and as an error if it fails or panics.
+    pub fn run(&self, lab: &Lab) -> Result<Option<String>, String> {
         let outcome = catch_unwind(AssertUnwindSafe(|| match &self.check {
             Check::Experiment(experiment) => experiment.verify(lab),
             Check::Promise(promise) => promise(lab),
         }));
         match outcome {
-            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Ok(Ok(())) => Ok(None),
+            Ok(Err(error)) if error.is::<Skipped>() => Ok(Some(error.to_string())),
+            Ok(Err(error)) => Err(error.to_string()),
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied());

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use heapwise_core::backend::{Backend, BackendError, BackendResult, Kernel, Plan};
 use heapwise_core::{DeviceInfo, DeviceOptions};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use parking_lot::Mutex;
 
 use crate::case::{Case, Check};
@@ -40,7 +40,10 @@ pub fn main(
     let full = arguments.include_ignored || arguments.ignored;
     let trials = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter().map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
-        Trial::test(case.name.clone(), move || Ok(case.run(&lab)?)).with_ignored_flag(ignored)
+        let name = case.name.clone();
+        let run =
+            move || Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with));
+        Trial::ignorable_test(name, run).with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
@@ -68,11 +71,12 @@ pub fn run(
             scope.spawn(move || {
                 while let Some(case) = next_case() {
                     let start = Instant::now();
-                    let failure = case.run(lab).err();
+                    let outcome = case.run(lab);
                     let report = Report {
                         name: case.name,
                         op: case.op,
-                        failure,
+                        skipped: outcome.clone().ok().flatten(),
+                        failure: outcome.err(),
                         elapsed: start.elapsed(),
                         total,
                     };
@@ -83,9 +87,10 @@ pub fn run(
             });
         }
         for report in reports {
-            match report.failure {
-                Some(_) => summary.failed += 1,
-                None => summary.passed += 1,
+            match (&report.failure, &report.skipped) {
+                (Some(_), _) => summary.failed += 1,
+                (None, Some(_)) => summary.skipped += 1,
+                (None, None) => summary.passed += 1,
             }
             on_case(&report);
         }

@@ -40,6 +40,8 @@ pub struct Report {
     pub op: Option<&'static str>,
     /// What went wrong, if anything did.
     pub failure: Option<String>,
+    /// Why the case does not apply to the device, if it does not.
+    pub skipped: Option<String>,
     /// How long the case took, with the kernels that it had to compile.
     pub elapsed: Duration,
     /// How many cases the run has in all.
@@ -54,4 +56,6 @@ pub struct Summary {
     pub passed: usize,
     /// The cases that failed.
     pub failed: usize,
+    /// The cases that do not apply to the device, such as those of another backend's language.
+    pub skipped: usize,
 }

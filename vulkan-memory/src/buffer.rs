@@ -29,6 +29,7 @@ impl BoundBuffer {
             Purpose::Tensor | Purpose::HostTensor => {
                 Uses::STORAGE_BUFFER
                     | Uses::UNIFORM_BUFFER
+                    | Uses::INDIRECT_BUFFER
                     | Uses::TRANSFER_SRC
                     | Uses::TRANSFER_DST
             }

@@ -85,6 +85,7 @@ impl Phases {
             Kernel::Rope(step) => rope::add(self, isa, step),
             Kernel::Attention(step) => attention::add(self, isa, step),
             Kernel::Sample(step) => sample::add(self, isa, step),
+            Kernel::Custom(_) => unreachable!("a closure is no phase"),
         }
         Ok(())
     }
@@ -105,31 +106,31 @@ impl Phases {
         View { slot: self.scratch_slot, dtype: DType::F32, layout }
     }
 
-    /// How many tasks keep all threads busy.
-    fn wanted_tasks(&self) -> usize {
-        if self.threads == 1 { 1 } else { self.threads * TASKS_PER_THREAD }
-    }
-
     /// Shares among tasks `items` that each touch about `elements` elements.
     fn split(&self, items: usize, elements: usize) -> Split {
-        let worthwhile = items.saturating_mul(elements) / TASK_ELEMENTS;
-        Split { items, size: items.div_ceil(worthwhile.clamp(1, self.wanted_tasks())) }
+        Split::among(self.threads, items, elements)
     }
 }
 
 /// `0..items` in pieces of one size, of which the last may be short.
 #[derive(Clone, Copy)]
-struct Split {
+pub struct Split {
     items: usize,
     size: usize,
 }
 
 impl Split {
-    fn pieces(self) -> usize {
+    pub fn among(threads: usize, items: usize, elements: usize) -> Self {
+        let worthwhile = items.saturating_mul(elements) / TASK_ELEMENTS;
+        let wanted = if threads == 1 { 1 } else { threads * TASKS_PER_THREAD };
+        Self { items, size: items.div_ceil(worthwhile.clamp(1, wanted)) }
+    }
+
+    pub fn pieces(self) -> usize {
         self.items.div_ceil(self.size)
     }
 
-    fn piece(self, index: usize) -> Range<usize> {
+    pub fn piece(self, index: usize) -> Range<usize> {
         index * self.size..self.items.min((index + 1) * self.size)
     }
 }

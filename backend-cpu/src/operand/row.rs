@@ -43,6 +43,12 @@ impl<'a> Row<'a> {
         self.strided(range.start, range.len(), 1)
     }
 
+    /// The address and the size of the elements, which must be contiguous.
+    pub fn raw_bytes(self) -> (*mut u8, usize) {
+        assert!(self.stride == 1);
+        (self.start, self.len * self.dtype.size())
+    }
+
     /// The elements, which must be contiguous and of the size of `T`.
     #[inline(always)]
     pub fn as_slice<T: Pod>(self) -> &'a [T] {

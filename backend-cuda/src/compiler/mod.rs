@@ -15,15 +15,15 @@ use std::thread;
 use heapwise_core::backend::BackendResult;
 use parking_lot::Mutex;
 
-use self::disk::DiskCache;
-use self::nvrtc::Nvrtc;
+pub use self::disk::DiskCache;
+pub use self::nvrtc::{Nvrtc, Unit};
 pub use self::source::Variant;
 use crate::driver::{Module, Stream};
 
 /// The kernels of one open device.
 pub struct Compiler {
-    nvrtc: Nvrtc,
-    disk: DiskCache,
+    pub nvrtc: Nvrtc,
+    pub disk: DiskCache,
     stream: Arc<Stream>,
     loaded: Mutex<HashMap<Variant, Arc<Module>>>,
 }

@@ -1,12 +1,12 @@
-//! Compiles a variant with NVRTC, which needs no GPU.
+//! Compiles a variant, or a user's text, with NVRTC, which needs no GPU.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
 use cudarc::nvrtc::{result, sys};
 use heapwise_core::backend::{BackendError, BackendResult};
 
-use super::source::{FILES, Variant};
+use super::source::{FILES, File, Variant};
 use crate::driver::{Check, Version, nvrtc_version};
 
 /// NVRTC, set up for one architecture.
@@ -72,33 +72,94 @@ impl Nvrtc {
         files.fold(head, |text, file| text + file)
     }
 
+    /// Everything that the result of compiling a user's text with no options depends on.
+    pub fn custom_inputs(&self, text: &str) -> String {
+        format!("{}\n{:?}\n{text}", self.version, self.options())
+    }
+
     /// An image for the driver to load.
     pub fn compile(&self, variant: &Variant) -> BackendResult<Vec<u8>> {
-        let program = Program::new(variant)?;
-        // SAFETY: the program is alive.
-        match unsafe { result::compile_program(program.0, &self.options()) } {
-            Ok(()) => {}
-            Err(result::NvrtcError(sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)) => {
-                return Err(BackendError::Unavailable(format!(
-                    "NVRTC {} cannot load libnvrtc-builtins; put its folder on the library path",
-                    self.version
-                )));
+        let program = Program::new(c"variant.cu", &variant.text(), FILES)?;
+        match self.build(&program, &self.options()) {
+            Err(BackendError::Rejected(log)) => {
+                Err(BackendError::Failed(format!("{}{log}", variant.text())))
             }
-            Err(result::NvrtcError(code)) => {
-                let log = program.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-                return Err(BackendError::Failed(format!(
-                    "NVRTC {} returned {code:?} for\n{}{}",
-                    self.version,
-                    variant.text(),
-                    String::from_utf8_lossy(&log).trim_end_matches('\0')
-                )));
-            }
-        }
-        match self.output {
-            Output::MachineCode(_) => program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
-            Output::Ptx(_) => program.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+            built => built.and_then(|()| self.image(&program)),
         }
     }
+
+    /// Compiles a user's text, whose kernel `entry` may be an instance of a template.
+    pub fn compile_custom(
+        &self,
+        text: &str,
+        entry: Option<&str>,
+        options: &[String],
+    ) -> BackendResult<Unit> {
+        let program = Program::new(c"kernel.cu", text, &[])?;
+        if options.iter().map(String::as_str).chain(entry).any(|text| text.contains('\0')) {
+            return Err(BackendError::Rejected("an option or the entry point holds a NUL".into()));
+        }
+        let entry = entry.and_then(|entry| CString::new(entry).ok());
+        if let Some(entry) = &entry {
+            // SAFETY: the program is alive, and the call copies the name.
+            unsafe { sys::nvrtcAddNameExpression(program.0, entry.as_ptr()) }
+                .result()
+                .check("nvrtcAddNameExpression")?;
+        }
+        // NVRTC refuses to be given two standards.
+        let has_standard = options.iter().any(|own| own.trim_start_matches('-').starts_with("std"));
+        let own =
+            self.options().into_iter().filter(|own| !(has_standard && own.starts_with("--std")));
+        self.build(&program, &own.chain(options.iter().cloned()).collect::<Vec<_>>())?;
+        let mut lowered = c"".as_ptr();
+        if let Some(entry) = &entry {
+            // SAFETY: the program is compiled, and the call writes one pointer.
+            unsafe { sys::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut lowered) }
+                .result()
+                .check("nvrtcGetLoweredName")?;
+        }
+        // SAFETY: the name ends in a NUL, and lives as long as the program.
+        let entry = unsafe { CStr::from_ptr(lowered) }.to_string_lossy().into();
+        let ptx = program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
+        Ok(Unit { entry, ptx, image: self.image(&program)? })
+    }
+
+    /// Compiles a program, or rejects it with the compiler's words.
+    fn build(&self, program: &Program, options: &[String]) -> BackendResult<()> {
+        let version = self.version;
+        // SAFETY: the program is alive.
+        match unsafe { result::compile_program(program.0, options) } {
+            Ok(()) => Ok(()),
+            Err(result::NvrtcError(sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)) => {
+                Err(BackendError::Unavailable(format!(
+                    "NVRTC {version} cannot load libnvrtc-builtins; put its folder on the library path"
+                )))
+            }
+            Err(result::NvrtcError(code)) => {
+                let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+                Err(BackendError::Rejected(format!("NVRTC {version} returned {code:?}:\n{log}")))
+            }
+        }
+    }
+
+    fn image(&self, program: &Program) -> BackendResult<Vec<u8>> {
+        let image = match self.output {
+            Output::MachineCode(_) => program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?,
+            Output::Ptx(_) => program.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?,
+        };
+        let none =
+            || BackendError::Rejected("NVRTC gave no code to load; remove its options".into());
+        Some(image).filter(|image| !image.is_empty()).ok_or_else(none)
+    }
+}
+
+/// A user's compiled text.
+pub struct Unit {
+    /// The name that the kernel has in the other two.
+    pub entry: String,
+    pub ptx: String,
+    /// What the driver loads.
+    pub image: Vec<u8>,
 }
 
 struct Program(sys::nvrtcProgram);
@@ -106,21 +167,21 @@ struct Program(sys::nvrtcProgram);
 type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> sys::nvrtcResult;
 
 impl Program {
-    fn new(variant: &Variant) -> BackendResult<Self> {
+    fn new(name: &CStr, text: &str, headers: &[File]) -> BackendResult<Self> {
         // A text with a NUL in it would become empty, and then fail to compile.
         let terminated = |text: &str| CString::new(text).unwrap_or_default();
         let pointers = |strings: &[CString]| strings.iter().map(|s| s.as_ptr()).collect::<Vec<_>>();
         let (names, texts): (Vec<_>, Vec<_>) =
-            FILES.iter().map(|file| (terminated(file.name), terminated(file.text))).unzip();
+            headers.iter().map(|file| (terminated(file.name), terminated(file.text))).unzip();
         let mut raw = ptr::null_mut();
-        // SAFETY: both lists hold `FILES.len()` strings, and all strings outlive the call, which
+        // SAFETY: both lists hold `headers.len()` strings, and all strings outlive the call, which
         // copies them.
         unsafe {
             sys::nvrtcCreateProgram(
                 &mut raw,
-                terminated(&variant.text()).as_ptr(),
-                c"variant.cu".as_ptr(),
-                FILES.len() as i32,
+                terminated(text).as_ptr(),
+                name.as_ptr(),
+                headers.len() as i32,
                 pointers(&texts).as_ptr(),
                 pointers(&names).as_ptr(),
             )
@@ -128,6 +189,10 @@ impl Program {
         .result()
         .check("nvrtcCreateProgram")?;
         Ok(Self(raw))
+    }
+
+    fn text(&self, size: Getter<usize>, bytes: Getter<c_char>) -> BackendResult<String> {
+        Ok(String::from_utf8_lossy(&self.read(size, bytes)?).trim_end_matches('\0').into())
     }
 
     /// Reads an output with the pair of calls that give its size and its bytes.

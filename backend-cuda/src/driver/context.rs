@@ -103,6 +103,20 @@ impl Stream {
         unsafe { sys::cuStreamWaitEvent(self.raw, mark.raw, 0) }.check("cuStreamWaitEvent")
     }
 
+    /// Waits for the queued work, and gives the value that it leaves at an address.
+    ///
+    /// # Safety
+    /// The context must be current, and the device must have a `T` there.
+    pub unsafe fn read<T: bytemuck::Pod>(&self, address: u64) -> BackendResult<T> {
+        let mut value = T::zeroed();
+        // SAFETY: both sides hold a `T`, and a copy to pageable memory ends before it returns.
+        unsafe {
+            sys::cuMemcpyDtoHAsync_v2((&raw mut value).cast(), address, size_of::<T>(), self.raw)
+        }
+        .check("cuMemcpyDtoHAsync")?;
+        self.wait().map(|()| value)
+    }
+
     /// Blocks until all queued work has finished.
     pub fn wait(&self) -> BackendResult<()> {
         let _entered = self.context.enter()?;

@@ -1,12 +1,12 @@
 //! Loaded kernels, and their launch.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::result::module;
 use cudarc::driver::sys;
-use heapwise_core::backend::BackendResult;
+use heapwise_core::backend::{BackendError, BackendResult};
 
 use super::{Check, Stream};
 
@@ -35,7 +35,8 @@ impl Module {
     /// Loads the kernel `entry`, whose launches get `shared_bytes` of dynamic shared memory.
     ///
     /// # Safety
-    /// `image` must be a whole output of NVRTC, as the driver is not told its length.
+    /// `image` must be a whole output of NVRTC, or PTX that ends in a NUL, as the driver is not
+    /// told its length.
     pub unsafe fn load(
         stream: &Arc<Stream>,
         image: &[u8],
@@ -43,8 +44,30 @@ impl Module {
         shared_bytes: usize,
     ) -> BackendResult<Self> {
         let _entered = stream.context.enter()?;
-        // SAFETY: the caller vouches for the image.
-        let raw = unsafe { module::load_data(image.as_ptr().cast()) }.check("cuModuleLoadData")?;
+        let (mut raw, mut log) = (ptr::null_mut(), [0u8; 4096]);
+        let mut options = [
+            sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
+        // SAFETY: the caller vouches for the image, and the log is as long as the options say.
+        let loaded = unsafe {
+            sys::cuModuleLoadDataEx(
+                &mut raw,
+                image.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
+        };
+        loaded.check("cuModuleLoadData").map_err(|error| {
+            match (error, CStr::from_bytes_until_nul(&log)) {
+                (BackendError::Failed(call), Ok(log)) if !log.is_empty() => {
+                    BackendError::Failed(format!("{call}: {}", log.to_string_lossy()))
+                }
+                (other, _) => other,
+            }
+        })?;
         let mut module =
             Self { stream: stream.clone(), raw, function: ptr::null_mut(), shared_bytes };
         // SAFETY: the module is loaded, and the name ends in a NUL.
@@ -55,6 +78,17 @@ impl Module {
         unsafe { sys::cuFuncSetAttribute(module.function, limit, shared_bytes as i32) }
             .check("cuFuncSetAttribute")?;
         Ok(module)
+    }
+
+    /// The most threads in a block, given the kernel's registers and launch bounds.
+    pub fn max_threads(&self) -> BackendResult<u32> {
+        let _entered = self.stream.context.enter()?;
+        let (mut threads, limit) =
+            (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+        // SAFETY: the function belongs to the loaded module, and the call writes one integer.
+        unsafe { sys::cuFuncGetAttribute(&mut threads, limit, self.function) }
+            .check("cuFuncGetAttribute")?;
+        Ok(threads as u32)
     }
 
     /// Queues the kernel. With `overlap`, it may start before the kernel ahead of it has ended.
@@ -69,28 +103,47 @@ impl Module {
         params: &[u32],
         overlap: bool,
     ) -> BackendResult<()> {
+        let sizes = [geometry.blocks, geometry.threads].map(|[x, y]| [x as u32, y as u32, 1]);
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            self.launch_with(stream, sizes, &mut [params.as_ptr().cast_mut().cast()], overlap)
+        }
+    }
+
+    /// The same with three axes, and any arguments.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch), with a pointer to each of the kernel's arguments.
+    pub unsafe fn launch_with(
+        &self,
+        stream: &Stream,
+        [blocks, threads]: [[u32; 3]; 2],
+        arguments: &mut [*mut c_void],
+        overlap: bool,
+    ) -> BackendResult<()> {
         // SAFETY: the attribute is plain data, and its zero id means "ignore".
         let mut attribute: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
         attribute.id =
             sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         attribute.value.programmaticStreamSerializationAllowed = 1;
         let config = sys::CUlaunchConfig {
-            gridDimX: geometry.blocks[0] as u32,
-            gridDimY: geometry.blocks[1] as u32,
-            gridDimZ: 1,
-            blockDimX: geometry.threads[0] as u32,
-            blockDimY: geometry.threads[1] as u32,
-            blockDimZ: 1,
+            gridDimX: blocks[0],
+            gridDimY: blocks[1],
+            gridDimZ: blocks[2],
+            blockDimX: threads[0],
+            blockDimY: threads[1],
+            blockDimZ: threads[2],
             sharedMemBytes: self.shared_bytes as u32,
             hStream: stream.raw(),
             attrs: &mut attribute,
             numAttrs: overlap.into(),
         };
-        let mut argument = params.as_ptr().cast_mut().cast();
-        // SAFETY: the driver copies the configuration and the argument before it returns, and
+        // SAFETY: the driver copies the configuration and the arguments before it returns, and
         // writes to neither. The caller vouches for the rest.
-        unsafe { sys::cuLaunchKernelEx(&config, self.function, &mut argument, ptr::null_mut()) }
-            .check("cuLaunchKernelEx")
+        unsafe {
+            sys::cuLaunchKernelEx(&config, self.function, arguments.as_mut_ptr(), ptr::null_mut())
+        }
+        .check("cuLaunchKernelEx")
     }
 }
 

@@ -14,7 +14,7 @@ mod sort;
 mod tests;
 
 use heapwise_core::backend::{
-    Action, BackendError, BackendResult, Kernel, Layout, Plan, Transfer, View,
+    Action, BackendError, BackendResult, Custom, Kernel, Layout, Plan, Transfer, View,
 };
 use heapwise_core::{Bytes, DType};
 
@@ -63,6 +63,7 @@ pub enum Launch {
         /// `a`, `b`, the addend (or else `out`) and `out`.
         operands: [Address; 4],
     },
+    Custom(Box<Custom>),
     /// Starts a copy from host memory on the second stream.
     Transfer(Transfer),
     /// Holds the main stream until the oldest copy that it has not waited for has finished.
@@ -137,6 +138,7 @@ impl Schedule {
             Kernel::Rope(rope) => self.rope(rope),
             Kernel::Attention(attention) => self.attention(attention),
             Kernel::Sample(sample) => self.sample(sample),
+            Kernel::Custom(step) => self.launches.push(Launch::Custom(Box::new(step.clone()))),
         }
         match self.scratch.iter().find(|&&bytes| bytes > MAX_BUFFER_BYTES) {
             Some(&bytes) => Err(BackendError::Failed(format!(

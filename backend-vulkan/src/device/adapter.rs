@@ -6,6 +6,7 @@ use ash::{amd, khr, nv, vk};
 use heapwise_core::backend::{BackendError, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
 use heapwise_shaders::{Capabilities, host};
+use heapwise_vulkan_memory::spirv_version;
 
 use super::features::Features;
 use super::instance::{API_VERSION, Instance, lists};
@@ -93,6 +94,7 @@ impl Adapter {
         } else {
             features = Features::offered(self);
         }
+        features.capabilities.spirv_version = Some(spirv_version(self.version()));
         features.capabilities.software = info.kind == DeviceKind::Software;
         host::describe(&mut info, &features.capabilities, max_binding_bytes);
         (info, features)
@@ -140,6 +142,8 @@ impl Adapter {
         let mut capabilities = Capabilities::default();
         capabilities.workgroup_invocations =
             limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+        capabilities.workgroup_sides = limits.max_compute_work_group_size;
+        capabilities.workgroups = limits.max_compute_work_group_count;
         capabilities.immediate_bytes = limits.max_push_constants_size;
         capabilities.workgroup_bytes = limits.max_compute_shared_memory_size;
         capabilities.storage_bindings = limits

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
 use heapwise_core::DType;
-use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes};
+use heapwise_shaders::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 
 use super::Adapter;
 
@@ -46,16 +46,30 @@ pub struct FeatureChain {
     memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
+    storage8: vk::PhysicalDevice8BitStorageFeatures<'static>,
+    scalar_layout: vk::PhysicalDeviceScalarBlockLayoutFeatures<'static>,
+    base: vk::PhysicalDeviceFeatures,
 }
 
 /// The extensions behind [`FeatureChain`], in its order, and the versions that took them in.
-const EXTENSIONS: [(&CStr, u32); 6] = [
+const EXTENSIONS: [(&CStr, u32); 8] = [
     (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2),
     (khr::shader_subgroup_extended_types::NAME, vk::API_VERSION_1_2),
     (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3),
     (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2),
     (khr::cooperative_matrix::NAME, u32::MAX),
     (khr::timeline_semaphore::NAME, vk::API_VERSION_1_2),
+    (khr::_8bit_storage::NAME, vk::API_VERSION_1_2),
+    (ext::scalar_block_layout::NAME, vk::API_VERSION_1_2),
+];
+
+/// The subgroup operations that only custom kernels use.
+const SUBGROUP_EXTRAS: [(vk::SubgroupFeatureFlags, SpirvCapability); 5] = [
+    (vk::SubgroupFeatureFlags::VOTE, SpirvCapability::GroupNonUniformVote),
+    (vk::SubgroupFeatureFlags::BALLOT, SpirvCapability::GroupNonUniformBallot),
+    (vk::SubgroupFeatureFlags::SHUFFLE_RELATIVE, SpirvCapability::GroupNonUniformShuffleRelative),
+    (vk::SubgroupFeatureFlags::CLUSTERED, SpirvCapability::GroupNonUniformClustered),
+    (vk::SubgroupFeatureFlags::QUAD, SpirvCapability::GroupNonUniformQuad),
 ];
 
 impl FeatureChain {
@@ -75,20 +89,42 @@ impl FeatureChain {
         chain.memory_model.vulkan_memory_model_device_scope = matrices;
         chain.matrices.cooperative_matrix = matrices;
         chain.timelines.timeline_semaphore = features.timelines.into();
+        chain.scalar_layout.scalar_block_layout = features.capabilities.scalar_layout.into();
+        for (capability, flag) in chain.extras() {
+            *flag = features.capabilities.extras.contains(&capability).into();
+        }
         chain
+    }
+
+    /// The features that only custom kernels use, and what each allows them.
+    fn extras(&mut self) -> [(SpirvCapability, &mut vk::Bool32); 5] {
+        [
+            (SpirvCapability::Int8, &mut self.float16.shader_int8),
+            (SpirvCapability::Int16, &mut self.base.shader_int16),
+            (SpirvCapability::Int64, &mut self.base.shader_int64),
+            (SpirvCapability::Float64, &mut self.base.shader_float64),
+            (
+                SpirvCapability::StorageBuffer8BitAccess,
+                &mut self.storage8.storage_buffer8_bit_access,
+            ),
+        ]
     }
 
     /// Links, once, the structures that a device of this version knows with these extensions.
     pub fn link(&mut self, version: u32, extensions: &[&CStr]) -> vk::PhysicalDeviceFeatures2<'_> {
-        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 6] = [
+        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 8] = [
             &mut self.float16,
             &mut self.subgroup_types,
             &mut self.size_control,
             &mut self.memory_model,
             &mut self.matrices,
             &mut self.timelines,
+            &mut self.storage8,
+            &mut self.scalar_layout,
         ];
-        let first = vk::PhysicalDeviceFeatures2::default().push_next(&mut self.storage16);
+        let first = vk::PhysicalDeviceFeatures2::default()
+            .features(self.base)
+            .push_next(&mut self.storage16);
         let known = |(name, promoted)| version >= promoted || extensions.contains(&name);
         let groups = groups.into_iter().zip(EXTENSIONS).filter(|&(_, extension)| known(extension));
         groups.fold(first, |chain, (group, _)| chain.push_next(group))
@@ -108,6 +144,11 @@ impl Features {
         let mut linked = chain.link(adapter.version(), &features.extensions);
         // SAFETY: The device has Vulkan 1.1, and knows every structure in the chain.
         unsafe { adapter.instance.raw.get_physical_device_features2(adapter.raw, &mut linked) };
+        chain.base = linked.features;
+        let extras = chain.extras().into_iter().filter(|(_, flag)| **flag == vk::TRUE);
+        features.capabilities.extras.extend(extras.map(|(capability, _)| capability));
+        features.capabilities.scalar_layout = chain.scalar_layout.scalar_block_layout == vk::TRUE;
+
         let all = |flags: &[vk::Bool32]| flags.iter().all(|&flag| flag == vk::TRUE);
         features.timelines = all(&[chain.timelines.timeline_semaphore]);
         // naga declares both kinds of 16-bit access in every shader that uses f16.
@@ -127,6 +168,10 @@ impl Features {
         {
             return features;
         }
+        let others = SUBGROUP_EXTRAS
+            .iter()
+            .filter(|(flag, _)| subgroups.supported_operations.contains(*flag));
+        features.capabilities.extras.extend(others.map(|&(_, capability)| capability));
         let size_control = &chain.size_control;
         let controlled =
             all(&[size_control.subgroup_size_control, size_control.compute_full_subgroups]);

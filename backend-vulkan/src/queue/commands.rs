@@ -14,6 +14,8 @@ use crate::device::Context;
 pub enum Barrier {
     /// Earlier dispatches before later dispatches.
     Compute,
+    /// The same, and the reads of the sizes of indirect ones.
+    Indirect,
     /// Earlier dispatches and copies before later ones.
     Device,
     /// Earlier dispatches and copies before later ones, and before the host's reads and writes.
@@ -149,11 +151,14 @@ impl Commands {
             compute.0 | Stage::TRANSFER,
             compute.1 | Access::UNIFORM_READ | Access::TRANSFER_READ | Access::TRANSFER_WRITE,
         );
+        let indirect =
+            (compute.0 | Stage::DRAW_INDIRECT, compute.1 | Access::INDIRECT_COMMAND_READ);
         let copies = (Stage::TRANSFER, Access::TRANSFER_READ | Access::TRANSFER_WRITE);
         let host_access = Access::HOST_READ | Access::HOST_WRITE;
         let host = (device.0 | Stage::HOST, device.1 | host_access);
         let (before, after) = match barrier {
             Barrier::Compute => (compute, compute),
+            Barrier::Indirect => (indirect, indirect),
             Barrier::Device => (device, device),
             Barrier::Host => (device, host),
             Barrier::Copies => (copies, (copies.0 | Stage::HOST, copies.1 | host_access)),

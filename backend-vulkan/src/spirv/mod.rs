@@ -1,7 +1,8 @@
-//! Translates WGSL to SPIR-V, without the checks that untrusted shaders need.
+//! Gives the SPIR-V of a shader. Our own are translated without the checks that users' need.
 
 mod repair;
 
+use heapwise_shaders::{Code, Module, custom};
 use naga::back::spv::{self, Capability};
 use naga::valid::{ValidationFlags, Validator};
 
@@ -20,8 +21,17 @@ const CAPABILITIES: [Capability; 10] = [
     Capability::VulkanMemoryModel,
 ];
 
+/// What the driver is given, or the reason why the shader is wrong.
+pub fn words(module: &Module) -> Result<Vec<u32>, String> {
+    match &module.code {
+        Code::Trusted(source) => translate(source),
+        Code::Checked(shader) => Ok(repair::repair(&custom::checked_spirv(shader, &module.entry)?)),
+        Code::Native(words) => Ok(words.clone()),
+    }
+}
+
 /// SPIR-V 1.3, which Vulkan 1.1 accepts, or the reason why the source is wrong.
-pub fn translate(source: &str) -> Result<Vec<u32>, String> {
+fn translate(source: &str) -> Result<Vec<u32>, String> {
     let module =
         naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     let info = Validator::new(ValidationFlags::all(), naga::valid::Capabilities::all())

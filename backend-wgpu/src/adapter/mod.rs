@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use heapwise_core::backend::{BackendError, BackendResult};
 use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, UploadPath};
-use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes, host};
+use heapwise_shaders::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes, host};
 use wgpu::Features;
 
 const BROWSER: bool = cfg!(target_arch = "wasm32");
@@ -27,7 +27,9 @@ pub async fn adapters() -> BackendResult<Vec<wgpu::Adapter>> {
     // One instance serves the process, since making one is slow.
     static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
         // wgpu's default flags would load the validation layer in every debug build.
-        let flags = wgpu::InstanceFlags::empty();
+        let mut flags = wgpu::InstanceFlags::empty();
+        // Without it, Direct3D 12 tells an indirect dispatch that it has no workgroups.
+        flags.set(wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL, cfg!(windows));
         let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
         wgpu::Instance::new(wgpu::InstanceDescriptor { flags, ..defaults })
     });
@@ -86,6 +88,10 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
             features.remove(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
             capabilities.matrices.clear();
         }
+        if features.contains(Features::PASSTHROUGH_SHADERS | Features::IMMEDIATES) {
+            capabilities.spirv_version = Some(hardware.spirv_version);
+            capabilities.scalar_layout = hardware.has_scalar_layout;
+        }
     }
     capabilities.software = kind == DeviceKind::Software;
     capabilities.browser = BROWSER;
@@ -100,10 +106,42 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     Offer { info, capabilities, features, limits, portable }
 }
 
+/// Opens an adapter with the features that its offer has.
+pub async fn open(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+    #[allow(unused_variables)] capabilities: &Capabilities,
+) -> Result<(wgpu::Device, wgpu::Queue), String> {
+    #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+    if capabilities.scalar_layout {
+        return vulkan::open_with_scalar_layout(adapter, descriptor);
+    }
+    adapter.request_device(descriptor).await.map_err(|error| error.to_string())
+}
+
+/// The features that only custom kernels use, and what each allows them.
+const EXTRAS: [(Features, &[SpirvCapability]); 5] = {
+    use SpirvCapability::*;
+    let subgroups = &[
+        GroupNonUniformVote,
+        GroupNonUniformBallot,
+        GroupNonUniformShuffleRelative,
+        GroupNonUniformQuad,
+    ];
+    [
+        (Features::SHADER_I16, &[Int16]),
+        (Features::SHADER_INT64, &[Int64]),
+        (Features::SHADER_F64, &[Float64]),
+        (Features::SUBGROUP, subgroups),
+        (Features::PASSTHROUGH_SHADERS, &[]),
+    ]
+};
+
 /// The features that kernels can use.
 fn kernel_features() -> Features {
     // In a browser, wgpu panics on immediates even if the adapter has them.
     let native = Features::IMMEDIATES | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    let native = EXTRAS.iter().fold(native, |all, (feature, _)| all | *feature);
     Features::SHADER_F16 | Features::SUBGROUP | if BROWSER { Features::empty() } else { native }
 }
 
@@ -117,6 +155,14 @@ fn capabilities(
     capabilities.workgroup_bytes = limits.max_compute_workgroup_storage_size;
     capabilities.workgroup_invocations =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    capabilities.workgroup_sides = [
+        limits.max_compute_workgroup_size_x,
+        limits.max_compute_workgroup_size_y,
+        limits.max_compute_workgroup_size_z,
+    ];
+    capabilities.workgroups = [limits.max_compute_workgroups_per_dimension; 3];
+    let extras = EXTRAS.iter().filter(|(feature, _)| features.contains(*feature));
+    capabilities.extras = extras.flat_map(|(_, allowed)| allowed.iter().copied()).collect();
     capabilities.shader_f16 = features.contains(Features::SHADER_F16);
     if features.contains(Features::IMMEDIATES) {
         capabilities.immediate_bytes = limits.max_immediate_size;

@@ -2,7 +2,7 @@
 
 use ash::{amd, khr, nv, vk};
 use heapwise_core::Heap;
-use heapwise_vulkan_memory::heaps;
+use heapwise_vulkan_memory::{heaps, spirv_version};
 
 /// An adapter's memory and size.
 pub struct Hardware {
@@ -10,6 +10,8 @@ pub struct Hardware {
     pub compute_units: Option<u32>,
     /// A driver may list shapes without the feature. wgpu then offers it, and panics if asked for it.
     pub has_matrices: bool,
+    pub has_scalar_layout: bool,
+    pub spirv_version: (u8, u8),
 }
 
 impl Hardware {
@@ -42,13 +44,52 @@ impl Hardware {
         } else {
             None
         };
+        let version = adapter.physical_device_capabilities().properties().api_version;
+        let version = version.min(adapter.shared_instance().instance_api_version());
+        let query = |present: bool, group: &mut dyn vk::ExtendsPhysicalDeviceFeatures2| {
+            let mut all = vk::PhysicalDeviceFeatures2::default().push_next(group);
+            if present && is_extensible {
+                // SAFETY: The device knows the structure, and the instance has Vulkan 1.1.
+                unsafe { instance.get_physical_device_features2(device, &mut all) };
+            }
+        };
         let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
-        if is_extensible && has(khr::cooperative_matrix::NAME) {
-            let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut matrices);
-            // SAFETY: The device has the structure's extension, and the instance has Vulkan 1.1.
-            unsafe { instance.get_physical_device_features2(device, &mut all) };
-        }
-        let has_matrices = matrices.cooperative_matrix == vk::TRUE;
-        Some(Self { heaps: heaps(&memory), compute_units, has_matrices })
+        query(has(khr::cooperative_matrix::NAME), &mut matrices);
+        let mut layout = vk::PhysicalDeviceScalarBlockLayoutFeatures::default();
+        query(version >= vk::API_VERSION_1_2, &mut layout);
+        Some(Self {
+            heaps: heaps(&memory),
+            compute_units,
+            has_matrices: matrices.cooperative_matrix == vk::TRUE,
+            has_scalar_layout: layout.scalar_block_layout == vk::TRUE,
+            spirv_version: spirv_version(version),
+        })
     }
+}
+
+/// Opens an adapter that [has scalar block layout](Hardware), which wgpu never enables itself.
+pub fn open_with_scalar_layout(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue), String> {
+    // SAFETY: The adapter is not destroyed through its handle.
+    let own = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }.ok_or("it is not Vulkan's")?;
+    let mut layout =
+        vk::PhysicalDeviceScalarBlockLayoutFeatures::default().scalar_block_layout(true);
+    let layout = &mut layout;
+    let wgpu::DeviceDescriptor { required_features, required_limits, memory_hints, .. } =
+        descriptor;
+    // SAFETY: The features and limits are the adapter's own. The callback only adds a feature that
+    // the device has, in a structure that wgpu does not use.
+    let opened = unsafe {
+        own.open_with_callback(
+            *required_features,
+            required_limits,
+            memory_hints,
+            Some(Box::new(move |call| *call.create_info = call.create_info.push_next(layout))),
+        )
+    };
+    let opened = opened.map_err(|error| error.to_string())?;
+    // SAFETY: The device is this adapter's, and was opened as the descriptor says.
+    unsafe { adapter.create_device_from_hal(opened, descriptor) }.map_err(|error| error.to_string())
 }

@@ -10,7 +10,8 @@ use super::import::Imported;
 use crate::platform::Gpu;
 
 /// What a tensor's buffer is used for.
-pub const TENSOR_USES: Uses = Uses::STORAGE.union(Uses::COPY_SRC).union(Uses::COPY_DST);
+pub const TENSOR_USES: Uses =
+    Uses::STORAGE.union(Uses::INDIRECT).union(Uses::COPY_SRC).union(Uses::COPY_DST);
 
 pub fn descriptor(size: u64, usage: Uses) -> wgpu::BufferDescriptor<'static> {
     // Mapping at creation would stage the whole buffer, and lose the device if that fails.

@@ -4,7 +4,7 @@
 //! otherwise. Kernels accumulate in f32. Every view may have any offset and strides, so a
 //! primitive handles them all, and a backend declines the fused steps that it cannot run.
 
-use super::{Constant, Expr, Layout, Node, Op, Reduce, Sort, View};
+use super::{Constant, Custom, Expr, Layout, Node, Op, Reduce, Sort, View};
 use crate::nn::{Activation, RopeLayout};
 
 /// One step of a plan.
@@ -23,6 +23,7 @@ pub enum Kernel {
     Attention(Attention),
     Sample(Sample),
     Sort(Sort),
+    Custom(Custom),
 }
 
 /// Primitive: computes a formula at every index. Copies, casts and fills are maps too.

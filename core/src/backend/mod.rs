@@ -9,6 +9,7 @@
 //! No method may panic, abort or hang on a driver's refusal.
 
 mod buffer;
+mod custom;
 mod expr;
 mod kernel;
 mod layout;
@@ -16,11 +17,13 @@ mod operands;
 mod plan;
 pub(crate) mod random;
 mod reduce;
+mod signature;
 mod sort;
 
 use std::task::{Context, Poll};
 
 pub use buffer::{Buffer, Region};
+pub use custom::{Closure, Code, Custom, Extent, Loaded, Source, Workgroups};
 pub use expr::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar, UnaryOp};
 pub use kernel::{
     Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Norm, Positions,
@@ -30,6 +33,7 @@ pub use layout::{Dims, Layout, MAX_RANK};
 pub use plan::{Action, Plan, Transfer, View};
 pub use random::{mix, noise_key, uniform};
 pub use reduce::{Reduce, ReduceOp};
+pub use signature::{Declared, Interface, Parameter, Signature};
 pub use sort::{Round, Sort};
 
 use crate::DeviceInfo;
@@ -50,6 +54,9 @@ pub enum BackendError {
     /// The device is gone, and every later call fails too.
     #[error("the device was lost: {0}")]
     Lost(String),
+    /// A custom kernel does not compile, does not fit its arguments or the device, or failed.
+    #[error("{0}")]
+    Rejected(String),
     /// Any other refusal, with the name of the call that failed.
     #[error("{0}")]
     Failed(String),
@@ -61,7 +68,7 @@ pub trait Backend: Send + Sync {
     fn describe(&self) -> &DeviceInfo;
 
     /// Whether the backend has a kernel for this fused step. Where it has none, the engine runs
-    /// the step's parts. Never asked of a [primitive](Kernel::is_primitive), which always runs.
+    /// the step's parts. Never asked of a [primitive](Kernel::is_primitive) or a custom kernel.
     fn supports(&self, kernel: &Kernel) -> bool;
 
     /// Makes a buffer with undefined contents. `bytes` is a positive multiple of 256, and at most
@@ -91,6 +98,12 @@ pub trait Backend: Send + Sync {
 
     /// Makes a reusable path to the host for up to `capacity` bytes, a positive multiple of 4.
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>>;
+
+    /// Compiles a custom kernel, after checking that it has this signature and fits the device.
+    /// Gives `None` for a kind of code that the device does not run.
+    fn load(&self, _signature: &'static Signature, _: &Source) -> BackendResult<Option<Loaded>> {
+        Ok(None)
+    }
 
     /// Chooses and compiles the kernels of a plan. It may be slow; the engine caches the result.
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>>;

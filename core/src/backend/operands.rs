@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Map, Mask, Positions, Reduce, View};
+use super::{Kernel, Map, Mask, Positions, Reduce, View, Workgroups};
 
 /// Lists a kernel's inputs and outputs once, for shared and for mutable references.
 macro_rules! operands {
@@ -70,6 +70,15 @@ macro_rules! operands {
                 outputs.push(&$($mutable)? attention.out);
                 outputs.extend(&$($mutable)? attention.lse);
             }
+            Kernel::Custom(custom) => {
+                let tensors = (&$($mutable)? custom.tensors).into_iter();
+                for (view, parameter) in tensors.zip(custom.signature.tensors) {
+                    if parameter.writes { &mut outputs } else { &mut inputs }.push(view);
+                }
+                if let Workgroups::Indirect(counts) = &$($mutable)? custom.grid {
+                    inputs.push(counts);
+                }
+            }
             Kernel::Sample(sample) => {
                 inputs.extend([&$($mutable)? sample.logits, &$($mutable)? sample.counter]);
                 outputs.extend([&$($mutable)? sample.tokens, &$($mutable)? sample.logprobs]);
@@ -95,6 +104,7 @@ impl Kernel {
             Self::Sample(_) => "sample",
             Self::Scatter(_) => "scatter",
             Self::Sort(_) => "sort",
+            Self::Custom(custom) => custom.signature.name,
         }
     }
 

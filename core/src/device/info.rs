@@ -22,6 +22,8 @@ pub struct DeviceInfo {
     pub heaps: Vec<Heap>,
     /// The most bytes that one kernel operand may span. Larger tensors are held in shards.
     pub max_buffer_bytes: u64,
+    /// The most workgroups that a launch of a custom kernel may have along x, y and z.
+    pub max_workgroups: [u32; 3],
     /// How weights reach the device, and why.
     pub upload: UploadPolicy,
     /// The 16-bit types in which this device computes faster than in f32, the best first.
@@ -31,6 +33,10 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
+    /// The workgroups that every device allows.
+    #[doc(hidden)]
+    pub const PORTABLE_WORKGROUPS: [u32; 3] = [65_535; 3];
+
     /// Describes a device with the limits that WebGPU guarantees; a backend fills in the rest.
     #[doc(hidden)]
     pub fn new(backend: &'static str, index: usize, name: String, kind: DeviceKind) -> Self {
@@ -42,6 +48,7 @@ impl DeviceInfo {
             driver: String::new(),
             heaps: Vec::new(),
             max_buffer_bytes: 128 << 20,
+            max_workgroups: Self::PORTABLE_WORKGROUPS,
             upload: crate::memory::upload_policy(kind, &[]),
             fast_dtypes: Vec::new(),
             features: Vec::new(),

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
+use crate::kernel::Library;
 use crate::memory::{BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, Sharding};
 use crate::runtime::{Lane, PlanCache, Site};
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
@@ -33,6 +34,7 @@ pub struct Device(pub(crate) Arc<Shared>, Placement);
 
 pub(crate) struct Shared {
     pub plans: PlanCache,
+    pub library: Library,
     /// Paths to the host that no read is using.
     pub lanes: Mutex<Vec<Lane>>,
     device_pool: Arc<Pool>,
@@ -64,6 +66,7 @@ impl Device {
             |residency, budget| Pool::new(backend.clone(), ledger.clone(), residency, budget);
         let shared = Shared {
             plans: PlanCache::default(),
+            library: Library::default(),
             lanes: Mutex::default(),
             device_pool: pool(Residency::Device, options.budget),
             host_pool: pool(Residency::Host, None),

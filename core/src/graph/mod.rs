@@ -151,6 +151,9 @@ impl Hash for Graph {
             if let Some(map) = step.formula() {
                 (&map.expr, &map.constants).hash(hasher);
             }
+            if let Kernel::Custom(custom) = step {
+                (&custom.loaded, &custom.constants, &custom.grid).hash(hasher);
+            }
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Turns a graph into a plan. Every pass is a pure function, so none needs a device to be tested.
 //!
 //! ```text
-//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose) -> assign -> transfers
+//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose, custom) -> assign -> transfers
 //! ```
 
 mod assign;
+mod custom;
 pub(crate) mod decompose;
 mod fuse;
 mod in_place;

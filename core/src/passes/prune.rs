@@ -8,7 +8,8 @@ pub(super) fn prune(graph: &mut Graph) {
     graph.steps.retain(|step| {
         let live = step.outputs().iter().any(|out| needed[out.slot]);
         if live {
-            step.inputs().iter().for_each(|input| needed[input.slot] = true);
+            // A custom kernel may read each of its outputs, even one that nothing else does.
+            step.operands().iter().for_each(|view| needed[view.slot] = true);
         }
         live
     });

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Shard, Target, decompose, split, stream};
+use super::{Shard, Target, custom, decompose, split, stream};
 use crate::Bytes;
 use crate::backend::{Kernel, View};
 use crate::error::Fault;
@@ -63,7 +63,12 @@ impl Pass<'_> {
             return Err(Fault::TooManyPieces { limit: MAX_STEPS, max_buffer });
         }
         let straddles = |view: &&View| self.sharding(view).shard_of(view).is_none();
-        if let Some(operand) = operands.iter().position(straddles) {
+        if let Kernel::Custom(launch) = &step {
+            if !custom::reform(self.graph, launch, self.target)? {
+                let local = self.localise(step.clone());
+                self.done.steps.push(local);
+            }
+        } else if let Some(operand) = operands.iter().position(straddles) {
             let view = operands[operand];
             let long_axes = (0..view.rank()).filter(|&axis| view.shape[axis] > 1);
             let outermost = long_axes.max_by_key(|&axis| view.strides[axis]).unwrap_or(0);

@@ -63,6 +63,7 @@ fn axis_names(step: &Kernel) -> Vec<&'static str> {
             names
         }
         Kernel::Sample(_) => vec!["r-", "r", "r", "r"],
+        Kernel::Custom(_) => unreachable!("a custom kernel is cut by its own pass"),
     }
 }
 

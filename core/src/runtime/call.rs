@@ -94,23 +94,30 @@ impl<'a> Call<'a> {
 
     /// Runs the graph, or adds it to the trace that an operand belongs to.
     pub fn finish<const N: usize>(mut self, results: [View; N]) -> Result<[Tensor; N]> {
+        let made = self.submit(&results)?;
+        Ok(results.map(|view| self.tensor(&made, view)))
+    }
+
+    /// As [`finish`](Self::finish), with any number of results.
+    pub fn finish_all<C: FromIterator<Tensor>>(mut self, results: &[View]) -> Result<C> {
+        let made = self.submit(results)?;
+        Ok(results.iter().map(|view| self.tensor(&made, view.clone())).collect())
+    }
+
+    fn submit(&mut self, results: &[View]) -> Result<Vec<(usize, Data)>> {
         results.iter().for_each(|view| self.graph.keep(view.slot));
-        let made = match self.trace() {
-            Some(trace) => trace.append(&self.site, self.graph, &self.given)?,
-            None => eager::run(&self.site, &self.graph, &self.given)?,
-        };
-        Ok(results.map(|View { slot, dtype, layout }| {
-            let given = self.given.iter().copied();
-            let mut all = given.chain(made.iter().map(|(slot, data)| (*slot, data)));
-            let (_, data) =
-                all.find(|&(value, _)| value == slot).expect("a result is given or made");
-            Tensor {
-                device: self.site.device.with_residency(Residency::Device),
-                dtype,
-                layout,
-                data: data.clone(),
-            }
-        }))
+        match self.trace() {
+            Some(trace) => trace.append(&self.site, std::mem::take(&mut self.graph), &self.given),
+            None => eager::run(&self.site, &self.graph, &self.given),
+        }
+    }
+
+    fn tensor(&self, made: &[(usize, Data)], View { slot, dtype, layout }: View) -> Tensor {
+        let made = made.iter().map(|(slot, data)| (*slot, data));
+        let mut all = self.given.iter().copied().chain(made);
+        let (_, data) = all.find(|&(value, _)| value == slot).expect("a result is given or made");
+        let device = self.site.device.with_residency(Residency::Device);
+        Tensor { device, dtype, layout, data: data.clone() }
     }
 
     /// As [`finish`](Self::finish), with one result.

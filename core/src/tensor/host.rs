@@ -106,7 +106,7 @@ impl Tensor {
         download(&dense, dense.data.stored(site)?).await.map_err(|fault| site.failed(fault))
     }
 
-    fn require_element<T: Element>(&self, site: &Site<'_>) -> Result<()> {
+    pub(crate) fn require_element<T: Element>(&self, site: &Site<'_>) -> Result<()> {
         site.require(
             self.dtype == T::DTYPE,
             format_args!(

@@ -4,8 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use heapwise_core::backend::{BackendResult, Kernel, Plan};
+use heapwise_core::backend::{
+    BackendError, BackendResult, Kernel, Loaded, Plan, Signature, Source,
+};
 
+use crate::custom::{self, SpirvPath};
 use crate::{Capabilities, Dispatch, Module, ModuleKey, ParamsPath};
 
 /// The largest alignment that either API may ask of a uniform binding.
@@ -42,7 +45,7 @@ pub struct Launch<P> {
     pub uniform_offset: Option<u64>,
 }
 
-impl<P: Send + Sync> Compiler<P> {
+impl<P: Send + Sync + 'static> Compiler<P> {
     /// Starts with no pipelines.
     pub fn new(capabilities: Capabilities) -> Self {
         Self { capabilities, pipelines: Mutex::default() }
@@ -51,6 +54,23 @@ impl<P: Send + Sync> Compiler<P> {
     /// Whether there is a kernel for this step.
     pub fn supports(&self, kernel: &Kernel) -> bool {
         crate::supports(&self.capabilities, kernel)
+    }
+
+    /// Checks a custom kernel and builds it, unless the device does not run its kind of code.
+    pub fn load(
+        &self,
+        path: SpirvPath,
+        signature: &Signature,
+        source: &Source,
+        build: impl FnOnce(&Module) -> BackendResult<P>,
+    ) -> BackendResult<Option<Loaded>> {
+        let module = custom::module(&self.capabilities, path, signature, source);
+        let Some(module) = module.map_err(BackendError::Rejected)? else { return Ok(None) };
+        let native = Arc::new(build(&module).map_err(|error| match error {
+            BackendError::Failed(reason) => BackendError::Rejected(reason),
+            other => other,
+        })?);
+        Ok(Some(Loaded::new(custom::Pipeline { module: Arc::new(module), native })))
     }
 
     /// Lowers a plan, and calls `build` for each shader that is new.
@@ -70,7 +90,11 @@ impl<P: Send + Sync> Compiler<P> {
                 uniforms.resize(uniforms.len().next_multiple_of(UNIFORM_ALIGNMENT), 0);
                 offset
             });
-            Launch { pipeline: pipelines[&dispatch.module.key].clone(), dispatch, uniform_offset }
+            let pipeline = match &plan.steps[dispatch.step] {
+                Kernel::Custom(step) => custom::pipeline(step).native.clone().downcast().ok(),
+                _ => dispatch.module.key.map(|key| pipelines[&key].clone()),
+            };
+            Launch { pipeline: pipeline.expect("it was built here"), dispatch, uniform_offset }
         });
         let launches = launches.collect();
         Ok(Compiled {
@@ -87,9 +111,11 @@ impl<P: Send + Sync> Compiler<P> {
         dispatches: &[Dispatch],
         build: impl Fn(&Module) -> BackendResult<P> + Sync,
     ) -> BackendResult<()> {
-        let mut known: HashSet<_> = lock(&self.pipelines).keys().copied().collect();
-        let modules = dispatches.iter().map(|dispatch| &*dispatch.module);
-        let missing: Vec<_> = modules.filter(|module| known.insert(module.key)).collect();
+        let (known, mut seen) = (lock(&self.pipelines), HashSet::new());
+        let modules = dispatches.iter().filter_map(|own| Some((own.module.key?, &*own.module)));
+        let missing: Vec<_> =
+            modules.filter(|(key, _)| !known.contains_key(key) && seen.insert(*key)).collect();
+        drop(known);
         let threads = match missing.len() {
             0 | 1 => 1,
             count => thread::available_parallelism().map_or(1, usize::from).min(count),
@@ -97,9 +123,9 @@ impl<P: Send + Sync> Compiler<P> {
         let missing = Mutex::new(missing);
         let next = || lock(&missing).pop();
         let work = || {
-            while let Some(module) = next() {
+            while let Some((key, module)) = next() {
                 let pipeline = Arc::new(build(module)?);
-                lock(&self.pipelines).insert(module.key, pipeline);
+                lock(&self.pipelines).insert(key, pipeline);
             }
             Ok(())
         };

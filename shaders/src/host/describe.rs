@@ -11,10 +11,12 @@ const MAX_SLOT_BYTES: u64 = (2 << 30) - 256;
 /// Fills in what follows from a device's capabilities and from the largest buffer it can bind.
 pub fn describe(info: &mut DeviceInfo, capabilities: &Capabilities, max_binding_bytes: u64) {
     info.max_buffer_bytes = max_binding_bytes.min(MAX_SLOT_BYTES) / 256 * 256;
+    info.max_workgroups = capabilities.workgroups;
     let features = [
         ("f16", capabilities.shader_f16),
         ("subgroups", capabilities.subgroups.is_some()),
         ("cooperative matrices", !capabilities.matrices.is_empty()),
+        ("scalar block layout", capabilities.scalar_layout),
     ];
     let present = features.into_iter().filter(|&(_, present)| present);
     info.features = present.map(|(name, _)| name.to_owned()).collect();

@@ -15,8 +15,8 @@ use decoder::decoder;
 
 fn validate(capabilities: &Capabilities, module: &Module) {
     // Browsers need this line, and naga refuses it.
-    let source = module.source.replace("enable subgroups;", "");
-    assert_eq!(source != module.source, capabilities.browser && module.uses_subgroups);
+    let source = wgsl(module).replace("enable subgroups;", "");
+    assert_eq!(source != wgsl(module), capabilities.browser && module.uses_subgroups);
     let name = module.name;
     let parsed = naga::front::wgsl::parse_str(&source)
         .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(&source)));
@@ -125,7 +125,7 @@ fn shuffles_stay_inside_the_smallest_subgroup() {
     for (min, max) in [(8, 32), (16, 16), (64, 64), (32, 128)] {
         let capabilities = devices::varying(min, max);
         let schedule = lower(&capabilities, &decoder(&capabilities, DType::F16, 1, 4096));
-        let sources = schedule.dispatches.iter().map(|dispatch| &dispatch.module.source);
+        let sources = schedule.dispatches.iter().map(|dispatch| wgsl(&dispatch.module));
         let calls = sources.flat_map(|source| source.split("subgroupShuffleXor(result, ").skip(1));
         let distances = calls.map(|call| call.split('u').next().unwrap().parse::<u32>().unwrap());
         assert_eq!(distances.max(), Some(min / 2));
@@ -142,4 +142,9 @@ fn a_rope_joins_its_attention_unless_the_result_would_overwrite_its_input() {
     };
     attention.out.slot = rope.parts[0].x.slot;
     assert!(kernels(&capabilities, &plan).contains(&"fused/rope"));
+}
+
+fn wgsl(module: &heapwise_shaders::Module) -> &str {
+    let heapwise_shaders::Code::Trusted(text) = &module.code else { panic!("it is not ours") };
+    text
 }

@@ -22,11 +22,14 @@ promises![
     of_mixed_devices,
 ];
 
-/// Asserts that a call was refused as an invalid argument, with all of `words` in the message.
+/// Asserts that a call was refused as invalid, with all of `words` in the message.
 #[track_caller]
 pub(super) fn refused<T: Debug>(result: Result<T, Error>, words: &[&str]) {
     let error = result.expect_err("the call should be refused");
-    assert!(matches!(error, Error::InvalidArgument { .. }), "{error:?}");
+    assert!(
+        matches!(error, Error::InvalidArgument { .. } | Error::InvalidKernel { .. }),
+        "{error:?}"
+    );
     let message = error.to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
 }

@@ -5,11 +5,12 @@
 /// Lists the functions of a module as its cases, under their own names.
 macro_rules! promises {
     ($($function:ident),* $(,)?) => {
-        pub const ALL: &[super::Promise] = &[$((stringify!($function), $function)),*];
+        pub const ALL: &[crate::promises::Promise] = &[$((stringify!($function), $function)),*];
     };
 }
 
 mod errors;
+mod kernel;
 mod known;
 mod memory;
 mod placement;
@@ -42,6 +43,10 @@ pub fn cases() -> Vec<Case> {
         ("known", known::ALL),
         ("errors", errors::ALL),
         ("refusals", refusals::ALL),
+        ("kernel::source", kernel::source::ALL),
+        ("kernel::grid", kernel::grid::ALL),
+        ("kernel::op", kernel::ops::ALL),
+        ("kernel::refuses", kernel::errors::ALL),
     ];
     let quick = topics.into_iter().map(|(topic, promises)| (topic, promises, Tier::Quick));
     let cases =

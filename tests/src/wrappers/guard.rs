@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan, Recording,
-    Region, View,
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
+    Recording, Region, Signature, Source, View,
 };
 use parking_lot::Mutex;
 
@@ -59,6 +59,14 @@ impl Backend for Guard {
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         Ok(Box::new(GuardedDownload(self.0.backend.download(capacity)?)))
+    }
+
+    fn load(
+        &self,
+        signature: &'static Signature,
+        source: &Source,
+    ) -> BackendResult<Option<Loaded>> {
+        self.0.backend.load(signature, source)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{Backend, BackendResult, Buffer, Download, Executable, Kernel, Plan};
+use heapwise_core::backend::{
+    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Signature, Source,
+};
 
 /// Passes every call on, so that each case can have its own pools, counters and limits while
 /// all share the backend's compiled kernels.
@@ -40,6 +42,14 @@ impl Backend for Shared {
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         self.0.download(capacity)
+    }
+
+    fn load(
+        &self,
+        signature: &'static Signature,
+        source: &Source,
+    ) -> BackendResult<Option<Loaded>> {
+        self.0.load(signature, source)
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {

@@ -1,0 +1,50 @@
+//! Brings the tensors of a custom kernel into the one form that it takes.
+
+use super::Target;
+use crate::Bytes;
+use crate::backend::{Custom, Kernel, View};
+use crate::error::Fault;
+use crate::graph::{Graph, maps};
+use crate::memory::BUFFER_ALIGNMENT;
+
+/// Adds to the graph steps that are nearer to that form, or says false if the step has it.
+pub(super) fn reform(graph: &mut Graph, step: &Custom, target: Target<'_>) -> Result<bool, Fault> {
+    let sharding = |view: &View| graph.values[view.slot].sharding(target.max_buffer);
+    let bytes = |view: &View, elements: usize| elements as u64 * view.dtype.size() as u64;
+    let operands = || step.signature.tensors.iter().zip(&step.tensors).enumerate();
+
+    let scattered = operands().find(|(_, (_, view))| !view.is_contiguous());
+    let straddling = || operands().filter(|(_, (_, view))| sharding(view).shard_of(view).is_none());
+    let has_rows = step.rows().is_some_and(|rows| rows.count > 1);
+    if scattered.is_none()
+        && let Some((_, (_, view))) = straddling().find(|(_, (own, _))| has_rows && !own.whole)
+    {
+        let pieces = sharding(view).runs(view, 0).into_iter().map(|run| step.narrow(run));
+        pieces.for_each(|piece| graph.push(Kernel::Custom(piece)));
+        return Ok(true);
+    }
+    let unbindable = operands().find(|(_, (parameter, view))| {
+        let start = bytes(view, view.offset % sharding(view).shard_len);
+        let ends_in_anothers_word = !bytes(view, view.len()).is_multiple_of(4)
+            && view.offset + view.len() < sharding(view).len;
+        !start.is_multiple_of(BUFFER_ALIGNMENT) || parameter.writes && ends_in_anothers_word
+    });
+    let Some((index, (parameter, view))) = scattered.or(straddling().next()).or(unbindable) else {
+        return Ok(false);
+    };
+    let is_cut = step.rows().is_some() && !parameter.whole;
+    if !(is_cut && has_rows) && bytes(view, view.len()) > target.max_buffer {
+        return Err(Fault::Sharded {
+            what: if is_cut { "one row of " } else { "" },
+            tensor: parameter.name,
+            kernel: step.signature.name,
+            bytes: Bytes(bytes(view, view.len())),
+            max_buffer: Bytes(target.max_buffer),
+        });
+    }
+    let mut staged = step.clone();
+    staged.tensors[index] = graph.copy(view);
+    let back = parameter.writes.then(|| maps::convert(&staged.tensors[index], view));
+    [Kernel::Custom(staged)].into_iter().chain(back).for_each(|step| graph.push(step));
+    Ok(true)
+}
