@@ -59,12 +59,17 @@ impl fmt::Display for Source {
 
 /// What a backend made of a [`Source`]. Equality is identity.
 #[derive(Clone)]
-pub struct Loaded(Arc<dyn Any + Send + Sync>);
+pub struct Loaded(Arc<dyn Any + Send + Sync>, pub(crate) Arc<[(usize, u64)]>);
 
 impl Loaded {
     /// Wraps a backend's own type.
     pub fn new(native: impl Any + Send + Sync) -> Self {
-        Self(Arc::new(native))
+        Self::with_least_bytes(native, Vec::new())
+    }
+
+    /// The same for code that needs some bindings, given by their numbers, to have so many bytes.
+    pub fn with_least_bytes(native: impl Any + Send + Sync, least: Vec<(usize, u64)>) -> Self {
+        Self(Arc::new(native), least.into())
     }
 
     /// The value given to [`new`](Self::new).

@@ -2,7 +2,7 @@
 
 use super::Target;
 use crate::Bytes;
-use crate::backend::{Custom, Kernel, View};
+use crate::backend::{BackendError, Custom, Kernel, View};
 use crate::error::Fault;
 use crate::graph::{Graph, maps};
 use crate::memory::BUFFER_ALIGNMENT;
@@ -30,6 +30,7 @@ pub(super) fn reform(graph: &mut Graph, step: &Custom, target: Target<'_>) -> Re
         !start.is_multiple_of(BUFFER_ALIGNMENT) || parameter.writes && ends_in_anothers_word
     });
     let Some((index, (parameter, view))) = scattered.or(straddling().next()).or(unbindable) else {
+        require_least_bytes(step)?;
         return Ok(false);
     };
     let is_cut = step.rows().is_some() && !parameter.whole;
@@ -47,4 +48,17 @@ pub(super) fn reform(graph: &mut Graph, step: &Custom, target: Target<'_>) -> Re
     let back = parameter.writes.then(|| maps::convert(&staged.tensors[index], view));
     [Kernel::Custom(staged)].into_iter().chain(back).for_each(|step| graph.push(step));
     Ok(true)
+}
+
+fn require_least_bytes(step: &Custom) -> Result<(), BackendError> {
+    for &(binding, least) in step.loaded.1.iter() {
+        let (view, name) = (&step.tensors[binding], step.signature.tensors[binding].name);
+        let bytes = ((view.len() * view.dtype.size()) as u64).next_multiple_of(4);
+        if bytes < least {
+            return Err(BackendError::Rejected(format!(
+                "`{name}` has {bytes} bytes in a launch, and the code's type for it at least {least}"
+            )));
+        }
+    }
+    Ok(())
 }

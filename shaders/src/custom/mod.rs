@@ -9,7 +9,9 @@ mod translate;
 use std::any::Any;
 use std::sync::Arc;
 
-use heapwise_core::backend::{self, Custom, Parameter, Signature, Source, View, Workgroups};
+use heapwise_core::backend::{
+    self, Custom, Loaded, Parameter, Signature, Source, View, Workgroups,
+};
 pub use translate::checked_spirv;
 
 use crate::{Binding, Capabilities, Code, Dispatch, Grid, Module, ParamsPath};
@@ -83,6 +85,15 @@ pub(crate) fn module(
         params_bytes,
         uses_subgroups: false,
     }))
+}
+
+/// Hands a kernel to the engine, which keeps a checked one from tensors that are too short.
+pub(crate) fn loaded(pipeline: Pipeline) -> Loaded {
+    let least_bytes = match &pipeline.module.code {
+        Code::Checked(module) => translate::least_bytes(module),
+        _ => Vec::new(),
+    };
+    Loaded::with_least_bytes(pipeline, least_bytes)
 }
 
 pub(crate) fn pipeline(step: &Custom) -> &Pipeline {

@@ -10,6 +10,8 @@ use rspirv::spirv::{
 
 use super::translate::guarded;
 
+const HEADER_WORDS: usize = 5;
+
 pub struct Reflection {
     pub interface: Interface,
     pub capabilities: Vec<Capability>,
@@ -26,6 +28,14 @@ pub fn words(bytes: &[u8]) -> Result<Vec<u32>, String> {
     }
     if !rest.is_empty() {
         return Err(damaged(format_args!("its {} bytes are not whole words", bytes.len())));
+    }
+    // An instruction starts with its length. The parser would read past the end of the last one.
+    let mut next = HEADER_WORDS;
+    while let Some(length) = words.get(next).map(|first| *first as usize >> 16).filter(|&n| n > 0) {
+        next += length;
+    }
+    if next != words.len() {
+        return Err(damaged("it does not end with a whole instruction"));
     }
     Ok(words)
 }

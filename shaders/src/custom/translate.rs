@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use naga::back::{pipeline_constants, spv};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{AddressSpace, Module, ResourceBinding, ShaderStage, WithSpan};
+use naga::{AddressSpace, GlobalVariable, Module, ResourceBinding, ShaderStage, WithSpan};
 
 use super::reflect::no_such_entry;
 
@@ -42,9 +42,18 @@ pub fn constants_to_uniform(module: &mut Module, binding: u32) -> Result<(), Str
     })
 }
 
+/// Each storage binding, and its size with one element in an array of any length.
+pub fn least_bytes(module: &Module) -> Vec<(usize, u64)> {
+    let variables = module.global_variables.iter().map(|(_, variable)| variable);
+    let buffers = variables.filter(|own| matches!(own.space, AddressSpace::Storage { .. }));
+    let size = |own: &GlobalVariable| module.types[own.ty].inner.size(module.to_ctx()).into();
+    buffers.filter_map(|own| Some((own.binding?.binding as usize, size(own)))).collect()
+}
+
 /// SPIR-V 1.3 that cannot leave its buffers or read stale workgroup memory.
 pub fn checked_spirv(module: &Module, entry: &str) -> Result<Vec<u32>, String> {
-    let check = BoundsCheckPolicy::ReadZeroSkipWrite;
+    // naga cannot skip an atomic. A clamp needs an element to land on, which `least_bytes` ensures.
+    let check = BoundsCheckPolicy::Restrict;
     let options = spv::Options {
         lang_version: (1, 3),
         flags: spv::WriterFlags::empty(),

@@ -70,7 +70,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
             BackendError::Failed(reason) => BackendError::Rejected(reason),
             other => other,
         })?);
-        Ok(Some(Loaded::new(custom::Pipeline { module: Arc::new(module), native })))
+        Ok(Some(custom::loaded(custom::Pipeline { module: Arc::new(module), native })))
     }
 
     /// Lowers a plan, and calls `build` for each shader that is new.

@@ -23,6 +23,7 @@ promises![
     no_source_for_the_device,
     a_tensor_from_another_device,
     an_empty_tensor,
+    a_tensor_shorter_than_its_type,
     a_closure_that_panics_or_uses_its_device,
 ];
 
@@ -195,6 +196,20 @@ fn an_empty_tensor(lab: &Lab) -> Outcome {
     let device = lab.device()?;
     let (x, mut y) = (typed(&device, &[])?, typed(&device, &[1f32])?);
     refused(axpy().launch(Grid::threads(1), Axpy::new(1.0, &x, &mut y)), &["`x` is empty"]);
+    Ok(())
+}
+
+fn a_tensor_shorter_than_its_type(lab: &Lab) -> Outcome {
+    let device = device_of(lab, &["vulkan", "wgpu"], KernelSet::Fastest)?;
+    let text =
+        AXPY_WGSL.replace("x: array<f32>", "x: array<vec4f>").replace("x[id.x]", "x[id.x].w");
+    let kernel = Kernel::<Axpy>::new().wgsl(&text, "axpy");
+    let (x, mut y) = (typed(&device, &[1f32, 2.0, 3.0, 4.0])?, typed(&device, &[1f32])?);
+    let short = x.narrow(0, 0, 3)?.typed()?;
+    let outcome = kernel.launch(Grid::threads(1), Axpy::new(1.0, &short, &mut y));
+    refused(outcome, &["`x` has 12 bytes", "at least 16"]);
+    kernel.launch(Grid::threads(1), Axpy::new(1.0, &x, &mut y))?;
+    assert_eq!(y.to_vec()?, [5.0]);
     Ok(())
 }
 
