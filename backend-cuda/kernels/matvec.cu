@@ -6,15 +6,17 @@
 // if `fetch_early` says that none of them writes the weights. The norm's scale is applied to the
 // sums, so x is read once.
 //
-// Macros: X, WEIGHT, NORM, ADDEND, OUT; M, ROWS, VEC, MAX_THREADS; NORMED, GATED, ACTIVATION.
+// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; M, ROWS, VEC, MAX_THREADS;
+// NORMED, GATED, ACTIVATION.
 //
 // Preconditions, checked by the launcher:
 // - the rows of x, the weights and the norm are aligned to VEC
+// - the gate has the type of the weight
 // - blockDim.x is a multiple of 32, and at least M * ROWS
-#include "common.cuh"
+#include "blocks.cuh"
 
 struct Part {
-    View<const WEIGHT, 2> weight;
+    View<const void, 2> weight;
     View<const ADDEND, 2> addend;
     View<OUT, 2> out;
     u32 n, first_block;
@@ -23,7 +25,7 @@ struct Part {
 struct Params {
     View<const X, 2> x;
     View<const NORM, 1> norm;
-    View<const WEIGHT, 2> gate;
+    View<const void, 2> gate;
     u32 m, k, fetch_early;
     f32 eps;
     Part parts[3];
@@ -52,21 +54,20 @@ template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
     }
 }
 
-KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
-    let_next_kernel_start();
-    const Part& part =
-        p.parts[(blockIdx.x >= p.parts[1].first_block) + (blockIdx.x >= p.parts[2].first_block)];
+// For each row of x: each warp's sums, then its sum of squares. Absent warps count as zeros.
+alignas(16) __shared__ f32 partial[M][ROWS + 1][MAX_WARPS];
+
+template <class Weight> __forceinline__ void multiply(const Params& p, const Part& part) {
     const u32 first_column = (blockIdx.x - part.first_block) * COLUMNS;
     const u32 first_row = blockIdx.y * M;
 
-    Pack<WEIGHT, VEC> weights[ROWS];
+    decltype(fetch<Weight, VEC>(part.weight, 0, 0)) weights[ROWS];
     Pack<NORM, VEC> norm;
     const auto fetch_weights = [&](u32 c) {
         if (NORMED) norm = load<VEC>(p.norm.at(c));
         UNROLL for (int r = 0; r < ROWS; r++) {
             const u32 column = min(first_column + r % COLUMNS, part.n - 1);
-            const WEIGHT* from = r < COLUMNS ? part.weight.at(column, c) : p.gate.at(column, c);
-            weights[r] = load<VEC, true>(from);
+            weights[r] = fetch<Weight, VEC>(r < COLUMNS ? part.weight : p.gate, column, c);
         }
     };
     Pack<X, VEC> x[M];
@@ -74,8 +75,6 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
         UNROLL for (int i = 0; i < M; i++) x[i] = load<VEC>(p.x.at(min(first_row + i, p.m - 1), c));
     };
 
-    // For each row of x: each warp's sums, then its sum of squares. Absent warps count as zeros.
-    alignas(16) __shared__ f32 partial[M][ROWS + 1][MAX_WARPS];
     _Pragma("unroll 1") for (u32 i = threadIdx.x; i < M * (ROWS + 1) * MAX_WARPS; i += blockDim.x) {
         if (i % MAX_WARPS >= blockDim.x / WARP) (&partial[0][0][0])[i] = 0.0f;
     }
@@ -132,4 +131,12 @@ KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
     // Unpacking the addend any earlier would make the loop wait for it.
     compute_now(addend.word[0]);
     write(out_at, result + addend[0]);
+}
+
+KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
+    let_next_kernel_start();
+    const u32 part = (blockIdx.x >= p.parts[1].first_block) + (blockIdx.x >= p.parts[2].first_block);
+    if (!same<WEIGHT1, WEIGHT0> && part == 1) multiply<WEIGHT1>(p, p.parts[1]);
+    else if (!same<WEIGHT2, WEIGHT0> && part == 2) multiply<WEIGHT2>(p, p.parts[2]);
+    else multiply<WEIGHT0>(p, p.parts[part]);
 }

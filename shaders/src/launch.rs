@@ -1,7 +1,7 @@
 //! A dispatch as a kernel's launcher describes it, before its shader is written.
 
 use heapwise_core::DType;
-use heapwise_core::backend::{Layout, View};
+use heapwise_core::backend::{Blocks, Layout, View};
 use minijinja::{Value, context};
 
 use crate::Binding;
@@ -26,6 +26,7 @@ pub(crate) struct Shader {
 pub(crate) struct Operand {
     name: String,
     format: &'static str,
+    blocks: Option<&'static Blocks>,
     rank: usize,
     lanes: usize,
     /// Whether each group of lanes is one vector in memory.
@@ -35,8 +36,8 @@ pub(crate) struct Operand {
 
 impl Operand {
     pub fn describe(&self, binding: usize) -> Value {
-        let Self { name, format, rank, lanes, packed, writes } = self;
-        context! { name, format, rank, lanes, packed, writes, binding }
+        let Self { name, format, blocks, rank, lanes, packed, writes } = self;
+        context! { name, format, blocks, rank, lanes, packed, writes, binding }
     }
 }
 
@@ -144,7 +145,8 @@ impl Launch {
             DType::Bool => "u8",
             dtype => dtype.name(),
         };
-        self.shader.operands.push(Operand { name, format, rank, lanes, packed, writes });
+        let blocks = view.dtype.blocks();
+        self.shader.operands.push(Operand { name, format, blocks, rank, lanes, packed, writes });
         self.bindings.push(Binding::whole(view.slot, writes));
         self
     }

@@ -29,6 +29,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "fused/rope",
     "fused/sample",
     "fused/sort",
+    "lib/blocks",
     "lib/formats",
     "lib/formula",
     "lib/halves",

@@ -15,8 +15,10 @@ Case = dict[str, Any]
 def dtypes(cases: list[Case]) -> str:
     """Those of the first operand."""
     found = {case["name"].split("::")[-2].split("_")[0] for case in cases}
+    found = {"quantised" if "q" in dtype else dtype for dtype in found}
     words = []
-    for word, group in [("floats", FLOATS), ("integers", INTEGERS), ("bool", ["bool"])]:
+    others = [(word, [word]) for word in ["bool", "quantised"]]
+    for word, group in [("floats", FLOATS), ("integers", INTEGERS), *others]:
         present = [dtype for dtype in group if dtype in found]
         words += [word] if present == group else present
     return ", ".join(words)

@@ -76,7 +76,7 @@ impl Phases {
             Kernel::Map(step) => map::add(self, isa, step)?,
             Kernel::Reduce(step) => reduce::add(self, isa, step)?,
             Kernel::MatMul(step) => product::add_matmul(self, isa, step),
-            Kernel::Gather(step) => rows::add_gather(self, step),
+            Kernel::Gather(step) => rows::add_gather(self, isa, step),
             Kernel::Scatter(step) => rows::add_scatter(self, step),
             Kernel::Sort(step) => sort::add(self, step),
             Kernel::WriteRows(step) => rows::add_write(self, step),

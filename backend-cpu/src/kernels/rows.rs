@@ -4,36 +4,43 @@
 
 use heapwise_core::backend::{Gather, Scatter, WriteRows};
 
-use super::{Phase, Phases, Split, Workspace};
+use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
+use crate::simd::Isa;
 
 /// `position` as an index below `len`, if it is one.
 pub fn index_in(position: i64, len: usize) -> Option<usize> {
     usize::try_from(position).ok().filter(|&index| index < len)
 }
 
-pub fn add_gather(phases: &mut Phases, gather: &Gather) {
+pub fn add_gather<S: Isa>(phases: &mut Phases, isa: S, gather: &Gather) {
     let rows = phases.split(gather.out.shape[0], gather.out.shape[1]);
-    phases.push(GatherPhase { gather: gather.clone(), rows });
+    phases.push(GatherPhase { isa, gather: gather.clone(), rows });
 }
 
-struct GatherPhase {
+struct GatherPhase<S> {
+    isa: S,
     gather: Gather,
     rows: Split,
 }
 
-impl Phase for GatherPhase {
+impl<S: Isa> Phase for GatherPhase<S> {
     fn tasks(&self) -> usize {
         self.rows.pieces()
     }
 
-    fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
+    fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Gather { table, ids, base, keep_missing, out } = &self.gather;
         let (ids, out) = (slots.row(ids, &[]), slots.matrix(out, &[]));
-        let table = slots.matrix(table, &[]);
+        let (table, decoded) = (slots.matrix(table, &[]), workspace.take(BLOCK));
         for row in self.rows.piece(task) {
             let found = index_in(ids.integer(row).saturating_sub(*base as i64), table.rows());
-            if found.is_some() || !keep_missing {
+            if let Some(found) = found.filter(|_| table.dtype().is_quantized()) {
+                for part in blocks(0..table.columns(), BLOCK) {
+                    table.row(found).narrow(part.clone()).read(self.isa, decoded);
+                    out.row(row).narrow(part).write(self.isa, decoded);
+                }
+            } else if found.is_some() || !keep_missing {
                 out.row(row).assign(found.map(|found| table.row(found)));
             }
         }

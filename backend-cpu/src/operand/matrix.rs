@@ -5,6 +5,7 @@ use std::ops::Range;
 use heapwise_core::DType;
 
 use super::Row;
+use crate::simd::blocks::{self, Format, with_format};
 use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, unroll, with_float};
 
 /// How many rows ahead of its use a row is asked for.
@@ -16,6 +17,7 @@ pub struct Matrix<'a> {
     first: Row<'a>,
     rows: usize,
     stride: usize,
+    pitch: usize,
 }
 
 impl<'a> Matrix<'a> {
@@ -28,7 +30,12 @@ impl<'a> Matrix<'a> {
     ) -> Self {
         assert!(offset + (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < whole.len);
         let first = whole.strided(offset, shape[1], strides[1]);
-        Self { first, rows: shape[0], stride: strides[0] * whole.stride }
+        Self::from_first(first, shape[0], strides[0] * whole.stride)
+    }
+
+    #[inline(always)]
+    fn from_first(first: Row<'a>, rows: usize, stride: usize) -> Self {
+        Self { first, rows, stride, pitch: first.dtype.bytes(stride) as usize }
     }
 
     /// The rows that start every `stride` elements of a thread's own memory.
@@ -60,7 +67,7 @@ impl<'a> Matrix<'a> {
     /// The bytes from one row to the next.
     #[inline(always)]
     pub fn pitch(self) -> usize {
-        self.stride.wrapping_mul(self.dtype().size())
+        self.pitch
     }
 
     #[inline(always)]
@@ -79,24 +86,26 @@ impl<'a> Matrix<'a> {
     pub fn transposed(self) -> Self {
         let stride = if self.rows > 1 { self.stride } else { 1 };
         let first = Row { len: self.rows, stride, ..self.first };
-        Self { first, rows: self.first.len, stride: self.first.stride }
+        Self::from_first(first, self.first.len, self.first.stride)
     }
 
     /// Asks for the cache line that each row has at `column`.
     #[inline(always)]
     pub fn prefetch_column(self, column: usize) {
-        let mut address = self.first.start.wrapping_add(column.wrapping_mul(self.dtype().size()));
+        let mut address = self.first.start.wrapping_add(self.dtype().bytes(column) as usize);
         for _ in 0..self.rows {
             prefetch(address);
             address = address.wrapping_add(self.pitch());
         }
     }
 
-    /// Converts the floats into rows that start every `stride` elements of `to`. Each may be
+    /// Converts the elements into rows that start every `stride` elements of `to`. Each may be
     /// followed by zeros, up to a whole vector.
     pub fn read<S: Isa>(self, isa: S, to: &mut [f32], stride: usize) {
         let columns = self.transposed();
-        if self.has_contiguous_rows() {
+        if self.dtype().is_quantized() {
+            with_format!(self.dtype(), F => self.decode_rows::<S, F>(isa, to, stride));
+        } else if self.has_contiguous_rows() {
             isa.vectorize(
                 #[inline(always)]
                 move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
@@ -109,6 +118,29 @@ impl<'a> Matrix<'a> {
         } else {
             (0..self.rows).for_each(|row| _ = self.row(row).read(isa, &mut to[row * stride..]));
         }
+    }
+
+    #[inline(never)]
+    fn decode_rows<S: Isa, F: Format>(self, isa: S, to: &mut [f32], stride: usize) {
+        isa.vectorize(
+            #[inline(always)]
+            move || {
+                for row in 0..self.rows {
+                    let blocks = self.row(row).blocks().chunks_exact(F::BLOCKS.bytes);
+                    for (block, to) in
+                        blocks.zip(to[row * stride..].chunks_exact_mut(F::BLOCKS.len))
+                    {
+                        prefetch(block.as_ptr().wrapping_add(ROWS_AHEAD.wrapping_mul(self.pitch)));
+                        blocks::decode::<S, F>(
+                            isa,
+                            block,
+                            #[inline(always)]
+                            |at, vector| isa.store(&mut to[at * S::LANES..], vector),
+                        );
+                    }
+                }
+            },
+        );
     }
 
     #[inline(always)]

@@ -27,7 +27,11 @@ impl<'a> Slots<'a> {
     /// The whole slot of a view, as one row of its dtype.
     pub fn whole(self, view: &View) -> Row<'a> {
         let memory = self.0[view.slot].native::<Allocation>().expect("checked before the run");
-        Row::new(memory.start(), view.dtype, memory.bytes() / view.dtype.size())
+        Row::new(
+            memory.start(),
+            view.dtype,
+            memory.bytes() / view.dtype.size() * view.dtype.block_len(),
+        )
     }
 
     /// The last axis of a view, at an index of the others.

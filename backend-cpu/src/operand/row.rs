@@ -7,6 +7,7 @@ use std::slice;
 use bytemuck::Pod;
 use heapwise_core::DType;
 
+use super::Matrix;
 use crate::simd::{Float, Isa, with_float};
 
 /// Evenly spaced elements.
@@ -34,7 +35,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn strided(self, first: usize, len: usize, step: usize) -> Self {
         assert!(len == 0 || first + (len - 1) * step < self.len);
-        let start = self.start.wrapping_add(first * self.stride * self.dtype.size());
+        let start = self.start.wrapping_add(self.dtype.bytes(first * self.stride) as usize);
         Self { start, len, stride: if len > 1 { step * self.stride } else { 1 }, ..self }
     }
 
@@ -44,9 +45,18 @@ impl<'a> Row<'a> {
     }
 
     /// The address and the size of the elements, which must be contiguous.
+    #[inline(always)]
     pub fn raw_bytes(self) -> (*mut u8, usize) {
         assert!(self.stride == 1);
-        (self.start, self.len * self.dtype.size())
+        (self.start, self.dtype.bytes(self.len) as usize)
+    }
+
+    /// The bytes of quantised elements.
+    #[inline(always)]
+    pub fn blocks(self) -> &'a [u8] {
+        let (start, bytes) = self.raw_bytes();
+        // SAFETY: as in `as_slice`. Both the start and the size are rounded down to whole blocks.
+        unsafe { slice::from_raw_parts(start, bytes) }
     }
 
     /// The elements, which must be contiguous and of the size of `T`.
@@ -146,9 +156,13 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Converts the floats into the start of `to`, and returns that part.
+    /// Converts floats or quantised elements into the start of `to`, and returns that part.
     pub fn read<S: Isa>(self, isa: S, to: &mut [f32]) -> &mut [f32] {
         let to = &mut to[..self.len];
+        if self.dtype.is_quantized() {
+            Matrix::new(self, 0, [1, self.len], [0, 1]).read(isa, to, 0);
+            return to;
+        }
         isa.vectorize(
             #[inline(always)]
             || with_float!(self.dtype, T => self.read_as::<S, T>(isa, to)),

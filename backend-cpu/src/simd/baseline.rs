@@ -65,6 +65,16 @@ impl Isa for Baseline {
     }
 
     #[inline(always)]
+    fn widen_i8(self, values: &[i8]) -> [f32; 4] {
+        from_fn(|i| values[i].into())
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: [u8; 16]) -> [u8; 16] {
+        indices.map(|index| table[usize::from(index % 16)])
+    }
+
+    #[inline(always)]
     fn fma(self, a: f32, b: f32, c: f32) -> f32 {
         a * b + c
     }

@@ -6,6 +6,7 @@
 //! Rust that the compiler vectorises.
 
 mod baseline;
+pub mod blocks;
 mod float;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
@@ -78,6 +79,18 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn widen_bf16(self, halves: Self::Halves) -> Self::Vector;
 
     fn narrow_f16(self, vector: Self::Vector) -> Self::Halves;
+
+    /// The first lanes of `values`.
+    fn widen_i8(self, values: &[i8]) -> Self::Vector;
+
+    /// The entries of a table at indices below 16.
+    fn look_up(self, table: [u8; 16], indices: [u8; 16]) -> [u8; 16];
+
+    #[inline(always)]
+    fn splat_f16(self, bits: u16) -> Self::Vector {
+        let halves = [bits; MAX_LANES];
+        self.widen_f16(bytemuck::pod_read_unaligned(bytemuck::cast_slice(&halves[..Self::LANES])))
+    }
 
     /// [`mul_add`](Self::mul_add) of one lane, for loops that the compiler vectorises.
     #[inline(always)]

@@ -71,4 +71,15 @@ impl Isa for Neon {
         // SAFETY: as in `widen_f16`.
         unsafe { vreinterpret_u16_f16(vcvt_f16_f32(vector)) }
     }
+
+    #[inline(always)]
+    fn widen_i8(self, values: &[i8]) -> float32x4_t {
+        let words: [i32; 4] = std::array::from_fn(|i| values[i].into());
+        self.neon.vcvtq_f32_s32(bytemuck::cast(words))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: [u8; 16]) -> [u8; 16] {
+        bytemuck::cast(self.neon.vqtbl1q_u8(bytemuck::cast(table), bytemuck::cast(indices)))
+    }
 }

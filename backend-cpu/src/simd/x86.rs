@@ -4,13 +4,14 @@ use std::arch::x86_64::{
     __m128i, __m256, __m256i, __m512, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph,
 };
 
-use bytemuck::cast;
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use super::Isa;
 
 pulp::simd_type! {
     /// Haswell, Zen and later.
     pub struct Avx2 {
+        ssse3: "ssse3",
         avx: "avx",
         avx2: "avx2",
         fma: "fma",
@@ -19,6 +20,7 @@ pulp::simd_type! {
 
     /// Skylake-SP, Zen 4 and later.
     pub struct Avx512 {
+        ssse3: "ssse3",
         avx512f: "avx512f",
         avx512bw: "avx512bw",
         avx512dq: "avx512dq",
@@ -88,6 +90,17 @@ impl Isa for Avx2 {
         // SAFETY: `self` proves F16C.
         unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector) }
     }
+
+    #[inline(always)]
+    fn widen_i8(self, values: &[i8]) -> __m256 {
+        let bytes: [u64; 2] = [pod_read_unaligned(cast_slice(&values[..8])), 0];
+        self.avx._mm256_cvtepi32_ps(self.avx2._mm256_cvtepi8_epi32(cast(bytes)))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: [u8; 16]) -> [u8; 16] {
+        cast(self.ssse3._mm_shuffle_epi8(cast(table), cast(indices)))
+    }
 }
 
 impl Isa for Avx512 {
@@ -150,5 +163,16 @@ impl Isa for Avx512 {
     #[inline(always)]
     fn narrow_f16(self, vector: __m512) -> __m256i {
         self.avx512f._mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector)
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, values: &[i8]) -> __m512 {
+        let bytes = pod_read_unaligned(cast_slice(&values[..16]));
+        self.avx512f._mm512_cvtepi32_ps(self.avx512f._mm512_cvtepi8_epi32(bytes))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: [u8; 16]) -> [u8; 16] {
+        cast(self.ssse3._mm_shuffle_epi8(cast(table), cast(indices)))
     }
 }

@@ -1,7 +1,7 @@
 //! Matrix products for cuBLASLt.
 //!
 //! It takes operands of one dtype, each with a stride of 1 along one axis. Any other operand is
-//! staged: converted to or from scratch memory, a tile at a time so that the scratch stays small.
+//! staged: converted, or decoded, to or from scratch memory, a tile at a time so that the scratch stays small.
 
 use heapwise_core::DType;
 use heapwise_core::backend::{Linear, LinearPart, MatMul, View};
@@ -174,7 +174,12 @@ impl Schedule {
             source.layout = source.narrow(0, 0, 1);
         }
         let mut copy = self.padded_temporary(dtype, shape(&source));
-        self.convert(&source, None, &copy);
+        if source.dtype.is_quantized() {
+            let [table, out] = [&source, &copy].map(|view| view.with_layout(view.select(0, 0)));
+            self.decode(&table, None, &out);
+        } else {
+            self.convert(&source, None, &copy);
+        }
         if source.strides[0] == 0 {
             copy.layout = copy.select(0, 0).insert_axis(0, operand.shape[0]);
         }

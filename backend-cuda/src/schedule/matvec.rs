@@ -4,6 +4,7 @@ use heapwise_core::DType;
 use heapwise_core::backend::{Linear, View};
 use heapwise_core::nn::Activation;
 
+use super::blocks::weight_type;
 use super::{Params, Schedule, WARP, common_dtype, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -11,6 +12,7 @@ use crate::driver::Geometry;
 /// The most rows of `x` in one block.
 const MAX_TILE: usize = 8;
 const MAX_PARTS: usize = 3;
+const QUANTIZED_VECTOR: usize = 8;
 
 fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
     linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
@@ -30,7 +32,9 @@ fn activation(linear: &Linear) -> Option<&'static str> {
 }
 
 pub fn supports(linear: &Linear) -> bool {
-    let Some(dtype) = common_dtype(weights(linear), linear.x.dtype) else { return false };
+    let dtype = linear.parts[0].weight.dtype;
+    // A file may quantise each of Q, K and V in its own way.
+    let may_differ = linear.gate.is_none() && weights(linear).all(|own| own.dtype.is_quantized());
     // Each tile reads the weights again. Beyond one, that beats cuBLASLt only where it would need
     // them converted, and by more when they would double in size.
     let max_tiles = match linear.x.dtype {
@@ -39,9 +43,19 @@ pub fn supports(linear: &Linear) -> bool {
         _ => 2,
     };
     linear.x.shape[0] <= max_tiles * MAX_TILE
+        && (may_differ || weights(linear).all(|weight| weight.dtype == dtype))
+        && (!dtype.is_quantized() || vector(linear) > 1)
         && weights(linear).all(|weight| weight.has_contiguous_rows())
         && addend_dtype(linear).is_some()
         && activation(linear).is_some()
+}
+
+/// The elements of each row that a thread takes at a time.
+fn vector(linear: &Linear) -> usize {
+    let dtype = linear.parts[0].weight.dtype;
+    let norm = linear.norm.as_ref().map(|norm| &norm.weight);
+    let wanted = if dtype.is_quantized() { QUANTIZED_VECTOR } else { full_vector(dtype) };
+    vector_width(wanted, weights(linear).chain(norm).chain([&linear.x]))
 }
 
 impl Schedule {
@@ -50,7 +64,7 @@ impl Schedule {
         let [m, k] = shape(x);
         let norm_weight = norm.as_ref().map(|norm| &norm.weight);
         let constants = || weights(linear).chain(norm_weight);
-        let vector = vector_width(full_vector(parts[0].weight.dtype), constants().chain([x]));
+        let vector = vector(linear);
         let tile = m.next_power_of_two().min(MAX_TILE);
         // Blocks of four outputs finish soonest, but several rows of `x` are worth sharing by more.
         let rows = if tile == 1 && gate.is_none() { 4 } else { 8 };
@@ -59,9 +73,8 @@ impl Schedule {
         let max_threads = if tile <= 2 { 512 } else { 256 };
         let passes = (k / vector).div_ceil(max_threads);
         let threads = (k / vector).div_ceil(passes).max(tile * rows).next_multiple_of(WARP);
-        let variant = Variant::new("matvec")
+        let mut variant = Variant::new("matvec")
             .define("X", x.dtype)
-            .define("WEIGHT", parts[0].weight.dtype)
             .define("NORM", norm_weight.unwrap_or(x).dtype)
             .define("ADDEND", addend_dtype(linear).unwrap_or(x.dtype))
             .define("OUT", parts[0].out.dtype)
@@ -83,6 +96,8 @@ impl Schedule {
         for number in 0..MAX_PARTS {
             // An absent part starts past the last block.
             let part = parts.get(number);
+            let dtype = part.unwrap_or(&parts[0]).weight.dtype;
+            variant = variant.define(&format!("WEIGHT{number}"), weight_type(dtype));
             let n = part.map_or(0, |part| part.weight.shape[0]);
             params = params
                 .optional(part.map(|part| &part.weight), 2)

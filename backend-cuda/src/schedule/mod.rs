@@ -1,6 +1,7 @@
 //! Chooses the kernels, the tiling and the scratch memory of a plan. Nothing here needs a GPU.
 
 mod attention;
+mod blocks;
 mod copy;
 mod formula;
 mod matmul;
@@ -70,7 +71,7 @@ pub enum Launch {
     Await,
 }
 
-/// Whether there is a kernel for a step. The answer does not depend on offsets or alignment.
+/// Whether there is a kernel for a step.
 pub fn supports(kernel: &Kernel) -> bool {
     match kernel {
         Kernel::Linear(linear) => matvec::supports(linear) || matmul::is_one_product(linear),
@@ -128,6 +129,9 @@ impl Schedule {
             Kernel::Map(map) => self.map(map),
             Kernel::Reduce(reduce) => self.reduce(reduce),
             Kernel::MatMul(product) => self.matmul(product),
+            Kernel::Gather(gather) if gather.table.dtype.is_quantized() => {
+                self.decode(&gather.table, Some(gather), &gather.out);
+            }
             Kernel::Gather(gather) => self.gather(gather),
             Kernel::Scatter(scatter) => self.scatter(scatter),
             Kernel::Sort(sort) => self.sort(sort),

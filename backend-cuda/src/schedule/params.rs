@@ -14,7 +14,7 @@ pub struct Address {
 impl Address {
     /// Where the first element of a view is.
     pub fn of(view: &View) -> Self {
-        Self { slot: view.slot, offset: (view.offset * view.dtype.size()) as u64 }
+        Self { slot: view.slot, offset: view.dtype.bytes(view.offset) }
     }
 
     pub fn resolve(self, buffers: &[Buffer]) -> BackendResult<u64> {

@@ -21,7 +21,8 @@ impl From<DType> for Scalar {
             DType::F32 | DType::F16 | DType::BF16 => Self::F32,
             DType::I32 | DType::I8 => Self::I32,
             DType::I64 => Self::I64,
-            DType::U32 | DType::U8 | DType::Bool => Self::U32,
+            // Quantised elements are in no formula but a copy, which planning turns into one of bytes.
+            _ => Self::U32,
         }
     }
 }

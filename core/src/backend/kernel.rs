@@ -3,6 +3,9 @@
 //! A float operand is f32, f16 or bf16, whatever the other operands are, unless its field says
 //! otherwise. Kernels accumulate in f32. Every view may have any offset and strides, so a
 //! primitive handles them all, and a backend declines the fused steps that it cannot run.
+//!
+//! A quantised view counts elements like any other, and its rows are contiguous and made of whole
+//! blocks. Only a gather's table and the weights of a linear step can be quantised.
 
 use super::{Constant, Custom, Expr, Layout, Node, Op, Reduce, Sort, View};
 use crate::nn::{Activation, RopeLayout};
@@ -96,7 +99,7 @@ pub struct Gather {
     pub base: usize,
     /// Where an id is not in the table, leaves the row of `out` alone instead of zeroing it.
     pub keep_missing: bool,
-    /// `[n, columns]`, in the table's dtype.
+    /// `[n, columns]`, in the table's dtype, or in any float if that is quantised.
     pub out: View,
 }
 
@@ -166,7 +169,7 @@ pub struct Linear {
 /// One product of a [`Linear`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinearPart {
-    /// Float `[n, k]`. Parts may differ in `n`.
+    /// Float or quantised `[n, k]`. Parts may differ in `n`.
     pub weight: View,
     /// Float `[m, n]`: a residual, or a bias with stride 0 along `m`.
     pub addend: Option<View>,
@@ -177,7 +180,7 @@ pub struct LinearPart {
 /// The gate of a [`Linear`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
-    /// Float `[n, k]`.
+    /// Float or quantised `[n, k]`.
     pub weight: View,
     /// Applied to the gate's product.
     pub activation: Activation,

@@ -37,6 +37,7 @@ pub use signature::{Declared, Interface, Parameter, Signature};
 pub use sort::{Round, Sort};
 
 use crate::DeviceInfo;
+pub use crate::dtype::blocks::{Blocks, Factors, Field, Plane};
 pub use crate::memory::{SYSTEM_MEMORY, SystemMemory, ring_bytes, upload_policy};
 
 /// The result of a backend call.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Formula, Graph, Term, map, maps};
-use crate::DType::{I32, U32};
+use crate::DType::{self, I32, U32};
 use crate::backend::{Gather, Kernel, Layout, ReduceOp, Scalar, Scatter, View};
 
 /// Runs of a batch whose rows, at `rows` each, can be counted with an `i32`.
@@ -46,6 +46,22 @@ impl Graph {
                 self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
             let (table, out) = (self.stacked(&table), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
+            self.push(Kernel::Gather(Gather { table, ids, base: 0, keep_missing: false, out }));
+        }
+        out
+    }
+
+    /// The elements of a quantised view, as dense floats.
+    pub fn decode(&mut self, x: &View, dtype: DType) -> View {
+        let (out, width) = (self.temporary(dtype, &x.shape), x.shape[x.rank() - 1]);
+        if out.is_empty() {
+            return out;
+        }
+        let shape = [x.len() / width, width];
+        let (table, rows) = (self.reshape(x, &shape), out.with_layout(Layout::dense(&shape)));
+        for run in countable_runs(shape[0], 1) {
+            let [table, out] = [&table, &rows].map(|all| all.part(0, run.start, run.len()));
+            let ids = self.compute(I32, &[run.len()], |f| f.index(0));
             self.push(Kernel::Gather(Gather { table, ids, base: 0, keep_missing: false, out }));
         }
         out

@@ -33,7 +33,8 @@ impl Sharding {
     /// Cuts along the outermost axis that allows it, so that rows and heads stay whole.
     pub fn new(dtype: DType, shape: &[usize], max_buffer: u64) -> Self {
         let len = shape.iter().product::<usize>();
-        let most = max_buffer as usize / dtype.size();
+        // A quantised element is less than a byte, and kernels count elements in an `i32` too.
+        let most = dtype.fitting(max_buffer as usize).min(MAX_BUFFER as usize);
         if len <= most {
             return Self { dtype, len, shard_len: len.max(1), residency: Residency::Device };
         }
@@ -56,13 +57,13 @@ impl Sharding {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.len as u64 * self.dtype.size() as u64
+        self.dtype.bytes(self.len)
     }
 
     /// The size of the buffer that holds a shard.
     pub fn buffer_bytes(&self, shard: usize) -> u64 {
         let len = self.shard_len.min(self.len - shard * self.shard_len);
-        ((len * self.dtype.size()) as u64).next_multiple_of(BUFFER_ALIGNMENT)
+        self.dtype.bytes(len).next_multiple_of(BUFFER_ALIGNMENT)
     }
 
     /// The shard that holds all of a layout, if one does.
@@ -105,6 +106,15 @@ mod tests {
         assert_eq!(Sharding::new(DType::F32, &[2, 4, 20], 256).shard_len, 60);
         assert_eq!(Sharding::new(DType::F32, &[2, 100], 256).shard_len, 64);
         assert_eq!(Sharding::new(DType::F32, &[0, 100], 256).count(), 0);
+    }
+
+    #[test]
+    fn a_quantised_tensor_is_cut_between_blocks_and_under_2_to_the_31_elements() {
+        let sharding = Sharding::new(DType::Q6_K, &[3, 1024], 512);
+        assert_eq!((sharding.shard_len, sharding.buffer_bytes(5)), (512, 512));
+        assert_eq!(Sharding::new(DType::Q4_0, &[2, 4096], 256).shard_len, 448);
+        #[cfg(target_pointer_width = "64")]
+        assert_eq!(Sharding::new(DType::Q2_K, &[1 << 20, 4096], MAX_BUFFER).count(), 3);
     }
 
     #[test]

@@ -24,14 +24,15 @@ pub(super) fn rows<'a>(site: &Site<'_>, shape: &'a [usize]) -> Result<(&'a [usiz
 }
 
 /// The rows of a `[rows, width]` table at some i32, u32 or i64 ids, as `[ids.., width]`. An id
-/// outside the table gives zeros.
+/// outside the table gives zeros. The rows of a quantised table are f32.
 pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     let operands = [table, ids];
-    let mut call = Call::new("embedding", &operands)?;
+    let mut call = Call::from(Site::packed("embedding", &operands)?);
     let [rows, width] = call.axes("table", table, ["rows", "width"])?;
     call.require_countable("the number of rows", rows)?;
     call.require_form("ids", ids, &[DType::I32, DType::U32, DType::I64], ids.shape())?;
-    let out = call.output(table.dtype(), &[ids.shape(), &[width]].concat())?;
+    let dtype = if table.dtype().is_quantized() { DType::F32 } else { table.dtype() };
+    let out = call.output(dtype, &[ids.shape(), &[width]].concat())?;
     let kernel = match rows {
         0 => maps::zero(&out),
         _ => Kernel::Gather(Gather {
@@ -47,14 +48,14 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
 }
 
 /// `x × weightᵀ`, from `[.., k]` and `[n, k]` to `[.., n]`. [`compile`](crate::compile) fuses it
-/// with a residual that is added next.
+/// with a residual that is added next. The weight may be quantised.
 pub fn linear(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-    Call::run("linear", [x, weight], |call, [x, weight]| product(call, &x, &weight))
+    Call::run_packed("linear", [x, weight], |call, [x, weight]| product(call, &x, &weight))
 }
 
 /// `x × weightᵀ + bias`, with a float bias of the shape `[n]`.
 pub fn linear_with_bias(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
-    Call::run("linear_with_bias", [x, weight, bias], |call, [x, weight, addend]| {
+    Call::run_packed("linear_with_bias", [x, weight, bias], |call, [x, weight, addend]| {
         let product = product(call, &x, &weight)?;
         call.require_form("bias", bias, &[bias.dtype()], &weight.shape[..1])?;
         let out = call.output(x.dtype, &product.shape)?;
@@ -64,7 +65,8 @@ pub fn linear_with_bias(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Te
 }
 
 fn product(call: &mut Call<'_>, x: &View, weight: &View) -> Result<View> {
-    call.require_floats(call.operands)?;
+    call.require_floats(&call.operands[..1])?;
+    call.require_floats(&call.operands[1 + usize::from(weight.dtype.is_quantized())..])?;
     let (leading, width) = rows(call, &x.shape)?;
     let [n, k] = call.axes("weight", call.operands[1], ["outputs", "inputs"])?;
     call.require(

@@ -14,6 +14,7 @@ pub(super) fn generate(
     shape: &[usize],
     write: impl FnOnce(&mut Graph, &View),
 ) -> Result<Tensor> {
+    site.require_plain(dtype)?;
     let tensor = Tensor::allocate(&site, site.device.placement(), dtype, shape)?;
     let mut call = Call::from(site);
     let out = call.input(&tensor);

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use super::number::sealed::Literal;
 use super::number::{Number, constant};
 use crate::backend::{Constant, Dims, View};
-use crate::graph::{Formula, Term, maps};
+use crate::graph::{Formula, Term};
 use crate::runtime::{Call, Takes};
 use crate::{DType, Result, Tensor};
 
@@ -163,17 +163,23 @@ pub(super) use elementwise;
 impl Tensor {
     /// Converts the elements. Floats round to the nearest, ties to even. A float becomes an
     /// integer as with Rust's `as`: it truncates and saturates, and NaN gives 0. Integers wrap,
-    /// and whatever is not zero is `true`.
+    /// and whatever is not zero is `true`. A quantised tensor converts to floats.
     pub fn astype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype { Ok(self.clone()) } else { self.convert("astype", dtype) }
     }
 
     /// A dense copy in `dtype`.
     pub(super) fn convert(&self, op: &'static str, dtype: DType) -> Result<Self> {
-        Call::run(op, [self], |call, [x]| {
-            let out = call.output(dtype, &x.shape)?;
-            call.graph.push(maps::convert(&x, &out));
-            Ok(out)
+        Call::run_packed(op, [self], |call, [x]| {
+            if dtype == x.dtype {
+                return Ok(call.graph.copy(&x));
+            }
+            call.require_plain(dtype)?;
+            if x.dtype.is_quantized() {
+                call.require(dtype.is_float(), "quantised elements convert to f32, f16 or bf16")?;
+                return Ok(call.graph.decode(&x, dtype));
+            }
+            Ok(call.graph.convert(&x, dtype))
         })
     }
 }

@@ -60,6 +60,7 @@ pub(super) fn constant(site: &Site<'_>, literal: Literal, dtype: DType) -> Resul
         DType::U8 => whole.and_then(|n| u8::try_from(n).ok()).map(u64::from),
         DType::Bool => whole.filter(|n| (0..=1).contains(n)).map(|n| n as u64),
         DType::I64 => whole.and_then(|n| i64::try_from(n).ok()).map(|n| n as u64),
+        _ => site.require_plain(dtype).map(|()| None)?,
     };
     bits.map(Constant).ok_or_else(|| {
         site.invalid(format_args!("{dtype} cannot hold {float}; convert the tensor with `astype`"))

@@ -18,13 +18,14 @@ impl Tensor {
     /// express the result.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         let operands = [self];
-        let site = Site::new("reshape", &operands)?;
+        let site = Site::packed("reshape", &operands)?;
         site.require_shape(shape)?;
         let (have, wanted) = (self.len(), shape.iter().product::<usize>());
         site.require(
             have == wanted,
             format_args!("the shape {shape:?} has {wanted} elements, and the tensor {have}"),
         )?;
+        site.require_blocks(self.dtype, &Layout::dense(shape))?;
         match self.layout.reshape(shape) {
             Some(layout) => Ok(self.with_layout(layout)),
             None => Ok(self.convert("reshape", self.dtype)?.with_layout(Layout::dense(shape))),
@@ -34,7 +35,7 @@ impl Tensor {
     /// A view of `length` indices of an axis, from `start`. A negative axis counts from the last.
     pub fn narrow(&self, axis: isize, start: usize, length: usize) -> Result<Self> {
         let operands = [self];
-        let site = Site::new("narrow", &operands)?;
+        let site = Site::packed("narrow", &operands)?;
         let index = site.axis(self.rank(), axis)?;
         let have = self.shape()[index];
         site.require(
@@ -43,7 +44,8 @@ impl Tensor {
                 "{length} indices from {start} pass the end of axis {axis}, which has {have}"
             ),
         )?;
-        Ok(self.with_layout(self.layout.narrow(index, start, length)))
+        let layout = self.layout.narrow(index, start, length);
+        site.require_blocks(self.dtype, &layout).map(|()| self.with_layout(layout))
     }
 
     /// A view whose axis `i` is the old axis `axes[i]`.

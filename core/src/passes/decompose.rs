@@ -4,11 +4,14 @@
 use crate::DType::{Bool, F32};
 use crate::backend::random::MIX_ROUNDS;
 use crate::backend::{
-    Attention, BinaryOp, Kernel, Layout, Linear, Mask, MatMul, Positions, ReduceOp, RmsNorm, Rope,
-    Round, Sample, Scalar, Sort, UnaryOp, View,
+    Attention, BinaryOp, Kernel, Layout, Linear, LinearPart, Mask, MatMul, Positions, ReduceOp,
+    RmsNorm, Rope, Round, Sample, Scalar, Sort, UnaryOp, View,
 };
 use crate::graph::{Formula, Graph, Term, map, maps};
 use crate::nn::RopeLayout;
+
+/// The most elements of a quantised weight that are held as floats at a time.
+const DECODED_ELEMENTS: usize = 1 << 21;
 
 /// Adds the parts of a fused op, as an op made it, to the graph.
 pub(super) fn decompose(graph: &mut Graph, step: &Kernel) {
@@ -37,12 +40,18 @@ fn rms_norm(graph: &mut Graph, RmsNorm { x, norm, out }: &RmsNorm) {
 }
 
 fn linear(graph: &mut Graph, Linear { x, parts, .. }: &Linear) {
-    for part in parts {
-        graph.push(Kernel::MatMul(MatMul {
-            a: x.with_layout(x.insert_axis(0, 1)),
-            b: part.weight.with_layout(part.weight.transpose(0, 1).insert_axis(0, 1)),
-            out: part.out.with_layout(part.out.insert_axis(0, 1)),
-        }));
+    for LinearPart { weight, out, .. } in parts {
+        let (n, is_packed) = (weight.shape[0], weight.dtype.is_quantized());
+        let step = if is_packed { (DECODED_ELEMENTS / x.shape[1]).max(1) } else { n };
+        for first in (0..n).step_by(step) {
+            let rows = weight.part(0, first, step.min(n - first));
+            let rows = if is_packed { graph.decode(&rows, F32) } else { rows };
+            graph.push(Kernel::MatMul(MatMul {
+                a: x.with_layout(x.insert_axis(0, 1)),
+                b: rows.with_layout(rows.transpose(0, 1).insert_axis(0, 1)),
+                out: out.with_layout(out.narrow(1, first, rows.shape[0]).insert_axis(0, 1)),
+            }));
+        }
     }
 }
 

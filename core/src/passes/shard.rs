@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Shard, Target, custom, decompose, split, stream};
-use crate::Bytes;
-use crate::backend::{Kernel, View};
+use crate::backend::{Kernel, Map, View};
 use crate::error::Fault;
 use crate::graph::{Graph, maps};
 use crate::memory::Sharding;
+use crate::{Bytes, DType};
 
 /// The most steps in one plan.
 const MAX_STEPS: usize = 1 << 18;
@@ -115,8 +115,29 @@ impl Pass<'_> {
             let too_large = view.layout.strides.iter_mut().filter(|s| **s > i32::MAX as usize);
             too_large.for_each(|stride| *stride = 0);
         }
+        if let Kernel::Map(copy) = &mut step
+            && copy.out.dtype.is_quantized()
+        {
+            *copy = copy_of_bytes(&copy.inputs[0], &copy.out);
+        }
         step
     }
+}
+
+/// A copy of quantised blocks as one of words, or else of bytes.
+fn copy_of_bytes(from: &View, to: &View) -> Map {
+    let scaled = |view: &View, dtype: DType, units: &dyn Fn(usize) -> usize| {
+        let (mut layout, last) = (view.layout.clone(), view.rank() - 1);
+        let counts = layout.strides[..last].iter_mut();
+        counts.chain([&mut layout.offset, &mut layout.shape[last]]).for_each(|n| *n = units(*n));
+        View { slot: view.slot, dtype, layout }
+    };
+    let mut views =
+        [from, to].map(|view| scaled(view, DType::U8, &|n| view.dtype.bytes(n) as usize));
+    if views.iter().all(|view| view.has_aligned_rows(4)) {
+        views = views.map(|view| scaled(&view, DType::U32, &|bytes| bytes / 4));
+    }
+    Map::copy(&views[0], &views[1])
 }
 
 /// Whether fusion made this step, which it does only with the device's consent and whole operands.

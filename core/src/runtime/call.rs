@@ -43,7 +43,24 @@ impl<'a> Call<'a> {
         operands: [&Tensor; N],
         build: impl FnOnce(&mut Call<'_>, [View; N]) -> Result<View>,
     ) -> Result<Tensor> {
-        let mut call = Call::new(op, &operands)?;
+        Call::run_at(Site::new(op, &operands)?, operands, build)
+    }
+
+    /// As [`run`](Self::run), for an op that takes quantised tensors.
+    pub fn run_packed<const N: usize>(
+        op: &'static str,
+        operands: [&Tensor; N],
+        build: impl FnOnce(&mut Call<'_>, [View; N]) -> Result<View>,
+    ) -> Result<Tensor> {
+        Call::run_at(Site::packed(op, &operands)?, operands, build)
+    }
+
+    fn run_at<const N: usize>(
+        site: Site<'a>,
+        operands: [&'a Tensor; N],
+        build: impl FnOnce(&mut Call<'_>, [View; N]) -> Result<View>,
+    ) -> Result<Tensor> {
+        let mut call = Call::from(site);
         let views = operands.map(|tensor| call.input(tensor));
         let result = build(&mut call, views)?;
         call.finish_one(result)
@@ -82,6 +99,7 @@ impl<'a> Call<'a> {
     /// A new tensor to write.
     pub fn output(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
         self.require_shape(shape)?;
+        self.require_plain(dtype)?;
         Ok(self.graph.temporary(dtype, shape))
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::Device;
 use crate::backend::{Download, Layout, Region};
 use crate::error::Fault;
-use crate::memory::Storage;
+use crate::memory::{Sharding, Storage};
 
 /// The most bytes in one copy, so that host-visible memory does not grow with a tensor.
 const LANE_BYTES: u64 = 16 << 20;
@@ -19,18 +19,18 @@ pub(crate) struct Span {
 
 /// The spans of a contiguous layout, in order.
 pub(crate) fn spans<'a>(storage: &'a Storage, layout: &Layout) -> impl Iterator<Item = Span> + 'a {
-    let (shard_len, size) = (storage.sharding.shard_len, storage.sharding.dtype.size());
-    let most = (LANE_BYTES as usize - 4) / size;
+    let Sharding { shard_len, dtype, .. } = storage.sharding;
+    let most = dtype.fitting(LANE_BYTES as usize - 4);
     let mut left = layout.offset..layout.offset + layout.len();
     std::iter::from_fn(move || {
         let (shard, first) = (left.start / shard_len, left.start % shard_len);
         let count = left.len().min(shard_len - first).min(most);
         left.start += count;
-        let skipped = first * size % 4;
-        let wanted = skipped..skipped + count * size;
+        let [start, length] = [first, count].map(|n| dtype.bytes(n) as usize);
+        let skipped = start % 4;
+        let wanted = skipped..skipped + length;
         (count > 0).then(|| {
-            let (offset, bytes) =
-                ((first * size - skipped) as u64, wanted.end.next_multiple_of(4) as u64);
+            let (offset, bytes) = ((start - skipped) as u64, wanted.end.next_multiple_of(4) as u64);
             Span { region: Region { buffer: storage.buffer(shard).clone(), offset, bytes }, wanted }
         })
     })

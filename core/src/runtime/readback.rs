@@ -70,7 +70,7 @@ impl Readback {
                 self.lanes[self.busy - 1].add(span);
             }
             let start = end.next_multiple_of(size_of::<u64>());
-            end = start + tensor.len() * tensor.dtype().size();
+            end = start + tensor.bytes() as usize;
             self.tensors.push((tensor.dtype(), start..end));
         }
         self.launch(end).map_err(|fault| site.failed(fault))

@@ -1,6 +1,6 @@
 //! Checks a call's arguments, and names the call in its errors.
 
-use crate::backend::{Dims, MAX_RANK};
+use crate::backend::{Dims, Layout, MAX_RANK};
 use crate::error::Fault;
 use crate::{CallSite, DType, Device, Error, Result, Tensor};
 
@@ -42,8 +42,15 @@ impl<'a> Site<'a> {
         Self { result: Some((dtype, shape)), ..Self::on(op, device) }
     }
 
-    /// A call on one or more tensors, which must be on one device.
+    /// A call on one or more tensors, which must be on one device and not quantised.
     pub fn new(op: &'static str, operands: &'a [&'a Tensor]) -> Result<Self> {
+        let site = Self::packed(op, operands)?;
+        operands.iter().try_for_each(|tensor| site.require_plain(tensor.dtype()))?;
+        Ok(site)
+    }
+
+    /// As [`new`](Self::new), for an op that takes quantised tensors.
+    pub fn packed(op: &'static str, operands: &'a [&'a Tensor]) -> Result<Self> {
         let site = Self { operands, ..Self::on(op, operands[0].device()) };
         operands.iter().try_for_each(|tensor| site.require_here(tensor))?;
         Ok(site)
@@ -87,6 +94,26 @@ impl<'a> Site<'a> {
         self.require(
             count <= MAX_ELEMENTS,
             format_args!("the shape {shape:?} is past the limit of {MAX_ELEMENTS} elements"),
+        )
+    }
+
+    pub fn require_plain(&self, dtype: DType) -> Result<()> {
+        self.require(
+            !dtype.is_quantized(),
+            format_args!(
+                "{dtype} is only for the weights of `nn::linear` and `nn::embedding`; `astype` \
+                 makes floats of it, and `Tensor::quantize` or `Tensor::from_bytes` makes it"
+            ),
+        )
+    }
+
+    /// The rows of a quantised tensor are contiguous, and made of whole blocks.
+    pub fn require_blocks(&self, dtype: DType, layout: &Layout) -> Result<()> {
+        let block = dtype.block_len();
+        self.require(
+            block == 1
+                || layout.rank() > 0 && (layout.is_empty() || layout.has_aligned_rows(block)),
+            format_args!("the last axis of {dtype} must be made of whole blocks of {block}"),
         )
     }
 

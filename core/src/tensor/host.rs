@@ -25,7 +25,8 @@ impl Tensor {
         })
     }
 
-    /// Uploads little-endian elements in row-major order, from bytes of any alignment.
+    /// Uploads little-endian elements, or quantised blocks, in row-major order, from bytes of any
+    /// alignment.
     pub fn from_bytes(
         device: &Device,
         dtype: DType,
@@ -33,12 +34,7 @@ impl Tensor {
         bytes: &[u8],
     ) -> Result<Self> {
         let site = Site::making("from_bytes", device, dtype, shape);
-        site.require_shape(shape)?;
-        let wanted = shape.iter().product::<usize>() as u64 * dtype.size() as u64;
-        site.require(
-            bytes.len() as u64 == wanted,
-            format_args!("that shape takes {wanted} bytes, not {}", bytes.len()),
-        )?;
+        require_bytes(&site, dtype, shape, bytes)?;
         let is_valid = dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
         site.require(
             is_valid,
@@ -96,7 +92,7 @@ impl Tensor {
     #[cfg(not(target_family = "wasm"))]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let operands = [self];
-        pollster::block_on(self.fetch(&Site::new("to_bytes", &operands)?))
+        pollster::block_on(self.fetch(&Site::packed("to_bytes", &operands)?))
     }
 
     /// `T` is the tensor's own type, or `u8`.
@@ -118,12 +114,24 @@ impl Tensor {
     }
 }
 
+pub(super) fn require_bytes(
+    site: &Site<'_>,
+    dtype: DType,
+    shape: &[usize],
+    bytes: &[u8],
+) -> Result<()> {
+    site.require_shape(shape)?;
+    site.require_blocks(dtype, &Layout::dense(shape))?;
+    let (wanted, given) = (dtype.bytes(shape.iter().product()), bytes.len() as u64);
+    site.require(given == wanted, format_args!("that shape takes {wanted} bytes, not {given}"))
+}
+
 fn require_count(site: &Site<'_>, shape: &[usize], given: usize) -> Result<()> {
     let wanted = shape.iter().product::<usize>();
     site.require(given == wanted, format_args!("that shape takes {wanted} elements, not {given}"))
 }
 
-fn create(
+pub(super) fn create(
     site: &Site<'_>,
     placement: Placement,
     dtype: DType,
@@ -136,7 +144,7 @@ fn create(
 }
 
 fn upload(device: &Device, storage: &Storage, bytes: &[u8]) -> Result<(), Fault> {
-    let shard_bytes = storage.sharding.shard_len * storage.sharding.dtype.size();
+    let shard_bytes = storage.sharding.dtype.bytes(storage.sharding.shard_len) as usize;
     let mut shards = bytes.chunks(shard_bytes).enumerate();
     shards.try_for_each(|(shard, bytes)| write(device, storage.buffer(shard), 0, bytes))
 }
@@ -148,17 +156,19 @@ pub(super) fn upload_pieces<T: Element>(
     mut fill: impl FnMut(usize, &mut [T]) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let Sharding { len, shard_len, dtype, .. } = storage.sharding;
-    let (size, piece_len) = (dtype.size(), PIECE_BYTES / dtype.size());
-    let mut host = vec![T::zeroed(); piece_len.min(len) * size / size_of::<T>()];
+    // An even number of blocks is whole words.
+    let piece_len = 2 * dtype.fitting(PIECE_BYTES / 2);
+    let items = |elements| dtype.bytes(elements) as usize / size_of::<T>();
+    let mut host = vec![T::zeroed(); items(piece_len.min(len))];
     for (shard, start) in (0..len).step_by(shard_len).enumerate() {
         let end = len.min(start + shard_len);
         for first in (start..end).step_by(piece_len) {
-            let piece = &mut host[..piece_len.min(end - first) * size / size_of::<T>()];
+            let piece = &mut host[..items(piece_len.min(end - first))];
             fill(first, piece)?;
             write(
                 device,
                 storage.buffer(shard),
-                ((first - start) * size) as u64,
+                dtype.bytes(first - start),
                 bytemuck::cast_slice(piece),
             )?;
         }
@@ -176,8 +186,8 @@ fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<
 }
 
 async fn download<T: Element>(tensor: &Tensor, storage: &Storage) -> Result<Vec<T>, Fault> {
-    let refused = |()| Fault::HostRefused(Bytes(tensor.len() as u64 * tensor.dtype.size() as u64));
-    let count = tensor.len() * (tensor.dtype.size() / size_of::<T>());
+    let refused = |()| Fault::HostRefused(Bytes(tensor.bytes()));
+    let count = usize::try_from(tensor.bytes() / size_of::<T>() as u64).unwrap_or(usize::MAX);
     let mut elements: Vec<T::Stored> = bytemuck::try_zeroed_vec(count).map_err(refused)?;
     read(&tensor.device, storage, &tensor.layout, bytemuck::cast_slice_mut(&mut elements)).await?;
     Ok(T::from_stored(elements))

@@ -3,6 +3,7 @@
 mod data;
 mod display;
 mod host;
+mod quantize;
 #[cfg(not(target_family = "wasm"))]
 mod relocate;
 
@@ -50,6 +51,7 @@ impl Tensor {
         shape: &[usize],
     ) -> Result<Self> {
         site.require_shape(shape)?;
+        site.require_blocks(dtype, &Layout::dense(shape))?;
         let device = site.device;
         let within = |residency| {
             device.retry_smaller(|max_buffer| {
@@ -59,7 +61,7 @@ impl Tensor {
         let storage = match placement {
             Placement::In(residency) => within(residency),
             Placement::Overflow { reserve } => {
-                let bytes = shape.iter().product::<usize>() as u64 * dtype.size() as u64;
+                let bytes = dtype.bytes(shape.iter().product());
                 let available = device.pool(Residency::Device).usage().available();
                 let fits = available.is_none_or(|room| room >= bytes.saturating_add(reserve));
                 match fits.then(|| within(Residency::Device)) {
@@ -107,6 +109,11 @@ impl Tensor {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.layout.len()
+    }
+
+    /// The bytes that its elements take when they lie in row-major order.
+    pub fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.len())
     }
 
     /// Whether some axis has length 0.

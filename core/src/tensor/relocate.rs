@@ -14,7 +14,7 @@ impl Tensor {
     /// Between two devices it blocks, and the bytes pass through the host 4 MiB at a time.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         let operands = [self];
-        let site = Site::new("to_device", &operands)?;
+        let site = Site::packed("to_device", &operands)?;
         let stays = self.device == *device;
         match device.placement() {
             Placement::In(residency) if residency != self.residency() => {}
@@ -36,7 +36,7 @@ impl Tensor {
         let mut culprit = &target;
         let moved =
             host::upload_pieces(device, copy.data.stored(&target)?, |first, piece: &mut [u8]| {
-                let flat = Layout::dense(&[piece.len() / self.dtype.size()]);
+                let flat = Layout::dense(&[self.dtype.fitting(piece.len())]);
                 let layout = Layout { offset: dense.layout.offset + first, ..flat };
                 let read = host::read(&self.device, source, &layout, piece);
                 pollster::block_on(read).inspect_err(|_| culprit = &site)
@@ -51,7 +51,7 @@ impl Tensor {
     /// full speed. The two remain values: a write to either first makes a copy.
     pub fn share_with(&self, device: &Device) -> Result<Option<Self>> {
         let operands = [self];
-        let site = Site::new("share_with", &operands)?;
+        let site = Site::packed("share_with", &operands)?;
         let storage = self.data.stored(&site)?;
         let Some(lent) = storage.lend(device).filter(|_| self.residency() == Residency::Host)
         else {

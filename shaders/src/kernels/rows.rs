@@ -22,7 +22,10 @@ pub(super) fn gather(step: &Gather) -> Launch {
     launch.set("id_type", step.ids.dtype.name()).param("row_groups", row_groups);
     launch.param("base", step.base).param("table_rows", step.table.shape[0]);
     launch.param("keep_missing", step.keep_missing.into()).input("ids", &step.ids, 1);
-    launch.copy_bits().input("table", &step.table, lanes).output("out", &step.out, lanes);
+    if !step.table.dtype.is_quantized() {
+        launch.copy_bits();
+    }
+    launch.input("table", &step.table, lanes).output("out", &step.out, lanes);
     launch
 }
 

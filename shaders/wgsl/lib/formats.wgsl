@@ -20,6 +20,17 @@ fn unpack_i8(word: u32) -> vec4i {
     return bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
 }
 
+fn pack_i8(bytes: vec4i) -> u32 {
+    return dot(bitcast<vec4u>(bytes) & vec4u(0xffu), vec4u(1u, 0x100u, 0x10000u, 0x1000000u));
+}
+
+// The signed bytes of a table of 16. An array would be kept in memory.
+fn levels_of(table: vec4u, indices: vec4u) -> vec4i {
+    let odd = (indices & vec4u(4u)) != vec4u();
+    let words = select(select(table.xxxx, table.yyyy, odd), select(table.zzzz, table.wwww, odd), indices > vec4u(7u));
+    return bitcast<vec4i>(words << (24u - 8u * (indices % 4u))) >> vec4u(24u);
+}
+
 fn bits_u8(value: u32) -> u32 {
     return value & 0xffu;
 }

@@ -26,7 +26,9 @@ fn {{ name }}_index({{ coordinates }}) -> u32 {
         + last{{ "" if operand.packed else " * params." ~ name ~ "_stride" ~ (rank - 1) }};
 }
 
-#if operand.packed
+#if operand.blocks
+#include "lib/blocks.wgsl"
+#elif operand.packed
 #set words = lanes // in_word
 #set word = [""] if words == 1 else [".x", ".y", ".z", ".w"]
 alias {{ name }}_raw = {{ {1: "u32", 2: "vec2u", 4: "vec4u"}[words] if narrow else value }};

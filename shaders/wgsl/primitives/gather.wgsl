@@ -1,4 +1,4 @@
-// gather: out[i, :] = table[ids[i] - base, :], bit for bit
+// gather: out[i, :] = table[ids[i] - base, :], bit for bit, or decoded if it is quantised
 //
 // Tiling: a thread copies one group of neighbours in a row.
 #include "lib/i64.wgsl"

@@ -44,9 +44,20 @@ const ROWS: &[Row<Lookup>] = &[
     large("vocabulary",                 &[BF16.with(I32)], lookup(151_936, 32, Random(&[512]))),
 ];
 
+#[rustfmt::skip]
+const QUANTIZED_ROWS: &[Row<Lookup>] = &[
+    row("every_row",           &[Q6_K.with(U32), Q5_0.with(I32)], lookup(13, 768, Every)).also(&SHARDED),
+    row("outside_gives_zeros", &[Q8_0.with(I32)], lookup(50, 256, Listed(OUTSIDE))),
+    row("one_long_row",        &[Q4_K.with(I64)], lookup(1, 4096, Random(&[2, 1]))),
+];
+
 pub fn cases() -> Vec<Case> {
     let types = &pairs(EVERY, WIDE_INTEGERS);
-    Table { name: "embedding", is_fusion: false, types, rows: ROWS, random: None, pose }.cases()
+    let plain =
+        Table { name: "embedding", is_fusion: false, types, rows: ROWS, random: None, pose };
+    let types = &pairs(QUANTIZED, WIDE_INTEGERS);
+    let packed = Table { name: "embedding_quantized", types, rows: QUANTIZED_ROWS, ..plain };
+    [plain, packed].iter().flat_map(Table::cases).collect()
 }
 
 fn pose(Lookup { table, ids }: Lookup, Types { main, other }: Types) -> Problem {

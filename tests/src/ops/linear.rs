@@ -22,6 +22,8 @@ struct Layer {
     addend: Addend,
     /// The size of the input's elements.
     scale: f64,
+    /// The dtype of the last product's weight, if it has its own.
+    last: Option<Types>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +53,7 @@ const fn mkn(m: usize, k: usize, n: usize) -> Layer {
         gate: None,
         addend: Addend::None,
         scale: 1.0,
+        last: None,
     }
 }
 
@@ -143,6 +146,40 @@ const FUSED: &[Row<Layer>] = &[
     large("parts_in_large_tiles",              USUAL,             mkn(515, 72, 2048).and(1028).and(1024).plus(Addend::Residual)),
 ];
 
+#[rustfmt::skip]
+const EACH_FORMAT: &[Types] = &[
+    F32.with(Q4_0), F16.with(Q4_1), BF16.with(Q5_0), F32.with(Q5_1), F16.with(Q8_0), F32.with(Q2_K),
+    F16.with(Q3_K), F32.with(Q4_K), BF16.with(Q5_K), F32.with(Q6_K), F16.with(IQ4_NL), F32.with(IQ4_XS),
+];
+/// With these, `k` may be any multiple of 32.
+const SMALL_BLOCKS: &[Types] = &[F16.with(Q8_0), F32.with(Q5_0)];
+
+#[rustfmt::skip]
+const QUANTIZED_PLAIN: &[Row<Layer>] = &[
+    row("matvec",                 EACH_FORMAT,        mkn(1, 768, 37)).also(&SHARDED),
+    row("matvec_of_3",            &[F16.with(Q6_K)],  mkn(3, 1280, 9)),
+    row("matvec_of_a_batch",      &[BF16.with(Q4_K)], mkn(13, 512, 50)),
+    row("matvec_of_a_long_row",   &[F32.with(Q3_K)],  mkn(2, 17_408, 3)),
+    row("tiles",                  &[F16.with(Q4_K), F16.with(Q6_K), F32.with(Q5_1), BF16.with(IQ4_XS)], mkn(67, 512, 70)),
+    only("odd_number_of_blocks",  SMALL_BLOCKS,       mkn(1, 96, 33)),
+    only("tiles_of_odd_blocks",   SMALL_BLOCKS,       mkn(40, 160, 35)),
+    only("rows_past_a_buffer",    &[F32.with(Q6_K)],  mkn(1, 4096, 1)).also(&SHARDED),
+
+    large("decode",               EACH_FORMAT,        mkn(1, 4096, 1024)),
+    large("large_tiles",          &[F16.with(Q8_0), BF16.with(Q4_K)], mkn(515, 256, 4100)),
+    large("decoded_in_pieces",    &[F32.with(Q4_0)],  mkn(33, 1024, 8300)),
+];
+
+#[rustfmt::skip]
+const QUANTIZED_FUSED: &[Row<Layer>] = &[
+    row("matvec_norm_gate",       &[F16.with(Q4_K)],  mkn(1, 512, 49).gated(Silu).normed()),
+    row("matvec_residual",        &[BF16.with(Q8_0)], mkn(2, 256, 40).plus(Addend::Residual)),
+    row("parts_of_two_formats",   &[F16.with(Q4_K)],  Layer { last: Some(Q6_K), ..mkn(1, 256, 32).and(16).and(17).normed() }),
+    row("tiles_of_two_formats",   &[F16.with(Q5_0)],  Layer { last: Some(Q8_0), ..mkn(40, 256, 32).and(16).and(16).normed() }),
+    row("beside_a_float_part",    &[F32.with(Q4_0)],  Layer { last: Some(F16), ..mkn(1, 256, 8).and(24).plus(Addend::Bias) }),
+    row("tiles_gate",             &[F16.with(Q8_0)],  mkn(65, 256, 48).gated(Silu)),
+];
+
 pub fn cases() -> Vec<Case> {
     let types = &pairs(FLOATS, FLOATS);
     let plain =
@@ -154,7 +191,12 @@ pub fn cases() -> Vec<Case> {
         random: Some(random_fusion),
         ..plain
     };
-    [plain, fused].iter().flat_map(Table::cases).collect()
+    let types = &pairs(FLOATS, QUANTIZED);
+    let packed =
+        Table { name: "linear_quantized", types, rows: QUANTIZED_PLAIN, random: None, ..plain };
+    let packed_fused =
+        Table { name: "linear_quantized_fused", is_fusion: true, rows: QUANTIZED_FUSED, ..packed };
+    [plain, fused, packed, packed_fused].iter().flat_map(Table::cases).collect()
 }
 
 fn random(rng: &mut Rng) -> Layer {
@@ -176,14 +218,16 @@ fn random_fusion(rng: &mut Rng) -> Layer {
 }
 
 fn pose(layer: Layer, Types { main, other }: Types) -> Problem {
-    let Layer { m, k, n, parts, norm, gate, addend, scale } = layer;
+    let Layer { m, k, n, parts, norm, gate, addend, scale, last } = layer;
     // Rows of different sizes show a norm that is taken from the wrong one.
     let input = Operand::reals(main, &[1, m, k], move |index, rng| {
         scale * Operand::bell(rng) / (1 + index[1] % 3) as f64
     });
     let mut inputs = vec![input];
-    inputs.extend((norm != Norm::None).then(|| Operand::gain(other, k)));
-    for &n in &n[..parts] {
+    let gains = if other.is_quantized() { F32.main } else { other };
+    inputs.extend((norm != Norm::None).then(|| Operand::gain(gains, k)));
+    for (part, &n) in n[..parts].iter().enumerate() {
+        let other = last.filter(|_| part + 1 == parts).map_or(other, |last| last.main);
         inputs.push(Operand::weight(other, n, k));
         inputs.extend(gate.map(|_| Operand::weight(other, n, k)));
         inputs.extend(match addend {

@@ -35,21 +35,49 @@ const ROWS: &[Row<Draw>] = &[
     large("four_million_columns",        &[BF16], Draw([1, (1 << 22) + 1], 1.0, usual)),
 ];
 
+/// A draw with `top_k`, or 0 for none, and `top_p`.
+type Cut = (Draw, usize, Option<f32>);
+
+#[rustfmt::skip]
+const CUTS: &[Row<Cut>] = &[
+    row("top_k",                   &[F32],  (Draw([30, 300], 9.0, usual), 3, None)),
+    row("top_k_keeps_ties",        &[F16],  (Draw([30, 40], 9.0, |i, _| (i % 8) as f64), 2, None)),
+    row("top_p",                   &[F32],  (Draw([30, 70], 4.0, usual), 0, Some(0.3))),
+    row("top_p_of_0_is_greedy",    &[BF16], (Draw([5, 9], 9.0, |i, _| -(i as f64)), 0, Some(0.0))),
+    row("top_p_among_the_top_k",   &[F32],  (Draw([8, 5000], 30.0, usual), 20, Some(0.5))),
+    row("masked_columns_stay_out", &[F32],  (Draw([9, 30], 2.0, |i, rng| if i > 3 { f64::NEG_INFINITY } else { usual(i, rng) }), 10, Some(0.99))),
+
+    large("top_p_of_a_vocabulary", &[F32],  (Draw([3, VOCABULARY], 0.7, usual), 0, Some(0.9))),
+];
+
 pub fn cases() -> Vec<Case> {
-    Table { name: "sample", is_fusion: false, types: FLOATS, rows: ROWS, random: None, pose }
-        .cases()
+    let (name, is_fusion, types) = ("sample", false, FLOATS);
+    let whole = Table {
+        name,
+        is_fusion,
+        types,
+        rows: ROWS,
+        random: None,
+        pose: |draw, types| pose((draw, 0, None), types),
+    };
+    let cut = Table { name, is_fusion, types, rows: CUTS, random: None, pose };
+    whole.cases().into_iter().chain(cut.cases()).collect()
 }
 
 fn usual(_column: usize, rng: &mut Rng) -> f64 {
     3.0 * Operand::bell(rng)
 }
 
-fn pose(Draw(shape, temperature, logit): Draw, Types { main, .. }: Types) -> Problem {
+fn pose(
+    (Draw(shape, temperature, logit), top_k, top_p): Cut,
+    Types { main, .. }: Types,
+) -> Problem {
     let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng));
     let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-1..3));
     let formula = formula!(|nn, x| {
         let mut sampling = Sampling::default();
         (sampling.temperature, sampling.seed) = (temperature, 0x9e37_79b9);
+        (sampling.top_k, sampling.top_p) = (std::num::NonZeroUsize::new(top_k), top_p);
         let (tokens, logprobs) = nn::sample(&x[0], &x[1], &sampling)?;
         [tokens, logprobs]
     });

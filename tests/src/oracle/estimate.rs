@@ -40,7 +40,7 @@ impl Estimate {
 
     /// Allows for the value to have been rounded to `dtype`.
     pub fn maybe_rounded(self, dtype: DType) -> Self {
-        if self.is_exact() && round(self.value, dtype) == self.value {
+        if dtype.is_quantized() || self.is_exact() && round(self.value, dtype) == self.value {
             return self;
         }
         self.blur_by(spacing(self.value, dtype) / 12f64.sqrt())

@@ -1,5 +1,6 @@
 //! Products, gates and lookups.
 
+use heapwise_core::DType;
 use heapwise_core::nn::Activation;
 
 use super::array::common_shape;
@@ -78,11 +79,12 @@ fn activate(input: Estimate, activation: Activation) -> Estimate {
 
 pub fn embedding(table: &Array, ids: &Array) -> Result<Array> {
     let [rows, width] = table.dims();
-    Ok(Array::from_fn(table.dtype(), &[ids.shape(), &[width]].concat(), |index| {
+    let dtype = if table.dtype().is_quantized() { DType::F32 } else { table.dtype() };
+    Ok(Array::from_fn(dtype, &[ids.shape(), &[width]].concat(), |index| {
         let (&column, place) = index.split_last().expect("the result has a last axis");
         match usize::try_from(ids.at(place).integer()) {
             Ok(row) if row < rows => table.at(&[row, column]),
-            _ => Number::zero(table.dtype()),
+            _ => Number::zero(dtype),
         }
     }))
 }

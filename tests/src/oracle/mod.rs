@@ -7,6 +7,7 @@
 mod arithmetic;
 mod array;
 mod attention;
+pub mod blocks;
 mod create;
 mod elementwise;
 mod estimate;

@@ -16,14 +16,38 @@ pub fn sample(logits: &Array, counter: &Array, sampling: &Sampling) -> Result<(A
         } else {
             let draw = counter.at(&[row]).integer() as u32;
             let key = scramble(scramble(sampling.seed ^ row as u32) ^ draw);
-            let scores =
-                values.zip(0..).map(|(logit, column)| logit / temperature + gumbel(key, column));
-            clear_winner(&Vec::from_iter(scores))
+            // A share that is within rounding of `top_p` may fall on either side.
+            let [narrow, wide] =
+                [1.0 - noise::SCORE_MARGIN, 1.0 + noise::SCORE_MARGIN].map(|slack| {
+                    let least = least_kept(values.clone().collect(), sampling, slack);
+                    let kept = values
+                        .clone()
+                        .map(|logit| if logit < least { f64::NEG_INFINITY } else { logit });
+                    let scores = kept
+                        .zip(0..)
+                        .map(|(logit, column)| logit / temperature + gumbel(key, column));
+                    clear_winner(&Vec::from_iter(scores))
+                });
+            narrow.filter(|_| narrow == wide)
         };
         tokens.push(token.map_or(Number::Undecided, |token| Number::Integer(token as i64)));
         logprobs.push(token.map_or(Number::Undecided, |token| log_softmax(logits, token)));
     }
     Ok((Array::new(DType::I32, &[rows], tokens), Array::new(DType::F32, &[rows], logprobs)))
+}
+
+/// The lowest logit that may be drawn.
+fn least_kept(mut logits: Vec<f64>, sampling: &Sampling, slack: f64) -> f64 {
+    logits.sort_by(|a, b| b.total_cmp(a));
+    logits.truncate(sampling.top_k.map_or(usize::MAX, usize::from));
+    let weight = |logit: f64| ((logit - logits[0]) / f64::from(sampling.temperature)).exp();
+    let total: f64 = logits.iter().map(|&logit| weight(logit)).sum();
+    let mut left = sampling.top_p.map_or(f64::INFINITY, |share| f64::from(share) * slack * total);
+    let reaches = |&&logit: &&f64| {
+        left -= weight(logit);
+        left <= 0.0
+    };
+    *logits.iter().find(reaches).unwrap_or(&logits[logits.len() - 1])
 }
 
 /// The 32-bit finaliser of MurmurHash3.

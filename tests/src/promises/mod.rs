@@ -15,6 +15,7 @@ mod known;
 mod memory;
 mod placement;
 mod programs;
+mod quantized;
 mod refusals;
 mod syntax;
 mod threads;
@@ -43,6 +44,7 @@ pub fn cases() -> Vec<Case> {
         ("known", known::ALL),
         ("errors", errors::ALL),
         ("refusals", refusals::ALL),
+        ("quantized", quantized::ALL),
         ("kernel::source", kernel::source::ALL),
         ("kernel::grid", kernel::grid::ALL),
         ("kernel::op", kernel::ops::ALL),

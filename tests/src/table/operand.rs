@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use heapwise_core::DType;
 
-use crate::oracle::{Array, Estimate, Number};
+use crate::oracle::{Array, Estimate, Number, blocks};
 
 type Fill = dyn Fn(&[usize], &mut Rng) -> Number;
 
@@ -78,10 +78,14 @@ impl Operand {
     }
 
     pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
+        self.dtype.bytes(self.shape.iter().product()) as usize
     }
 
+    /// A quantised one is made of known blocks, whatever its elements were to be.
     pub fn draw(&self, rng: &mut Rng) -> Array {
+        if self.dtype.is_quantized() {
+            return blocks::draw(self.dtype, &self.shape, rng);
+        }
         Array::from_fn(self.dtype, &self.shape, |index| (self.fill)(index, rng))
     }
 }

@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use half::{bf16, f16};
 use heapwise_core::{DType, Device, Element, Error, Tensor};
 
-use crate::oracle::{Array, Estimate, Number};
+use crate::oracle::{Array, Estimate, Number, blocks};
 
 /// Where a tensor's elements lie. What lies between them is NaN, or a large integer.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +80,9 @@ fn encode<T: Native>(array: &Array) -> Vec<T> {
 }
 
 fn upload(device: &Device, array: &Array) -> Result<Tensor, Error> {
+    if array.dtype().is_quantized() {
+        return Tensor::from_bytes(device, array.dtype(), array.shape(), &blocks::encode(array));
+    }
     with_native!(array.dtype(), T => Tensor::from_slice(device, &encode::<T>(array), array.shape()))
 }
 
@@ -93,19 +96,25 @@ pub fn download(tensor: &Tensor) -> Result<Vec<Number>, Error> {
 
 impl Placement {
     /// The padding before and after each row of the stored tensor.
-    fn margins(self) -> (usize, usize) {
+    fn margins(self, dtype: DType) -> (usize, usize) {
+        let block = dtype.block_len();
         match self {
             Self::Dense => (0, 0),
-            Self::Offset => (1, 2),
-            Self::Padded => (8, 8),
+            Self::Offset => (block, 2 * block),
+            Self::Padded => (block.max(8), block.max(8)),
             Self::Strided => (1, 0),
         }
     }
 
+    /// The rows of a quantised tensor are always contiguous.
+    fn of(self, dtype: DType) -> Self {
+        if dtype.is_quantized() && matches!(self, Self::Strided) { Self::Padded } else { self }
+    }
+
     /// A dense tensor that holds the elements of `array` among padding.
     pub fn store(self, device: &Device, array: &Array) -> Result<Tensor, Error> {
-        let count = array.elements.len();
-        let Ok(rows) = match self {
+        let (count, placement) = (array.elements.len(), self.of(array.dtype()));
+        let Ok(rows) = match placement {
             Self::Dense => return upload(device, array),
             Self::Padded if !array.shape().is_empty() => array.contiguous(),
             Self::Padded | Self::Offset => array.reshape(&[count]),
@@ -113,14 +122,15 @@ impl Placement {
                 .permute_dims(&backwards(array.shape()))
                 .and_then(|reversed| reversed.reshape(&[count, 1])),
         };
-        upload(device, &pad(&rows, self.margins()))
+        upload(device, &pad(&rows, placement.margins(array.dtype())))
     }
 
     /// The view, of the array's `shape`, on what [`store`](Self::store) gave.
     pub fn view(self, stored: &Tensor, shape: &[usize]) -> Result<Tensor, Error> {
-        let (before, after) = self.margins();
+        let placement = self.of(stored.dtype());
+        let (before, after) = placement.margins(stored.dtype());
         let rows = || stored.narrow(-1, before, stored.shape()[stored.rank() - 1] - before - after);
-        match self {
+        match placement {
             Self::Dense => Ok(stored.clone()),
             Self::Padded | Self::Offset => rows()?.reshape(shape),
             Self::Strided => {
@@ -136,7 +146,7 @@ fn backwards(shape: &[usize]) -> Vec<isize> {
 }
 
 fn pad(rows: &Array, (before, after): (usize, usize)) -> Array {
-    let padding = match rows.dtype().is_float() {
+    let padding = match rows.dtype().is_float() || rows.dtype().is_quantized() {
         true => Number::Real(Estimate::exact(f64::NAN)),
         false => Number::Integer(0x5a5a_5a5a),
     };

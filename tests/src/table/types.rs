@@ -24,6 +24,21 @@ pub const BOOL: Types = same(DType::Bool);
 pub const F32_BF16: Types = F32.with(BF16);
 pub const F16_BF16: Types = F16.with(BF16);
 
+pub const Q4_0: Types = same(DType::Q4_0);
+pub const Q4_1: Types = same(DType::Q4_1);
+pub const Q5_0: Types = same(DType::Q5_0);
+pub const Q5_1: Types = same(DType::Q5_1);
+pub const Q8_0: Types = same(DType::Q8_0);
+pub const Q2_K: Types = same(DType::Q2_K);
+pub const Q3_K: Types = same(DType::Q3_K);
+pub const Q4_K: Types = same(DType::Q4_K);
+pub const Q5_K: Types = same(DType::Q5_K);
+pub const Q6_K: Types = same(DType::Q6_K);
+pub const IQ4_NL: Types = same(DType::IQ4_NL);
+pub const IQ4_XS: Types = same(DType::IQ4_XS);
+
+pub const QUANTIZED: &[Types] =
+    &[Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS];
 pub const FLOATS: &[Types] = &[F32, F16, BF16];
 /// Each float with weights of its own dtype, and the mixtures that models run in.
 pub const WITH_WEIGHTS: &[Types] = &[F32, F16, BF16, F32_BF16, F16_BF16, BF16.with(F32)];

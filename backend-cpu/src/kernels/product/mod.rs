@@ -3,6 +3,7 @@
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
 //! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides.
 
+mod quantized;
 mod thin;
 mod tiled;
 

@@ -1,6 +1,6 @@
 //! A block of a product with a few rows of x, which stay in the cache while the weights stream by.
 
-use super::{Block, store};
+use super::{Block, quantized, store};
 use crate::kernels::stream::{self, FEW_ROWS, Rows};
 use crate::kernels::{Workspace, blocks, norm};
 use crate::simd::{Isa, MAX_LANES};
@@ -37,6 +37,9 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
             let weight = weight.narrow(0..n, depth.clone());
             let (x, sums) = (Rows { values: &*x, stride }, Rows { values: sums, stride: n });
             match weight.has_contiguous_rows() {
+                _ if weight.dtype().is_quantized() => {
+                    quantized::dots(isa, x, m, weight, sums, workspace.lend());
+                }
                 true => stream::dots(isa, x, m, weight, sums),
                 false => stream::combine(isa, x, m, weight.transposed(), sums),
             }

@@ -1,0 +1,45 @@
+//! Quantised weights: their types in `blocks.cuh`, and the kernel that makes floats of them.
+
+use heapwise_core::DType;
+use heapwise_core::backend::{Blocks, Factors, Field, Gather, Plane, View};
+
+use super::{Params, Schedule, shape, thread_for_each};
+use crate::compiler::Variant;
+
+/// The C++ type of a float or quantised weight.
+pub fn weight_type(dtype: DType) -> String {
+    let Some(blocks) = dtype.blocks() else { return dtype.to_string() };
+    let Blocks { len, bytes, codes, levels, scale, shift, group, factors } = *blocks;
+    let factors = match factors {
+        Factors::None => "NoFactors".into(),
+        Factors::Scales { scales } => format!("Scales<{}>", field(scales)),
+        Factors::Nibbles { offset } => format!("Nibbles<{offset}>"),
+        Factors::Sixes { offset } => format!("Sixes<{offset}>"),
+    };
+    let levels = levels.into_iter().flat_map(bytemuck::cast::<_, [u32; 4]>);
+    let levels: String = levels.map(|word| format!(", {word}u")).collect();
+    let (codes, shift) = (field(codes), shift.unwrap_or(0));
+    format!("Blocks<{len}, {bytes}, {codes}, {scale}, {shift}, {group}, {factors}{levels}>")
+}
+
+fn field(Field { low, high, zero }: Field) -> String {
+    let plane = |Plane { offset, width, bits }| format!("Plane<{offset}, {width}, {bits}>");
+    format!("Field<{}, {}, {zero}>", plane(low), high.map_or("void".into(), plane))
+}
+
+impl Schedule {
+    /// Decodes the rows that a gather names, or else all of them.
+    pub(super) fn decode(&mut self, table: &View, gather: Option<&Gather>, out: &View) {
+        let ([rows, columns], octets) = (shape(table), out.len() / 8);
+        let (base, keeps) = gather.map_or((0, false), |gather| (gather.base, gather.keep_missing));
+        let ids = gather.map(|gather| &gather.ids);
+        let variant = Variant::new("decode")
+            .define("TABLE", weight_type(table.dtype))
+            .define("OUT", out.dtype)
+            .define("ID", ids.map_or(DType::I32, |ids| ids.dtype))
+            .define("ALIGNED", out.has_aligned_rows(8));
+        let params = Params::default().view(table).optional(ids, 1).view(out);
+        let params = params.numbers([octets, rows, base, keeps.into()]).divisors([columns / 8]);
+        self.launch(variant, thread_for_each(octets), params);
+    }
+}

@@ -1,0 +1,50 @@
+//! Makes quantised tensors from floats on the host.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use rayon::prelude::*;
+
+use super::{Tensor, host};
+use crate::dtype::quantize;
+use crate::runtime::{Site, Takes};
+use crate::{DType, Device, Result};
+
+/// The fewest blocks that are worth handing to another thread.
+const TASK_BLOCKS: usize = 512;
+
+impl Tensor {
+    /// Packs little-endian floats of the dtype `from` as q8_0 or q4_0, and uploads them as they are
+    /// made. The blocks are those that llama.cpp makes. The last axis must be a multiple of 32.
+    pub fn quantize(
+        device: &Device,
+        dtype: DType,
+        shape: &[usize],
+        (from, bytes): (DType, &[u8]),
+    ) -> Result<Self> {
+        let site = Site::making("quantize", device, dtype, shape);
+        let pack = quantize::packer(dtype).ok_or_else(|| site.invalid("it makes q8_0 or q4_0"))?;
+        site.require_dtype(Takes::Floats, from)?;
+        host::require_bytes(&site, from, shape, bytes)?;
+        host::create(&site, device.placement(), dtype, shape, |storage| {
+            host::upload_pieces(device, storage, |first, piece: &mut [u8]| {
+                let floats = bytes[first * from.size()..].par_chunks(32 * from.size());
+                let blocks =
+                    piece.par_chunks_mut(dtype.size()).zip(floats).with_min_len(TASK_BLOCKS);
+                blocks.for_each(|(block, floats)| pack(&widen(from, floats), block));
+                Ok(())
+            })
+        })
+    }
+}
+
+fn widen(dtype: DType, bytes: &[u8]) -> [f32; 32] {
+    let mut wide = [0.0; 32];
+    match dtype {
+        DType::F16 => {
+            bytemuck::pod_read_unaligned::<[f16; 32]>(bytes).convert_to_f32_slice(&mut wide)
+        }
+        DType::BF16 => wide = bytemuck::pod_read_unaligned::<[bf16; 32]>(bytes).map(bf16::to_f32),
+        _ => wide = bytemuck::pod_read_unaligned(bytes),
+    }
+    wide
+}

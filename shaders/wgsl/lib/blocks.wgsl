@@ -1,0 +1,110 @@
+// `fetch_NAME` and `decode_NAME` of a quantised operand, from the table of its blocks.
+//
+// A fetch only loads the words that a group of lanes needs, and notes where the group is in its
+// block. Blocks may start at any even byte, so a run of bytes may straddle one more word.
+#set blocks, words = operand.blocks, lanes // 4
+#set codes, factors = blocks.codes, blocks.factors
+#set aligned = blocks.bytes % 4 == 0
+#set group = "(place / " ~ blocks.group ~ "u)"
+
+// The byte of a block that holds a number of a plane, and its lowest bit there.
+{% macro byte(plane, index) %}{{ plane.offset }}u + {{ index }} / {{ plane.width * 8 // plane.bits }}u * {{ plane.width }}u + {{ index }} % {{ plane.width }}u{% endmacro %}
+{% macro bit(plane, index) %}({{ index }} / {{ plane.width }}u % {{ 8 // plane.bits }}u * {{ plane.bits }}u){% endmacro %}
+
+// What is fetched: the runs of bytes, then single bytes and halves.
+#set runs = [codes.low] + ([codes.high] if codes.high and codes.high.width > 1 else [])
+#set run_words = words if aligned else words + 1
+#set singles = namespace(all=[["scale", blocks.scale ~ "u"]])
+#if blocks.shift
+#set singles.all = singles.all + [["shift", blocks.shift ~ "u"]]
+#endif
+#if codes.high and codes.high.width == 1
+#set singles.all = singles.all + [["top", byte(codes.high, "place")]]
+#endif
+#if factors.kind == "Scales"
+#set singles.all = singles.all + [["a", byte(factors.scales.low, group)]] + ([["b", byte(factors.scales.high, group)]] if factors.scales.high else [])
+#elif factors.kind == "Nibbles"
+#set singles.all = singles.all + [["a", factors.offset ~ "u + " ~ group]]
+#elif factors.kind == "Sixes"
+#for single in ["a", "b", "c"]
+#set singles.all = singles.all + [[single, (factors.offset + 4 * loop.index0) ~ "u + " ~ group ~ " % 4u"]]
+#endfor
+#endif
+#set first_single = 1 + runs | length * run_words
+
+alias {{ name }}_raw = array<u32, {{ first_single + singles.all | length }}>;
+{{ buffer }}: array<u32>;
+
+fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
+    const GROUPS = {{ blocks.len // lanes }}u;
+    let start = ({{ name }}_index({{ outer }}0u) / GROUPS + last / GROUPS) * {{ blocks.bytes }}u;
+    let place = last % GROUPS * {{ lanes }}u;
+    return {{ name }}_raw(
+        place + start % 4u,
+#for plane in runs
+#for word in range(run_words)
+        {{ name }}_buffer[(start + {{ byte(plane, "place") }} + {{ [4 * word, lanes - 1] | min }}u) / 4u],
+#endfor
+#endfor
+#for _, offset in singles.all
+        {{ name }}_buffer[(start + {{ offset }}) / 4u],
+#endfor
+    );
+}
+
+fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
+    let place = raw[0] & ~3u;
+    let skew = {{ "0u" if aligned else "raw[0] & 3u" }};
+#for single, offset in singles.all
+    let {{ single }}_bits = raw[{{ first_single + loop.index0 }}] >> (8u * ((skew + {{ offset }}) % 4u));
+#endfor
+
+#if factors.kind == "Scales"
+#set low, high = factors.scales.low, factors.scales.high
+#if low.bits == 8
+    let factors = vec2i(unpack_i8(a_bits).x, 0);
+#else
+    let bits = extractBits(a_bits, {{ bit(low, group) }}, {{ low.bits }}u) | (extractBits(b_bits, {{ bit(high, group) }}, {{ high.bits }}u) << {{ low.bits }}u);
+    let factors = vec2i(i32(bits) - {{ factors.scales.zero }}, 0);
+#endif
+#elif factors.kind == "Nibbles"
+    let factors = vec2i(i32(a_bits & 15u), -i32((a_bits >> 4u) & 15u));
+#elif factors.kind == "Sixes"
+    let sixes = vec2u(a_bits, b_bits);
+    let later = (vec2u(c_bits, c_bits >> 4u) & vec2u(15u)) | ((sixes >> vec2u(2u)) & vec2u(48u));
+    let factors = vec2i(select(later, sixes & vec2u(63u), {{ group }} < 4u)) * vec2i(1, -1);
+#else
+    let factors = vec2i(1);
+#endif
+    let scale = unpack_f16(scale_bits).x * f32(factors.x);
+#if blocks.shift
+    let shift = unpack_f16(shift_bits).x * f32(factors.y);
+#endif
+
+#for word in range(words)
+    var codes{{ word }} = 0u;
+#for plane in runs
+#set at = 1 + loop.index0 * run_words + word
+    {
+#if aligned
+        let bytes = raw[{{ at }}];
+#else
+        let bytes = select(raw[{{ at }}], (raw[{{ at }}] >> 16u) | (raw[{{ at + 1 }}] << 16u), skew != {{ plane.offset % 4 }}u);
+#endif
+        codes{{ word }} |= ((bytes >> {{ bit(plane, "place") }}) & {{ (2 ** plane.bits - 1) * 16843009 }}u) << {{ loop.index0 * codes.low.bits }}u;
+    }
+#endfor
+#if codes.high and codes.high.width == 1
+    // The product puts each of four bits at the bottom of a byte.
+    codes{{ word }} |= ((extractBits(top_bits, place % 8u + {{ 4 * word }}u, 4u) * 0x204081u) & 0x01010101u) << {{ codes.low.bits }}u;
+#endif
+#if blocks.levels
+    let numbers{{ word }} = levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8(codes{{ word }}));
+#elif codes.low.bits == 8
+    let numbers{{ word }} = unpack_i8(codes{{ word }});
+#else
+    let numbers{{ word }} = vec4i(unpack_u8(codes{{ word }})) - {{ codes.zero }};
+#endif
+#endfor
+    return {{ value }}({% for word in range(words) %}vec4f(numbers{{ word }}) * scale{{ " + shift" if blocks.shift }}, {% endfor %});
+}
