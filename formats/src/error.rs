@@ -14,7 +14,7 @@ pub enum Error {
     /// The file is not there.
     #[error("{} is missing: there is no such file", path.display())]
     Missing { path: PathBuf },
-    /// An index lists a file that is not there.
+    /// An index, or a part of a split file, lists a file that is not there.
     #[error("{} is missing, but {} lists it; download it too", path.display(), index.display())]
     MissingShard { path: PathBuf, index: PathBuf },
     /// The system refused to read the file.
@@ -47,7 +47,8 @@ pub enum Error {
     MissingTensor { path: PathBuf, name: String },
     /// The tensor is of a type that heapwise does not have.
     #[error(
-        "{name} in {} is stored as {dtype}, which is not supported; convert it to f32, f16 or bf16",
+        "{name} in {} is stored as {dtype}, which is not supported; use a copy of the model in \
+         another type",
         path.display()
     )]
     UnsupportedDType { path: PathBuf, name: String, dtype: String },
@@ -58,6 +59,13 @@ impl Error {
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing { path: path.into() },
             _ => Self::Io { path: path.into(), cause },
+        }
+    }
+
+    pub(crate) fn listed_in(index: &Path) -> impl FnOnce(Self) -> Self {
+        move |error| match error {
+            Self::Missing { path } => Self::MissingShard { path, index: index.into() },
+            other => other,
         }
     }
 

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use memmap2::Mmap;
+
 use crate::{Error, Result};
 
 /// Opens a regular file, and gives its length.
@@ -13,6 +15,13 @@ pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
         return Err(Error::invalid(path, "is not a regular file"));
     }
     Ok((File::open(path).map_err(|cause| Error::io(path, cause))?, metadata.len()))
+}
+
+pub(crate) fn map(path: &Path) -> Result<Mmap> {
+    let (file, _) = open(path)?;
+    // SAFETY: the map is only read, as plain bytes. It is sound while no other process changes the
+    // file, which no program can enforce; `SafeTensors` and `Gguf` document that condition.
+    unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(path, cause))
 }
 
 /// Says what a file that failed to parse really is, where its first bytes tell.
@@ -26,7 +35,9 @@ pub(crate) fn identify(path: &Path, bytes: &[u8]) -> Option<Error> {
     } else if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
         "is a web page; download the raw file instead of the page about it"
     } else if bytes.starts_with(b"GGUF") {
-        "is a GGUF file, which is not supported; use the model's safetensors weights"
+        "is a GGUF file; name that file as the model"
+    } else if [b"tjgg", b"fmgg", b"lmgg"].iter().any(|magic| bytes.starts_with(*magic)) {
+        "is in the GGML format that came before GGUF; download the model as GGUF"
     } else if bytes.starts_with(b"PK\x03\x04") {
         "is a zip archive, perhaps a PyTorch checkpoint; convert it to safetensors"
     } else {

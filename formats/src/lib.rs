@@ -11,9 +11,13 @@
 
 mod error;
 mod file;
+mod gguf;
 mod safetensors;
+mod stored;
 mod text;
 
-pub use self::safetensors::{SafeTensors, StoredTensor};
+pub use self::safetensors::SafeTensors;
 pub use error::{Error, Result};
+pub use gguf::Gguf;
+pub use stored::StoredTensor;
 pub use text::{read_json, read_text};

@@ -89,8 +89,8 @@ impl Backend for Dry {
         for step in &plan.steps {
             assert!(step.is_primitive() || (self.supports)(step), "{step:?}");
             for view in step.operands() {
-                let end = (view.offset + view.span()) * view.dtype.size();
-                assert!(!view.is_empty() && end as u64 <= plan.slots[view.slot], "{step:?}");
+                let end = view.dtype.bytes(view.offset + view.span());
+                assert!(!view.is_empty() && end <= plan.slots[view.slot], "{step:?}");
                 assert!(view.axes().all(|(length, stride)| length.max(stride) < 1 << 31));
             }
             for out in step.outputs() {

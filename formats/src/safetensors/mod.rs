@@ -11,7 +11,7 @@ use heapwise_core::{DType, Device, Tensor};
 use safetensors::Dtype;
 use serde::Deserialize;
 
-use crate::{Error, Result, read_json};
+use crate::{Error, Result, StoredTensor, read_json};
 use shard::Shard;
 
 /// Each dtype, and the format's name for it.
@@ -33,18 +33,6 @@ pub struct SafeTensors {
     path: PathBuf,
     shards: Vec<Shard>,
     shard_of: BTreeMap<String, usize>,
-}
-
-/// A tensor as its file holds it.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct StoredTensor<'a> {
-    /// The type of its elements.
-    pub dtype: DType,
-    /// The length of each axis.
-    pub shape: &'a [usize],
-    /// Its elements, row-major and little-endian, at any alignment.
-    pub bytes: &'a [u8],
 }
 
 #[derive(Deserialize)]
@@ -81,12 +69,7 @@ impl SafeTensors {
     fn open_index(path: &Path) -> Result<Self> {
         let index: Index = read_json(path)?;
         let files = index.files(path)?;
-        let open = |file: &String| match Shard::open(&path.with_file_name(file)) {
-            Err(Error::Missing { path: shard }) => {
-                Err(Error::MissingShard { path: shard, index: path.into() })
-            }
-            opened => opened,
-        };
+        let open = |file| Shard::open(&path.with_file_name(file)).map_err(Error::listed_in(path));
         let shards = files.iter().map(open).collect::<Result<_>>()?;
         let place = |(name, file)| (name, files.partition_point(|other| *other < file));
         let shard_of = index.weight_map.into_iter().map(place).collect();
@@ -118,13 +101,6 @@ impl SafeTensors {
 
     /// Uploads the tensor of this name to a device.
     pub fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
-        let StoredTensor { dtype, shape, bytes } = self.get(name)?;
-        Tensor::from_bytes(device, dtype, shape, bytes).map_err(Error::of_tensor(&self.path, name))
-    }
-}
-
-impl std::fmt::Debug for StoredTensor<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "StoredTensor({} {:?})", self.dtype, self.shape)
+        self.get(name)?.load(&self.path, name, device)
     }
 }

@@ -22,10 +22,7 @@ pub(super) struct Shard {
 
 impl Shard {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let (file, _) = file::open(path)?;
-        // SAFETY: the map is only read, as plain bytes. It is sound while no other process changes
-        // the file, which no program can enforce; `SafeTensors` documents that condition.
-        let map = unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(path, cause))?;
+        let map = file::map(path)?;
         let (header, data_start) =
             read_header(path, &map).map_err(|error| file::identify(path, &map).unwrap_or(error))?;
         Ok(Self { path: path.into(), map, header, data_start })

@@ -1,0 +1,33 @@
+//! A tensor that is still in its file.
+
+use std::fmt;
+use std::path::Path;
+
+use heapwise_core::{DType, Device, Tensor};
+
+use crate::{Error, Result};
+
+/// A tensor as its file holds it.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct StoredTensor<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: &'a [usize],
+    /// Its elements, row-major and little-endian, at any alignment.
+    pub bytes: &'a [u8],
+}
+
+impl StoredTensor<'_> {
+    pub(crate) fn load(self, path: &Path, name: &str, device: &Device) -> Result<Tensor> {
+        Tensor::from_bytes(device, self.dtype, self.shape, self.bytes)
+            .map_err(Error::of_tensor(path, name))
+    }
+}
+
+impl fmt::Debug for StoredTensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "StoredTensor({} {:?})", self.dtype, self.shape)
+    }
+}
