@@ -9,7 +9,7 @@ struct Params {
     View<const void, 2> table;
     View<const ID, 1> ids;
     View<OUT, 2> out;
-    u32 octets, rows, base, keep_missing;
+    u32 octets, rows, base, keep_missing, skip;
     Divisor octets_in_row;
 };
 
@@ -22,7 +22,7 @@ KERNEL __launch_bounds__(256) decode(PARAMS p) {
     const u64 row = p.ids.data ? u64(i64(*p.ids.at(i))) - p.base : i;
     f32 values[8] = {};
     if (row < p.rows) {
-        const auto span = fetch<TABLE, 8>(p.table, row, column);
+        const auto span = fetch<TABLE, 8>(p.table, row, p.skip + column);
         UNROLL for (int e = 0; e < 8; e++) values[e] = span[e];
     } else if (p.keep_missing) {
         return;

@@ -134,7 +134,7 @@ pub(crate) fn random_prompt(config: &Config, tokens: usize) -> Vec<u32> {
 
 fn generator(decoder: &Decoder, dtype: DType, context: usize) -> Result<Generator> {
     let mut options = GeneratorOptions::new(context);
-    options.dtype = Some(dtype);
+    (options.dtype, options.end_tokens) = (Some(dtype), Some(Vec::new()));
     Ok(Generator::new(decoder, &options)?)
 }
 

@@ -20,7 +20,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Generate text with a Llama or Qwen3 model
+    /// Generate text with a Llama, Mistral, Qwen2 or Qwen3 model
     Run(Run),
     /// List the devices, their memory and limits, and why a backend is unavailable
     Devices,
@@ -81,18 +81,27 @@ impl Common {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("input").required(true).args(["prompt", "tokens"])))]
+#[command(group(ArgGroup::new("input").args(["prompt", "tokens", "chat"])))]
 pub struct Run {
-    /// A folder, the id of a model on the Hugging Face hub, or seeded weights in a model's shapes:
-    /// random:qwen3-0.6b or random:qwen3-8b
+    /// A folder, a GGUF file, a model on the Hugging Face hub (OWNER/NAME, then perhaps :Q4_K_M
+    /// and @REVISION), or seeded weights in a model's shapes: random:qwen3-0.6b or random:qwen3-8b
     #[arg(default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: PathBuf,
-    /// What to ask. Repeat it for several answers
+    /// What to ask. Repeat it for a batch
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub prompt: Vec<String>,
-    /// A prompt as token ids, such as 1,2,3, which needs no tokenizer. Repeat it for several
+    /// A prompt as token ids, such as 1,2,3, which needs no tokenizer. Repeat it for a batch
     #[arg(long, value_name = "IDS", value_parser = token_ids)]
     pub tokens: Vec<TokenIds>,
+    /// Answer each line of standard input in one conversation [default on a terminal]
+    #[arg(long, conflicts_with = "raw")]
+    pub chat: bool,
+    /// What the model is told before the conversation
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["raw", "tokens"])]
+    pub system: Option<String>,
+    /// The most prompts that run together
+    #[arg(long, value_name = "N", default_value = "32")]
+    pub batch: NonZeroUsize,
     /// Continue the prompt as it is, with no chat template
     #[arg(long, overrides_with = "raw")]
     pub raw: bool,
@@ -102,18 +111,27 @@ pub struct Run {
     /// Go on past the model's end token
     #[arg(long)]
     pub ignore_eos: bool,
-    /// How freely to draw tokens; 0 always takes the likeliest
-    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = temperature)]
-    pub temperature: f32,
+    /// How freely to draw tokens; 0 always takes the likeliest [default: the model's, or 0]
+    #[arg(long, value_name = "T", value_parser = temperature)]
+    pub temperature: Option<f32>,
+    /// Draw among so many of the likeliest tokens; 0 is all [default: the model's]
+    #[arg(long, value_name = "K")]
+    pub top_k: Option<usize>,
+    /// Draw among the likeliest tokens that have this share of the probability [default: the model's]
+    #[arg(long, value_name = "P", value_parser = share)]
+    pub top_p: Option<f32>,
     /// Makes the draws repeatable [default: random]
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
     /// The type of activations and the cache [default: the device's fastest; f32 on the CPU]
     #[arg(long)]
     pub dtype: Option<Float>,
-    /// The most tokens in a prompt and its answer together [default: what the request needs]
+    /// The most tokens in a prompt and its answer together [default: what the request needs; 4096 in a chat]
     #[arg(long, value_name = "N")]
     pub context: Option<NonZeroUsize>,
+    /// Pack weights that are floats while they load
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    pub quantize: Option<Packing>,
     /// What decodes with the weights that do not fit on a GPU
     #[arg(long, value_name = "HOW", default_value = "measured")]
     pub overflow: OverflowChoice,
@@ -132,6 +150,12 @@ pub struct Plan {
     /// The most tokens in a prompt and its answer together [default: 4096, or the model's most]
     #[arg(long, value_name = "N")]
     pub context: Option<NonZeroUsize>,
+    /// The prompts that run together
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub batch: NonZeroUsize,
+    /// Pack weights that are floats while they load
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    pub quantize: Option<Packing>,
 }
 
 #[derive(Args)]
@@ -197,6 +221,23 @@ impl From<Float> for DType {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Packing {
+    #[value(name = "q8_0")]
+    Q8_0,
+    #[value(name = "q4_0")]
+    Q4_0,
+}
+
+impl From<Packing> for DType {
+    fn from(packing: Packing) -> Self {
+        match packing {
+            Packing::Q8_0 => Self::Q8_0,
+            Packing::Q4_0 => Self::Q4_0,
+        }
+    }
+}
+
 fn device_names(text: &str) -> Result<DeviceNames, String> {
     let names = Vec::from_iter(text.split(',').map(|name| name.trim().to_owned()));
     let mut seen = Vec::new();
@@ -224,6 +265,10 @@ fn size(text: &str) -> Result<u64, String> {
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|t: &f32| t.is_finite() && *t >= 0.0).ok_or("use a number, 0 or more")
+}
+
+fn share(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|p| (0.0..=1.0).contains(p)).ok_or("use a number from 0 to 1")
 }
 
 /// Also takes a list as Python or JSON prints it.

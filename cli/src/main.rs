@@ -10,7 +10,7 @@ mod probe;
 mod run;
 mod terminal;
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -19,10 +19,22 @@ use arguments::{Arguments, Command};
 use error::Error;
 
 fn main() -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
+    let Arguments { mut command, common } = Arguments::parse();
     if common.device_names.0.len() > 1 && !matches!(command, Command::Run(_) | Command::Plan(_)) {
         let problem = "only run and plan take a list of devices; name one";
         Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit();
+    }
+    if let Command::Run(run) = &mut command
+        && run.prompt.is_empty()
+        && run.tokens.is_empty()
+    {
+        run.chat |= io::stdin().is_terminal() && !run.raw;
+        if !run.chat {
+            let problem = "give --prompt or --tokens, or --chat to read turns from standard input";
+            Arguments::command()
+                .error(clap::error::ErrorKind::MissingRequiredArgument, problem)
+                .exit();
+        }
     }
     let result = match command {
         Command::Run(arguments) => run::run(&arguments, &common),

@@ -25,10 +25,7 @@ pub enum Error {
     #[error("cannot fetch {what}: {problem}")]
     Download { what: String, problem: String },
     /// The model is not of a kind that this crate runs.
-    #[error(
-        "unknown architecture {name}; the supported ones are LlamaForCausalLM (llama) and \
-         Qwen3ForCausalLM (qwen3)"
-    )]
+    #[error("unknown architecture {name}; the supported ones are llama, mistral, qwen2 and qwen3")]
     UnknownArchitecture { name: String },
     /// A setting is absent, malformed, or one that is not implemented.
     #[error("{file}: {name} {problem}")]
@@ -76,6 +73,15 @@ pub enum Error {
          (max_position_embeddings), not {context}"
     )]
     ContextOutOfRange { context: usize, max_positions: usize },
+    /// The context is longer than the window of a model whose attention slides.
+    #[error(
+        "a context of {context} tokens needs sliding-window attention, which is not implemented; \
+         keep it within the model's sliding_window of {window}"
+    )]
+    ContextPastWindow { context: usize, window: usize },
+    /// The prompts or the rows do not suit the generator's batch.
+    #[error("{problem}; the generator has a batch of {batch}")]
+    Batch { problem: String, batch: usize },
     /// The model computed an infinity or a NaN.
     #[error("the logits at position {position} are not finite in {dtype}: {}", remedy(*dtype))]
     NotFinite { position: usize, dtype: DType },

@@ -1,24 +1,20 @@
-//! Llama and Qwen3 language models, written on the public API of `heapwise`.
+//! Llama, Mistral, Qwen2 and Qwen3 language models, written on the public API of `heapwise`.
 //!
 //! ```no_run
 //! use heapwise::prelude::*;
 //! use heapwise_models::*;
 //!
-//! let folder = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct", |_progress| {})?;
-//! let tokenizer = Tokenizer::open(&folder)?;
-//! let template = ChatTemplate::open(&folder)?.expect("a chat model");
+//! let files = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct", |_progress| {})?;
+//! let tokenizer = Tokenizer::open(&files)?;
+//! let template = ChatTemplate::open(&files)?.expect("a chat model");
 //! let prompt = tokenizer.encode_chat(&template.render(&[Message::new("user", "Hello!")])?)?;
 //!
 //! let options = GeneratorOptions::new(1024);
-//! let decoder = Decoder::load(&Device::auto()?, &folder, &options, |_progress| {})?;
+//! let decoder = Decoder::load(&Device::auto()?, &files, &options, |_progress| {})?;
 //! let mut generator = Generator::new(&decoder, &options)?;
 //! let mut text = tokenizer.stream(&[])?;
 //! for token in generator.generate(&prompt, 100)? {
-//!     let id = token?.id;
-//!     if decoder.config().eos_tokens.contains(&id) {
-//!         break;
-//!     }
-//!     print!("{}", text.push(id)?);
+//!     print!("{}", text.push(token?.id)?);
 //! }
 //! # Ok::<(), heapwise_models::Error>(())
 //! ```
@@ -26,7 +22,7 @@
 mod config;
 mod decoder;
 mod error;
-mod folder;
+mod files;
 mod generate;
 mod hub;
 mod plan;
@@ -34,10 +30,10 @@ mod progress;
 mod settings;
 mod text;
 
-pub use config::{Config, RopeScaling};
+pub use config::{Config, RopeScaling, Yarn};
 pub use decoder::{Decoder, WeightBytes};
 pub use error::{Error, Result};
-pub use folder::ModelFolder;
+pub use files::ModelFiles;
 pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, Token};
 pub use hub::Hub;
 pub use plan::{DevicePlan, MemoryPlan, MemoryTarget, PlannedWeight};

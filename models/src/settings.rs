@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use heapwise::formats::Gguf;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -30,6 +31,15 @@ impl Settings {
         if path.exists() { Self::read(path) } else { Ok(Self::new(path.display(), Map::new())) }
     }
 
+    /// The metadata of a GGUF file whose keys start with `prefix`, under the rest of each key.
+    pub(crate) fn of_gguf(path: &Path, gguf: &Gguf, prefix: &str) -> Result<Self> {
+        let own = gguf.keys().filter_map(|key| Some((key, key.strip_prefix(prefix)?)));
+        let read =
+            |(key, rest): (_, &str)| Ok((rest.into(), gguf.metadata(key)?.unwrap_or_default()));
+        let values = own.map(read).collect::<Result<_>>()?;
+        Ok(Self { prefix: prefix.into(), ..Self::new(path.display(), values) })
+    }
+
     pub(crate) fn file(&self) -> &str {
         &self.file
     }
@@ -45,6 +55,20 @@ impl Settings {
 
     pub(crate) fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.error(key, "is missing"))
+    }
+
+    /// A number that must be above `least`, if it is there.
+    pub(crate) fn above(&self, key: &str, least: f64) -> Result<Option<f64>> {
+        match self.get::<f64>(key)? {
+            Some(value) if value <= least => {
+                Err(self.error(key, format!("is {value}, but must be above {least}")))
+            }
+            value => Ok(value),
+        }
+    }
+
+    pub(crate) fn require_above(&self, key: &str, least: f64) -> Result<f64> {
+        self.require::<f64>(key).and_then(|value| Ok(self.above(key, least)?.unwrap_or(value)))
     }
 
     pub(crate) fn flag(&self, key: &str) -> Result<bool> {

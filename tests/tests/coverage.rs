@@ -30,6 +30,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Sort(sort) if sort.keys.shape[1] > 4096,
         MatMul(product) if product.out.dtype != product.a.dtype,
         Gather(gather) if gather.base > 0 && gather.keep_missing,
+        Gather(gather) if gather.skip > 0,
         WriteRows(write) if write.offset != 0,
         RmsNorm(_),
         Linear(linear) if linear.x.offset == 1 && is_fused(linear),

@@ -30,7 +30,7 @@ impl<S: Isa> Phase for GatherPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let Gather { table, ids, base, keep_missing, out } = &self.gather;
+        let Gather { table, ids, base, keep_missing, skip, out } = &self.gather;
         let (ids, out) = (slots.row(ids, &[]), slots.matrix(out, &[]));
         let (table, decoded) = (slots.matrix(table, &[]), workspace.take(BLOCK));
         for row in self.rows.piece(task) {
@@ -38,7 +38,9 @@ impl<S: Isa> Phase for GatherPhase<S> {
             if let Some(found) = found.filter(|_| table.dtype().is_quantized()) {
                 for part in blocks(0..table.columns(), BLOCK) {
                     table.row(found).narrow(part.clone()).read(self.isa, decoded);
-                    out.row(row).narrow(part).write(self.isa, decoded);
+                    let kept = part.start.max(*skip)..part.end.min(skip + out.columns());
+                    let to = out.row(row).narrow(kept.start - skip..kept.end - skip);
+                    to.write(self.isa, &decoded[kept.start - part.start..]);
                 }
             } else if found.is_some() || !keep_missing {
                 out.row(row).assign(found.map(|found| table.row(found)));

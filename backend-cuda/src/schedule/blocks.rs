@@ -30,7 +30,8 @@ fn field(Field { low, high, zero }: Field) -> String {
 impl Schedule {
     /// Decodes the rows that a gather names, or else all of them.
     pub(super) fn decode(&mut self, table: &View, gather: Option<&Gather>, out: &View) {
-        let ([rows, columns], octets) = (shape(table), out.len() / 8);
+        let ([rows, _], [_, columns], octets) = (shape(table), shape(out), out.len() / 8);
+        let skip = gather.map_or(0, |gather| gather.skip);
         let (base, keeps) = gather.map_or((0, false), |gather| (gather.base, gather.keep_missing));
         let ids = gather.map(|gather| &gather.ids);
         let variant = Variant::new("decode")
@@ -39,7 +40,8 @@ impl Schedule {
             .define("ID", ids.map_or(DType::I32, |ids| ids.dtype))
             .define("ALIGNED", out.has_aligned_rows(8));
         let params = Params::default().view(table).optional(ids, 1).view(out);
-        let params = params.numbers([octets, rows, base, keeps.into()]).divisors([columns / 8]);
+        let params =
+            params.numbers([octets, rows, base, keeps.into(), skip]).divisors([columns / 8]);
         self.launch(variant, thread_for_each(octets), params);
     }
 }

@@ -14,7 +14,7 @@ fn mover(kernel: &'static str, from: &View, to: &View) -> (Variant, usize) {
 }
 
 impl Schedule {
-    pub(super) fn gather(&mut self, Gather { table, ids, base, keep_missing, out }: &Gather) {
+    pub(super) fn gather(&mut self, Gather { table, ids, base, keep_missing, out, .. }: &Gather) {
         let (variant, vector) = mover("gather", table, out);
         let [rows, columns] = shape(table);
         let units = out.len() / vector;

@@ -14,8 +14,6 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::terminal;
 
-const DEFAULT_CONTEXT: usize = 4096;
-
 pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
     let Some(file) = &arguments.devices else {
         let devices = common.open_devices()?;
@@ -32,9 +30,10 @@ pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
 }
 
 fn show(arguments: &Plan, common: &Common, targets: &[MemoryTarget<'_>]) -> Result<()> {
-    let model = Model::find(&arguments.model)?;
-    let longest = DEFAULT_CONTEXT.min(model.config().max_positions);
-    let mut generator = GeneratorOptions::new(arguments.context.map_or(longest, usize::from));
+    let model = Model::find(&arguments.model, arguments.quantize)?;
+    let mut generator =
+        GeneratorOptions::new(arguments.context.map_or(model.usual_context(), usize::from));
+    generator.batch = arguments.batch;
     generator.dtype = arguments.dtype.map(Into::into);
     model.config().check_prompt(&[0], generator.context)?;
     let plan = model.plan(targets, &generator)?;

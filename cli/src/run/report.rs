@@ -16,6 +16,8 @@ pub struct Report {
     pub outputs: Vec<Output>,
     pub load_seconds: f64,
     pub compile_seconds: f64,
+    /// The prompts' tokens that were not in the cache.
+    pub prefilled_tokens: usize,
     pub prefill_tokens_per_second: f64,
     pub decode_tokens_per_second: f64,
     pub weight_bytes: WeightBytes,
@@ -32,7 +34,7 @@ pub struct Output {
     pub finish_reason: FinishReason,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
     Eos,

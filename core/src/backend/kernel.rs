@@ -99,6 +99,9 @@ pub struct Gather {
     pub base: usize,
     /// Where an id is not in the table, leaves the row of `out` alone instead of zeroing it.
     pub keep_missing: bool,
+    /// The columns of `table` before the first of `out`: a multiple of 32, and 0 unless a shard of
+    /// `out` starts inside a quantised block. Such a table may also run on past `out`.
+    pub skip: usize,
     /// `[n, columns]`, in the table's dtype, or in any float if that is quantised.
     pub out: View,
 }

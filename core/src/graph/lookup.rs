@@ -46,7 +46,14 @@ impl Graph {
                 self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
             let (table, out) = (self.stacked(&table), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
-            self.push(Kernel::Gather(Gather { table, ids, base: 0, keep_missing: false, out }));
+            self.push(Kernel::Gather(Gather {
+                table,
+                ids,
+                base: 0,
+                keep_missing: false,
+                skip: 0,
+                out,
+            }));
         }
         out
     }
@@ -62,7 +69,14 @@ impl Graph {
         for run in countable_runs(shape[0], 1) {
             let [table, out] = [&table, &rows].map(|all| all.part(0, run.start, run.len()));
             let ids = self.compute(I32, &[run.len()], |f| f.index(0));
-            self.push(Kernel::Gather(Gather { table, ids, base: 0, keep_missing: false, out }));
+            self.push(Kernel::Gather(Gather {
+                table,
+                ids,
+                base: 0,
+                keep_missing: false,
+                skip: 0,
+                out,
+            }));
         }
         out
     }

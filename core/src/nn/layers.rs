@@ -40,6 +40,7 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
             ids: call.input_as(ids, &[ids.len()]),
             base: 0,
             keep_missing: false,
+            skip: 0,
             out: out.with_layout(Layout::dense(&[ids.len(), width])),
         }),
     };

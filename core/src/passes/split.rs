@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use crate::DType;
-use crate::backend::{Attention, BinaryOp, Kernel, Mask, Positions, Reduce, Rope, UnaryOp, View};
+use crate::backend::{
+    Attention, BinaryOp, Gather, Kernel, Mask, Positions, Reduce, Rope, UnaryOp, View,
+};
 use crate::graph::{Formula, Graph, Term, map, maps};
 
 /// Adds the pieces of `step` to the graph, one for each run of an operand's axis. Says false if the
@@ -90,6 +92,13 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
         Kernel::Gather(gather) if name == b'r' => {
             gather.base += run.start;
             gather.keep_missing |= run.start > 0;
+        }
+        Kernel::Gather(gather) if name == b'c' && gather.table.dtype.is_quantized() => {
+            let Kernel::Gather(Gather { table, skip, .. }) = step else { unreachable!() };
+            let (block, start) = (table.dtype.block_len(), skip + run.start);
+            gather.skip = start % block;
+            let blocks = (gather.skip + run.len()).next_multiple_of(block);
+            gather.table = table.part(1, start - gather.skip, blocks);
         }
         Kernel::Scatter(scatter) if name == b'r' => scatter.base += run.start,
         Kernel::WriteRows(write) => write.offset += shift,

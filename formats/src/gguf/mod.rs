@@ -68,7 +68,10 @@ impl Gguf {
             return Err(Error::invalid(&part.path, problem));
         }
         if self.part_of.len() as u64 > MAX_TENSORS {
-            return Err(Error::invalid(&part.path, format!("takes the tensors past {MAX_TENSORS}")));
+            return Err(Error::invalid(
+                &part.path,
+                format!("takes the tensors past {MAX_TENSORS}"),
+            ));
         }
         self.parts.push(part);
         Ok(())
@@ -84,7 +87,8 @@ impl Gguf {
         let parts = || {
             let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
             let (stem, place) = rest.rsplit_once('-')?;
-            let all = Some(1..=number(count)?).filter(|all| all.contains(&number(place).unwrap_or(0)));
+            let all =
+                Some(1..=number(count)?).filter(|all| all.contains(&number(place).unwrap_or(0)));
             Some(all?.map(|place| format!("{stem}-{place:05}-of-{count}.gguf")).collect())
         };
         parts().unwrap_or_else(|| vec![name.into()])

@@ -138,7 +138,9 @@ impl Entry {
         // The file gives the innermost axis first.
         shape.reverse();
         let (kind, offset) = (cursor.u32()?, cursor.u64()?);
-        let Ok(dtype) = types::dtype(kind) else { return Ok(Self { kind, shape, offset, bytes: 0 }) };
+        let Ok(dtype) = types::dtype(kind) else {
+            return Ok(Self { kind, shape, offset, bytes: 0 });
+        };
         let elements = shape.iter().try_fold(1usize, |count, &length| count.checked_mul(length));
         let fills_blocks = shape.last().unwrap_or(&1).is_multiple_of(dtype.block_len());
         match elements.filter(|_| fills_blocks) {

@@ -1,14 +1,15 @@
 //! The shape and settings of a decoder.
 
-mod parse;
+mod gguf;
+mod json;
 mod rope;
 #[cfg(test)]
 mod tests;
 
-use heapwise::nn::Activation;
+use heapwise::nn::{Activation, RopeLayout};
 
 use crate::{Error, Result};
-pub use rope::RopeScaling;
+pub use rope::{RopeScaling, Yarn};
 
 /// The longest axis of a weight, and the most columns that sampling takes.
 const MAX_SIZE: usize = 1 << 24;
@@ -34,6 +35,8 @@ pub struct Config {
     pub head_dim: usize,
     /// The longest context that the model was made for.
     pub max_positions: usize,
+    /// The most tokens that some layer's attention sees. A longer context is refused.
+    pub sliding_window: Option<usize>,
     /// Added to the mean square in every norm.
     pub norm_eps: f32,
     /// The gate's function.
@@ -42,10 +45,16 @@ pub struct Config {
     pub rope_theta: f64,
     /// How those frequencies are stretched.
     pub rope_scaling: RopeScaling,
+    /// What each frequency is then divided by, or nothing. GGUF stores Llama 3's scaling so.
+    pub rope_divisors: Vec<f32>,
+    /// The order of the rows of Q and K in a head. Llama's GGUF files interleave them.
+    pub rope_layout: RopeLayout,
     /// Whether each head of Q and K is normalised, as in Qwen3.
     pub qk_norm: bool,
-    /// Whether attention's four projections have biases.
-    pub attention_bias: bool,
+    /// Whether the projections to Q, K and V have biases.
+    pub qkv_bias: bool,
+    /// Whether the projection after attention has one.
+    pub attention_output_bias: bool,
     /// Whether the feed-forward projections have biases.
     pub mlp_bias: bool,
     /// Whether the embedding table is also the output projection.
@@ -66,12 +75,16 @@ impl Config {
             kv_heads: 8,
             head_dim: 128,
             max_positions: 40_960,
+            sliding_window: None,
             norm_eps: 1e-6,
             activation: Activation::Silu,
             rope_theta: 1e6,
             rope_scaling: RopeScaling::None,
+            rope_divisors: Vec::new(),
+            rope_layout: RopeLayout::HalfSplit,
             qk_norm: true,
-            attention_bias: false,
+            qkv_bias: false,
+            attention_output_bias: false,
             mlp_bias: false,
             tied_embeddings: true,
             eos_tokens: vec![151_645],
@@ -92,8 +105,21 @@ impl Config {
 
     /// The angle in radians by which each pair of a head turns from one position to the next.
     pub fn rope_frequencies(&self) -> Vec<f32> {
-        let plain = |pair: usize| self.rope_theta.powf(-2.0 * pair as f64 / self.head_dim as f64);
-        (0..self.head_dim / 2).map(|pair| self.rope_scaling.apply(plain(pair)) as f32).collect()
+        let frequency = |pair: usize| {
+            let divisor = self.rope_divisors.get(pair).map_or(1.0, |&divisor| f64::from(divisor));
+            (self.rope_scaling.frequency(self.rope_theta, self.head_dim, pair) / divisor) as f32
+        };
+        (0..self.head_dim / 2).map(frequency).collect()
+    }
+
+    /// What the product of a query and a key is multiplied by.
+    pub fn attention_scale(&self) -> f32 {
+        (self.rope_scaling.amplitude().powi(2) / (self.head_dim as f64).sqrt()) as f32
+    }
+
+    /// The longest context that a generator may have.
+    pub fn max_context(&self) -> usize {
+        self.sliding_window.map_or(self.max_positions, |window| window.min(self.max_positions))
     }
 
     /// Checks that the model can continue `prompt` within `context` tokens. It needs no weights, so
@@ -107,6 +133,9 @@ impl Config {
             return Err(Error::TokenPastVocabulary { id: prompt[position], position, vocab_size });
         }
         if prompt.len() >= context {
+            if context == self.max_context() && context < max_positions {
+                self.check_context(prompt.len() + 1)?;
+            }
             return Err(Error::PromptPastContext { tokens: prompt.len(), context, max_positions });
         }
         self.check_context(context)
@@ -116,7 +145,10 @@ impl Config {
         if !(2..=self.max_positions).contains(&context) {
             return Err(Error::ContextOutOfRange { context, max_positions: self.max_positions });
         }
-        Ok(())
+        match self.sliding_window {
+            Some(window) if context > window => Err(Error::ContextPastWindow { context, window }),
+            _ => Ok(()),
+        }
     }
 
     /// Checks that the settings fit together. Errors use the names of `config.json`.
@@ -133,6 +165,7 @@ impl Config {
             ("num_key_value_heads", self.kv_heads, MAX_SIZE),
             ("head_dim", self.head_dim, MAX_SIZE / self.heads.max(1)),
             ("max_position_embeddings", self.max_positions, i32::MAX as usize),
+            ("sliding_window", self.sliding_window.unwrap_or(1), usize::MAX),
         ];
         for (name, size, limit) in sizes {
             if !(1..=limit).contains(&size) {
@@ -152,6 +185,10 @@ impl Config {
         }
         if !(rope_theta > 0.0 && rope_theta.is_finite()) {
             return refuse("rope_theta", format!("is {rope_theta}, but must be above 0"));
+        }
+        let are_positive = self.rope_divisors.iter().all(|&divisor| divisor > 0.0);
+        if !are_positive || ![0, head_dim / 2].contains(&self.rope_divisors.len()) {
+            return refuse("rope_freqs", format!("must hold {} positive numbers", head_dim / 2));
         }
         Ok(())
     }

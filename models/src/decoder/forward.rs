@@ -1,6 +1,6 @@
 //! The decoder's arithmetic, as plain ops. `compile` fuses a layer without biases into six steps.
 
-use heapwise::nn::{self, Mask, Positions, RopeLayout};
+use heapwise::nn::{self, Mask, Positions};
 use heapwise::{DType, Device, Error, Tensor};
 
 use super::Decoder;
@@ -31,14 +31,14 @@ impl Decoder {
         }
     }
 
-    /// An empty cache for one sequence: the keys and then the values of each layer on `device`.
+    /// An empty cache for `batch` sequences: the keys and then the values of each layer on `device`.
     pub(crate) fn new_cache(
         &self,
         device: &Device,
         dtype: DType,
-        context: usize,
+        [batch, context]: [usize; 2],
     ) -> Result<Vec<Tensor>, Error> {
-        let shape = [1, context, self.config.kv_heads, self.config.head_dim];
+        let shape = [batch, context, self.config.kv_heads, self.config.head_dim];
         let layers = self.layer_devices().filter(|&owner| owner == device).count();
         (0..2 * layers).map(|_| Tensor::zeros(device, dtype, &shape)).collect()
     }
@@ -108,11 +108,11 @@ impl Decoder {
             &k,
             frequencies.expect("each layer's device has them"),
             Positions::After(past),
-            RopeLayout::HalfSplit,
+            self.config.rope_layout,
         )?;
         nn::write_cache(keys, &k, past)?;
         nn::write_cache(values, &v, past)?;
-        let scale = (width as f32).sqrt().recip();
+        let scale = self.config.attention_scale();
         let attended = nn::attention(&q, keys, values, Mask::CausalAfter(past), scale)?;
         attended.reshape(&[batch, tokens, self.config.heads * width])
     }

@@ -1,5 +1,6 @@
-//! One decoder that is Llama or Qwen3, as its config says.
+//! One decoder that is Llama, Mistral, Qwen2 or Qwen3, as its config says.
 
+mod checkpoint;
 mod forward;
 mod load;
 mod offload;
@@ -13,9 +14,9 @@ use std::sync::Arc;
 use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 
 use crate::{Config, Error, Result};
+pub(crate) use checkpoint::Checkpoint;
 use forward::Block;
-pub(crate) use load::Checkpoint;
-pub(crate) use weights::{EMBEDDING, Weights, split_name};
+pub(crate) use weights::{EMBEDDING, Weights, split_name, uniform_dtype};
 
 /// A model's weights on one device or several. Clones share them, and each
 /// [`Generator`](crate::Generator) has its own cache, so one decoder can serve several threads.
@@ -50,7 +51,8 @@ impl WeightBytes {
 
 impl Decoder {
     /// Makes a decoder from the tensors that `weight` gives for each name and shape. The names are
-    /// those of a Hugging Face checkpoint. Each tensor keeps its dtype, which may be any float.
+    /// those of a Hugging Face checkpoint. Each tensor keeps its dtype, which may be any float, or for a
+    /// matrix a quantised one.
     ///
     /// Each layer runs on the device that holds its weights. Those outside the layers must share one.
     pub fn new(
@@ -104,7 +106,7 @@ impl Decoder {
                 Residency::Host if in_layer => &mut bytes.streamed,
                 Residency::Host => &mut bytes.host,
                 _ => &mut bytes.resident,
-            } += weight.len() as u64 * weight.dtype().size() as u64;
+            } += weight.bytes();
         }
         bytes
     }
@@ -121,7 +123,7 @@ fn check_weight(name: &str, expected: &[usize], dtype: DType, found: &[usize]) -
         let (name, expected, found) = (name.into(), expected.into(), found.into());
         return Err(Error::WeightShape { name, expected, found });
     }
-    if !dtype.is_float() {
+    if !(dtype.is_float() || (dtype.is_quantized() && expected.len() == 2)) {
         return Err(Error::NotFloat { what: name.into(), dtype });
     }
     Ok(())

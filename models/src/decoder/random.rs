@@ -1,14 +1,15 @@
 //! Seeded weights, for benchmarks and tests.
 
-use heapwise::{DType, Device, Element, Tensor, bf16, f16};
+use heapwise::{DType, Device, Element, OpenDevice, Tensor, bf16, f16};
 use rayon::prelude::*;
 
-use super::Decoder;
+use super::{Decoder, uniform_dtype};
 use crate::{Config, Error, GeneratorOptions, MemoryPlan, MemoryTarget, Result};
 
 impl Decoder {
     /// Makes a decoder with random weights in `dtype`, which are the same on every device for one
-    /// `seed`. Their scale keeps the activations near 1 and the output varied.
+    /// `seed`. Their scale keeps the activations near 1 and the output varied. With a quantised type,
+    /// vectors are f32 and the embedding and output tables are q6_k or q8_0, as in GGUF files.
     ///
     /// They are placed as [`load`](Self::load) places them.
     pub fn random(
@@ -32,10 +33,13 @@ impl Decoder {
             // One random byte picks each value, from a uniform spread with that deviation.
             let step = deviation * 12f32.sqrt() / 256.0;
             let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
-            match dtype {
+            match uniform_dtype(name, shape, dtype) {
                 DType::F32 => draw(device, shape, levels, seed),
                 DType::F16 => draw(device, shape, levels.map(f16::from_f32), seed),
                 DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), seed),
+                packed if packed.is_quantized() => {
+                    draw_blocks(device, packed, shape, deviation, seed)
+                }
                 _ => Err(Error::NotFloat { what: "weights".into(), dtype }),
             }
         })
@@ -66,6 +70,35 @@ fn draw<T: Element>(
     Ok(Tensor::from_pieces(device, shape, |first, piece: &mut [T]| {
         piece.par_chunks_mut(TASK).enumerate().for_each(|(at, task)| fill(first + at * TASK, task));
     })?)
+}
+
+/// Random bytes in every block, but for its scale and shift, which have one size and either sign.
+fn draw_blocks(
+    device: &Device,
+    dtype: DType,
+    shape: &[usize],
+    deviation: f32,
+    seed: u64,
+) -> Result<Tensor> {
+    const TASK_BLOCKS: usize = 1024;
+    let layout = dtype.blocks().expect("the dtype is quantised");
+    let make = |device: &Device, shape: &[usize], scale: f32| {
+        let mut bytes = vec![0; dtype.bytes(shape.iter().product()) as usize];
+        let scales = [scale, -scale].map(|scale| f16::from_f32(scale).to_le_bytes());
+        bytes.par_chunks_mut(TASK_BLOCKS * layout.bytes).enumerate().for_each(|(at, task)| {
+            fastrand::Rng::with_seed(scramble(seed ^ at as u64)).fill(task);
+            for block in task.chunks_mut(layout.bytes) {
+                let scale = scales[usize::from(block[layout.scale] & 1)];
+                for at in layout.shift.into_iter().chain([layout.scale]) {
+                    block[at..][..2].copy_from_slice(&scale);
+                }
+            }
+        });
+        Tensor::from_bytes(device, dtype, shape, &bytes)
+    };
+    let unscaled = make(&Device::cpu()?, &[4096], 1.0)?.astype(DType::F32)?.to_vec::<f32>()?;
+    let mean_square = unscaled.iter().map(|x| x * x).sum::<f32>() / unscaled.len() as f32;
+    Ok(make(device, shape, deviation / mean_square.sqrt())?)
 }
 
 fn scramble(seed: u64) -> u64 {

@@ -1,5 +1,7 @@
 //! The name and shape of every weight.
 
+use heapwise::DType;
+
 use crate::{Config, Result};
 
 pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
@@ -46,6 +48,29 @@ pub(crate) fn split_name(name: &str) -> (Option<usize>, &str) {
     in_layer.map_or((None, name), |(layer, rest)| (layer.parse().ok(), rest))
 }
 
+/// The type of a weight in a model that is quantised to `wanted`, unless it stays a float.
+pub(super) fn packed_dtype(name: &str, shape: &[usize], wanted: DType) -> Option<DType> {
+    let &[_, width] = shape else { return None };
+    // Errors in the tables reach the logits undamped, so they keep at least 6 bits.
+    let is_table = split_name(name).0.is_none();
+    let choices = match wanted {
+        DType::Q8_0 => [DType::Q8_0; 2],
+        _ if is_table && wanted.block_len() == 32 => [DType::Q8_0; 2],
+        _ if is_table => [DType::Q6_K, DType::Q8_0],
+        _ => [wanted, DType::Q8_0],
+    };
+    choices.into_iter().find(|dtype| width.is_multiple_of(dtype.block_len()))
+}
+
+/// The type of a weight in a model that is said to be of one dtype.
+pub(crate) fn uniform_dtype(name: &str, shape: &[usize], dtype: DType) -> DType {
+    if dtype.is_quantized() {
+        packed_dtype(name, shape, dtype).unwrap_or(DType::F32)
+    } else {
+        dtype
+    }
+}
+
 /// Gives the weight of a name and shape.
 type Source<'a, T> = dyn FnMut(&str, &[usize]) -> Result<T> + 'a;
 
@@ -73,7 +98,9 @@ impl<T> Layer<T> {
         let Config { hidden_size: hidden, intermediate_size: inner, head_dim, .. } = *config;
         let (queries, keys) = (config.heads * head_dim, config.kv_heads * head_dim);
         let attention = |name: &str, shape, source: &mut Source<T>| {
-            Projection::collect(&format!("self_attn.{name}"), shape, config.attention_bias, source)
+            let bias =
+                if name == "o_proj" { config.attention_output_bias } else { config.qkv_bias };
+            Projection::collect(&format!("self_attn.{name}"), shape, bias, source)
         };
         let mlp = |name: &str, shape, source: &mut Source<T>| {
             Projection::collect(&format!("mlp.{name}"), shape, config.mlp_bias, source)

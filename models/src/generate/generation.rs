@@ -3,37 +3,42 @@
 use std::iter::FusedIterator;
 use std::time::Instant;
 
-use super::{Generator, Timings};
+use super::{Generator, Row, Timings};
 use crate::{Error, Result};
 
 /// One new token.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Token {
+    /// The place of its prompt in the batch.
+    pub row: usize,
     /// Its id.
     pub id: u32,
     /// Its log-softmax under the model, whatever the temperature.
     pub logprob: f32,
+    /// Whether it is an end token, and so the last of its row.
+    pub is_end: bool,
 }
 
-/// The continuation of one prompt. It keeps the device a few steps ahead of the caller, and
-/// allocates nothing. An error is its last item.
+/// The continuation of a batch: step by step, a token for each row that has not ended. It keeps the
+/// device a few steps ahead of the caller, and allocates nothing. An error is its last item.
 #[derive(Debug)]
 pub struct Generation<'a> {
     generator: &'a mut Generator,
-    /// The tokens in all, those that the device was asked for, and those that the caller has.
-    /// Token `n` arrives in readback `n` modulo their number.
-    total: usize,
+    /// The step that the caller has come to, and the next row in it. Step 0 is the prefill, and step
+    /// `n` arrives in readback `n` modulo their number.
+    step: usize,
+    row: usize,
+    /// The steps that the device was asked for.
     queued: usize,
-    delivered: usize,
     timings: Timings,
     decode_start: Option<Instant>,
 }
 
 impl<'a> Generation<'a> {
-    /// Follows a prefill, whose token is in the first readback.
-    pub(super) fn new(generator: &'a mut Generator, total: usize, timings: Timings) -> Self {
-        Self { generator, total, queued: 1, delivered: 0, timings, decode_start: None }
+    /// Follows a prefill, whose tokens are in the first readback.
+    pub(super) fn new(generator: &'a mut Generator, timings: Timings) -> Self {
+        Self { generator, step: 0, row: 0, queued: 1, timings, decode_start: None }
     }
 
     /// The time that the tokens so far have taken.
@@ -41,27 +46,50 @@ impl<'a> Generation<'a> {
         self.timings
     }
 
-    fn advance(&mut self) -> Result<Token> {
+    /// Whether a row has yielded its last token.
+    pub fn has_ended(&self, row: usize) -> bool {
+        self.generator.rows.get(row).is_none_or(|row| row.left == 0)
+    }
+
+    /// Waits for the next step, with up to `steps` of them queued.
+    fn take_step(&mut self, steps: usize) -> Result<()> {
         let Generator { programs, readbacks, .. } = &mut *self.generator;
-        let in_flight = readbacks.len();
-        if self.delivered > 0 {
-            self.decode_start.get_or_insert_with(Instant::now);
-            while self.queued < self.total.min(self.delivered + in_flight) {
-                programs.decode(&mut readbacks[self.queued % in_flight])?;
-                self.queued += 1;
+        let (start, in_flight) =
+            (*self.decode_start.get_or_insert_with(Instant::now), readbacks.len());
+        (self.step, self.row) = (self.step + 1, 0);
+        while self.queued < self.step + steps.min(in_flight) {
+            programs.decode(&mut readbacks[self.queued % in_flight])?;
+            self.queued += 1;
+        }
+        readbacks[self.step % in_flight].wait()?;
+        self.timings.decode = start.elapsed();
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<Option<Token>> {
+        let at = loop {
+            let rows = &self.generator.rows;
+            if let Some(at) = (self.row..rows.len()).find(|&at| rows[at].left > 0) {
+                break at;
             }
-        }
-        let readback = &mut readbacks[self.delivered % in_flight];
-        if let Some(start) = self.decode_start {
-            readback.wait()?;
-            (self.timings.decode, self.timings.decode_steps) = (start.elapsed(), self.delivered);
-        }
-        let (id, logprob) = (readback.get::<i32>(0)?[0], readback.get::<f32>(1)?[0]);
+            match rows.iter().map(|row| row.left).max() {
+                Some(steps @ 1..) => self.take_step(steps)?,
+                _ => return Ok(None),
+            }
+        };
+        let Generator { programs, readbacks, rows, .. } = &mut *self.generator;
+        let (readback, row) = (&readbacks[self.step % readbacks.len()], &mut rows[at]);
+        let (id, logprob) =
+            (readback.get::<i32>(0)?[at].cast_unsigned(), readback.get::<f32>(1)?[at]);
         if !logprob.is_finite() {
-            let position = self.timings.prompt_tokens + self.delivered;
-            return Err(Error::NotFinite { position, dtype: programs.dtype() });
+            return Err(Error::NotFinite { position: row.tokens.len(), dtype: programs.dtype() });
         }
-        Ok(Token { id: id.cast_unsigned(), logprob })
+        let is_end = programs.options.end_tokens.iter().flatten().any(|&end| end == id);
+        row.tokens.push(id);
+        row.left = if is_end { 0 } else { row.left - 1 };
+        self.row = at + 1;
+        self.timings.decoded_tokens += usize::from(self.step > 0);
+        Ok(Some(Token { row: at, id, logprob, is_end }))
     }
 }
 
@@ -69,12 +97,8 @@ impl Iterator for Generation<'_> {
     type Item = Result<Token>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.delivered == self.total {
-            return None;
-        }
-        let token = self.advance();
-        self.delivered = if token.is_ok() { self.delivered + 1 } else { self.total };
-        Some(token)
+        // Nothing in the cache is trusted after an error.
+        self.advance().inspect_err(|_| self.generator.rows.fill(Row::default())).transpose()
     }
 }
 

@@ -4,6 +4,7 @@ mod generation;
 mod pass;
 mod programs;
 mod route;
+mod rows;
 mod state;
 mod timings;
 
@@ -18,6 +19,7 @@ use crate::{Decoder, Error, Result, WeightBytes};
 pub use generation::{Generation, Token};
 use programs::Programs;
 pub use route::Overflow;
+use rows::{Prefill, Row};
 pub use timings::Timings;
 
 /// The steps that a GPU has queued while the host reads the oldest. Up to one fewer are wasted when
@@ -30,23 +32,34 @@ const STEPS_IN_FLIGHT: usize = 3;
 pub struct GeneratorOptions {
     /// The most tokens in a prompt and its continuation together, which sizes the cache.
     pub context: usize,
+    /// The most prompts that are continued together. Each has a cache of `context` tokens.
+    pub batch: NonZeroUsize,
+    /// The tokens that end a row, or `None` for the model's own. With none, rows run to their count.
+    pub end_tokens: Option<Vec<u32>>,
     /// The type of the activations and the cache. By default it is each device's fastest, and f32
     /// where 16 bits gain nothing. Logits are always f32.
     pub dtype: Option<DType>,
-    /// How tokens are drawn. One seed and one prompt always give the same draws.
+    /// How tokens are drawn. One seed, row and prompt always give the same draws.
     pub sampling: Sampling,
-    /// The most prompt tokens that go through the model at once, which bounds the activations.
+    /// The most prompt tokens that go through the model at once, over all rows, which bounds the
+    /// activations.
     pub prefill_chunk: NonZeroUsize,
     /// What decodes with the weights that are in host memory.
     pub overflow: Overflow,
 }
 
 impl GeneratorOptions {
-    /// Greedy generation within `context` tokens, with prefill in chunks of 512.
+    /// Greedy generation of one row within `context` tokens, with prefill in chunks of 512.
     pub fn new(context: usize) -> Self {
         let prefill_chunk = const { NonZeroUsize::new(512).unwrap() };
         let (sampling, overflow) = Default::default();
-        Self { context, dtype: None, sampling, prefill_chunk, overflow }
+        let (batch, end_tokens, dtype) = (NonZeroUsize::MIN, None, None);
+        Self { context, batch, end_tokens, dtype, sampling, prefill_chunk, overflow }
+    }
+
+    /// The most tokens of each row that a pass takes.
+    pub(crate) fn chunk(&self) -> usize {
+        (self.prefill_chunk.get() / self.batch).max(1)
     }
 
     pub(crate) fn dtype_on(&self, device: &DeviceInfo) -> DType {
@@ -54,9 +67,10 @@ impl GeneratorOptions {
     }
 }
 
-/// A cache and the programs that fill it. It continues one prompt at a time.
+/// A cache and the programs that fill it. It continues a batch of prompts, each in its own row.
 pub struct Generator {
     programs: Programs,
+    rows: Vec<Row>,
     /// A ring, with one entry for each step in flight.
     readbacks: Vec<Readback>,
     /// The time in `new`, which the first generation reports.
@@ -73,7 +87,10 @@ impl Generator {
             return Err(Error::NotFloat { what: "activations".into(), dtype });
         }
         decoder.config().check_context(options.context)?;
+        let mut options = options.clone();
+        options.end_tokens.get_or_insert_with(|| decoder.config().eos_tokens.clone());
         let programs = Programs::new(decoder, options)?;
+        let rows = vec![Row::default(); programs.options.batch.get()];
         // Where queueing a step waits for it, a step ahead would only delay each token.
         let waits =
             device.info().kind == DeviceKind::Cpu || programs.decode.step.programs().count() > 1;
@@ -83,7 +100,7 @@ impl Generator {
             programs.size_readback(readback)?;
         }
         let unreported = Timings { compile: start.elapsed(), ..Timings::default() };
-        Ok(Self { programs, readbacks, unreported })
+        Ok(Self { programs, rows, readbacks, unreported })
     }
 
     /// The type of the activations and the cache, on the decoder's own device.
@@ -102,25 +119,80 @@ impl Generator {
         self.programs.decode.step.programs()
     }
 
-    /// Empties the cache and runs `prompt` through the model. The result yields `max_tokens` new
-    /// tokens, or as many as the context has room for. It does not stop at an end token: drop it.
+    /// Empties the cache and runs `prompt` through the model. The result yields new tokens up to an
+    /// end token, `max_tokens` or the end of the context.
     pub fn generate(&mut self, prompt: &[u32], max_tokens: usize) -> Result<Generation<'_>> {
-        let context = self.programs.options.context;
-        self.programs.decoder.config().check_prompt(prompt, context)?;
+        self.generate_batch(&[prompt], max_tokens)
+    }
+
+    /// As [`generate`](Self::generate), for prompts of any lengths in the first rows of the batch.
+    /// Each row ends by itself.
+    pub fn generate_batch(
+        &mut self,
+        prompts: &[impl AsRef<[u32]>],
+        max_tokens: usize,
+    ) -> Result<Generation<'_>> {
+        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, false)
+    }
+
+    /// As [`generate_batch`](Self::generate_batch), but it keeps the start of each prompt that is
+    /// in its row's cache already. Give it the whole conversation, and it runs only the new turn.
+    pub fn resume(
+        &mut self,
+        prompts: &[impl AsRef<[u32]>],
+        max_tokens: usize,
+    ) -> Result<Generation<'_>> {
+        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, true)
+    }
+
+    /// Gives row `i` the cache of row `sources[i]`, on the device, for [`resume`](Self::resume) to
+    /// go on from. A row may be named twice, as a beam search does.
+    pub fn reorder(&mut self, sources: &[usize]) -> Result<()> {
+        let batch = self.rows.len();
+        if sources.len() != batch || sources.iter().any(|&source| source >= batch) {
+            let problem = format!("{sources:?} does not name a source for each row");
+            return Err(Error::Batch { problem, batch });
+        }
+        let rows = sources.iter().map(|&source| self.rows[source].clone()).collect();
+        // A failure leaves some layers in each order.
+        self.rows.fill(Row::default());
+        self.programs.states.reorder(sources)?;
+        self.rows = rows;
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        prompts: &[&[u32]],
+        max_tokens: usize,
+        keeps: bool,
+    ) -> Result<Generation<'_>> {
+        let (batch, context) = (self.rows.len(), self.programs.options.context);
+        if !(1..=batch).contains(&prompts.len()) {
+            return Err(Error::Batch {
+                problem: format!("there are {} prompts", prompts.len()),
+                batch,
+            });
+        }
+        let config = self.programs.decoder.config();
+        prompts.iter().try_for_each(|prompt| config.check_prompt(prompt, context))?;
         let mut timings = std::mem::take(&mut self.unreported);
+        let prefill = Prefill::new(&self.rows, prompts, keeps, (max_tokens, context));
 
         let start = Instant::now();
-        self.programs.compile_prefill(prompt.len())?;
+        self.programs.compile_prefill(prefill.length)?;
         timings.compile += start.elapsed();
 
         // Steps that an earlier generation queued and never read are no part of this prefill.
         self.programs.states.wait()?;
+        self.rows.fill(Row::default());
         let start = Instant::now();
-        self.programs.prefill(prompt, &mut self.readbacks[0])?;
+        self.programs.prefill(&prefill, &mut self.readbacks[0])?;
         self.readbacks[0].wait()?;
-        (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prompt.len());
+        (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prefill.new_tokens);
 
-        Ok(Generation::new(self, max_tokens.min(context - prompt.len()), timings))
+        self.rows = prefill.rows;
+        Ok(Generation::new(self, timings))
     }
 }
 

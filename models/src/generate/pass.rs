@@ -1,9 +1,9 @@
 //! One trip through the model, as a program for each run of blocks on one device.
 
-use heapwise::nn::{self, Sampling};
-use heapwise::{DType, Error, Program, Readback, Tensor, compile};
+use heapwise::{DType, Error, Program, Readback, Tensor, compile, nn};
 
-use super::state::{CACHE, PAST, State, States, TOKEN};
+use super::GeneratorOptions;
+use super::state::{CACHE, END, PAST, State, States, TOKEN};
 use crate::Decoder;
 
 /// Adds some tokens to the cache, and may draw the next.
@@ -23,22 +23,25 @@ struct Stage {
 }
 
 impl Pass {
-    /// Compiles a pass over so many prompt tokens, or with `None` over the newest token.
+    /// Compiles a pass over so many prompt tokens of each row, or with `None` over the newest token.
+    /// It draws the next if it is given the options for that.
     pub fn new(
         decoder: &Decoder,
         states: &States,
         prompt_tokens: Option<usize>,
-        sampling: Option<&Sampling>,
+        draw: Option<&GeneratorOptions>,
     ) -> Result<Self, Error> {
         let mut blocks = decoder.blocks();
-        if sampling.is_none() {
+        if draw.is_none() {
             // Only the cache is wanted, and the last attention completes it.
             blocks.truncate(blocks.len() - 2);
         }
         let runs =
             Vec::from_iter(blocks.chunk_by(|a, b| decoder.device_of(*a) == decoder.device_of(*b)));
-        let tokens = prompt_tokens.unwrap_or(1);
-        let mut form = prompt_tokens.map(|tokens| (DType::U32, vec![1, tokens]));
+        let (batch, tokens) = (states.0[0].tensors[PAST].len(), prompt_tokens.unwrap_or(1));
+        let ends =
+            draw.filter(|_| batch > 1).map(|options| end_tokens(decoder, options)).transpose()?;
+        let mut form = prompt_tokens.map(|tokens| (DType::U32, vec![batch, tokens]));
         let mut stages = Vec::new();
         for (at, run) in runs.iter().enumerate() {
             let device = decoder.device_of(run[0]);
@@ -50,8 +53,10 @@ impl Pass {
             let later = &runs[at + 1..];
             let program = compile(&input, tensors, |input, state| {
                 let (counters, cache) = state.split_at_mut(CACHE);
-                let mut x =
-                    input.first().cloned().map_or_else(|| counters[TOKEN].reshape(&[1, 1]), Ok)?;
+                let mut x = input
+                    .first()
+                    .cloned()
+                    .map_or_else(|| counters[TOKEN].reshape(&[batch, 1]), Ok)?;
                 for &block in *run {
                     x = decoder.apply(block, &x, *dtype, (&counters[PAST], cache))?;
                 }
@@ -62,10 +67,14 @@ impl Pass {
                     form = Some((DType::F32, x.shape().to_vec()));
                     return Ok(vec![x.astype(DType::F32)?]);
                 }
-                let Some(sampling) = sampling else { return Ok(Vec::new()) };
+                let Some(options) = draw else { return Ok(Vec::new()) };
                 // The draw depends on the new token's position, and so not on how the prompt was
                 // chunked.
-                let (token, logprob) = nn::sample(&x, &counters[PAST], sampling)?;
+                let (token, logprob) = nn::sample(&x, &counters[PAST], &options.sampling)?;
+                // The host stops a lone row by queueing no more steps.
+                if let Some(ends) = &ends {
+                    counters[PAST] = park_ended(counters, &token, ends)?;
+                }
                 counters[TOKEN] = token;
                 Ok(vec![logprob])
             })?;
@@ -100,4 +109,19 @@ impl Pass {
         }
         Ok(())
     }
+}
+
+/// i32 `[count]`, with one more that is no token.
+fn end_tokens(decoder: &Decoder, options: &GeneratorOptions) -> Result<Tensor, Error> {
+    let ends = options.end_tokens.iter().flatten().map(|id| id.cast_signed());
+    let ends = Vec::from_iter(ends.chain([-1]));
+    Tensor::from_slice(decoder.device(), &ends, &[ends.len()])
+}
+
+/// The new `PAST`, which is -1 for each row that has drawn its last token, now or before.
+fn park_ended(counters: &[Tensor], token: &Tensor, ends: &Tensor) -> Result<Tensor, Error> {
+    let past = &counters[PAST];
+    let is_end = token.expand_dims(1)?.equal(ends)?.any(1, false)?;
+    let is_over = past.less_equal(0)?.logical_or(&past.greater_equal(&counters[END])?)?;
+    is_end.logical_or(&is_over)?.r#where(-1, past)
 }

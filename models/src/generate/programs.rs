@@ -5,7 +5,8 @@ use heapwise::{DType, Error, Readback};
 use super::GeneratorOptions;
 use super::pass::Pass;
 use super::route::Route;
-use super::state::{PAST, States, TOKEN};
+use super::rows::Prefill;
+use super::state::{END, PAST, States, TOKEN};
 use crate::Decoder;
 
 pub(super) struct Programs {
@@ -20,10 +21,10 @@ pub(super) struct Programs {
 }
 
 impl Programs {
-    pub fn new(decoder: &Decoder, options: &GeneratorOptions) -> Result<Self, Error> {
+    pub fn new(decoder: &Decoder, options: GeneratorOptions) -> Result<Self, Error> {
         let mut states = States(Vec::new());
-        let decode = Route::choose(decoder, &mut states, options)?;
-        let (decoder, options) = (decoder.clone(), options.clone());
+        let decode = Route::choose(decoder, &mut states, &options)?;
+        let decoder = decoder.clone();
         Ok(Self { decoder, options, decode, states, early_prefill: None, last_prefill: None })
     }
 
@@ -42,35 +43,36 @@ impl Programs {
     /// Compiles what a prompt of this length needs and is not there yet.
     pub fn compile_prefill(&mut self, length: usize) -> Result<(), Error> {
         let Self { decoder, states, options, .. } = self;
-        let chunk = options.prefill_chunk.get();
+        let chunk = options.chunk();
         if length > chunk && self.early_prefill.is_none() {
             self.early_prefill = Some(Pass::new(decoder, states, Some(chunk), None)?);
         }
         let last = (length - 1) % chunk + 1;
         self.last_prefill.take_if(|prefill| prefill.tokens != last);
         if self.last_prefill.is_none() {
-            self.last_prefill =
-                Some(Pass::new(decoder, states, Some(last), Some(&options.sampling))?);
+            self.last_prefill = Some(Pass::new(decoder, states, Some(last), Some(options))?);
         }
         Ok(())
     }
 
-    /// Queues `prompt` from position 0, after [`compile_prefill`](Self::compile_prefill) of its
-    /// length, and starts to read the first new token and its logprob.
-    pub fn prefill(&mut self, prompt: &[u32], readback: &mut Readback) -> Result<(), Error> {
-        self.states.rewind()?;
-        let chunk = self.options.prefill_chunk.get();
-        let (early, last) = prompt.split_at((prompt.len() - 1) / chunk * chunk);
-        if let Some(prefill) = &mut self.early_prefill {
-            for ids in early.chunks(chunk) {
-                prefill.run(ids, &mut self.states, readback)?;
+    /// Queues the prompts, after [`compile_prefill`](Self::compile_prefill) of their length, and
+    /// starts to read the first new tokens and their logprobs.
+    pub fn prefill(&mut self, prompts: &Prefill, readback: &mut Readback) -> Result<(), Error> {
+        self.states.seek(&prompts.starts())?;
+        if prompts.rows.len() > 1 {
+            self.states.0[0].tensors[END].write(&prompts.ends())?;
+        }
+        let last = self.last_prefill.as_mut().expect("the prefill is compiled first");
+        let early_tokens = prompts.length - last.tokens;
+        if let Some(early) = &mut self.early_prefill {
+            for first in (0..early_tokens).step_by(early.tokens) {
+                early.run(&prompts.ids(first, early.tokens), &mut self.states, readback)?;
             }
         }
-        let prefill = self.last_prefill.as_mut().expect("the prefill is compiled first");
-        prefill.run(last, &mut self.states, readback)
+        last.run(&prompts.ids(early_tokens, last.tokens), &mut self.states, readback)
     }
 
-    /// Queues one decode step, and starts to read its token and logprob.
+    /// Queues one decode step, and starts to read its tokens and logprobs.
     pub fn decode(&mut self, readback: &mut Readback) -> Result<(), Error> {
         self.decode.step.run(&[], &mut self.states, readback)
     }

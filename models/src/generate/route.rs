@@ -6,7 +6,7 @@ use heapwise::{Error, Readback};
 
 use super::GeneratorOptions;
 use super::pass::Pass;
-use super::state::States;
+use super::state::{PAST, States};
 use crate::{Decoder, WeightBytes};
 
 /// What decodes with the weights in host memory. A prompt always streams them to the device, where
@@ -38,7 +38,7 @@ impl Route {
     ) -> Result<Self, Error> {
         let mut route = |decoder: &Decoder| {
             states.cover(decoder, options)?;
-            let step = Pass::new(decoder, states, None, Some(&options.sampling))?;
+            let step = Pass::new(decoder, states, None, Some(options))?;
             Ok(Self { step, weight_bytes: decoder.weight_bytes() })
         };
         let mut link = route(decoder)?;
@@ -59,7 +59,7 @@ impl Route {
     fn time(&mut self, states: &mut States, readback: &mut Readback) -> Result<Duration, Error> {
         let mut best = Duration::MAX;
         for _ in 0..3 {
-            states.rewind()?;
+            states.seek(&vec![0; states.0[0].tensors[PAST].len()])?;
             let start = Instant::now();
             self.step.run(&[], states, readback)?;
             readback.wait()?;

@@ -13,10 +13,10 @@ pub struct Timings {
     pub prefill: Duration,
     /// From the request for the second token to the latest, with the caller's time between them.
     pub decode: Duration,
-    /// The tokens that `prefill` covers.
+    /// The tokens that `prefill` covers: those of the prompts that were not in the cache.
     pub prompt_tokens: usize,
-    /// The steps that `decode` covers: one for each new token but the first.
-    pub decode_steps: usize,
+    /// The tokens that `decode` covers: the new ones but the first of each row.
+    pub decoded_tokens: usize,
 }
 
 impl Timings {
@@ -27,7 +27,7 @@ impl Timings {
 
     /// The speed of decoding, or 0 if there was no step.
     pub fn decode_tokens_per_second(&self) -> f64 {
-        rate(self.decode_steps, self.decode)
+        rate(self.decoded_tokens, self.decode)
     }
 }
 
@@ -41,6 +41,6 @@ impl AddAssign for Timings {
         self.prefill += other.prefill;
         self.decode += other.decode;
         self.prompt_tokens += other.prompt_tokens;
-        self.decode_steps += other.decode_steps;
+        self.decoded_tokens += other.decoded_tokens;
     }
 }

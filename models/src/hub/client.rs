@@ -10,17 +10,22 @@ use std::thread;
 use std::time::Duration;
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::Hub;
+use super::cache::is_commit;
+use super::name::Name;
 use crate::{Error, Progress, Result};
 
 /// How long a server may be silent. A mirror may fetch a whole file before it answers.
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The attempts in a row that may bring no new byte.
 const ATTEMPTS: u32 = 3;
+/// The longest that a busy server's Retry-After is obeyed.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 const MAX_LISTING_BYTES: u64 = 64 << 20;
 
-/// The files of a model's main branch.
+/// The files of one revision of a model.
 #[derive(Deserialize)]
 pub(super) struct Listing {
     /// The commit.
@@ -31,18 +36,58 @@ pub(super) struct Listing {
 #[derive(Deserialize)]
 struct Sibling {
     rfilename: String,
+    /// A mirror may give neither this nor the hash.
+    size: Option<u64>,
+    lfs: Option<Large>,
+}
+
+#[derive(Deserialize)]
+struct Large {
+    sha256: Option<String>,
 }
 
 impl Listing {
     pub(super) fn has(&self, file: &str) -> bool {
-        self.siblings.iter().any(|sibling| sibling.rfilename == file)
+        self.find(file).is_some()
+    }
+
+    pub(super) fn files(&self) -> Vec<&str> {
+        self.siblings.iter().map(|sibling| &*sibling.rfilename).collect()
+    }
+
+    fn find(&self, file: &str) -> Option<&Sibling> {
+        self.siblings.iter().find(|sibling| sibling.rfilename == file)
+    }
+}
+
+impl Sibling {
+    /// Checks a file against what the listing says of it, and empties one that cannot be completed.
+    fn verify(&self, file: &mut File) -> std::result::Result<(), Failure> {
+        let length = file.metadata()?.len();
+        if let Some(size) = self.size.filter(|&size| length < size) {
+            return Err(Failure::Network(format!("it ended after {length} of {size} bytes")));
+        }
+        let mut is_right = self.size.is_none_or(|size| size == length);
+        if let Some(expected) = self.lfs.as_ref().and_then(|large| large.sha256.as_ref()) {
+            let mut hasher = Sha256::new();
+            file.rewind()?;
+            io::copy(&mut io::BufReader::with_capacity(1 << 20, &*file), &mut hasher)?;
+            is_right &= format!("{:x}", hasher.finalize()).eq_ignore_ascii_case(expected);
+        }
+        if is_right {
+            Ok(())
+        } else {
+            Err(file.set_len(0).map_or_else(Failure::Disk, |()| Failure::Damaged))
+        }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("{url} answered {status}{}", advice(*status))]
-    Status { url: String, status: u16 },
+    Status { url: String, status: u16, retry_after: Option<Duration> },
+    #[error("what arrived differs in its size or SHA-256 from what the hub lists")]
+    Damaged,
     #[error("{0}; check the network, or name a folder that holds the model")]
     Network(String),
     #[error("cannot write to the cache: {0}")]
@@ -52,67 +97,90 @@ enum Failure {
 fn advice(status: u16) -> &'static str {
     match status {
         401 | 403 => "; check the name, and set HF_TOKEN if the model is gated or private",
-        404 => "; check the name",
+        404 => "; check the name and the revision",
+        429 => "; wait a while, or set HF_TOKEN for a higher limit",
         _ => "",
     }
 }
 
 impl Failure {
-    fn may_pass(&self) -> bool {
-        matches!(self, Self::Network(_) | Self::Status { status: 500.., .. })
+    /// Waits before another attempt, after so many in a row that brought nothing, or else gives up.
+    fn outwait(self, fruitless: u32) -> std::result::Result<(), Self> {
+        let asked = match self {
+            _ if fruitless == ATTEMPTS => return Err(self),
+            Self::Network(_) | Self::Damaged => None,
+            Self::Status { status: 408 | 429 | 500.., retry_after, .. } => retry_after,
+            _ => return Err(self),
+        };
+        thread::sleep(asked.unwrap_or(Duration::from_millis(500) * fruitless).min(MAX_PAUSE));
+        Ok(())
     }
 }
 
 pub(super) struct Client<'a> {
-    pub id: &'a str,
+    name: Name<'a>,
     hub: &'a Hub,
     agent: ureq::Agent,
 }
 
 impl<'a> Client<'a> {
-    pub(super) fn new(hub: &'a Hub, id: &'a str) -> Self {
+    pub(super) fn new(hub: &'a Hub, name: Name<'a>) -> Self {
         let agent = ureq::builder()
             .user_agent(concat!("heapwise/", env!("CARGO_PKG_VERSION")))
             .try_proxy_from_env(hub.system_proxy)
             .redirect_auth_headers(ureq::RedirectAuthHeaders::SameHost)
             .timeout_read(PATIENCE)
             .build();
-        Self { id, hub, agent }
+        Self { name, hub, agent }
     }
 
     pub(super) fn list(&self) -> Result<Listing> {
-        let failed = |problem| Error::Download {
-            what: format!("{} (no folder has that name)", self.id),
-            problem,
+        let (id, revision) = (self.name.id, self.name.branch().replace('/', "%2F"));
+        let failed =
+            |problem| Error::Download { what: format!("{id} (no folder has that name)"), problem };
+        let fetch = || {
+            let response =
+                self.get(&format!("api/models/{id}/revision/{revision}?blobs=true"), 0)?;
+            let mut body = Vec::new();
+            let read = response.into_reader().take(MAX_LISTING_BYTES).read_to_end(&mut body);
+            read.map(|_| body).map_err(|cause| Failure::Network(cause.to_string()))
         };
-        let response = self.get(&format!("api/models/{}/revision/main", self.id), 0);
-        let body = response.map_err(|failure| failed(failure.to_string()))?.into_reader();
-        let listing: Listing = serde_json::from_reader(io::BufReader::new(
-            body.take(MAX_LISTING_BYTES),
-        ))
-        .map_err(|cause| failed(format!("{} sent no listing: {cause}", self.hub.endpoint)))?;
+        let mut attempts = 0;
+        let body = loop {
+            attempts += 1;
+            match fetch() {
+                Ok(body) => break body,
+                Err(failure) => {
+                    failure.outwait(attempts).map_err(|last| failed(last.to_string()))?
+                }
+            }
+        };
+        let listing: Listing = serde_json::from_slice(&body)
+            .map_err(|cause| failed(format!("{} sent no listing: {cause}", self.hub.endpoint)))?;
         // The commit names a folder.
-        if listing.sha.is_empty() || !listing.sha.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        if !is_commit(&listing.sha) {
             return Err(failed(format!("the listing's commit is {:?}", listing.sha)));
         }
         Ok(listing)
     }
 
-    /// Fetches `file` to `target` unless it is there. Only a whole file gets that name.
+    /// Fetches `file` into `snapshot` unless it is there. Only a whole file gets its name.
     pub(super) fn download(
         &self,
-        commit: &str,
+        listing: &Listing,
         file: &str,
-        target: &Path,
+        snapshot: &Path,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<()> {
+        let (id, target) = (self.name.id, snapshot.join(file));
         if target.exists() {
             return Ok(());
         }
-        let resource = format!("{}/resolve/{commit}/{file}", self.id);
+        let resource = format!("{id}/resolve/{}/{file}", listing.sha);
         let mut report = |done, total| progress(Progress { item: file, done, total });
-        self.complete(&resource, target, &mut report).map_err(|failure| Error::Download {
-            what: format!("{file} of {} into {}", self.id, self.hub.cache.display()),
+        let completed = self.complete(&resource, listing.find(file), &target, &mut report);
+        completed.map_err(|failure| Error::Download {
+            what: format!("{file} of {id} into {}", self.hub.cache.display()),
             problem: failure.to_string(),
         })
     }
@@ -120,26 +188,29 @@ impl<'a> Client<'a> {
     fn complete(
         &self,
         resource: &str,
+        listed: Option<&Sibling>,
         target: &Path,
         report: &mut dyn FnMut(u64, u64),
     ) -> std::result::Result<(), Failure> {
         fs::create_dir_all(target.parent().unwrap_or(target))?;
         let partial = target.with_added_extension("incomplete");
-        let mut file = File::options().write(true).create(true).truncate(false).open(&partial)?;
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(false).open(&partial)?;
         file.lock()?;
         if target.exists() {
             // Another process finished it while this one waited.
             return Ok(());
         }
         let (mut furthest, mut fruitless) = (0, 0);
-        while let Err(failure) = self.resume(resource, &mut file, report) {
+        let mut attempt = |file: &mut File| {
+            self.resume(resource, file, report)?;
+            listed.map_or(Ok(()), |listed| listed.verify(file))
+        };
+        while let Err(failure) = attempt(&mut file) {
             let length = file.metadata()?.len();
             fruitless = if length > furthest { 0 } else { fruitless + 1 };
             furthest = furthest.max(length);
-            if !failure.may_pass() || fruitless == ATTEMPTS {
-                return Err(failure);
-            }
-            thread::sleep(Duration::from_millis(500) * fruitless);
+            failure.outwait(fruitless)?;
         }
         Ok(fs::rename(partial, target)?)
     }
@@ -182,7 +253,10 @@ impl<'a> Client<'a> {
             request = request.set("Range", &format!("bytes={start}-"));
         }
         request.call().map_err(|error| match error {
-            ureq::Error::Status(status, _) => Failure::Status { url, status },
+            ureq::Error::Status(status, response) => {
+                let seconds = response.header("retry-after").and_then(|text| text.parse().ok());
+                Failure::Status { url, status, retry_after: seconds.map(Duration::from_secs) }
+            }
             ureq::Error::Transport(cause) => Failure::Network(cause.to_string()),
         })
     }

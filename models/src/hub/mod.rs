@@ -1,18 +1,22 @@
 //! Models from the Hugging Face hub, kept in the cache that its Python library uses.
 
+mod cache;
 mod client;
+mod name;
 
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
 use heapwise::formats::SafeTensors;
 
-use crate::folder::{
+use crate::files::folder::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG,
     WEIGHT_INDEX, WEIGHTS,
 };
-use crate::{Error, ModelFolder, Progress, Result};
-use client::Client;
+use crate::{Error, ModelFiles, Progress, Result};
+use cache::Repository;
+use client::{Client, Listing};
+use name::Name;
 
 /// Where models are fetched from, and where they are kept.
 #[derive(Clone)]
@@ -56,33 +60,54 @@ impl Hub {
         hub
     }
 
-    /// Opens `model`: a folder, or else an id such as `Qwen/Qwen3-0.6B`. An id is downloaded unless
-    /// the cache holds all of it, and a download that was cut off resumes.
+    /// Opens `model`: a folder or a GGUF file, or else a name on the hub.
+    ///
+    /// | Name | Model |
+    /// |---|---|
+    /// | `Qwen/Qwen3-0.6B` | Its safetensors weights, or else its only GGUF file, or else its Q4_K_M |
+    /// | `Qwen/Qwen3-0.6B-GGUF:Q8_0` | The GGUF file with that quantisation, or with that name |
+    /// | either, then `@v1.0` | The same from a branch, a tag or a commit |
+    ///
+    /// It is downloaded unless the cache holds all of it, and a download that was cut off resumes.
+    /// A branch that is named, `@main` too, is brought up to date if the hub answers.
     pub fn open(
         &self,
         model: impl AsRef<Path>,
         mut progress: impl FnMut(Progress),
-    ) -> Result<ModelFolder> {
-        let model = model.as_ref();
-        let Some(id) = model.to_str().filter(|name| is_id(name) && !model.exists()) else {
-            return ModelFolder::open(model);
-        };
-        let repository = self.repository(id);
-        let cached = cached_snapshot(&repository);
-        if let Some(snapshot) = &cached {
-            let has_text =
-                [TOKENIZER, TOKENIZER_CONFIG].iter().all(|file| snapshot.join(file).exists());
-            if has_text || self.offline {
-                return ModelFolder::open(snapshot);
+    ) -> Result<ModelFiles> {
+        let Some(name) = Name::parse(model.as_ref()) else { return ModelFiles::open(model) };
+        let repository = Repository::new(&self.cache, name);
+        let cached = repository.cached_model();
+        if let Some(model) = &cached {
+            let has_text = model.is_file()
+                || [TOKENIZER, TOKENIZER_CONFIG].iter().all(|file| model.join(file).exists());
+            let is_current = name.revision.is_none() || repository.is_pinned();
+            if self.offline || (has_text && is_current) {
+                return ModelFiles::open(model);
             }
         }
-        let client = self.client(id)?;
-        match (client.list(), cached) {
-            (Ok(listing), _) => fetch(&client, &listing, &repository, &mut progress),
-            // The model still runs on token ids.
-            (Err(_), Some(snapshot)) => ModelFolder::open(snapshot),
-            (Err(error), None) => Err(error),
-        }
+        let client = self.client(name)?;
+        let listing = match (client.list(), cached) {
+            (Ok(listing), _) => listing,
+            // It may be out of date, or run only on token ids.
+            (Err(_), Some(model)) => return ModelFiles::open(model),
+            (Err(error), None) => return Err(error),
+        };
+        let snapshot = repository.snapshot(&listing.sha);
+        let mut download = |file: &str| client.download(&listing, file, &snapshot, &mut progress);
+        let weights = [WEIGHTS, WEIGHT_INDEX].into_iter().find(|file| listing.has(file));
+        let files = match weights.filter(|_| name.tag.is_none()) {
+            Some(weights) => fetch_folder(&listing, weights, &snapshot, &mut download)?,
+            None => {
+                let parts = name.pick_gguf(&listing.files()).map_err(|lack| {
+                    let others = format!("no {WEIGHTS} or {WEIGHT_INDEX} for it, and ");
+                    lacks(name, &format!("{}{lack}", if name.tag.is_none() { &others } else { "" }))
+                })?;
+                parts.iter().try_for_each(|part| download(part))?;
+                ModelFiles::open(snapshot.join(&parts[0]))?
+            }
+        };
+        repository.remember(&listing.sha).map(|()| files)
     }
 
     /// A folder that holds some files of a model of any kind: `model` itself, or else the cache's
@@ -93,38 +118,30 @@ impl Hub {
         files: &[&str],
         mut progress: impl FnMut(Progress),
     ) -> Result<PathBuf> {
-        let model = model.as_ref();
-        let Some(id) = model.to_str().filter(|name| is_id(name) && !model.exists()) else {
-            return Ok(model.into());
-        };
-        let repository = self.repository(id);
+        let Some(name) = Name::parse(model.as_ref()) else { return Ok(model.as_ref().into()) };
+        let repository = Repository::new(&self.cache, name);
         let is_whole = |snapshot: &PathBuf| files.iter().all(|file| snapshot.join(file).exists());
-        if let Some(snapshot) = last_snapshot(&repository).filter(is_whole) {
+        if let Some(snapshot) = repository.last_snapshot().filter(is_whole) {
             return Ok(snapshot);
         }
-        let client = self.client(id)?;
+        let client = self.client(name)?;
         let listing = client.list()?;
         if let Some(file) = files.iter().find(|file| !listing.has(file)) {
-            let problem = format!("the hub has no {file} for it");
-            return Err(Error::NoModel { name: id.into(), problem });
+            return Err(lacks(name, &format!("no {file} for it")));
         }
-        let snapshot = repository.join("snapshots").join(&listing.sha);
+        let snapshot = repository.snapshot(&listing.sha);
         for file in files {
-            client.download(&listing.sha, file, &snapshot.join(file), &mut progress)?;
+            client.download(&listing, file, &snapshot, &mut progress)?;
         }
-        remember(&client, &listing, &repository).map(|()| snapshot)
+        repository.remember(&listing.sha).map(|()| snapshot)
     }
 
-    fn repository(&self, id: &str) -> PathBuf {
-        self.cache.join(format!("models--{}", id.replace('/', "--")))
-    }
-
-    fn client<'a>(&'a self, id: &'a str) -> Result<Client<'a>> {
+    fn client<'a>(&'a self, name: Name<'a>) -> Result<Client<'a>> {
         if self.offline {
             let problem = format!("offline mode is on, and {} lacks it", self.cache.display());
-            return Err(Error::Download { what: id.into(), problem });
+            return Err(Error::Download { what: name.id.into(), problem });
         }
-        Ok(Client::new(self, id))
+        Ok(Client::new(self, name))
     }
 }
 
@@ -135,53 +152,23 @@ impl fmt::Debug for Hub {
     }
 }
 
-fn is_id(name: &str) -> bool {
-    let is_part = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-    };
-    let is_file = [".gguf", ".safetensors", ".json"].iter().any(|ending| name.ends_with(ending));
-    !is_file && name.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
+fn lacks(name: Name<'_>, what: &str) -> Error {
+    Error::NoModel { name: name.id.into(), problem: format!("the hub has {what}") }
 }
 
-/// The folder of the revision last fetched.
-fn last_snapshot(repository: &Path) -> Option<PathBuf> {
-    let commit = fs::read_to_string(repository.join("refs/main")).ok()?;
-    Some(repository.join("snapshots").join(commit.trim()))
-}
-
-/// That folder, if it has the config and all the weights.
-fn cached_snapshot(repository: &Path) -> Option<PathBuf> {
-    let snapshot = last_snapshot(repository)?;
-    let has = |file: &str| snapshot.join(file).exists();
-    let has_shards = || {
-        SafeTensors::files_in_index(snapshot.join(WEIGHT_INDEX))
-            .is_ok_and(|files| files.iter().all(|file| has(file)))
-    };
-    (has(CONFIG) && (has(WEIGHTS) || has_shards())).then_some(snapshot)
-}
-
-/// Downloads what a snapshot lacks, all from one commit.
-fn fetch(
-    client: &Client,
-    listing: &client::Listing,
-    repository: &Path,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<ModelFolder> {
-    let snapshot = repository.join("snapshots").join(&listing.sha);
-    let mut download =
-        |file: &str| client.download(&listing.sha, file, &snapshot.join(file), progress);
-    let Some(weights) = [WEIGHTS, WEIGHT_INDEX].into_iter().find(|file| listing.has(file)) else {
-        let problem = format!("the hub has no {WEIGHTS} or {WEIGHT_INDEX} for it");
-        return Err(Error::NoModel { name: client.id.into(), problem });
-    };
-
+/// Downloads what a snapshot lacks of a model as transformers saves it.
+fn fetch_folder(
+    listing: &Listing,
+    weights: &str,
+    snapshot: &Path,
+    download: &mut dyn FnMut(&str) -> Result<()>,
+) -> Result<ModelFiles> {
     download(CONFIG)?;
     if listing.has(GENERATION_CONFIG) {
         download(GENERATION_CONFIG)?;
     }
     // An unsupported model is refused here, before its large files.
-    let folder = ModelFolder::open(&snapshot)?;
+    let files = ModelFiles::open(snapshot)?;
     for file in [TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE] {
         if listing.has(file) {
             download(file)?;
@@ -189,20 +176,8 @@ fn fetch(
     }
     download(weights)?;
     if weights == WEIGHT_INDEX {
-        SafeTensors::files_in_index(snapshot.join(weights))?
-            .iter()
-            .try_for_each(|file| download(file))?;
+        let shards = SafeTensors::files_in_index(snapshot.join(weights))?;
+        shards.iter().try_for_each(|file| download(file))?;
     }
-    remember(client, listing, repository).map(|()| folder)
-}
-
-/// Marks a listing's revision as the one last fetched.
-fn remember(client: &Client, listing: &client::Listing, repository: &Path) -> Result<()> {
-    let refs = repository.join("refs");
-    fs::create_dir_all(&refs).and_then(|()| fs::write(refs.join("main"), &listing.sha)).map_err(
-        |cause| Error::Download {
-            what: client.id.into(),
-            problem: format!("cannot write in {}: {cause}", refs.display()),
-        },
-    )
+    Ok(files)
 }

@@ -7,8 +7,8 @@ mod split;
 
 use heapwise::{Bytes, DType, Residency};
 
-use crate::decoder::{Checkpoint, Weights, split_name};
-use crate::{Config, Error, GeneratorOptions, ModelFolder, Result};
+use crate::decoder::{Checkpoint, Weights, split_name, uniform_dtype};
+use crate::{Config, Error, GeneratorOptions, ModelFiles, Result};
 use room::product;
 pub use room::{DevicePlan, MemoryTarget};
 
@@ -54,23 +54,23 @@ enum Role {
 }
 
 impl MemoryPlan {
-    /// Plans the weights of a folder, from the headers of its files, with room for a generator.
-    pub fn for_folder(
-        folder: &ModelFolder,
+    /// Plans the weights of a model, from the headers of its files, with room for a generator.
+    pub fn for_files(
+        files: &ModelFiles,
         targets: &[MemoryTarget<'_>],
         room_for: &GeneratorOptions,
     ) -> Result<Self> {
-        Checkpoint::open(folder)?.plan(targets, room_for)
+        Checkpoint::open(files)?.plan(targets, room_for)
     }
 
-    /// Plans weights that all have one dtype.
+    /// Plans weights of one dtype, as [`Decoder::random`](crate::Decoder::random) makes them.
     pub fn for_config(
         config: &Config,
         weights: DType,
         targets: &[MemoryTarget<'_>],
         room_for: &GeneratorOptions,
     ) -> Result<Self> {
-        Self::new(config, targets, room_for, |_, _| Ok(weights))
+        Self::new(config, targets, room_for, |name, shape| Ok(uniform_dtype(name, shape, weights)))
     }
 
     pub(crate) fn new(
@@ -95,7 +95,8 @@ impl MemoryPlan {
                 }
                 None => Role::Output,
             };
-            let bytes = product(shape) * dtype_of(name, shape)?.size() as u64;
+            let dtype = dtype_of(name, shape)?;
+            let bytes = product(shape) / dtype.block_len() as u64 * dtype.size() as u64;
             let (name, residency) = (name.into(), Residency::Device);
             weights.push(PlannedWeight { name, bytes, layer, device: 0, residency, role });
             Ok(())

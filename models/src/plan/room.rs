@@ -87,11 +87,12 @@ impl DevicePlan {
     ) -> Self {
         let device = target.device;
         let size = generator.dtype_on(device).size();
-        let (context, chunk) = (generator.context, generator.prefill_chunk.get());
+        let (batch, context, chunk) = (generator.batch.get(), generator.context, generator.chunk());
         let widest = config.intermediate_size.max(config.heads * config.head_dim);
         // A long prompt has one program for its whole chunks and one for its last.
         let prefills = if context > chunk { 2 } else { 1 };
-        let activation = product(&[chunk.min(context), widest.max(config.hidden_size), size]);
+        let activation =
+            product(&[batch, chunk.min(context), widest.max(config.hidden_size), size]);
         // A backend may convert a weight to the activations' dtype before it multiplies.
         let prefill = LIVE_ACTIVATIONS * activation + product(&[widest, config.hidden_size, size]);
 
@@ -115,17 +116,22 @@ impl DevicePlan {
             .clamp(piece, 4 * piece);
         // Between two layers that the CPU decodes, the GPU runs a program with scratch of its own.
         let stages = if generator.overflow == Overflow::Link { 0 } else { config.layers };
+        // A cut by top-k or top-p sorts the logits, in the decode step and in a prefill.
+        let is_cut = generator.sampling.top_k.is_some() || generator.sampling.top_p.is_some();
+        let logits = if is_cut { 24 } else { 4 };
         let splits = ATTENTION_SPLITS.min(context);
         Self {
             layers: 0..0,
             cache: 0,
-            working: prefills * prefill + product(&[4, config.vocab_size, 4]) + SCRATCH_BYTES,
+            working: prefills * prefill
+                + product(&[logits, batch, config.vocab_size, 4])
+                + SCRATCH_BYTES,
             device_room,
             host_room,
             driver: if device_room == usable { margin } else { 0 },
             streaming: prefills * ring
-                + product(&[stages, splits, config.heads, config.head_dim, 4]),
-            layer_cache: product(&[2, context, config.kv_heads, config.head_dim, size]),
+                + product(&[stages, batch, splits, config.heads, config.head_dim, 4]),
+            layer_cache: product(&[2, batch, context, config.kv_heads, config.head_dim, size]),
             is_cpu,
             name: target.name.clone(),
         }

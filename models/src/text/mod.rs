@@ -1,8 +1,10 @@
 //! Between text and tokens.
 
 mod python;
+mod splitting;
 mod template;
 mod tokenizer;
+mod vocabulary;
 
 pub use template::{ChatTemplate, Message};
 pub use tokenizer::{TextStream, Tokenizer};

@@ -1,14 +1,16 @@
 //! Chat templates, rendered as transformers renders them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use heapwise::formats::Gguf;
 use minijinja::{Environment, context};
 use serde::{Deserialize, Serialize};
 
 use super::{failure, python};
-use crate::folder::{CHAT_TEMPLATE, SPECIAL_TOKENS, TOKENIZER_CONFIG};
+use crate::files::folder::{CHAT_TEMPLATE, SPECIAL_TOKENS, TOKENIZER_CONFIG};
+use crate::files::gguf::{TOKENS, special_token};
 use crate::settings::Settings;
-use crate::{ModelFolder, Result};
+use crate::{ModelFiles, Result};
 
 const NAME: &str = "chat_template";
 /// The instructions that one rendering may run. A message takes some hundreds.
@@ -39,29 +41,56 @@ pub struct ChatTemplate {
 }
 
 impl ChatTemplate {
-    /// Reads `chat_template.jinja`, or else the template in `tokenizer_config.json`. A base model
-    /// has neither.
-    pub fn open(folder: &ModelFolder) -> Result<Option<Self>> {
-        let settings = Settings::read_optional(&folder.path().join(TOKENIZER_CONFIG))?;
-        let (file, source) = if folder.has(CHAT_TEMPLATE) {
-            (CHAT_TEMPLATE, heapwise::formats::read_text(folder.path().join(CHAT_TEMPLATE))?)
+    /// Reads `chat_template.jinja`, or else the template in `tokenizer_config.json` or in the GGUF
+    /// file. A base model has none.
+    pub fn open(files: &ModelFiles) -> Result<Option<Self>> {
+        match &files.gguf {
+            Some(gguf) => Self::from_gguf(files.path(), gguf),
+            None => Self::from_folder(files.path()),
+        }
+    }
+
+    fn from_folder(folder: &Path) -> Result<Option<Self>> {
+        let settings = Settings::read_optional(&folder.join(TOKENIZER_CONFIG))?;
+        let (file, source) = if folder.join(CHAT_TEMPLATE).exists() {
+            (CHAT_TEMPLATE, heapwise::formats::read_text(folder.join(CHAT_TEMPLATE))?)
         } else if let Some(source) = embedded_source(&settings)? {
             (TOKENIZER_CONFIG, source)
         } else {
             return Ok(None);
         };
-        let path = folder.path().join(file);
+        let older = Settings::read_optional(&folder.join(SPECIAL_TOKENS))?;
+        let tokens = special_tokens(&older).chain(special_tokens(&settings));
+        Self::new(folder.join(file), &source, tokens).map(Some)
+    }
 
+    fn from_gguf(path: &Path, gguf: &Gguf) -> Result<Option<Self>> {
+        let Some(source) = gguf.metadata::<String>("tokenizer.chat_template")? else {
+            return Ok(None);
+        };
+        let (vocabulary, mut tokens) = (gguf.metadata::<Vec<String>>(TOKENS)?, Vec::new());
+        for (name, kind) in [("bos_token", "bos"), ("eos_token", "eos")] {
+            let text =
+                special_token(gguf, kind)?.and_then(|id| vocabulary.as_ref()?.get(id as usize));
+            tokens.extend(text.map(|text| (name, text.as_str())));
+        }
+        Self::new(path.into(), &source, tokens).map(Some)
+    }
+
+    fn new<'a>(
+        path: PathBuf,
+        source: &str,
+        special_tokens: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
         let mut environment = python::environment();
         environment.set_fuel(Some(FUEL));
-        let older = Settings::read_optional(&folder.path().join(SPECIAL_TOKENS))?;
-        for (name, token) in special_tokens(&older).chain(special_tokens(&settings)) {
+        for (name, token) in special_tokens {
             environment.add_global(name.to_owned(), token);
         }
         environment
-            .add_template_owned(NAME, python::portable_source(&source))
+            .add_template_owned(NAME, python::portable_source(source))
             .map_err(|cause| failure(&path, "parse the chat template", cause))?;
-        Ok(Some(Self { path, environment }))
+        Ok(Self { path, environment })
     }
 
     /// The text of `messages`, up to where the assistant's answer starts.

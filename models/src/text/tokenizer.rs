@@ -1,10 +1,10 @@
-//! `tokenizer.json`, and text that arrives token by token.
+//! A tokenizer, and text that arrives token by token.
 
 use std::path::PathBuf;
 
-use super::failure;
-use crate::folder::TOKENIZER;
-use crate::{ModelFolder, Result};
+use super::{failure, vocabulary};
+use crate::files::folder::TOKENIZER;
+use crate::{ModelFiles, Result};
 
 /// A model's tokenizer.
 #[derive(Debug)]
@@ -14,12 +14,16 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Reads the folder's `tokenizer.json`.
-    pub fn open(folder: &ModelFolder) -> Result<Self> {
-        let path = folder.path().join(TOKENIZER);
+    /// Reads a folder's `tokenizer.json`, or the vocabulary in a GGUF file.
+    pub fn open(files: &ModelFiles) -> Result<Self> {
+        let path =
+            if files.gguf.is_some() { files.path().into() } else { files.path().join(TOKENIZER) };
         let unreadable = |cause| failure(&path, "read the tokenizer", cause);
         // Given the text, the library would panic on a syntax error inside its `decoder`.
-        let json = heapwise::formats::read_json(&path)?;
+        let json = match &files.gguf {
+            Some(gguf) => vocabulary::as_json(&path, gguf)?,
+            None => heapwise::formats::read_json(&path)?,
+        };
         let mut inner: tokenizers::Tokenizer =
             serde_json::from_value(json).map_err(|cause| unreadable(cause.into()))?;
         // Training leaves these settings in the file, and they would cut or pad a prompt unseen.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use heapwise::prelude::*;
-use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFolder, Result, Token};
+use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFiles, Result, Token};
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -48,7 +48,7 @@ pub fn set(folder: &TempDir, file: &str, key: &str, value: impl Into<Value>) {
 }
 
 pub fn load_on(device: &Device, folder: impl AsRef<Path>) -> Result<Decoder> {
-    Decoder::load(device, &ModelFolder::open(folder)?, &GeneratorOptions::new(16), |_| {})
+    Decoder::load(device, &ModelFiles::open(folder)?, &GeneratorOptions::new(16), |_| {})
 }
 
 pub fn load(folder: impl AsRef<Path>) -> Result<Decoder> {

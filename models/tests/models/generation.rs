@@ -131,7 +131,7 @@ fn a_prompt_of_the_same_length_compiles_nothing() {
     let mut generation = generator.generate(&[4, 5, 6], 4).unwrap();
     assert_eq!(generation.by_ref().count(), 4);
     let (timings, after) = (generation.timings(), decoder.device().counters());
-    assert_eq!((timings.prompt_tokens, timings.decode_steps), (3, 3));
+    assert_eq!((timings.prompt_tokens, timings.decoded_tokens), (3, 3));
     assert_eq!(
         (after.plans_prepared, after.allocations),
         (before.plans_prepared, before.allocations)

@@ -4,7 +4,7 @@ use std::fs;
 
 use heapwise::prelude::*;
 use heapwise::{DType, Device, Tensor};
-use heapwise_models::{Decoder, GeneratorOptions, ModelFolder};
+use heapwise_models::{Decoder, GeneratorOptions, ModelFiles};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
@@ -105,7 +105,7 @@ fn a_config_that_does_not_match_is_refused_before_any_upload() {
 
 #[test]
 fn supplied_weights_are_checked() {
-    let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(QWEN3)).unwrap());
+    let (device, folder) = (Device::cpu().unwrap(), ModelFiles::open(path(QWEN3)).unwrap());
     let supply = |dtype, axes| {
         Decoder::new(folder.config(), |_, shape| Ok(Tensor::zeros(&device, dtype, &shape[..axes])?))
     };
@@ -129,12 +129,12 @@ fn a_missing_file_is_named() {
 fn end_tokens_come_from_both_configs() {
     let folder = copy(LLAMA);
     set(&folder, "generation_config.json", "eos_token_id", json!([9, 2, 4]));
-    assert_eq!(ModelFolder::open(&folder).unwrap().config().eos_tokens, [2, 4, 9]);
+    assert_eq!(ModelFiles::open(&folder).unwrap().config().eos_tokens, [2, 4, 9]);
 }
 
 #[test]
 fn progress_runs_from_nothing_to_all_the_weights() {
-    let (device, folder) = (Device::cpu().unwrap(), ModelFolder::open(path(LLAMA)).unwrap());
+    let (device, folder) = (Device::cpu().unwrap(), ModelFiles::open(path(LLAMA)).unwrap());
     let mut reports = Vec::new();
     let decoder = Decoder::load(&device, &folder, &GeneratorOptions::new(16), |report| {
         reports.push((report.done, report.total))

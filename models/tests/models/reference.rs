@@ -2,7 +2,7 @@
 
 use heapwise::formats::SafeTensors;
 use heapwise::{DType, Device, DeviceKind, DeviceOptions, Residency, Tensor};
-use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFolder};
+use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFiles};
 
 use crate::common::open;
 use crate::fixtures::{Case, LLAMA, QWEN3, cases, load_on, path};
@@ -108,7 +108,7 @@ macro_rules! backends {
                 let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
                 let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
                 let host = device.with_residency(Residency::Host);
-                let config = ModelFolder::open(path(QWEN3)).unwrap().config().clone();
+                let config = ModelFiles::open(path(QWEN3)).unwrap().config().clone();
                 let decoder = Decoder::new(&config, |name, shape| {
                     let weight = file.get(name)?;
                     Ok(Tensor::from_bytes(&host, weight.dtype, shape, weight.bytes)?)

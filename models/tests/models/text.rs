@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use heapwise_models::{ChatTemplate, Message, ModelFolder, Result, Tokenizer};
+use heapwise_models::{ChatTemplate, Message, ModelFiles, Result, Tokenizer};
 use serde_json::json;
 
 use crate::fixtures::{LLAMA, QWEN3, assert_error, cases, copy, path, set};
@@ -11,7 +11,7 @@ use crate::fixtures::{LLAMA, QWEN3, assert_error, cases, copy, path, set};
 const CRAB: [u8; 4] = [0xf0, 0x9f, 0xa6, 0x80];
 
 fn tokenizer(folder: impl AsRef<Path>) -> Result<Tokenizer> {
-    Tokenizer::open(&ModelFolder::open(folder)?)
+    Tokenizer::open(&ModelFiles::open(folder)?)
 }
 
 fn byte_token(byte: u8) -> u32 {
@@ -28,7 +28,7 @@ fn pieces(prompt: &[u32], ids: &[u32]) -> Vec<String> {
 }
 
 fn render(folder: impl AsRef<Path>, role: &str, content: &str) -> Result<String> {
-    let template = ChatTemplate::open(&ModelFolder::open(folder)?)?;
+    let template = ChatTemplate::open(&ModelFiles::open(folder)?)?;
     template.expect("there is a template").render(&[Message::new(role, content)])
 }
 
@@ -144,5 +144,5 @@ fn failures_name_the_file_and_the_cause() {
     assert_error(render_source("{% if %}"), &["chat_template.jinja", "syntax error"]);
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
     assert_error(render_source(endless), &["fuel"]);
-    assert!(ChatTemplate::open(&ModelFolder::open(path(QWEN3)).unwrap()).unwrap().is_none());
+    assert!(ChatTemplate::open(&ModelFiles::open(path(QWEN3)).unwrap()).unwrap().is_none());
 }

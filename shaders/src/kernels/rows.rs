@@ -20,7 +20,10 @@ pub(super) fn gather(step: &Gather) -> Launch {
     let row_groups = columns.div_ceil(lanes);
     let mut launch = Launch::flat("primitives/gather", THREADS, rows * row_groups);
     launch.set("id_type", step.ids.dtype.name()).param("row_groups", row_groups);
-    launch.param("base", step.base).param("table_rows", step.table.shape[0]);
+    launch
+        .param("base", step.base)
+        .param("table_rows", step.table.shape[0])
+        .param("skip", step.skip / lanes);
     launch.param("keep_missing", step.keep_missing.into()).input("ids", &step.ids, 1);
     if !step.table.dtype.is_quantized() {
         launch.copy_bits();

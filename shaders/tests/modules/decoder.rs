@@ -67,6 +67,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             ids: view(DType::I32, &[tokens]),
             base: 0,
             keep_missing: false,
+            skip: 0,
             out: view(DType::BF16, &[tokens, 1024]),
         }),
         Kernel::RmsNorm(RmsNorm { x: rows(1024), norm: norm(1024), out: rows(1024) }),

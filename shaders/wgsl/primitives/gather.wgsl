@@ -12,7 +12,7 @@ fn run(group: u32, thread: u32) {
     let at = task % params.row_groups;
     let source = i64_sub(i64_from_{{ id_type }}(load_ids(row)), i64_from_u32(params.base));
     if is_index(source, params.table_rows) {
-        store_out(row, at, load_table(source.x, at));
+        store_out(row, at, load_table(source.x, params.skip + at));
     } else if params.keep_missing == 0u {
         store_out(row, at, out_value());
     }

@@ -36,8 +36,8 @@ pub fn draw(dtype: DType, shape: &[usize], rng: &mut Rng) -> Array {
 pub fn encode(array: &Array) -> Vec<u8> {
     let (samples, unknown) = (samples(array.dtype()), vec![0xff; array.dtype().size()]);
     let find = |block: &[Number]| {
-        let elements = || block.iter().map(|number| number.real().value as f32);
-        let known = samples.iter().find(|(_, own)| own.iter().copied().eq(elements()));
+        let elements = || block.iter().map(|number| (number.real().value as f32).to_bits());
+        let known = samples.iter().find(|(_, own)| own.iter().map(|x| x.to_bits()).eq(elements()));
         known.map_or(&unknown[..], |(bytes, _)| bytes)
     };
     array.elements.chunks(array.dtype().block_len()).flat_map(find).copied().collect()

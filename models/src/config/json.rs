@@ -1,22 +1,29 @@
 //! `config.json`, as versions 4 and 5 of transformers write it. A setting that is left out takes
 //! the default of the architecture there.
 
-use heapwise::nn::Activation;
+use heapwise::nn::{Activation, RopeLayout};
 
-use super::{Config, RopeScaling, rope};
+use super::{Config, rope};
 use crate::settings::Settings;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Architecture {
     Llama,
+    Mistral,
+    Qwen2,
     Qwen3,
 }
+use Architecture::{Llama, Mistral, Qwen2, Qwen3};
 
 impl Architecture {
     /// Each with its `model_type` and its class.
-    const ALL: [(Self, &str, &str); 2] =
-        [(Self::Llama, "llama", "LlamaForCausalLM"), (Self::Qwen3, "qwen3", "Qwen3ForCausalLM")];
+    const ALL: [(Self, &str, &str); 4] = [
+        (Llama, "llama", "LlamaForCausalLM"),
+        (Mistral, "mistral", "MistralForCausalLM"),
+        (Qwen2, "qwen2", "Qwen2ForCausalLM"),
+        (Qwen3, "qwen3", "Qwen3ForCausalLM"),
+    ];
 
     /// The architecture that `model_type` and `architectures` agree on, where each is given.
     fn of(settings: &Settings) -> Result<Self> {
@@ -38,7 +45,7 @@ impl Architecture {
 }
 
 impl Config {
-    /// Parses the text of a Llama or Qwen3 `config.json`. A setting that would change the result
+    /// Parses the text of a `config.json`. A setting that would change the result
     /// and is not implemented is an error that names it.
     pub fn from_json(json: &str) -> Result<Self> {
         let values = serde_json::from_str(json).map_err(|error| Error::Setting {
@@ -50,38 +57,46 @@ impl Config {
     }
 
     pub(crate) fn from_settings(settings: &Settings) -> Result<Self> {
-        let qwen3 = Architecture::of(settings)? == Architecture::Qwen3;
+        let architecture = Architecture::of(settings)?;
         let hidden_size: usize = settings.require("hidden_size")?;
         let heads: usize = settings.require("num_attention_heads")?;
-        let default_head_dim = if qwen3 { 128 } else { hidden_size / heads.max(1) };
-        let default_positions = if qwen3 { 32_768 } else { 2048 };
+        let layers = settings.require("num_hidden_layers")?;
+        let (default_positions, default_kv_heads, default_head_dim) = match architecture {
+            Llama => (2048, heads, None),
+            Mistral => (131_072, 8, None),
+            Qwen2 => (32_768, heads, None),
+            Qwen3 => (32_768, heads, Some(128)),
+        };
         let positions = settings.get("max_position_embeddings")?.unwrap_or(default_positions);
         let (rope_theta, rope_scaling) = rope::parse(settings, positions)?;
+        let head_dim = settings.get("head_dim")?.or(default_head_dim);
+        let attention_bias =
+            matches!(architecture, Llama | Qwen3) && settings.flag("attention_bias")?;
         let config = Self {
             vocab_size: settings.require("vocab_size")?,
             hidden_size,
             intermediate_size: settings.require("intermediate_size")?,
-            layers: settings.require("num_hidden_layers")?,
+            layers,
             heads,
-            kv_heads: settings.get("num_key_value_heads")?.unwrap_or(heads),
-            head_dim: settings.get("head_dim")?.unwrap_or(default_head_dim),
-            max_positions: match rope_scaling {
-                // Such a config gives the length from before the scaling.
-                RopeScaling::Linear { factor } => (positions as f64 * factor) as usize,
-                _ => positions,
-            },
+            kv_heads: settings.get("num_key_value_heads")?.unwrap_or(default_kv_heads),
+            head_dim: head_dim.unwrap_or(hidden_size / heads.max(1)),
+            max_positions: rope_scaling.reach(positions),
+            sliding_window: sliding_window(settings, architecture, layers)?,
             norm_eps: settings.get("rms_norm_eps")?.unwrap_or(1e-6),
             activation: activation(settings)?,
             rope_theta,
             rope_scaling,
-            qk_norm: qwen3,
-            attention_bias: settings.flag("attention_bias")?,
-            mlp_bias: !qwen3 && settings.flag("mlp_bias")?,
+            rope_divisors: Vec::new(),
+            rope_layout: RopeLayout::HalfSplit,
+            qk_norm: architecture == Qwen3,
+            qkv_bias: attention_bias || architecture == Qwen2,
+            attention_output_bias: attention_bias,
+            mlp_bias: architecture == Llama && settings.flag("mlp_bias")?,
             tied_embeddings: settings.flag("tie_word_embeddings")?,
             eos_tokens: settings.list("eos_token_id")?,
         };
         config.validate(settings.file())?;
-        refuse_unimplemented(settings, &config, qwen3)?;
+        refuse_unimplemented(settings)?;
         Ok(config)
     }
 }
@@ -94,28 +109,40 @@ fn activation(settings: &Settings) -> Result<Activation> {
     }
 }
 
-fn refuse_unimplemented(settings: &Settings, config: &Config, qwen3: bool) -> Result<()> {
-    const WINDOW: &str = "sliding-window attention";
+fn sliding_window(
+    settings: &Settings,
+    architecture: Architecture,
+    layers: usize,
+) -> Result<Option<usize>> {
+    const FULL: &str = "full_attention";
+    const SLIDING: &str = "sliding_attention";
+    let layer_types: Vec<&str> = settings.list("layer_types")?;
+    if let Some(other) = layer_types.iter().find(|kind| ![FULL, SLIDING].contains(kind)) {
+        return Err(settings.unsupported("layer_types", other));
+    }
+    let slides = match architecture {
+        _ if !layer_types.is_empty() => layer_types.contains(&SLIDING),
+        Llama | Mistral => true,
+        Qwen2 | Qwen3 => {
+            let full_layers: usize = settings.get("max_window_layers")?.unwrap_or(28);
+            settings.flag("use_sliding_window")? && full_layers < layers
+        }
+    };
+    // Here null, which is no window, differs from absent.
+    let is_absent = settings.keys().all(|key| key != "sliding_window");
+    let default = (is_absent && architecture != Llama).then_some(4096);
+    if slides { Ok(settings.get("sliding_window")?.or(default)) } else { Ok(None) }
+}
+
+fn refuse_unimplemented(settings: &Settings) -> Result<()> {
     if settings.object("quantization_config")?.is_some() {
-        return Err(settings.unsupported("quantization_config", "quantised weights"));
+        return Err(settings.unsupported("quantization_config", "quantisation other than GGUF's"));
+    }
+    if settings.object("dual_chunk_attention_config")?.is_some() {
+        return Err(settings.unsupported("dual_chunk_attention_config", "dual chunk attention"));
     }
     if settings.get("is_causal")? == Some(false) {
         return Err(settings.unsupported("is_causal", "attention in both directions"));
-    }
-    let layer_types: Vec<&str> = settings.list("layer_types")?;
-    if let Some(other) = layer_types.iter().find(|&&kind| kind != "full_attention") {
-        return Err(settings.unsupported("layer_types", other));
-    }
-    if !layer_types.is_empty() {
-        return Ok(());
-    }
-    if qwen3 {
-        let full_layers: usize = settings.get("max_window_layers")?.unwrap_or(28);
-        if settings.flag("use_sliding_window")? && full_layers < config.layers {
-            return Err(settings.unsupported("use_sliding_window", WINDOW));
-        }
-    } else if settings.get("sliding_window")?.is_some_and(|n: usize| n < config.max_positions) {
-        return Err(settings.unsupported("sliding_window", WINDOW));
     }
     Ok(())
 }

@@ -1,0 +1,107 @@
+//! The weights in a model's files, by the names of a Hugging Face checkpoint.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use heapwise::formats::{Gguf, SafeTensors, StoredTensor};
+use heapwise::{DType, Device, Tensor};
+
+use super::check_weight;
+use super::weights::{EMBEDDING, OUTPUT, packed_dtype};
+use crate::files::{folder, gguf};
+use crate::{Config, Error, GeneratorOptions, MemoryPlan, MemoryTarget, ModelFiles, Result};
+
+/// The mapped weights of a model, and its config as they bear it out.
+pub(crate) struct Checkpoint<'a> {
+    files: &'a ModelFiles,
+    store: Store,
+    pub config: Config,
+}
+
+enum Store {
+    SafeTensors(SafeTensors),
+    Gguf(Arc<Gguf>),
+}
+
+impl<'a> Checkpoint<'a> {
+    pub fn open(files: &'a ModelFiles) -> Result<Self> {
+        let mut config = files.config().clone();
+        let store = match &files.gguf {
+            Some(file) => Store::Gguf(file.clone()),
+            None => {
+                let file = folder::weights(files.path())?;
+                config.tied_embeddings &= !holds_distinct_tables(&file);
+                Store::SafeTensors(file)
+            }
+        };
+        Ok(Self { files, store, config })
+    }
+
+    fn stored_name(&self, name: &str) -> String {
+        let is_tied = name == EMBEDDING && self.config.tied_embeddings;
+        match &self.store {
+            Store::Gguf(_) => gguf::tensor_name(name),
+            // Of two tied names, a writer may have kept either.
+            Store::SafeTensors(file)
+                if is_tied && file.contains(OUTPUT) && !file.contains(name) =>
+            {
+                OUTPUT.into()
+            }
+            Store::SafeTensors(_) => name.into(),
+        }
+    }
+
+    /// A weight as it is stored, and the dtype that it gets on a device.
+    fn get(&self, name: &str) -> Result<(StoredTensor<'_>, DType)> {
+        let stored = match &self.store {
+            Store::SafeTensors(file) => file.get(&self.stored_name(name))?,
+            Store::Gguf(file) => file.get(&self.stored_name(name))?,
+        };
+        let wanted = self.files.quantize.filter(|_| stored.dtype.is_float());
+        let packed = wanted.and_then(|wanted| packed_dtype(name, stored.shape, wanted));
+        Ok((stored, packed.unwrap_or(stored.dtype)))
+    }
+
+    pub fn upload(&self, device: &Device, name: &str) -> Result<Tensor> {
+        let (StoredTensor { dtype: stored, shape, bytes, .. }, dtype) = self.get(name)?;
+        Ok(match dtype == stored {
+            true => Tensor::from_bytes(device, dtype, shape, bytes)?,
+            false => Tensor::quantize(device, dtype, shape, (stored, bytes))?,
+        })
+    }
+
+    /// Checks every weight on the way.
+    pub fn plan(
+        &self,
+        targets: &[MemoryTarget<'_>],
+        room_for: &GeneratorOptions,
+    ) -> Result<MemoryPlan> {
+        let plan = MemoryPlan::new(&self.config, targets, room_for, |name, shape| {
+            let (stored, dtype) = self.get(name)?;
+            check_weight(&self.stored_name(name), shape, stored.dtype, stored.shape).map(|()| dtype)
+        })?;
+        self.refuse_unused(&plan).map(|()| plan)
+    }
+
+    /// GGUF has no key for much that llama.cpp does with a tensor if it is there.
+    fn refuse_unused(&self, plan: &MemoryPlan) -> Result<()> {
+        let Store::Gguf(file) = &self.store else { return Ok(()) };
+        let used: HashSet<_> =
+            plan.weights.iter().map(|weight| gguf::tensor_name(&weight.name)).collect();
+        match file.names().find(|&name| name != gguf::ROPE_DIVISORS && !used.contains(name)) {
+            None => Ok(()),
+            Some(name) => Err(Error::Setting {
+                file: self.files.path().display().to_string(),
+                name: name.into(),
+                problem: "is a tensor of a part of the model that is not implemented".into(),
+            }),
+        }
+    }
+}
+
+/// Whether the output projection was trained apart from the embedding, as fine-tuning may do while
+/// the config still ties them. It may have changed only the rows of added tokens.
+fn holds_distinct_tables(file: &SafeTensors) -> bool {
+    let (Ok(embedding), Ok(output)) = (file.get(EMBEDDING), file.get(OUTPUT)) else { return false };
+    embedding.dtype == output.dtype && embedding.bytes != output.bytes
+}
