@@ -49,6 +49,7 @@ pub fn decode<S: Isa, F: Format>(isa: S, block: &[u8], mut take: impl FnMut(usiz
     let [mut scales, mut shifts] = [[0.0; SPAN]; 2];
     let factors = factors::<F>(block);
     if let Some([of_scale, of_shift]) = &factors {
+        let shift = isa.mul(shift, isa.splat(-1.0));
         unroll!(v in ..SPAN / S::LANES => {
             let at = v * S::LANES;
             isa.store(&mut scales[at..], isa.mul(scale, isa.widen_i8(&of_scale[at..])));
@@ -123,7 +124,7 @@ fn span_of<S: Isa>(isa: S, block: &[u8], plane: Plane, first: usize, up: usize) 
     )
 }
 
-/// What each group multiplies the scale and the shift by.
+/// What each group multiplies the scale by, and minus the shift.
 #[inline(always)]
 fn factors<F: Format>(block: &[u8]) -> Option<[[i8; SPAN]; 2]> {
     let [mut scales, mut minima] = [[0u8; SPAN]; 2];
@@ -157,13 +158,7 @@ fn factors<F: Format>(block: &[u8]) -> Option<[[i8; SPAN]; 2]> {
             ]);
         }
     }
-    Some([
-        bytemuck::cast(scales),
-        each(
-            #[inline(always)]
-            |group| (minima[group] as i8).wrapping_neg(),
-        ),
-    ])
+    Some(bytemuck::cast([scales, minima]))
 }
 
 #[inline(always)]

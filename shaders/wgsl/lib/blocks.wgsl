@@ -68,17 +68,17 @@ fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
     let factors = vec2i(i32(bits) - {{ factors.scales.zero }}, 0);
 #endif
 #elif factors.kind == "Nibbles"
-    let factors = vec2i(i32(a_bits & 15u), -i32((a_bits >> 4u) & 15u));
+    let factors = vec2i(i32(a_bits & 15u), i32((a_bits >> 4u) & 15u));
 #elif factors.kind == "Sixes"
     let sixes = vec2u(a_bits, b_bits);
     let later = (vec2u(c_bits, c_bits >> 4u) & vec2u(15u)) | ((sixes >> vec2u(2u)) & vec2u(48u));
-    let factors = vec2i(select(later, sixes & vec2u(63u), {{ group }} < 4u)) * vec2i(1, -1);
+    let factors = vec2i(select(later, sixes & vec2u(63u), {{ group }} < 4u));
 #else
     let factors = vec2i(1);
 #endif
     let scale = unpack_f16(scale_bits).x * f32(factors.x);
 #if blocks.shift
-    let shift = unpack_f16(shift_bits).x * f32(factors.y);
+    let shift = unpack_f16(shift_bits{{ " ^ 0x8000u" if factors.kind != "None" }}).x * f32(factors.y);
 #endif
 
 #for word in range(words)
