@@ -1,6 +1,7 @@
 //! The command as a script sees it: flags, output and exit status.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -134,6 +135,46 @@ fn generation_stops_at_an_end_token_the_count_or_the_context() {
 }
 
 #[test]
+fn answers_come_in_the_order_of_their_prompts_in_batches_of_any_size() {
+    let model = changed("tiny-qwen3", "eos_token_id", json!(224));
+    let flags = "--tokens 9,8,7 --tokens 134 --tokens 5,5 --max-tokens 6 --batch";
+    let [alone, pairs, together] =
+        [1, 2, 32].map(|batch| finish(&mut run(&model, &format!("{flags} {batch}")), 0).0);
+    assert_eq!((alone.lines().count(), alone.lines().nth(1)), (3, Some("417,417,224")));
+    assert_eq!([&pairs, &together], [&alone; 2]);
+}
+
+#[test]
+fn a_chat_answers_each_line_and_keeps_its_cache() {
+    let (input, mut typing) = std::io::pipe().unwrap();
+    typing.write_all(b"Hi\n\nMore\n").unwrap();
+    drop(typing);
+    let report = json_of(run(data("tiny-bpe.gguf"), "--chat --max-tokens 4").stdin(input));
+    let [first, second] = &report["outputs"].as_array().unwrap()[..] else { panic!("{report}") };
+    let ids = |value: &Value| value.as_array().unwrap().clone();
+    let expected = case("tiny-bpe.gguf", 0);
+    assert_eq!(ids(&first["tokens"]), ids(&expected["tokens"])[..4]);
+    let (opening, whole) = (ids(&first["prompt_tokens"]), ids(&second["prompt_tokens"]));
+    assert!(whole.starts_with(&opening));
+    assert!(report["prefilled_tokens"].as_u64().unwrap() <= whole.len() as u64);
+}
+
+#[test]
+fn flags_override_the_models_own_sampling() {
+    let model = changed("tiny-qwen3", "use_cache", json!(true));
+    let settings = json!({"do_sample": true, "temperature": 2, "repetition_penalty": 1.1});
+    fs::write(model.path().join("generation_config.json"), settings.to_string()).unwrap();
+    let answer = |flags| {
+        finish(&mut run(&model, &format!("--tokens 134 --max-tokens 4 --seed 1 {flags}")), 0)
+    };
+    let (drawn, warning) = answer("");
+    assert!(drawn != "417,417,224,920\n" && warning.contains("repetition_penalty"), "{warning}");
+    for greedy in ["--temperature 0", "--top-k 1", "--top-p 0"] {
+        assert_eq!(answer(greedy).0, "417,417,224,920\n");
+    }
+}
+
+#[test]
 fn the_reported_seed_repeats_the_draws() {
     let command = || run(data("tiny-qwen3"), "--tokens 1 --max-tokens 16 --temperature 1");
     let [first, second] = [(); 2].map(|()| json_of(&mut command()));
@@ -179,6 +220,8 @@ fn wrong_usage_has_status_2() {
         ("run --tokens 1,x", "\"x\" is not a token id"),
         ("run --tokens 1 --dtype f64", "bf16"),
         ("run --tokens 1 --temperature=-1", "0 or more"),
+        ("run --tokens 1 --top-p 2", "0 to 1"),
+        ("run --tokens 1 --quantize q4_k", "q8_0"),
         ("run --tokens 1 --context 0", "--context"),
         ("devices --device metal", "vulkan"),
         ("run --tokens 1 --device cpu,cpu:0", "named twice"),

@@ -79,7 +79,7 @@ fn the_index_decides_which_file_holds_a_tensor() {
 #[test]
 fn an_index_stays_inside_its_folder() {
     let folder = tempdir().unwrap();
-    for file in ["../w.safetensors", "/w.safetensors"] {
+    for file in ["../w.safetensors", "/w.safetensors", "inner/../../w.safetensors"] {
         let index = write(&folder, "index.json", json!({"weight_map": {"a": file}}).to_string());
         assert_refused(&index, &[file, "outside"]);
     }

@@ -38,7 +38,7 @@ static ALLOCATOR: Counting = Counting;
 
 /// The host allocations in each of three windows of decode steps, in which the device's counters
 /// must show the steps' kernels and readbacks, and nothing else.
-fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3] {
+fn host_allocations(device: &Device, dtype: DType, temperature: f32, batch: usize) -> [u64; 3] {
     let mut config = Config::qwen3_0_6b();
     (config.layers, config.vocab_size) = (2, 512);
     (config.hidden_size, config.intermediate_size, config.heads, config.kv_heads) =
@@ -46,14 +46,18 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32) -> [u64; 3]
     let mut options = GeneratorOptions::new(256);
     options.dtype = Some(dtype);
     options.sampling.temperature = temperature;
+    options.sampling.top_p = (temperature > 0.0).then_some(0.9);
+    options.batch = batch.try_into().unwrap();
     let decoder = Decoder::random(device, &config, &options, DType::BF16, 1).unwrap();
 
     let at_start = ALLOCATIONS.load(Relaxed);
     let mut generator = Generator::new(&decoder, &options).unwrap();
     assert!(ALLOCATIONS.load(Relaxed) > at_start, "the allocator does not count");
     let kernels = generator.decode_programs().flat_map(heapwise::Program::kernels).count();
-    let mut generation = generator.generate(&[1, 2, 3], WARM_UP + 3 * WINDOW + SPARE).unwrap();
-    let mut take = |count| (0..count).for_each(|_| _ = generation.next().unwrap().unwrap());
+    let prompts = [&[1, 2, 3][..], &[4]];
+    let steps = WARM_UP + 3 * WINDOW + SPARE;
+    let mut generation = generator.generate_batch(&prompts[..batch], steps).unwrap();
+    let mut take = |steps| (0..steps * batch).for_each(|_| _ = generation.next().unwrap().unwrap());
     take(WARM_UP);
 
     std::array::from_fn(|_| {
@@ -77,8 +81,8 @@ fn a_decode_step_allocates_and_uploads_nothing() {
     let mut faults = Vec::new();
     for backend in ["cpu", "cuda", "vulkan", "wgpu"] {
         let Some(device) = common::open(backend, &DeviceOptions::default()) else { continue };
-        for (dtype, temperature) in [(DType::F32, 0.0), (DType::F16, 0.8)] {
-            let counts = host_allocations(&device, dtype, temperature);
+        for (dtype, temperature, batch) in [(DType::F32, 0.0, 1), (DType::F16, 0.8, 2)] {
+            let counts = host_allocations(&device, dtype, temperature, batch);
             let line =
                 format!("{device}, {dtype}: {counts:?} host allocations in {WINDOW} steps each");
             println!("{line}");

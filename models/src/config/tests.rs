@@ -59,16 +59,50 @@ fn linear_scaling_slows_every_pair_and_lengthens_the_context() {
 }
 
 #[test]
-fn a_window_that_never_applies_is_accepted() {
-    parse(json!({"model_type": "qwen3", "sliding_window": 16, "use_sliding_window": false}))
-        .unwrap();
-    parse(json!({"sliding_window": 2048})).unwrap();
+fn yarn_keeps_fast_pairs_slows_slow_ones_and_sharpens_attention() {
+    let rope = json!({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024});
+    let config = parse(json!({"rope_scaling": rope})).unwrap();
+    // From transformers' `_compute_yarn_parameters`.
+    let frequencies = config.rope_frequencies();
+    for (pair, expected) in [(5, 2.37137e-01), (12, 1.88520e-02), (31, 3.33380e-05)] {
+        assert!((frequencies[pair] / expected - 1.0).abs() < 2e-5, "{pair}: {frequencies:?}");
+    }
+    assert!((config.attention_scale() - 0.162_060).abs() < 1e-6);
+    assert_eq!(config.max_positions, 4096);
+}
+
+#[test]
+fn each_architecture_has_its_own_biases() {
+    let biases = |model_type: &str| {
+        let changes =
+            json!({"model_type": model_type, "attention_bias": true, "num_key_value_heads": 2});
+        let config = parse(changes).unwrap();
+        (config.qkv_bias, config.attention_output_bias)
+    };
+    let expected = [(true, true), (false, false), (true, false), (true, true)];
+    assert_eq!(["llama", "mistral", "qwen2", "qwen3"].map(biases), expected);
+}
+
+#[test]
+fn a_window_that_applies_bounds_the_context() {
+    let qwen = |slides: bool| json!({"model_type": "qwen3", "sliding_window": 16, "use_sliding_window": slides, "max_window_layers": 1});
+    let mistral = json!({"model_type": "mistral", "num_key_value_heads": 2});
+    let mut later_mistral = mistral.clone();
+    later_mistral["sliding_window"] = Value::Null;
+    for (changes, most) in
+        [(qwen(false), 32_768), (qwen(true), 16), (mistral, 4096), (later_mistral, 131_072)]
+    {
+        assert_eq!(parse(changes).unwrap().max_context(), most);
+    }
+    let windowed = parse(qwen(true)).unwrap();
+    for (tokens, context) in [(1, 17), (16, 16)] {
+        let message = windowed.check_prompt(&vec![0; tokens], context).unwrap_err().to_string();
+        assert!(message.contains("sliding_window of 16"), "{message}");
+    }
 }
 
 #[test]
 fn refusals_name_the_setting() {
-    let windowed =
-        json!({"model_type": "qwen3", "use_sliding_window": true, "max_window_layers": 1});
     let cases = [
         (json!({"model_type": "mamba"}), "unknown architecture (mamba)"),
         (json!({"architectures": ["LlamaModel"]}), "unknown architecture LlamaModel (llama)"),
@@ -84,16 +118,15 @@ fn refusals_name_the_setting() {
         (json!({"rope_theta": 0}), "rope_theta is 0"),
         (json!({"hidden_act": "relu"}), "hidden_act = \"relu\""),
         (json!({"rope_scaling": {"type": "dynamic"}}), "rope_scaling.type = \"dynamic\""),
-        (json!({"rope_parameters": {"rope_type": "yarn"}}), "rope_parameters.rope_type = \"yarn\""),
+        (json!({"rope_parameters": {"rope_type": "longrope"}}), "rope_type = \"longrope\""),
         (json!({"rope_scaling": {"type": "linear"}}), "rope_scaling.factor is missing"),
         (json!({"rope_parameters": {"full_attention": {}}}), "rope_parameters.full_attention"),
         (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), "partial_rotary_factor"),
         (json!({"rope_interleaved": true}), "rope_interleaved"),
         (json!({"quantization_config": {"quant_method": "fp8"}}), "quantization_config"),
         (json!({"is_causal": false}), "is_causal"),
-        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding_attention"),
-        (json!({"sliding_window": 16}), "sliding_window = 16"),
-        (windowed, "use_sliding_window"),
+        (json!({"layer_types": ["full_attention", "linear_attention"]}), "linear_attention"),
+        (json!({"dual_chunk_attention_config": {"chunk_size": 8}}), "dual_chunk_attention_config"),
     ];
     for (changes, expected) in cases {
         let message = parse(changes).unwrap_err().to_string();

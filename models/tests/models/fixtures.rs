@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 pub const QWEN3: &str = "tiny-qwen3";
 pub const LLAMA: &str = "tiny-llama";
+pub const GGUF: &str = "tiny-bpe.gguf";
 
 pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
@@ -55,13 +56,20 @@ pub fn load(folder: impl AsRef<Path>) -> Result<Decoder> {
     load_on(&Device::cpu()?, folder)
 }
 
+/// Options with which every row runs to its count, as the reference does.
+pub fn endless(context: usize) -> GeneratorOptions {
+    let mut options = GeneratorOptions::new(context);
+    options.end_tokens = Some(Vec::new());
+    options
+}
+
 pub fn generate(generator: &mut Generator, prompt: &[u32], count: usize) -> Result<Vec<Token>> {
     generator.generate(prompt, count)?.collect()
 }
 
 /// A short greedy continuation, to compare one decoder with another.
 pub fn sample_of(decoder: &Decoder) -> Result<Vec<Token>> {
-    generate(&mut Generator::new(decoder, &GeneratorOptions::new(16))?, &[5, 6, 7], 8)
+    generate(&mut Generator::new(decoder, &endless(16))?, &[5, 6, 7], 8)
 }
 
 #[track_caller]

@@ -9,9 +9,10 @@ use std::thread;
 
 use heapwise_models::Hub;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::fixtures::{LLAMA, QWEN3, assert_error, copy, set};
+use crate::fixtures::{GGUF, LLAMA, QWEN3, assert_error, copy, path, set};
 
 const ID: &str = "owner/model";
 const COMMIT: &str = "0123abcd";
@@ -23,6 +24,10 @@ struct Behaviour {
     cut_after: Option<usize>,
     ignores_ranges: bool,
     wants_token: bool,
+    /// Changes a byte of each file that it sends.
+    damages: bool,
+    /// Answers the first request with 429.
+    is_busy: bool,
 }
 
 /// A hub with one model, and a client with an empty cache.
@@ -35,7 +40,7 @@ struct Mock {
 }
 
 impl Mock {
-    fn new(model: &str, behaviour: Behaviour) -> Self {
+    fn new(model: &str, mut behaviour: Behaviour) -> Self {
         let (served, cache) = (copy(model), tempfile::tempdir().unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut hub = Hub::new(cache.path());
@@ -44,6 +49,7 @@ impl Mock {
         thread::spawn(move || {
             for stream in listener.incoming() {
                 serve(&stream.unwrap(), &folder, behaviour, |request| _ = log.send(request));
+                behaviour.is_busy = false;
             }
         });
         Self { hub, served, requests, _cache: cache }
@@ -75,6 +81,15 @@ fn files(folder: &Path) -> Vec<String> {
     names
 }
 
+/// The commit of the revision whose listing is at this path.
+fn commit_of(path: &str) -> Option<&'static str> {
+    match path.strip_prefix(&format!("/api/models/{ID}/revision/"))?.strip_suffix("?blobs=true")? {
+        "main" => Some(COMMIT),
+        "refs%2Fpr%2F1" => Some("4567"),
+        _ => None,
+    }
+}
+
 fn serve(
     mut stream: &TcpStream,
     folder: &Path,
@@ -91,17 +106,26 @@ fn serve(
     let (mut status, mut body, mut extra) = (404, Vec::new(), String::new());
     if behaviour.wants_token && !head.iter().any(|line| line == "Authorization: Bearer letmein") {
         status = 401;
-    } else if path == format!("/api/models/{ID}/revision/main") {
-        let siblings: Vec<_> =
-            files(folder).iter().map(|file| json!({"rfilename": file})).collect();
-        (status, body) = (200, json!({"sha": COMMIT, "siblings": siblings}).to_string().into());
-    } else if let Some(file) = path.strip_prefix(&format!("/{ID}/resolve/{COMMIT}/")) {
+    } else if behaviour.is_busy {
+        (status, extra) = (429, "Retry-After: 0\r\n".into());
+    } else if let Some(commit) = commit_of(path) {
+        let describe = |file: &String| {
+            let bytes = fs::read(folder.join(file)).unwrap();
+            let sha256 = format!("{:x}", Sha256::digest(&bytes));
+            json!({"rfilename": file, "size": bytes.len(), "lfs": {"sha256": sha256}})
+        };
+        let siblings = Vec::from_iter(files(folder).iter().map(describe));
+        (status, body) = (200, json!({"sha": commit, "siblings": siblings}).to_string().into());
+    } else if let Some((_, file)) =
+        path.strip_prefix(&format!("/{ID}/resolve/")).and_then(|rest| rest.split_once('/'))
+    {
         (status, extra) = (302, format!("Location: /storage/{file}\r\n"));
     } else if let Some(Ok(bytes)) =
         path.strip_prefix("/storage/").map(|file| fs::read(folder.join(file)))
     {
         let partial = start > 0 && !behaviour.ignores_ranges;
         (status, body) = if partial { (206, bytes[start..].into()) } else { (200, bytes) };
+        body[0] ^= u8::from(behaviour.damages);
     }
     let length = body.len();
     body.truncate(behaviour.cut_after.unwrap_or(length));
@@ -147,6 +171,51 @@ fn a_partial_file_is_never_taken_for_a_whole_one() {
 }
 
 #[test]
+fn a_damaged_file_is_never_kept() {
+    let first = Mock::new(QWEN3, Behaviour { damages: true, ..Behaviour::default() });
+    assert_error(first.hub.open(ID, |_| {}), &["config.json", "SHA-256"]);
+    let mut second = Mock::new(QWEN3, Behaviour::default());
+    second.hub.cache.clone_from(&first.hub.cache);
+    second.assert_fetches_everything();
+}
+
+#[test]
+fn a_busy_hub_is_asked_again() {
+    Mock::new(QWEN3, Behaviour { is_busy: true, ..Behaviour::default() })
+        .assert_fetches_everything();
+}
+
+#[test]
+fn each_revision_has_its_own_snapshot() {
+    let mut mock = Mock::new(QWEN3, Behaviour::default());
+    mock.assert_fetches_everything();
+    assert_error(mock.hub.open("owner/model@v9", |_| {}), &["404", "revision"]);
+    for offline in [false, true] {
+        mock.hub.offline = offline;
+        assert!(mock.hub.open("owner/model@refs/pr/1", |_| {}).unwrap().path().ends_with("4567"));
+    }
+    mock.assert_fetches_everything();
+}
+
+#[test]
+fn a_tag_picks_one_gguf_file() {
+    let mock = Mock::new(QWEN3, Behaviour::default());
+    fs::remove_file(mock.served.path().join("model.safetensors")).unwrap();
+    for file in ["m-Q4_K_M.gguf", "m-Q4_K_S.gguf", "m.q8_0.gguf", "mmproj-Q8_0.gguf"] {
+        fs::copy(path(GGUF), mock.served.path().join(file)).unwrap();
+    }
+    let picks =
+        [("", "m-Q4_K_M.gguf"), (":Q8_0", "m.q8_0.gguf"), (":m-Q4_K_S.gguf", "m-Q4_K_S.gguf")];
+    for (tag, file) in picks {
+        let open = || mock.hub.open(format!("{ID}{tag}"), |_| {}).unwrap();
+        assert!(open().path().ends_with(file));
+        assert!(mock.requests().iter().skip(1).all(|(asked, _)| asked == file));
+        assert!(open().path().ends_with(file) && mock.requests().is_empty());
+    }
+    assert_error(mock.hub.open("owner/model:Q4_K", |_| {}), &["no Q4_K, but has", "m-Q4_K_S.gguf"]);
+}
+
+#[test]
 fn offline_mode_uses_the_cache_alone() {
     let mut mock = Mock::new(QWEN3, Behaviour::default());
     mock.hub.offline = true;
@@ -185,7 +254,16 @@ fn what_cannot_run_is_refused_before_its_weights() {
 #[test]
 fn a_path_is_not_sent_to_the_hub() {
     let mock = Mock::new(QWEN3, Behaviour::default());
-    for name in ["absent", "./absent", "../absent", "/absent/model", "a/b/c", "absent/model.gguf"] {
+    for name in [
+        "absent",
+        "./absent",
+        "../absent",
+        "/absent/model",
+        "a/b/c",
+        "absent/model.gguf",
+        "a/b@../c",
+        "a/b:../c",
+    ] {
         assert_error(mock.hub.open(name, |_| {}), &[name, "no such"]);
     }
     assert_eq!(mock.requests(), []);

@@ -4,13 +4,15 @@ use std::fs;
 
 use heapwise::prelude::*;
 use heapwise::{DType, Device, Tensor};
-use heapwise_models::{Decoder, GeneratorOptions, ModelFiles};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, ModelFiles};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::fixtures::{LLAMA, QWEN3, assert_error, copy, load, load_on, path, sample_of, set};
+use crate::fixtures::{
+    LLAMA, QWEN3, assert_error, copy, generate, load, load_on, path, sample_of, set,
+};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 const OUTPUT: &str = "lm_head.weight";
@@ -61,6 +63,51 @@ fn an_output_projection_that_differs_is_used_though_the_config_ties_it() {
     let decoder = load(&folder).unwrap();
     assert_eq!(decoder.weight_bytes().total(), plain.weight_bytes().total() + TABLE_BYTES);
     assert_eq!(sample_of(&decoder).unwrap()[0].id, sample_of(&plain).unwrap()[0].id + 1);
+}
+
+/// A Llama of one layer, whose config has these settings too.
+fn small_llama(settings: &str) -> Config {
+    let common = r#""model_type": "llama", "num_hidden_layers": 1, "intermediate_size": 2"#;
+    Config::from_json(&format!("{{{common}, {settings}}}")).unwrap()
+}
+
+#[test]
+fn a_tied_table_gives_the_logits() {
+    let device = Device::cpu().unwrap();
+    let config = small_llama(
+        r#""hidden_size": 2, "num_attention_heads": 1, "vocab_size": 3, "rms_norm_eps": 0,
+        "tie_word_embeddings": true"#,
+    );
+    // The layer adds nothing, so the last norm turns token 2 into [2, 3].
+    let decoder = Decoder::new(&config, |name, shape| {
+        Ok(match name {
+            EMBEDDING => Tensor::from_slice(&device, &[1f32, 0.0, 0.0, 1.0, 1.0, 1.0], shape),
+            "model.norm.weight" => Tensor::from_slice(&device, &[2f32, 3.0], shape),
+            OUTPUT => panic!("a second table was asked for"),
+            _ => Tensor::zeros(&device, DType::F32, shape),
+        }?)
+    });
+    let mut generator = Generator::new(&decoder.unwrap(), &GeneratorOptions::new(2)).unwrap();
+    let token = generate(&mut generator, &[2], 1).unwrap()[0];
+    let expected = 5.0 - [2f32, 3.0, 5.0].map(f32::exp).iter().sum::<f32>().ln();
+    assert!(token.id == 2 && (token.logprob - expected).abs() < 1e-5, "{token:?}");
+}
+
+#[test]
+fn heads_may_be_wider_than_their_share_of_the_hidden_state() {
+    let (device, mut shapes) = (Device::cpu().unwrap(), Vec::new());
+    let config = small_llama(
+        r#""hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
+        "vocab_size": 8"#,
+    );
+    let decoder = Decoder::new(&config, |name, shape| {
+        shapes.extend(name.contains("self_attn").then(|| shape.to_vec()));
+        Ok(Tensor::full(&device, DType::F32, shape, 0.5)?)
+    });
+    assert_eq!(sample_of(&decoder.unwrap()).unwrap().len(), 8);
+    assert_eq!(shapes, [[128, 64], [64, 64], [64, 64], [64, 128]]);
+    assert_eq!(config.rope_frequencies().len(), 16);
+    assert!((config.attention_scale() - 0.176_777).abs() < 1e-6);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use heapwise::formats::SafeTensors;
 use heapwise::{DType, Device, DeviceKind, DeviceOptions, Residency, Tensor};
-use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFiles};
+use heapwise_models::{Decoder, Generator, ModelFiles};
 
 use crate::common::open;
-use crate::fixtures::{Case, LLAMA, QWEN3, cases, load_on, path};
+use crate::fixtures::{Case, GGUF, LLAMA, QWEN3, cases, endless, load_on, path};
 
 /// The error allowed in a logprob. In 16 bits, transformers' own is under half of it.
 const TOLERANCES: [(DType, f32); 3] =
@@ -57,7 +57,7 @@ fn check_decoder(
 ) {
     let device = decoder.device();
     for &(dtype, tolerance) in types {
-        let mut options = GeneratorOptions::new(decoder.config().max_positions.min(324));
+        let mut options = endless(decoder.config().max_positions.min(324));
         options.dtype = Some(dtype);
         options.prefill_chunk = prefill_chunk.try_into().unwrap();
         let mut generator = Generator::new(decoder, &options).unwrap();
@@ -91,6 +91,13 @@ macro_rules! backends {
                 // A software driver takes seconds to compile each set of kernels for f16 weights.
                 let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
                 check(&device, LLAMA, &TOLERANCES[..types], usize::MAX, 15);
+            }
+
+            #[test]
+            fn quantised_gguf() {
+                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
+                let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
+                check(&device, GGUF, &TOLERANCES[..types], usize::MAX, 512);
             }
 
             /// The embedding, attention's projections, the cache and a long prompt's activations

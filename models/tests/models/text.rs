@@ -72,6 +72,20 @@ fn a_character_is_held_until_it_is_whole() {
 }
 
 #[test]
+fn a_byte_level_token_may_end_inside_a_character() {
+    // The byte-level spellings of F0 9F, A6 and 80.
+    let folder = copy(LLAMA);
+    let json = json!({
+        "model": {"type": "BPE", "vocab": {"ðŁ": 0, "¦": 1, "Ģ": 2}, "merges": []},
+        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false},
+    });
+    fs::write(folder.path().join("tokenizer.json"), json.to_string()).unwrap();
+    let tokenizer = tokenizer(&folder).unwrap();
+    let mut stream = tokenizer.stream(&[]).unwrap();
+    assert_eq!([0, 1, 2].map(|id| stream.push(id).unwrap()), ["", "", "🦀"]);
+}
+
+#[test]
 fn a_stray_byte_does_not_end_the_stream() {
     let word = tokenizer(path(LLAMA)).unwrap().encode_chat("cat").unwrap();
     let ids = [&CRAB.map(byte_token)[..], &[byte_token(0x80)], &word].concat();

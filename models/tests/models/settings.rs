@@ -1,0 +1,57 @@
+//! What `generation_config.json` says, and what is chosen at load.
+
+use std::fs;
+
+use heapwise::DType;
+use heapwise::prelude::*;
+use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFiles, Result};
+use serde_json::{Value, json};
+
+use crate::fixtures::{QWEN3, assert_error, cases, copy, endless, generate, load, path, set};
+
+fn with_generation(settings: Value) -> Result<ModelFiles> {
+    let folder = copy(QWEN3);
+    fs::write(folder.path().join("generation_config.json"), settings.to_string()).unwrap();
+    ModelFiles::open(&folder)
+}
+
+#[test]
+fn sampling_follows_the_generation_config_only_if_it_samples() {
+    let read = |settings| {
+        let sampling = with_generation(settings).unwrap().sampling();
+        (sampling.temperature, sampling.top_k.map(usize::from), sampling.top_p)
+    };
+    assert_eq!(read(json!({"temperature": 0.6, "top_k": 20})), (0.0, None, None));
+    assert_eq!(read(json!({"do_sample": true})), (1.0, Some(50), None));
+    let all = json!({"do_sample": true, "temperature": 0.6, "top_k": 0, "top_p": 0.95});
+    assert_eq!(read(all), (0.6, None, Some(0.95)));
+    assert_error(with_generation(json!({"do_sample": true, "top_p": 95})), &["top_p is 95"]);
+
+    let others = json!({"repetition_penalty": 1.1, "num_beams": 1, "min_p": 0.1});
+    assert_eq!(with_generation(others).unwrap().unapplied_settings(), ["repetition_penalty"]);
+}
+
+#[test]
+fn generation_stops_at_the_models_own_end_token() {
+    let (folder, case) = (copy(QWEN3), &cases(QWEN3)[0]);
+    set(&folder, "generation_config.json", "eos_token_id", case.tokens[2]);
+    let mut generator = Generator::new(&load(&folder).unwrap(), &GeneratorOptions::new(9)).unwrap();
+    let tokens = generate(&mut generator, &case.prompt_tokens, 8).unwrap();
+    assert_eq!(Vec::from_iter(tokens.iter().map(|token| token.is_end)), [false, false, true]);
+}
+
+#[test]
+fn weights_that_are_packed_at_load_are_smaller_and_answer_nearly_alike() {
+    let (device, options, case) = (Device::cpu().unwrap(), endless(16), &cases(QWEN3)[1]);
+    let files = || ModelFiles::open(path(QWEN3)).unwrap();
+    // The table has 96,000 weights and the layers' matrices 285,696, beside 1,728 bytes of vectors.
+    for (dtype, block_bytes, tolerance) in [(DType::Q8_0, 34, 0.05), (DType::Q4_0, 18, 1.0)] {
+        let packed = files().quantized(dtype).unwrap();
+        let decoder = Decoder::load(&device, &packed, &options, |_| {}).unwrap();
+        assert_eq!(decoder.weight_bytes().total(), 3000 * 34 + 8928 * block_bytes + 1728);
+        let mut generator = Generator::new(&decoder, &options).unwrap();
+        let token = generate(&mut generator, &case.prompt_tokens, 1).unwrap()[0];
+        assert!((token.logprob - case.logprobs[0]).abs() < tolerance, "{dtype}: {token:?}");
+    }
+    assert_error(files().quantized(DType::Q4_K), &["q8_0 or q4_0", "q4_k"]);
+}
