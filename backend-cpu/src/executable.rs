@@ -1,8 +1,9 @@
 //! A plan as phases of tasks, ready for the team.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Kernel, Plan, Recording};
+use heapwise_core::backend::{BackendResult, Buffer, Executable, Kernel, Plan, Recording, Timing};
 
 use crate::closure::Calls;
 use crate::device::Queue;
@@ -17,6 +18,8 @@ pub struct CpuExecutable(Arc<Prepared>);
 struct Prepared {
     queue: Arc<Queue>,
     stages: Vec<Stage>,
+    /// For each phase and closure in order, its step and that step's name.
+    steps: Vec<(usize, &'static str)>,
     scratch: Option<u64>,
 }
 
@@ -31,41 +34,60 @@ impl CpuExecutable {
     pub fn new(plan: &Plan, level: Level, queue: Arc<Queue>) -> BackendResult<Self> {
         let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.team.members());
         let is_own = |step: &Kernel| !matches!(step, Kernel::Custom(_));
-        for steps in plan.steps.chunk_by(|first, second| is_own(first) && is_own(second)) {
-            if let [Kernel::Custom(step)] = steps {
+        let (numbered, mut owners) = (Vec::from_iter(plan.steps.iter().enumerate()), Vec::new());
+        for steps in numbered.chunk_by(|first, second| is_own(first.1) && is_own(second.1)) {
+            if let [(at, Kernel::Custom(step))] = *steps {
+                owners.push((at, step.signature.name));
                 stages.push(Stage::Closure(Calls::new(step, threads)?));
                 continue;
             }
             let mut phases = Phases::new(threads, plan.slots.len());
-            for step in steps {
+            let before = owners.len();
+            for &(at, step) in steps {
                 with_isa!(level, isa => phases.add(isa, step))?;
+                owners.resize(before + phases.count(), (at, step.name()));
             }
             let (phases, scratch_bytes) = phases.finish();
             scratch = scratch.max(scratch_bytes);
             let schedule = Schedule::new(phases.iter().map(|phase| phase.tasks()));
             stages.push(Stage::Phases(phases, schedule));
         }
-        Ok(Self(Arc::new(Prepared { queue, stages, scratch })))
+        Ok(Self(Arc::new(Prepared { queue, stages, steps: owners, scratch })))
     }
 }
 
 impl Prepared {
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    /// Notes in `starts`, unless that is empty, when each phase and closure began.
+    fn run(&self, buffers: &[Buffer], starts: &[OnceLock<Instant>]) -> BackendResult<()> {
         let workspaces = self.queue.lock()?;
         let (workspaces, team): (&Allocation, _) = (&workspaces, self.queue.team);
         // SAFETY: the locked queue keeps other work off the buffers. The team finishes a phase
         // before it starts the next, the tasks of a phase write different elements, and the
         // engine puts a slot that a step writes in none of its other operands.
         let slots = unsafe { Slots::new(buffers) };
-        self.stages.iter().try_for_each(|stage| match stage {
-            Stage::Closure(calls) => calls.run(team, slots),
-            Stage::Phases(phases, schedule) => team.run(schedule, &|phase, task, member| {
-                let start = workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);
-                // SAFETY: there is a workspace for each member, who runs one task at a time.
-                let workspace = unsafe { std::slice::from_raw_parts_mut(start, WORKSPACE) };
-                phases[phase].run(task, slots, Workspace::new(workspace));
-            }),
-        })
+        let note = |at: usize| _ = starts.get(at).map(|start| start.get_or_init(Instant::now));
+        let mut done = 0;
+        for stage in &self.stages {
+            match stage {
+                Stage::Closure(calls) => {
+                    note(done);
+                    calls.run(team, slots)?;
+                    done += 1;
+                }
+                Stage::Phases(phases, schedule) => {
+                    team.run(schedule, &|phase, task, member| {
+                        note(done + phase);
+                        let start =
+                            workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);
+                        // SAFETY: each member has a workspace, and runs one task at a time.
+                        let workspace = unsafe { std::slice::from_raw_parts_mut(start, WORKSPACE) };
+                        phases[phase].run(task, slots, Workspace::new(workspace));
+                    })?;
+                    done += phases.len();
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -80,7 +102,21 @@ impl Executable for CpuExecutable {
 
     fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
         check(buffers)?;
-        self.0.run(buffers)
+        self.0.run(buffers, &[])
+    }
+
+    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+        check(buffers)?;
+        let (origin, starts) = (Instant::now(), vec![OnceLock::new(); self.0.steps.len()]);
+        self.0.run(buffers, &starts)?;
+        let mut end = origin.elapsed();
+        let timing = |(&(step, kernel), start): (_, &OnceLock<Instant>)| {
+            let start = start.get().map_or(end, |start| *start - origin);
+            Timing { step, kernel, span: start..std::mem::replace(&mut end, start) }
+        };
+        let mut timings = Vec::from_iter(self.0.steps.iter().zip(&starts).rev().map(timing));
+        timings.reverse();
+        Ok(timings)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
@@ -96,6 +132,6 @@ struct CpuRecording {
 
 impl Recording for CpuRecording {
     fn replay(&self) -> BackendResult<()> {
-        self.prepared.run(&self.buffers)
+        self.prepared.run(&self.buffers, &[])
     }
 }

@@ -61,11 +61,19 @@ struct Blocks {
         u32 codes[N / 4];
         f32 scale, shift;
 
-        f32 operator[](int i) const {
+        f32 code(int i) const {
             // A byte in the last places of 2^23 is a float with no conversion, which is slow.
             const f32 raised = __uint_as_float(__byte_perm(codes[i / 4], 0x4b000000u, 0x7650 + i % 4));
-            const f32 code = raised - (8388608.0f + (SIGNED ? 128 : Codes::ZERO));
-            return SHIFT ? fmaf(scale, code, shift) : scale * code;
+            return raised - (8388608.0f + (SIGNED ? 128 : Codes::ZERO));
+        }
+
+        f32 operator[](int i) const { return SHIFT ? fmaf(scale, code(i), shift) : scale * code(i); }
+
+        // With no shift, one product by the scale serves them all.
+        friend void add_products(f32& sum, const f32 (&x)[N], const Span& span) {
+            f32 own = SHIFT ? sum : 0.0f;
+            UNROLL for (int i = 0; i < N; i++) own += x[i] * (SHIFT ? span[i] : span.code(i));
+            sum = SHIFT ? own : fmaf(own, span.scale, sum);
         }
     };
 
@@ -133,6 +141,10 @@ struct Blocks {
         return span;
     }
 };
+
+template <class T, int N> void add_products(f32& sum, const f32 (&x)[N], const Pack<T, N>& pack) {
+    UNROLL for (int i = 0; i < N; i++) sum += x[i] * pack[i];
+}
 
 template <class T> constexpr bool is_float = same<T, f32> || same<T, f16> || same<T, bf16>;
 

@@ -1,41 +1,18 @@
-// matvec: out = activation(h x gate^T) * (h x weight^T) + addend for each part, with h = norm(x)
+// matvec: the product of linear.cuh, in f32
 //
 // Tiling: a block takes ROWS rows of weights (half of them the gate's, if there is one) and M rows
 // of x. Its threads lie along k, VEC elements each, so a thread has ROWS loads in flight and uses
-// each element of x ROWS times. The first loads are made before the earlier kernels have ended,
-// if `fetch_early` says that none of them writes the weights. The norm's scale is applied to the
-// sums, so x is read once.
+// each element of x ROWS times. The norm's scale is applied to the sums, so x is read once.
 //
-// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; M, ROWS, VEC, MAX_THREADS;
-// NORMED, GATED, ACTIVATION.
+// Macros: those of linear.cuh; M, ROWS, VEC, MAX_THREADS, MIN_BLOCKS.
 //
 // Preconditions, checked by the launcher:
 // - the rows of x, the weights and the norm are aligned to VEC
-// - the gate has the type of the weight
 // - blockDim.x is a multiple of 32, and at least M * ROWS
-#include "blocks.cuh"
-
-struct Part {
-    View<const void, 2> weight;
-    View<const ADDEND, 2> addend;
-    View<OUT, 2> out;
-    u32 n, first_block;
-};
-
-struct Params {
-    View<const X, 2> x;
-    View<const NORM, 1> norm;
-    View<const void, 2> gate;
-    u32 m, k, fetch_early;
-    f32 eps;
-    Part parts[3];
-};
+#include "linear.cuh"
 
 constexpr int COLUMNS = GATED ? ROWS / 2 : ROWS;
 constexpr int MAX_WARPS = MAX_THREADS / WARP;
-
-inline f32 silu(f32 x) { return x * sigmoid(x); }
-inline f32 gelu_tanh(f32 x) { return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x)); }
 
 // Sums N values over the warp, and gives lane l the sum of values[l / (32 / N)]. Each round gives
 // half of the values away, so it takes about N shuffles instead of 5 N.
@@ -98,12 +75,13 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
 
     f32 sums[M][ROWS] = {}, squares[M] = {};
     _Pragma("unroll 1") while (c < p.k) {
-        UNROLL for (int e = 0; e < VEC; e++) {
-            UNROLL for (int i = 0; i < M; i++) {
-                f32 h = x[i][e];
-                if (NORMED) squares[i] += h * h, h *= norm[e];
-                UNROLL for (int r = 0; r < ROWS; r++) sums[i][r] += h * weights[r][e];
+        UNROLL for (int i = 0; i < M; i++) {
+            f32 h[VEC];
+            UNROLL for (int e = 0; e < VEC; e++) {
+                h[e] = x[i][e];
+                if (NORMED) squares[i] += h[e] * h[e], h[e] *= norm[e];
             }
+            UNROLL for (int r = 0; r < ROWS; r++) add_products(sums[i][r], h, weights[r]);
         }
         c += blockDim.x * VEC;
         if (c < p.k) fetch_weights(c), fetch_x(c);
@@ -133,10 +111,4 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     write(out_at, result + addend[0]);
 }
 
-KERNEL __launch_bounds__(MAX_THREADS, M == 1 ? 2 : 1) matvec(PARAMS p) {
-    let_next_kernel_start();
-    const u32 part = (blockIdx.x >= p.parts[1].first_block) + (blockIdx.x >= p.parts[2].first_block);
-    if (!same<WEIGHT1, WEIGHT0> && part == 1) multiply<WEIGHT1>(p, p.parts[1]);
-    else if (!same<WEIGHT2, WEIGHT0> && part == 2) multiply<WEIGHT2>(p, p.parts[2]);
-    else multiply<WEIGHT0>(p, p.parts[part]);
-}
+KERNEL __launch_bounds__(MAX_THREADS, MIN_BLOCKS) matvec(PARAMS p) { multiply_own_part(p); }

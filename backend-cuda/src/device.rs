@@ -92,7 +92,7 @@ impl Backend for Device {
     }
 
     fn supports(&self, kernel: &Kernel) -> bool {
-        schedule::supports(kernel)
+        schedule::supports(self.target, kernel)
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 use heapwise_core::backend::{
-    BackendResult, Buffer, Custom, Executable, Recording, Transfer, Workgroups,
+    BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer, Workgroups,
 };
 use parking_lot::Mutex;
 
 use crate::blas::{Blas, Product};
 use crate::compiler::Compiler;
 use crate::custom;
-use crate::driver::{Check, Geometry, Graph, Module, Stream};
+use crate::driver::{Check, Event, Geometry, Graph, Module, Stream};
 use crate::memory::address_of;
 use crate::schedule::{Address, Launch, Params, Schedule};
 
@@ -56,6 +56,8 @@ impl Ready {
 pub struct Launches {
     queue: Arc<Queue>,
     launches: Arc<[Ready]>,
+    /// The step and the name of each.
+    labels: Arc<[(usize, &'static str)]>,
     scratch: Vec<u64>,
 }
 
@@ -79,15 +81,19 @@ impl Launches {
             Launch::Custom(step) => Ok(Ready::Custom(step)),
             Launch::Await => Ok(Ready::Await),
         };
+        let labels =
+            schedule.steps.into_iter().zip(schedule.launches.iter().map(Launch::name)).collect();
         let launches = schedule.launches.into_iter().map(load).collect::<BackendResult<_>>()?;
-        Ok(Self { queue: queue.clone(), launches, scratch: schedule.scratch })
+        Ok(Self { queue: queue.clone(), launches, labels, scratch: schedule.scratch })
     }
 
+    /// Calls `then` after each launch.
     fn launch(
         &self,
         part: Range<usize>,
         [stream, copies]: [&Stream; 2],
         buffers: &[Buffer],
+        mut then: impl FnMut() -> BackendResult<()>,
     ) -> BackendResult<()> {
         let _entered = stream.context.enter()?;
         let (mut words, mut copying) = (Vec::new(), VecDeque::new());
@@ -130,6 +136,7 @@ impl Launches {
                     overlap = false;
                 }
             }
+            then()?;
         }
         Ok(())
     }
@@ -138,7 +145,7 @@ impl Launches {
     fn launch_now(&self, part: Range<usize>, buffers: &[Buffer]) -> BackendResult<()> {
         let Queue { stream, copies, .. } = &*self.queue;
         // A run that failed part of the way may have left a copy that nothing waits for.
-        self.launch(part, [stream, copies], buffers).inspect_err(|_| _ = copies.wait())
+        self.launch(part, [stream, copies], buffers, || Ok(())).inspect_err(|_| _ = copies.wait())
     }
 
     /// Cuts the launches around the indirect ones, but never between a copy and its wait.
@@ -172,11 +179,37 @@ impl Executable for Launches {
             if self.launches[part.clone()].iter().any(Ready::is_indirect) {
                 return Ok(Part::Launches(part));
             }
-            let launch = |stream: &Stream| self.launch(part, [stream, &copies], buffers);
+            let launch = |stream: &Stream| self.launch(part, [stream, &copies], buffers, || Ok(()));
             Ok(Part::Graph(Mutex::new(Graph::capture(context, launch)?)))
         };
         let parts = self.parts().into_iter().map(record).collect::<BackendResult<_>>()?;
         Ok(Box::new(Replay { parts, launches: self.clone(), buffers: buffers.to_vec() }))
+    }
+
+    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+        let (main, mut marks) = (&self.queue.stream, Vec::new());
+        let copies = Stream::new(&main.context)?;
+        // In a graph, no kernel waits for the host to launch it.
+        let in_graph = !self.launches.iter().any(Ready::is_indirect);
+        let queue = Arc::new(Queue::new(main.clone(), false)?);
+        let in_turn = Self { queue, ..self.clone() };
+        let mut launch = |stream: &Stream| {
+            let mut mark = || Event::timestamp(stream, in_graph).map(|mark| marks.push(mark));
+            mark()?;
+            in_turn.launch(0..self.launches.len(), [stream, &copies], buffers, mark)
+        };
+        let _turn = self.queue.turn.lock();
+        if in_graph {
+            // SAFETY: the caller holds the buffers, and `self` the modules, until the wait below.
+            unsafe { Graph::capture(&main.context, launch)?.launch(main) }?;
+        } else {
+            launch(main).inspect_err(|_| _ = copies.wait())?;
+        }
+        main.wait()?;
+        let timing = |(&(step, kernel), pair): (_, &[Event])| {
+            Ok(Timing { step, kernel, span: pair[0].since(&marks[0])?..pair[1].since(&marks[0])? })
+        };
+        self.labels.iter().zip(marks.windows(2)).map(timing).collect()
     }
 }
 

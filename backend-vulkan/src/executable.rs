@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::{Action, BackendResult, Buffer, Executable, Plan, Recording};
+use heapwise_core::backend::{Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 
 use crate::device::Context;
 use crate::memory::DeviceBuffer;
 use crate::pipeline::Pipeline;
-use crate::queue::{Barrier, Commands, Descriptors, Lane, Part, Queue};
+use crate::queue::{Barrier, Commands, Descriptors, Lane, Part, Queue, Timestamps};
 
 /// A plan that is ready to run.
 pub struct VulkanExecutable {
@@ -218,6 +218,28 @@ impl Executable for VulkanExecutable {
         let (_commands, _pipelines) = ((kernels, copies), self.compiled.clone());
         let recorded = Arc::new(Recorded { parts, _commands, buffers, _pipelines });
         Ok(Box::new(VulkanRecording { queue: self.queue.clone(), recorded }))
+    }
+
+    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+        let (buffers, launches) = (self.natives(buffers)?, &self.compiled.launches);
+        let clock = Arc::new(Timestamps::new(&self.context, launches.len() + 1)?);
+        let mut commands = Commands::new(self.context.clone(), Lane::Main)?;
+        // SAFETY: The commands are new, and the queue holds them with all that they use.
+        unsafe {
+            commands.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+            let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
+            clock.write(&mut commands, 0);
+            for (at, launch) in launches.iter().zip(sets).enumerate() {
+                self.encode(&mut commands, [launch].into_iter(), &buffers);
+                clock.write(&mut commands, at + 1);
+            }
+            let parts = [Part::Kernels { commands: commands.cut()?, awaits: 0 }];
+            let held = (commands, buffers.clone(), self.compiled.clone(), clock.clone());
+            self.queue.encoder()?.replay(&parts, &buffers, Arc::new(held))?;
+        }
+        self.queue.wait()?;
+        let times = clock.read()?;
+        Ok(launches.iter().zip(times.windows(2)).map(Launch::timing).collect())
     }
 }
 

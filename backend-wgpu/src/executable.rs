@@ -5,14 +5,15 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Recording};
+use heapwise_core::backend::{BackendError, BackendResult, Buffer, Executable, Recording, Timing};
 use heapwise_shaders::Grid;
-use heapwise_shaders::host::{Compiled, Launch};
+use heapwise_shaders::host::{Compiled, Launch, elapsed};
 use parking_lot::Mutex;
 
 use crate::memory::DeviceBuffer;
 use crate::pipeline::Pipeline;
 use crate::queue::{Batch, Queue};
+use crate::timestamps::{MAX_PASSES, around_passes};
 
 /// The most bind groups that an executable keeps for runs that may come again.
 const CACHED_GROUPS: usize = 256;
@@ -116,6 +117,20 @@ impl Executable for WgpuExecutable {
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         Ok(Box::new(self.bind(buffers, Self::new_groups)?))
     }
+
+    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+        let period = self.queue.gpu.timestamp_period().ok_or_else(BackendError::no_timestamps)?;
+        let (bound, launches) = (self.bind(buffers, Self::cached_groups)?, &self.compiled.launches);
+        let mut ticks = Vec::new();
+        for first in (0..launches.len()).step_by(MAX_PASSES) {
+            let passes = MAX_PASSES.min(launches.len() - first);
+            ticks.extend(around_passes(&self.queue, passes, |at, pass| {
+                bound.dispatch(first + at, pass)
+            })?);
+        }
+        let times = elapsed(&ticks, period, u64::BITS);
+        Ok(launches.iter().zip(times.chunks(2)).map(Launch::timing).collect())
+    }
 }
 
 /// A plan with its buffers.
@@ -132,20 +147,23 @@ impl Bound {
         let Compiled { launches, bytes, .. } = &*self.compiled;
         let mut batch = self.queue.batch()?;
         let pass = batch.pass(self.buffers.clone(), launches.len(), *bytes);
-        for (launch, group) in launches.iter().zip(&*self.groups) {
-            pass.set_pipeline(&launch.pipeline.raw);
-            pass.set_bind_group(0, group, &[]);
-            if launch.uniform_offset.is_none() && !launch.dispatch.params.is_empty() {
-                pass.set_immediates(0, &launch.dispatch.params);
-            }
-            match launch.dispatch.workgroups {
-                Grid::Direct([x, y, z]) => pass.dispatch_workgroups(x, y, z),
-                Grid::Indirect(slot) => {
-                    pass.dispatch_workgroups_indirect(self.buffers[slot].for_device(), 0);
-                }
+        (0..launches.len()).for_each(|at| self.dispatch(at, pass));
+        Ok(batch)
+    }
+
+    fn dispatch(&self, at: usize, pass: &mut wgpu::ComputePass<'_>) {
+        let launch = &self.compiled.launches[at];
+        pass.set_pipeline(&launch.pipeline.raw);
+        pass.set_bind_group(0, &self.groups[at], &[]);
+        if launch.uniform_offset.is_none() && !launch.dispatch.params.is_empty() {
+            pass.set_immediates(0, &launch.dispatch.params);
+        }
+        match launch.dispatch.workgroups {
+            Grid::Direct([x, y, z]) => pass.dispatch_workgroups(x, y, z),
+            Grid::Indirect(slot) => {
+                pass.dispatch_workgroups_indirect(self.buffers[slot].for_device(), 0);
             }
         }
-        Ok(batch)
     }
 }
 

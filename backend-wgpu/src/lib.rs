@@ -11,6 +11,7 @@ mod memory;
 mod pipeline;
 mod platform;
 mod queue;
+mod timestamps;
 
 use heapwise_core::backend::{Backend, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions};

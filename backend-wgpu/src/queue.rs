@@ -123,7 +123,7 @@ impl Batch<'_> {
     }
 
     /// The encoder, outside any pass.
-    fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
+    pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
         let device = &self.gpu.device;
         self.state.pass = None;
         self.state.encoder.get_or_insert_with(|| device.create_command_encoder(&Default::default()))

@@ -183,12 +183,14 @@ pub struct DeviceNames(pub Vec<String>);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum OverflowChoice {
-    /// The faster of the other two on this machine
+    /// The fastest of the others on this machine
     Measured,
     /// The GPU reads them across its link
     Link,
     /// The CPU computes with them
     Cpu,
+    /// The two share them
+    Both,
 }
 
 impl From<OverflowChoice> for Overflow {
@@ -197,6 +199,7 @@ impl From<OverflowChoice> for Overflow {
             OverflowChoice::Measured => Self::Measured,
             OverflowChoice::Link => Self::Link,
             OverflowChoice::Cpu => Self::Cpu,
+            OverflowChoice::Both => Self::Both,
         }
     }
 }

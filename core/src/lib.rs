@@ -21,8 +21,8 @@ mod tensor;
 
 pub use bytes::Bytes;
 pub use device::{
-    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, UploadPath,
-    UploadPolicy,
+    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, KernelTime,
+    UploadPath, UploadPolicy,
 };
 pub use dtype::{DType, Element};
 pub use error::{CallSite, Error, Result};

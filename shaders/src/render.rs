@@ -25,7 +25,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "attention/rope_split",
     "attention/split",
     "attention/tiled",
-    "fused/rms_norm",
+    "fused/normalize",
     "fused/rope",
     "fused/sample",
     "fused/sort",

@@ -250,6 +250,7 @@ def layers() -> None:
     add("matmul::vectors", lambda v, m: [v @ m, m @ v, v @ v], reals(3), reals(2, 3, 3))
     add("linear::matvec", F.linear, reals(1, 2, 3), reals(4, 3))
     add("linear_with_bias::tiles", F.linear, reals(2, 2, 3), reals(4, 3), reals(4))
+    add("linear_to_f32::a_batch", F.linear, reals(2, 2, 3), reals(4, 3))
     add("softmax::middle_axis", lambda x: x.softmax(1), reals(2, 3, 2))
     add("log_softmax::stays_finite", lambda x: x.log_softmax(1), reals(2, 4))
     add("rms_norm::odd_width", lambda x, w: F.rms_norm(x, [4], w, 1e-5), reals(2, 4), reals(4))

@@ -1,10 +1,10 @@
 //! A Vulkan buffer with its memory.
 
 use std::sync::Arc;
-use std::{mem, ptr, slice};
+use std::{mem, slice};
 
 use ash::vk::{self, BufferUsageFlags as Uses};
-use heapwise_core::backend::{BackendError, BackendResult, Buffer};
+use heapwise_core::backend::{BackendError, BackendResult, Buffer, copy_in_parallel};
 
 use crate::allocator::{ATOM_BYTES, Grant};
 use crate::error::During;
@@ -87,7 +87,7 @@ impl BoundBuffer {
         let target = self.mapped(offset, bytes.len() as u64)?;
         // SAFETY: `mapped` checked the range, and the caller says that nothing else uses it. That
         // rules out a slice from `read`, so `bytes` does not overlap it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        unsafe { copy_in_parallel(bytes, target) };
         let Some(range) = self.incoherent_range(offset, bytes.len() as u64) else { return Ok(()) };
         // SAFETY: The range is mapped and made of whole atoms.
         unsafe { self.allocator.handles.device.flush_mapped_memory_ranges(&[range]) }

@@ -48,6 +48,7 @@ pub fn supports(kernel: &Kernel) -> bool {
         Kernel::Attention(attention) => attention::supports(attention),
         Kernel::Rope(rope) => rope::supports(rope),
         Kernel::Linear(linear) => product::supports(linear),
+        Kernel::Normalize(_) => false,
         _ => true,
     }
 }
@@ -85,9 +86,13 @@ impl Phases {
             Kernel::Rope(step) => rope::add(self, isa, step),
             Kernel::Attention(step) => attention::add(self, isa, step),
             Kernel::Sample(step) => sample::add(self, isa, step),
-            Kernel::Custom(_) => unreachable!("a closure is no phase"),
+            Kernel::Normalize(_) | Kernel::Custom(_) => unreachable!("it is no phase"),
         }
         Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        self.phases.len()
     }
 
     /// The phases, and the bytes of the scratch buffer if they need one.

@@ -59,6 +59,8 @@ impl Nvrtc {
 
     fn options(&self) -> [String; 3] {
         let architecture = match self.output {
+            // Only this form of Hopper's code may hold the instructions of warp groups.
+            Output::MachineCode(90) => "--gpu-architecture=sm_90a".into(),
             Output::MachineCode(capability) => format!("--gpu-architecture=sm_{capability}"),
             Output::Ptx(capability) => format!("--gpu-architecture=compute_{capability}"),
         };

@@ -18,6 +18,7 @@ macro_rules! files {
 /// Every file. The compiler sees them all as headers, and a variant includes its own.
 pub const FILES: &[File] = files![
     "attention.cuh",
+    "attention_groups.cu",
     "attention_merge.cu",
     "attention_rows.cu",
     "attention_tiles.cu",
@@ -26,17 +27,20 @@ pub const FILES: &[File] = files![
     "decode.cu",
     "formula.cuh",
     "gather.cu",
+    "linear.cuh",
     "map.cu",
     "matvec.cu",
+    "matvec_tiles.cu",
+    "normalize.cu",
     "ptx.cuh",
     "reduce.cu",
-    "rms_norm.cu",
     "rope.cu",
     "sample.cuh",
     "sample_pick.cu",
     "sample_spans.cu",
     "scatter.cu",
     "sort.cu",
+    "warp_groups.cuh",
     "write_rows.cu"
 ];
 

@@ -14,7 +14,7 @@ fn variants_of_the_suite(capability: u32) -> BTreeSet<Variant> {
     let target = Target { capability, multiprocessors: 80, tensor_cores: capability >= 75 };
     let mut info = DeviceInfo::new("cuda", 0, format!("sm_{capability}"), DeviceKind::Discrete);
     memory::describe(&mut info, 16 << 30);
-    let plans = heapwise_conformance::plans(&info, schedule::supports);
+    let plans = heapwise_conformance::plans(&info, move |step| schedule::supports(target, step));
     let schedules: Vec<_> = plans.iter().map(|plan| Schedule::new(target, plan).unwrap()).collect();
     schedules.iter().flat_map(Schedule::variants).cloned().collect()
 }

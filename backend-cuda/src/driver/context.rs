@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::result::{event, mem_get_info, primary_ctx, stream};
 use cudarc::driver::sys;
@@ -143,8 +144,33 @@ unsafe impl Send for Event {}
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
+        Self::with_flags(context, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// A mark behind the work queued so far, which reads the device's clock. In a stream that
+    /// `is_captured`, it does so when the graph runs.
+    pub fn timestamp(stream: &Stream, is_captured: bool) -> BackendResult<Self> {
+        let event = Self::with_flags(&stream.context, sys::CUevent_flags::CU_EVENT_DEFAULT)?;
+        let _entered = stream.context.enter()?;
+        let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
+        let flags = if is_captured { external } else { 0 };
+        // SAFETY: both objects are alive.
+        unsafe { sys::cuEventRecordWithFlags(event.raw, stream.raw, flags) }
+            .check("cuEventRecordWithFlags")?;
+        Ok(event)
+    }
+
+    /// The time from an earlier timestamp to this one. Both have been reached.
+    pub fn since(&self, earlier: &Self) -> BackendResult<Duration> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both events are alive.
+        let milliseconds =
+            unsafe { event::elapsed(earlier.raw, self.raw) }.check("cuEventElapsedTime")?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    fn with_flags(context: &Arc<Context>, flags: sys::CUevent_flags) -> BackendResult<Self> {
         let _entered = context.enter()?;
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
         Ok(Self { context: context.clone(), raw: event::create(flags).check("cuEventCreate")? })
     }
 

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
-use heapwise_core::backend::BackendResult;
+use heapwise_core::backend::{BackendResult, copy_in_parallel};
 
 use crate::driver::{Check, Stream};
 
@@ -45,7 +45,7 @@ impl Mapped {
     pub unsafe fn write(&self, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         self.stream.wait()?;
         // SAFETY: the stream is done with the memory, and the caller vouches for the rest.
-        unsafe { self.start().add(offset as usize).copy_from(bytes.as_ptr(), bytes.len()) };
+        unsafe { copy_in_parallel(bytes, self.start().add(offset as usize)) };
         Ok(())
     }
 }

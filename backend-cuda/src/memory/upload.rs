@@ -1,10 +1,9 @@
 //! The path from the host to the device.
 
-use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
-use heapwise_core::backend::BackendResult;
+use heapwise_core::backend::{BackendResult, copy_in_parallel};
 
 use super::pinned::Pinned;
 use crate::driver::{Check, Stream};
@@ -46,7 +45,7 @@ impl UploadRing {
             // SAFETY: the piece fits in the rest of the segment, which no copy has used since
             // `advance` waited for it. The caller vouches for the destination.
             unsafe {
-                ptr::copy_nonoverlapping(piece.as_ptr(), staged, piece.len());
+                copy_in_parallel(piece, staged);
                 sys::cuMemcpyHtoDAsync_v2(address, staged.cast(), piece.len(), stream.raw())
             }
             .check("cuMemcpyHtoDAsync")?;

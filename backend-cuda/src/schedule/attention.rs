@@ -33,14 +33,27 @@ struct Tiling {
     blocks_to_fill: usize,
 }
 
-/// The tiling of `attention_tiles.cu`, for `rows` queries to a key head, if that kernel can run.
+/// The tiling of `attention_groups.cu`.
+fn on_warp_groups(width: usize) -> Tiling {
+    let (rows, keys) = (128, /*K:AK*/ 128);
+    let mut variant = Variant::new("attention_groups").define("WIDTH", width).define("KEYS", keys);
+    let (stages, results) =
+        (4 * keys * width * size_of::<u16>(), rows * (width + 8) * size_of::<f32>());
+    variant.shared_bytes = stages.max(results) + 1024;
+    Tiling { variant, threads: 256, rows, keys, blocks_to_fill: 1 }
+}
+
+/// The tiling on tensor cores, for `rows` queries to a key head, if a kernel can run there.
 fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option<Tiling> {
     let Attention { q, k, v, out, .. } = attention;
     let [batch, _, kv_heads, width] = shape(k);
-    let has_dtype = q.dtype == DType::F16 || (q.dtype == DType::BF16 && target.has_bf16());
     let is_aligned = vector_width(8, [q, k, v, out]) > 1;
-    if !(target.tensor_cores && has_dtype && is_aligned && width <= MAX_TILED_WIDTH) {
+    if !(target.multiplies(q.dtype) && is_aligned && width <= MAX_TILED_WIDTH) {
         return None;
+    }
+    let fills = /*K:AF*/ 2 * batch * kv_heads * rows.div_ceil(128) > target.multiprocessors;
+    if target.capability == 90 && [64, 128].contains(&width) && rows > 64 && fills {
+        return Some(on_warp_groups(width));
     }
     let padded = width.next_multiple_of(16);
     let tiling = |&[row_warps, key_warps]: &[usize; 2]| {

@@ -5,14 +5,14 @@ use heapwise_core::backend::{Linear, View};
 use heapwise_core::nn::Activation;
 
 use super::blocks::weight_type;
-use super::{Params, Schedule, WARP, common_dtype, full_vector, shape, vector_width};
+use super::{Params, Schedule, Target, WARP, common_dtype, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
 
-/// The most rows of `x` in one block.
+/// The most rows of `x` in one block, without tensor cores and with them.
 const MAX_TILE: usize = 8;
+const MAX_TENSOR_TILE: usize = 32;
 const MAX_PARTS: usize = 3;
-const QUANTIZED_VECTOR: usize = 8;
 
 fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
     linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
@@ -22,7 +22,7 @@ fn addend_dtype(linear: &Linear) -> Option<DType> {
     common_dtype(linear.parts.iter().flat_map(|part| &part.addend), linear.x.dtype)
 }
 
-/// The function of `matvec.cu` that the gate passes through.
+/// The function of `linear.cuh` that the gate passes through.
 fn activation(linear: &Linear) -> Option<&'static str> {
     match linear.gate.as_ref().map(|gate| gate.activation) {
         None | Some(Activation::Silu) => Some("silu"),
@@ -31,7 +31,7 @@ fn activation(linear: &Linear) -> Option<&'static str> {
     }
 }
 
-pub fn supports(linear: &Linear) -> bool {
+pub fn supports(target: Target, linear: &Linear) -> bool {
     let dtype = linear.parts[0].weight.dtype;
     // A file may quantise each of Q, K and V in its own way.
     let may_differ = linear.gate.is_none() && weights(linear).all(|own| own.dtype.is_quantized());
@@ -42,20 +42,115 @@ pub fn supports(linear: &Linear) -> bool {
         DType::F32 => 4,
         _ => 2,
     };
-    linear.x.shape[0] <= max_tiles * MAX_TILE
+    let tile = if suits_tensor_cores(target, linear) { MAX_TENSOR_TILE } else { MAX_TILE };
+    linear.x.shape[0] <= max_tiles * tile
         && (may_differ || weights(linear).all(|weight| weight.dtype == dtype))
-        && (!dtype.is_quantized() || vector(linear) > 1)
+        && (!dtype.is_quantized() || is_aligned(linear, 8))
         && weights(linear).all(|weight| weight.has_contiguous_rows())
         && addend_dtype(linear).is_some()
         && activation(linear).is_some()
 }
 
-/// The elements of each row that a thread takes at a time.
-fn vector(linear: &Linear) -> usize {
-    let dtype = linear.parts[0].weight.dtype;
+fn is_aligned(linear: &Linear, elements: usize) -> bool {
     let norm = linear.norm.as_ref().map(|norm| &norm.weight);
-    let wanted = if dtype.is_quantized() { QUANTIZED_VECTOR } else { full_vector(dtype) };
-    vector_width(wanted, weights(linear).chain(norm).chain([&linear.x]))
+    vector_width(elements, weights(linear).chain(norm).chain([&linear.x])) > 1
+}
+
+fn suits_tensor_cores(target: Target, linear: &Linear) -> bool {
+    let [m, k] = shape(&linear.x);
+    m > /*K:TM*/ 4
+        && target.multiplies(linear.x.dtype)
+        && is_aligned(linear, 8)
+        && k.is_multiple_of(32)
+}
+
+/// A kernel, and the part of the result that one of its blocks takes.
+struct Tiling {
+    variant: Variant,
+    threads: usize,
+    rows: usize,
+    columns: usize,
+}
+
+/// The rows of all the weights.
+fn height(linear: &Linear) -> usize {
+    weights(linear).map(|weight| weight.shape[0]).sum()
+}
+
+/// The tiling of `matvec.cu`.
+fn in_f32(target: Target, linear: &Linear) -> Tiling {
+    let ([m, k], dtype) = (shape(&linear.x), linear.parts[0].weight.dtype);
+    let tile = m.next_power_of_two().min(MAX_TILE);
+    let is_packed_row = dtype.is_quantized() && tile == 1;
+    let is_large = height(linear) * k >= target.multiprocessors * /*K:QL*/ 100_000;
+    let wanted = match dtype.is_quantized() {
+        true if is_packed_row && is_aligned(linear, 16) => {
+            if is_large {
+                /*K:QV*/
+                16
+            } else {
+                /*K:SV*/
+                8
+            }
+        }
+        true => 8,
+        false => full_vector(dtype),
+    };
+    let vector = if is_aligned(linear, wanted) { wanted } else { 1 };
+    // Blocks of four outputs finish soonest, but several rows of `x` are worth sharing by more.
+    let mut rows = if tile == 1 && linear.gate.is_none() {
+        /*K:SR*/
+        4
+    } else {
+        8
+    };
+    // The sums of several rows need more registers than a larger block would leave.
+    let (mut max_threads, mut min_blocks) = if tile <= 2 {
+        (/*K:ST*/ 512, 3 - tile)
+    } else {
+        (256, 1)
+    };
+    if is_packed_row && is_large {
+        // Decoding leaves little time to spare, so a thread takes more before its sums are combined.
+        (rows, max_threads, min_blocks) = (/*K:QR*/ 8, /*K:QT*/ 128, /*K:QB*/ 4);
+    }
+    let passes = (k / vector).div_ceil(max_threads);
+    let variant = Variant::new("matvec")
+        .define("M", tile)
+        .define("ROWS", rows)
+        .define("VEC", vector)
+        .define("MAX_THREADS", max_threads.max(2 * WARP))
+        .define("MIN_BLOCKS", min_blocks);
+    let threads = (k / vector).div_ceil(passes).max(tile * rows).next_multiple_of(WARP);
+    Tiling { variant, threads, rows: tile, columns: rows >> usize::from(linear.gate.is_some()) }
+}
+
+/// The tiling of `matvec_tiles.cu`.
+fn on_tensor_cores(target: Target, linear: &Linear) -> Tiling {
+    let [m, k] = shape(&linear.x);
+    let rows = m.next_power_of_two().clamp(8, MAX_TENSOR_TILE);
+    // Each block reads all of `x`, so it takes more columns once the device is full.
+    let is_full = height(linear) >= /*K:TF*/ 32 * target.multiprocessors;
+    let (tiles, most_warps) = if is_full {
+        (/*K:TT*/ 2, /*K:TW*/ 8)
+    } else {
+        (1, /*K:TX*/ 16)
+    };
+    let warps = k.div_ceil(64).next_power_of_two().min(most_warps).min(256 / rows);
+    let most_ahead = if is_full {
+        /*K:TA*/
+        2
+    } else {
+        /*K:TB*/
+        96 / rows.max(16)
+    };
+    let variant = Variant::new("matvec_tiles")
+        .define("TILES", tiles)
+        .define("GROUPS", rows / 8)
+        .define("WARPS", warps)
+        .define("AHEAD", k.div_ceil(32 * warps).min(most_ahead));
+    let columns = (16 * tiles) >> usize::from(linear.gate.is_some());
+    Tiling { variant, threads: warps * WARP, rows, columns }
 }
 
 impl Schedule {
@@ -64,24 +159,13 @@ impl Schedule {
         let [m, k] = shape(x);
         let norm_weight = norm.as_ref().map(|norm| &norm.weight);
         let constants = || weights(linear).chain(norm_weight);
-        let vector = vector(linear);
-        let tile = m.next_power_of_two().min(MAX_TILE);
-        // Blocks of four outputs finish soonest, but several rows of `x` are worth sharing by more.
-        let rows = if tile == 1 && gate.is_none() { 4 } else { 8 };
-        let columns = if gate.is_some() { rows / 2 } else { rows };
-        // The sums of several rows need more registers than a larger block would leave.
-        let max_threads = if tile <= 2 { 512 } else { 256 };
-        let passes = (k / vector).div_ceil(max_threads);
-        let threads = (k / vector).div_ceil(passes).max(tile * rows).next_multiple_of(WARP);
-        let mut variant = Variant::new("matvec")
+        let tiling = if suits_tensor_cores(self.target, linear) { on_tensor_cores } else { in_f32 };
+        let Tiling { variant, threads, rows, columns } = tiling(self.target, linear);
+        let mut variant = variant
             .define("X", x.dtype)
             .define("NORM", norm_weight.unwrap_or(x).dtype)
             .define("ADDEND", addend_dtype(linear).unwrap_or(x.dtype))
             .define("OUT", parts[0].out.dtype)
-            .define("M", tile)
-            .define("ROWS", rows)
-            .define("VEC", vector)
-            .define("MAX_THREADS", max_threads)
             .define("NORMED", norm.is_some())
             .define("GATED", gate.is_some())
             .define("ACTIVATION", activation(linear).unwrap_or_default());
@@ -106,7 +190,7 @@ impl Schedule {
                 .numbers([n, blocks]);
             blocks += n.div_ceil(columns);
         }
-        let geometry = Geometry { blocks: [blocks, m.div_ceil(tile)], threads: [threads, 1] };
+        let geometry = Geometry { blocks: [blocks, m.div_ceil(rows)], threads: [threads, 1] };
         self.launch(variant, geometry, params);
     }
 }

@@ -15,7 +15,8 @@ mod sort;
 mod tests;
 
 use heapwise_core::backend::{
-    Action, BackendError, BackendResult, Custom, Kernel, Layout, Plan, Transfer, View,
+    Action, BackendError, BackendResult, Custom, Kernel, Layout, Normalize, Plan, RmsNorm,
+    Transfer, View,
 };
 use heapwise_core::{Bytes, DType};
 
@@ -45,6 +46,11 @@ impl Target {
         self.capability >= 80
     }
 
+    /// Whether our own kernels multiply this dtype on tensor cores.
+    fn multiplies(self, dtype: DType) -> bool {
+        self.tensor_cores && (dtype == DType::F16 || (dtype == DType::BF16 && self.has_bf16()))
+    }
+
     /// The shared memory that a block can have on every GPU of this generation and later ones.
     fn shared_bytes(self) -> usize {
         if self.capability >= 80 { 99 << 10 } else { 64 << 10 }
@@ -71,12 +77,30 @@ pub enum Launch {
     Await,
 }
 
+impl Launch {
+    /// What a profile calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Kernel { variant, .. } => variant.kernel,
+            Self::Gemm { .. } => "cublasLtMatmul",
+            Self::Custom(step) => step.signature.name,
+            Self::Transfer(_) => "start_copy",
+            Self::Await => "await_copy",
+        }
+    }
+}
+
 /// Whether there is a kernel for a step.
-pub fn supports(kernel: &Kernel) -> bool {
+pub fn supports(target: Target, kernel: &Kernel) -> bool {
     match kernel {
-        Kernel::Linear(linear) => matvec::supports(linear) || matmul::is_one_product(linear),
+        Kernel::Linear(linear) => {
+            matvec::supports(target, linear) || matmul::is_one_product(linear)
+        }
         Kernel::Rope(rope) => rope::supports(rope),
         Kernel::Attention(attention) => attention::supports(attention),
+        Kernel::RmsNorm(RmsNorm { x, .. }) | Kernel::Normalize(Normalize { x, .. }) => {
+            rows::supports(x)
+        }
         _ => true,
     }
 }
@@ -85,6 +109,8 @@ pub fn supports(kernel: &Kernel) -> bool {
 #[derive(Debug)]
 pub struct Schedule {
     pub launches: Vec<Launch>,
+    /// The step that each launch belongs to.
+    pub steps: Vec<usize>,
     /// The bytes of each slot after the plan's own. Every step reuses them from the first.
     pub scratch: Vec<u64>,
     scratch_in_use: usize,
@@ -99,14 +125,21 @@ impl Schedule {
         for output in plan.steps.iter().flat_map(Kernel::outputs) {
             written[output.slot] = true;
         }
-        let mut schedule =
-            Self { launches: Vec::new(), scratch: Vec::new(), scratch_in_use: 0, target, written };
+        let (launches, steps, scratch) = Default::default();
+        let mut schedule = Self { launches, steps, scratch, scratch_in_use: 0, target, written };
         for action in plan.actions() {
-            match action {
-                Action::Run(step) => schedule.add(&plan.steps[step])?,
-                Action::Start(transfer) => schedule.launches.push(Launch::Transfer(transfer)),
-                Action::Await(_) => schedule.launches.push(Launch::Await),
-            }
+            let step = match action {
+                Action::Run(step) => schedule.add(&plan.steps[step]).map(|()| step)?,
+                Action::Start(transfer) => {
+                    schedule.launches.push(Launch::Transfer(transfer));
+                    transfer.step
+                }
+                Action::Await(count) => {
+                    schedule.launches.push(Launch::Await);
+                    plan.transfers[count - 1].step
+                }
+            };
+            schedule.steps.resize(schedule.launches.len(), step);
         }
         Ok(schedule)
     }
@@ -121,7 +154,7 @@ impl Schedule {
 
     fn add(&mut self, step: &Kernel) -> BackendResult<()> {
         let name = step.name();
-        if !supports(step) {
+        if !supports(self.target, step) {
             return Err(BackendError::Failed(format!("CUDA has no kernel for this {name}")));
         }
         self.scratch_in_use = 0;
@@ -136,8 +169,9 @@ impl Schedule {
             Kernel::Scatter(scatter) => self.scatter(scatter),
             Kernel::Sort(sort) => self.sort(sort),
             Kernel::WriteRows(write) => self.write_rows(write),
-            Kernel::RmsNorm(norm) => self.rms_norm(norm),
-            Kernel::Linear(linear) if matvec::supports(linear) => self.matvec(linear),
+            Kernel::RmsNorm(norm) => self.normalize(&norm.into()),
+            Kernel::Normalize(step) => self.normalize(step),
+            Kernel::Linear(linear) if matvec::supports(self.target, linear) => self.matvec(linear),
             Kernel::Linear(linear) => self.linear_as_product(linear),
             Kernel::Rope(rope) => self.rope(rope),
             Kernel::Attention(attention) => self.attention(attention),

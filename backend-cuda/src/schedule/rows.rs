@@ -1,24 +1,42 @@
 //! Kernels that normalise each row.
 
-use heapwise_core::backend::RmsNorm;
+use heapwise_core::backend::{Normalize, View};
 
 use super::{Params, Schedule, WARP, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
 
+/// The longest row that the registers of one block hold.
+const MAX_COLUMNS: usize = 1 << 15;
+
+pub fn supports(x: &View) -> bool {
+    x.shape[1] <= MAX_COLUMNS
+}
+
 impl Schedule {
-    pub(super) fn rms_norm(&mut self, RmsNorm { x, norm, out }: &RmsNorm) {
+    pub(super) fn normalize(&mut self, step: &Normalize) {
+        let Normalize { x, form, eps, weight, bias, out } = step;
         let [rows, columns] = shape(x);
-        let vector = vector_width(full_vector(x.dtype), [x, &norm.weight, out]);
-        let variant = Variant::new("rms_norm")
+        let operands = [x, out].into_iter().chain(weight).chain(bias);
+        let vector = vector_width(full_vector(x.dtype), operands);
+        // With rows enough to fill the device, a thread takes more to have more in flight.
+        let each = if rows > 8 * self.target.multiprocessors {
+            /*K:NE*/
+            4
+        } else {
+            1
+        };
+        let geometry = row_geometry(rows, (columns / vector).div_ceil(each));
+        let variant = Variant::new("normalize")
             .define("T", x.dtype)
-            .define("WEIGHT", norm.weight.dtype)
-            .define("VEC", vector);
-        // With rows enough to fill the device, a thread takes two vectors to have more in flight.
-        let each = if rows > 8 * self.target.multiprocessors { 2 * vector } else { vector };
-        let params = Params::default().view(x).view(&norm.weight).view(out);
-        let params = params.numbers([rows, columns]).word(norm.eps);
-        self.launch(variant, row_geometry(rows, columns.div_ceil(each)), params);
+            .define("WEIGHT", weight.as_ref().unwrap_or(x).dtype)
+            .define("BIAS", bias.as_ref().unwrap_or(x).dtype)
+            .define("VEC", vector)
+            .define("CHUNKS", (columns / vector).div_ceil(geometry.threads[0]))
+            .define("FORM", form.name());
+        let params = Params::default().view(x).optional(weight.as_ref(), 1);
+        let params = params.optional(bias.as_ref(), 1).view(out);
+        self.launch(variant, geometry, params.numbers([rows, columns]).word(*eps));
     }
 }
 

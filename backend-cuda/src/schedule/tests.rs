@@ -49,7 +49,7 @@ fn a_large_weight_of_another_dtype_is_converted_in_tiles_that_cover_it() {
 
 #[test]
 fn bf16_is_widened_only_on_a_gpu_that_lacks_it() {
-    let (x, weight) = (matrix(0, DType::BF16, [64, 128]), matrix(1, DType::BF16, [256, 128]));
+    let (x, weight) = (matrix(0, DType::BF16, [96, 128]), matrix(1, DType::BF16, [256, 128]));
     for (capability, dtype, launches) in [(80, DType::BF16, 1), (75, DType::F32, 4)] {
         let target = Target { capability, ..HOPPER };
         let schedule = schedule(target, vec![linear(&x, &weight, 2)]).unwrap();

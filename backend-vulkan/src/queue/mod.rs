@@ -7,6 +7,7 @@ mod commands;
 mod copies;
 mod encoder;
 mod timeline;
+mod timestamps;
 mod usage;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 pub use commands::{Barrier, Commands, Descriptors, Lane};
 pub use copies::Part;
 pub use encoder::Encoder;
+pub use timestamps::Timestamps;
 pub use usage::Usage;
 
 use self::encoder::Batches;

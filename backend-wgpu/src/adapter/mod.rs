@@ -140,7 +140,9 @@ const EXTRAS: [(Features, &[SpirvCapability]); 5] = {
 /// The features that kernels can use.
 fn kernel_features() -> Features {
     // In a browser, wgpu panics on immediates even if the adapter has them.
-    let native = Features::IMMEDIATES | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    let native = Features::IMMEDIATES
+        | Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+        | Features::TIMESTAMP_QUERY;
     let native = EXTRAS.iter().fold(native, |all, (feature, _)| all | *feature);
     Features::SHADER_F16 | Features::SUBGROUP | if BROWSER { Features::empty() } else { native }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_core::backend::{BackendError, BackendResult, copy_in_parallel};
 use heapwise_shaders::host::{STAGING_CHUNK_BYTES, STAGING_CHUNKS};
 use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MAP_ALIGNMENT, MapMode};
 
@@ -110,6 +110,8 @@ fn fill(buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
     let mut view = buffer.get_mapped_range_mut(offset - skipped..end).map_err(|error| {
         BackendError::Failed(format!("writing to a mapped buffer failed: {error}"))
     })?;
-    view.slice(skipped as usize..skipped as usize + bytes.len()).copy_from_slice(bytes);
+    let mut place = view.slice(skipped as usize..skipped as usize + bytes.len());
+    // SAFETY: The place is as long as `bytes`, and is borrowed exclusively.
+    unsafe { copy_in_parallel(bytes, place.as_raw_element_ptr().as_ptr()) };
     Ok(())
 }

@@ -24,6 +24,11 @@ impl Gpu {
         Ok(Self { health: Health::watch(&device), device, queue, scopes: Pending::default() })
     }
 
+    /// Reading timestamps would block.
+    pub fn timestamp_period(&self) -> Option<f32> {
+        None
+    }
+
     /// Makes objects. A failure is known only after they have been used, so it loses the device.
     pub fn make<T>(&self, make: impl FnOnce(&wgpu::Device) -> T) -> BackendResult<T> {
         let scopes = Scopes::open(&self.device);

@@ -31,6 +31,12 @@ impl Gpu {
         Ok(Self { health: Health::watch(&device), device, core_device, core_queue })
     }
 
+    /// The nanoseconds in a tick of the device's timestamps, if it has any.
+    pub fn timestamp_period(&self) -> Option<f32> {
+        let has_any = self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        has_any.then(|| self.core_queue.get_timestamp_period())
+    }
+
     /// Makes objects. If that fails, the device stays usable.
     pub fn make<T>(&self, make: impl FnOnce(&wgpu::Device) -> T) -> BackendResult<T> {
         let scopes = Scopes::open(&self.device);

@@ -7,7 +7,7 @@
 //! A quantised view counts elements like any other, and its rows are contiguous and made of whole
 //! blocks. Only a gather's table and the weights of a linear step can be quantised.
 
-use super::{Constant, Custom, Expr, Layout, Node, Op, Reduce, Sort, View};
+use super::{Constant, Custom, Expr, Layout, Node, Normalize, Op, Reduce, Sort, View};
 use crate::nn::{Activation, RopeLayout};
 
 /// One step of a plan.
@@ -21,6 +21,7 @@ pub enum Kernel {
     Scatter(Scatter),
     WriteRows(WriteRows),
     RmsNorm(RmsNorm),
+    Normalize(Normalize),
     Linear(Linear),
     Rope(Rope),
     Attention(Attention),
@@ -176,7 +177,7 @@ pub struct LinearPart {
     pub weight: View,
     /// Float `[m, n]`: a residual, or a bias with stride 0 along `m`.
     pub addend: Option<View>,
-    /// `[m, n]`, in the dtype of `x`.
+    /// `[m, n]`, in f32 or the dtype of `x`, and alike in all parts.
     pub out: View,
 }
 

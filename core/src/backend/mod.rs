@@ -13,6 +13,7 @@ mod custom;
 mod expr;
 mod kernel;
 mod layout;
+mod normalize;
 mod operands;
 mod plan;
 pub(crate) mod random;
@@ -21,6 +22,7 @@ mod signature;
 mod sort;
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 pub use buffer::{Buffer, Region};
 pub use custom::{Closure, Code, Custom, Extent, Loaded, Source, Workgroups};
@@ -30,6 +32,7 @@ pub use kernel::{
     RmsNorm, Rope, RopePart, Sample, Scatter, WriteRows,
 };
 pub use layout::{Dims, Layout, MAX_RANK};
+pub use normalize::{Normalize, RowForm};
 pub use plan::{Action, Plan, Transfer, View};
 pub use random::{mix, noise_key, uniform};
 pub use reduce::{Reduce, ReduceOp};
@@ -38,7 +41,7 @@ pub use sort::{Round, Sort};
 
 use crate::DeviceInfo;
 pub use crate::dtype::blocks::{Blocks, Factors, Field, Plane};
-pub use crate::memory::{SYSTEM_MEMORY, SystemMemory, ring_bytes, upload_policy};
+pub use crate::memory::{SYSTEM_MEMORY, SystemMemory, copy_in_parallel, ring_bytes, upload_policy};
 
 /// The result of a backend call.
 pub type BackendResult<T> = Result<T, BackendError>;
@@ -61,6 +64,13 @@ pub enum BackendError {
     /// Any other refusal, with the name of the call that failed.
     #[error("{0}")]
     Failed(String),
+}
+
+impl BackendError {
+    /// The answer of a device that cannot time its kernels.
+    pub fn no_timestamps() -> Self {
+        Self::Failed("the device has no timestamps; run without a profile".into())
+    }
 }
 
 /// One open device.
@@ -130,6 +140,22 @@ pub trait Executable: Send + Sync {
 
     /// Records a run on these buffers, without queueing it, in the form that is cheapest to repeat.
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>>;
+
+    /// Makes one run with a timestamp of the device around each kernel, and waits for it.
+    fn time(&self, _buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+        Err(BackendError::no_timestamps())
+    }
+}
+
+/// When a kernel ran, from the start of its run.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    /// The step of the plan that it belongs to.
+    pub step: usize,
+    /// The backend's name for it.
+    pub kernel: &'static str,
+    /// Its start and its end.
+    pub span: std::ops::Range<Duration>,
 }
 
 /// A recorded run. It keeps its buffers and kernels alive.

@@ -35,6 +35,12 @@ macro_rules! operands {
                 inputs.extend([&$($mutable)? norm.x, &$($mutable)? norm.norm.weight]);
                 outputs.push(&$($mutable)? norm.out);
             }
+            Kernel::Normalize(step) => {
+                inputs.push(&$($mutable)? step.x);
+                inputs.extend(&$($mutable)? step.weight);
+                inputs.extend(&$($mutable)? step.bias);
+                outputs.push(&$($mutable)? step.out);
+            }
             Kernel::Linear(linear) => {
                 inputs.push(&$($mutable)? linear.x);
                 if let Some(norm) = &$($mutable)? linear.norm {
@@ -98,6 +104,7 @@ impl Kernel {
             Self::Gather(_) => "gather",
             Self::WriteRows(_) => "write_rows",
             Self::RmsNorm(_) => "rms_norm",
+            Self::Normalize(step) => step.form.name(),
             Self::Linear(_) => "linear",
             Self::Rope(_) => "rope",
             Self::Attention(_) => "attention",

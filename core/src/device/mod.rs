@@ -3,6 +3,7 @@
 mod counters;
 mod info;
 mod options;
+mod profile;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use counters::Counters;
 pub use info::{DeviceInfo, DeviceKind, Heap, UploadPath, UploadPolicy};
 pub use options::{DeviceOptions, KernelSet};
 use parking_lot::Mutex;
+pub use profile::KernelTime;
 
 use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
@@ -42,6 +44,7 @@ pub(crate) struct Shared {
     ledger: Arc<Ledger>,
     pub backend: Arc<dyn Backend>,
     activity: Mutex<Counters>,
+    profile: Mutex<Option<profile::Profile>>,
     max_buffer: AtomicU64,
     kernels: KernelSet,
 }
@@ -73,6 +76,7 @@ impl Device {
             ledger,
             backend,
             activity: Mutex::default(),
+            profile: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
             kernels: options.kernels,
         };

@@ -5,6 +5,7 @@ mod formula;
 mod functions;
 mod lookup;
 pub(crate) mod maps;
+mod normalize;
 mod pad;
 mod ranking;
 mod reduce;

@@ -1,5 +1,6 @@
 //! Device memory: how bytes get there, in how many pieces, and who holds them.
 
+mod copy;
 mod pool;
 mod residency;
 mod shards;
@@ -8,6 +9,7 @@ mod system;
 mod upload;
 mod usage;
 
+pub use copy::copy_in_parallel;
 pub(crate) use pool::{Lease, Pool};
 pub(crate) use residency::Placement;
 pub use residency::Residency;

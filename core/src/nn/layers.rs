@@ -51,13 +51,21 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
 /// `x × weightᵀ`, from `[.., k]` and `[n, k]` to `[.., n]`. [`compile`](crate::compile) fuses it
 /// with a residual that is added next. The weight may be quantised.
 pub fn linear(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-    Call::run_packed("linear", [x, weight], |call, [x, weight]| product(call, &x, &weight))
+    Call::run_packed("linear", [x, weight], |call, [x, weight]| product(call, &x, &weight, x.dtype))
+}
+
+/// As [`linear`], but it gives the f32 sums without rounding them to the dtype of `x`, as logits
+/// need. It is faster than a product of `x` in f32.
+pub fn linear_to_f32(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    Call::run_packed("linear_to_f32", [x, weight], |call, [x, weight]| {
+        product(call, &x, &weight, DType::F32)
+    })
 }
 
 /// `x × weightᵀ + bias`, with a float bias of the shape `[n]`.
 pub fn linear_with_bias(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
     Call::run_packed("linear_with_bias", [x, weight, bias], |call, [x, weight, addend]| {
-        let product = product(call, &x, &weight)?;
+        let product = product(call, &x, &weight, x.dtype)?;
         call.require_form("bias", bias, &[bias.dtype()], &weight.shape[..1])?;
         let out = call.output(x.dtype, &product.shape)?;
         call.graph.push(maps::binary(BinaryOp::Add, &product, &addend, &out));
@@ -65,7 +73,7 @@ pub fn linear_with_bias(x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Te
     })
 }
 
-fn product(call: &mut Call<'_>, x: &View, weight: &View) -> Result<View> {
+fn product(call: &mut Call<'_>, x: &View, weight: &View, dtype: DType) -> Result<View> {
     call.require_floats(&call.operands[..1])?;
     call.require_floats(&call.operands[1 + usize::from(weight.dtype.is_quantized())..])?;
     let (leading, width) = rows(call, &x.shape)?;
@@ -77,7 +85,7 @@ fn product(call: &mut Call<'_>, x: &View, weight: &View) -> Result<View> {
         ),
     )?;
     call.require_countable("the inner length", k)?;
-    let out = call.output(x.dtype, &[leading, &[n]].concat())?;
+    let out = call.output(dtype, &[leading, &[n]].concat())?;
     push_linear(&mut call.graph, x, weight, &out);
     Ok(out)
 }

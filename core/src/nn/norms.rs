@@ -1,37 +1,43 @@
 //! Softmax and the norms. Their statistics are in f32.
 
 use super::layers::rows;
-use crate::backend::{Kernel, Layout, Norm, ReduceOp, RmsNorm, Scalar, UnaryOp, View};
-use crate::graph::{Graph, Term};
+use crate::backend::{Kernel, Layout, Norm, Normalize, RmsNorm, RowForm, View};
 use crate::runtime::{Call, Site, Takes};
 use crate::{Result, Tensor};
 
 /// `e^x` over its sum along an axis. A line that is all -∞ gives NaN.
 pub fn softmax(x: &Tensor, axis: isize) -> Result<Tensor> {
-    exponentials("softmax", x, axis, |shifted, sum| shifted.exp() / sum)
+    exponentials(RowForm::Softmax, x, axis)
 }
 
 /// The logarithm of [`softmax`], which stays finite where that would be 0.
 pub fn log_softmax(x: &Tensor, axis: isize) -> Result<Tensor> {
-    exponentials("log_softmax", x, axis, |shifted, sum| shifted - sum.log())
+    exponentials(RowForm::LogSoftmax, x, axis)
 }
 
-/// `finish` takes an element less the greatest of its line, and the sum of the exponentials of those.
-fn exponentials(
-    name: &'static str,
-    x: &Tensor,
-    axis: isize,
-    finish: for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>,
-) -> Result<Tensor> {
-    Call::run(name, [x], |call, [x]| {
+fn exponentials(form: RowForm, x: &Tensor, axis: isize) -> Result<Tensor> {
+    Call::run(form.name(), [x], |call, [x]| {
         call.require_dtype(Takes::Floats, x.dtype)?;
-        let (axes, graph) = ([call.axis(x.rank(), axis)?], &mut call.graph);
-        let top = graph.reduce((ReduceOp::Max, Scalar::F32), &x.shape, &axes, |f| f.load(&x));
-        let sum = graph.reduce((ReduceOp::Sum, Scalar::F32), &x.shape, &axes, |f| {
-            (f.load(&x) - f.load(&top)).exp()
-        });
-        Ok(graph.compute(x.dtype, &x.shape, |f| finish(f.load(&x) - f.load(&top), f.load(&sum))))
+        let (axis, out) = (call.axis(x.rank(), axis)?, call.output(x.dtype, &x.shape)?);
+        let step = Normalize { x, form, eps: 0.0, weight: None, bias: None, out };
+        push_along(call, &step, axis);
+        Ok(step.out)
     })
+}
+
+/// Adds one kernel if the device has it, and otherwise the parts, which can then fuse with others.
+fn push_along(call: &mut Call<'_>, step: &Normalize, axis: usize) {
+    let by_rows = || {
+        let columns = *step.x.shape.last().filter(|_| !step.x.is_empty())?;
+        let matrix =
+            |view: &View| Some(view.with_layout(view.reshape(&[view.len() / columns, columns])?));
+        let (x, out) = (matrix(&step.x)?, matrix(&step.out)?);
+        Some(Kernel::Normalize(Normalize { x, out, ..step.clone() }))
+    };
+    match by_rows().filter(|kernel| axis + 1 == step.x.rank() && call.device.supports(kernel)) {
+        Some(kernel) => call.graph.push(kernel),
+        None => call.graph.normalize(step, &[axis]),
+    }
 }
 
 fn require_eps(site: &Site<'_>, eps: f32) -> Result<()> {
@@ -69,9 +75,9 @@ pub fn layer_norm(
     let operands = Vec::from_iter([Some(x), weight, bias].into_iter().flatten());
     let mut call = Call::new("layer_norm", &operands)?;
     let (_, width) = rows(&call, x.shape())?;
-    let (affine, x) = (Affine::new(&mut call, [weight, bias], width, eps)?, call.input(x));
-    let out = affine.standardise(&mut call.graph, &x, &[x.rank() - 1]);
-    call.finish_one(out)
+    let step = standard(&mut call, [weight, bias], width, eps)?;
+    push_along(&mut call, &step, x.rank() - 1);
+    call.finish_one(step.out)
 }
 
 /// As [`layer_norm`] for `[batch, channels, ..]`, with statistics over each of so many `groups` of
@@ -90,13 +96,15 @@ pub fn group_norm(
         (1..=channels.max(1)).contains(&groups) && channels.is_multiple_of(groups),
         format_args!("{channels} channels do not divide into {groups} groups"),
     )?;
-    let affine = Affine::new(&mut call, [weight, bias], channels, eps)?;
-    let affine = affine.map(|view| view.with_layout(view.split_axis(0, groups)).leading(3));
-    let whole = call.input(x);
-    let planes = call.graph.around(&whole, 1);
-    let grouped = planes.with_layout(planes.split_axis(1, groups));
-    let out = affine.standardise(&mut call.graph, &grouped, &[2, 3]);
-    call.finish_one(out.with_layout(Layout::dense(x.shape())))
+    let mut step = standard(&mut call, [weight, bias], channels, eps)?;
+    for vector in step.weight.iter_mut().chain(&mut step.bias) {
+        *vector = vector.with_layout(vector.split_axis(0, groups)).leading(3);
+    }
+    let (planes, out) = (call.graph.around(&step.x, 1), step.out.clone());
+    step.x = planes.with_layout(planes.split_axis(1, groups));
+    step.out.layout = Layout::dense(&step.x.shape);
+    call.graph.normalize(&step, &[2, 3]);
+    call.finish_one(out)
 }
 
 /// As [`layer_norm`] for `[batch, channels, ..]`, with a given mean, variance, weight and bias for
@@ -115,59 +123,27 @@ pub fn batch_norm(
     call.require_form("mean", mean, &[mean.dtype()], &[channels])?;
     call.require_form("variance", variance, &[variance.dtype()], &[channels])?;
     let by_channel = |view: &View| view.leading(x.rank() - 1);
-    let affine = Affine::new(&mut call, [weight, bias], channels, eps)?.map(by_channel);
-    let [x, mean, variance] = [x, mean, variance].map(|tensor| call.input(tensor));
-    let out = affine.apply(&mut call.graph, &x, &by_channel(&mean), &by_channel(&variance));
-    call.finish_one(out)
+    let mut step = standard(&mut call, [weight, bias], channels, eps)?;
+    step.weight.iter_mut().chain(&mut step.bias).for_each(|vector| *vector = by_channel(vector));
+    let [mean, variance] = [mean, variance].map(|tensor| by_channel(&call.input(tensor)));
+    call.graph.standardise(&step, &mean, &variance);
+    call.finish_one(step.out)
 }
 
-/// The last step of a norm that centres its input.
-struct Affine {
-    weight: Option<View>,
-    bias: Option<View>,
+/// A norm that centres the call's first operand, with a weight and a bias of this length.
+fn standard<'a>(
+    call: &mut Call<'a>,
+    vectors: [Option<&'a Tensor>; 2],
+    length: usize,
     eps: f32,
-}
-
-impl Affine {
-    fn new<'a>(
-        call: &mut Call<'a>,
-        tensors: [Option<&'a Tensor>; 2],
-        length: usize,
-        eps: f32,
-    ) -> Result<Self> {
-        call.require_floats(call.operands)?;
-        require_eps(call, eps)?;
-        for (name, tensor) in ["weight", "bias"].into_iter().zip(tensors) {
-            tensor.map_or(Ok(()), |tensor| {
-                call.require_form(name, tensor, &[tensor.dtype()], &[length])
-            })?;
-        }
-        let [weight, bias] = tensors.map(|tensor| tensor.map(|tensor| call.input(tensor)));
-        Ok(Self { weight, bias, eps })
+) -> Result<Normalize> {
+    call.require_floats(call.operands)?;
+    require_eps(call, eps)?;
+    for (name, vector) in ["weight", "bias"].into_iter().zip(vectors) {
+        vector.map_or(Ok(()), |own| call.require_form(name, own, &[own.dtype()], &[length]))?;
     }
-
-    fn map(self, change: impl Fn(&View) -> View) -> Self {
-        Self {
-            weight: self.weight.as_ref().map(&change),
-            bias: self.bias.as_ref().map(&change),
-            ..self
-        }
-    }
-
-    fn standardise(&self, graph: &mut Graph, x: &View, axes: &[usize]) -> View {
-        // Each use of the mean has its own division, which folds into that step.
-        let sum = graph.sum(x, axes);
-        let [first, second] = [(); 2].map(|()| graph.mean(x, &sum));
-        let variance = graph.variance(x, &first, axes, 0.0);
-        self.apply(graph, x, &second, &variance)
-    }
-
-    fn apply(&self, graph: &mut Graph, x: &View, mean: &View, variance: &View) -> View {
-        graph.compute(x.dtype, &x.shape, |f| {
-            let scale = (f.load(variance) + f.float(self.eps)).of_positive(UnaryOp::Rsqrt);
-            let standard = (f.load(x) - f.load(mean)) * scale;
-            let scaled = self.weight.iter().fold(standard, |x, weight| x * f.load(weight));
-            self.bias.iter().fold(scaled, |x, bias| x + f.load(bias))
-        })
-    }
+    let [weight, bias] = vectors.map(|vector| vector.map(|vector| call.input(vector)));
+    let x = call.input(call.operands[0]);
+    let out = call.output(x.dtype, &x.shape)?;
+    Ok(Normalize { x, form: RowForm::Standard, eps, weight, bias, out })
 }

@@ -5,7 +5,7 @@ use crate::DType::{Bool, F32};
 use crate::backend::random::MIX_ROUNDS;
 use crate::backend::{
     Attention, BinaryOp, Kernel, Layout, Linear, LinearPart, Mask, MatMul, Positions, ReduceOp,
-    RmsNorm, Rope, Round, Sample, Scalar, Sort, UnaryOp, View,
+    Rope, Round, Sample, Scalar, Sort, UnaryOp, View,
 };
 use crate::graph::{Formula, Graph, Term, map, maps};
 use crate::nn::RopeLayout;
@@ -16,7 +16,8 @@ const DECODED_ELEMENTS: usize = 1 << 21;
 /// Adds the parts of a fused op, as an op made it, to the graph.
 pub(super) fn decompose(graph: &mut Graph, step: &Kernel) {
     match step {
-        Kernel::RmsNorm(step) => rms_norm(graph, step),
+        Kernel::RmsNorm(step) => graph.normalize(&step.into(), &[1]),
+        Kernel::Normalize(step) => graph.normalize(step, &[1]),
         Kernel::Linear(step) => linear(graph, step),
         Kernel::Rope(step) => rope(graph, step),
         Kernel::Attention(step) => attention(graph, step, None),
@@ -29,14 +30,6 @@ pub(super) fn decompose(graph: &mut Graph, step: &Kernel) {
 /// Reduces the last axis, and keeps it with length 1.
 fn reduce(graph: &mut Graph, op: ReduceOp, x: &View) -> View {
     graph.reduce((op, Scalar::F32), &x.shape, &[x.rank() - 1], |f| f.load(x))
-}
-
-fn rms_norm(graph: &mut Graph, RmsNorm { x, norm, out }: &RmsNorm) {
-    let sum = graph.reduce((ReduceOp::Sum, Scalar::F32), &x.shape, &[1], |f| f.load(x) * f.load(x));
-    graph.push(map(out, |f| {
-        let mean = f.load(&sum) / f.float(x.shape[1] as f32);
-        f.load(x) * (mean + f.float(norm.eps)).unary(UnaryOp::Rsqrt) * f.load(&norm.weight)
-    }));
 }
 
 fn linear(graph: &mut Graph, Linear { x, parts, .. }: &Linear) {

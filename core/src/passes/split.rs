@@ -54,6 +54,9 @@ fn axis_names(step: &Kernel) -> Vec<&'static str> {
         Kernel::Gather(_) => vec!["rc", "n", "nc"],
         Kernel::WriteRows(_) => vec!["bthw", "b", "bjhw"],
         Kernel::RmsNorm(_) => vec!["r-", "-", "r-"],
+        Kernel::Normalize(_) => {
+            [vec!["r-"], vec!["-"; step.inputs().len() - 1], vec!["r-"]].concat()
+        }
         Kernel::Linear(_) => vec!["m-", "n-", "mn"],
         Kernel::Rope(rope) => [vec!["bt", "-"], vec!["bth-"; 2 * rope.parts.len()]].concat(),
         Kernel::Attention(attention) => {

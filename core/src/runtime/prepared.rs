@@ -62,6 +62,9 @@ impl Prepared {
         recording: Option<&dyn Recording>,
     ) -> Result<(), Fault> {
         match (recording, &self.executable) {
+            (_, Some(executable)) if device.is_profiling() => {
+                device.add_to_profile(&self.plan, executable.time(buffers)?);
+            }
             (Some(recording), _) => recording.replay()?,
             (None, Some(executable)) => executable.run(buffers)?,
             (None, None) => {}

@@ -12,6 +12,8 @@ pub(crate) enum Block {
     Embed,
     Attend(usize),
     FeedForward(usize),
+    /// The part of a feed-forward block that another device adds meanwhile.
+    Share(usize),
     Logits,
 }
 
@@ -28,7 +30,17 @@ impl Decoder {
             Block::Embed | Block::Logits => self.device(),
             Block::Attend(layer) => self.weights.layers[layer].attention_norm.device(),
             Block::FeedForward(layer) => self.weights.layers[layer].mlp.norm.device(),
+            Block::Share(layer) => {
+                let mlp = &self.weights.layers[layer].mlp;
+                mlp.share.as_deref().unwrap_or(mlp).norm.device()
+            }
         }
+    }
+
+    /// What runs beside a block, on the same input, and is added to its result.
+    pub(crate) fn share_of(&self, block: Block) -> Option<Block> {
+        let Block::FeedForward(layer) = block else { return None };
+        self.weights.layers[layer].mlp.share.as_ref().map(|_| Block::Share(layer))
     }
 
     /// An empty cache for `batch` sequences: the keys and then the values of each layer on `device`.
@@ -71,7 +83,11 @@ impl Decoder {
                 let x = x.astype(dtype)?;
                 self.feed_forward(&self.weights.layers[index].mlp, &x)?.add(&x)
             }
-            Block::Logits => self.logits(x),
+            Block::Share(index) => {
+                let share = self.weights.layers[index].mlp.share.as_ref();
+                self.feed_forward(share.expect("`share_of` gave the block"), &x.astype(dtype)?)
+            }
+            Block::Logits => self.logits(&x.astype(dtype)?),
         }
     }
 
@@ -79,8 +95,8 @@ impl Decoder {
     /// would be rounded to a multiple of 1/8.
     fn logits(&self, hidden: &Tensor) -> Result<Tensor, Error> {
         let hidden = hidden.reshape(&[hidden.shape()[0], self.config.hidden_size])?;
-        let normed = self.norm(&hidden.astype(DType::F32)?, &self.weights.norm)?;
-        nn::linear(&normed, self.weights.output.as_ref().unwrap_or(&self.weights.embedding))
+        let normed = self.norm(&hidden, &self.weights.norm)?;
+        nn::linear_to_f32(&normed, self.weights.output.as_ref().unwrap_or(&self.weights.embedding))
     }
 
     fn attend(

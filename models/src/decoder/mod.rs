@@ -15,7 +15,7 @@ use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 
 use crate::{Config, Error, Result};
 pub(crate) use checkpoint::Checkpoint;
-use forward::Block;
+pub(crate) use forward::Block;
 pub(crate) use weights::{EMBEDDING, Weights, split_name, uniform_dtype};
 
 /// A model's weights on one device or several. Clones share them, and each

@@ -11,7 +11,9 @@ use super::{Decoder, Weights};
 impl Decoder {
     /// The same model, in which the CPU runs each feed-forward block whose matrices it can read in
     /// a GPU's host memory. They are not copied. `None` if there is no such block.
-    pub(crate) fn offloaded(&self) -> Result<Option<Self>, Error> {
+    ///
+    /// The GPU keeps the fraction `kept` of each, which it reads across its link meanwhile.
+    pub(crate) fn offloaded(&self, kept: f64) -> Result<Option<Self>, Error> {
         if self.weight_bytes().streamed == 0 {
             return Ok(None);
         }
@@ -20,7 +22,7 @@ impl Decoder {
         let mut moved = false;
         for layer in &mut weights.layers {
             if let Some(mlp) = layer.mlp.on(&cpu)? {
-                (layer.mlp, moved) = (mlp, true);
+                (layer.mlp, moved) = (mlp.sharing(&layer.mlp, kept)?, true);
             }
         }
         Ok(moved.then(|| Self { weights: Arc::new(weights), ..self.clone() }))
@@ -42,6 +44,29 @@ impl Mlp<Tensor> {
         else {
             return Ok(None);
         };
-        Ok(Some(Self { norm: self.norm.to_device(cpu)?, gate, up, down }))
+        Ok(Some(Self { norm: self.norm.to_device(cpu)?, gate, up, down, share: None }))
+    }
+
+    /// Leaves a fraction of the inner units to `other`, which is the same block on another device.
+    fn sharing(self, other: &Self, fraction: f64) -> Result<Self, Error> {
+        let (units, grain) =
+            (self.up.weight.shape()[0], self.down.weight.dtype().block_len().max(64));
+        let cut = (units as f64 * fraction) as usize / grain * grain;
+        if cut == 0 {
+            return Ok(self);
+        }
+        let mut share = other.units(0, cut)?;
+        share.down.bias = None;
+        Ok(Self { share: Some(Box::new(share)), ..self.units(cut, units - cut)? })
+    }
+
+    fn units(&self, first: usize, count: usize) -> Result<Self, Error> {
+        let rows = |Projection { weight, bias }: &Projection<Tensor>| {
+            let bias = bias.as_ref().map(|bias| bias.narrow(0, first, count)).transpose()?;
+            Ok::<_, Error>(Projection { weight: weight.narrow(0, first, count)?, bias })
+        };
+        let down =
+            Projection { weight: self.down.weight.narrow(1, first, count)?, ..self.down.clone() };
+        Ok(Self { gate: rows(&self.gate)?, up: rows(&self.up)?, down, ..self.clone() })
     }
 }

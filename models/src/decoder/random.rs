@@ -9,7 +9,8 @@ use crate::{Config, Error, GeneratorOptions, MemoryPlan, MemoryTarget, Result};
 impl Decoder {
     /// Makes a decoder with random weights in `dtype`, which are the same on every device for one
     /// `seed`. Their scale keeps the activations near 1 and the output varied. With a quantised type,
-    /// vectors are f32 and the embedding and output tables are q6_k or q8_0, as in GGUF files.
+    /// vectors are f32 and the embedding and output tables are q6_k or q8_0, as in GGUF files, and
+    /// q4_k and q5_k are the mixes called Q4_K_M and Q5_K_M.
     ///
     /// They are placed as [`load`](Self::load) places them.
     pub fn random(
@@ -33,7 +34,7 @@ impl Decoder {
             // One random byte picks each value, from a uniform spread with that deviation.
             let step = deviation * 12f32.sqrt() / 256.0;
             let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
-            match uniform_dtype(name, shape, dtype) {
+            match uniform_dtype(name, shape, config.layers, dtype) {
                 DType::F32 => draw(device, shape, levels, seed),
                 DType::F16 => draw(device, shape, levels.map(f16::from_f32), seed),
                 DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), seed),

@@ -34,6 +34,8 @@ pub(crate) struct Mlp<T> {
     pub gate: Projection<T>,
     pub up: Projection<T>,
     pub down: Projection<T>,
+    /// The rest of the inner units, if another device takes some.
+    pub share: Option<Box<Self>>,
 }
 
 #[derive(Clone)]
@@ -62,13 +64,19 @@ pub(super) fn packed_dtype(name: &str, shape: &[usize], wanted: DType) -> Option
     choices.into_iter().find(|dtype| width.is_multiple_of(dtype.block_len()))
 }
 
-/// The type of a weight in a model that is said to be of one dtype.
-pub(crate) fn uniform_dtype(name: &str, shape: &[usize], dtype: DType) -> DType {
-    if dtype.is_quantized() {
-        packed_dtype(name, shape, dtype).unwrap_or(DType::F32)
-    } else {
-        dtype
+/// The type of a weight in a model of so many layers that is said to be of one dtype.
+pub(crate) fn uniform_dtype(name: &str, shape: &[usize], layers: usize, dtype: DType) -> DType {
+    if !dtype.is_quantized() {
+        return dtype;
     }
+    // The files that llama.cpp calls Q4_K_M and Q5_K_M have more bits in these.
+    let (layer, rest) = split_name(name);
+    let is_favoured =
+        |at: usize| at < layers / 8 || at >= 7 * layers / 8 || (at - layers / 8) % 3 == 2;
+    let has_more = [DType::Q4_K, DType::Q5_K].contains(&dtype)
+        && ["self_attn.v_proj.weight", "mlp.down_proj.weight"].contains(&rest)
+        && layer.is_some_and(is_favoured);
+    packed_dtype(name, shape, if has_more { DType::Q6_K } else { dtype }).unwrap_or(DType::F32)
 }
 
 /// Gives the weight of a name and shape.
@@ -122,6 +130,7 @@ impl<T> Layer<T> {
                 gate: mlp("gate_proj", [inner, hidden], source)?,
                 up: mlp("up_proj", [inner, hidden], source)?,
                 down: mlp("down_proj", [hidden, inner], source)?,
+                share: None,
             },
         })
     }
@@ -129,7 +138,9 @@ impl<T> Layer<T> {
     pub fn all(&self) -> impl Iterator<Item = &T> {
         let Self { attention_norm, q, k, v, qk_norms, o, mlp } = self;
         let projections = [q, k, v, o, &mlp.gate, &mlp.up, &mlp.down].into_iter();
+        let shared = mlp.share.iter().flat_map(|mlp| [&mlp.gate, &mlp.up, &mlp.down]);
         projections
+            .chain(shared)
             .flat_map(|projection| [&projection.weight].into_iter().chain(&projection.bias))
             .chain(qk_norms.iter().flat_map(|(q, k)| [q, k]))
             .chain([attention_norm, &mlp.norm])

@@ -5,6 +5,7 @@ use heapwise::{DType, Error, Program, Readback, Tensor, compile, nn};
 use super::GeneratorOptions;
 use super::state::{CACHE, END, PAST, State, States, TOKEN};
 use crate::Decoder;
+use crate::decoder::Block;
 
 /// Adds some tokens to the cache, and may draw the next.
 pub(super) struct Pass {
@@ -20,6 +21,46 @@ struct Stage {
     program: Program,
     /// Brings its hidden state to the host, for the next stage.
     handover: Readback,
+    share: Option<Share>,
+}
+
+/// The part of a stage's block that another device computes meanwhile.
+struct Share {
+    input: [Tensor; 1],
+    program: Program,
+    result: Readback,
+    /// Its result plus the stage's own.
+    sum: Vec<f32>,
+}
+
+impl Share {
+    fn new(
+        decoder: &Decoder,
+        states: &States,
+        block: Block,
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        let device = decoder.device_of(block);
+        let (dtype, input) =
+            (states.0[states.place_of(device)].dtype, [Tensor::zeros(device, DType::F32, shape)?]);
+        let program = compile(&input, &[], |x, _| {
+            Ok(vec![decoder.apply(block, &x[0], dtype, (&x[0], &mut []))?.astype(DType::F32)?])
+        })?;
+        Ok(Self { sum: vec![0.0; input[0].len()], input, program, result: Readback::new(device) })
+    }
+
+    fn start(&mut self, hidden: &[f32]) -> Result<(), Error> {
+        self.input[0].write(hidden)?;
+        self.result.start(&[&self.program.run(&self.input, &mut [])?[0]])
+    }
+
+    fn add_to(&mut self, own: &[f32]) -> Result<&[f32], Error> {
+        self.result.wait()?;
+        for ((sum, own), share) in self.sum.iter_mut().zip(own).zip(self.result.get::<f32>(0)?) {
+            *sum = own + share;
+        }
+        Ok(&self.sum)
+    }
 }
 
 impl Pass {
@@ -36,8 +77,10 @@ impl Pass {
             // Only the cache is wanted, and the last attention completes it.
             blocks.truncate(blocks.len() - 2);
         }
-        let runs =
-            Vec::from_iter(blocks.chunk_by(|a, b| decoder.device_of(*a) == decoder.device_of(*b)));
+        let runs = Vec::from_iter(blocks.chunk_by(|&a, &b| {
+            decoder.device_of(a) == decoder.device_of(b)
+                && decoder.share_of(a).or(decoder.share_of(b)).is_none()
+        }));
         let (batch, tokens) = (states.0[0].tensors[PAST].len(), prompt_tokens.unwrap_or(1));
         let ends =
             draw.filter(|_| batch > 1).map(|options| end_tokens(decoder, options)).transpose()?;
@@ -45,8 +88,7 @@ impl Pass {
         let mut stages = Vec::new();
         for (at, run) in runs.iter().enumerate() {
             let device = decoder.device_of(run[0]);
-            let state = states.0.iter().position(|state| state.device == *device);
-            let state = state.expect("the states cover the decoder");
+            let state = states.place_of(device);
             let State { dtype, tensors, .. } = &states.0[state];
             let input = form.take().map(|(dtype, shape)| Tensor::zeros(device, dtype, &shape));
             let input = Vec::from_iter(input.transpose()?);
@@ -78,7 +120,10 @@ impl Pass {
                 counters[TOKEN] = token;
                 Ok(vec![logprob])
             })?;
-            stages.push(Stage { state, input, program, handover: Readback::new(device) });
+            let share = decoder.share_of(run[0]);
+            let share = share.map(|block| Share::new(decoder, states, block, input[0].shape()));
+            let (handover, share) = (Readback::new(device), share.transpose()?);
+            stages.push(Stage { state, input, program, handover, share });
         }
         Ok(Self { stages, tokens })
     }
@@ -105,7 +150,10 @@ impl Pass {
             };
             stage.handover.start(&[output])?;
             stage.handover.wait()?;
-            next.input[0].write(stage.handover.get::<f32>(0)?)?;
+            let own = stage.handover.get::<f32>(0)?;
+            let hidden = stage.share.as_mut().map_or(Ok(own), |share| share.add_to(own))?;
+            next.share.iter_mut().try_for_each(|share| share.start(hidden))?;
+            next.input[0].write(hidden)?;
         }
         Ok(())
     }

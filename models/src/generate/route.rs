@@ -14,7 +14,7 @@ use crate::{Decoder, WeightBytes};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Overflow {
-    /// The faster of the other two, by timing a few steps of each. The choice may differ between
+    /// The fastest of the others, by timing a few steps of each. The choice may differ between
     /// runs, and with it the rounding.
     #[default]
     Measured,
@@ -22,6 +22,9 @@ pub enum Overflow {
     Link,
     /// The CPU runs the feed-forward blocks whose matrices it can read there.
     Cpu,
+    /// The CPU and the device each take a part of those blocks at once, in proportion to their
+    /// measured speeds. A batch of several rows gets the faster of the two alone.
+    Both,
 }
 
 /// A decode step, and how it reaches the weights.
@@ -36,23 +39,42 @@ impl Route {
         states: &mut States,
         options: &GeneratorOptions,
     ) -> Result<Self, Error> {
-        let mut route = |decoder: &Decoder| {
-            states.cover(decoder, options)?;
-            let step = Pass::new(decoder, states, None, Some(options))?;
-            Ok(Self { step, weight_bytes: decoder.weight_bytes() })
+        let mut link = Self::new(decoder, states, options)?;
+        let offloaded = |states: &mut States, kept| match decoder
+            .offloaded(kept)?
+            .map(|decoder| Self::new(&decoder, states, options))
+        {
+            Some(Err(Error::OutOfMemory { .. })) => Ok(None),
+            route => route.transpose(),
         };
-        let mut link = route(decoder)?;
         if options.overflow == Overflow::Link {
             return Ok(link);
         }
-        let mut cpu = match decoder.offloaded()?.as_ref().map(route) {
-            None | Some(Err(Error::OutOfMemory { .. })) => return Ok(link),
-            Some(cpu) => cpu?,
-        };
+        let Some(mut cpu) = offloaded(states, 0.0)? else { return Ok(link) };
+        if options.overflow == Overflow::Cpu {
+            return Ok(cpu);
+        }
         let readback = &mut Readback::new(decoder.device());
-        let cpu_wins = options.overflow == Overflow::Cpu
-            || cpu.time(states, readback)? < link.time(states, readback)?;
-        Ok(if cpu_wins { cpu } else { link })
+        let (by_link, by_cpu) = (link.time(states, readback)?, cpu.time(states, readback)?);
+        let (best, time) = if by_cpu < by_link { (cpu, by_cpu) } else { (link, by_link) };
+        // With more rows, each block would need room for a copy of its weights.
+        if options.batch.get() > 1 {
+            return Ok(best);
+        }
+        let kept = by_cpu.div_duration_f64(by_cpu + by_link).clamp(0.125, 0.875);
+        let Some(mut both) = offloaded(states, kept)? else { return Ok(best) };
+        let wins = options.overflow == Overflow::Both || both.time(states, readback)? < time;
+        Ok(if wins { both } else { best })
+    }
+
+    fn new(
+        decoder: &Decoder,
+        states: &mut States,
+        options: &GeneratorOptions,
+    ) -> Result<Self, Error> {
+        states.cover(decoder, options)?;
+        let step = Pass::new(decoder, states, None, Some(options))?;
+        Ok(Self { step, weight_bytes: decoder.weight_bytes() })
     }
 
     /// The best of three steps, the first of which warms the caches and clocks.

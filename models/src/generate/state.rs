@@ -42,6 +42,11 @@ impl States {
         Ok(())
     }
 
+    pub fn place_of(&self, device: &Device) -> usize {
+        let place = self.0.iter().position(|state| state.device == *device);
+        place.expect("the states cover the decoder")
+    }
+
     /// Puts each row at a position. The mask hides what is left in the caches from there on.
     pub fn seek(&mut self, positions: &[i32]) -> Result<(), Error> {
         self.0.iter_mut().try_for_each(|state| state.tensors[PAST].write(positions))

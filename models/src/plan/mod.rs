@@ -70,7 +70,9 @@ impl MemoryPlan {
         targets: &[MemoryTarget<'_>],
         room_for: &GeneratorOptions,
     ) -> Result<Self> {
-        Self::new(config, targets, room_for, |name, shape| Ok(uniform_dtype(name, shape, weights)))
+        Self::new(config, targets, room_for, |name, shape| {
+            Ok(uniform_dtype(name, shape, config.layers, weights))
+        })
     }
 
     pub(crate) fn new(

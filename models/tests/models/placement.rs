@@ -151,9 +151,9 @@ fn assert_agrees(tokens: &[Token], context: &str) {
 }
 
 #[test]
-fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_either_route() {
+fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route() {
     for backend in GPUS {
-        for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Measured] {
+        for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both, Overflow::Measured] {
             let Some(device) = within(backend, 13) else { break };
             let (tokens, bytes, stages) = run(&[device], overflow);
             let context = format!("{backend}, {overflow:?}: {bytes:?} in {stages} stages");
@@ -164,7 +164,7 @@ fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_either_route(
             );
             assert_eq!(bytes.cpu > 0, stages > 1, "{context}");
             assert!(
-                overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow == Overflow::Cpu),
+                overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow != Overflow::Link),
                 "{context}"
             );
         }

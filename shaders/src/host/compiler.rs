@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use heapwise_core::backend::{
-    BackendError, BackendResult, Kernel, Loaded, Plan, Signature, Source,
+    BackendError, BackendResult, Kernel, Loaded, Plan, Signature, Source, Timing,
 };
 
 use crate::custom::{self, SpirvPath};
@@ -43,6 +44,14 @@ pub struct Launch<P> {
     pub dispatch: Dispatch,
     /// Where its parameters are in [`Compiled::uniforms`], unless they are immediates.
     pub uniform_offset: Option<u64>,
+}
+
+impl<P> Launch<P> {
+    /// What a profile says of a launch that ran between two times.
+    pub fn timing((launch, times): (&Self, &[Duration])) -> Timing {
+        let Dispatch { step, module, .. } = &launch.dispatch;
+        Timing { step: *step, kernel: module.name, span: times[0]..times[1] }
+    }
 }
 
 impl<P: Send + Sync + 'static> Compiler<P> {

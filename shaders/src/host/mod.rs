@@ -3,6 +3,8 @@
 mod compiler;
 mod describe;
 
+use std::time::Duration;
+
 pub use compiler::{Compiled, Compiler, Launch};
 pub use describe::{choose_upload, describe, has_minimum_limits, rank, select};
 
@@ -14,6 +16,13 @@ pub const STAGING_CHUNK_BYTES: u64 = 4 << 20;
 
 /// The buffers of a staging ring: one being filled, one being copied, and one to spare.
 pub const STAGING_CHUNKS: usize = 3;
+
+/// The time of each timestamp since the first, on a clock of so many bits and nanoseconds a tick.
+pub fn elapsed(ticks: &[u64], period: f32, bits: u32) -> Vec<Duration> {
+    let since_first = |tick: &u64| tick.wrapping_sub(ticks[0]) & (u64::MAX >> (64 - bits));
+    let nanoseconds = ticks.iter().map(|tick| since_first(tick) as f64 * f64::from(period));
+    nanoseconds.map(|count| Duration::from_nanos(count as u64)).collect()
+}
 
 /// Work that has been encoded but not submitted.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,18 +9,22 @@ use crate::launch::Launch;
 
 /// The most columns that one thread of a reduction combines.
 const COLUMNS_PER_THREAD: usize = 64;
-/// A longer formula has work enough for a thread in one element, and would compile slowly in four.
-const MAX_REPEATED_NODES: usize = 96;
+/// The most nodes over all of a thread's elements. More would compile slowly, and gain nothing.
+const MAX_REPEATED_NODES: usize = 384;
 
 pub(super) fn map(map: &Map) -> Launch {
-    let lanes = if map.out.dtype == DType::I64 { 1 } else { lanes(map) };
-    let mut launch = Launch::flat("primitives/map", THREADS, map.out.len() / lanes);
     let copies = match map.expr.nodes[..] {
         [Node { op: Op::Input(i), .. }] => {
             map.inputs[i].dtype == map.out.dtype && map.out.dtype.is_float()
         }
         _ => false,
     };
+    let lanes = match map.out.dtype {
+        DType::I64 => 1,
+        dtype if copies || !dtype.is_float() => lanes(map).min(4),
+        _ => lanes(map),
+    };
+    let mut launch = Launch::flat("primitives/map", THREADS, map.out.len() / lanes);
     describe(&mut launch, map, lanes, copies);
     launch.output("out", &map.out, lanes);
     launch
@@ -34,7 +38,11 @@ impl Launcher<'_> {
             let ((rows, columns), results) = (step.rows_and_columns(), step.results());
             let (across, scalar) = (step.runs_across(), results.dtype.into());
             let lanes = if across { 1 } else { lanes(&step.terms) };
-            let team = if across { 1 } else { self.team_size(columns.div_ceil(8)) };
+            let team = if across {
+                1
+            } else {
+                self.team_size(columns.div_ceil(/*K:RE*/ 8))
+            };
             let chunks = columns.div_ceil(team * COLUMNS_PER_THREAD);
             let mut out = with_axis(&results, results.rank());
             if chunks > 1 {
@@ -60,8 +68,18 @@ impl Launcher<'_> {
 /// How many neighbours a thread evaluates the formula for.
 fn lanes(map: &Map) -> usize {
     let has_i64 = map.inputs.iter().any(|view| view.dtype == DType::I64);
-    let divides = map.out.shape[map.out.rank() - 1].is_multiple_of(4);
-    if divides && !has_i64 && map.expr.nodes.len() <= MAX_REPEATED_NODES { 4 } else { 1 }
+    let (length, nodes) = (map.out.shape[map.out.rank() - 1], map.expr.nodes.len());
+    // Four elements of 16 bits leave too few bytes in flight for a large tensor.
+    let wants_eight = map.out.len() >= /*K:L8*/ 65536
+        && map.counters.is_empty()
+        && map.inputs.iter().all(|view| view.dtype.is_float())
+        && map.inputs.iter().any(|view| view.dtype.size() == 2 && view.has_aligned_rows(8));
+    let fits = |lanes: usize| length.is_multiple_of(lanes) && lanes * nodes <= MAX_REPEATED_NODES;
+    match () {
+        () if wants_eight && fits(8) => 8,
+        () if !has_i64 && fits(4) => 4,
+        () => 1,
+    }
 }
 
 /// Gives a launch what `lib/formula.wgsl` and `lib/terms.wgsl` need. One that `copies` moves bits.

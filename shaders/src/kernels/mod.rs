@@ -2,6 +2,7 @@
 
 mod attention;
 mod formula;
+mod normalize;
 mod product;
 mod rope;
 mod rows;
@@ -50,7 +51,8 @@ impl<'a> Launcher<'a> {
             Kernel::Scatter(step) => vec![rows::scatter(step)],
             Kernel::Sort(step) => sort::sort(step),
             Kernel::WriteRows(step) => vec![rows::write_rows(step)],
-            Kernel::RmsNorm(step) => vec![self.rms_norm(step)?],
+            Kernel::RmsNorm(step) => vec![self.normalize(&step.into())?],
+            Kernel::Normalize(step) => vec![self.normalize(step)?],
             Kernel::Linear(step) => vec![self.linear(step)?],
             Kernel::Rope(step) => vec![self.rope(step)?],
             Kernel::Attention(step) => self.attention(step)?,

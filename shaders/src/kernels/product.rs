@@ -90,13 +90,17 @@ impl Launcher<'_> {
         let m = linear.x.shape[1];
         let most = match self.matrices_for(linear) {
             _ if self.capabilities.software => 0,
-            Some(_) => 64,
+            Some(_) =>
+            /*K:FEW*/
+            {
+                64
+            }
             None => 128,
         };
         let columns: usize = weights(linear).map(|weight| weight.shape[1]).sum();
         let tiles = linear.x.shape[0] * m.div_ceil(64) * columns.div_ceil(64);
         match linear.parts[0].weight.has_contiguous_rows() {
-            true => m <= 8 || (m <= most && 2 * tiles < self.units()),
+            true => m <= 8 || (m <= most && /*K:FT*/ 2 * tiles < self.units()),
             false => m <= 4,
         }
     }
@@ -114,19 +118,34 @@ impl Launcher<'_> {
         let octets = k.div_ceil(8);
         let rows = m.next_power_of_two().min(4);
         let gates = usize::from(linear.gate.is_some());
-        let out_lanes = if rows == 1 || gates == 1 { 2 } else { 4 };
+        let out_lanes = if gates == 1 {
+            2
+        } else if rows == 1 {
+            /*K:OL*/
+            2
+        } else {
+            4
+        };
         let packed = weights(linear).chain([&linear.x]).all(|view| view.has_aligned_rows(8));
         // A driver may leave a thread's loads in sequence, so many threads beat many loads each,
         // until it takes longer to combine their sums: sooner where there are more rows.
-        let (per_thread, largest) = if rows < 4 { (2, 128) } else { (4, 64) };
+        let (per_thread, largest) = if rows < 4 {
+            (/*K:PT*/ 2, /*K:LG*/ 128)
+        } else {
+            (4, 64)
+        };
         let team = match linear.parts[0].weight.has_contiguous_rows() {
             true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()).min(largest),
             // Neighbouring teams read neighbouring memory, so small teams waste less of it.
             false => self.team_size(octets).min(16),
         };
         let steps = octets.div_ceil(team);
-        let most =
-            if packed && !self.capabilities.software { 16 / (out_lanes << gates) } else { 1 };
+        let most = if packed && !self.capabilities.software {
+            /*K:UN*/
+            16 / (out_lanes << gates)
+        } else {
+            1
+        };
         let unroll = steps.div_ceil(steps.div_ceil(most.min(8 / rows)));
         let threads = 128;
         let columns = threads / team * out_lanes;
@@ -192,7 +211,7 @@ impl Launcher<'_> {
         let tile = match self.capabilities.software {
             true => SMALL_TILES.iter().rfind(runs),
             false => {
-                let mut large = LARGE_TILES.iter().filter(runs);
+                let mut large = LARGE_TILES.iter().skip(/*K:LT*/ 0).filter(runs);
                 let filling = large.find(|tile| self.fills_device(linear, &tiling(tile)));
                 filling.or_else(|| SMALL_TILES.iter().find(runs))
             }
@@ -206,7 +225,8 @@ impl Launcher<'_> {
 
     /// Whether such tiles are mostly full, and enough for many compute units to have two.
     fn fills_device(&self, linear: &Linear, tiling: &Tiling) -> bool {
-        2 * linear.x.shape[1] > tiling.rows && 5 * tiling.groups(linear) >= 7 * self.units()
+        2 * linear.x.shape[1] > tiling.rows
+            && 5 * tiling.groups(linear) >= /*K:FILL*/ 7 * self.units()
     }
 }
 

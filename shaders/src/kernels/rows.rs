@@ -1,13 +1,10 @@
-//! Kernels that copy or normalise whole rows.
+//! Kernels that copy whole rows.
 
 use heapwise_core::DType;
-use heapwise_core::backend::{Gather, RmsNorm, Scatter, View, WriteRows};
+use heapwise_core::backend::{Gather, Scatter, View, WriteRows};
 
-use super::{Launcher, THREADS, shape};
+use super::{THREADS, shape};
 use crate::launch::Launch;
-
-/// Longer rows are better spread over workgroups, as the norm's parts do.
-const MAX_NORM_COLUMNS: usize = 1 << 18;
 
 /// The elements that a thread copies at once.
 fn copy_lanes(view: &View) -> usize {
@@ -54,19 +51,4 @@ pub(super) fn write_rows(step: &WriteRows) -> Launch {
     launch.input("start", &step.start, 1);
     launch.copy_bits().input("rows", &step.rows, lanes).output("out", &step.out, lanes);
     launch
-}
-
-impl Launcher<'_> {
-    pub(super) fn rms_norm(&self, step: &RmsNorm) -> Option<Launch> {
-        let [rows, columns] = shape(&step.x);
-        if columns > MAX_NORM_COLUMNS {
-            return None;
-        }
-        let team = self.team_size(columns.div_ceil(8));
-        let mut launch = Launch::new("fused/rms_norm", THREADS, rows.div_ceil(THREADS / team));
-        launch.team(self.capabilities, team).param("rows", rows).param("columns", columns);
-        launch.param_f32("eps", step.norm.eps).input("weight", &step.norm.weight, 4);
-        launch.input("x", &step.x, 4).output("out", &step.out, 4);
-        Some(launch)
-    }
 }

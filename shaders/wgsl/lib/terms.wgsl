@@ -20,6 +20,6 @@
     let {{ argument.name }} = load_{{ argument.name }}(c{{ at }});
 #endif
 #endfor
-#for lane in ([".x", ".y", ".z", ".w"] if lanes == 4 else [""])
+#for lane in {1: [""], 4: [".x", ".y", ".z", ".w"], 8: ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]}[lanes]
     let term{{ loop.index0 }} = formula({% for argument in arguments %}{{ argument.name }}{{ lane }}, {% endfor %});
 #endfor

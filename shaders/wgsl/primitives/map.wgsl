@@ -2,7 +2,8 @@
 //
 // Tiling: a thread takes `lanes` neighbours along the last axis.
 //
-// Preconditions: with 4 lanes, the last axis is a multiple of 4 and no operand is i64.
+// Preconditions: the last axis is a multiple of the lanes. With 4, no operand is i64; with 8, all are
+// floats and there is no counter.
 #include "lib/formula.wgsl"
 
 fn run(group: u32, thread: u32) {

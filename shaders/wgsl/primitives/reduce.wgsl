@@ -16,7 +16,8 @@ fn combine(v0: {{ result }}, v1: {{ result }}) -> {{ result }} {
 fn combined_terms(index: u32) -> {{ result }} {
     var rest = index;
 #include "lib/terms.wgsl"
-    return {{ "combine(combine(term0, term1), combine(term2, term3))" if lanes == 4 else "term0" }};
+#set quad = "combine(combine(term0, term1), combine(term2, term3))"
+    return {{ {1: "term0", 4: quad, 8: "combine(" ~ quad ~ ", combine(combine(term4, term5), combine(term6, term7)))"}[lanes] }};
 }
 
 fn run(group: u32, thread: u32) {

@@ -74,6 +74,8 @@ const ROWS: &[Row<Attention>] = &[
     heavy("more_queries_than_one_dispatch",  &[F16], over([1, 35_000, 2, 4], 2, 1, All)),
     heavy("batch_that_fills_a_large_gpu",    &[F16], over([67, 1, 8, 128], 12, 4, After(&[11, 3, 0]))),
     heavy("keys_past_a_driver_loop_limit",   &[F32], over([1, 16, 1, 4], 70_000, 1, Causal)),
+    heavy("prefill_that_fills_a_large_gpu",  &[F16], over([17, 65, 4, 64], 330, 2, After(&[0, -9, 260, 3, -70, -20, -40, -30]))),
+    large("wide_prefill_that_fills_a_gpu",   &[F16, BF16], over([18, 40, 8, 128], 600, 2, After(&[0, -9, 555, 3, -40, 100, -30, -20, -9]))),
     large("decode_at_depth",                 FLOATS, over([1, 1, 4, 128], 16_384, 2, After(&[16_000]))),
     large("prefill_of_512",                  FLOATS, over([1, 512, 4, 128], 640, 2, After(&[100]))),
     large("decode_past_a_driver_loop_limit", &[F16], over([1, 1, 2, 8], 600_000, 1, All)),

@@ -17,7 +17,11 @@ const SOFTMAX: &[Row<On>] = &[
     brief("softmax::empty",                       &[F16],      on!(Any(&[2, 0]) => |nn, x| [nn::softmax(&x[0], 1)?])),
     brief("log_softmax::stays_finite",            &[F32],      on!(Around(&[9, 301], 0.0, 100.0) =>
         |nn, x| [nn::log_softmax(&x[0], 1)?])),
+    brief("softmax::row_past_the_registers",      &[F16],      on!(Around(&[2, 9000], 0.0, 5.0) =>
+        |nn, x| [nn::softmax(&x[0], 1)?])),
 
+    heavy("softmax::large_rows_of_halves",        &[F16],      on!(Around(&[1100, 72], 0.0, 3.0) =>
+        |nn, x| [nn::softmax(&x[0], 1)?, nn::softmax(&x[0], 0)?, x[0].sum(1, false)?])),
     heavy("softmax::more_rows_than_one_dispatch", &[F32],      on!(Any(&[70_000, 4]) =>
         |nn, x| [nn::softmax(&x[0], 1)?])),
     large("log_softmax::vocabulary",              FLOATS,      on!(Any(&[3, 151_936]) =>
@@ -36,6 +40,14 @@ const WEIGHTED: &[Row<On>] = &[
         |nn, x| [nn::batch_norm(&x[0], &x[1], &x[2], Some(&x[3]), Some(&x[4]), 0.01)?])),
     row("linear_with_bias::tiles",        &[F16_BF16], on!(Any(&[2, 20, 72]), Weight(&[40, 72], 0.0, 0.1), Weight(&[40], 0.0, 1.0) =>
         |nn, x| [nn::linear_with_bias(&x[0], &x[1], &x[2])?])),
+    row("linear_to_f32::a_batch",         &[F16_BF16, BF16], on!(Any(&[2, 7, 96]), Weight(&[41, 96], 0.0, 0.1) =>
+        |nn, x| [nn::linear_to_f32(&x[0], &x[1])?])),
+    brief("linear_to_f32::tiles_beside_a_rounded_product", &[F16], on!(Any(&[70, 72]), Weight(&[40, 72], 0.0, 0.1) =>
+        |nn, x| [nn::linear_to_f32(&x[0], &x[1])?, nn::linear(&x[0], &x[1])?])),
+    row("linear_to_f32::one_row_beside_a_rounded_product", &[BF16], on!(Any(&[72]), Weight(&[41, 72], 0.0, 0.1) =>
+        |nn, x| [nn::linear_to_f32(&x[0], &x[1])?, nn::linear(&x[0], &x[1])?])),
+    heavy("layer_norm::rows_that_fill_a_large_gpu", &[F16_BF16], on!(Around(&[1100, 200], 3.0, 1.0), Weight(&[200], 1.0, 0.25), Weight(&[200], 0.0, 1.0) =>
+        |nn, x| [nn::layer_norm(&x[0], Some(&x[1]), Some(&x[2]), 1e-5)?])),
     brief("linear_with_bias::no_inputs",  &[F32],      on!(Any(&[3, 0]), Weight(&[5, 0], 0.0, 1.0), Weight(&[5], 0.0, 1.0) =>
         |nn, x| [nn::linear_with_bias(&x[0], &x[1], &x[2])?])),
 ];

@@ -19,6 +19,11 @@ impl Array {
             let terms = self.expand_dims(-1)?.multiply(&other.expand_dims(-3)?)?;
             return terms.sum(-2, false)?.astype(self.dtype());
         }
+        self.product_in(self.dtype(), other)
+    }
+
+    /// The product of two float matrices or batches of them, rounded to `result`.
+    fn product_in(&self, result: DType, other: &Self) -> Result<Self> {
         let (left_batch, &[m, k]) = self.shape().split_last_chunk().expect("a matrix");
         let (right_batch, &[_, n]) = other.shape().split_last_chunk().expect("a matrix");
         let batch = common_shape(left_batch, right_batch);
@@ -35,14 +40,23 @@ impl Array {
             let (row, column) = (flat / n, flat / (m * n) * n + flat % n);
             Estimate::dot(&rows[row * k..][..k], &columns[column * k..][..k], dtype)
         });
-        Ok(Self::from_reals(dtype, &batched(m, n), products))
+        Ok(Self::from_reals(result, &batched(m, n), products))
     }
 }
 
 pub fn linear(x: &Array, weight: &Array) -> Result<Array> {
+    linear_in(x.dtype(), x, weight)
+}
+
+pub fn linear_to_f32(x: &Array, weight: &Array) -> Result<Array> {
+    linear_in(DType::F32, x, weight)
+}
+
+fn linear_in(result: DType, x: &Array, weight: &Array) -> Result<Array> {
     let leading = &x.shape()[..x.shape().len() - 1];
     let rows = x.reshape(&[leading.iter().product(), x.width()])?;
-    rows.matmul(&weight.transpose(0, 1)?)?.reshape(&[leading, &weight.shape()[..1]].concat())
+    rows.product_in(result, &weight.transpose(0, 1)?)?
+        .reshape(&[leading, &weight.shape()[..1]].concat())
 }
 
 pub fn linear_with_bias(x: &Array, weight: &Array, bias: &Array) -> Result<Array> {

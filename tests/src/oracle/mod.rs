@@ -35,7 +35,7 @@ pub mod nn {
     pub use super::images::{
         avg_pool1d, avg_pool2d, conv1d, conv2d, max_pool1d, max_pool2d, resize,
     };
-    pub use super::layers::{embedding, gated, linear, linear_with_bias};
+    pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
     pub use super::positions::{Positions, next_positions, rope, write_cache};
     pub use super::sampling::sample;

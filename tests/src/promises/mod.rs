@@ -14,6 +14,7 @@ mod kernel;
 mod known;
 mod memory;
 mod placement;
+mod profile;
 mod programs;
 mod quantized;
 mod refusals;
@@ -39,6 +40,7 @@ pub fn cases() -> Vec<Case> {
         ("memory", memory::ALL),
         ("placement", placement::ALL),
         ("programs", programs::ALL),
+        ("profile", profile::ALL),
         ("values", values::ALL),
         ("syntax", syntax::ALL),
         ("known", known::ALL),

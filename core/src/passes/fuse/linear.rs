@@ -73,7 +73,7 @@ pub(super) fn siblings(merger: &mut Merger<'_>, at: usize) -> Option<()> {
     let mut earlier = merger.users(&linear.x).range(..at).rev().filter_map(|&at| ungated(at));
     let (sibling_at, sibling) = earlier.find(|(_, sibling)| sibling.x == linear.x)?;
     let parts = [&sibling.parts[..], &linear.parts[..]].concat();
-    if parts.len() > MAX_PARTS {
+    if parts.len() > MAX_PARTS || parts.iter().any(|part| part.out.dtype != parts[0].out.dtype) {
         return None;
     }
     let merged = Linear { parts, ..linear.clone() };

@@ -1,0 +1,93 @@
+// normalize: out[r, :] = form(x[r, :]) * weight + bias, for a softmax or a norm
+//
+// Tiling: a team of threads takes a row, eight columns a thread at a time. A thread keeps its first
+// `held` groups in registers, and reads any others again for each pass, from the cache.
+#include "lib/math.wgsl"
+#from "lib/team.wgsl" import team_reduce, team_sum
+
+const TEAM = {{ team.size }}u;
+{{ team_sum("f32", team) }}
+#set exponential = "softmax" in form
+#if exponential
+{{ team_reduce("team_max", "f32", "max", team) }}
+#endif
+
+// The terms that a pass combines, with `other` in place of those past the end of the row.
+fn inside(terms: vec4f, column: u32, other: f32) -> vec4f {
+    return select(vec4f(other), terms, column{{ " + vec4u(0u, 1u, 2u, 3u)" if ragged }} < {{ "vec4u" if ragged }}(params.columns));
+}
+
+fn top_of(x: mat2x4f, octet: u32) -> f32 {
+    return largest(max(inside(x[0], 8u * octet, minus_infinity()), inside(x[1], 8u * octet + 4u, minus_infinity())));
+}
+
+fn sum_of(x: mat2x4f, octet: u32) -> f32 {
+    return dot(inside(x[0], 8u * octet, 0.0) + inside(x[1], 8u * octet + 4u, 0.0), vec4f(1.0));
+}
+
+fn spread_of(x: mat2x4f, octet: u32, centre: f32) -> f32 {
+    let low = x[0] - centre;
+    let high = x[1] - centre;
+    return sum_of(mat2x4f({{ "exp(low), exp(high)" if exponential else "low * low, high * high" }}), octet);
+}
+
+fn finish(x: mat2x4f, octet: u32, row: u32, centre: f32, factor: f32) {
+    var y = mat2x4f(x[0] - centre, x[1] - centre);
+#if form == "softmax"
+    y = mat2x4f(exp(y[0]), exp(y[1]));
+#endif
+    y = {{ "mat2x4f(y[0] - factor, y[1] - factor)" if form == "log_softmax" else "y * factor" }};
+#if weight
+    let weights = load_weight(octet);
+    y = mat2x4f(y[0] * weights[0], y[1] * weights[1]);
+#endif
+#if bias
+    y += load_bias(octet);
+#endif
+    store_out(row, octet, y);
+}
+
+// Repeats a statement for each of the thread's groups, `x`, and its place, `octet`.
+#macro each(statement)
+#for i in range(held)
+    if first + {{ i }}u * TEAM < octets {
+        let octet = first + {{ i }}u * TEAM;
+        let x = decode_x(held{{ i }});
+        {{ statement }};
+    }
+#endfor
+#if loops
+    for (var octet = first + {{ held }}u * TEAM; octet < octets; octet += TEAM) {
+        let x = load_x(row, octet);
+        {{ statement }};
+    }
+#endif
+#endmacro
+
+fn run(group: u32, thread: u32) {
+    let row = group * (THREADS / TEAM) + thread / TEAM;
+    let octets = select(0u, ceil_div(params.columns, 8u), row < params.rows);
+    let first = thread % TEAM;
+#for i in range(held)
+    let held{{ i }} = fetch_x(min(row, params.rows - 1u), min(first + {{ i }}u * TEAM, (params.columns - 1u) / 8u));
+#endfor
+
+    var centre = {{ "minus_infinity()" if exponential else "0.0" }};
+#if exponential
+{{ each("centre = max(centre, top_of(x, octet))") }}
+    centre = team_max(centre, thread);
+#elif form == "layer_norm"
+{{ each("centre += sum_of(x, octet)") }}
+    centre = team_sum(centre, thread) / f32(params.columns);
+#endif
+
+    var spread = 0.0;
+{{ each("spread += spread_of(x, octet, centre)") }}
+    spread = team_sum(spread, thread);
+#if exponential
+    let factor = {{ "1.0 / spread" if form == "softmax" else "precise_log(spread)" }};
+#else
+    let factor = inverseSqrt(spread / f32(params.columns) + params.eps);
+#endif
+{{ each("finish(x, octet, row, centre, factor)") }}
+}
