@@ -3,10 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use heapwise::DeviceOptions;
 use heapwise::prelude::*;
+use heapwise_benches::Suite;
 use heapwise_models::Overflow;
+
+const TRACE: &str = "heapwise-trace.json";
 
 /// A tensor engine for CUDA, Vulkan, WebGPU and the CPU
 #[derive(Parser)]
@@ -30,13 +34,16 @@ pub enum Command {
     Probe(Probe),
     /// Check a device's kernels against a plain f64 oracle
     Conform(Conform),
+    /// Check and time ops, transfers and whole models
+    Bench(Bench),
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Common {
     /// auto, cpu, wgpu, vulkan or cuda, with :N for an index. Naming a backend also accepts a
-    /// software driver. run and plan take a list, such as cuda,cpu, and split the layers
+    /// software driver. run and plan take a list, such as cuda,cpu, and split the layers;
+    /// bench takes one, and times each in turn
     #[arg(long = "device", global = true, value_name = "DEVICE", default_value = "auto", value_parser = device_names)]
     pub device_names: DeviceNames,
     /// The most memory to hold on each device, such as 512MiB
@@ -84,7 +91,8 @@ impl Common {
 #[command(group(ArgGroup::new("input").args(["prompt", "tokens", "chat"])))]
 pub struct Run {
     /// A folder, a GGUF file, a model on the Hugging Face hub (OWNER/NAME, then perhaps :Q4_K_M
-    /// and @REVISION), or seeded weights in a model's shapes: random:qwen3-0.6b or random:qwen3-8b
+    /// and @REVISION), or seeded weights in a model's shapes: random:qwen3-0.6b or random:qwen3-8b,
+    /// then perhaps :f16 or :q4_k_m
     #[arg(default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: PathBuf,
     /// What to ask. Repeat it for a batch
@@ -135,6 +143,9 @@ pub struct Run {
     /// What decodes with the weights that do not fit on a GPU
     #[arg(long, value_name = "HOW", default_value = "measured")]
     pub overflow: OverflowChoice,
+    /// Show each kernel's time, and save a trace for Perfetto. Kernels then run one by one
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = TRACE)]
+    pub profile: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -175,6 +186,40 @@ pub struct Conform {
     /// As --full, with every pair of a dtype and a mode
     #[arg(long, conflicts_with = "full")]
     pub exhaustive: bool,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// What to time [default: model, unless there is --from]
+    #[arg(value_parser = suites())]
+    pub suites: Vec<Suite>,
+    /// A model, as for `run`
+    #[arg(long, default_value = "random:qwen3-0.6b:f16")]
+    pub model: PathBuf,
+    /// Use a tiny model and sizes that any device finishes in seconds
+    #[arg(long, conflicts_with = "model")]
+    pub small: bool,
+    /// The type of activations and the cache [default: the device's fastest; f32 on the CPU]
+    #[arg(long)]
+    pub dtype: Option<Float>,
+    /// Keep only the rows whose name contains this. Repeat it for more
+    #[arg(long, value_name = "TEXT")]
+    pub only: Vec<String>,
+    /// The samples of each figure
+    #[arg(long, value_name = "N", default_value = "5")]
+    pub samples: NonZeroUsize,
+    /// The untimed work before each figure [default: 1000]
+    #[arg(long, value_name = "MILLISECONDS")]
+    pub warm_up: Option<u64>,
+    /// Add the figures that --json or a peer's script saved. Repeat it for more
+    #[arg(long, value_name = "FILE")]
+    pub from: Vec<PathBuf>,
+    /// Draw the figures as SVG: those in tokens a second, if there are any
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+    /// Run each row once more for its kernels' times, and save a trace for Perfetto
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = TRACE)]
+    pub profile: Option<PathBuf>,
 }
 
 /// At least one.
@@ -259,6 +304,12 @@ fn device_names(text: &str) -> Result<DeviceNames, String> {
         seen.push((backend, index));
     }
     Ok(DeviceNames(names))
+}
+
+fn suites() -> impl TypedValueParser<Value = Suite> {
+    PossibleValuesParser::new(Suite::ALL.iter().map(|suite| suite.name())).try_map(|name| {
+        Suite::ALL.iter().copied().find(|suite| suite.name() == name).ok_or("no such suite")
+    })
 }
 
 fn size(text: &str) -> Result<u64, String> {

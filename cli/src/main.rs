@@ -1,12 +1,14 @@
 //! The `heapwise` command.
 
 mod arguments;
+mod bench;
 mod conform;
 mod devices;
 mod error;
 mod model;
 mod plan;
 mod probe;
+mod profile;
 mod run;
 mod terminal;
 
@@ -20,8 +22,10 @@ use error::Error;
 
 fn main() -> ExitCode {
     let Arguments { mut command, common } = Arguments::parse();
-    if common.device_names.0.len() > 1 && !matches!(command, Command::Run(_) | Command::Plan(_)) {
-        let problem = "only run and plan take a list of devices; name one";
+    if common.device_names.0.len() > 1
+        && !matches!(command, Command::Run(_) | Command::Plan(_) | Command::Bench(_))
+    {
+        let problem = "only run, plan and bench take a list of devices; name one";
         Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit();
     }
     if let Command::Run(run) = &mut command
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
         Command::Devices => devices::run(&common),
         Command::Plan(arguments) => plan::run(&arguments, &common),
         Command::Probe(arguments) => probe::run(&arguments, &common),
+        Command::Bench(arguments) => bench::run(&arguments, &common),
         Command::Conform(arguments) => conform::run(&arguments, &common),
     };
     match result {

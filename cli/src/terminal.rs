@@ -2,11 +2,14 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 
 use heapwise::Bytes;
 use heapwise_models::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+use crate::error::Error;
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic on a closed pipe.
 pub fn note(line: impl Display) {
@@ -15,6 +18,12 @@ pub fn note(line: impl Display) {
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+}
+
+/// Writes a file that the user asked for.
+pub fn save(path: &Path, text: &str) -> crate::error::Result<()> {
+    std::fs::write(path, text)
+        .map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", path.display())))
 }
 
 /// A bar on standard error that is drawn only on a terminal, and cleared when it is dropped.

@@ -331,3 +331,41 @@ fn plan_takes_the_saved_devices_of_another_machine() {
     assert!(!text.contains("It fits") && error.contains("536,870,912 bytes"), "{text}{error}");
     assert_fails(plan("random:qwen3-8b --device cuda"), 1, &["no device for --device cuda"]);
 }
+
+#[test]
+fn bench_saves_figures_that_it_can_show_again_with_a_chart_and_a_trace() {
+    let folder = tempfile::tempdir().unwrap();
+    let bench = |flags: &str| {
+        let mut command = heapwise(&format!("bench {flags}"));
+        command.current_dir(folder.path());
+        command
+    };
+    let figures = json_of(&mut bench("--small --device cpu --warm-up 0 --only alone --profile"));
+    let works = Vec::from_iter(figures.as_array().unwrap().iter().map(|figure| &figure["work"]));
+    assert_eq!(works, ["read device memory", "decode 8 alone"]);
+    let trace = read_json(folder.path().join("heapwise-trace.json"));
+    assert!(trace.as_array().unwrap().iter().any(|event| event["cat"] == "attention"));
+
+    fs::write(folder.path().join("saved.json"), figures.to_string()).unwrap();
+    let (table, _) = finish(&mut bench("--from saved.json --chart chart.svg"), 0);
+    assert!(table.contains("small, decode 8 alone"), "{table}");
+    let chart = fs::read_to_string(folder.path().join("chart.svg")).unwrap();
+    assert!(chart.contains("decode 8 alone (tokens/s)"), "{chart}");
+}
+
+#[test]
+fn a_profiled_run_gives_the_same_tokens_and_lists_its_kernels() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = "--tokens 1,2,3 --max-tokens 4";
+    let mut profiled = run(data("tiny-qwen3"), flags);
+    profiled.args(["--profile=trace.json", "--json"]).current_dir(folder.path());
+    let (report, table) = finish(&mut profiled, 0);
+    let plain = json_of(&mut run(data("tiny-qwen3"), flags));
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["outputs"], plain["outputs"]);
+    assert!(table.contains("attention"), "{table}");
+    let trace = read_json(folder.path().join("trace.json"));
+    assert_eq!(
+        trace.as_array().unwrap().iter().filter(|event| event["cat"] == "sample").count(),
+        4
+    );
+}

@@ -28,9 +28,12 @@ mod hub;
 mod plan;
 mod progress;
 mod settings;
+mod source;
 mod text;
 
 pub use config::{Config, RopeScaling, Yarn};
+#[doc(hidden)]
+pub use decoder::random_tensor;
 pub use decoder::{Decoder, WeightBytes};
 pub use error::{Error, Result};
 pub use files::ModelFiles;
@@ -38,4 +41,5 @@ pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, T
 pub use hub::Hub;
 pub use plan::{DevicePlan, MemoryPlan, MemoryTarget, PlannedWeight};
 pub use progress::Progress;
+pub use source::ModelSource;
 pub use text::{ChatTemplate, Message, TextStream, Tokenizer};

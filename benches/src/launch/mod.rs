@@ -10,7 +10,8 @@ use std::time::Instant;
 use heapwise::kernel::{Args, Grid, Kernel, Typed};
 use heapwise::prelude::*;
 
-use crate::{Effort, Error, Result, Samples};
+use crate::meter::{Meter, Reading};
+use crate::{Error, Result};
 
 const ELEMENTS: usize = 4096;
 const WORKGROUP: u32 = 64;
@@ -25,8 +26,14 @@ struct Axpy<'a> {
     scale: f32,
 }
 
-/// Seconds a launch, for each way that the device has.
-pub fn measure(device: &Device, effort: Effort) -> Result<Vec<(&'static str, Samples)>> {
+pub fn run(meter: &mut Meter) {
+    if let Err(error) = rows(meter) {
+        meter.report(None, "launch", Err(error));
+    }
+}
+
+fn rows(meter: &mut Meter) -> Result<()> {
+    let device = &meter.device.clone();
     let portable = Kernel::<Axpy>::new().wgsl(WGSL, "axpy").cpu(|args, _| {
         args.y.iter_mut().zip(args.x).for_each(|(y, x)| *y += args.scale * x);
     });
@@ -46,40 +53,41 @@ pub fn measure(device: &Device, effort: Effort) -> Result<Vec<(&'static str, Sam
         Ok(vec![launches(y[0].clone().typed()?, direct, &|_| 1.0)?])
     })?;
 
-    let mut rows = Vec::new();
     let mut row = |name, run: &mut dyn FnMut(Typed<f32>) -> heapwise::Result<Tensor>| {
-        rows.push((name, time(name, effort, || Ok(run(zeros()?)?.to_vec()?))?));
-        Result::Ok(())
+        meter.row(name, |meter| time(meter, || Ok(run(zeros()?)?.to_vec()?)));
     };
-    row("built-in add", &mut |y| (0..LAUNCHES).try_fold(y.into(), |y: Tensor, _| y.add(&*x)))?;
-    row("custom", &mut |y| launches(y, direct, &|_| 1.0))?;
+    row("launch add", &mut |y| (0..LAUNCHES).try_fold(y.into(), |y: Tensor, _| y.add(&*x)));
+    row("launch custom", &mut |y| launches(y, direct, &|_| 1.0));
     // No two are alike, and each two add up to 2.
     let swinging = |launch: usize| 1.0 + (launch / 2 + 1) as f32 * [1.0, -1.0][launch % 2];
-    row("custom, new constants", &mut |y| launches(y, direct, &swinging))?;
-    row("custom, indirect", &mut |y| launches(y, Grid::indirect(&counts), &|_| 1.0))?;
-    row("custom, compiled", &mut |y| Ok(program.run(&[y.into()], &mut [])?[0].clone()))?;
+    row("launch custom, new constants", &mut |y| launches(y, direct, &swinging));
+    row("launch custom, indirect", &mut |y| launches(y, Grid::indirect(&counts), &|_| 1.0));
+    row("launch custom, compiled", &mut |y| Ok(program.run(&[y.into()], &mut [])?[0].clone()));
 
     #[cfg(feature = "wgpu")]
     if device.info().backend == "wgpu" {
-        let raw = raw_wgpu::Raw::open(&device.info().name)?;
         for (name, per_submission) in
-            [("raw wgpu, a submission each", 1), ("raw wgpu, one pass", LAUNCHES)]
+            [("launch raw wgpu, a submission each", 1), ("launch raw wgpu, one pass", LAUNCHES)]
         {
-            rows.push((name, time(name, effort, || raw.run(per_submission))?));
+            meter.row(name, |meter| {
+                let raw = raw_wgpu::Raw::open(&device.info().name)?;
+                time(meter, || raw.run(per_submission))
+            });
         }
     }
-    Ok(rows)
+    Ok(())
 }
 
 /// `run` makes the launches on a `y` of zeros, and reads it back.
-fn time(name: &str, effort: Effort, mut run: impl FnMut() -> Result<Vec<f32>>) -> Result<Samples> {
-    Samples::take(effort, || {
+fn time(meter: &Meter, mut run: impl FnMut() -> Result<Vec<f32>>) -> Result<Reading> {
+    let reading = meter.time(&meter.device, || {
         let start = Instant::now();
         let y = run()?;
         let seconds = start.elapsed().as_secs_f64();
         match y == [LAUNCHES as f32; ELEMENTS] {
             true => Ok(seconds / LAUNCHES as f64),
-            false => Err(Error::Wrong(format!("{name} gave {:?}, not {LAUNCHES}", y.first()))),
+            false => Err(Error::Wrong(format!("the sum is {:?}, not {LAUNCHES}", y.first()))),
         }
-    })
+    });
+    reading.map(Reading::in_microseconds)
 }

@@ -1,12 +1,9 @@
 //! The operands of a step, which are the same on every device.
 
 use heapwise::prelude::*;
-use heapwise::{bf16, f16};
+use heapwise_models::random_tensor;
 
 use crate::Result;
-
-/// Random values repeat after this many, a prime, so that a large tensor is made by copying.
-const PERIOD: usize = 262_139;
 
 pub struct Operand {
     dtype: DType,
@@ -24,34 +21,28 @@ impl Operand {
         Self { dtype, shape: shape.into(), values: Values::Random { mean, deviation } }
     }
 
+    /// A matrix that keeps the scale of what it multiplies.
+    pub fn weight(dtype: DType, outputs: usize, inputs: usize) -> Self {
+        Self::random(dtype, &[outputs, inputs], 0.0, (inputs as f32).sqrt().recip())
+    }
+
     pub fn vector<T: heapwise::Element>(values: &[T]) -> Self {
         let bytes = bytemuck::cast_slice(values).into();
         Self { dtype: T::DTYPE, shape: vec![values.len()], values: Values::Given(bytes) }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
+    pub fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.shape.iter().product())
     }
 
-    fn contents(&self, seed: usize) -> Vec<u8> {
-        let (mean, deviation) = match self.values {
-            Values::Random { mean, deviation } => (mean, deviation),
-            Values::Given(ref bytes) => return bytes.clone(),
-        };
-        let mut random = fastrand::Rng::with_seed(seed as u64);
-        let mut bytes = Vec::with_capacity(self.bytes());
-        for _ in 0..PERIOD.min(self.shape.iter().product()) {
-            let value = mean + (random.f32() - 0.5) * 12f32.sqrt() * deviation;
-            match self.dtype {
-                DType::F16 => bytes.extend(f16::from_f32(value).to_ne_bytes()),
-                DType::BF16 => bytes.extend(bf16::from_f32(value).to_ne_bytes()),
-                _ => bytes.extend(value.to_ne_bytes()),
+    pub fn upload(&self, device: &Device, seed: usize) -> Result<Tensor> {
+        let Self { dtype, shape, values } = self;
+        Ok(match *values {
+            Values::Given(ref bytes) => Tensor::from_bytes(device, *dtype, shape, bytes)?,
+            Values::Random { mean, deviation } => {
+                random_tensor(device, *dtype, shape, (mean, deviation), (seed as u64) << 32)?
             }
-        }
-        while bytes.len() < self.bytes() {
-            bytes.extend_from_within(..bytes.len().min(self.bytes() - bytes.len()));
-        }
-        bytes
+        })
     }
 }
 
@@ -62,12 +53,6 @@ pub fn upload(
     first_seed: usize,
     copies: usize,
 ) -> Result<Vec<Tensor>> {
-    let seeded = operands.iter().zip(first_seed..);
-    let contents: Vec<_> =
-        seeded.map(|(operand, seed)| (operand, operand.contents(seed))).collect();
-    let all = contents.iter().cycle().take(copies * operands.len());
-    all.map(|(operand, bytes)| {
-        Ok(Tensor::from_bytes(device, operand.dtype, &operand.shape, bytes)?)
-    })
-    .collect()
+    let all = operands.iter().zip(first_seed..).cycle().take(copies * operands.len());
+    all.map(|(operand, seed)| operand.upload(device, seed)).collect()
 }

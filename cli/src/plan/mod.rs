@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Common, Plan};
 use crate::error::Result;
-use crate::model::Model;
+use crate::model;
 use crate::terminal;
 
 pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
@@ -30,9 +30,10 @@ pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
 }
 
 fn show(arguments: &Plan, common: &Common, targets: &[MemoryTarget<'_>]) -> Result<()> {
-    let model = Model::find(&arguments.model, arguments.quantize)?;
-    let mut generator =
-        GeneratorOptions::new(arguments.context.map_or(model.usual_context(), usize::from));
+    let model = model::find(&arguments.model, arguments.quantize.map(Into::into))?;
+    let mut generator = GeneratorOptions::new(
+        arguments.context.map_or(model::usual_context(model.config()), usize::from),
+    );
     generator.batch = arguments.batch;
     generator.dtype = arguments.dtype.map(Into::into);
     model.config().check_prompt(&[0], generator.context)?;

@@ -10,12 +10,13 @@ mod report;
 use std::io::{self, Write};
 use std::time::Instant;
 
+use heapwise::Device;
 use heapwise_models::Generator;
 
 use crate::arguments::{Common, Run};
 use crate::error::Result;
-use crate::model::Model;
-use crate::terminal;
+use crate::model;
+use crate::{profile, terminal};
 use answers::Answers;
 use prompts::Prompts;
 use report::Report;
@@ -24,12 +25,12 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     // What is quick to refuse comes before what is slow: the device before the download, and the
     // prompts before the weights.
     let devices = common.open_devices()?;
-    let model = Model::find(&arguments.model, arguments.quantize)?;
+    let model = model::find(&arguments.model, arguments.quantize.map(Into::into))?;
     let prompts = Prompts::new(arguments, model.files())?;
     let options = options::choose(arguments, &model, &prompts.ids)?;
 
     let start = Instant::now();
-    let decoder = model.load(&devices, &options)?;
+    let decoder = model.load(&devices, &options, terminal::transfer("loading"))?;
     let load_seconds = start.elapsed().as_secs_f64();
     let mut generator = Generator::new(&decoder, &options)?;
     if let Some(line) = placement::describe(&decoder, &generator, devices.len()) {
@@ -38,11 +39,19 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
 
     let out: &mut dyn Write = if common.json { &mut io::sink() } else { &mut io::stdout() };
     let mut answers = Answers::new(&prompts, (arguments.max_tokens, options.context), out);
+    if arguments.profile.is_some() {
+        devices.iter().for_each(Device::start_profile);
+    }
     if arguments.chat {
         chat::converse(&mut generator, &mut answers)?;
     }
     for batch in prompts.ids.chunks(options.batch.get()) {
         answers.take(batch, generator.generate_batch(batch, arguments.max_tokens)?)?;
+    }
+
+    if let Some(path) = &arguments.profile {
+        let track = |device: &Device| (device.to_string(), device.finish_profile());
+        profile::show(&Vec::from_iter(devices.iter().map(track)), path)?;
     }
 
     let Answers { outputs, timings, .. } = answers;

@@ -3,17 +3,21 @@
 use std::num::NonZeroUsize;
 
 use heapwise::nn::Sampling;
-use heapwise_models::{GeneratorOptions, ModelFiles};
+use heapwise_models::{GeneratorOptions, ModelFiles, ModelSource};
 
 use crate::arguments::Run;
 use crate::error::Result;
-use crate::model::Model;
+use crate::model;
 use crate::terminal;
 
 /// The options that serve every prompt, each of which is checked against them.
-pub fn choose(arguments: &Run, model: &Model, prompts: &[Vec<u32>]) -> Result<GeneratorOptions> {
+pub fn choose(
+    arguments: &Run,
+    model: &ModelSource,
+    prompts: &[Vec<u32>],
+) -> Result<GeneratorOptions> {
     let (config, longest) = (model.config(), prompts.iter().map(Vec::len).max());
-    let needed = longest.map_or(model.usual_context(), |longest| {
+    let needed = longest.map_or(model::usual_context(config), |longest| {
         longest.saturating_add(arguments.max_tokens.max(1)).min(config.max_context())
     });
     let mut options = GeneratorOptions::new(arguments.context.map_or(needed, usize::from));

@@ -16,6 +16,7 @@ use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 use crate::{Config, Error, Result};
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use forward::Block;
+pub use random::random_tensor;
 pub(crate) use weights::{EMBEDDING, Weights, split_name, uniform_dtype};
 
 /// A model's weights on one device or several. Clones share them, and each

@@ -31,19 +31,29 @@ impl Decoder {
                 _ if name.ends_with("bias") => (0.0, 0.2),
                 _ => (1.0, 0.2),
             };
-            // One random byte picks each value, from a uniform spread with that deviation.
-            let step = deviation * 12f32.sqrt() / 256.0;
-            let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
-            match uniform_dtype(name, shape, config.layers, dtype) {
-                DType::F32 => draw(device, shape, levels, seed),
-                DType::F16 => draw(device, shape, levels.map(f16::from_f32), seed),
-                DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), seed),
-                packed if packed.is_quantized() => {
-                    draw_blocks(device, packed, shape, deviation, seed)
-                }
-                _ => Err(Error::NotFloat { what: "weights".into(), dtype }),
-            }
+            let dtype = uniform_dtype(name, shape, config.layers, dtype);
+            random_tensor(device, dtype, shape, (mean, deviation), seed)
         })
+    }
+}
+
+/// Values that are the same on every device. Those of a quantised type have a mean of 0.
+pub fn random_tensor(
+    device: &Device,
+    dtype: DType,
+    shape: &[usize],
+    (mean, deviation): (f32, f32),
+    seed: u64,
+) -> Result<Tensor> {
+    // One random byte picks each value, from a uniform spread with that deviation.
+    let step = deviation * 12f32.sqrt() / 256.0;
+    let levels = std::array::from_fn(|byte| mean + (byte as f32 - 127.5) * step);
+    match dtype {
+        DType::F32 => draw(device, shape, levels, seed),
+        DType::F16 => draw(device, shape, levels.map(f16::from_f32), seed),
+        DType::BF16 => draw(device, shape, levels.map(bf16::from_f32), seed),
+        _ if dtype.is_quantized() => draw_blocks(device, dtype, shape, deviation, seed),
+        _ => Err(Error::NotFloat { what: "weights".into(), dtype }),
     }
 }
 

@@ -1,0 +1,87 @@
+//! Prefill and decode of a whole decoder, greedy sampling included.
+
+mod check;
+mod load;
+mod work;
+
+use heapwise::prelude::*;
+use heapwise::{Bytes, DeviceKind};
+use heapwise_models::{Decoder, MemoryTarget, Overflow};
+
+use crate::meter::Meter;
+use crate::{Error, Result};
+pub use check::References;
+pub use load::{Saved, load};
+use work::Work;
+
+pub fn resident(meter: &mut Meter, references: &mut References) {
+    let sizes = &meter.settings.sizes;
+    let works = [
+        Work::prefill(sizes.prefill),
+        Work::decode(sizes.decode, 0),
+        Work::decode(sizes.decode, sizes.depth),
+        Work { batch: sizes.batch, ..Work::decode(sizes.decode, 0) },
+    ];
+    let device = meter.device.clone();
+    rows(meter, references, &device, &works.map(|work| (work.to_string(), work)));
+}
+
+pub fn deep(meter: &mut Meter, references: &mut References) {
+    let sizes = &meter.settings.sizes;
+    let works = sizes.lengths().map(|depth| Work::decode(sizes.decode / 4, depth));
+    let (device, works) = (meter.device.clone(), works.map(|work| (work.to_string(), work)));
+    rows(meter, references, &device, &Vec::from_iter(works));
+}
+
+/// Runs under the device's budget if it was given one, and otherwise with room for half the weights.
+pub fn overflow(meter: &mut Meter, references: &mut References) {
+    let sizes = &meter.settings.sizes;
+    let (prefill, decode) = (Work::prefill(sizes.prefill), Work::decode(sizes.decode / 8, 0));
+    let (device, budget) = match cramped(meter, prefill) {
+        Ok(cramped) => cramped,
+        Err(error) => return meter.report(None, "overflow", Err(error)),
+    };
+    let routed = |overflow| Work { overflow, ..decode };
+    let works = [
+        (prefill, ""),
+        (decode, ""),
+        (routed(Overflow::Link), ", by the link"),
+        (routed(Overflow::Cpu), ", by the CPU"),
+        (routed(Overflow::Both), ", by both"),
+    ];
+    let works = works.map(|(work, how)| (format!("{work} in {budget}{how}"), work));
+    rows(meter, references, &device, &works);
+}
+
+fn cramped(meter: &Meter, largest: Work) -> Result<(Device, Bytes)> {
+    if meter.device.info().kind == DeviceKind::Cpu {
+        return Err(Error::Skipped("a CPU has no other memory"));
+    }
+    let target = [MemoryTarget::of(&meter.device)];
+    let plan = meter.settings.model.1.plan(&target, &largest.options(meter.dtype()))?;
+    let weights: u64 = plan.weights.iter().map(|weight| weight.bytes).sum();
+    let room = plan.devices[0].cache + plan.devices[0].working;
+    let mut options = meter.options.clone();
+    let budget = *options.budget.get_or_insert(weights / 2 + room);
+    Ok((meter.reopen(&options)?, Bytes(budget)))
+}
+
+/// Loads the model once, with room for the work that has the largest cache, if any row is wanted.
+fn rows(meter: &mut Meter, references: &mut References, device: &Device, works: &[(String, Work)]) {
+    let settings = meter.settings;
+    let works = Vec::from_iter(works.iter().filter(|(name, _)| settings.wants(name)));
+    let fits = |work: &Work| work.context() <= settings.model.1.config().max_context();
+    let fitting = works.iter().map(|(_, work)| work).filter(|work| fits(work));
+    let largest = fitting.max_by_key(|work| work.batch * work.context());
+    let load = |work: &Work| settings.model.1.load(device, &work.options(meter.dtype()), |_| {});
+    let decoder: Option<Decoder> = match largest.map(load).transpose() {
+        Ok(decoder) => decoder,
+        Err(error) => return meter.report(None, "load", Err(error.into())),
+    };
+    for (name, work) in works {
+        meter.model_row(name, |meter| match &decoder {
+            Some(decoder) if fits(work) => work.measure(meter, decoder, references),
+            _ => Err(Error::Skipped("the model's context is shorter")),
+        });
+    }
+}

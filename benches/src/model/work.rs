@@ -1,0 +1,99 @@
+//! One timed use of a decoder.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use heapwise::prelude::*;
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, MemoryTarget, Overflow};
+
+use super::check::{self, References, generate};
+use crate::Result;
+use crate::meter::{Meter, Reading};
+
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub batch: usize,
+    /// The length of each prompt. A decode at depth 0 still has the one token that starts it.
+    pub prompt: usize,
+    /// The timed steps, each read by the host. With none, the time runs from the prompt's upload
+    /// to the first new token.
+    pub steps: usize,
+    pub overflow: Overflow,
+}
+
+impl Work {
+    pub fn prefill(prompt: usize) -> Self {
+        Self { batch: 1, prompt, steps: 0, overflow: Overflow::default() }
+    }
+
+    pub fn decode(steps: usize, depth: usize) -> Self {
+        Self { steps: steps.max(2), ..Self::prefill(depth.max(1)) }
+    }
+
+    pub fn context(self) -> usize {
+        self.prompt + self.steps + 1
+    }
+
+    pub fn options(self, dtype: DType) -> GeneratorOptions {
+        let mut options = GeneratorOptions::new(self.context());
+        (options.dtype, options.end_tokens) = (Some(dtype), Some(Vec::new()));
+        options.batch = NonZeroUsize::new(self.batch).unwrap_or(options.batch);
+        options.overflow = self.overflow;
+        options
+    }
+
+    pub fn prompts(self, config: &Config) -> Vec<Vec<u32>> {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut id = || random.u32(..config.vocab_size as u32);
+        (0..self.batch).map(|_| (0..self.prompt).map(|_| id()).collect()).collect()
+    }
+
+    pub fn measure(
+        self,
+        meter: &Meter,
+        decoder: &Decoder,
+        references: &mut References,
+    ) -> Result<Reading> {
+        let (dtype, prompts) = (meter.dtype(), self.prompts(decoder.config()));
+        let generator = &mut Generator::new(decoder, &self.options(dtype))?;
+        let (rows, _) = generate(generator, &prompts, self.steps + 1, false)?;
+        if self.prompt <= meter.settings.sizes.prefill {
+            for row in [0, self.batch - 1] {
+                let expected = references.after(meter, &prompts[row])?;
+                check::compare(&rows[row], expected, dtype)?;
+            }
+        } else {
+            check::against_prefill(generator, &prompts[0], &rows[0])?;
+        }
+        let reading = meter.time(decoder.device(), || {
+            // A decode keeps its prompt in the cache from one sample to the next.
+            let (again, timings) = generate(generator, &prompts, self.steps + 1, self.steps > 0)?;
+            again.iter().zip(&rows).try_for_each(|(a, b)| check::compare(a, b, dtype))?;
+            Ok(if self.steps == 0 { timings.prefill } else { timings.decode }.as_secs_f64())
+        })?;
+        let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
+        Ok(reading.as_tokens(tokens).doing(self.bytes(meter)?, 0))
+    }
+
+    /// What a sample cannot avoid reading: the weights and the cache, once for each pass.
+    fn bytes(self, meter: &Meter) -> Result<u64> {
+        let (source, options) = (&meter.settings.model.1, self.options(meter.dtype()));
+        let plan = source.plan(&[MemoryTarget::of(&meter.device)], &options)?;
+        let Config { layers, kv_heads, head_dim, tied_embeddings, .. } = *source.config();
+        let read = plan.weights.iter().filter(|w| tied_embeddings || !w.name.contains("embed"));
+        let rows = self.batch * (self.prompt + self.steps / 2);
+        let cache = meter.dtype().bytes(2 * layers * kv_heads * head_dim * rows);
+        Ok((read.map(|weight| weight.bytes).sum::<u64>() + cache) * self.steps.max(1) as u64)
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self { steps: 0, prompt, .. } => write!(f, "prefill {prompt}"),
+            Self { steps, prompt: 1, batch: 1, .. } => write!(f, "decode {steps} alone"),
+            Self { steps, prompt: 1, batch, .. } => write!(f, "decode {steps}, batch of {batch}"),
+            Self { steps, prompt, .. } => write!(f, "decode {steps} at depth {prompt}"),
+        }
+    }
+}
