@@ -22,7 +22,7 @@ use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::device::Cpu;
 use crate::simd::Level;
-use crate::team::TEAM;
+use crate::team::{TEAM, Team};
 
 /// The largest slot that a plan may have.
 const MAX_BUFFER_BYTES: u64 = (1 << 31) - 256;
@@ -46,13 +46,21 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
         let reason = format!("there is no cpu:{index}; all cores belong to cpu:0");
         return Err(BackendError::Unavailable(reason));
     }
-    let portable = options.kernels == KernelSet::Portable;
-    let level = if portable { Level::BASELINE } else { Level::fastest() };
-    let mut info = describe(level, TEAM.members());
-    if portable {
+    let level =
+        if options.kernels == KernelSet::Portable { Level::BASELINE } else { Level::fastest() };
+    open_with(level, &TEAM, options)
+}
+
+fn open_with(
+    level: Level,
+    team: &'static Team,
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    let mut info = describe(level, team.members());
+    if options.kernels == KernelSet::Portable {
         info.max_workgroups = DeviceInfo::PORTABLE_WORKGROUPS;
     }
-    Ok(Box::new(Cpu::new(info, level, &TEAM)?))
+    Ok(Box::new(Cpu::new(info, level, team)?))
 }
 
 fn describe(level: Level, threads: usize) -> DeviceInfo {
@@ -72,18 +80,14 @@ mod tests {
     use heapwise_conformance::Selection;
 
     use super::*;
-    use crate::team::Team;
 
     /// The suite's own run has the fastest instructions and the baseline, and however few cores.
     #[test]
     fn the_suite_passes_on_many_threads_with_the_narrowest_vectors() {
         let wide = Level::available().filter(|level| !matches!(level, Level::Baseline(_)));
         let level = wide.last().unwrap_or(Level::BASELINE);
-        let team: &Team = Box::leak(Box::new(Team::new(7)));
-        let open = move |_: &DeviceOptions| {
-            let cpu = Cpu::new(describe(level, team.members()), level, team)?;
-            Ok(Box::new(cpu) as Box<dyn Backend>)
-        };
+        let team: &'static Team = Box::leak(Box::new(Team::new(7)));
+        let open = move |options: &DeviceOptions| open_with(level, team, options);
         let mut failures = Vec::new();
         let summary = heapwise_conformance::run(open, &Selection::default(), |report| {
             failures.extend(report.failure.iter().map(|why| format!("{}: {why}", report.name)));

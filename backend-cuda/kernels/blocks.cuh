@@ -108,11 +108,11 @@ struct Blocks {
     }
 
     static u32 look_up(u32 codes) {
-        constexpr u32 TABLE[] = {LEVELS...};
+        constexpr u32 WORDS[] = {LEVELS...};
         // A permutation takes its four indices as the low digits of a word, and among eight bytes.
         const u32 digits = __byte_perm(codes | codes >> 4, 0, 0x4420);
-        const u32 low = __byte_perm(TABLE[0], TABLE[1], digits & 0x7777);
-        const u32 high = __byte_perm(TABLE[2], TABLE[3], digits & 0x7777);
+        const u32 low = __byte_perm(WORDS[0], WORDS[1], digits & 0x7777);
+        const u32 high = __byte_perm(WORDS[2], WORDS[3], digits & 0x7777);
         return __byte_perm(low, high, 0x3210 | (digits >> 1 & 0x4444));
     }
 
