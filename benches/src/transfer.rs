@@ -40,13 +40,15 @@ fn bytes_to_move(meter: &Meter) -> usize {
 
 fn read_memory(meter: &Meter) -> Result<Reading> {
     const PASSES: usize = 8;
-    let portable = Kernel::<Read>::new().wgsl(include_str!("../kernels/read.wgsl"), "read");
+    let portable =
+        Kernel::<Read>::new().wgsl(include_str!("../kernels/sum_words.wgsl"), "sum_words");
     let portable = portable.cpu(|args, _| {
         let rows = args.sums.par_iter_mut().zip(args.x.par_chunks(WORDS_PER_THREAD));
         rows.for_each(|(sum, row)| *sum = row.iter().fold(0, |sum, &x| sum.wrapping_add(x)));
     });
     // SAFETY: `x` is whole workgroups of words, and `sums` has one for each thread.
-    let kernel = unsafe { portable.cuda(include_str!("../kernels/read.cu"), "read", &[]) };
+    let kernel =
+        unsafe { portable.cuda(include_str!("../kernels/sum_words.cu"), "sum_words", &[]) };
 
     let (device, bytes) = (&meter.device, bytes_to_move(meter));
     let words = bytes.min(device.info().max_buffer_bytes as usize / 2) / 4;

@@ -226,7 +226,7 @@ fn wrong_usage_has_status_2() {
         ("devices --device metal", "vulkan"),
         ("run --tokens 1 --device cpu,cpu:0", "named twice"),
         ("run --tokens 1 --device auto,cpu", "one or more"),
-        ("probe --shape 1 --device vulkan,cpu", "only run and plan"),
+        ("probe --shape 1 --device vulkan,cpu", "only run, plan and bench"),
         ("devices --budget lots", "512MiB"),
     ];
     for (words, hint) in cases {

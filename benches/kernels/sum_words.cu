@@ -1,7 +1,7 @@
-// read: sums[i] is the sum of 32 vectors of x, which lie a block apart.
+// sum_words: sums[i] is the sum of 32 vectors of x, which lie a block apart.
 // The grid has no spare thread.
 
-extern "C" __global__ void read(const uint4* x, unsigned* sums) {
+extern "C" __global__ void sum_words(const uint4* x, unsigned* sums) {
     unsigned sum = 0;
 #pragma unroll 8
     for (unsigned i = 0; i < 32; i++) {

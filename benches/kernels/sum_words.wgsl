@@ -1,11 +1,11 @@
-// read: sums[i] is the sum of 32 vectors of x, which lie a workgroup apart.
+// sum_words: sums[i] is the sum of 32 vectors of x, which lie a workgroup apart.
 // The grid has no spare thread.
 
 @group(0) @binding(0) var<storage, read> x: array<vec4u>;
 @group(0) @binding(1) var<storage, read_write> sums: array<u32>;
 
 @compute @workgroup_size(256)
-fn read(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
+fn sum_words(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) t: u32) {
     var sum = vec4u();
     for (var i = 0u; i < 32u; i += 4u) {
         let at = (group.x * 32u + i) * 256u + t;
