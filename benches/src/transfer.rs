@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::meter::{Meter, Reading, seconds_of};
 use crate::{Error, Result};
 
-const WORDS_PER_THREAD: usize = 128;
+const WORDS_PER_THREAD: usize = 32;
 const WORDS_PER_WORKGROUP: usize = 256 * WORDS_PER_THREAD;
 
 #[derive(Args)]
@@ -43,10 +43,12 @@ fn read_memory(meter: &Meter) -> Result<Reading> {
     let portable =
         Kernel::<Read>::new().wgsl(include_str!("../kernels/sum_words.wgsl"), "sum_words");
     let portable = portable.cpu(|args, _| {
-        let rows = args.sums.par_iter_mut().zip(args.x.par_chunks(WORDS_PER_THREAD));
-        rows.for_each(|(sum, row)| *sum = row.iter().fold(0, |sum, &x| sum.wrapping_add(x)));
+        let rows = args.sums.par_iter_mut().zip(args.x.par_chunks(WORDS_PER_WORKGROUP));
+        rows.for_each(|(sum, row)| {
+            *sum = row.iter().fold(0u32, |sum, &x| sum.wrapping_add(x)) / 256
+        });
     });
-    // SAFETY: `x` is whole workgroups of words, and `sums` has one for each thread.
+    // SAFETY: `x` is whole workgroups of words, and `sums` has one for each of them.
     let kernel =
         unsafe { portable.cuda(include_str!("../kernels/sum_words.cu"), "sum_words", &[]) };
 
@@ -57,7 +59,7 @@ fn read_memory(meter: &Meter) -> Result<Reading> {
         (0..(bytes / 4 / words).max(1)).map(|_| Tensor::full(device, DType::U32, &[words], 1));
     let ones = ones.collect::<heapwise::Result<Vec<_>>>()?;
     let threads = words / WORDS_PER_THREAD;
-    let mut sums = [Tensor::zeros(device, DType::U32, &[threads])?];
+    let mut sums = [Tensor::zeros(device, DType::U32, &[words / WORDS_PER_WORKGROUP])?];
     let mut program = compile(&ones, &sums, |ones, state| {
         let mut sums = state[0].clone().typed()?;
         for x in ones.iter().cycle().take(PASSES * ones.len()) {
@@ -70,7 +72,7 @@ fn read_memory(meter: &Meter) -> Result<Reading> {
     program.run(&ones, &mut sums)?;
     all_are(&sums[0].to_vec()?, WORDS_PER_THREAD as u32)?;
     let mut run = || seconds_of(device, || Ok(program.run(&ones, &mut sums).map(drop)?));
-    let moved = PASSES * ones.len() * (words + threads) * 4;
+    let moved = PASSES * ones.len() * words * 4;
     Ok(meter.time(device, &mut run)?.as_bytes(moved as u64))
 }
 

@@ -57,7 +57,9 @@ impl Schedule {
     pub(super) fn reduce(&mut self, step: &Reduce) {
         let ((rows, columns), results) = (step.rows_and_columns(), step.results());
         let threads = if step.runs_across() { 1 } else { 256 };
-        let to_fill = 2048 * self.target.multiprocessors / (rows * threads);
+        let teams =
+            if step.runs_across() { 2 * rows / vector_of(&step.terms_in_order()) } else { rows };
+        let to_fill = 2048 * self.target.multiprocessors / (teams * threads);
         let spans = to_fill.min(columns / (threads * MIN_COLUMNS_PER_THREAD)).min(1024);
         let whole =
             |step: &Reduce| results.with_layout(step.results().insert_axis(results.rank(), 1));
@@ -67,31 +69,44 @@ impl Schedule {
         let (partial, finish) =
             step.in_chunks(spans, &self.temporary(results.dtype, &[rows * spans]));
         self.reduce_spans(step, &partial);
-        self.reduce_spans(&finish, &whole(&finish));
+        self.reduce(&finish);
     }
 
     /// Reduces each row to as many numbers as the last axis of `out` has.
     fn reduce_spans(&mut self, step: &Reduce, out: &View) {
-        let (map, (rows, columns), kept) = (&step.terms, step.rows_and_columns(), out.rank() - 1);
-        let main = map.inputs.iter().max_by_key(|input| input.span());
-        let vector = main.map_or(1, |main| vector_width(widest_vector(map, main), [main]));
-        let span = (columns / vector).div_ceil(out.shape[kept]);
-        let threads = if step.runs_across() { 1 } else { span.div_ceil(4).min(256) };
+        let (map, (rows, columns), kept) =
+            (&step.terms_in_order(), step.rows_and_columns(), out.rank() - 1);
+        let (across, vector) = (step.runs_across(), vector_of(map));
+        let (rows, columns) =
+            if across { (rows / vector, columns) } else { (rows, columns / vector) };
+        let span = columns.div_ceil(out.shape[kept]);
+        let threads = if across { 1 } else { span.div_ceil(4).min(256) };
         let mut geometry = row_geometry(rows, threads);
         geometry.blocks[1] = out.shape[kept];
 
         let scalar = Scalar::from(out.dtype);
         let variant = variant("reduce", map, vector)
+            .define("ACROSS", across)
             .define("COMBINE", value(Op::Binary(step.op.binary(), 0, 1), scalar))
             .define("IDENTITY", value(Op::Literal(step.op.identity(scalar)), scalar));
+        let rank = map.out.rank();
         let stride = |axis| if axis < kept { out.strides[axis] } else { 0 };
-        let strides = (0..map.out.rank()).map(stride).collect();
-        let spread =
-            out.with_layout(Layout { shape: map.out.shape.clone(), strides, offset: out.offset });
+        let mut strides = Vec::from_iter((0..rank).map(stride));
+        if across {
+            strides[kept - 1..].rotate_left(1);
+        }
+        let (shape, strides) = (map.out.shape.clone(), strides.into());
+        let spread = out.with_layout(Layout { shape, strides, offset: out.offset });
+        let step = if across { map.out.shape[rank - 1] / vector } else { 1 };
         let params = Params::default().view(&spread);
-        let params = params.numbers([out.strides[kept], rows, columns / vector, span]);
+        let params = params.numbers([out.strides[kept], rows, columns, span, step]);
         self.launch(variant, geometry, terms(params, map, vector));
     }
+}
+
+/// The terms of a reduction that a thread takes at once.
+fn vector_of(terms: &Map) -> usize {
+    terms.main_input().map_or(1, |main| vector_width(widest_vector(terms, main), [main]))
 }
 
 /// The elements of `view` that a thread should take. Each repeats the formula's code.

@@ -100,8 +100,9 @@ impl Step {
         let mut reference = self.chain(&open_reference(chain.inputs[0].device())?, 1, 1)?;
         let actual = chain.program.run(&chain.inputs, &mut chain.layers)?;
         let expected = reference.program.run(&reference.inputs, &mut reference.layers)?;
+        let dtype = chain.inputs[0].dtype();
         let written = chain.layers.iter().zip(&reference.layers).filter(|_| self.writes_layer);
-        actual.iter().zip(expected).chain(written).try_for_each(|(a, e)| compare(a, e))
+        actual.iter().zip(expected).chain(written).try_for_each(|(a, e)| compare(a, e, dtype))
     }
 }
 
@@ -114,9 +115,15 @@ impl Chain {
     }
 }
 
-pub fn compare(actual: &Tensor, expected: &Tensor) -> Result<()> {
+/// A result in f32 is only as exact as the `activations` that it was made from.
+pub fn compare(actual: &Tensor, expected: &Tensor, activations: DType) -> Result<()> {
+    let dtype = if expected.dtype() == DType::F32 && activations.is_float() {
+        activations
+    } else {
+        expected.dtype()
+    };
     // As a share of the largest element: a few roundings in the dtype.
-    let tolerance = match expected.dtype() {
+    let tolerance = match dtype {
         DType::F32 => 1e-4,
         DType::F16 => 4e-3,
         DType::BF16 => 3e-2,
@@ -145,9 +152,12 @@ mod tests {
     fn a_wrong_element_or_a_nan_is_refused() {
         let device = Device::cpu().unwrap();
         let tensor = |last: f32| Tensor::from_slice(&device, &[-2.0, last], &[2]).unwrap();
-        assert!(compare(&tensor(1.0001), &tensor(1.0)).is_ok());
+        assert!(compare(&tensor(1.0001), &tensor(1.0), DType::F32).is_ok());
         for wrong in [1.001, f32::NAN] {
-            assert!(matches!(compare(&tensor(wrong), &tensor(1.0)), Err(Error::Wrong(_))));
+            assert!(matches!(
+                compare(&tensor(wrong), &tensor(1.0), DType::F32),
+                Err(Error::Wrong(_))
+            ));
         }
     }
 }

@@ -49,6 +49,6 @@ fn peak_of_attention(meter: &Meter, tokens: usize) -> Result<Reading> {
     let device = meter.reopen(&meter.options)?;
     let last = attend_from(&device, 0)?;
     let peak = device.memory().device.peak;
-    chain::compare(&last, &attend_from(&open_reference(&device)?, tokens - 1)?)?;
+    chain::compare(&last, &attend_from(&open_reference(&device)?, tokens - 1)?, last.dtype())?;
     Ok(Reading::once(Unit::Mebibytes, peak as f64 / f64::from(1 << 20)))
 }

@@ -63,6 +63,11 @@ impl Map {
         Self { expr: Expr { nodes }, inputs, counters, constants, out: out.clone() }
     }
 
+    /// The input that covers the most memory, whose order a kernel should follow.
+    pub fn main_input(&self) -> Option<&View> {
+        self.inputs.iter().max_by_key(|input| input.span())
+    }
+
     /// The same map, with one change made to each of its layouts.
     pub fn with_layouts(&self, change: impl Fn(&Layout) -> Layout) -> Self {
         let view = |view: &View| view.with_layout(change(view));

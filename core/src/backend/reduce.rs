@@ -68,10 +68,20 @@ impl Reduce {
     /// neighbouring threads should take a row each.
     pub fn runs_across(&self) -> bool {
         let (results, last) = (self.results(), self.terms.out.rank() - 1);
-        let main = self.terms.inputs.iter().max_by_key(|input| input.span());
+        let main = self.terms.main_input();
         let is_closer =
             |main: &View| (1..main.strides[last]).contains(&main.strides[results.rank() - 1]);
         results.len() >= 8 && main.is_some_and(is_closer)
+    }
+
+    /// The terms in the order in which threads should take them. Where it runs across, the last
+    /// axis that is kept comes last of all, so that a thread can take several rows as one vector.
+    pub fn terms_in_order(&self) -> Map {
+        let mut axes = Vec::from_iter(0..self.terms.out.rank());
+        if self.runs_across() {
+            axes[self.results().rank() - 1..].rotate_left(1);
+        }
+        self.terms.with_layouts(|layout| layout.permute(&axes))
     }
 
     /// Where a first launch leaves the results of so many chunks of each row, as the kept axes and

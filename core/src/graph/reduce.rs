@@ -23,7 +23,7 @@ impl Graph {
         }
         let terms = formula::write(&out.with_layout(out.repeat(shape)), formula);
         // The reduced axes go last, in the order in which they lie in memory.
-        let main = terms.inputs.iter().max_by_key(|input| input.span());
+        let main = terms.main_input();
         let mut order = Dims::from_iter(0..shape.len());
         order.sort_by_key(|axis| {
             axes.contains(axis).then(|| Reverse(main.map(|main| main.strides[*axis])))

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use heapwise::DType;
+use heapwise::formats::SafeTensors;
 use heapwise::prelude::*;
 use heapwise_models::{Decoder, Generator, GeneratorOptions, ModelFiles, Result};
 use serde_json::{Value, json};
@@ -41,17 +41,32 @@ fn generation_stops_at_the_models_own_end_token() {
 }
 
 #[test]
-fn weights_that_are_packed_at_load_are_smaller_and_answer_nearly_alike() {
+fn weights_that_are_packed_at_load_are_smaller_and_answer_as_their_values_do() {
     let (device, options, case) = (Device::cpu().unwrap(), endless(16), &cases(QWEN3)[1]);
     let files = || ModelFiles::open(path(QWEN3)).unwrap();
     // The table has 96,000 weights and the layers' matrices 285,696, beside 1,728 bytes of vectors.
-    for (dtype, block_bytes, tolerance) in [(DType::Q8_0, 34, 0.05), (DType::Q4_0, 18, 1.0)] {
+    for (dtype, block_bytes) in [(DType::Q8_0, 34), (DType::Q4_0, 18)] {
         let packed = files().quantized(dtype).unwrap();
         let decoder = Decoder::load(&device, &packed, &options, |_| {}).unwrap();
         assert_eq!(decoder.weight_bytes().total(), 3000 * 34 + 8928 * block_bytes + 1728);
-        let mut generator = Generator::new(&decoder, &options).unwrap();
-        let token = generate(&mut generator, &case.prompt_tokens, 1).unwrap()[0];
-        assert!((token.logprob - case.logprobs[0]).abs() < tolerance, "{dtype}: {token:?}");
+        let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
+        let unpacked = Decoder::new(packed.config(), |name, shape| {
+            let (stored, dtype) =
+                (file.get(name)?, if name.contains("embed") { DType::Q8_0 } else { dtype });
+            Ok(match shape {
+                [_] => file.load(name, &device)?,
+                _ => Tensor::quantize(&device, dtype, shape, (stored.dtype, stored.bytes))?
+                    .astype(DType::F32)?,
+            })
+        });
+        let [found, expected] = [decoder, unpacked.unwrap()].map(|decoder| {
+            let mut generator = Generator::new(&decoder, &options).unwrap();
+            generate(&mut generator, &case.prompt_tokens, 1).unwrap()[0]
+        });
+        assert!(
+            found.id == expected.id && (found.logprob - expected.logprob).abs() < 1e-4,
+            "{dtype}"
+        );
     }
     assert_error(files().quantized(DType::Q4_K), &["q8_0 or q4_0", "q4_k"]);
 }

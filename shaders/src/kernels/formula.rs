@@ -37,27 +37,36 @@ impl Launcher<'_> {
         while let Some(step) = next.take() {
             let ((rows, columns), results) = (step.rows_and_columns(), step.results());
             let (across, scalar) = (step.runs_across(), results.dtype.into());
-            let lanes = if across { 1 } else { lanes(&step.terms) };
-            let team = if across {
-                1
-            } else {
-                self.team_size(columns.div_ceil(/*K:RE*/ 8))
+            let terms = step.terms_in_order();
+            let lanes = lanes(&terms);
+            let (teams, groups) =
+                if across { (rows / lanes, columns) } else { (rows, columns / lanes) };
+            let team = if across { 1 } else { self.team_size(columns.div_ceil(8)) };
+            let chunk_groups = match across {
+                // Too few threads to hide the wait for each load, so two launches share the row.
+                true if teams * columns < self.units() * THREADS * COLUMNS_PER_THREAD
+                    && columns > 32 =>
+                {
+                    (columns.isqrt() + 1).min(COLUMNS_PER_THREAD)
+                }
+                true => COLUMNS_PER_THREAD,
+                false => team * COLUMNS_PER_THREAD / lanes,
             };
-            let chunks = columns.div_ceil(team * COLUMNS_PER_THREAD);
+            let chunks = groups.div_ceil(chunk_groups);
             let mut out = with_axis(&results, results.rank());
             if chunks > 1 {
                 let scratch = self.scratch(launches.len() % 2, results.dtype, &[rows * chunks]);
                 let (partial, finish) = step.in_chunks(chunks, &scratch);
                 (out, next) = (partial, Some(finish));
             }
-            let groups = (rows * chunks).div_ceil(THREADS / team);
-            let mut launch = Launch::new("primitives/reduce", THREADS, groups);
+            let workgroups = (teams * chunks).div_ceil(THREADS / team);
+            let mut launch = Launch::new("primitives/reduce", THREADS, workgroups);
             launch.team(self.capabilities, team).set("across", across).set("kept", results.rank());
             launch.set("combine", binary(step.op.binary(), 0, 1, scalar));
             launch.set("identity", literal(step.op.identity(scalar), scalar));
-            launch.param("rows", rows).param("row_groups", columns / lanes).param("chunks", chunks);
-            launch.param("chunk_groups", team * COLUMNS_PER_THREAD / lanes);
-            describe(&mut launch, &step.terms, lanes, false);
+            launch.param("rows", teams).param("row_groups", groups).param("chunks", chunks);
+            launch.param("chunk_groups", chunk_groups);
+            describe(&mut launch, &terms, lanes, false);
             launch.output("out", &out, 1);
             launches.push(launch);
         }
@@ -70,7 +79,7 @@ fn lanes(map: &Map) -> usize {
     let has_i64 = map.inputs.iter().any(|view| view.dtype == DType::I64);
     let (length, nodes) = (map.out.shape[map.out.rank() - 1], map.expr.nodes.len());
     // Four elements of 16 bits leave too few bytes in flight for a large tensor.
-    let wants_eight = map.out.len() >= /*K:L8*/ 65536
+    let wants_eight = map.out.len() >= 65536
         && map.counters.is_empty()
         && map.inputs.iter().all(|view| view.dtype.is_float())
         && map.inputs.iter().any(|view| view.dtype.size() == 2 && view.has_aligned_rows(8));

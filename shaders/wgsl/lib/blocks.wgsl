@@ -52,7 +52,13 @@ fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
     );
 }
 
-fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
+struct {{ name }}_parts {
+    numbers: {{ value }},
+    scale: f32,
+    shift: f32,
+}
+
+fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     let place = raw[0] & ~3u;
     let skew = {{ "0u" if aligned else "raw[0] & 3u" }};
 #for single, offset in singles.all
@@ -106,5 +112,11 @@ fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
     let numbers{{ word }} = vec4i(unpack_u8(codes{{ word }})) - {{ codes.zero }};
 #endif
 #endfor
-    return {{ value }}({% for word in range(words) %}vec4f(numbers{{ word }}) * scale{{ " + shift" if blocks.shift }}, {% endfor %});
+    let numbers = {{ value }}({% for word in range(words) %}vec4f(numbers{{ word }}), {% endfor %});
+    return {{ name }}_parts(numbers, scale, {{ "shift" if blocks.shift else "0.0" }});
+}
+
+fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {
+    let parts = split_{{ name }}(raw);
+    return {{ value }}({% for word in range(words) %}parts.numbers{{ [word] if words > 1 }} * parts.scale{{ " + parts.shift" if blocks.shift }}, {% endfor %});
 }

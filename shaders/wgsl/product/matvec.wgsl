@@ -12,6 +12,17 @@
 const TEAM = {{ team.size }}u;
 {{ team_sum("vec4f", team) }}
 
+#for operand in operands if operand.name == "gate" or "weight" in operand.name
+fn dot_{{ operand.name }}(raw: {{ operand.name }}_raw, x: mat2x4f) -> f32 {
+#if operand.blocks and not operand.blocks.shift
+    let parts = split_{{ operand.name }}(raw);
+    return dot8(parts.numbers, x) * parts.scale;
+#else
+    return dot8(decode_{{ operand.name }}(raw), x);
+#endif
+}
+#endfor
+
 #for p in range(addends | length)
 #set weights = ["weight" ~ p, "gate"] if activation else ["weight" ~ p]
 fn run_part{{ p }}(tile: Tile, thread: u32) {
@@ -52,7 +63,7 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #for weight in weights
 #set first_sum = 2 * loop.index0
 #for c in range(out_lanes)
-            sums{{ r }}[{{ first_sum + c }}] += select(0.0, dot8(decode_{{ weight }}({{ weight }}_{{ c }}_{{ u }}), x), inside);
+            sums{{ r }}[{{ first_sum + c }}] += select(0.0, dot_{{ weight }}({{ weight }}_{{ c }}_{{ u }}, x), inside);
 #endfor
 #endfor
         }

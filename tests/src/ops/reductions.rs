@@ -10,6 +10,7 @@ use crate::table::{Row, brief, heavy, large, only, row};
 const ON_ALL: &[Row<On>] = &[
     row("sum::rows",                          &[F16, I32],  on!(Any(&[37, 301]) => |x| [x[0].sum(-1, false)?])),
     row("sum::columns",                       &[F32],       on!(Any(&[301, 67]) => |x| [x[0].sum(0, true)?])),
+    row("sum::columns_in_vectors",            &[F16, I32],  on!(Any(&[3, 2, 350, 72]) => |x| [x[0].sum(2, false)?])),
     brief("sum::axes_apart",                  &[I64],       on!(Any(&[5, 6, 7, 9]) =>
         |x| [x[0].sum([0, -2], false)?])),
     brief("sum::empty",                       &[F32],       on!(Any(&[3, 0]) =>
