@@ -1,6 +1,6 @@
 //! Finds and opens devices.
 
-use heapwise_core::backend::{Backend, BackendResult};
+use heapwise_core::backend::{Backend, BackendError, BackendResult};
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions, Error, Result};
 
 use crate::backends;
@@ -75,8 +75,29 @@ impl OpenDevice for Device {
 }
 
 async fn open(name: &str, backend: &str, index: usize, options: &DeviceOptions) -> Result<Device> {
-    let backend = backends::open(backend, index, options).await;
-    Device::from_backend(backend.map_err(|error| Error::unavailable(name, error))?, options)
+    let opened = open_patiently(backend, index, options).await;
+    let device =
+        Device::from_backend(opened.map_err(|error| Error::unavailable(name, error))?, options)?;
+    // A browser cannot block until it has another device.
+    if cfg!(target_family = "wasm") {
+        return Ok(device);
+    }
+    let (backend, options) = (backend.to_owned(), options.clone());
+    Ok(device.reopened_by(move || pollster::block_on(open_patiently(&backend, index, &options))))
+}
+
+/// Tries twice, since a refusal of memory or a reset may be over by then.
+async fn open_patiently(
+    backend: &str,
+    index: usize,
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    match backends::open(backend, index, options).await {
+        Err(error) if !matches!(error, BackendError::Unavailable(_)) => {
+            backends::open(backend, index, options).await
+        }
+        outcome => outcome,
+    }
 }
 
 /// The kinds of GPU worth choosing, the best first.

@@ -32,6 +32,7 @@ pub fn describe(index: usize, card: &Card, kernels: KernelSet) -> DeviceInfo {
     let kind = if card.integrated { DeviceKind::Integrated } else { DeviceKind::Discrete };
     let mut info = DeviceInfo::new("cuda", index, card.name.clone(), kind);
     info.driver = format!("CUDA {}", card.driver);
+    info.has_watchdog = card.has_watchdog;
     memory::describe(&mut info, card.memory_bytes);
     if kernels != KernelSet::Portable {
         info.max_workgroups[0] = i32::MAX as u32;
@@ -70,7 +71,7 @@ impl Device {
             pool: Pool::new(card, &stream)?,
             uploads: Mutex::new(UploadRing::new(&stream)),
             downloads: Downloads::new(&stream),
-            compiler: Compiler::new(card.capability, &stream)?,
+            compiler: Compiler::new(card, &stream)?,
             blas: Mutex::default(),
             queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))?),
         })

@@ -73,14 +73,40 @@ pub enum Error {
         /// Why not, and the remedy.
         reason: String,
     },
-    /// The device is gone, and its tensors with it.
-    #[error("{call}: the device was lost: {reason}; open it again and reload its tensors")]
+    /// The device is gone. Every call on it fails so, until it is [recovered](crate::Device::recover).
+    #[error(
+        "{call}: the device was lost: {reason}; {}",
+        if *recoverable { "call `Device::recover`" } else { "it cannot be recovered, so start a new process" }
+    )]
     #[non_exhaustive]
     DeviceLost {
         /// The call that noticed.
         call: CallSite,
         /// What the driver said.
         reason: String,
+        /// False where the API allows no recovery in the same process.
+        recoverable: bool,
+    },
+    /// The device works again, but a tensor's values went with its loss.
+    #[error("{call}: a tensor was lost with the device, and {reason}; make it again")]
+    #[non_exhaustive]
+    TensorLost {
+        /// The call that needed it.
+        call: CallSite,
+        /// Why it was not restored.
+        reason: String,
+    },
+    /// The tensor that was read comes from an op that was given an index outside its axis.
+    #[error(
+        "{call}: it comes from `{op}` with an index outside its axis; mend the indices, or call \
+         `ignoring_bad_indices` to read zeros and write nothing there"
+    )]
+    #[non_exhaustive]
+    BadIndex {
+        /// The read.
+        call: CallSite,
+        /// The op that had the index.
+        op: &'static str,
     },
     /// The driver refused a call for another reason.
     #[error("{call}: {reason}; try another backend or a newer driver")]
@@ -137,6 +163,10 @@ pub(crate) enum Fault {
     Refused { bytes: Bytes, in_use: Bytes, free: Option<Bytes>, residency: Residency },
     #[error("it needs {bytes:#} more, and the budget of {budget} has {free:#} free")]
     OverBudget { bytes: Bytes, free: Bytes, budget: Bytes },
+    #[error("its source failed: {0}")]
+    Source(String),
+    #[error("`{0}` had a bad index")]
+    BadIndex(&'static str),
     #[error("the host refused {0}")]
     HostRefused(Bytes),
     #[error("{needed} is more than {capacity}")]
@@ -168,7 +198,17 @@ impl Fault {
             Self::Backend(BackendError::Rejected(problem)) => {
                 Error::InvalidKernel { call, problem }
             }
-            Self::Backend(BackendError::Lost(reason)) => Error::DeviceLost { call, reason },
+            Self::Backend(BackendError::Lost(reason)) => {
+                Error::DeviceLost { call, reason, recoverable: true }
+            }
+            Self::Backend(BackendError::LostForGood(reason)) => {
+                Error::DeviceLost { call, reason, recoverable: false }
+            }
+            Self::Backend(BackendError::Revoked) => {
+                Error::TensorLost { call, reason: "no source has restored it".into() }
+            }
+            Self::Source(_) => Error::TensorLost { call, reason: self.to_string() },
+            Self::BadIndex(op) => Error::BadIndex { call, op },
             Self::Backend(BackendError::Unavailable(reason) | BackendError::Failed(reason)) => {
                 Error::Driver { call, reason }
             }

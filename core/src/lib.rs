@@ -16,6 +16,7 @@ mod memory;
 pub mod nn;
 mod ops;
 mod passes;
+mod recovery;
 mod runtime;
 mod tensor;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use heapwise_core::{DType, Device, Tensor};
 
+use crate::file::Mapping;
 use crate::{Error, Result};
 
 /// A tensor as its file holds it.
@@ -17,11 +18,20 @@ pub struct StoredTensor<'a> {
     pub shape: &'a [usize],
     /// Its elements, row-major and little-endian, at any alignment.
     pub bytes: &'a [u8],
+    pub(crate) file: &'a Mapping,
 }
 
 impl StoredTensor<'_> {
+    /// Reads its bytes from the file again, for a [source](Tensor::with_source). That fails if the
+    /// file has changed.
+    pub fn reader(&self) -> impl Fn() -> Result<Vec<u8>> + Send + Sync + use<> {
+        self.file.reader(self.bytes)
+    }
+
     pub(crate) fn load(self, path: &Path, name: &str, device: &Device) -> Result<Tensor> {
+        let read = self.reader();
         Tensor::from_bytes(device, self.dtype, self.shape, self.bytes)
+            .and_then(|tensor| tensor.with_source(move || Ok(read()?)))
             .map_err(Error::of_tensor(path, name))
     }
 }

@@ -27,6 +27,7 @@ mod generate;
 mod hub;
 mod plan;
 mod progress;
+mod recover;
 mod settings;
 mod source;
 mod text;

@@ -14,9 +14,10 @@ pub struct DiskCache {
 }
 
 impl DiskCache {
-    /// The cache under the user's cache folder, such as `~/.cache/heapwise/cuda`.
-    pub fn of_user() -> Self {
-        Self { folder: dirs::cache_dir().map(|folder| folder.join("heapwise").join("cuda")) }
+    /// A driver's cache under the user's cache folder, such as `~/.cache/heapwise/cuda/13.0`.
+    pub fn of_user(driver: impl ToString) -> Self {
+        let cuda = dirs::cache_dir().map(|folder| folder.join("heapwise").join("cuda"));
+        Self { folder: cuda.map(|folder| folder.join(driver.to_string())) }
     }
 
     /// The image stored under `key`, or else the result of `build`, which is then stored.
@@ -86,6 +87,17 @@ mod tests {
             assert_eq!(fetch(folder.path(), "key", "rebuilt"), "rebuilt");
             assert_eq!(fetch(folder.path(), "key", "again"), "rebuilt");
         }
+    }
+
+    #[test]
+    fn writers_that_race_never_leave_a_part_of_an_entry() {
+        let (folder, image) = (tempfile::tempdir().unwrap(), "whole".repeat(100_000));
+        let race = || {
+            (0..20).for_each(|key| assert!(fetch(folder.path(), &key.to_string(), &image) == image))
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(race))));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 20);
+        assert!((0..20).all(|key| fetch(folder.path(), &key.to_string(), "rebuilt") == image));
     }
 
     #[test]

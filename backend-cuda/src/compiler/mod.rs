@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 pub use self::disk::DiskCache;
 pub use self::nvrtc::{Nvrtc, Unit};
 pub use self::source::Variant;
-use crate::driver::{Module, Stream};
+use crate::driver::{Card, Module, Stream};
 
 /// The kernels of one open device.
 pub struct Compiler {
@@ -29,10 +29,10 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(capability: u32, stream: &Arc<Stream>) -> BackendResult<Self> {
+    pub fn new(card: &Card, stream: &Arc<Stream>) -> BackendResult<Self> {
         Ok(Self {
-            nvrtc: Nvrtc::new(capability)?,
-            disk: DiskCache::of_user(),
+            nvrtc: Nvrtc::new(card.capability)?,
+            disk: DiskCache::of_user(card.driver),
             stream: stream.clone(),
             loaded: Mutex::default(),
         })

@@ -102,7 +102,7 @@ mod tests {
             );
             let code = Code::Cuda { text, options: vec!["-std=c++20".into()] };
             let source = Source { code, entry: entry.into() };
-            let image = Image::new(&nvrtc, &DiskCache::of_user(), Shift::SIGNATURE, &source);
+            let image = Image::new(&nvrtc, &DiskCache::of_user("none"), Shift::SIGNATURE, &source);
             image.map(|image| image.unwrap().offsets).map_err(|error| error.to_string())
         };
         assert_eq!(load("plain", "const float*, u8*, int, long long"), Ok(vec![0, 8]));

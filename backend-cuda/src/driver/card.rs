@@ -21,6 +21,7 @@ pub struct Card {
     pub multiprocessors: usize,
     pub memory_bytes: u64,
     pub integrated: bool,
+    pub has_watchdog: bool,
     pub has_memory_pools: bool,
 }
 
@@ -60,6 +61,7 @@ fn query(ordinal: i32, driver: Version) -> BackendResult<Card> {
         // SAFETY: the handle came from `cuDeviceGet`.
         memory_bytes: unsafe { device::total_mem(handle) }.check("cuDeviceTotalMem")? as u64,
         integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+        has_watchdog: attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
         has_memory_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
     })
 }

@@ -57,9 +57,9 @@ fn classify(call: &str, code: CUresult) -> BackendError {
         | CUDA_ERROR_LAUNCH_FAILED
         | CUDA_ERROR_LAUNCH_TIMEOUT
         | CUDA_ERROR_MISALIGNED_ADDRESS
-        | CUDA_ERROR_NVLINK_UNCORRECTABLE => BackendError::Lost(format!(
-            "{call} returned {code:?}, which CUDA recovers from only in a new process"
-        )),
+        | CUDA_ERROR_NVLINK_UNCORRECTABLE => {
+            BackendError::LostForGood(format!("{call} returned {code:?}"))
+        }
         _ => BackendError::Failed(format!("{call} returned {code:?}")),
     }
 }
@@ -72,7 +72,7 @@ mod tests {
     fn refused_memory_a_lost_context_and_other_failures_are_told_apart() {
         let error = |code: CUresult| code.check("cuCall").unwrap_err();
         assert!(matches!(error(CUresult::CUDA_ERROR_OUT_OF_MEMORY), BackendError::OutOfMemory));
-        assert!(matches!(error(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT), BackendError::Lost(_)));
+        assert!(matches!(error(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT), BackendError::LostForGood(_)));
         let other = error(CUresult::CUDA_ERROR_INVALID_VALUE).to_string();
         assert_eq!(other, "cuCall returned CUDA_ERROR_INVALID_VALUE");
     }

@@ -54,6 +54,10 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         profile::show(&Vec::from_iter(devices.iter().map(track)), path)?;
     }
 
+    for device in devices.iter().filter(|device| device.counters().recoveries > 0) {
+        terminal::note(format_args!("note: {device} was lost, and was recovered"));
+    }
+
     let Answers { outputs, timings, .. } = answers;
     let report = Report {
         device: Vec::from_iter(devices.iter().map(ToString::to_string)).join(", "),

@@ -58,6 +58,12 @@ pub enum BackendError {
     /// The device is gone, and every later call fails too.
     #[error("the device was lost: {0}")]
     Lost(String),
+    /// As [`Lost`](Self::Lost), where opening the device again in this process cannot help.
+    #[error("the device was lost: {0}")]
+    LostForGood(String),
+    /// A buffer's memory went with a device that has since been recovered. Only the engine says so.
+    #[error("the memory went with a lost device")]
+    Revoked,
     /// A custom kernel does not compile, does not fit its arguments or the device, or failed.
     #[error("{0}")]
     Rejected(String),

@@ -24,6 +24,9 @@ pub struct Plan {
     /// The steps that bring an operand from host memory, in order. A backend may run them like any
     /// other step, or follow [`actions`](Self::actions) to overlap them with earlier ones.
     pub transfers: Vec<Transfer>,
+    /// The estimated share of what a driver's watchdog lets one submission hold. A backend that
+    /// gathers runs submits them before their loads add up to much more than 1.
+    pub load: f64,
 }
 
 /// A step that copies neighbouring bytes from host memory to the start of a slot.

@@ -16,4 +16,6 @@ pub struct Counters {
     pub plans_prepared: u64,
     /// Steps of plans that were queued.
     pub kernels: u64,
+    /// Times that it was opened again after a loss.
+    pub recoveries: u64,
 }

@@ -24,6 +24,8 @@ pub struct DeviceInfo {
     pub max_buffer_bytes: u64,
     /// The most workgroups that a launch of a custom kernel may have along x, y and z.
     pub max_workgroups: [u32; 3],
+    /// Whether the driver may reset the device when one submission takes seconds.
+    pub has_watchdog: bool,
     /// How weights reach the device, and why.
     pub upload: UploadPolicy,
     /// The 16-bit types in which this device computes faster than in f32, the best first.
@@ -49,6 +51,7 @@ impl DeviceInfo {
             heaps: Vec::new(),
             max_buffer_bytes: 128 << 20,
             max_workgroups: Self::PORTABLE_WORKGROUPS,
+            has_watchdog: !matches!(kind, DeviceKind::Cpu | DeviceKind::Software),
             upload: crate::memory::upload_policy(kind, &[]),
             fast_dtypes: Vec::new(),
             features: Vec::new(),

@@ -19,6 +19,8 @@ use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
 use crate::kernel::Library;
 use crate::memory::{BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, Sharding};
+use crate::passes::Pace;
+use crate::recovery::{Recovery, Revocable};
 use crate::runtime::{Lane, PlanCache, Site};
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
 
@@ -42,7 +44,9 @@ pub(crate) struct Shared {
     device_pool: Arc<Pool>,
     host_pool: Arc<Pool>,
     ledger: Arc<Ledger>,
-    pub backend: Arc<dyn Backend>,
+    pub backend: Revocable,
+    pub recovery: Recovery,
+    pub pace: Pace,
     activity: Mutex<Counters>,
     profile: Mutex<Option<profile::Profile>>,
     max_buffer: AtomicU64,
@@ -64,7 +68,7 @@ impl Device {
             return Err(Error::unavailable(info.to_string(), reason));
         }
         let ledger = Arc::new(Ledger::new(info.heaps.iter().map(|heap| heap.bytes)));
-        let backend = Arc::<dyn Backend>::from(backend);
+        let (pace, backend) = (Pace::new(info, options), Revocable::new(backend));
         let pool =
             |residency, budget| Pool::new(backend.clone(), ledger.clone(), residency, budget);
         let shared = Shared {
@@ -75,6 +79,8 @@ impl Device {
             host_pool: pool(Residency::Host, None),
             ledger,
             backend,
+            recovery: Recovery::default(),
+            pace,
             activity: Mutex::default(),
             profile: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
@@ -112,7 +118,7 @@ impl Device {
     /// What the device has done since it was opened.
     pub fn counters(&self) -> Counters {
         let allocations = self.0.device_pool.allocations() + self.0.host_pool.allocations();
-        Counters { allocations, ..*self.0.activity.lock() }
+        Counters { allocations, recoveries: self.0.recovery.count(), ..*self.0.activity.lock() }
     }
 
     /// Blocks until all queued work has finished.

@@ -12,6 +12,9 @@ pub struct DeviceOptions {
     /// The most bytes in one buffer, if less than the device allows; at least 256. Larger tensors
     /// are held in shards.
     pub max_buffer: Option<u64>,
+    /// The most estimated operations in one submission, for a GPU so slow that its driver still
+    /// resets it. The default is 2^36 on a discrete GPU, 2^34 on others, and none with no watchdog.
+    pub submission_flops: Option<u64>,
     /// Overrides the device's choice of upload path, where it offers both.
     pub upload: Option<UploadPath>,
     /// Which kernels may run. The slower sets are for finding faults in a kernel or a driver.

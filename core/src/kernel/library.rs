@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::backend::{BackendError, Loaded, Signature, Source};
+use crate::backend::{Backend, BackendError, Loaded, Signature, Source};
 use crate::runtime::Site;
 
 /// Each loaded kernel by the address of its sources, which the weak handle keeps from being reused.

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::usage::{Change, Ledger};
 use crate::backend::{Backend, BackendError, Buffer};
 use crate::error::Fault;
+use crate::recovery::{Revocable, is_revoked};
 use crate::{Bytes, MemoryUse, Residency};
 
 /// The cache may always grow to this size, however little has been in use.
@@ -22,7 +23,7 @@ pub(crate) struct Pool {
     budget: Option<u64>,
     /// The size of the heaps, or the budget if that is less.
     pub capacity: Option<u64>,
-    backend: Arc<dyn Backend>,
+    backend: Revocable,
 }
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl State {
 
 impl Pool {
     pub fn new(
-        backend: Arc<dyn Backend>,
+        backend: Revocable,
         ledger: Arc<Ledger>,
         residency: Residency,
         budget: Option<u64>,
@@ -73,9 +74,12 @@ impl Pool {
     /// Lends a buffer of at least `bytes`, with undefined contents.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
         let mut state = self.state.lock();
-        let (buffer, change) = match state.reuse(bytes) {
-            Some(buffer) => (buffer, Change::Reused),
-            None => (self.allocate(&mut state, bytes)?, Change::Allocated),
+        let (buffer, change) = loop {
+            match state.reuse(bytes) {
+                Some(lost) if is_revoked(&lost) => self.count(&mut state, &lost, Change::Released),
+                Some(buffer) => break (buffer, Change::Reused),
+                None => break (self.allocate(&mut state, bytes)?, Change::Allocated),
+            }
         };
         self.count(&mut state, &buffer, change);
         state.peak_in_use = state.peak_in_use.max(state.usage.in_use);

@@ -1,18 +1,24 @@
 //! The memory behind a tensor and its views.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
 use super::{Lease, Sharding};
-use crate::backend::Buffer;
+use crate::backend::{Backend, Buffer};
 use crate::error::Fault;
+use crate::recovery::{Source, is_revoked};
 use crate::{Device, Residency};
 
 /// One buffer for each shard of a flat run of elements.
 pub(crate) struct Storage {
     pub sharding: Sharding,
     shards: Shards,
+    /// With one, it is never written to.
+    pub source: OnceLock<Box<Source>>,
+    /// Whether it is a [doubt](crate::tensor::doubt) that the host has found to be 0.
+    pub is_cleared: AtomicBool,
 }
 
 enum Shards {
@@ -30,22 +36,28 @@ impl Storage {
         let pool = device.pool(sharding.residency);
         let leases = (0..sharding.count()).map(|shard| pool.lease(sharding.buffer_bytes(shard)));
         let shards = Shards::Owned(leases.collect::<Result<_, _>>()?);
-        Ok(Arc::new(Self { sharding, shards }))
+        Ok(Self::of(sharding, shards))
+    }
+
+    fn of(sharding: Sharding, shards: Shards) -> Arc<Self> {
+        Arc::new(Self { sharding, shards, source: OnceLock::new(), is_cleared: false.into() })
     }
 
     /// The same memory as `device` sees it, if its kernels can read all of it in place.
-    pub fn lend(self: &Arc<Self>, device: &Device) -> Option<Arc<Self>> {
+    pub fn lend(self: &Arc<Self>, owner: &Device, device: &Device) -> Option<Arc<Self>> {
         let borrow = |shard| device.0.backend.borrow(self.buffer(shard));
-        let buffers = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;
+        let buffers: Vec<_> = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;
+        buffers.iter().for_each(|buffer| owner.0.backend.lend(buffer));
         let sharding = Sharding { residency: Residency::Device, ..self.sharding };
-        Some(Arc::new(Self {
-            sharding,
-            shards: Shards::Borrowed { buffers, _lender: self.clone() },
-        }))
+        Some(Self::of(sharding, Shards::Borrowed { buffers, _lender: self.clone() }))
     }
 
     pub fn is_owned(&self) -> bool {
         matches!(self.shards, Shards::Owned(_))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        (0..self.sharding.count()).any(|shard| is_revoked(self.buffer(shard)))
     }
 
     pub fn buffer(&self, shard: usize) -> &Buffer {

@@ -24,7 +24,7 @@ pub(super) fn rows<'a>(site: &Site<'_>, shape: &'a [usize]) -> Result<(&'a [usiz
 }
 
 /// The rows of a `[rows, width]` table at some i32, u32 or i64 ids, as `[ids.., width]`. An id
-/// outside the table gives zeros. The rows of a quantised table are f32.
+/// outside the table is reported as [`Tensor::take`] says. The rows of a quantised table are f32.
 pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     let operands = [table, ids];
     let mut call = Call::from(Site::packed("embedding", &operands)?);
@@ -33,15 +33,17 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     call.require_form("ids", ids, &[DType::I32, DType::U32, DType::I64], ids.shape())?;
     let dtype = if table.dtype().is_quantized() { DType::F32 } else { table.dtype() };
     let out = call.output(dtype, &[ids.shape(), &[width]].concat())?;
+    let ids = call.input_as(ids, &[ids.len()]);
+    call.check_indices(&ids, 0..rows as i64);
     let kernel = match rows {
         0 => maps::zero(&out),
         _ => Kernel::Gather(Gather {
             table: call.input(table),
-            ids: call.input_as(ids, &[ids.len()]),
             base: 0,
             keep_missing: false,
             skip: 0,
             out: out.with_layout(Layout::dense(&[ids.len(), width])),
+            ids,
         }),
     };
     call.graph.push(kernel);

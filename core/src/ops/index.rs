@@ -6,10 +6,13 @@ use crate::runtime::{Call, Takes};
 use crate::{Result, Tensor};
 
 /// Checks the indices and the axis, which it gives as an index.
-fn indexed_axis(call: &Call<'_>, x: &View, indices: &View, axis: isize) -> Result<usize> {
+fn indexed_axis(call: &mut Call<'_>, x: &View, indices: &View, axis: isize) -> Result<usize> {
     call.require_dtype(Takes::Integers, indices.dtype)?;
     let axis = call.axis(x.rank(), axis)?;
-    call.require_indexable(&x.shape, axis).map(|()| axis)
+    call.require_indexable(&x.shape, axis)?;
+    let length = x.shape[axis] as i64;
+    call.check_indices(indices, -length..length);
+    Ok(axis)
 }
 
 /// Broadcasts two views along every axis but one.
@@ -42,7 +45,8 @@ impl Tensor {
     /// The parts of an axis that integer `indices` name. Their axes take the place of that one.
     ///
     /// Here and in the other ops that take indices, a negative one counts from the end. One that is
-    /// outside the axis reads zeros, and writes nothing.
+    /// outside the axis touches no memory, and a read of anything made from the result gives
+    /// [`Error::BadIndex`](crate::Error::BadIndex).
     #[doc(alias = "index_select")]
     pub fn take(&self, indices: &Self, axis: isize) -> Result<Self> {
         Call::run("take", [self, indices], |call, [x, indices]| {

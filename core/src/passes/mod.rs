@@ -1,7 +1,7 @@
 //! Turns a graph into a plan. Every pass is a pure function, so none needs a device to be tested.
 //!
 //! ```text
-//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose, custom) -> assign -> transfers
+//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose, custom) -> assign -> transfers -> pace
 //! ```
 
 mod assign;
@@ -9,11 +9,14 @@ mod custom;
 pub(crate) mod decompose;
 mod fuse;
 mod in_place;
+mod pace;
 mod prune;
 mod shard;
 mod split;
 mod stream;
 mod transfers;
+
+pub(crate) use pace::Pace;
 
 use crate::backend::{Kernel, Plan};
 use crate::error::Fault;
@@ -25,6 +28,7 @@ pub(crate) struct Target<'a> {
     pub max_buffer: u64,
     /// The device memory that copies from the host may take, beyond what one step needs.
     pub ring_bytes: u64,
+    pub pace: Pace,
     /// Whether the device runs a fused kernel.
     pub supports: &'a dyn Fn(&Kernel) -> bool,
 }

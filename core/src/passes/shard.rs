@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Shard, Target, custom, decompose, split, stream};
+use super::{Shard, Target, custom, decompose, pace, split, stream};
 use crate::backend::{Kernel, Map, View};
 use crate::error::Fault;
 use crate::graph::{Graph, maps};
@@ -86,6 +86,10 @@ impl Pass<'_> {
                 .max_by_key(|&(_, n)| n)
                 .unwrap_or_default();
             split::split(self.graph, &step, 0, axis, &[0..length / 2, length / 2..length]);
+        } else if self.target.pace.is_too_long(&step)
+            && let Some((operand, axis, halves)) = pace::halves(&step)
+        {
+            split::split(self.graph, &step, operand, axis, &halves);
         } else if let Some(copy) = stream::stream(self.graph, &step) {
             self.done.streamed.insert(copy);
         } else {

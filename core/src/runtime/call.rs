@@ -1,11 +1,11 @@
 //! One op: a small graph, and the tensors that it is given.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::trace::Trace;
 use super::{Site, eager};
-use crate::backend::View;
+use crate::backend::{Layout, View};
 use crate::graph::{Graph, Value};
 use crate::tensor::Data;
 use crate::{DType, Residency, Result, Tensor};
@@ -16,6 +16,8 @@ pub(crate) struct Call<'a> {
     pub graph: Graph,
     /// The memory of each given value.
     given: Vec<(usize, &'a Data)>,
+    /// Those of the operands, and the op's own. The results carry them all.
+    doubts: Vec<View>,
 }
 
 impl<'a> Deref for Call<'a> {
@@ -28,7 +30,7 @@ impl<'a> Deref for Call<'a> {
 
 impl<'a> From<Site<'a>> for Call<'a> {
     fn from(site: Site<'a>) -> Self {
-        Self { site, graph: Graph::default(), given: Vec::new() }
+        Self { site, graph: Graph::default(), given: Vec::new(), doubts: Vec::new() }
     }
 }
 
@@ -68,13 +70,30 @@ impl<'a> Call<'a> {
 
     /// A tensor to read.
     pub fn input(&mut self, tensor: &'a Tensor) -> View {
-        let known = self.given.iter().find(|(_, data)| data.is(&tensor.data));
-        let slot = known.map(|&(slot, _)| slot).unwrap_or_else(|| {
-            let slot = self.graph.add(Value::Given(tensor.data.sharding()));
-            self.given.push((slot, &tensor.data));
+        if let Some(doubt) = tensor.open_doubt() {
+            let view =
+                View { slot: self.slot_of(doubt), dtype: DType::U32, layout: Layout::dense(&[1]) };
+            if !self.doubts.contains(&view) {
+                self.doubts.push(view);
+            }
+        }
+        tensor.view(self.slot_of(&tensor.data))
+    }
+
+    fn slot_of(&mut self, data: &'a Data) -> usize {
+        let known = self.given.iter().find(|(_, known)| known.is(data));
+        known.map(|&(slot, _)| slot).unwrap_or_else(|| {
+            let slot = self.graph.add(Value::Given(data.sharding()));
+            self.given.push((slot, data));
             slot
-        });
-        tensor.view(slot)
+        })
+    }
+
+    /// Has a read of the results fail if one of `ids` is not in `valid`.
+    pub fn check_indices(&mut self, ids: &View, valid: Range<i64>) {
+        if !ids.is_empty() {
+            self.doubts.push(self.graph.doubt(self.site.op, ids, valid));
+        }
     }
 
     /// A tensor to read under another shape of the same size.
@@ -123,7 +142,9 @@ impl<'a> Call<'a> {
     }
 
     fn submit(&mut self, results: &[View]) -> Result<Vec<(usize, Data)>> {
-        results.iter().for_each(|view| self.graph.keep(view.slot));
+        let doubt = self.graph.join_doubts(self.doubts.drain(..));
+        self.doubts.extend(doubt);
+        results.iter().chain(&self.doubts).for_each(|view| self.graph.keep(view.slot));
         match self.trace() {
             Some(trace) => trace.append(&self.site, std::mem::take(&mut self.graph), &self.given),
             None => eager::run(&self.site, &self.graph, &self.given),
@@ -131,11 +152,14 @@ impl<'a> Call<'a> {
     }
 
     fn tensor(&self, made: &[(usize, Data)], View { slot, dtype, layout }: View) -> Tensor {
-        let made = made.iter().map(|(slot, data)| (*slot, data));
-        let mut all = self.given.iter().copied().chain(made);
-        let (_, data) = all.find(|&(value, _)| value == slot).expect("a result is given or made");
+        let data_of = |slot: usize| {
+            let made = made.iter().map(|(slot, data)| (*slot, data));
+            let found = self.given.iter().copied().chain(made).find(|&(value, _)| value == slot);
+            found.expect("a result is given or made").1.clone()
+        };
         let device = self.site.device.with_residency(Residency::Device);
-        Tensor { device, dtype, layout, data: data.clone() }
+        let doubt = self.doubts.first().map(|doubt| data_of(doubt.slot));
+        Tensor { device, dtype, layout, data: data_of(slot), doubt }
     }
 
     /// As [`finish`](Self::finish), with one result.

@@ -41,6 +41,13 @@ pub fn compile(
         site.require_here(tensor)?;
         Ok(tensor.view(trace.value_of(&site, &mut tape, &tensor.data)?))
     };
+    let mut doubts: Vec<Tensor> = Vec::new();
+    for doubt in returned.iter().chain(&*new_state).filter_map(Tensor::doubt_tensor) {
+        if !doubts.iter().any(|known| known.data.is(&doubt.data)) {
+            doubts.push(doubt);
+        }
+    }
+    let doubts = doubts.iter().map(&mut view_of).collect::<Result<Vec<_>>>()?;
     let returned = returned.iter().map(&mut view_of).collect::<Result<Vec<_>>>()?;
     for (index, (port, tensor)) in ports[inputs.len()..].iter().zip(&*new_state).enumerate() {
         port.check(&site, "the new state", index, tensor)?;
@@ -48,7 +55,9 @@ pub fn compile(
     let new_state = new_state.iter().map(view_of).collect::<Result<Vec<_>>>()?;
 
     let graph = &mut tape.graph;
-    let outputs: Vec<View> = returned.iter().map(|view| keep_output(graph, view)).collect();
+    let doubt = graph.join_doubts(doubts);
+    let outputs: Vec<View> =
+        returned.iter().chain(&doubt).map(|view| keep_output(graph, view)).collect();
     write_back(graph, inputs.len(), &new_state);
 
     let mut sources = vec![None; graph.values.len()];
@@ -61,7 +70,7 @@ pub fn compile(
     for (value, source) in arguments.chain(constants).chain(results) {
         sources[value] = Some(source);
     }
-    Program::new(&site, &tape.graph, ports, sources, &outputs, (inputs, state))
+    Program::new(&site, &tape.graph, ports, sources, (&outputs, returned.len()), (inputs, state))
 }
 
 /// Gives a returned tensor a dense value of its own that outlives the run.

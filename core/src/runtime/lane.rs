@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 
 use crate::Device;
-use crate::backend::{Download, Layout, Region};
+use crate::backend::{Backend, Download, Layout, Region};
 use crate::error::Fault;
 use crate::memory::{Sharding, Storage};
 

@@ -8,6 +8,7 @@ mod prepared;
 mod program;
 mod readback;
 mod site;
+mod stretches;
 mod trace;
 
 pub(crate) use call::Call;

@@ -1,5 +1,6 @@
 //! A graph that the backend is ready to run.
 
+use super::stretches;
 use crate::backend::{Buffer, Executable, Plan, Recording};
 use crate::error::Fault;
 use crate::graph::{Graph, Value};
@@ -30,7 +31,12 @@ impl Prepared {
             }
         }
         let ring_bytes = ring_bytes(device.pool(Residency::Device).capacity);
-        let target = Target { max_buffer, ring_bytes, supports: &|kernel| device.supports(kernel) };
+        let target = Target {
+            max_buffer,
+            ring_bytes,
+            pace: device.0.pace,
+            supports: &|kernel| device.supports(kernel),
+        };
         let Schedule { plan, bound } = passes::schedule(graph.clone(), target)?;
         let mut workspace = plan.slots[bound.len()..].to_vec();
         let result_bytes = results.iter().map(|(_, sharding)| sharding.bytes());
@@ -38,10 +44,8 @@ impl Prepared {
             .pool(Residency::Device)
             .check_fits(workspace.iter().copied().chain(result_bytes).sum())?;
 
-        let mut executable = None;
-        if !plan.steps.is_empty() {
-            let prepared = device.with_room(|| device.0.backend.prepare(&plan))?;
-            let scratch = executable.insert(prepared).scratch();
+        let executable = stretches::prepare(device, &plan)?;
+        if let Some(scratch) = executable.as_ref().map(|executable| executable.scratch()) {
             workspace.extend(
                 scratch.iter().map(|bytes| bytes.max(&1).next_multiple_of(BUFFER_ALIGNMENT)),
             );

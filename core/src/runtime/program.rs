@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::prepared::Prepared;
 use super::{Call, Site};
@@ -29,8 +30,12 @@ pub struct Program {
     input_count: usize,
     /// Where each value that is not a temporary gets its memory.
     sources: Vec<Option<Source>>,
+    /// What the function returned, and then its doubt if it has one.
     outputs: Vec<Tensor>,
+    returned: usize,
     workspace: Vec<Lease>,
+    /// The device's count of them when the workspace was made.
+    recoveries: u64,
     device: Device,
 }
 
@@ -111,10 +116,10 @@ impl Program {
         graph: &Graph,
         ports: Vec<Port>,
         sources: Vec<Option<Source>>,
-        outputs: &[View],
+        (outputs, returned): (&[View], usize),
         (inputs, state): (&[Tensor], &[Tensor]),
     ) -> Result<Self> {
-        let device = site.device;
+        let (device, recoveries) = (site.device, site.device.0.recovery.count());
         let attempt = |max_buffer| {
             let prepared = Prepared::new(device, graph, max_buffer)?;
             let allocate = |view: &View| {
@@ -133,7 +138,9 @@ impl Program {
             input_count: inputs.len(),
             sources,
             outputs,
+            returned,
             workspace,
+            recoveries,
             device: device.clone(),
         };
         // One tensor may be the example of several arguments, and then no run is on these buffers.
@@ -196,10 +203,58 @@ impl Program {
             }
         }
         self.launch(inputs, state).map_err(|fault| site.failed(fault))?;
-        Ok(&self.outputs)
+        self.pass_on_doubts(&site, inputs, state)?;
+        Ok(&self.outputs[..self.returned])
+    }
+
+    /// Gives every result the doubts of the arguments and of the run itself.
+    fn pass_on_doubts(
+        &mut self,
+        site: &Site<'_>,
+        inputs: &[Tensor],
+        state: &mut [Tensor],
+    ) -> Result<()> {
+        let (outputs, own) = self.outputs.split_at_mut(self.returned);
+        let own = own.first().map(|doubt| {
+            doubt.data.storage().inspect(|storage| storage.is_cleared.store(false, Relaxed));
+            Tensor { doubt: Some(doubt.data.clone()), ..doubt.clone() }
+        });
+        let mut doubt = own.as_ref().and_then(|own| own.doubt.clone());
+        if inputs.iter().chain(&*state).any(|tensor| tensor.open_doubt().is_some()) {
+            let mut call = Call::from(*site);
+            let doubted =
+                inputs.iter().chain(&*state).chain(&own).filter(|t| t.open_doubt().is_some());
+            let first = doubted
+                .map(|tensor| call.input(tensor))
+                .fold(None, |first, view| first.or(Some(view)));
+            doubt = first
+                .map(|view| call.finish_one(view))
+                .transpose()?
+                .and_then(|joined| joined.doubt);
+        }
+        outputs.iter_mut().chain(state).for_each(|tensor| tensor.doubt.clone_from(&doubt));
+        Ok(())
+    }
+
+    /// Replaces what went with a lost device.
+    fn renew(&mut self) -> Result<(), Fault> {
+        let recoveries = self.device.0.recovery.count();
+        if recoveries != self.recoveries {
+            self.bindings.clear();
+            self.workspace.clear();
+            self.workspace = self.prepared.lease_workspace(&self.device)?;
+            for output in &mut self.outputs {
+                output.data = Data::Stored(Storage::new(&self.device, output.data.sharding())?);
+            }
+            self.recoveries = recoveries;
+        }
+        Ok(())
     }
 
     fn launch(&mut self, inputs: &[Tensor], state: &[Tensor]) -> Result<(), Fault> {
+        self.renew()?;
+        // The last run's doubt would count as a clone of its own memory.
+        self.outputs.iter_mut().for_each(|output| output.doubt = None);
         for output in self.outputs.iter_mut().filter(|output| !output.data.is_exclusive()) {
             output.data = Data::Stored(Storage::new(&self.device, output.data.sharding())?);
         }

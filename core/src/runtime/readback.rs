@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Lane, Site, spans};
 use crate::error::Fault;
+use crate::tensor::doubt;
 use crate::{Bytes, DType, Device, Element, Result, Tensor};
 
 /// A reusable copy of some tensors to the host.
@@ -18,6 +19,8 @@ pub struct Readback {
     busy: usize,
     /// The dtype of each tensor, and its bytes in `host`.
     tensors: Vec<(DType, Range<usize>)>,
+    /// How many of them the caller gave. The others are their doubts.
+    given: usize,
     /// Words, so that every dtype is aligned.
     host: Vec<u64>,
     stage: Stage,
@@ -38,6 +41,7 @@ impl Readback {
             lanes: Vec::new(),
             busy: 0,
             tensors: Vec::new(),
+            given: 0,
             host: Vec::new(),
             stage: Stage::Idle,
             device: device.clone(),
@@ -56,7 +60,9 @@ impl Readback {
         // A copy that was made here must not be recycled before its download is queued.
         let mut copies = Vec::new();
         let mut end = 0usize;
-        for &tensor in tensors {
+        let doubts = Vec::from_iter(tensors.iter().filter_map(|tensor| tensor.doubt_tensor()));
+        self.given = tensors.len();
+        for tensor in tensors.iter().copied().chain(&doubts) {
             site.require_here(tensor)?;
             let tensor = match tensor.layout.is_contiguous() {
                 true => tensor,
@@ -120,6 +126,10 @@ impl Readback {
             for lane in &mut self.lanes[..self.busy] {
                 lane.finish(&mut receive).map_err(|fault| site.failed(fault))?;
             }
+            for (_, at) in &self.tensors[self.given..] {
+                let doubt = bytemuck::cast_slice::<_, u32>(&self.host)[at.start / 4];
+                doubt::verdict(doubt).map_err(|fault| site.failed(fault))?;
+            }
         }
         self.stage = Stage::Arrived;
         Ok(())
@@ -132,8 +142,8 @@ impl Readback {
             self.stage == Stage::Arrived,
             "nothing has arrived; call `start`, then `wait`",
         )?;
-        let (dtype, bytes) = self.tensors.get(index).ok_or_else(|| {
-            site.invalid(format_args!("there is no tensor {index} among {}", self.tensors.len()))
+        let (dtype, bytes) = self.tensors[..self.given].get(index).ok_or_else(|| {
+            site.invalid(format_args!("there is no tensor {index} among {}", self.given))
         })?;
         site.require(
             *dtype == T::DTYPE,

@@ -25,7 +25,7 @@ pub(crate) enum Takes {
 /// A call in progress. It costs nothing until it fails.
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
-    op: &'static str,
+    pub op: &'static str,
     pub device: &'a Device,
     pub operands: &'a [&'a Tensor],
     /// The tensor that a call with no operands makes.

@@ -32,7 +32,11 @@ impl Data {
     /// Whether a write would be seen through this handle alone.
     pub fn is_exclusive(&self) -> bool {
         match self {
-            Self::Stored(storage) => storage.is_owned() && Arc::strong_count(storage) == 1,
+            Self::Stored(storage) => {
+                storage.is_owned()
+                    && storage.source.get().is_none()
+                    && Arc::strong_count(storage) == 1
+            }
             Self::Traced(traced) => traced.writable && Arc::strong_count(traced) == 1,
         }
     }

@@ -1,7 +1,7 @@
 //! Moves tensors between the host and a device.
 
 use super::Tensor;
-use crate::backend::{Buffer, Layout};
+use crate::backend::{Backend, Buffer, Layout};
 use crate::error::Fault;
 use crate::memory::{Placement, Sharding, Storage};
 use crate::runtime::{Site, spans};
@@ -67,8 +67,13 @@ impl Tensor {
         require_count(&site, self.shape(), elements.len())?;
         let (storage, bytes) = (self.data.stored(&site)?, bytemuck::cast_slice(elements));
         let fill = |storage: &Storage| upload(&self.device, storage, bytes);
-        if self.data.is_exclusive() && self.layout.is_whole(storage.sharding.len) {
-            return fill(storage).map_err(|fault| site.failed(fault));
+        if self.data.is_exclusive()
+            && self.layout.is_whole(storage.sharding.len)
+            && !storage.is_lost()
+        {
+            fill(storage).map_err(|fault| site.failed(fault))?;
+            self.doubt = None;
+            return Ok(());
         }
         *self = create(&site, Placement::In(self.residency()), self.dtype, self.shape(), fill)?;
         Ok(())
@@ -99,6 +104,7 @@ impl Tensor {
     async fn fetch<T: Element>(&self, site: &Site<'_>) -> Result<Vec<T>> {
         self.data.stored(site)?;
         let dense = self.contiguous()?;
+        self.settle_doubt().await.map_err(|fault| site.failed(fault))?;
         download(&dense, dense.data.stored(site)?).await.map_err(|fault| site.failed(fault))
     }
 

@@ -2,6 +2,7 @@
 
 mod data;
 mod display;
+pub(crate) mod doubt;
 mod host;
 mod quantize;
 #[cfg(not(target_family = "wasm"))]
@@ -28,6 +29,8 @@ pub struct Tensor {
     /// Where the elements are in `data`.
     pub(crate) layout: Layout,
     pub(crate) data: Data,
+    /// Whether the indices that it was made with were good. See [`doubt`].
+    pub(crate) doubt: Option<Data>,
     pub(crate) device: Device,
 }
 
@@ -39,6 +42,7 @@ impl Tensor {
             dtype,
             layout: Layout::dense(shape),
             data,
+            doubt: None,
             device: device.with_residency(Residency::Device),
         }
     }

@@ -1,7 +1,7 @@
 //! Moves tensors between devices, and between the two memories of one.
 
 use super::{Data, Tensor, host};
-use crate::backend::Layout;
+use crate::backend::{Backend, Layout};
 use crate::graph::maps;
 use crate::memory::Placement;
 use crate::runtime::{Call, Site};
@@ -30,6 +30,7 @@ impl Tensor {
             call.graph.push(maps::convert(&from, &to));
             return call.finish_one(to);
         }
+        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
         let dense = self.contiguous()?;
         let source = dense.data.stored(&site)?;
         // A failure is laid at the door of the device that had it.
@@ -53,12 +54,14 @@ impl Tensor {
         let operands = [self];
         let site = Site::packed("share_with", &operands)?;
         let storage = self.data.stored(&site)?;
-        let Some(lent) = storage.lend(device).filter(|_| self.residency() == Residency::Host)
+        let Some(lent) =
+            storage.lend(&self.device, device).filter(|_| self.residency() == Residency::Host)
         else {
             return Ok(None);
         };
+        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
         self.device.0.backend.wait().map_err(|error| site.failed(error))?;
         let device = device.with_residency(Residency::Device);
-        Ok(Some(Self { data: Data::Stored(lent), device, ..self.clone() }))
+        Ok(Some(Self { data: Data::Stored(lent), device, doubt: None, ..self.clone() }))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
 use serde::de::DeserializeOwned;
 
 use super::cursor::Cursor;
@@ -20,7 +19,7 @@ const DEFAULT_ALIGNMENT: u32 = 32;
 #[derive(Debug)]
 pub(super) struct Part {
     pub path: PathBuf,
-    map: Mmap,
+    map: file::Mapping,
     /// Where each key's type and value are.
     pub keys: BTreeMap<String, usize>,
     pub tensors: BTreeMap<String, Entry>,
@@ -94,7 +93,7 @@ impl Part {
         let Entry { kind, shape, offset, bytes } = self.tensors.get(name)?;
         let bytes = &self.map[(self.data_start + offset) as usize..][..*bytes as usize];
         Some(match types::dtype(*kind) {
-            Ok(dtype) => Ok(StoredTensor { dtype, shape, bytes }),
+            Ok(dtype) => Ok(StoredTensor { file: &self.map, dtype, shape, bytes }),
             Err(dtype) => {
                 Err(Error::UnsupportedDType { path: self.path.clone(), name: name.into(), dtype })
             }

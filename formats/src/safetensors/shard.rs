@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
 use safetensors::tensor::Metadata;
 
 use super::DTYPES;
@@ -15,7 +14,7 @@ pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 #[derive(Debug)]
 pub(super) struct Shard {
     path: PathBuf,
-    map: Mmap,
+    map: file::Mapping,
     header: Metadata,
     data_start: usize,
 }
@@ -42,6 +41,7 @@ impl Shard {
         };
         let (start, end) = info.data_offsets;
         Ok(StoredTensor {
+            file: &self.map,
             dtype,
             shape: &info.shape,
             bytes: &self.map[self.data_start..][start..end],

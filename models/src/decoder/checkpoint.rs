@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use heapwise::formats::{Gguf, SafeTensors, StoredTensor};
-use heapwise::{DType, Device, Tensor};
+use heapwise::{DType, Device, OpenDevice, Tensor};
 
 use super::check_weight;
 use super::weights::{EMBEDDING, OUTPUT, packed_dtype};
@@ -63,11 +63,17 @@ impl<'a> Checkpoint<'a> {
     }
 
     pub fn upload(&self, device: &Device, name: &str) -> Result<Tensor> {
-        let (StoredTensor { dtype: stored, shape, bytes, .. }, dtype) = self.get(name)?;
-        Ok(match dtype == stored {
-            true => Tensor::from_bytes(device, dtype, shape, bytes)?,
-            false => Tensor::quantize(device, dtype, shape, (stored, bytes))?,
-        })
+        let (stored, dtype) = self.get(name)?;
+        let (from, shape, read) = (stored.dtype, stored.shape.to_vec(), stored.reader());
+        if dtype == from {
+            let tensor = Tensor::from_bytes(device, dtype, &shape, stored.bytes)?;
+            return Ok(tensor.with_source(move || Ok(read()?))?);
+        }
+        let pack = move |device: &Device, bytes: &[u8]| {
+            Tensor::quantize(device, dtype, &shape, (from, bytes))
+        };
+        let tensor = pack(device, stored.bytes)?;
+        Ok(tensor.with_source(move || Ok(pack(&Device::cpu()?, &read()?)?.to_bytes()?))?)
     }
 
     /// Checks every weight on the way.

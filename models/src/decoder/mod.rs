@@ -69,11 +69,9 @@ impl Decoder {
         let mut rope_frequencies: Vec<Tensor> = Vec::new();
         for device in weights.layers.iter().map(|layer| layer.attention_norm.device()) {
             if rope_frequencies.iter().all(|known| known.device() != device) {
-                rope_frequencies.push(Tensor::from_slice(
-                    device,
-                    &frequencies,
-                    &[frequencies.len()],
-                )?);
+                let bytes = Vec::from_iter(frequencies.iter().flat_map(|x| x.to_le_bytes()));
+                let tensor = Tensor::from_slice(device, &frequencies, &[frequencies.len()])?;
+                rope_frequencies.push(tensor.with_source(move || Ok(bytes.clone()))?);
             }
         }
         Ok(Self { config: config.clone(), weights: Arc::new(weights), rope_frequencies })
@@ -87,6 +85,13 @@ impl Decoder {
     /// The device that runs each layer, in order.
     pub fn layer_devices(&self) -> impl Iterator<Item = &Device> {
         (0..self.config.layers).map(|layer| self.device_of(Block::Attend(layer)))
+    }
+
+    /// Recovers each of its devices that was lost, with its weights.
+    pub(crate) fn recover(&self) -> Result<()> {
+        let mut devices = Vec::from_iter([self.device()].into_iter().chain(self.layer_devices()));
+        devices.dedup();
+        crate::recover::recover(devices)
     }
 
     /// The model's shape and settings.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use heapwise::{DType, Device, Error::NeverFits, Error::OutOfMemory, Residency, Tensor};
 
 use super::Decoder;
+use crate::recover::{despite_losses, recover};
 use crate::{Config, Error, MemoryPlan, Result};
 
 /// Makes the weight of a name and shape, on a device handle that says where.
@@ -14,10 +15,22 @@ impl Decoder {
     pub(super) fn place(
         devices: &[Device],
         config: &Config,
-        mut plan: MemoryPlan,
+        plan: MemoryPlan,
         upload: &mut Upload<'_>,
     ) -> Result<Self> {
         plan.check()?;
+        despite_losses(|was_lost| {
+            recover(devices.iter().filter(|_| was_lost))?;
+            Self::place_once(devices, config, plan.clone(), upload)
+        })
+    }
+
+    fn place_once(
+        devices: &[Device],
+        config: &Config,
+        mut plan: MemoryPlan,
+        upload: &mut Upload<'_>,
+    ) -> Result<Self> {
         let planned = Self::follow(devices, config, &plan, false, upload);
         if !is_out_of_memory(&planned) || !plan.devices.iter().any(|device| device.can_overflow()) {
             return planned;

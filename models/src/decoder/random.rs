@@ -32,7 +32,11 @@ impl Decoder {
                 _ => (1.0, 0.2),
             };
             let dtype = uniform_dtype(name, shape, config.layers, dtype);
-            random_tensor(device, dtype, shape, (mean, deviation), seed)
+            let shape = shape.to_vec();
+            let make = move |device: &Device| {
+                random_tensor(device, dtype, &shape, (mean, deviation), seed)
+            };
+            Ok(make(device)?.with_source(move || Ok(make(&Device::cpu()?)?.to_bytes()?))?)
         })
     }
 }

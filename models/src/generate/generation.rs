@@ -3,7 +3,8 @@
 use std::iter::FusedIterator;
 use std::time::Instant;
 
-use super::{Generator, Row, Timings};
+use super::{Generator, Prefill, Row, Timings};
+use crate::recover::is_loss;
 use crate::{Error, Result};
 
 /// One new token.
@@ -66,6 +67,15 @@ impl<'a> Generation<'a> {
         Ok(())
     }
 
+    /// Takes the next step as a prefill of every token so far, since the cache is gone.
+    fn start_again(&mut self) -> Result<()> {
+        let rows = self.generator.rows.clone();
+        self.generator.programs.release();
+        self.generator.fill_cache(|_| Prefill::again(&rows))?;
+        (self.step, self.row, self.queued) = (0, 0, 1);
+        Ok(())
+    }
+
     fn advance(&mut self) -> Result<Option<Token>> {
         let at = loop {
             let rows = &self.generator.rows;
@@ -73,7 +83,10 @@ impl<'a> Generation<'a> {
                 break at;
             }
             match rows.iter().map(|row| row.left).max() {
-                Some(steps @ 1..) => self.take_step(steps)?,
+                Some(steps @ 1..) => match self.take_step(steps) {
+                    Err(error) if is_loss(&error) => self.start_again()?,
+                    outcome => outcome?,
+                },
                 _ => return Ok(None),
             }
         };

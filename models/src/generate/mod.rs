@@ -15,6 +15,7 @@ use std::time::Instant;
 use heapwise::nn::Sampling;
 use heapwise::{DType, DeviceInfo, DeviceKind, Program, Readback};
 
+use crate::recover::{despite_losses, is_loss};
 use crate::{Decoder, Error, Result, WeightBytes};
 pub use generation::{Generation, Token};
 use programs::Programs;
@@ -68,6 +69,8 @@ impl GeneratorOptions {
 }
 
 /// A cache and the programs that fill it. It continues a batch of prompts, each in its own row.
+///
+/// If a device is lost, it recovers the device, fills the cache again from the tokens, and goes on.
 pub struct Generator {
     programs: Programs,
     rows: Vec<Row>,
@@ -89,7 +92,18 @@ impl Generator {
         decoder.config().check_context(options.context)?;
         let mut options = options.clone();
         options.end_tokens.get_or_insert_with(|| decoder.config().eos_tokens.clone());
-        let programs = Programs::new(decoder, options)?;
+        let mut generator = despite_losses(|was_lost| {
+            if was_lost {
+                decoder.recover()?;
+            }
+            Self::build(decoder, options.clone())
+        })?;
+        generator.unreported.compile = start.elapsed();
+        Ok(generator)
+    }
+
+    fn build(decoder: &Decoder, options: GeneratorOptions) -> Result<Self> {
+        let (device, programs) = (decoder.device(), Programs::new(decoder, options)?);
         let rows = vec![Row::default(); programs.options.batch.get()];
         // Where queueing a step waits for it, a step ahead would only delay each token.
         let waits =
@@ -99,8 +113,15 @@ impl Generator {
         for readback in &mut readbacks {
             programs.size_readback(readback)?;
         }
-        let unreported = Timings { compile: start.elapsed(), ..Timings::default() };
-        Ok(Self { programs, rows, readbacks, unreported })
+        Ok(Self { programs, rows, readbacks, unreported: Timings::default() })
+    }
+
+    /// Makes everything anew, with an empty cache, after a loss.
+    fn rebuild(&mut self) -> Result<()> {
+        self.programs.release();
+        self.programs.decoder.recover()?;
+        *self = Self::build(&self.programs.decoder, self.programs.options.clone())?;
+        Ok(())
     }
 
     /// The type of the activations and the cache, on the decoder's own device.
@@ -156,8 +177,12 @@ impl Generator {
         let rows = sources.iter().map(|&source| self.rows[source].clone()).collect();
         // A failure leaves some layers in each order.
         self.rows.fill(Row::default());
-        self.programs.states.reorder(sources)?;
-        self.rows = rows;
+        match self.programs.states.reorder(sources).map_err(Error::from) {
+            // With no rows known, `resume` runs each prompt whole.
+            Err(error) if is_loss(&error) => self.programs.release(),
+            Err(error) => return Err(error),
+            Ok(()) => self.rows = rows,
+        }
         Ok(())
     }
 
@@ -177,22 +202,32 @@ impl Generator {
         let config = self.programs.decoder.config();
         prompts.iter().try_for_each(|prompt| config.check_prompt(prompt, context))?;
         let mut timings = std::mem::take(&mut self.unreported);
-        let prefill = Prefill::new(&self.rows, prompts, keeps, (max_tokens, context));
-
-        let start = Instant::now();
-        self.programs.compile_prefill(prefill.length)?;
-        timings.compile += start.elapsed();
-
-        // Steps that an earlier generation queued and never read are no part of this prefill.
-        self.programs.states.wait()?;
-        self.rows.fill(Row::default());
-        let start = Instant::now();
-        self.programs.prefill(&prefill, &mut self.readbacks[0])?;
-        self.readbacks[0].wait()?;
-        (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prefill.new_tokens);
-
-        self.rows = prefill.rows;
+        let rows = |known: &[Row]| Prefill::new(known, prompts, keeps, (max_tokens, context));
+        timings += self.fill_cache(rows)?;
         Ok(Generation::new(self, timings))
+    }
+
+    /// Runs the prefill that `plan` makes of the rows in the cache, and waits for its tokens.
+    fn fill_cache(&mut self, plan: impl Fn(&[Row]) -> Prefill) -> Result<Timings> {
+        despite_losses(|was_lost| {
+            let (mut timings, start) = (Timings::default(), Instant::now());
+            if was_lost || self.programs.is_released() {
+                self.rebuild()?;
+            }
+            let prefill = plan(&self.rows);
+            self.programs.compile_prefill(prefill.length)?;
+            timings.compile = start.elapsed();
+
+            // Steps that an earlier generation queued and never read are no part of this prefill.
+            self.programs.states.wait()?;
+            self.rows.fill(Row::default());
+            let start = Instant::now();
+            self.programs.prefill(&prefill, &mut self.readbacks[0])?;
+            self.readbacks[0].wait()?;
+            (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prefill.new_tokens);
+            self.rows = prefill.rows;
+            Ok(timings)
+        })
     }
 }
 

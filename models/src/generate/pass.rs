@@ -8,6 +8,7 @@ use crate::Decoder;
 use crate::decoder::Block;
 
 /// Adds some tokens to the cache, and may draw the next.
+#[derive(Default)]
 pub(super) struct Pass {
     stages: Vec<Stage>,
     pub tokens: usize,

@@ -30,7 +30,17 @@ impl Programs {
 
     /// The type of the activations on the decoder's own device.
     pub fn dtype(&self) -> DType {
-        self.states.0[0].dtype
+        self.options.dtype_on(self.decoder.device().info())
+    }
+
+    /// Gives up the cache and the programs, to make room for new ones.
+    pub fn release(&mut self) {
+        (self.early_prefill, self.last_prefill, self.decode.step) = Default::default();
+        self.states.0.clear();
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.states.0.is_empty()
     }
 
     /// Has `readback` make its buffers now, by a copy as large as a step's.

@@ -47,6 +47,16 @@ impl Prefill {
         prefill
     }
 
+    /// The same rows, from an empty cache.
+    pub fn again(rows: &[Row]) -> Self {
+        let lengths = || rows.iter().map(|row| row.tokens.len());
+        Self {
+            rows: rows.into(),
+            length: lengths().max().unwrap_or(0),
+            new_tokens: lengths().sum(),
+        }
+    }
+
     /// The position of each row's first token.
     pub fn starts(&self) -> Vec<i32> {
         self.rows.iter().map(|row| row.tokens.len() as i32 - self.length as i32).collect()

@@ -32,7 +32,7 @@ pub struct Compiled<P> {
     pub launches: Vec<Launch<P>>,
     /// The contents of the uniform buffer. Empty if all parameters are immediates.
     pub uniforms: Vec<u8>,
-    /// The bytes of the plan's slots, as a rough measure of its cost.
+    /// What a run adds to a [`Backlog`](super::Backlog).
     pub bytes: u64,
 }
 
@@ -110,7 +110,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
             scratch: schedule.scratch,
             launches,
             uniforms,
-            bytes: plan.slots.iter().sum(),
+            bytes: super::weight_of(plan),
         })
     }
 

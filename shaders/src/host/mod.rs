@@ -7,6 +7,7 @@ use std::time::Duration;
 
 pub use compiler::{Compiled, Compiler, Launch};
 pub use describe::{choose_upload, describe, has_minimum_limits, rank, select};
+use heapwise_core::backend::Plan;
 
 /// The submissions that may be in flight. Queueing one more waits for the oldest.
 pub const MAX_IN_FLIGHT: usize = 16;
@@ -22,6 +23,14 @@ pub fn elapsed(ticks: &[u64], period: f32, bits: u32) -> Vec<Duration> {
     let since_first = |tick: &u64| tick.wrapping_sub(ticks[0]) & (u64::MAX >> (64 - bits));
     let nanoseconds = ticks.iter().map(|tick| since_first(tick) as f64 * f64::from(period));
     nanoseconds.map(|count| Duration::from_nanos(count as u64)).collect()
+}
+
+const DUE_BYTES: u64 = 32 << 20;
+
+/// What a plan adds to a backlog: the bytes of its slots, or enough to make it due once it holds a
+/// quarter of what a submission may.
+fn weight_of(plan: &Plan) -> u64 {
+    plan.slots.iter().sum::<u64>().max((4.0 * plan.load.min(1.0) * DUE_BYTES as f64) as u64)
 }
 
 /// Work that has been encoded but not submitted.
@@ -41,6 +50,22 @@ impl Backlog {
     /// Whether it is enough to pay for a submission. Holding more back would leave the device
     /// idle, and bring the submission nearer to the driver's watchdog.
     pub fn is_due(&self) -> bool {
-        self.commands >= 64 || self.bytes >= 32 << 20
+        self.commands >= 64 || self.bytes >= DUE_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_work_on_small_buffers_is_submitted_before_it_fills_a_submission() {
+        let (plan, mut backlog) =
+            (Plan { slots: vec![256], load: 0.1, ..Plan::default() }, Backlog::default());
+        let due = [(); 3].map(|()| {
+            backlog.add(1, weight_of(&plan));
+            backlog.is_due()
+        });
+        assert_eq!(due, [false, false, true]);
     }
 }

@@ -159,11 +159,15 @@ impl<'a> Run<'a> {
 
     fn step(&mut self) -> Result<Vec<Tensor>, Error> {
         let arguments = self.arguments();
-        match &mut self.program {
-            Some(program) => Ok(program.run(&arguments, &mut self.state)?.to_vec()),
-            None => {
-                (self.problem.formula.on_engine)(&self.views(&self.stored_inputs)?, &mut self.state)
-            }
-        }
+        let outputs = match &mut self.program {
+            Some(program) => program.run(&arguments, &mut self.state)?.to_vec(),
+            None => (self.problem.formula.on_engine)(
+                &self.views(&self.stored_inputs)?,
+                &mut self.state,
+            )?,
+        };
+        // Rows pass bad indices on purpose, to see that they touch nothing.
+        self.state = self.state.drain(..).map(Tensor::ignoring_bad_indices).collect();
+        Ok(outputs.into_iter().map(Tensor::ignoring_bad_indices).collect())
     }
 }

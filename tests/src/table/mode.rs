@@ -18,6 +18,8 @@ pub struct Mode {
     /// About how many shards the largest operand has.
     shards: Option<RangeInclusive<usize>>,
     kernels: Option<KernelSet>,
+    /// Whether a submission holds so little that steps are cut, and each goes alone.
+    is_paced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,7 @@ const PLAIN: Mode = Mode {
     home: Home::In(Residency::Device),
     shards: None,
     kernels: None,
+    is_paced: false,
 };
 
 pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager), ..PLAIN };
@@ -51,7 +54,7 @@ pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::R
 pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
 
-pub const MODES: [Mode; 12] = [
+pub const MODES: [Mode; 13] = [
     EAGER,
     REPLAYED,
     PORTABLE,
@@ -64,6 +67,7 @@ pub const MODES: [Mode; 12] = [
     Mode { name: "compiled", execution: Some(Execution::Compiled), ..PLAIN },
     Mode { name: "host", home: Home::In(Residency::Host), shards: Some(1..=3), ..PLAIN },
     Mode { name: "streamed", home: Home::OverBudget, shards: Some(4..=8), ..REPLAYED },
+    Mode { name: "paced", is_paced: true, ..PLAIN },
 ];
 
 impl Mode {
@@ -77,6 +81,9 @@ impl Mode {
         options.kernels = self.kernels.unwrap_or(base.kernels);
         options.max_buffer =
             [base.max_buffer, problem.max_buffer, share].into_iter().flatten().min();
+        if self.is_paced {
+            options.submission_flops = Some(problem.largest_operand_bytes().max(256) as u64);
+        }
         if self.home == Home::OverBudget {
             // Results and temporaries are always on the device, and may be f32 where inputs are not.
             let budget = 32 * problem.largest_operand_bytes() as u64 + (256 << 10);

@@ -59,6 +59,10 @@ impl<'a> Merger<'a> {
         if !distinct || !self.has_plain_operands(&merged) || !self.loses_nothing(members, &merged) {
             return None;
         }
+        // Only a primitive could still be cut into shorter steps.
+        if !merged.is_primitive() && self.target.pace.is_too_long(&merged) {
+            return None;
+        }
         let can_move = |to: usize| members.iter().all(|&from| self.can_move(from, to, members));
         let at = members.iter().copied().find(|&to| can_move(to))?;
         (merged.is_primitive() || (self.target.supports)(&merged)).then(|| {

@@ -1,0 +1,77 @@
+//! Reports a bad index without making any op wait.
+//!
+//! An op that takes indices also computes a doubt: one u32 on the device, which is 0 if they were
+//! all inside their axis. Every tensor that is made from its result carries the doubt along, and a
+//! read looks at it. So the error reaches whoever uses the values, and no other thread.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Data, Tensor, host};
+use crate::DType::U32;
+use crate::backend::{BinaryOp, Layout, ReduceOp, Scalar, View};
+use crate::error::Fault;
+use crate::graph::Graph;
+
+/// A doubt is the place here of the op that had a bad index, plus one.
+const OPS: [&str; 7] =
+    ["embedding", "take", "take_along_axis", "scatter", "scatter_add", "index_copy", "index_add"];
+
+impl Tensor {
+    /// The same tensor, for code that passes indices outside their axis on purpose, or knows that
+    /// it has none. Such an index has read zeros or written nothing, and is not reported.
+    /// [`compile`](crate::compile) drops a check that no result needs.
+    pub fn ignoring_bad_indices(self) -> Self {
+        Self { doubt: None, ..self }
+    }
+
+    /// Its doubt, unless a read has cleared that.
+    pub(crate) fn open_doubt(&self) -> Option<&Data> {
+        let is_cleared =
+            |doubt: &Data| doubt.storage().is_some_and(|own| own.is_cleared.load(Relaxed));
+        self.doubt.as_ref().filter(|doubt| !is_cleared(doubt))
+    }
+
+    /// Its open doubt, as a tensor.
+    pub(crate) fn doubt_tensor(&self) -> Option<Self> {
+        self.open_doubt().map(|doubt| Self::dense(&self.device, &[1], doubt.clone()))
+    }
+
+    pub(super) async fn settle_doubt(&self) -> Result<(), Fault> {
+        let Some(storage) = self.open_doubt().and_then(Data::storage) else { return Ok(()) };
+        let mut word = [0; 4];
+        host::read(&self.device, storage, &Layout::dense(&[1]), &mut word).await?;
+        verdict(u32::from_le_bytes(word)).inspect(|()| storage.is_cleared.store(true, Relaxed))
+    }
+}
+
+pub(crate) fn verdict(doubt: u32) -> Result<(), Fault> {
+    OPS.get((doubt as usize).wrapping_sub(1)).map_or(Ok(()), |op| Err(Fault::BadIndex(op)))
+}
+
+impl Graph {
+    /// The doubt of an op whose `ids` must lie in `valid`.
+    pub fn doubt(&mut self, op: &str, ids: &View, valid: std::ops::Range<i64>) -> View {
+        let code = OPS.iter().position(|&known| known == op).expect("the op takes indices") + 1;
+        let mut ids = ids.leading(ids.rank().max(1));
+        // An index that repeats is checked once.
+        for axis in 0..ids.rank() {
+            if ids.strides[axis] == 0 {
+                ids = ids.part(axis, 0, ids.shape[axis].min(1));
+            }
+        }
+        let axes = Vec::from_iter(0..ids.rank());
+        let worst = self.reduce((ReduceOp::Max, Scalar::U32), &ids.shape, &axes, |f| {
+            let id = f.load(&ids).cast(Scalar::I64);
+            let is_bad = id.less(f.long(valid.start)) | !id.less(f.long(valid.end));
+            is_bad.select(f.word(code as u32), f.word(0))
+        });
+        worst.with_layout(Layout::dense(&[1]))
+    }
+
+    /// One doubt that stands for all of these.
+    pub fn join_doubts(&mut self, doubts: impl IntoIterator<Item = View>) -> Option<View> {
+        doubts.into_iter().reduce(|first, second| {
+            self.compute(U32, &[1], |f| f.load(&first).binary(BinaryOp::Max, f.load(&second)))
+        })
+    }
+}
