@@ -10,6 +10,7 @@ mod ops;
 mod report;
 mod samples;
 mod settings;
+mod soak;
 mod transfer;
 
 use heapwise::prelude::*;
@@ -89,6 +90,7 @@ impl Harness {
                 Suite::Load => model::load(meter, &mut self.saved),
                 Suite::Model => model::resident(meter, &mut self.references),
                 Suite::Overflow => model::overflow(meter, &mut self.references),
+                Suite::Soak => soak::run(meter),
                 Suite::Length => {
                     model::deep(meter, &mut self.references);
                     ops::attention_memory(meter);

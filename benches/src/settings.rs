@@ -25,6 +25,8 @@ pub enum Suite {
     Overflow,
     /// Decode at growing depths, and the memory of attention at growing lengths.
     Length,
+    /// The memory that is not given back after much work on many threads.
+    Soak,
 }
 
 impl Suite {
@@ -38,6 +40,7 @@ impl Suite {
         Self::Model,
         Self::Overflow,
         Self::Length,
+        Self::Soak,
     ];
 
     /// Its name on the command line.
@@ -51,6 +54,7 @@ impl Suite {
             Self::Model => "model",
             Self::Overflow => "overflow",
             Self::Length => "length",
+            Self::Soak => "soak",
         }
     }
 }
@@ -86,6 +90,8 @@ pub(crate) struct Sizes {
     pub decode: usize,
     pub depth: usize,
     pub batch: usize,
+    pub soak_ops: usize,
+    pub soak_loads: usize,
 }
 
 impl Settings {
@@ -99,6 +105,8 @@ impl Settings {
             decode: 128,
             depth: 4096,
             batch: 16,
+            soak_ops: 100_000,
+            soak_loads: 200,
         };
         let (model, warm_up) = ((name, model), Duration::from_secs(1));
         Self { model, dtype: None, only: Vec::new(), samples: 5, warm_up, profile: false, sizes }
@@ -118,6 +126,8 @@ impl Settings {
             decode: 8,
             depth: 32,
             batch: 3,
+            soak_ops: 400,
+            soak_loads: 8,
         };
         let full = Self::new("small".into(), ModelSource::Random(config, DType::BF16));
         Self { sizes, warm_up: Duration::from_millis(100), ..full }

@@ -24,6 +24,7 @@ fn run(suites: &[Suite], change: impl FnOnce(&mut Settings)) -> (Vec<Figure>, Ve
 fn every_row_passes_its_check_or_needs_a_gpu() {
     let (figures, mut skipped) = run(Suite::ALL, |_| {});
     skipped.retain(|work| cfg!(target_os = "linux") || !work.starts_with("host memory"));
+    skipped.retain(|work| !work.starts_with("the driver's memory"));
     assert_eq!(skipped, ["host weights, read in place", "host weights, copied", "overflow"]);
     assert!(figures.iter().all(|figure| figure.median.is_finite()));
     let matvecs = figures.iter().filter(|figure| figure.work.starts_with("matvec"));

@@ -244,6 +244,22 @@ fn a_closed_pipe_ends_cleanly() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn ctrl_c_ends_the_command_at_once() {
+    use std::io::Read;
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Stdio;
+
+    let mut command = run(data("tiny-qwen3"), "--tokens 1 --ignore-eos --max-tokens 30000");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    finish(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]), 0);
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.signal(), Some(2));
+    assert!(!String::from_utf8(output.stderr).unwrap().contains("panic"));
+}
+
 #[test]
 fn every_backend_has_devices_or_a_reason() {
     let (listing, text) =

@@ -7,7 +7,7 @@ use heapwise_core::{Device, DeviceOptions, KernelSet};
 use parking_lot::Mutex;
 
 use crate::case::Outcome;
-use crate::wrappers::{Guard, Shared};
+use crate::wrappers::{Faults, Guard, Shared};
 
 type Open = dyn Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync;
 
@@ -45,6 +45,11 @@ impl Lab {
     /// A device whose every run is watched by a [`Guard`].
     pub fn guarded_device(&self, options: &DeviceOptions) -> Outcome<Device> {
         Ok(Device::from_backend(Box::new(Guard::new(self.backend(options)?)?), options)?)
+    }
+
+    /// A device that meets the faults planted in `faults`.
+    pub fn faulty_device(&self, faults: &Faults, options: &DeviceOptions) -> Outcome<Device> {
+        Ok(faults.device(self.backend(options)?, options)?)
     }
 
     /// A device on a backend of its own, which closes when the device is dropped.

@@ -6,7 +6,7 @@
 //! | `promises` | What the engine promises beyond numbers: values, order, memory, errors. |
 //! | `oracle` | The right answers in f64; `oracle/noise.rs` states the tolerances. |
 //! | `table` | Spreads rows over dtypes and modes, runs them, and compares. |
-//! | `wrappers` | Backends that guard buffers, share a device, or record plans. |
+//! | `wrappers` | Backends that guard buffers, plant faults, share a device, or record plans. |
 //!
 //! A case is named `table::row::dtypes::mode`, or `promise::topic::name`. Each is in a [`Tier`].
 
@@ -26,3 +26,4 @@ mod wrappers;
 pub use harness::{main, plans, run};
 pub use report::{Report, Selection, Summary, Tier};
 pub use require::skip;
+pub use wrappers::{Fault, Faults};

@@ -25,11 +25,7 @@ pub struct Saved {
 pub fn load(meter: &mut Meter, saved: &mut Option<Saved>) {
     meter.model_row("load", |meter| {
         let saved = Saved::once(saved, meter)?;
-        compare(
-            &tokens_of(&saved.load(meter, meter.reopen(&meter.options)?)?, meter.dtype())?,
-            &saved.tokens,
-            meter.dtype(),
-        )?;
+        saved.check(&meter.reopen(&meter.options)?, meter.dtype())?;
         meter.time(&meter.device, || {
             let (device, mut kept) = (meter.reopen(&meter.options)?, None);
             seconds_of(&device, || {
@@ -77,7 +73,7 @@ impl Saved {
     }
 
     /// Saves seeded weights as a Qwen3 model in a temporary folder.
-    fn write(config: &Config, dtype: DType) -> Result<Self> {
+    pub fn write(config: &Config, dtype: DType) -> Result<Self> {
         let (cpu, mut named) = (Device::cpu()?, Vec::new());
         let decoder = Decoder::new(config, |name, shape| {
             let spread = if let [_, inputs] = *shape {
@@ -111,6 +107,12 @@ impl Saved {
         Ok(Self { files, tokens, _folder: Some(folder) })
     }
 
+    /// Loads the model, compares its tokens with the CPU's, and drops it.
+    pub fn check(&self, device: &Device, dtype: DType) -> Result<()> {
+        let decoder = Decoder::load(device, &self.files, &work().options(dtype), |_| {})?;
+        compare(&tokens_of(&decoder, dtype)?, &self.tokens, dtype)
+    }
+
     fn load(&self, meter: &Meter, device: Device) -> Result<Decoder> {
         Ok(Decoder::load(device, &self.files, &work().options(meter.dtype()), |_| {})?)
     }
@@ -120,7 +122,7 @@ fn unwritable(cause: impl ToString) -> Error {
     Error::Unwritable(cause.to_string())
 }
 
-fn anonymous_bytes() -> Option<u64> {
+pub fn anonymous_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)

@@ -11,7 +11,7 @@ use heapwise_models::{Decoder, MemoryTarget, Overflow};
 use crate::meter::Meter;
 use crate::{Error, Result};
 pub use check::References;
-pub use load::{Saved, load};
+pub use load::{Saved, anonymous_bytes, load};
 use work::Work;
 
 pub fn resident(meter: &mut Meter, references: &mut References) {

@@ -1,5 +1,6 @@
 //! Memory layouts and limits on which tensor engines fail, at their real sizes.
 
+mod faults;
 mod simulator;
 
 use std::sync::LazyLock;
@@ -193,6 +194,22 @@ fn loading_and_dropping_leaves_the_driver_where_it_began() {
     };
     simulate(&gpu(&[(1024, VIDEO), (8192, SYSTEM)]), work, |backend, report| {
         assert_eq!(report["heaps"][0]["held_at_exit_bytes"], 0, "{backend}");
+    });
+}
+
+/// With a limit of 8 products to a submission, 400 need 50. Their count alone would need far fewer.
+#[test]
+fn queued_products_are_submitted_by_their_cost() {
+    let work = |device: &Device| {
+        let mut options = DeviceOptions::default();
+        options.submission_flops = Some(8 * 2 * 256u64.pow(3));
+        let device = Device::open(&device.info().id(), &options).unwrap();
+        let identity = Tensor::eye(&device, DType::F32, [256; 2], 0).unwrap();
+        let last = (0..400).try_fold(ones(&device, &[256; 2]), |x, _| x.matmul(&identity));
+        assert!(last.unwrap().to_vec::<f32>().unwrap() == [1.0; 256 * 256]);
+    };
+    simulate(&gpu(&[(1024, VIDEO), (8192, SYSTEM)]), work, |backend, report| {
+        assert!(report["submits"].as_u64() >= Some(50), "{backend}: {report}");
     });
 }
 

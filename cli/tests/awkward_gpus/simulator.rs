@@ -1,6 +1,7 @@
 //! Runs a test on a GPU that does not exist: lavapipe under gpusim, a Vulkan layer that shows
 //! other heaps and limits, and enforces them. `HEAPWISE_GPUSIM` gives the path of its command.
 
+use std::ffi::OsString;
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -32,15 +33,22 @@ pub fn gpu(heaps: &[(u64, &[&str])]) -> Value {
     })
 }
 
+/// The simulator, or `None` once it has been printed as skipped.
+pub fn command() -> Option<OsString> {
+    let command = env::var_os("HEAPWISE_GPUSIM");
+    if command.is_none() {
+        heapwise_conformance::skip("gpusim", "HEAPWISE_GPUSIM is not set");
+    }
+    command
+}
+
 /// Runs the calling test again under the simulator, where it does `work`, once on each backend.
 /// `judge` gets the backend and the simulator's report.
 pub fn simulate(profile: &Value, work: impl Fn(&Device), judge: impl Fn(&str, &Value)) {
     if let Ok(backend) = env::var(INNER) {
         return work(&Device::open(&backend, &DeviceOptions::default()).unwrap());
     }
-    let Some(simulator) = env::var_os("HEAPWISE_GPUSIM") else {
-        return heapwise_conformance::skip("gpusim", "HEAPWISE_GPUSIM is not set");
-    };
+    let Some(simulator) = command() else { return };
     let folder = tempfile::tempdir().unwrap();
     let [file, report] = ["profile.json", "report.json"].map(|name| folder.path().join(name));
     fs::write(&file, profile.to_string()).unwrap();

@@ -66,7 +66,10 @@ impl Decoder {
         (past, cache): (&Tensor, &mut [Tensor]),
     ) -> Result<Tensor, Error> {
         match block {
-            Block::Embed => nn::embedding(&self.weights.embedding, x)?.astype(dtype),
+            // A prompt is checked on the host, and a sampled token is in the vocabulary.
+            Block::Embed => {
+                nn::embedding(&self.weights.embedding, x)?.ignoring_bad_indices().astype(dtype)
+            }
             Block::Attend(index) => {
                 let (layer, mut x) = (&self.weights.layers[index], x.astype(dtype)?);
                 let place =

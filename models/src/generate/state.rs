@@ -61,7 +61,7 @@ impl States {
                 let program = match reorder {
                     Some(program) => program,
                     None => reorder.insert(compile(&ids, cache, |ids, cache| {
-                        cache[0] = cache[0].take(&ids[0], 0)?;
+                        cache[0] = cache[0].take(&ids[0], 0)?.ignoring_bad_indices();
                         Ok(Vec::new())
                     })?),
                 };

@@ -9,6 +9,7 @@ mod gguf;
 mod hub;
 mod loading;
 mod placement;
+mod recovery;
 mod reference;
 mod settings;
 mod text;

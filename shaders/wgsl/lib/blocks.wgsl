@@ -105,14 +105,14 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     codes{{ word }} |= ((extractBits(top_bits, place % 8u + {{ 4 * word }}u, 4u) * 0x204081u) & 0x01010101u) << {{ codes.low.bits }}u;
 #endif
 #if blocks.levels
-    let numbers{{ word }} = levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8(codes{{ word }}));
+    let numbers{{ word }} = vec4f(levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8(codes{{ word }})));
 #elif codes.low.bits == 8
-    let numbers{{ word }} = unpack_i8(codes{{ word }});
+    let numbers{{ word }} = bytes_less(codes{{ word }} ^ 0x80808080u, 128.0);
 #else
-    let numbers{{ word }} = vec4i(unpack_u8(codes{{ word }})) - {{ codes.zero }};
+    let numbers{{ word }} = bytes_less(codes{{ word }}, {{ codes.zero }}.0);
 #endif
 #endfor
-    let numbers = {{ value }}({% for word in range(words) %}vec4f(numbers{{ word }}), {% endfor %});
+    let numbers = {{ value }}({% for word in range(words) %}numbers{{ word }}, {% endfor %});
     return {{ name }}_parts(numbers, scale, {{ "shift" if blocks.shift else "0.0" }});
 }
 

@@ -63,3 +63,11 @@ fn bits_u16(value: u32) -> u32 {
 fn is_nan(value: f32) -> bool {
     return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u;
 }
+
+// Each byte less `zero`. GPUs convert integers slowly, so a byte is put in the mantissa of a power
+// of two, at the place where it counts in ones.
+fn bytes_less(bytes: u32, zero: f32) -> vec4f {
+    const POWERS = vec2f(0x1p23f, 0x1p15f).xyxy;
+    let fields = vec2u(bytes, bytes >> 16u).xxyy & vec2u(0xffu, 0xff00u).xyxy;
+    return bitcast<vec4f>(fields | vec2u(0x4b000000u, 0x47000000u).xyxy) - (POWERS + zero);
+}

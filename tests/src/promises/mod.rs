@@ -10,6 +10,8 @@ macro_rules! promises {
 }
 
 mod errors;
+mod faults;
+mod indices;
 mod kernel;
 mod known;
 mod memory;
@@ -18,10 +20,12 @@ mod profile;
 mod programs;
 mod quantized;
 mod refusals;
+mod repeats;
 mod syntax;
 mod threads;
 mod transfers;
 mod values;
+mod watchdog;
 
 use heapwise_core::{DType, Device, Element, Error, Tensor};
 
@@ -46,6 +50,10 @@ pub fn cases() -> Vec<Case> {
         ("known", known::ALL),
         ("errors", errors::ALL),
         ("refusals", refusals::ALL),
+        ("faults", faults::ALL),
+        ("watchdog", watchdog::ALL),
+        ("indices", indices::ALL),
+        ("repeats", repeats::ALL),
         ("quantized", quantized::ALL),
         ("kernel::source", kernel::source::ALL),
         ("kernel::grid", kernel::grid::ALL),
@@ -53,15 +61,15 @@ pub fn cases() -> Vec<Case> {
         ("kernel::refuses", kernel::errors::ALL),
     ];
     let quick = topics.into_iter().map(|(topic, promises)| (topic, promises, Tier::Quick));
-    let cases =
-        quick.chain([("known", known::LARGE, Tier::Full)]).flat_map(|(topic, promises, tier)| {
-            promises.iter().map(move |&(name, promise)| Case {
-                name: format!("promise::{topic}::{name}"),
-                op: None,
-                tier,
-                check: Check::Promise(promise),
-            })
-        });
+    let full = [("known", known::LARGE, Tier::Full), ("watchdog", watchdog::LARGE, Tier::Full)];
+    let cases = quick.chain(full).flat_map(|(topic, promises, tier)| {
+        promises.iter().map(move |&(name, promise)| Case {
+            name: format!("promise::{topic}::{name}"),
+            op: None,
+            tier,
+            check: Check::Promise(promise),
+        })
+    });
     cases.collect()
 }
 

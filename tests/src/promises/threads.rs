@@ -4,6 +4,7 @@ use std::panic::resume_unwind;
 use std::thread;
 
 use heapwise_core::{DType, Tensor, compile};
+use parking_lot::Mutex;
 
 use super::{assert_same, vector};
 use crate::case::Outcome;
@@ -16,7 +17,7 @@ promises![
 ];
 
 /// Runs `work` on `count` threads at once, with the number of each.
-fn on_threads<T: Send>(count: i32, work: impl Fn(i32) -> Outcome<T> + Sync) -> Outcome<Vec<T>> {
+pub fn on_threads<T: Send>(count: i32, work: impl Fn(i32) -> Outcome<T> + Sync) -> Outcome<Vec<T>> {
     thread::scope(|scope| {
         let work = &work;
         let threads: Vec<_> = (0..count).map(|number| scope.spawn(move || work(number))).collect();
@@ -31,8 +32,8 @@ fn threads_share_a_device_and_a_weight(lab: &Lab) -> Outcome {
     let device = lab.device()?;
     let ones = Tensor::full(&device, DType::F32, &[64, 64], 1.0)?;
     on_threads(8, |number| {
-        for round in 0..50 {
-            let value = (100 * number + round) as f32;
+        for round in 0..200 {
+            let value = (1000 * number + round) as f32;
             let row = Tensor::from_slice(&device, &[value; 64], &[1, 64])?;
             assert_same(&row.matmul(&ones)?.to_vec::<f32>()?, &[64.0 * value; 64]);
         }
@@ -62,9 +63,16 @@ fn threads_compile_and_replay_at_once(lab: &Lab) -> Outcome {
 }
 
 fn a_tensor_outlives_the_thread_that_opened_its_device(lab: &Lab) -> Outcome {
-    let tensors = on_threads(2, |_| Ok(vector(&lab.unshared_device()?, &[1f32, 2.0, 3.0])?))?;
-    let doubled =
-        on_threads(2, |number| Ok(tensors[number as usize].multiply(2)?.to_vec::<f32>()?))?;
-    assert_eq!(doubled, [[2.0, 4.0, 6.0]; 2]);
+    let tensors = on_threads(8, |_| Ok(vector(&lab.unshared_device()?, &[1f32, 2.0, 3.0])?))?;
+    let tensors = Mutex::new(tensors);
+    let doubled = on_threads(8, |_| {
+        let tensor = tensors.lock().pop().expect("there is one for each thread");
+        let doubled = tensor.multiply(2)?;
+        let values = doubled.to_vec::<f32>()?;
+        // The device closes with this still queued.
+        doubled.multiply(2)?;
+        Ok(values)
+    })?;
+    assert_eq!(doubled, [[2.0, 4.0, 6.0]; 8]);
     Ok(())
 }

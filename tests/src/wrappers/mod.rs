@@ -1,9 +1,11 @@
 //! Backends that stand between the engine and the backend under test, or in its place.
 
+mod faulty;
 mod guard;
 mod recorder;
 mod shared;
 
+pub use faulty::{Fault, Faults};
 pub use guard::Guard;
 pub use recorder::Recorder;
 pub use shared::Shared;

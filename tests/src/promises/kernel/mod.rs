@@ -5,8 +5,8 @@ pub mod grid;
 pub mod ops;
 pub mod source;
 
-use heapwise_core::kernel::{Args, Kernel, Rows, Typed};
-use heapwise_core::{Device, Element, Error};
+use heapwise_core::kernel::{Args, Grid, Kernel, Rows, Typed};
+use heapwise_core::{Device, Element, Error, Tensor};
 
 /// The text of a file in `kernels/`.
 macro_rules! text {
@@ -72,6 +72,13 @@ fn axpy_closure(AxpySlices { x, y, scale, .. }: AxpySlices<'_>, _: [u32; 3]) {
 
 fn axpy() -> Kernel<Axpy<'static>> {
     on_gpus("axpy", AXPY_WGSL, AXPY_CUDA).cpu(axpy_closure)
+}
+
+/// `y + scale * x`, for other topics that need a custom kernel in their work.
+pub fn add_scaled(y: &Tensor, scale: f32, x: &Tensor) -> Result<Tensor, Error> {
+    let (x, mut y) = (x.clone().typed()?, y.clone().typed()?);
+    axpy().launch(Grid::threads(x.len()), Axpy::new(scale, &x, &mut y))?;
+    Ok(y.into())
 }
 
 fn stride() -> Kernel<Stride<'static>> {
