@@ -8,6 +8,7 @@ pub(crate) const NAMES: [&str; 4] = ["cuda", "vulkan", "wgpu", "cpu"];
 
 pub(crate) async fn list(backend: &str) -> BackendResult<Vec<DeviceInfo>> {
     match backend {
+        #[cfg(not(target_family = "wasm"))]
         "cpu" => heapwise_backend_cpu::list(),
         #[cfg(feature = "cuda")]
         "cuda" => heapwise_backend_cuda::list(),
@@ -25,6 +26,7 @@ pub(crate) async fn open(
     options: &DeviceOptions,
 ) -> BackendResult<Box<dyn Backend>> {
     match backend {
+        #[cfg(not(target_family = "wasm"))]
         "cpu" => heapwise_backend_cpu::open(index, options),
         #[cfg(feature = "cuda")]
         "cuda" => heapwise_backend_cuda::open(index, options),
@@ -38,6 +40,9 @@ pub(crate) async fn open(
 
 fn absent(backend: &str) -> BackendError {
     BackendError::Unavailable(match NAMES.contains(&backend) {
+        true if cfg!(target_family = "wasm") && backend != "wgpu" => {
+            "a browser has only `wgpu`, and that only with WebGPU, on a secure page".into()
+        }
         true => format!("this build lacks the backend; build with the Cargo feature `{backend}`"),
         false => format!("there is no such backend; use auto, {}", NAMES.join(", ")),
     })

@@ -39,6 +39,8 @@
 pub mod guide {}
 
 mod backends;
+#[cfg(any(feature = "cuda", feature = "vulkan", feature = "wgpu"))]
+pub mod interop;
 mod open;
 
 pub use heapwise_core::*;

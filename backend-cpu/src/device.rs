@@ -1,11 +1,13 @@
 //! The CPU as a device. Its queue is a lock: each call does its work before it returns.
 
+use std::any::Any;
+use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Code, Download, Executable, Kernel, Loaded, Plan,
-    Region, Signature, Source,
+    AddressSpace, Backend, BackendError, BackendResult, Buffer, Code, Download, Executable, Kernel,
+    Loaded, Plan, Region, Sharing, Signature, Source,
 };
 
 use crate::executable::CpuExecutable;
@@ -16,6 +18,9 @@ use crate::team::{self, Schedule, Team};
 
 /// A longer write is shared among threads, since most of its time goes in page faults.
 const WRITE_PIECE: usize = 2 << 20;
+
+/// `kDLCPU`.
+const DLPACK_CPU: i32 = 1;
 
 pub struct Cpu {
     info: DeviceInfo,
@@ -73,6 +78,10 @@ impl Backend for Cpu {
         Some(Buffer::new(buffer.bytes(), Allocation::borrow(buffer)?))
     }
 
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
+
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         let memory = buffer.native::<Allocation>()?;
         memory.range(offset, bytes.len() as u64)?;
@@ -113,6 +122,23 @@ impl Backend for Cpu {
 
     fn trim(&self) -> BackendResult<()> {
         Ok(())
+    }
+}
+
+impl Sharing for Cpu {
+    fn address_space(&self) -> Option<AddressSpace> {
+        Some(AddressSpace { device: (DLPACK_CPU, 0), stream: None })
+    }
+
+    unsafe fn import(&self, handle: &dyn Any, bytes: u64) -> BackendResult<Buffer> {
+        let address: u64 = *handle.downcast_ref().ok_or_else(BackendError::foreign_handle)?;
+        let start = ptr::with_exposed_provenance_mut(address as usize);
+        // SAFETY: the caller answers for it.
+        Ok(Buffer::new(bytes, unsafe { Allocation::foreign(start, bytes as usize) }))
+    }
+
+    fn export(&self, buffer: &Buffer) -> BackendResult<Box<dyn Any>> {
+        Ok(Box::new(buffer.native::<Allocation>()?.start().expose_provenance() as u64))
     }
 }
 

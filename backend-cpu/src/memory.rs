@@ -26,6 +26,8 @@ enum Owner {
     Lender {
         _buffer: Buffer,
     },
+    /// Another library.
+    Foreign,
 }
 
 // SAFETY: the allocation keeps its memory alive, and those who use its pointer order their accesses.
@@ -64,6 +66,12 @@ impl Allocation {
         let bytes = usize::try_from(buffer.bytes()).ok()?;
         let owner = Owner::Lender { _buffer: buffer.clone() };
         start.addr().is_multiple_of(LINE).then_some(Self { owner, start, bytes })
+    }
+
+    /// # Safety
+    /// The memory must start on a cache line, and outlive every use.
+    pub unsafe fn foreign(start: *mut u8, bytes: usize) -> Self {
+        Self { owner: Owner::Foreign, start, bytes }
     }
 
     pub fn bytes(&self) -> usize {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use heapwise_core::backend::{
-    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Signature, Source,
+    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Sharing, Signature,
+    Source,
 };
 use heapwise_core::{DType, DeviceInfo, DeviceKind, KernelSet};
 use parking_lot::Mutex;
@@ -59,8 +60,13 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn open(index: usize, card: &Card, kernels: KernelSet) -> BackendResult<Self> {
-        let stream = Arc::new(Stream::new(&Context::new(card)?)?);
+    pub fn open(
+        index: usize,
+        card: &Card,
+        context: &Arc<Context>,
+        kernels: KernelSet,
+    ) -> BackendResult<Self> {
+        let stream = Arc::new(Stream::new(context)?);
         Ok(Self {
             info: describe(index, card, kernels),
             target: Target {
@@ -106,6 +112,10 @@ impl Backend for Device {
         // SAFETY: the buffer owns the memory, which is cached, as it is not write-combined, and
         // which shows the device's writes once the stream has been waited for.
         Ok(unsafe { Buffer::new(bytes, mapped).at_host_address(start) })
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&*self.queue.stream)
     }
 
     fn free_bytes(&self, heap: usize) -> Option<u64> {

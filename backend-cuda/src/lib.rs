@@ -13,6 +13,9 @@ mod executable;
 mod memory;
 mod schedule;
 
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
 use heapwise_core::backend::{Backend, BackendError, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions, KernelSet};
 
@@ -34,5 +37,22 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
         let last = cards.len() - 1;
         BackendError::Unavailable(format!("there is no cuda:{index}; the last is cuda:{last}"))
     })?;
-    Ok(Box::new(device::Device::open(index, card, options.kernels)?))
+    let context = driver::Context::new(card)?;
+    Ok(Box::new(device::Device::open(index, card, &context, options.kernels)?))
+}
+
+/// Opens a backend in an application's `CUcontext`.
+///
+/// # Safety
+/// The context must outlive the backend and all that is made on it.
+pub unsafe fn open_on(
+    context: NonNull<c_void>,
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    let cards = driver::cards()?;
+    // SAFETY: listing the cards started the driver, and the caller answers for the context.
+    let context = unsafe { driver::Context::borrowed(context.as_ptr().cast()) }?;
+    let index = cards.iter().position(|card| card.handle == context.device);
+    let index = index.ok_or_else(|| BackendError::Unavailable("its GPU is too old".into()))?;
+    Ok(Box::new(device::Device::open(index, &cards[index], &context, options.kernels)?))
 }

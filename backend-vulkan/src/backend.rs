@@ -1,17 +1,18 @@
 //! The engine's view of an open device.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use heapwise_core::DeviceInfo;
 use heapwise_core::backend::{
     Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Signature, Source,
+    Sharing, Signature, Source,
 };
-use heapwise_core::{DeviceInfo, DeviceOptions};
 use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
-use heapwise_vulkan_memory::{Allocator, Purpose};
+use heapwise_vulkan_memory::{Allocator, BoundBuffer, Purpose};
 
-use crate::device::{Adapter, Context};
+use crate::device::Context;
 use crate::download::VulkanDownload;
 use crate::executable::VulkanExecutable;
 use crate::memory::{self, DeviceBuffer, Uploader};
@@ -29,9 +30,7 @@ pub struct VulkanBackend {
 }
 
 impl VulkanBackend {
-    pub fn open(adapter: Adapter, index: usize, options: &DeviceOptions) -> BackendResult<Self> {
-        let (info, features) = adapter.describe(index, options);
-        let context = Context::open(adapter, features)?;
+    pub fn new(context: Arc<Context>, info: DeviceInfo) -> BackendResult<Self> {
         let allocator = memory::allocator(&context, &info)?;
         Ok(Self {
             queue: Queue::new(&context)?,
@@ -71,6 +70,10 @@ impl Backend for VulkanBackend {
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
         Ok(self.buffer(bytes, Purpose::HostTensor)?.into_handle(bytes))
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 
     fn free_bytes(&self, heap: usize) -> Option<u64> {
@@ -115,5 +118,19 @@ impl Backend for VulkanBackend {
     fn trim(&self) -> BackendResult<()> {
         self.uploader.trim();
         self.queue.wait()
+    }
+}
+
+impl Sharing for VulkanBackend {
+    unsafe fn import(&self, handle: &dyn Any, bytes: u64) -> BackendResult<Buffer> {
+        let raw = *handle.downcast_ref().ok_or_else(BackendError::foreign_handle)?;
+        // SAFETY: The caller answers for it.
+        let bound = unsafe { BoundBuffer::foreign(&self.allocator, raw, bytes) };
+        Ok(Buffer::new(bytes, DeviceBuffer::unused(bound)))
+    }
+
+    fn export(&self, buffer: &Buffer) -> BackendResult<Box<dyn Any>> {
+        self.queue.encoder()?.submit()?;
+        Ok(Box::new(DeviceBuffer::of(buffer)?.raw))
     }
 }

@@ -16,6 +16,9 @@ use heapwise_core::backend::{Backend, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions};
 use heapwise_shaders::host;
 
+pub use ash;
+pub use device::Application;
+
 /// Describes the Vulkan devices, best first, or says why there are none.
 pub fn list() -> BackendResult<Vec<DeviceInfo>> {
     let options = DeviceOptions::default();
@@ -26,5 +29,20 @@ pub fn list() -> BackendResult<Vec<DeviceInfo>> {
 /// Opens the device at `index` in [`list`].
 pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Backend>> {
     let adapter = host::select("vulkan", device::adapters()?, index)?;
-    Ok(Box::new(backend::VulkanBackend::open(adapter, index, options)?))
+    let (info, features) = adapter.describe(index, options);
+    Ok(Box::new(backend::VulkanBackend::new(device::Context::open(adapter, features)?, info)?))
+}
+
+/// Opens a backend on an application's device.
+///
+/// # Safety
+/// `application` must be true, and its objects must outlive the backend and all that is made on it.
+/// Nothing else may use its queue during a call to any of those, or a drop.
+pub unsafe fn open_on(
+    application: &Application,
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    // SAFETY: The caller answers for it.
+    let (context, info) = unsafe { application.context(options) }?;
+    Ok(Box::new(backend::VulkanBackend::new(context, info)?))
 }

@@ -1,10 +1,11 @@
 //! The engine's view of an open device.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use heapwise_core::backend::{
     Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Signature, Source,
+    Sharing, Signature, Source,
 };
 use heapwise_core::{DeviceInfo, Residency, UploadPath};
 use heapwise_shaders::custom::SpirvPath;
@@ -14,6 +15,7 @@ use wgpu::BufferUsages as Uses;
 use crate::adapter::{self, Offer};
 use crate::download::WgpuDownload;
 use crate::executable::WgpuExecutable;
+use crate::health::Health;
 use crate::memory::{self, DeviceBuffer, Importer, TENSOR_USES};
 use crate::pipeline::Pipeline;
 use crate::platform::Gpu;
@@ -30,11 +32,10 @@ pub struct WgpuBackend {
 
 impl WgpuBackend {
     pub async fn open(adapter: &wgpu::Adapter, offer: Offer) -> BackendResult<Self> {
-        let Offer { info, capabilities, features, limits, portable } = offer;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("heapwise"),
-            required_features: features,
-            required_limits: limits,
+            required_features: offer.features,
+            required_limits: offer.limits.clone(),
             // SAFETY: The one experimental feature is cooperative matrices, which kernels use only
             // in the shapes that the adapter lists.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
@@ -43,11 +44,18 @@ impl WgpuBackend {
             },
             ..Default::default()
         };
-        let opened = adapter::open(adapter, &descriptor, &capabilities).await;
-        let (device, queue) = opened.map_err(|error| {
-            BackendError::Failed(format!("requesting the device failed: {error}"))
+        let opened = adapter::open(adapter, &descriptor, &offer.capabilities).await;
+        // wgpu tells the kind of this error only in its words.
+        let (device, queue) = opened.map_err(|error| match error.contains("memory") {
+            true => BackendError::OutOfMemory,
+            false => BackendError::Failed(format!("requesting the device failed: {error}")),
         })?;
-        let queue = Queue::new(Gpu::new(device, queue)?);
+        let health = Health::watch(&device);
+        Self::new(Gpu::new(device, queue, health)?, offer)
+    }
+
+    pub fn new(gpu: Gpu, offer: Offer) -> BackendResult<Self> {
+        let (Offer { info, capabilities, portable, .. }, queue) = (offer, Queue::new(gpu));
         let importer = Importer::new(&queue.gpu, &info)?;
         Ok(Self { info, queue, importer, portable, compiler: Compiler::new(capabilities) })
     }
@@ -89,6 +97,10 @@ impl Backend for WgpuBackend {
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
         let importer = self.importer.as_ref().ok_or(BackendError::OutOfMemory)?;
         self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Host))
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 
     fn free_bytes(&self, heap: usize) -> Option<u64> {
@@ -142,5 +154,23 @@ impl Backend for WgpuBackend {
         batch.staging.trim();
         drop(batch);
         self.queue.gpu.wait(submission)
+    }
+}
+
+impl Sharing for WgpuBackend {
+    unsafe fn import(&self, handle: &dyn Any, bytes: u64) -> BackendResult<Buffer> {
+        let raw: &wgpu::Buffer = handle.downcast_ref().ok_or_else(BackendError::foreign_handle)?;
+        let (uses, most) =
+            (Uses::STORAGE | Uses::COPY_SRC | Uses::COPY_DST, self.info.max_buffer_bytes);
+        if !raw.usage().contains(uses) || raw.size() > most {
+            let problem = format!("the buffer must have {uses:?}, and at most {most} bytes");
+            return Err(BackendError::Failed(problem));
+        }
+        Ok(Buffer::new(bytes, DeviceBuffer::foreign(raw.clone())))
+    }
+
+    fn export(&self, buffer: &Buffer) -> BackendResult<Box<dyn Any>> {
+        self.queue.batch()?.submit()?;
+        Ok(Box::new(DeviceBuffer::of(buffer)?.for_device().clone()))
     }
 }

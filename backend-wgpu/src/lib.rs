@@ -13,20 +13,38 @@ mod platform;
 mod queue;
 mod timestamps;
 
-use heapwise_core::backend::{Backend, BackendResult};
+use heapwise_core::backend::{Backend, BackendError, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions};
 use heapwise_shaders::host;
+
+pub use wgpu;
 
 /// Describes the adapters, best first, or says why there are none.
 pub async fn list() -> BackendResult<Vec<DeviceInfo>> {
     let options = DeviceOptions::default();
     let adapters = adapter::adapters().await?.into_iter().enumerate();
-    Ok(adapters.map(|(index, adapter)| adapter::offer(&adapter, index, &options).info).collect())
+    Ok(adapters
+        .map(|(index, adapter)| adapter::offer(&adapter, None, index, &options).info)
+        .collect())
 }
 
 /// Opens the adapter at `index` in [`list`].
 pub async fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Backend>> {
     let adapter = host::select("wgpu", adapter::adapters().await?, index)?;
-    let offer = adapter::offer(&adapter, index, options);
+    let offer = adapter::offer(&adapter, None, index, options);
     Ok(Box::new(backend::WgpuBackend::open(&adapter, offer).await?))
+}
+
+/// Opens a backend on an application's device. Its handlers of errors and of a loss stay in place.
+pub fn open_on(
+    adapter: &wgpu::Adapter,
+    (device, queue): (&wgpu::Device, &wgpu::Queue),
+    options: &DeviceOptions,
+) -> BackendResult<Box<dyn Backend>> {
+    let offer = adapter::offer(adapter, Some(device), 0, options);
+    if !host::has_minimum_limits(&offer.capabilities) {
+        return Err(BackendError::Unavailable("it needs WebGPU's default limits".into()));
+    }
+    let gpu = platform::Gpu::new(device.clone(), queue.clone(), health::Health::default())?;
+    Ok(Box::new(backend::WgpuBackend::new(gpu, offer)?))
 }

@@ -4,10 +4,11 @@
 //! An op (`ops`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
 //! graph into a plan, and the `runtime` gives that plan its `memory` and hands it to a `backend`.
 
-#[doc(hidden)]
 pub mod backend;
 mod bytes;
 mod device;
+#[cfg(not(target_family = "wasm"))]
+pub mod dlpack;
 mod dtype;
 mod error;
 mod graph;

@@ -18,6 +18,8 @@ pub struct BoundBuffer {
     pub purpose: Purpose,
     bytes: u64,
     grant: Grant,
+    /// Whether an application owns it.
+    is_foreign: bool,
     allocator: Arc<Allocator>,
 }
 
@@ -43,14 +45,24 @@ impl BoundBuffer {
         }
         // SAFETY: The size is positive, and the engine keeps it within the device's limit.
         let raw = unsafe { device.create_buffer(&info, None) }.during("vkCreateBuffer")?;
+        let (grant, is_foreign) = (Grant::default(), false);
         let mut buffer =
-            Self { raw, purpose, bytes, grant: Grant::default(), allocator: allocator.clone() };
+            Self { raw, purpose, bytes, grant, is_foreign, allocator: allocator.clone() };
         buffer.grant = allocator.allocate(raw, purpose)?;
         let allocation = &buffer.grant.allocation;
         // SAFETY: The allocation was made for this buffer's requirements, and is bound to no other.
         unsafe { device.bind_buffer_memory(raw, allocation.memory(), allocation.offset()) }
             .during("vkBindBufferMemory")?;
         Ok(buffer)
+    }
+
+    /// An application's buffer, which is never mapped or freed.
+    ///
+    /// # Safety
+    /// It must be the allocator's device's, have this size, and outlive every use.
+    pub unsafe fn foreign(allocator: &Arc<Allocator>, raw: vk::Buffer, bytes: u64) -> Self {
+        let (purpose, grant) = (Purpose::Tensor, Grant::default());
+        Self { raw, purpose, bytes, grant, is_foreign: true, allocator: allocator.clone() }
     }
 
     /// Tells the engine where the memory behind its handle is.
@@ -141,6 +153,9 @@ fn whole_atoms(offset: u64, length: u64) -> (u64, u64) {
 
 impl Drop for BoundBuffer {
     fn drop(&mut self) {
+        if self.is_foreign {
+            return;
+        }
         // SAFETY: Work in flight holds the buffers that it uses, so none uses this one.
         unsafe { self.allocator.handles.device.destroy_buffer(self.raw, None) };
         self.allocator.free(mem::take(&mut self.grant));

@@ -11,10 +11,11 @@ use heapwise_core::backend::BackendResult;
 
 use super::{Card, Check};
 
-/// A reference to the primary context of a GPU, which other CUDA users in the process share.
+/// A GPU's primary context, which other CUDA users in the process share, or an application's own.
 pub struct Context {
-    device: sys::CUdevice,
+    pub device: sys::CUdevice,
     raw: sys::CUcontext,
+    is_retained: bool,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -26,7 +27,26 @@ impl Context {
     pub fn new(card: &Card) -> BackendResult<Arc<Self>> {
         // SAFETY: a card's handle came from `cuDeviceGet`.
         let raw = unsafe { primary_ctx::retain(card.handle) }.check("cuDevicePrimaryCtxRetain")?;
-        Ok(Arc::new(Self { device: card.handle, raw }))
+        Ok(Arc::new(Self { device: card.handle, raw, is_retained: true }))
+    }
+
+    /// # Safety
+    /// The driver must have started, and the context must outlive this.
+    pub unsafe fn borrowed(raw: sys::CUcontext) -> BackendResult<Arc<Self>> {
+        let (mut context, mut device) = (Self { device: 0, raw, is_retained: false }, 0);
+        let entered = context.enter()?;
+        // SAFETY: a context is current, and the call writes one handle.
+        unsafe { sys::cuCtxGetDevice(&mut device) }.check("cuCtxGetDevice")?;
+        drop(entered);
+        context.device = device;
+        Ok(Arc::new(context))
+    }
+
+    /// Blocks until every stream of the context has finished.
+    pub fn wait(&self) -> BackendResult<()> {
+        let _entered = self.enter()?;
+        // SAFETY: a context is current.
+        unsafe { sys::cuCtxSynchronize() }.check("cuCtxSynchronize")
     }
 
     /// Makes this the thread's context until the guard is dropped, which restores the caller's.
@@ -55,7 +75,7 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this pairs with the retain in `new`, and every object made in the context holds
         // a reference to `self`.
-        let _ = unsafe { primary_ctx::release(self.device) };
+        let _ = self.is_retained.then(|| unsafe { primary_ctx::release(self.device) });
     }
 }
 
@@ -99,9 +119,8 @@ impl Stream {
 
     /// Holds later work back until another stream reaches a mark. The host does not wait.
     pub fn follow(&self, mark: &Event) -> BackendResult<()> {
-        let _entered = self.context.enter()?;
-        // SAFETY: both objects are alive.
-        unsafe { sys::cuStreamWaitEvent(self.raw, mark.raw, 0) }.check("cuStreamWaitEvent")
+        // SAFETY: `self` owns the stream.
+        unsafe { mark.hold_back(self.raw) }
     }
 
     /// Waits for the queued work, and gives the value that it leaves at an address.
@@ -179,6 +198,16 @@ impl Event {
         let _entered = self.context.enter()?;
         // SAFETY: both objects are alive.
         unsafe { event::record(self.raw, stream.raw) }.check("cuEventRecord")
+    }
+
+    /// Makes the later work of a stream wait for the mark.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub unsafe fn hold_back(&self, stream: sys::CUstream) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: both objects are alive.
+        unsafe { sys::cuStreamWaitEvent(stream, self.raw, 0) }.check("cuStreamWaitEvent")
     }
 
     /// Blocks until the work before the mark has finished.

@@ -8,6 +8,7 @@ mod download;
 mod mapped;
 mod pinned;
 mod pool;
+mod sharing;
 mod upload;
 
 use heapwise_core::backend::{BackendResult, Buffer, SYSTEM_MEMORY, upload_policy};
@@ -37,6 +38,9 @@ pub fn describe(info: &mut DeviceInfo, memory_bytes: u64) {
 
 /// Where a buffer of this backend starts.
 pub fn address_of(buffer: &Buffer) -> BackendResult<u64> {
+    if let Some(sharing::Foreign(address)) = buffer.try_native() {
+        return Ok(*address);
+    }
     match buffer.try_native::<Mapped>() {
         Some(mapped) => Ok(mapped.address),
         None => Ok(buffer.native::<Allocation>()?.address),

@@ -9,12 +9,12 @@ use heapwise_shaders::{Capabilities, host};
 use heapwise_vulkan_memory::spirv_version;
 
 use super::features::Features;
-use super::instance::{API_VERSION, Instance, lists};
+use super::instance::{Instance, lists};
 use super::queues::Queues;
 
 /// A physical device that can run compute shaders.
 pub struct Adapter {
-    pub instance: &'static Instance,
+    pub instance: Instance,
     pub raw: vk::PhysicalDevice,
     pub properties: vk::PhysicalDeviceProperties,
     pub memory: vk::PhysicalDeviceMemoryProperties,
@@ -41,7 +41,8 @@ pub fn adapters() -> BackendResult<Vec<Adapter>> {
 }
 
 impl Adapter {
-    fn new(instance: &'static Instance, raw: vk::PhysicalDevice) -> Option<Self> {
+    /// `None` if it is not usable.
+    pub(super) fn new(instance: &Instance, raw: vk::PhysicalDevice) -> Option<Self> {
         // SAFETY: `raw` comes from this instance.
         let (properties, memory, families, extensions) = unsafe {
             (
@@ -52,7 +53,8 @@ impl Adapter {
             )
         };
         let queues = Queues::choose(&families)?;
-        let adapter = Self { instance, raw, properties, memory, queues, extensions };
+        let adapter =
+            Self { instance: instance.clone(), raw, properties, memory, queues, extensions };
         let usable =
             adapter.version() >= vk::API_VERSION_1_1 && host::has_minimum_limits(&adapter.limits());
         usable.then_some(adapter)
@@ -60,7 +62,7 @@ impl Adapter {
 
     /// The version of Vulkan that both the device and the instance have.
     pub fn version(&self) -> u32 {
-        self.properties.api_version.min(API_VERSION)
+        self.properties.api_version.min(self.instance.version)
     }
 
     /// Whether the device lists this extension.

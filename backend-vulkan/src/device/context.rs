@@ -15,6 +15,8 @@ pub struct Context {
     raw: ash::Device,
     pub adapter: Adapter,
     pub features: Features,
+    /// Whether an application owns it.
+    is_foreign: bool,
 }
 
 impl Context {
@@ -40,7 +42,13 @@ impl Context {
         // SAFETY: The queue family, extensions and features are those that the device reported.
         let raw = unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
             .during("vkCreateDevice")?;
-        Ok(Arc::new(Self { raw, adapter, features }))
+        Ok(Arc::new(Self { raw, adapter, features, is_foreign: false }))
+    }
+
+    /// # Safety
+    /// The device must be the adapter's, have its queues and `features`, and outlive this.
+    pub unsafe fn foreign(raw: ash::Device, adapter: Adapter, features: Features) -> Arc<Self> {
+        Arc::new(Self { raw, adapter, features, is_foreign: true })
     }
 }
 
@@ -54,6 +62,9 @@ impl Deref for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        if self.is_foreign {
+            return;
+        }
         // SAFETY: Every child object holds the context, so none is left, and the queue waited for
         // its work when it was dropped.
         unsafe { self.raw.destroy_device(None) };

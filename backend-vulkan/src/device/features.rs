@@ -217,7 +217,7 @@ fn choose_subgroups(
 
 /// The device's cooperative matrix products that WGSL can express.
 fn matrix_shapes(adapter: &Adapter, capabilities: &Capabilities) -> Vec<MatrixShape> {
-    let instance = adapter.instance;
+    let instance = &adapter.instance;
     let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
     // SAFETY: The device has the extension, since it has the extension's feature.
     let offered =

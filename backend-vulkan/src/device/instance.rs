@@ -10,9 +10,12 @@ use heapwise_core::backend::{BackendError, BackendResult};
 pub const API_VERSION: u32 = vk::API_VERSION_1_3;
 
 /// The loader and an instance of it.
+#[derive(Clone)]
 pub struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
+    /// The version that it was made for, up to [`API_VERSION`].
+    pub version: u32,
 }
 
 impl Instance {
@@ -48,7 +51,7 @@ impl Instance {
         }
         // SAFETY: `info` borrows only from locals that outlive the call.
         let raw = unsafe { entry.create_instance(&info, None) }.map_err(refused)?;
-        Ok(Self { entry, raw })
+        Ok(Self { entry, raw, version: API_VERSION })
     }
 }
 

@@ -38,8 +38,11 @@ impl DeviceBuffer {
         bytes: u64,
         purpose: Purpose,
     ) -> BackendResult<Arc<Self>> {
-        let bound = BoundBuffer::new(allocator, bytes, purpose)?;
-        Ok(Arc::new(Self { bound, usage: Usage::default() }))
+        Ok(Self::unused(BoundBuffer::new(allocator, bytes, purpose)?))
+    }
+
+    pub fn unused(bound: BoundBuffer) -> Arc<Self> {
+        Arc::new(Self { bound, usage: Usage::default() })
     }
 
     /// The engine's handle to the buffer, which was made with this size.

@@ -29,8 +29,9 @@ struct Fence {
 
 impl Timeline {
     pub fn new(context: Arc<Context>) -> BackendResult<Self> {
+        let main = context.adapter.queues.main;
         // SAFETY: The device was opened with this queue.
-        let queue = unsafe { context.get_device_queue(context.adapter.queues.main.family, 0) };
+        let queue = unsafe { context.get_device_queue(main.family, main.index) };
         let (finished, lost) = Default::default();
         let mut timeline = Self { context, queue, fences: Vec::new(), finished, lost };
         let info = vk::FenceCreateInfo::default().flags(vk::FenceCreateFlags::SIGNALED);

@@ -52,12 +52,20 @@ pub async fn adapters() -> BackendResult<Vec<wgpu::Adapter>> {
         };
         return Err(BackendError::Unavailable(reason.into()));
     }
-    adapters.sort_by_cached_key(|adapter| host::rank(&offer(adapter, 0, &Default::default()).info));
+    adapters.sort_by_cached_key(|adapter| {
+        host::rank(&offer(adapter, None, 0, &Default::default()).info)
+    });
     Ok(adapters)
 }
 
-/// Describes an adapter, with the features and limits to request of it.
-pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> Offer {
+/// Describes an adapter, with the features and limits to request of it, or with those of a `device`
+/// that is open already.
+pub fn offer(
+    adapter: &wgpu::Adapter,
+    device: Option<&wgpu::Device>,
+    index: usize,
+    options: &DeviceOptions,
+) -> Offer {
     let about = adapter.get_info();
     let kind = match about.device_type {
         wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
@@ -72,13 +80,14 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
     info.driver = driver.trim().into();
 
     let portable = options.kernels == KernelSet::Portable;
-    #[allow(unused_mut)]
-    let (mut features, limits) = match portable {
-        true => {
-            (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
-        }
-        false => (adapter.features() & kernel_features(), adapter.limits()),
+    let (mut features, mut limits) = match device {
+        Some(device) => (device.features() & kernel_features(), device.limits()),
+        None => (adapter.features() & kernel_features(), adapter.limits()),
     };
+    if portable {
+        (features, limits) =
+            (Features::empty(), wgpu::Limits::default().or_worse_values_from(&limits));
+    }
     let mut capabilities = capabilities(adapter, features, &limits);
     #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
     if let Some(hardware) = vulkan::Hardware::of(adapter) {
@@ -90,7 +99,7 @@ pub fn offer(adapter: &wgpu::Adapter, index: usize, options: &DeviceOptions) -> 
         }
         if features.contains(Features::PASSTHROUGH_SHADERS | Features::IMMEDIATES) {
             capabilities.spirv_version = Some(hardware.spirv_version);
-            capabilities.scalar_layout = hardware.has_scalar_layout;
+            capabilities.scalar_layout = hardware.has_scalar_layout && device.is_none();
         }
     }
     capabilities.software = kind == DeviceKind::Software;

@@ -29,6 +29,8 @@ pub struct DeviceBuffer {
     pub id: u64,
     /// Whether any command has named it.
     pub used: AtomicBool,
+    /// Whether an application owns it.
+    is_foreign: bool,
 }
 
 impl DeviceBuffer {
@@ -38,9 +40,18 @@ impl DeviceBuffer {
     }
 
     pub(super) fn wrap(raw: wgpu::Buffer, imported: Option<Imported>) -> Arc<Self> {
+        Self::numbered(raw, imported, false)
+    }
+
+    /// An application's buffer, which is not destroyed.
+    pub fn foreign(raw: wgpu::Buffer) -> Arc<Self> {
+        Self::numbered(raw, None, true)
+    }
+
+    fn numbered(raw: wgpu::Buffer, imported: Option<Imported>, is_foreign: bool) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { imported, raw, id, used: AtomicBool::new(false) })
+        Arc::new(Self { imported, raw, id, used: is_foreign.into(), is_foreign })
     }
 
     /// The buffer behind one of the engine's handles.
@@ -57,6 +68,8 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        self.raw.destroy();
+        if !self.is_foreign {
+            self.raw.destroy();
+        }
     }
 }

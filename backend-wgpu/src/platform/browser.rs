@@ -20,8 +20,8 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> BackendResult<Self> {
-        Ok(Self { health: Health::watch(&device), device, queue, scopes: Pending::default() })
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue, health: Health) -> BackendResult<Self> {
+        Ok(Self { health, device, queue, scopes: Pending::default() })
     }
 
     /// Reading timestamps would block.

@@ -23,12 +23,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> BackendResult<Self> {
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue, health: Health) -> BackendResult<Self> {
         let (core_device, core_queue) = device
             .as_core()
             .zip(queue.as_core())
             .ok_or_else(|| BackendError::Failed("the device is not one of wgpu-core's".into()))?;
-        Ok(Self { health: Health::watch(&device), device, core_device, core_queue })
+        Ok(Self { health, device, core_device, core_queue })
     }
 
     /// The nanoseconds in a tick of the device's timestamps, if it has any.

@@ -13,6 +13,7 @@ use crate::nn::{Activation, RopeLayout};
 /// One step of a plan.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, clippy::large_enum_variant)]
+#[non_exhaustive]
 pub enum Kernel {
     Map(Map),
     Reduce(Reduce),

@@ -18,6 +18,7 @@ mod operands;
 mod plan;
 pub(crate) mod random;
 mod reduce;
+mod sharing;
 mod signature;
 mod sort;
 
@@ -36,6 +37,7 @@ pub use normalize::{Normalize, RowForm};
 pub use plan::{Action, Plan, Transfer, View};
 pub use random::{mix, noise_key, uniform};
 pub use reduce::{Reduce, ReduceOp};
+pub use sharing::{AddressSpace, Sharing};
 pub use signature::{Declared, Interface, Parameter, Signature};
 pub use sort::{Round, Sort};
 
@@ -48,6 +50,7 @@ pub type BackendResult<T> = Result<T, BackendError>;
 
 /// Why a backend call failed. The engine adds the op, the shapes and the device.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum BackendError {
     /// The driver refused memory. The device is still usable.
     #[error("out of memory")]
@@ -73,6 +76,11 @@ pub enum BackendError {
 }
 
 impl BackendError {
+    /// The answer to a [handle](Sharing) of another API.
+    pub fn foreign_handle() -> Self {
+        Self::Failed("the buffer is not one of this device's API".into())
+    }
+
     /// The answer of a device that cannot time its kernels.
     pub fn no_timestamps() -> Self {
         Self::Failed("the device has no timestamps; run without a profile".into())
@@ -101,6 +109,11 @@ pub trait Backend: Send + Sync {
     /// A buffer on the same memory as another device's, if kernels can read it there. The engine
     /// never writes to it.
     fn borrow(&self, _buffer: &Buffer) -> Option<Buffer> {
+        None
+    }
+
+    /// How it shares buffers with other libraries, if it can.
+    fn sharing(&self) -> Option<&dyn Sharing> {
         None
     }
 

@@ -36,11 +36,9 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     /// The workgroups that every device allows.
-    #[doc(hidden)]
     pub const PORTABLE_WORKGROUPS: [u32; 3] = [65_535; 3];
 
     /// Describes a device with the limits that WebGPU guarantees; a backend fills in the rest.
-    #[doc(hidden)]
     pub fn new(backend: &'static str, index: usize, name: String, kind: DeviceKind) -> Self {
         Self {
             backend,
@@ -140,7 +138,6 @@ pub struct Heap {
 
 impl Heap {
     /// Describes a heap.
-    #[doc(hidden)]
     pub fn new(bytes: u64, device_local: bool, host_visible: bool) -> Self {
         Self { bytes, device_local, host_visible }
     }
@@ -160,7 +157,6 @@ pub struct UploadPolicy {
 
 impl UploadPolicy {
     /// States a policy.
-    #[doc(hidden)]
     pub fn new(path: UploadPath, heap: Option<usize>, reason: impl Into<String>) -> Self {
         Self { path, heap, reason: reason.into() }
     }

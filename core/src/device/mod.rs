@@ -55,7 +55,6 @@ pub(crate) struct Shared {
 
 impl Device {
     /// Makes a device of a backend that was opened with the same options.
-    #[doc(hidden)]
     pub fn from_backend(backend: Box<dyn Backend>, options: &DeviceOptions) -> Result<Self> {
         let info = backend.describe();
         let max_buffer = info.max_buffer_bytes.min(options.max_buffer.unwrap_or(u64::MAX));

@@ -15,7 +15,7 @@ pub(crate) use residency::Placement;
 pub use residency::Residency;
 pub use shards::ring_bytes;
 pub(crate) use shards::{BUFFER_ALIGNMENT, MAX_BUFFER, Sharding};
-pub(crate) use storage::Storage;
+pub(crate) use storage::{Foreign, Storage, Writers};
 pub use system::{SYSTEM_MEMORY, SystemMemory};
 pub use upload::upload_policy;
 pub(crate) use usage::Ledger;

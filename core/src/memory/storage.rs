@@ -28,6 +28,34 @@ enum Shards {
         buffers: Vec<Buffer>,
         _lender: Arc<Storage>,
     },
+    /// Another library's memory.
+    Foreign(Box<Foreign>),
+}
+
+/// Who may write to foreign memory.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(target_family = "wasm", expect(dead_code))]
+pub(crate) enum Writers {
+    Nobody,
+    OtherLibraries,
+    All,
+}
+
+pub(crate) struct Foreign {
+    pub buffers: Vec<Buffer>,
+    pub writers: Writers,
+    /// Keeps the memory alive, where the API does not.
+    pub owner: Option<Box<dyn Send + Sync>>,
+    pub device: Device,
+}
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        // Queued work may still use the memory. If the wait fails, that work is lost.
+        if self.owner.is_some() {
+            let _ = self.device.0.backend.wait();
+        }
+    }
 }
 
 impl Storage {
@@ -37,6 +65,10 @@ impl Storage {
         let leases = (0..sharding.count()).map(|shard| pool.lease(sharding.buffer_bytes(shard)));
         let shards = Shards::Owned(leases.collect::<Result<_, _>>()?);
         Ok(Self::of(sharding, shards))
+    }
+
+    pub fn foreign(sharding: Sharding, foreign: Foreign) -> Arc<Self> {
+        Self::of(sharding, Shards::Foreign(Box::new(foreign)))
     }
 
     fn of(sharding: Sharding, shards: Shards) -> Arc<Self> {
@@ -56,6 +88,14 @@ impl Storage {
         matches!(self.shards, Shards::Owned(_))
     }
 
+    pub fn writers(&self) -> Writers {
+        match &self.shards {
+            Shards::Owned(_) if self.source.get().is_none() => Writers::All,
+            Shards::Foreign(foreign) => foreign.writers,
+            _ => Writers::Nobody,
+        }
+    }
+
     pub fn is_lost(&self) -> bool {
         (0..self.sharding.count()).any(|shard| is_revoked(self.buffer(shard)))
     }
@@ -64,6 +104,7 @@ impl Storage {
         match &self.shards {
             Shards::Owned(leases) => &leases[shard].buffer,
             Shards::Borrowed { buffers, .. } => &buffers[shard],
+            Shards::Foreign(foreign) => &foreign.buffers[shard],
         }
     }
 }

@@ -38,7 +38,6 @@ impl Recovery {
 
 impl Device {
     /// Says how [`recover`](Self::recover) opens the backend again.
-    #[doc(hidden)]
     pub fn reopened_by(
         self,
         open: impl Fn() -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,

@@ -4,6 +4,7 @@
 //! device. Kernels and downloads fill theirs again on their next use, and a buffer stays empty
 //! unless it is [refilled](Revocable::refill).
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
@@ -11,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::backend::{
     Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Recording, Region, Signature, Source, Timing,
+    Recording, Region, Sharing, Signature, Source, Timing,
 };
 use crate::{DeviceInfo, Residency};
 
@@ -142,6 +143,26 @@ impl Revocable {
     fn wrap(&self, buffer: Buffer) -> Buffer {
         let heap = buffer.heap();
         heap.into_iter().fold(Buffer::new(buffer.bytes(), self.handle(buffer)), Buffer::in_heap)
+    }
+
+    /// Calls the part of the backend that shares buffers.
+    pub fn share<T>(
+        &self,
+        call: impl FnOnce(&dyn Sharing) -> BackendResult<T>,
+    ) -> BackendResult<T> {
+        let unable = || BackendError::Failed("the backend shares no buffers".into());
+        self.call(|backend| call(backend.sharing().ok_or_else(unable)?))
+    }
+
+    /// # Safety
+    /// As [`Sharing::import`].
+    pub unsafe fn import(&self, handle: &dyn Any, bytes: u64) -> BackendResult<Buffer> {
+        // SAFETY: the caller answers for it.
+        self.share(|sharing| Ok(self.wrap(unsafe { sharing.import(handle, bytes) }?)))
+    }
+
+    pub fn export(&self, buffer: &Buffer) -> BackendResult<Box<dyn Any>> {
+        self.share(|sharing| sharing.export(&inner(buffer)?))
     }
 
     /// Has this backend's loss empty a buffer that another has borrowed from it.

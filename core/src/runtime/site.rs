@@ -1,6 +1,6 @@
 //! Checks a call's arguments, and names the call in its errors.
 
-use crate::backend::{Dims, Layout, MAX_RANK};
+use crate::backend::{BackendError, Dims, Layout, MAX_RANK};
 use crate::error::Fault;
 use crate::{CallSite, DType, Device, Error, Result, Tensor};
 
@@ -65,6 +65,14 @@ impl<'a> Site<'a> {
 
     pub fn failed(&self, fault: impl Into<Fault>) -> Error {
         fault.into().at(self.describe())
+    }
+
+    /// As [`failed`](Self::failed), for a call whose arguments only the backend can judge.
+    pub fn refused(&self, error: BackendError) -> Error {
+        match error {
+            BackendError::Failed(problem) => self.invalid(problem),
+            other => self.failed(other),
+        }
     }
 
     pub fn invalid(&self, problem: impl ToString) -> Error {

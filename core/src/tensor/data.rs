@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::memory::{Sharding, Storage};
+use crate::memory::{Sharding, Storage, Writers};
 use crate::runtime::{Site, Traced};
 
 #[derive(Clone)]
@@ -33,9 +33,7 @@ impl Data {
     pub fn is_exclusive(&self) -> bool {
         match self {
             Self::Stored(storage) => {
-                storage.is_owned()
-                    && storage.source.get().is_none()
-                    && Arc::strong_count(storage) == 1
+                storage.writers() == Writers::All && Arc::strong_count(storage) == 1
             }
             Self::Traced(traced) => traced.writable && Arc::strong_count(traced) == 1,
         }

@@ -36,7 +36,7 @@ impl Tensor {
         self.open_doubt().map(|doubt| Self::dense(&self.device, &[1], doubt.clone()))
     }
 
-    pub(super) async fn settle_doubt(&self) -> Result<(), Fault> {
+    pub(crate) async fn settle_doubt(&self) -> Result<(), Fault> {
         let Some(storage) = self.open_doubt().and_then(Data::storage) else { return Ok(()) };
         let mut word = [0; 4];
         host::read(&self.device, storage, &Layout::dense(&[1]), &mut word).await?;

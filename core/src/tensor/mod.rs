@@ -3,6 +3,7 @@
 mod data;
 mod display;
 pub(crate) mod doubt;
+mod foreign;
 mod host;
 mod quantize;
 #[cfg(not(target_family = "wasm"))]

@@ -1,0 +1,44 @@
+//! [DLPack](https://dmlc.github.io/dlpack), by which libraries share tensors with no copy. It works
+//! on the CPU and on CUDA.
+
+mod abi;
+mod export;
+mod import;
+
+pub use abi::ManagedTensor;
+
+use crate::backend::AddressSpace;
+use crate::runtime::Site;
+use crate::{DType, Device, Result};
+
+/// Each dtype, and its `DLDataTypeCode`.
+const CODES: [(DType, u8); 9] = [
+    (DType::I8, 0),
+    (DType::I32, 0),
+    (DType::I64, 0),
+    (DType::U8, 1),
+    (DType::U32, 1),
+    (DType::F16, 2),
+    (DType::F32, 2),
+    (DType::BF16, 4),
+    (DType::Bool, 6),
+];
+
+impl Device {
+    /// Its `DLDeviceType` and index, unless its tensors have no addresses.
+    pub fn dlpack_device(&self) -> Option<(i32, i32)> {
+        address_space(&Site::on("dlpack", self)).ok().map(|space| space.device)
+    }
+
+    /// The CUDA stream that a producer must order its work before.
+    pub fn dlpack_stream(&self) -> Option<isize> {
+        address_space(&Site::on("dlpack", self)).ok()?.stream
+    }
+}
+
+fn address_space(site: &Site<'_>) -> Result<AddressSpace> {
+    let space = site.device.0.backend.share(|sharing| Ok(sharing.address_space()));
+    space.map_err(|error| site.refused(error))?.ok_or_else(|| {
+        site.invalid("only the CPU and CUDA share memory by DLPack; copy with `to_device`")
+    })
+}

@@ -1,0 +1,67 @@
+//! Tensors on an application's buffers. `heapwise::interop` gives these their types.
+
+use std::any::Any;
+
+use super::{Data, Tensor};
+use crate::backend::{BackendError, Layout};
+use crate::memory::{BUFFER_ALIGNMENT, Foreign, Sharding, Storage, Writers};
+use crate::runtime::Site;
+use crate::{Bytes, DType, Device, Result};
+
+impl Tensor {
+    /// A tensor at the start of a buffer of `bytes`.
+    ///
+    /// # Safety
+    /// As [`Sharing::import`](crate::backend::Sharing::import), for as long as `owner` lives.
+    #[doc(hidden)]
+    pub unsafe fn from_handle(
+        device: &Device,
+        (handle, bytes): (&dyn Any, u64),
+        (dtype, shape): (DType, &[usize]),
+        owner: Option<Box<dyn Send + Sync>>,
+    ) -> Result<Self> {
+        let site = Site::making("wrap", device, dtype, shape);
+        site.require_shape(shape)?;
+        site.require_blocks(dtype, &Layout::dense(shape))?;
+        let sharding = Sharding::new(dtype, shape, device.max_buffer());
+        let most = Bytes(device.max_buffer());
+        site.require(sharding.count() == 1, format_args!("it must hold 1 byte to {most}"))?;
+        let needed = sharding.buffer_bytes(0);
+        site.require(
+            needed <= bytes,
+            format_args!(
+                "the buffer has {bytes} bytes, and needs {needed}: kernels take whole blocks of \
+                 {BUFFER_ALIGNMENT}"
+            ),
+        )?;
+        // SAFETY: the caller answers for the memory, and it is large enough.
+        let buffer = unsafe { device.0.backend.import(handle, needed) };
+        let buffers = vec![buffer.map_err(|error| site.refused(error))?];
+        let foreign = Foreign { buffers, writers: Writers::All, owner, device: device.clone() };
+        Ok(Self::dense(device, shape, Data::Stored(Storage::foreign(sharding, foreign))))
+    }
+
+    /// The buffer that holds a contiguous tensor, and its first byte there.
+    #[doc(hidden)]
+    pub fn handle<T: Any>(&self) -> Result<(T, u64)> {
+        let operands = [self];
+        let site = Site::packed("buffer_of", &operands)?;
+        site.require(self.layout.is_contiguous(), "it is not contiguous; call `contiguous`")?;
+        self.exported(&site)
+    }
+
+    /// As [`handle`](Self::handle), for any strides.
+    pub(crate) fn exported<T: Any>(&self, site: &Site<'_>) -> Result<(T, u64)> {
+        let storage = self.data.stored(site)?;
+        site.require(!self.is_empty(), "an empty tensor has no buffer")?;
+        let shard = storage.sharding.shard_of(&self.layout).ok_or_else(|| {
+            site.invalid("it is held in several buffers; share it in parts, with `narrow`")
+        })?;
+        #[cfg(not(target_family = "wasm"))]
+        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
+        let handle = self.device.0.backend.export(storage.buffer(shard));
+        let handle = handle.and_then(|any| any.downcast().or(Err(BackendError::foreign_handle())));
+        let offset = self.dtype.bytes(self.layout.offset % storage.sharding.shard_len);
+        Ok((*handle.map_err(|error| site.refused(error))?, offset))
+    }
+}
