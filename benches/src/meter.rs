@@ -123,11 +123,11 @@ impl Reading {
         Self { unit: Unit::Microseconds, median: self.seconds * 1e6, ..self }
     }
 
-    pub fn as_tokens(self, tokens: usize) -> Self {
+    pub fn in_tokens(self, tokens: usize) -> Self {
         Self { unit: Unit::TokensPerSecond, median: tokens as f64 / self.seconds, ..self }
     }
 
-    pub fn as_bytes(self, bytes: u64) -> Self {
+    pub fn in_bytes(self, bytes: u64) -> Self {
         Self { unit: Unit::GigabytesPerSecond, median: bytes as f64 / 1e9 / self.seconds, ..self }
     }
 

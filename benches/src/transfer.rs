@@ -73,7 +73,7 @@ fn read_memory(meter: &Meter) -> Result<Reading> {
     all_are(&sums[0].to_vec()?, WORDS_PER_THREAD as u32)?;
     let mut run = || seconds_of(device, || Ok(program.run(&ones, &mut sums).map(drop)?));
     let moved = PASSES * ones.len() * words * 4;
-    Ok(meter.time(device, &mut run)?.as_bytes(moved as u64))
+    Ok(meter.time(device, &mut run)?.in_bytes(moved as u64))
 }
 
 fn upload(meter: &Meter) -> Result<Reading> {
@@ -93,7 +93,7 @@ fn readback(meter: &Meter) -> Result<Reading> {
     let readback = &mut Readback::new(device);
     read(readback)?;
     same(readback.get(0)?, &words)?;
-    Ok(meter.time(device, || read(readback))?.as_bytes(tensor.bytes()))
+    Ok(meter.time(device, || read(readback))?.in_bytes(tensor.bytes()))
 }
 
 /// A product of `rows` rows with a matrix in host memory. One row reads it in place, and more have
@@ -110,7 +110,7 @@ fn link(meter: &Meter, rows: usize) -> Result<Reading> {
     let mut product = compile(&x, &[], |x, _| Ok(vec![nn::linear(&x[0], &weight)?]))?;
     all_are(&product.run(&x, &mut [])?[0].astype(DType::U32)?.to_vec()?, WIDTH as u32)?;
     let run = || seconds_of(device, || Ok(product.run(&x, &mut []).map(drop)?));
-    Ok(meter.time(device, run)?.as_bytes(weight.bytes()))
+    Ok(meter.time(device, run)?.in_bytes(weight.bytes()))
 }
 
 fn counting(meter: &Meter) -> Vec<u32> {

@@ -16,7 +16,7 @@ mod safetensors;
 mod stored;
 mod text;
 
-pub use self::safetensors::SafeTensors;
+pub use self::safetensors::{Receiver, SafeTensors};
 pub use error::{Error, Result};
 pub use gguf::Gguf;
 pub use stored::StoredTensor;

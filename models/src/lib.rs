@@ -24,6 +24,7 @@ mod decoder;
 mod error;
 mod files;
 mod generate;
+#[cfg(not(target_family = "wasm"))]
 mod hub;
 mod plan;
 mod progress;
@@ -37,8 +38,9 @@ pub use config::{Config, RopeScaling, Yarn};
 pub use decoder::random_tensor;
 pub use decoder::{Decoder, WeightBytes};
 pub use error::{Error, Result};
-pub use files::ModelFiles;
+pub use files::{ModelFiles, overridden};
 pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, Token};
+#[cfg(not(target_family = "wasm"))]
 pub use hub::Hub;
 pub use plan::{DevicePlan, MemoryPlan, MemoryTarget, PlannedWeight};
 pub use progress::Progress;

@@ -5,7 +5,7 @@ use heapwise::Device;
 use crate::{Error, Result};
 
 /// How many losses in a row, with no progress between them, are put up with.
-const PATIENCE: usize = 3;
+pub(crate) const PATIENCE: usize = 3;
 
 pub(crate) fn is_loss(error: &Error) -> bool {
     use heapwise::Error::{DeviceLost, TensorLost};

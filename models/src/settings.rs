@@ -22,6 +22,15 @@ impl Settings {
         Self { file: file.to_string(), prefix: String::new(), values }
     }
 
+    pub(crate) fn parse(file: &str, json: &str) -> Result<Self> {
+        let values = serde_json::from_str(json).map_err(|error| Error::Setting {
+            file: file.into(),
+            name: "the text".into(),
+            problem: format!("is not a JSON object: {error}"),
+        })?;
+        Ok(Self::new(file, values))
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         Ok(Self::new(path.display(), heapwise::formats::read_json(path)?))
     }

@@ -86,7 +86,7 @@ impl Phases {
             Kernel::Rope(step) => rope::add(self, isa, step),
             Kernel::Attention(step) => attention::add(self, isa, step),
             Kernel::Sample(step) => sample::add(self, isa, step),
-            Kernel::Normalize(_) | Kernel::Custom(_) => unreachable!("it is no phase"),
+            _ => unreachable!("it is no phase"),
         }
         Ok(())
     }

@@ -58,8 +58,8 @@ pub unsafe fn launch(step: &Custom, stream: &Stream, buffers: &[Buffer]) -> Back
     let Function { module, offsets } = step.loaded.native()?;
     let blocks = match &step.grid {
         Workgroups::Direct(extent) => extent.counts(),
-        // SAFETY: the view is three words inside its buffer.
         Workgroups::Indirect(counts) => {
+            // SAFETY: the view is three words inside its buffer.
             unsafe { stream.read(Address::of(counts).resolve(buffers)?) }?
         }
     };

@@ -35,7 +35,7 @@ struct Tiling {
 
 /// The tiling of `attention_groups.cu`.
 fn on_warp_groups(width: usize) -> Tiling {
-    let (rows, keys) = (128, /*K:AK*/ 128);
+    let (rows, keys) = (128, 128);
     let mut variant = Variant::new("attention_groups").define("WIDTH", width).define("KEYS", keys);
     let (stages, results) =
         (4 * keys * width * size_of::<u16>(), rows * (width + 8) * size_of::<f32>());
@@ -51,7 +51,7 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
     if !(target.multiplies(q.dtype) && is_aligned && width <= MAX_TILED_WIDTH) {
         return None;
     }
-    let fills = /*K:AF*/ 2 * batch * kv_heads * rows.div_ceil(128) > target.multiprocessors;
+    let fills = 2 * batch * kv_heads * rows.div_ceil(128) > target.multiprocessors;
     if target.capability == 90 && [64, 128].contains(&width) && rows > 64 && fills {
         return Some(on_warp_groups(width));
     }

@@ -126,9 +126,7 @@ impl Schedule {
         let staged_out = (!direct_out).then_some(DType::F32);
         // How many pieces of `elements` fit in the stage of an operand, if it has one.
         let fitting = |staged: Option<DType>, elements: usize| {
-            let count = staged.map_or(MAX_SIDE, |dtype| {
-                (STAGED_BYTES / 32 * /*K:SB*/ 32) / dtype.size() / elements
-            });
+            let count = staged.map_or(MAX_SIDE, |dtype| STAGED_BYTES / dtype.size() / elements);
             if count > 256 { count.min(MAX_SIDE) / 256 * 256 } else { count.max(1) }
         };
         let tile_n = n.min(fitting(staged_b, padded(k))).min(fitting(staged_out, m.min(1024)));

@@ -58,10 +58,7 @@ fn is_aligned(linear: &Linear, elements: usize) -> bool {
 
 fn suits_tensor_cores(target: Target, linear: &Linear) -> bool {
     let [m, k] = shape(&linear.x);
-    m > /*K:TM*/ 4
-        && target.multiplies(linear.x.dtype)
-        && is_aligned(linear, 8)
-        && k.is_multiple_of(32)
+    m > 4 && target.multiplies(linear.x.dtype) && is_aligned(linear, 8) && k.is_multiple_of(32)
 }
 
 /// A kernel, and the part of the result that one of its blocks takes.
@@ -82,14 +79,12 @@ fn in_f32(target: Target, linear: &Linear) -> Tiling {
     let ([m, k], dtype) = (shape(&linear.x), linear.parts[0].weight.dtype);
     let tile = m.next_power_of_two().min(MAX_TILE);
     let is_packed_row = dtype.is_quantized() && tile == 1;
-    let is_large = height(linear) * k >= target.multiprocessors * /*K:QL*/ 100_000;
+    let is_large = height(linear) * k >= target.multiprocessors * 100_000;
     let wanted = match dtype.is_quantized() {
         true if is_packed_row && is_aligned(linear, 16) => {
             if is_large {
-                /*K:QV*/
                 16
             } else {
-                /*K:SV*/
                 8
             }
         }
@@ -98,21 +93,12 @@ fn in_f32(target: Target, linear: &Linear) -> Tiling {
     };
     let vector = if is_aligned(linear, wanted) { wanted } else { 1 };
     // Blocks of four outputs finish soonest, but several rows of `x` are worth sharing by more.
-    let mut rows = if tile == 1 && linear.gate.is_none() {
-        /*K:SR*/
-        4
-    } else {
-        8
-    };
+    let mut rows = if tile == 1 && linear.gate.is_none() { 4 } else { 8 };
     // The sums of several rows need more registers than a larger block would leave.
-    let (mut max_threads, mut min_blocks) = if tile <= 2 {
-        (/*K:ST*/ 512, 3 - tile)
-    } else {
-        (256, 1)
-    };
+    let (mut max_threads, mut min_blocks) = if tile <= 2 { (512, 3 - tile) } else { (256, 1) };
     if is_packed_row && is_large {
         // Decoding leaves little time to spare, so a thread takes more before its sums are combined.
-        (rows, max_threads, min_blocks) = (/*K:QR*/ 8, /*K:QT*/ 128, /*K:QB*/ 4);
+        (rows, max_threads, min_blocks) = (8, 128, 4);
     }
     let passes = (k / vector).div_ceil(max_threads);
     let variant = Variant::new("matvec")
@@ -130,20 +116,10 @@ fn on_tensor_cores(target: Target, linear: &Linear) -> Tiling {
     let [m, k] = shape(&linear.x);
     let rows = m.next_power_of_two().clamp(8, MAX_TENSOR_TILE);
     // Each block reads all of `x`, so it takes more columns once the device is full.
-    let is_full = height(linear) >= /*K:TF*/ 32 * target.multiprocessors;
-    let (tiles, most_warps) = if is_full {
-        (/*K:TT*/ 2, /*K:TW*/ 8)
-    } else {
-        (1, /*K:TX*/ 16)
-    };
+    let is_full = height(linear) >= 32 * target.multiprocessors;
+    let (tiles, most_warps) = if is_full { (2, 8) } else { (1, 16) };
     let warps = k.div_ceil(64).next_power_of_two().min(most_warps).min(256 / rows);
-    let most_ahead = if is_full {
-        /*K:TA*/
-        2
-    } else {
-        /*K:TB*/
-        96 / rows.max(16)
-    };
+    let most_ahead = if is_full { 2 } else { 96 / rows.max(16) };
     let variant = Variant::new("matvec_tiles")
         .define("TILES", tiles)
         .define("GROUPS", rows / 8)

@@ -177,6 +177,7 @@ impl Schedule {
             Kernel::Attention(attention) => self.attention(attention),
             Kernel::Sample(sample) => self.sample(sample),
             Kernel::Custom(step) => self.launches.push(Launch::Custom(Box::new(step.clone()))),
+            _ => unreachable!("`supports` declines it"),
         }
         match self.scratch.iter().find(|&&bytes| bytes > MAX_BUFFER_BYTES) {
             Some(&bytes) => Err(BackendError::Failed(format!(

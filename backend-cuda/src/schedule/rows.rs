@@ -20,12 +20,7 @@ impl Schedule {
         let operands = [x, out].into_iter().chain(weight).chain(bias);
         let vector = vector_width(full_vector(x.dtype), operands);
         // With rows enough to fill the device, a thread takes more to have more in flight.
-        let each = if rows > 8 * self.target.multiprocessors {
-            /*K:NE*/
-            4
-        } else {
-            1
-        };
+        let each = if rows > 8 * self.target.multiprocessors { 4 } else { 1 };
         let geometry = row_geometry(rows, (columns / vector).div_ceil(each));
         let variant = Variant::new("normalize")
             .define("T", x.dtype)

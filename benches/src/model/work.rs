@@ -72,7 +72,7 @@ impl Work {
             Ok(if self.steps == 0 { timings.prefill } else { timings.decode }.as_secs_f64())
         })?;
         let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
-        Ok(reading.as_tokens(tokens).doing(self.bytes(meter)?, 0))
+        Ok(reading.in_tokens(tokens).doing(self.bytes(meter)?, 0))
     }
 
     /// What a sample cannot avoid reading: the weights and the cache, once for each pass.

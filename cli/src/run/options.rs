@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use heapwise::nn::Sampling;
-use heapwise_models::{GeneratorOptions, ModelFiles, ModelSource};
+use heapwise_models::{GeneratorOptions, ModelFiles, ModelSource, overridden};
 
 use crate::arguments::Run;
 use crate::error::Result;
@@ -43,14 +43,8 @@ fn sampling(arguments: &Run, files: Option<&ModelFiles>) -> Sampling {
             "warning: the model suggests {names}, which is not implemented"
         ));
     }
-    let mut sampling = files.map(ModelFiles::sampling).unwrap_or_default();
-    // A cut would mean nothing to a greedy choice.
-    if sampling.temperature == 0.0 && (arguments.top_k.is_some() || arguments.top_p.is_some()) {
-        sampling.temperature = 1.0;
-    }
-    sampling.temperature = arguments.temperature.unwrap_or(sampling.temperature);
-    sampling.top_k = arguments.top_k.map_or(sampling.top_k, NonZeroUsize::new);
-    sampling.top_p = arguments.top_p.or(sampling.top_p);
+    let own = files.map(ModelFiles::sampling).unwrap_or_default();
+    let mut sampling = overridden(own, arguments.temperature, arguments.top_k, arguments.top_p);
     if sampling.temperature > 0.0 {
         sampling.seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));
     }

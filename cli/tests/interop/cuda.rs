@@ -12,7 +12,9 @@ fn an_application_and_heapwise_share_memory_in_its_context() {
     // SAFETY: the context is current until it is destroyed, after heapwise has let go.
     unsafe {
         let mut context = std::ptr::null_mut();
-        sys::cuCtxCreate_v2(&mut context, 0, result::device::get(0).unwrap()).result().unwrap();
+        sys::cuCtxCreate_v4(&mut context, std::ptr::null_mut(), 0, result::device::get(0).unwrap())
+            .result()
+            .unwrap();
         let address = result::malloc_sync(BYTES as usize).unwrap();
         result::memcpy_htod_sync(address, &ramp()).unwrap();
         result::ctx::synchronize().unwrap();

@@ -1,6 +1,8 @@
 //! The time of each kernel, by the device's own clock.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::Device;
 use crate::backend::{Plan, Timing};

@@ -11,7 +11,9 @@ use crate::runtime::Site;
 
 /// Each loaded kernel by the address of its sources, which the weak handle keeps from being reused.
 #[derive(Default)]
-pub(crate) struct Library(Mutex<HashMap<usize, (Weak<Vec<Source>>, Loaded)>>);
+pub(crate) struct Library(Mutex<HashMap<usize, Entry>>);
+
+type Entry = (Weak<Vec<Source>>, Loaded);
 
 impl Library {
     /// Loads the first of the sources that the device takes, once.

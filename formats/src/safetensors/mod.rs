@@ -1,5 +1,6 @@
 //! Weights in the safetensors format: one file, or several behind an index.
 
+mod receiver;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod shard;
@@ -12,6 +13,7 @@ use safetensors::Dtype;
 use serde::Deserialize;
 
 use crate::{Error, Result, StoredTensor, read_json};
+pub use receiver::Receiver;
 use shard::Shard;
 
 /// Each dtype, and the format's name for it.

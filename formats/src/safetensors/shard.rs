@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use safetensors::tensor::Metadata;
+use heapwise_core::DType;
+use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::DTYPES;
 use crate::{Error, Result, StoredTensor, file};
@@ -22,8 +23,8 @@ pub(super) struct Shard {
 impl Shard {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let map = file::map(path)?;
-        let (header, data_start) =
-            read_header(path, &map).map_err(|error| file::identify(path, &map).unwrap_or(error))?;
+        let (header, data_start) = read_header(path, &map)?;
+        check_length(path, (&header, data_start), map.len() as u64)?;
         Ok(Self { path: path.into(), map, header, data_start })
     }
 
@@ -35,10 +36,7 @@ impl Shard {
         let Some(info) = self.header.info(name) else {
             return Err(Error::MissingTensor { path: self.path.clone(), name: name.into() });
         };
-        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
-            let (path, dtype) = (self.path.clone(), info.dtype.to_string());
-            return Err(Error::UnsupportedDType { path, name: name.into(), dtype });
-        };
+        let dtype = dtype_of(&self.path, name, info)?;
         let (start, end) = info.data_offsets;
         Ok(StoredTensor {
             file: &self.map,
@@ -49,9 +47,22 @@ impl Shard {
     }
 }
 
+pub(super) fn dtype_of(path: &Path, name: &str, info: &TensorInfo) -> Result<DType> {
+    let known = DTYPES.iter().find(|(_, stored)| *stored == info.dtype);
+    known.map(|&(dtype, _)| dtype).ok_or_else(|| Error::UnsupportedDType {
+        path: path.into(),
+        name: name.into(),
+        dtype: info.dtype.to_string(),
+    })
+}
+
+pub(super) fn read_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
+    parse_header(path, bytes).map_err(|error| file::identify(path, bytes).unwrap_or(error))
+}
+
 /// The header and where the data starts. Unlike the library's reader, this tells a short file from
 /// a foreign one, and gives its sizes.
-fn read_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
+fn parse_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
     let actual = bytes.len() as u64;
     let incomplete = |expected| Error::Incomplete { path: path.into(), expected, actual };
     let Some((prefix, rest)) = bytes.split_first_chunk::<PREFIX_BYTES>() else {
@@ -66,9 +77,17 @@ fn read_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
     // Deserialising checks that the tensors tile the data, and that each fills its range.
     let header: Metadata = serde_json::from_slice(header)
         .map_err(|error| Error::invalid(path, format!("has a damaged header: {error}")))?;
+    Ok((header, data_start))
+}
+
+pub(super) fn check_length(
+    path: &Path,
+    (header, data_start): (&Metadata, usize),
+    actual: u64,
+) -> Result<()> {
     let expected = (data_start as u64).saturating_add(header.data_len() as u64);
     if actual < expected {
-        return Err(incomplete(expected));
+        return Err(Error::Incomplete { path: path.into(), expected, actual });
     }
     if actual > expected {
         let problem = format!(
@@ -77,5 +96,5 @@ fn read_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
         );
         return Err(Error::invalid(path, problem));
     }
-    Ok((header, data_start))
+    Ok(())
 }

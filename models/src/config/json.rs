@@ -48,12 +48,7 @@ impl Config {
     /// Parses the text of a `config.json`. A setting that would change the result
     /// and is not implemented is an error that names it.
     pub fn from_json(json: &str) -> Result<Self> {
-        let values = serde_json::from_str(json).map_err(|error| Error::Setting {
-            file: "config".into(),
-            name: "the text".into(),
-            problem: format!("is not a JSON object: {error}"),
-        })?;
-        Self::from_settings(&Settings::new("config", values))
+        Self::from_settings(&Settings::parse("config", json)?)
     }
 
     pub(crate) fn from_settings(settings: &Settings) -> Result<Self> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use heapwise::formats::{Gguf, SafeTensors, StoredTensor};
-use heapwise::{DType, Device, OpenDevice, Tensor};
+use heapwise::{DType, Device, Tensor};
 
 use super::check_weight;
 use super::weights::{EMBEDDING, OUTPUT, packed_dtype};
@@ -73,7 +73,11 @@ impl<'a> Checkpoint<'a> {
             Tensor::quantize(device, dtype, &shape, (from, bytes))
         };
         let tensor = pack(device, stored.bytes)?;
-        Ok(tensor.with_source(move || Ok(pack(&Device::cpu()?, &read()?)?.to_bytes()?))?)
+        #[cfg(not(target_family = "wasm"))]
+        let tensor = tensor.with_source(move || {
+            Ok(pack(&<Device as heapwise::OpenDevice>::cpu()?, &read()?)?.to_bytes()?)
+        })?;
+        Ok(tensor)
     }
 
     /// Checks every weight on the way.

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod forward;
 mod load;
+#[cfg(not(target_family = "wasm"))]
 mod offload;
 mod place;
 mod random;

@@ -13,6 +13,7 @@ use heapwise::nn::Sampling;
 
 use crate::{Config, Error, Result};
 use sampling::Defaults;
+pub use sampling::overridden;
 
 /// The files of a supported model.
 #[derive(Clone, Debug)]

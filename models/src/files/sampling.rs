@@ -80,3 +80,21 @@ fn active(settings: &Settings, keys: &Neutral) -> Vec<&'static str> {
         |(key, neutral): &&(&str, f64)| settings.value(key).is_some_and(|v| acts(v, *neutral));
     keys.iter().filter(is_active).map(|&(key, _)| key).collect()
 }
+
+/// A model's sampling, with each setting that a user gives in place of its own. A `top_k` of 0 is none.
+#[doc(hidden)]
+pub fn overridden(
+    mut sampling: Sampling,
+    temperature: Option<f32>,
+    top_k: Option<usize>,
+    top_p: Option<f32>,
+) -> Sampling {
+    // A cut would mean nothing to a greedy choice.
+    if sampling.temperature == 0.0 && (top_k.is_some() || top_p.is_some()) {
+        sampling.temperature = 1.0;
+    }
+    sampling.temperature = temperature.unwrap_or(sampling.temperature);
+    sampling.top_k = top_k.map_or(sampling.top_k, NonZeroUsize::new);
+    sampling.top_p = top_p.or(sampling.top_p);
+    if sampling.temperature == 0.0 { Sampling::default() } else { sampling }
+}

@@ -1,7 +1,6 @@
 //! The stream of new tokens.
 
-use std::iter::FusedIterator;
-use std::time::Instant;
+use web_time::Instant;
 
 use super::{Generator, Prefill, Row, Timings};
 use crate::recover::is_loss;
@@ -52,39 +51,45 @@ impl<'a> Generation<'a> {
         self.generator.rows.get(row).is_none_or(|row| row.left == 0)
     }
 
+    /// The next token, as the iterator gives it. It yields only on the web, and blocks elsewhere.
+    pub async fn next_async(&mut self) -> Option<Result<Token>> {
+        // Nothing in the cache is trusted after an error.
+        self.advance().await.inspect_err(|_| self.generator.rows.fill(Row::default())).transpose()
+    }
+
     /// Waits for the next step, with up to `steps` of them queued.
-    fn take_step(&mut self, steps: usize) -> Result<()> {
+    async fn take_step(&mut self, steps: usize) -> Result<()> {
         let Generator { programs, readbacks, .. } = &mut *self.generator;
         let (start, in_flight) =
             (*self.decode_start.get_or_insert_with(Instant::now), readbacks.len());
         (self.step, self.row) = (self.step + 1, 0);
         while self.queued < self.step + steps.min(in_flight) {
-            programs.decode(&mut readbacks[self.queued % in_flight])?;
+            programs.decode(&mut readbacks[self.queued % in_flight]).await?;
             self.queued += 1;
         }
-        readbacks[self.step % in_flight].wait()?;
+        readbacks[self.step % in_flight].wait_async().await?;
         self.timings.decode = start.elapsed();
         Ok(())
     }
 
     /// Takes the next step as a prefill of every token so far, since the cache is gone.
-    fn start_again(&mut self) -> Result<()> {
+    async fn start_again(&mut self) -> Result<()> {
         let rows = self.generator.rows.clone();
         self.generator.programs.release();
-        self.generator.fill_cache(|_| Prefill::again(&rows))?;
+        self.generator.fill_cache(|_| Prefill::again(&rows)).await?;
         (self.step, self.row, self.queued) = (0, 0, 1);
         Ok(())
     }
 
-    fn advance(&mut self) -> Result<Option<Token>> {
+    async fn advance(&mut self) -> Result<Option<Token>> {
         let at = loop {
             let rows = &self.generator.rows;
             if let Some(at) = (self.row..rows.len()).find(|&at| rows[at].left > 0) {
                 break at;
             }
             match rows.iter().map(|row| row.left).max() {
-                Some(steps @ 1..) => match self.take_step(steps) {
-                    Err(error) if is_loss(&error) => self.start_again()?,
+                Some(steps @ 1..) => match self.take_step(steps).await {
+                    Err(error) if is_loss(&error) => self.start_again().await?,
                     outcome => outcome?,
                 },
                 _ => return Ok(None),
@@ -106,13 +111,14 @@ impl<'a> Generation<'a> {
     }
 }
 
+#[cfg(not(target_family = "wasm"))]
 impl Iterator for Generation<'_> {
     type Item = Result<Token>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        // Nothing in the cache is trusted after an error.
-        self.advance().inspect_err(|_| self.generator.rows.fill(Row::default())).transpose()
+        super::blocking::block_on(self.next_async())
     }
 }
 
-impl FusedIterator for Generation<'_> {}
+#[cfg(not(target_family = "wasm"))]
+impl std::iter::FusedIterator for Generation<'_> {}

@@ -1,5 +1,9 @@
 //! Generation: a compiled prefill, then a compiled step that feeds itself on the device.
 
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
+#[cfg(not(target_family = "wasm"))]
+mod choice;
 mod generation;
 mod pass;
 mod programs;
@@ -10,12 +14,12 @@ mod timings;
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::time::Instant;
 
 use heapwise::nn::Sampling;
 use heapwise::{DType, DeviceInfo, DeviceKind, Program, Readback};
+use web_time::Instant;
 
-use crate::recover::{despite_losses, is_loss};
+use crate::recover::{PATIENCE, despite_losses, is_loss};
 use crate::{Decoder, Error, Result, WeightBytes};
 pub use generation::{Generation, Token};
 use programs::Programs;
@@ -140,30 +144,22 @@ impl Generator {
         self.programs.decode.step.programs()
     }
 
-    /// Empties the cache and runs `prompt` through the model. The result yields new tokens up to an
-    /// end token, `max_tokens` or the end of the context.
-    pub fn generate(&mut self, prompt: &[u32], max_tokens: usize) -> Result<Generation<'_>> {
-        self.generate_batch(&[prompt], max_tokens)
-    }
-
-    /// As [`generate`](Self::generate), for prompts of any lengths in the first rows of the batch.
-    /// Each row ends by itself.
-    pub fn generate_batch(
+    /// As `generate_batch`. It yields only on the web, and blocks elsewhere.
+    pub async fn generate_async(
         &mut self,
         prompts: &[impl AsRef<[u32]>],
         max_tokens: usize,
     ) -> Result<Generation<'_>> {
-        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, false)
+        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, false).await
     }
 
-    /// As [`generate_batch`](Self::generate_batch), but it keeps the start of each prompt that is
-    /// in its row's cache already. Give it the whole conversation, and it runs only the new turn.
-    pub fn resume(
+    /// As `resume`. It yields only on the web, and blocks elsewhere.
+    pub async fn resume_async(
         &mut self,
         prompts: &[impl AsRef<[u32]>],
         max_tokens: usize,
     ) -> Result<Generation<'_>> {
-        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, true)
+        self.start(&Vec::from_iter(prompts.iter().map(AsRef::as_ref)), max_tokens, true).await
     }
 
     /// Gives row `i` the cache of row `sources[i]`, on the device, for [`resume`](Self::resume) to
@@ -186,7 +182,7 @@ impl Generator {
         Ok(())
     }
 
-    fn start(
+    async fn start(
         &mut self,
         prompts: &[&[u32]],
         max_tokens: usize,
@@ -203,31 +199,44 @@ impl Generator {
         prompts.iter().try_for_each(|prompt| config.check_prompt(prompt, context))?;
         let mut timings = std::mem::take(&mut self.unreported);
         let rows = |known: &[Row]| Prefill::new(known, prompts, keeps, (max_tokens, context));
-        timings += self.fill_cache(rows)?;
+        timings += self.fill_cache(rows).await?;
         Ok(Generation::new(self, timings))
     }
 
     /// Runs the prefill that `plan` makes of the rows in the cache, and waits for its tokens.
-    fn fill_cache(&mut self, plan: impl Fn(&[Row]) -> Prefill) -> Result<Timings> {
-        despite_losses(|was_lost| {
-            let (mut timings, start) = (Timings::default(), Instant::now());
-            if was_lost || self.programs.is_released() {
-                self.rebuild()?;
+    async fn fill_cache(&mut self, plan: impl Fn(&[Row]) -> Prefill) -> Result<Timings> {
+        let mut losses = 0;
+        loop {
+            match self.try_to_fill_cache(&plan, losses > 0).await {
+                Err(error) if is_loss(&error) && losses < PATIENCE => losses += 1,
+                outcome => return outcome,
             }
-            let prefill = plan(&self.rows);
-            self.programs.compile_prefill(prefill.length)?;
-            timings.compile = start.elapsed();
+        }
+    }
 
-            // Steps that an earlier generation queued and never read are no part of this prefill.
-            self.programs.states.wait()?;
-            self.rows.fill(Row::default());
-            let start = Instant::now();
-            self.programs.prefill(&prefill, &mut self.readbacks[0])?;
-            self.readbacks[0].wait()?;
-            (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prefill.new_tokens);
-            self.rows = prefill.rows;
-            Ok(timings)
-        })
+    async fn try_to_fill_cache(
+        &mut self,
+        plan: impl Fn(&[Row]) -> Prefill,
+        was_lost: bool,
+    ) -> Result<Timings> {
+        let (mut timings, start) = (Timings::default(), Instant::now());
+        if was_lost || self.programs.is_released() {
+            self.rebuild()?;
+        }
+        let prefill = plan(&self.rows);
+        self.programs.compile_prefill(prefill.length)?;
+        timings.compile = start.elapsed();
+
+        // Steps that an earlier generation queued and never read are no part of this prefill.
+        #[cfg(not(target_family = "wasm"))]
+        self.programs.states.wait()?;
+        self.rows.fill(Row::default());
+        let start = Instant::now();
+        self.programs.prefill(&prefill, &mut self.readbacks[0]).await?;
+        self.readbacks[0].wait_async().await?;
+        (timings.prefill, timings.prompt_tokens) = (start.elapsed(), prefill.new_tokens);
+        self.rows = prefill.rows;
+        Ok(timings)
     }
 }
 

@@ -55,8 +55,8 @@ impl Share {
         self.result.start(&[&self.program.run(&self.input, &mut [])?[0]])
     }
 
-    fn add_to(&mut self, own: &[f32]) -> Result<&[f32], Error> {
-        self.result.wait()?;
+    async fn add_to(&mut self, own: &[f32]) -> Result<&[f32], Error> {
+        self.result.wait_async().await?;
         for ((sum, own), share) in self.sum.iter_mut().zip(own).zip(self.result.get::<f32>(0)?) {
             *sum = own + share;
         }
@@ -135,7 +135,7 @@ impl Pass {
 
     /// Runs the pass, on `ids` if it takes any, and starts to read the token and logprob if it
     /// draws one. It waits for every stage but the last.
-    pub fn run(
+    pub async fn run(
         &mut self,
         ids: &[u32],
         states: &mut States,
@@ -150,9 +150,12 @@ impl Pass {
                 return readback.start(&[&state[TOKEN], output]);
             };
             stage.handover.start(&[output])?;
-            stage.handover.wait()?;
+            stage.handover.wait_async().await?;
             let own = stage.handover.get::<f32>(0)?;
-            let hidden = stage.share.as_mut().map_or(Ok(own), |share| share.add_to(own))?;
+            let hidden = match &mut stage.share {
+                Some(share) => share.add_to(own).await?,
+                None => own,
+            };
             next.share.iter_mut().try_for_each(|share| share.start(hidden))?;
             next.input[0].write(hidden)?;
         }

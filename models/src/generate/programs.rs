@@ -23,7 +23,10 @@ pub(super) struct Programs {
 impl Programs {
     pub fn new(decoder: &Decoder, options: GeneratorOptions) -> Result<Self, Error> {
         let mut states = States(Vec::new());
+        #[cfg(not(target_family = "wasm"))]
         let decode = Route::choose(decoder, &mut states, &options)?;
+        #[cfg(target_family = "wasm")]
+        let decode = Route::new(decoder, &mut states, &options)?;
         let decoder = decoder.clone();
         Ok(Self { decoder, options, decode, states, early_prefill: None, last_prefill: None })
     }
@@ -46,8 +49,7 @@ impl Programs {
     /// Has `readback` make its buffers now, by a copy as large as a step's.
     pub fn size_readback(&self, readback: &mut Readback) -> Result<(), Error> {
         let state = &self.states.0[0].tensors;
-        readback.start(&[&state[TOKEN], &state[PAST]])?;
-        readback.wait()
+        readback.start(&[&state[TOKEN], &state[PAST]])
     }
 
     /// Compiles what a prompt of this length needs and is not there yet.
@@ -67,7 +69,11 @@ impl Programs {
 
     /// Queues the prompts, after [`compile_prefill`](Self::compile_prefill) of their length, and
     /// starts to read the first new tokens and their logprobs.
-    pub fn prefill(&mut self, prompts: &Prefill, readback: &mut Readback) -> Result<(), Error> {
+    pub async fn prefill(
+        &mut self,
+        prompts: &Prefill,
+        readback: &mut Readback,
+    ) -> Result<(), Error> {
         self.states.seek(&prompts.starts())?;
         if prompts.rows.len() > 1 {
             self.states.0[0].tensors[END].write(&prompts.ends())?;
@@ -76,14 +82,14 @@ impl Programs {
         let early_tokens = prompts.length - last.tokens;
         if let Some(early) = &mut self.early_prefill {
             for first in (0..early_tokens).step_by(early.tokens) {
-                early.run(&prompts.ids(first, early.tokens), &mut self.states, readback)?;
+                early.run(&prompts.ids(first, early.tokens), &mut self.states, readback).await?;
             }
         }
-        last.run(&prompts.ids(early_tokens, last.tokens), &mut self.states, readback)
+        last.run(&prompts.ids(early_tokens, last.tokens), &mut self.states, readback).await
     }
 
     /// Queues one decode step, and starts to read its tokens and logprobs.
-    pub fn decode(&mut self, readback: &mut Readback) -> Result<(), Error> {
-        self.decode.step.run(&[], &mut self.states, readback)
+    pub async fn decode(&mut self, readback: &mut Readback) -> Result<(), Error> {
+        self.decode.step.run(&[], &mut self.states, readback).await
     }
 }

@@ -72,6 +72,7 @@ impl States {
     }
 
     /// Blocks until every device has finished its work.
+    #[cfg(not(target_family = "wasm"))]
     pub fn wait(&self) -> Result<(), Error> {
         self.0.iter().try_for_each(|state| state.device.wait())
     }

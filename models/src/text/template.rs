@@ -50,6 +50,16 @@ impl ChatTemplate {
         }
     }
 
+    /// From the texts of a `tokenizer_config.json`, and of `chat_template.jinja` if there is one.
+    pub fn from_json(settings: &str, template: Option<&str>) -> Result<Option<Self>> {
+        let settings = Settings::parse(TOKENIZER_CONFIG, settings)?;
+        let (file, source) = match template {
+            Some(source) => (CHAT_TEMPLATE, Some(source.into())),
+            None => (TOKENIZER_CONFIG, embedded_source(&settings)?),
+        };
+        source.map(|source| Self::new(file.into(), &source, special_tokens(&settings))).transpose()
+    }
+
     fn from_folder(folder: &Path) -> Result<Option<Self>> {
         let settings = Settings::read_optional(&folder.join(TOKENIZER_CONFIG))?;
         let (file, source) = if folder.join(CHAT_TEMPLATE).exists() {

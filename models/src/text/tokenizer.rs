@@ -18,12 +18,23 @@ impl Tokenizer {
     pub fn open(files: &ModelFiles) -> Result<Self> {
         let path =
             if files.gguf.is_some() { files.path().into() } else { files.path().join(TOKENIZER) };
-        let unreadable = |cause| failure(&path, "read the tokenizer", cause);
-        // Given the text, the library would panic on a syntax error inside its `decoder`.
         let json = match &files.gguf {
             Some(gguf) => vocabulary::as_json(&path, gguf)?,
             None => heapwise::formats::read_json(&path)?,
         };
+        Self::new(path, json)
+    }
+
+    /// Parses the text of a `tokenizer.json`.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let path = PathBuf::from(TOKENIZER);
+        let json = serde_json::from_str(json).map_err(|cause| failure(&path, "parse it", cause))?;
+        Self::new(path, json)
+    }
+
+    /// Given the text, the library would panic on a syntax error inside its `decoder`.
+    fn new(path: PathBuf, json: serde_json::Value) -> Result<Self> {
+        let unreadable = |cause| failure(&path, "read the tokenizer", cause);
         let mut inner: tokenizers::Tokenizer =
             serde_json::from_value(json).map_err(|cause| unreadable(cause.into()))?;
         // Training leaves these settings in the file, and they would cut or pad a prompt unseen.

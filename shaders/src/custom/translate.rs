@@ -90,7 +90,7 @@ fn keep_entry(module: &Module, info: &ModuleInfo, entry: &str) -> Result<Module,
 
 fn validate(module: &Module) -> Result<ModuleInfo, Box<WithSpan<ValidationError>>> {
     let mut validator = Validator::new(ValidationFlags::all(), Capabilities::all());
-    validator.validate(module).map_err(Into::into)
+    validator.validate(module)
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

@@ -49,7 +49,7 @@ impl Launcher<'_> {
                 {
                     (columns.isqrt() + 1).min(COLUMNS_PER_THREAD)
                 }
-                true => COLUMNS_PER_THREAD,
+                true => COLUMNS_PER_THREAD * /*K:CC*/ 2 / 2,
                 false => team * COLUMNS_PER_THREAD / lanes,
             };
             let chunks = groups.div_ceil(chunk_groups);

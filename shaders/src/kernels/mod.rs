@@ -57,7 +57,7 @@ impl<'a> Launcher<'a> {
             Kernel::Rope(step) => vec![self.rope(step)?],
             Kernel::Attention(step) => self.attention(step)?,
             Kernel::Sample(step) => self.sample(step),
-            Kernel::Custom(_) => return None,
+            _ => return None,
         };
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }

@@ -15,15 +15,7 @@ impl Launcher<'_> {
             return None;
         }
         // With rows enough to fill the device, a thread takes more, and a team combines less.
-        let (octets, each) = (
-            columns.div_ceil(8),
-            if rows > 8 * self.units() {
-                /*K:NE*/
-                4
-            } else {
-                1
-            },
-        );
+        let (octets, each) = (columns.div_ceil(8), if rows > 8 * self.units() { 4 } else { 1 });
         let team = self.team_size(octets.div_ceil(each));
         let held = octets.div_ceil(team).min(if self.capabilities.software { 1 } else { 4 });
         let threads = team.max(THREADS / 2);

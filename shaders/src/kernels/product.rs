@@ -90,17 +90,13 @@ impl Launcher<'_> {
         let m = linear.x.shape[1];
         let most = match self.matrices_for(linear) {
             _ if self.capabilities.software => 0,
-            Some(_) =>
-            /*K:FEW*/
-            {
-                64
-            }
+            Some(_) => 64,
             None => 128,
         };
         let columns: usize = weights(linear).map(|weight| weight.shape[1]).sum();
         let tiles = linear.x.shape[0] * m.div_ceil(64) * columns.div_ceil(64);
         match linear.parts[0].weight.has_contiguous_rows() {
-            true => m <= 8 || (m <= most && /*K:FT*/ 2 * tiles < self.units()),
+            true => m <= 8 || (m <= most && 2 * tiles < self.units()),
             false => m <= 4,
         }
     }
@@ -211,7 +207,7 @@ impl Launcher<'_> {
         let tile = match self.capabilities.software {
             true => SMALL_TILES.iter().rfind(runs),
             false => {
-                let mut large = LARGE_TILES.iter().skip(/*K:LT*/ 0).filter(runs);
+                let mut large = LARGE_TILES.iter().filter(runs);
                 let filling = large.find(|tile| self.fills_device(linear, &tiling(tile)));
                 filling.or_else(|| SMALL_TILES.iter().find(runs))
             }
@@ -225,8 +221,7 @@ impl Launcher<'_> {
 
     /// Whether such tiles are mostly full, and enough for many compute units to have two.
     fn fills_device(&self, linear: &Linear, tiling: &Tiling) -> bool {
-        2 * linear.x.shape[1] > tiling.rows
-            && 5 * tiling.groups(linear) >= /*K:FILL*/ 7 * self.units()
+        2 * linear.x.shape[1] > tiling.rows && 5 * tiling.groups(linear) >= 7 * self.units()
     }
 }
 

@@ -1,0 +1,66 @@
+//! The six kernels that every backend runs.
+
+use heapwise_core::backend::{
+    BackendError, BackendResult, Gather, Kernel, MatMul, Reduce, Scatter, WriteRows,
+};
+
+use crate::formula::{Value, binary, evaluate};
+use crate::slots::{Slots, for_each_index};
+
+pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
+    let values = &mut Vec::new();
+    match step {
+        Kernel::Map(map) => for_each_index(&map.out.shape, |index| {
+            let value = evaluate(map, slots, index, values);
+            slots.set(&map.out, index, value);
+        }),
+        Kernel::Reduce(step @ Reduce { op, terms }) => {
+            let (results, scalar) = (step.results(), terms.out.dtype.into());
+            let identity = Value::from_bits(scalar, op.identity(scalar));
+            for_each_index(&results.shape, |index| slots.set(&results, index, identity));
+            // The output has stride 0 along the reduced axes, so a row's terms meet in one place.
+            for_each_index(&terms.out.shape, |index| {
+                let term = evaluate(terms, slots, index, values);
+                let total = binary(op.binary(), slots.get(&terms.out, index), term);
+                slots.set(&terms.out, index, total);
+            });
+        }
+        Kernel::MatMul(MatMul { a, b, out }) => for_each_index(&out.shape, |index| {
+            let (batch, row, column) = (index[0], index[1], index[2]);
+            let term = |k| {
+                slots.get(a, &[batch, row, k]).float() * slots.get(b, &[batch, k, column]).float()
+            };
+            let sum = (0..a.shape[2]).map(|k| f64::from(term(k))).sum::<f64>();
+            slots.set(out, index, Value::Float(sum as f32));
+        }),
+        Kernel::Gather(Gather { table, ids, base, keep_missing, skip, out }) => {
+            for_each_index(&out.shape, |index| {
+                let row = row_of(slots.get(ids, &index[..1]), -(*base as i64), table.shape[0]);
+                match row.map(|row| slots.get(table, &[row, skip + index[1]])) {
+                    None if *keep_missing => {}
+                    found => slots.set(out, index, found.unwrap_or(Value::Integer(0))),
+                }
+            });
+        }
+        Kernel::Scatter(Scatter { rows, ids, base, out }) => for_each_index(&rows.shape, |index| {
+            if let Some(row) = row_of(slots.get(ids, &index[..1]), -(*base as i64), out.shape[0]) {
+                slots.set(out, &[row, index[1]], slots.get(rows, index));
+            }
+        }),
+        Kernel::WriteRows(WriteRows { rows, start, offset, out }) => {
+            for_each_index(&rows.shape, |index| {
+                let shift = i64::from(*offset) + index[1] as i64;
+                if let Some(row) = row_of(slots.get(start, &index[..1]), shift, out.shape[1]) {
+                    slots.set(out, &[index[0], row, index[2], index[3]], slots.get(rows, index));
+                }
+            });
+        }
+        other => return Err(BackendError::Failed(format!("{} is no primitive", other.name()))),
+    }
+    Ok(())
+}
+
+/// `id + shift`, if there is such a row.
+fn row_of(id: Value, shift: i64, rows: usize) -> Option<usize> {
+    usize::try_from(id.integer().checked_add(shift)?).ok().filter(|&row| row < rows)
+}

@@ -1,0 +1,49 @@
+"""A tensor engine for CUDA, Vulkan, WebGPU and the CPU, in the names of the array API standard."""
+
+from math import e, inf, nan, pi
+
+from . import _inspection, _native, _tensor, nn, random
+from ._compile import compile
+from ._creation import arange, asarray, astype, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril, triu, zeros, zeros_like
+from ._devices import Device, DeviceInfo, device, devices
+from ._dlpack import from_dlpack
+from ._dtypes import DType, bfloat16, bool, can_cast, finfo, float16, float32, iinfo, int32, int64, int8, isdtype, result_type, uint32, uint8
+from ._elementwise import abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign, cos, cosh, divide, equal, erf, exp, expm1, floor, floor_divide, fmod, greater, greater_equal, hypot, isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2, logaddexp, logical_and, logical_not, logical_or, logical_xor, maximum, minimum, multiply, negative, not_equal, positive, pow, real, reciprocal, remainder, round, rsqrt, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, trunc, trunc_divide, where
+from ._indexing import index_add, index_copy, nonzero, scatter, scatter_add, take, take_along_axis
+from ._linear import matmul, matrix_transpose, tensordot, vecdot
+from ._models import Model, generate, load, save
+from ._native import DeviceLostError, DeviceUnavailableError
+from ._reductions import all, any, argmax, argmin, argsort, count_nonzero, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, sort, std, sum, top_k, var, vector_norm
+from ._shapes import broadcast_arrays, broadcast_to, concat, expand_dims, flip, moveaxis, pad, permute_dims, repeat, reshape, roll, squeeze, stack, tile, unstack
+from ._tensor import Tensor
+
+__version__ = _native.VERSION
+__array_api_version__ = _tensor.API_VERSION
+__array_namespace_info__ = _inspection.Info
+newaxis = None
+
+# fmt: off
+__all__ = [
+    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Model",
+    "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
+    "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16",
+    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "clip",
+    "compile", "concat", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
+    "cumulative_sum", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
+    "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
+    "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "greater",
+    "greater_equal", "hypot", "iinfo", "index_add", "index_copy", "inf", "int8", "int32",
+    "int64", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "load",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
+    "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
+    "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod",
+    "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
+    "round", "rsqrt", "save", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",
+    "sort", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
+    "trunc_divide", "uint8", "uint32", "unstack", "var", "vecdot", "vector_norm", "where",
+    "zeros", "zeros_like",
+]
+# fmt: on

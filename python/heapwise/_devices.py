@@ -1,0 +1,41 @@
+"""Devices by name."""
+
+import threading
+from typing import NamedTuple, TypeAlias
+
+from . import _native
+from ._native import Device
+
+DeviceLike: TypeAlias = Device | str | None
+
+_opened: dict[str, Device] = {}
+_opening = threading.Lock()
+
+
+class DeviceInfo(NamedTuple):
+    """A device that can be opened."""
+
+    id: str
+    name: str
+    kind: str
+    bytes: int | None
+
+
+def devices() -> list[DeviceInfo]:
+    """Lists the devices of every backend, without opening them."""
+    return [DeviceInfo(*row) for row in _native.devices()]
+
+
+def device(name: DeviceLike = None) -> Device:
+    """The device that a name such as "cuda" or "vulkan:1" stands for, which is opened only once.
+
+    With none, it is the best GPU, or else the CPU.
+    """
+    if isinstance(name, Device):
+        return name
+    key = "auto" if name is None else name if name == "auto" or ":" in name else f"{name}:0"
+    with _opening:
+        if key not in _opened:
+            opened = Device(name or key)
+            _opened[key] = _opened.setdefault(opened.id, opened)
+        return _opened[key]

@@ -1,0 +1,94 @@
+"""Files of weights, and language models."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from . import _native
+from ._devices import DeviceLike
+from ._devices import device as open_device
+from ._dtypes import DType, native
+from ._tensor import Tensor, handle
+
+_Path: TypeAlias = str | PathLike[str]
+_Turns: TypeAlias = Sequence[Mapping[str, str]]
+
+
+def load(path: _Path, /, *, device: DeviceLike = None) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, its index or its model's folder, or of a GGUF file."""
+    file = Path(path)
+    if file.is_dir():
+        single, index = file / "model.safetensors", file / "model.safetensors.index.json"
+        file = index if index.exists() and not single.exists() else single
+    return {name: Tensor(tensor) for name, tensor in _native.load(file, open_device(device))}
+
+
+def save(path: _Path, tensors: Mapping[str, Tensor], /) -> None:
+    """Writes a safetensors file."""
+    _native.save(path, [(name, handle(tensor)) for name, tensor in tensors.items()])
+
+
+class Model:
+    """A language model on a device: a folder, a GGUF file, or a name on the Hugging Face hub.
+
+    It leaves room on the device for `context` tokens. `dtype` is that of the activations.
+    """
+
+    def __init__(self, name: _Path, /, *, device: DeviceLike = None, context: int = 4096, dtype: DType | None = None) -> None:
+        self._handle = _native.Model(name, open_device(device), context, None if dtype is None else native(dtype))
+
+
+def _encode(model: _native.Model, prompt: str | _Turns, raw: bool) -> tuple[list[int], list[int]]:
+    """The prompt's tokens, and those of them that the answer's text runs on from."""
+    turns = [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
+    if not raw and (tokens := model.encode_chat(turns)) is not None:
+        return tokens, []
+    if not isinstance(prompt, str):
+        raise ValueError("a conversation needs a model with a chat template, and no `raw`")
+    tokens = model.encode(prompt)
+    return tokens, tokens
+
+
+def generate(
+    model: Model | _Path,
+    prompt: Any,
+    /,
+    *,
+    max_tokens: int = 256,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    raw: bool = False,
+    ignore_eos: bool = False,
+    stream: Callable[[Any], object] | None = None,
+) -> Any:
+    """Answers a text, or a list of `{"role", "content"}` turns, with text; or token ids with ids.
+
+    Text takes the model's chat template unless it is `raw`. Sampling follows the model's own
+    settings where none is given. `stream` gets each piece of text, or each id, as it comes.
+    """
+    own = (model if isinstance(model, Model) else Model(model))._handle
+    is_text = isinstance(prompt, str) or (len(prompt) > 0 and isinstance(prompt[0], Mapping))
+    tokens, text_after = _encode(own, prompt, raw) if is_text else (list(prompt), None)
+    pieces: list[Any] = []
+
+    def each(token: int | None, text: str) -> None:
+        piece = (text or None) if is_text else token
+        if piece is not None:
+            pieces.append(piece)
+            if stream is not None:
+                stream(piece)
+
+    choices = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "seed": secrets.randbits(32) if seed is None else seed,
+        "ignore_eos": ignore_eos,
+    }
+    own.generate(tokens, choices, text_after, each)
+    return "".join(pieces) if is_text else pieces

@@ -1,0 +1,290 @@
+"""The tensor and its operators."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _dtypes, _native
+from ._devices import Device, DeviceLike
+from ._devices import device as open_device
+from ._dtypes import FLOAT, DType
+
+API_VERSION = "2024.12"
+Operand: TypeAlias = "Tensor | float"
+
+# The ops that take only floats, for which integers become float32.
+_OF_FLOATS = frozenset(["atan2", "copysign", "divide", "hypot", "logaddexp"])
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        if not isinstance(other, (Tensor, int, float, np.generic)):
+            return NotImplemented
+        return binary(name, other, self) if reflected else binary(name, self, other)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: self._become(binary(name, self, other))
+
+
+class Tensor:
+    """An array on one device. It is a value: a write to it shows in no other tensor."""
+
+    __slots__ = ("_device", "_dtype", "_handle", "_shape")
+    # Makes NumPy leave an operator to us, and not copy the tensor to the host unasked.
+    __array_priority__ = 100
+
+    def __init__(self, handle: _native.Tensor, /) -> None:
+        shape, dtype, self._device = handle.describe()
+        self._handle, self._shape, self._dtype = handle, tuple(shape), _dtypes.of_native(dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def T(self) -> Tensor:
+        if self.ndim != 2:
+            raise ValueError(f"`T` needs 2 axes, not {self.ndim}; use `mT` or `permute_dims`")
+        return self.mT
+
+    @property
+    def mT(self) -> Tensor:
+        return Tensor(self._handle.permute_dims([*range(self.ndim - 2), -1, -2]))
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        """The same values on another device."""
+        if stream is not None:
+            raise ValueError("`to_device` takes no stream")
+        return Tensor(self._handle.to_device(open_device(device)))
+
+    def tolist(self) -> Any:
+        """The elements as nested lists, or as a number if there are no axes."""
+        return self.__array__().tolist()
+
+    def _as(self, dtype: DType) -> _native.Tensor:
+        return self._handle if dtype is self._dtype else self._handle.astype(_dtypes.native(dtype))
+
+    def _become(self, result: Tensor) -> Tensor:
+        if result.dtype != self.dtype:
+            raise TypeError(f"an op in place cannot turn {self.dtype} into {result.dtype}")
+        if result.shape != self.shape:
+            raise ValueError(f"an op in place cannot turn the shape {self.shape} into {result.shape}")
+        self._handle = result._handle
+        return self
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"a tensor of shape {self.shape} is not one number")
+        return self.__array__().item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            return np.asarray(np.from_dlpack(self, device="cpu", copy=False), dtype, copy=False)
+        lacks = self.dtype is _dtypes.bfloat16 or self.dtype not in _dtypes.ALL
+        own = _dtypes.float32 if lacks else self.dtype
+        return np.asarray(np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", API_VERSION):
+            raise ValueError(f"heapwise follows the standard up to {API_VERSION}, not {api_version}")
+        return sys.modules["heapwise"]
+
+    def __dlpack__(self, /, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
+        from ._dlpack import export
+
+        return export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from ._dlpack import place_of
+
+        return place_of(self.device)
+
+    def __getitem__(self, key: Any, /) -> Tensor:
+        from ._indexing import read
+
+        return read(self, key)
+
+    def __setitem__(self, key: Any, value: Operand, /) -> None:
+        from ._indexing import write
+
+        write(self, key, value)
+
+    def __copy__(self) -> Tensor:
+        return Tensor(self._handle.alias())
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return copied(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __index__(self) -> int:
+        if not _dtypes.isdtype(self.dtype, "integral"):
+            raise TypeError(f"an index must be an integer, not {self.dtype}")
+        return int(self)
+
+    def __repr__(self) -> str:
+        try:
+            values = np.array2string(self.__array__(), separator=", ", prefix="Tensor(")
+        except (ValueError, IndexError, RuntimeError):
+            values = f"shape={self.shape}"
+        return f"Tensor({values}, dtype={self.dtype.name}, device={self.device.id!r})"
+
+    def __neg__(self) -> Tensor:
+        return unary("negative", self)
+
+    def __pos__(self) -> Tensor:
+        return self.__copy__()
+
+    def __abs__(self) -> Tensor:
+        return unary("abs", self)
+
+    def __invert__(self) -> Tensor:
+        return unary("bitwise_invert", self)
+
+    def __matmul__(self, other: Tensor, /) -> Tensor:
+        dtype = _dtypes.promote(self.dtype, checked(other).dtype)
+        # A weight of 16 bits is converted inside the kernel.
+        keeps = other.dtype._kind == FLOAT and dtype is _dtypes.float32
+        return Tensor(self._as(dtype).matmul(other._handle if keeps else other._as(dtype)))
+
+    def __imatmul__(self, other: Tensor, /) -> Tensor:
+        return self._become(self @ other)
+
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __iadd__ = _in_place("add")
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __isub__ = _in_place("subtract")
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __imul__ = _in_place("multiply")
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+    __itruediv__ = _in_place("divide")
+    __floordiv__ = _operator("floor_divide")
+    __rfloordiv__ = _operator("floor_divide", reflected=True)
+    __ifloordiv__ = _in_place("floor_divide")
+    __mod__ = _operator("remainder")
+    __rmod__ = _operator("remainder", reflected=True)
+    __imod__ = _in_place("remainder")
+    __pow__ = _operator("pow")
+    __rpow__ = _operator("pow", reflected=True)
+    __ipow__ = _in_place("pow")
+    __and__ = _operator("bitwise_and")
+    __rand__ = _operator("bitwise_and", reflected=True)
+    __iand__ = _in_place("bitwise_and")
+    __or__ = _operator("bitwise_or")
+    __ror__ = _operator("bitwise_or", reflected=True)
+    __ior__ = _in_place("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __rxor__ = _operator("bitwise_xor", reflected=True)
+    __ixor__ = _in_place("bitwise_xor")
+    __lshift__ = _operator("bitwise_left_shift")
+    __rlshift__ = _operator("bitwise_left_shift", reflected=True)
+    __ilshift__ = _in_place("bitwise_left_shift")
+    __rshift__ = _operator("bitwise_right_shift")
+    __rrshift__ = _operator("bitwise_right_shift", reflected=True)
+    __irshift__ = _in_place("bitwise_right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+
+
+def checked(x: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"a tensor is needed, not {type(x).__name__}; make one with `asarray`")
+    return x
+
+
+def handle(x: Tensor) -> _native.Tensor:
+    return checked(x)._handle
+
+
+def copied(x: Tensor) -> Tensor:
+    """The same values in new memory, which no other library sees."""
+    return Tensor(_native.join([handle(x)], 0, True).squeeze([0]))
+
+
+def floating(dtype: DType) -> DType:
+    return dtype if dtype._kind == FLOAT else _dtypes.float32
+
+
+def unary(name: str, x: Tensor) -> Tensor:
+    return Tensor(_native.elementwise(name, handle(x)))
+
+
+def of_float(name: str, x: Tensor) -> Tensor:
+    return Tensor(_native.elementwise(name, x._as(floating(checked(x).dtype))))
+
+
+def plain(x: Operand) -> Operand:
+    """Turns a scalar of NumPy's into Python's."""
+    x = x.item() if isinstance(x, np.generic) else x
+    return x if isinstance(x, (int, float)) else checked(x)
+
+
+def side(x: Operand, dtype: DType) -> _native.Tensor | float:
+    """An operand as the engine takes it."""
+    if isinstance(x, Tensor):
+        return x._as(dtype)
+    return float(x) if dtype._kind == FLOAT else x
+
+
+def binary(name: str, x1: Operand, x2: Operand) -> Tensor:
+    x1, x2 = plain(x1), plain(x2)
+    if isinstance(x1, Tensor):
+        dtype = _dtypes.promote(x1._dtype, x2._dtype) if isinstance(x2, Tensor) else _dtypes.with_scalar(x1._dtype, x2)
+        dtype = floating(dtype) if name in _OF_FLOATS else dtype
+        return Tensor(_native.elementwise(name, x1._as(dtype), side(x2, dtype)))
+    if not isinstance(x2, Tensor):
+        raise TypeError(f"{name} needs at least one tensor")
+    dtype = _dtypes.with_scalar(x2.dtype, x1)
+    return binary(name, Tensor(_native.Tensor.full(x2.device, dtype._native, (), x1)), x2)

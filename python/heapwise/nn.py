@@ -1,0 +1,140 @@
+"""Layers and activations."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from . import _native
+from ._creation import lengths
+from ._elementwise import float_function
+from ._tensor import Tensor, binary, handle, of_float, unary
+
+__all__ = ["attention", "avg_pool", "batch_norm", "conv", "elu", "embedding", "gelu", "group_norm", "layer_norm", "leaky_relu", "linear", "log_softmax", "max_pool", "relu", "resize", "rms_norm", "rope", "sigmoid", "silu", "softmax", "softplus"]
+
+_Sizes: TypeAlias = int | Sequence[int]
+
+sigmoid = float_function("sigmoid", "`1 / (1 + e**-x)`.")
+silu = float_function("silu", "`x * sigmoid(x)`.")
+softplus = float_function("softplus", "`log(1 + e**x)`.")
+
+
+def _optional(x: Tensor | None) -> _native.Tensor | None:
+    return None if x is None else handle(x)
+
+
+def relu(x: Tensor, /) -> Tensor:
+    """`maximum(x, 0)`."""
+    return unary("relu", x)
+
+
+def leaky_relu(x: Tensor, /, slope: float = 0.01) -> Tensor:
+    """`x` from 0 up, and `x * slope` below."""
+    return binary("leaky_relu", x, slope)
+
+
+def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
+    """`x` from 0 up, and `alpha * (e**x - 1)` below."""
+    return binary("elu", x, alpha)
+
+
+def gelu(x: Tensor, /, *, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution's share below it, or that by a hyperbolic tangent."""
+    return of_float("gelu_tanh" if approximate else "gelu", x)
+
+
+def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """Exponentials that add up to 1 along an axis."""
+    return Tensor(_native.softmax(handle(x), axis, False))
+
+
+def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that would be 0."""
+    return Tensor(_native.softmax(handle(x), axis, True))
+
+
+def rms_norm(x: Tensor, weight: Tensor, /, *, eps: float = 1e-6) -> Tensor:
+    """`x * weight / sqrt(mean(x**2) + eps)` along the last axis."""
+    return Tensor(_native.normalize("rms", handle(x), handle(weight), None, eps))
+
+
+def layer_norm(x: Tensor, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+    """Brings the last axis to mean 0 and variance 1, then scales and shifts it."""
+    return Tensor(_native.normalize("layer", handle(x), _optional(weight), _optional(bias), eps))
+
+
+def group_norm(x: Tensor, groups: int, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+    """As `layer_norm`, over each group of the channels of `[batch, channels, ...]`."""
+    return Tensor(_native.normalize(groups, handle(x), _optional(weight), _optional(bias), eps))
+
+
+def batch_norm(x: Tensor, mean: Tensor, variance: Tensor, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+    """Normalises the channels of `[batch, channels, ...]` by stored statistics."""
+    norm = handle(mean), handle(variance)
+    return Tensor(_native.normalize(norm, handle(x), _optional(weight), _optional(bias), eps))
+
+
+def embedding(table: Tensor, ids: Tensor, /) -> Tensor:
+    """The rows of a table, which may be quantised."""
+    return Tensor(_native.embedding(handle(table), handle(ids)))
+
+
+def linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, in the dtype of `x`. The weight may be quantised."""
+    return Tensor(_native.linear(handle(x), handle(weight), _optional(bias)))
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, /, *, causal: bool = False, past: Tensor | None = None, mask: Tensor | None = None, scale: float | None = None) -> Tensor:
+    """Attention on `[batch, tokens, heads, width]`, where `k` and `v` may have fewer heads.
+
+    If it is `causal`, the queries are the last of the keys. With `past`, an int32 `[batch]`, they
+    follow so many keys of a cache. `mask` broadcasts to `[batch, heads, tokens, keys]`: bools that
+    are true where a key is seen, or floats to add to the scores.
+    """
+    causal = causal or past is not None
+    if causal and mask is not None:
+        raise ValueError("give either a mask, or `causal` or `past`")
+    operands = [handle(q), handle(k), handle(v)]
+    scale = max(q.shape[-1:] + (1,)) ** -0.5 if scale is None else scale
+    return Tensor(_native.attention(operands, causal, _optional(past if causal else mask), scale))
+
+
+def rope(q: Tensor, k: Tensor, frequencies: Tensor, positions: Tensor, /, *, interleaved: bool = False) -> tuple[Tensor, Tensor]:
+    """Turns pair `i` of each head of `[batch, tokens, heads, width]` by `position * frequencies[i]`.
+
+    `positions` is `[batch, tokens]`, or an int32 `[batch]` with that of each row's first token.
+    """
+    turned = _native.rope(handle(q), handle(k), handle(frequencies), handle(positions), interleaved)
+    return Tensor(turned[0]), Tensor(turned[1])
+
+
+def _each_axis(x: Tensor, *settings: _Sizes) -> list[list[int]]:
+    axes = len(handle(x).describe()[0]) - 2
+    listed = [lengths(own if isinstance(own, Sequence) else [own] * axes) for own in settings]
+    if axes not in (1, 2) or any(len(own) != axes for own in listed):
+        raise ValueError(f"it takes [batch, channels] and 1 or 2 axes with a setting each, not {x.shape}")
+    return listed
+
+
+def conv(x: Tensor, weight: Tensor, /, bias: Tensor | None = None, *, stride: _Sizes = 1, padding: _Sizes = 0, dilation: _Sizes = 1, groups: int = 1) -> Tensor:
+    """Convolves `[batch, channels, ...]` along 1 or 2 axes with `[out, channels / groups, ...]`."""
+    sliding = _each_axis(x, stride, padding, dilation)
+    return Tensor(_native.convolve(handle(x), handle(weight), _optional(bias), sliding, groups))
+
+
+def _pool(is_max: bool, x: Tensor, size: _Sizes, stride: _Sizes | None, padding: _Sizes) -> Tensor:
+    sizes, *sliding = _each_axis(x, size, size if stride is None else stride, padding, 1)
+    return Tensor(_native.pool(handle(x), [sizes[0], sizes[-1]], sliding, is_max))
+
+
+def max_pool(x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0) -> Tensor:
+    """The greatest of each window. The stride is by default the size."""
+    return _pool(True, x, size, stride, padding)
+
+
+def avg_pool(x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0) -> Tensor:
+    """The mean of each window, in which padding counts as zeros."""
+    return _pool(False, x, size, stride, padding)
+
+
+def resize(x: Tensor, size: tuple[int, int], /, *, mode: Literal["nearest", "bilinear", "bilinear_align_corners"] = "nearest") -> Tensor:
+    """Gives the last two axes another size."""
+    return Tensor(_native.resize(handle(x), lengths(size), mode))

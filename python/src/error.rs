@@ -1,0 +1,88 @@
+//! The exception for each error.
+
+use pyo3::exceptions::*;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    heapwise,
+    DeviceLostError,
+    PyRuntimeError,
+    "The device, or a tensor on it, was lost."
+);
+pyo3::create_exception!(
+    heapwise,
+    DeviceUnavailableError,
+    PyRuntimeError,
+    "There is no such backend, driver or device."
+);
+
+pub type Result<T> = std::result::Result<T, Raised>;
+
+/// Lets `?` turn our errors into exceptions.
+pub struct Raised(PyErr);
+
+/// Makes an exception with this message.
+type Class = fn(String) -> PyErr;
+
+fn of_engine(error: &heapwise::Error) -> Class {
+    use heapwise::Error::*;
+    match error {
+        InvalidArgument { .. } | DeviceMismatch { .. } => PyValueError::new_err,
+        NeverFits { .. } | OutOfMemory { .. } => PyMemoryError::new_err,
+        BadIndex { .. } => PyIndexError::new_err,
+        Unavailable { .. } => DeviceUnavailableError::new_err,
+        DeviceLost { .. } | TensorLost { .. } => DeviceLostError::new_err,
+        _ => PyRuntimeError::new_err,
+    }
+}
+
+fn of_file(error: &heapwise::formats::Error) -> Class {
+    use heapwise::formats::Error::*;
+    match error {
+        Missing { .. } | MissingShard { .. } => PyFileNotFoundError::new_err,
+        Io { .. } | Unwritable { .. } => PyOSError::new_err,
+        Device { cause, .. } => of_engine(cause),
+        _ => PyValueError::new_err,
+    }
+}
+
+fn of_model(error: &heapwise_models::Error) -> Class {
+    use heapwise_models::Error::*;
+    match error {
+        Engine(cause) => of_engine(cause),
+        File(cause) => of_file(cause),
+        NoModel { .. } => PyFileNotFoundError::new_err,
+        Download { .. } => PyOSError::new_err,
+        DoesNotFit { .. } => PyMemoryError::new_err,
+        NotFinite { .. } => PyFloatingPointError::new_err,
+        _ => PyValueError::new_err,
+    }
+}
+
+macro_rules! raise {
+    ($($error:ty => $class:ident),*) => {$(
+        impl From<$error> for Raised {
+            fn from(error: $error) -> Self {
+                Self($class(&error)(error.to_string()))
+            }
+        }
+    )*};
+}
+
+raise!(heapwise::Error => of_engine, heapwise::formats::Error => of_file, heapwise_models::Error => of_model);
+
+impl From<PyErr> for Raised {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Raised> for PyErr {
+    fn from(Raised(error): Raised) -> Self {
+        error
+    }
+}
+
+pub fn unknown(what: &str, name: &str) -> Raised {
+    PyValueError::new_err(format!("there is no {what} {name:?}")).into()
+}

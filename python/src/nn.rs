@@ -1,0 +1,151 @@
+//! The layers of `heapwise::nn`.
+
+use heapwise::nn::{self, Interpolation, Mask, Positions, RopeLayout, Window};
+use pyo3::prelude::*;
+
+use crate::error::{Result, unknown};
+use crate::tensor::{Given, Tensor, make};
+
+fn optional(given: &Option<Given>) -> Option<&heapwise::Tensor> {
+    given.as_ref().map(|given| &given.0)
+}
+
+#[pyfunction]
+pub fn softmax(py: Python<'_>, x: Given, axis: isize, is_log: bool) -> Result<Tensor> {
+    make(py, || if is_log { nn::log_softmax(&x.0, axis) } else { nn::softmax(&x.0, axis) })
+}
+
+#[derive(FromPyObject)]
+#[expect(clippy::large_enum_variant, reason = "it is only ever an argument")]
+pub enum Norm {
+    Groups(usize),
+    Batch(Given, Given),
+    Named(String),
+}
+
+#[pyfunction]
+pub fn normalize(
+    py: Python<'_>,
+    norm: Norm,
+    x: Given,
+    weight: Option<Given>,
+    bias: Option<Given>,
+    eps: f32,
+) -> Result<Tensor> {
+    let (x, weight, bias) = (&x.0, optional(&weight), optional(&bias));
+    match (&norm, weight) {
+        (Norm::Groups(groups), _) => make(py, || nn::group_norm(x, *groups, weight, bias, eps)),
+        (Norm::Batch(mean, variance), _) => {
+            make(py, || nn::batch_norm(x, &mean.0, &variance.0, weight, bias, eps))
+        }
+        (Norm::Named(name), _) if name == "layer" => {
+            make(py, || nn::layer_norm(x, weight, bias, eps))
+        }
+        (Norm::Named(name), Some(weight)) if name == "rms" => {
+            make(py, || nn::rms_norm(x, weight, eps))
+        }
+        (Norm::Named(name), _) => Err(unknown("norm", name)),
+    }
+}
+
+#[pyfunction]
+pub fn embedding(py: Python<'_>, table: Given, ids: Given) -> Result<Tensor> {
+    make(py, || nn::embedding(&table.0, &ids.0))
+}
+
+#[pyfunction]
+pub fn linear(py: Python<'_>, x: Given, weight: Given, bias: Option<Given>) -> Result<Tensor> {
+    make(py, || match &bias {
+        Some(bias) => nn::linear_with_bias(&x.0, &weight.0, &bias.0),
+        None => nn::linear(&x.0, &weight.0),
+    })
+}
+
+/// With `causal`, the tensor is each row's past, and otherwise a mask.
+#[pyfunction]
+pub fn attention(
+    py: Python<'_>,
+    operands: [Given; 3],
+    causal: bool,
+    tensor: Option<Given>,
+    scale: f32,
+) -> Result<Tensor> {
+    let mask = match causal {
+        true => optional(&tensor).map_or(Mask::Causal, Mask::CausalAfter),
+        false => optional(&tensor).map_or(Mask::None, Mask::Tensor),
+    };
+    let [q, k, v] = &operands;
+    make(py, || nn::attention(&q.0, &k.0, &v.0, mask, scale))
+}
+
+#[pyfunction]
+pub fn rope(
+    py: Python<'_>,
+    q: Given,
+    k: Given,
+    frequencies: Given,
+    positions: Given,
+    interleaved: bool,
+) -> Result<(Tensor, Tensor)> {
+    let layout = if interleaved { RopeLayout::Interleaved } else { RopeLayout::HalfSplit };
+    let positions =
+        if positions.0.rank() == 1 { Positions::After } else { Positions::Ids }(&positions.0);
+    let (q, k) = py.detach(|| nn::rope(&q.0, &k.0, &frequencies.0, positions, layout))?;
+    Ok((q.into(), k.into()))
+}
+
+/// The stride, padding and dilation of each axis.
+#[derive(FromPyObject)]
+pub enum Sliding {
+    One([[usize; 1]; 3]),
+    Two([[usize; 2]; 3]),
+}
+
+fn window<const N: usize>(numbers: [[usize; N]; 3]) -> Window<N> {
+    let mut window = Window::default();
+    [window.stride, window.padding, window.dilation] = numbers;
+    window
+}
+
+#[pyfunction]
+pub fn convolve(
+    py: Python<'_>,
+    x: Given,
+    weight: Given,
+    bias: Option<Given>,
+    sliding: Sliding,
+    groups: usize,
+) -> Result<Tensor> {
+    make(py, || match sliding {
+        Sliding::One(own) => nn::conv1d(&x.0, &weight.0, optional(&bias), window(own), groups),
+        Sliding::Two(own) => nn::conv2d(&x.0, &weight.0, optional(&bias), window(own), groups),
+    })
+}
+
+/// A pool along one axis takes the first of `size`.
+#[pyfunction]
+pub fn pool(
+    py: Python<'_>,
+    x: Given,
+    size: [usize; 2],
+    sliding: Sliding,
+    is_max: bool,
+) -> Result<Tensor> {
+    make(py, || match (sliding, is_max) {
+        (Sliding::One(own), true) => nn::max_pool1d(&x.0, size[0], window(own)),
+        (Sliding::One(own), false) => nn::avg_pool1d(&x.0, size[0], window(own)),
+        (Sliding::Two(own), true) => nn::max_pool2d(&x.0, size, window(own)),
+        (Sliding::Two(own), false) => nn::avg_pool2d(&x.0, size, window(own)),
+    })
+}
+
+#[pyfunction]
+pub fn resize(py: Python<'_>, x: Given, size: [usize; 2], mode: &str) -> Result<Tensor> {
+    let interpolation = match mode {
+        "nearest" => Interpolation::Nearest,
+        "bilinear" => Interpolation::Bilinear,
+        "bilinear_align_corners" => Interpolation::BilinearAlignCorners,
+        _ => return Err(unknown("mode", mode)),
+    };
+    make(py, || nn::resize(&x.0, size, interpolation))
+}

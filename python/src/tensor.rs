@@ -1,0 +1,293 @@
+//! A tensor, and the calls that make one or see it another way.
+
+use std::ops::Range;
+
+use heapwise::{DType, Slice};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes};
+
+use crate::device::Device;
+use crate::error::{Result, unknown};
+use crate::ops::{Number, Operand, with_number, with_operand};
+
+/// Nobody waits for the lock with the GIL held.
+#[pyclass(module = "heapwise._native", frozen)]
+pub struct Tensor(Mutex<Option<heapwise::Tensor>>);
+
+impl From<heapwise::Tensor> for Tensor {
+    fn from(tensor: heapwise::Tensor) -> Self {
+        Self(Mutex::new(Some(tensor)))
+    }
+}
+
+impl Drop for Tensor {
+    /// Dropping a tensor may wait for its device.
+    fn drop(&mut self) {
+        let tensor = self.0.get_mut().take();
+        Python::try_attach(|py| py.detach(|| drop(tensor)));
+    }
+}
+
+/// A tensor as an argument.
+pub struct Given(pub heapwise::Tensor);
+
+impl<'py> FromPyObject<'_, 'py> for Given {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(Self(object.cast::<Tensor>()?.get().value(object.py())))
+    }
+}
+
+/// Makes a tensor without the GIL.
+pub fn make(
+    py: Python<'_>,
+    op: impl FnOnce() -> heapwise::Result<heapwise::Tensor> + Send,
+) -> Result<Tensor> {
+    Ok(py.detach(op)?.into())
+}
+
+pub fn dtype(name: &str) -> Result<DType> {
+    use DType::*;
+    let mut all = [F32, F16, BF16, I32, I64, U32, I8, U8, Bool].iter().chain(DType::QUANTIZED);
+    all.find(|dtype| dtype.name() == name).copied().ok_or_else(|| unknown("dtype", name))
+}
+
+#[derive(FromPyObject)]
+enum Cut {
+    Index(isize),
+    Range(Option<isize>, Option<isize>, isize),
+}
+
+fn slices(cuts: Vec<Cut>) -> Vec<Slice> {
+    let slice = |cut| match cut {
+        Cut::Index(index) => index.into(),
+        Cut::Range(start, stop, step) => Slice::new(start, stop, step),
+    };
+    cuts.into_iter().map(slice).collect()
+}
+
+impl Tensor {
+    fn value(&self, py: Python<'_>) -> heapwise::Tensor {
+        let held = self.0.try_lock().map(|held| held.clone());
+        held.unwrap_or_else(|| py.detach(|| self.0.lock().clone())).expect("only a drop takes it")
+    }
+
+    fn map(
+        &self,
+        py: Python<'_>,
+        op: impl FnOnce(&heapwise::Tensor) -> heapwise::Result<heapwise::Tensor> + Send,
+    ) -> Result<Self> {
+        let x = self.value(py);
+        make(py, move || op(&x))
+    }
+}
+
+#[pymethods]
+impl Tensor {
+    #[staticmethod]
+    fn from_bytes(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        shape: Vec<usize>,
+        bytes: &Bound<'_, PyBytes>,
+    ) -> Result<Self> {
+        let (dtype, bytes) = (dtype(kind)?, bytes.as_bytes());
+        make(py, || heapwise::Tensor::from_bytes(&device.0, dtype, &shape, bytes))
+    }
+
+    #[staticmethod]
+    fn full(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        shape: Vec<usize>,
+        value: Number,
+    ) -> Result<Self> {
+        let dtype = dtype(kind)?;
+        make(py, || with_number!(value => heapwise::Tensor::full(&device.0, dtype, &shape, value)))
+    }
+
+    #[staticmethod]
+    fn eye(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        shape: [usize; 2],
+        k: isize,
+    ) -> Result<Self> {
+        let dtype = dtype(kind)?;
+        make(py, || heapwise::Tensor::eye(&device.0, dtype, shape, k))
+    }
+
+    #[staticmethod]
+    fn arange(py: Python<'_>, device: &Device, kind: &str, numbers: [Number; 3]) -> Result<Self> {
+        use Number::Integer;
+        let (device, dtype) = (&device.0, dtype(kind)?);
+        make(py, || match (numbers, numbers.map(Number::float)) {
+            ([Integer(start), Integer(stop), Integer(step)], _) => {
+                heapwise::Tensor::arange(device, dtype, start, stop, step)
+            }
+            (_, [start, stop, step]) => heapwise::Tensor::arange(device, dtype, start, stop, step),
+        })
+    }
+
+    #[staticmethod]
+    fn linspace(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        ends: [f64; 2],
+        count: usize,
+    ) -> Result<Self> {
+        let dtype = dtype(kind)?;
+        make(py, || heapwise::Tensor::linspace(&device.0, dtype, ends[0], ends[1], count))
+    }
+
+    #[staticmethod]
+    fn random(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        shape: Vec<usize>,
+        seed: u64,
+        law: Law,
+    ) -> Result<Self> {
+        let (device, dtype) = (&device.0, dtype(kind)?);
+        make(py, || match law {
+            Law::Integers(start, end) => {
+                heapwise::Tensor::random_integers(device, dtype, &shape, Range { start, end }, seed)
+            }
+            Law::IsNormal(true) => heapwise::Tensor::random_normal(device, dtype, &shape, seed),
+            Law::IsNormal(false) => heapwise::Tensor::random_uniform(device, dtype, &shape, seed),
+        })
+    }
+
+    /// Its shape, dtype and device.
+    fn describe(&self, py: Python<'_>) -> (Vec<usize>, &'static str, Device) {
+        let x = self.value(py);
+        (x.shape().into(), x.dtype().name(), Device(x.device().clone()))
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyByteArray>> {
+        let x = self.value(py);
+        let bytes = py.detach(|| x.to_bytes())?;
+        let fill = |array: &mut [u8]| {
+            array.copy_from_slice(&bytes);
+            Ok(())
+        };
+        Ok(PyByteArray::new_with(py, bytes.len(), fill)?)
+    }
+
+    fn assign(&self, py: Python<'_>, cuts: Vec<Cut>, value: Operand) -> Result<()> {
+        let assign =
+            |x: &mut heapwise::Tensor| with_operand!(value => x.assign(&slices(cuts)[..], value));
+        Ok(py.detach(|| self.0.lock().as_mut().map_or(Ok(()), assign))?)
+    }
+
+    fn alias(&self, py: Python<'_>) -> Self {
+        self.value(py).into()
+    }
+
+    fn slice(&self, py: Python<'_>, cuts: Vec<Cut>) -> Result<Self> {
+        self.map(py, |x| x.slice(&slices(cuts)[..]))
+    }
+
+    fn astype(&self, py: Python<'_>, kind: &str) -> Result<Self> {
+        let dtype = dtype(kind)?;
+        self.map(py, |x| x.astype(dtype))
+    }
+
+    fn to_device(&self, py: Python<'_>, device: &Device) -> Result<Self> {
+        self.map(py, |x| x.to_device(&device.0))
+    }
+
+    fn reshape(&self, py: Python<'_>, shape: Vec<usize>) -> Result<Self> {
+        self.map(py, |x| x.reshape(&shape))
+    }
+
+    fn broadcast_to(&self, py: Python<'_>, shape: Vec<usize>) -> Result<Self> {
+        self.map(py, |x| x.broadcast_to(&shape))
+    }
+
+    fn permute_dims(&self, py: Python<'_>, axes: Vec<isize>) -> Result<Self> {
+        self.map(py, |x| x.permute_dims(&axes))
+    }
+
+    fn expand_dims(&self, py: Python<'_>, axis: isize) -> Result<Self> {
+        self.map(py, |x| x.expand_dims(axis))
+    }
+
+    fn squeeze(&self, py: Python<'_>, axes: Vec<isize>) -> Result<Self> {
+        self.map(py, |x| x.squeeze(&axes[..]))
+    }
+
+    fn flip(&self, py: Python<'_>, axes: Vec<isize>) -> Result<Self> {
+        self.map(py, |x| x.flip(&axes[..]))
+    }
+
+    fn roll(&self, py: Python<'_>, shift: isize, axis: isize) -> Result<Self> {
+        self.map(py, |x| x.roll(shift, axis))
+    }
+
+    fn repeat(&self, py: Python<'_>, count: usize, axis: isize) -> Result<Self> {
+        self.map(py, |x| x.repeat(count, axis))
+    }
+
+    fn tile(&self, py: Python<'_>, counts: Vec<usize>) -> Result<Self> {
+        self.map(py, |x| x.tile(&counts))
+    }
+
+    fn triangle(&self, py: Python<'_>, is_lower: bool, k: isize) -> Result<Self> {
+        self.map(py, |x| if is_lower { x.tril(k) } else { x.triu(k) })
+    }
+
+    fn pad(
+        &self,
+        py: Python<'_>,
+        margins: Vec<[usize; 2]>,
+        mode: &str,
+        value: Number,
+    ) -> Result<Self> {
+        match mode {
+            "constant" => self.map(py, |x| with_number!(value => x.pad(&margins, value))),
+            "edge" => self.map(py, |x| x.pad_edge(&margins)),
+            "reflect" => self.map(py, |x| x.pad_reflect(&margins)),
+            _ => Err(unknown("mode", mode)),
+        }
+    }
+
+    fn matmul(&self, py: Python<'_>, other: Given) -> Result<Self> {
+        self.map(py, move |x| x.matmul(&other.0))
+    }
+
+    fn cumulative(&self, py: Python<'_>, is_sum: bool, axis: isize) -> Result<Self> {
+        self.map(py, |x| if is_sum { x.cumulative_sum(axis) } else { x.cumulative_prod(axis) })
+    }
+
+    fn sort(
+        &self,
+        py: Python<'_>,
+        gives_indices: bool,
+        axis: isize,
+        descending: bool,
+    ) -> Result<Self> {
+        self.map(py, |x| {
+            if gives_indices { x.argsort(axis, descending) } else { x.sort(axis, descending) }
+        })
+    }
+
+    fn top_k(&self, py: Python<'_>, k: usize, axis: isize) -> Result<(Self, Self)> {
+        let x = self.value(py);
+        let (values, indices) = py.detach(|| x.top_k(k, axis))?;
+        Ok((values.into(), indices.into()))
+    }
+}
+
+#[derive(FromPyObject)]
+enum Law {
+    Integers(i64, i64),
+    IsNormal(bool),
+}
