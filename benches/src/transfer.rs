@@ -81,7 +81,7 @@ fn upload(meter: &Meter) -> Result<Reading> {
     let make = || Tensor::from_slice(device, &words, &[words.len()]);
     same(&make()?.to_vec()?, &words)?;
     let reading = meter.time(device, || seconds_of(device, || Ok(make().map(drop)?)))?;
-    Ok(reading.as_bytes(4 * words.len() as u64))
+    Ok(reading.in_bytes(4 * words.len() as u64))
 }
 
 fn readback(meter: &Meter) -> Result<Reading> {

@@ -35,7 +35,10 @@ def _handles(tree: Any) -> list[_native.Tensor]:
 
 def _filled(tree: Any, handles: list[_native.Tensor]) -> Any:
     left = iter(handles)
-    return _map(tree, lambda leaf: Tensor(next(left)) if isinstance(leaf, Tensor) or leaf is Tensor else leaf)
+    return _map(
+        tree,
+        lambda leaf: Tensor(next(left)) if isinstance(leaf, Tensor) or leaf is Tensor else leaf,
+    )
 
 
 def _form(tree: Any) -> Any:
@@ -61,7 +64,9 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         def traced(stand_ins: list[_native.Tensor]) -> list[_native.Tensor]:
             args, kwargs = _filled(arguments, stand_ins)
             returned = function(*args, **kwargs)
-            results.append(_map(returned, lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf))
+            results.append(
+                _map(returned, lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf)
+            )
             return _handles(returned)
 
         _inside.depth = getattr(_inside, "depth", 0) + 1
@@ -76,7 +81,8 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
             return function(*args, **kwargs)
         arguments, form = (args, kwargs), _form((args, kwargs))
         with tracing:
-            program, results = programs[form] = programs.pop(form, None) or trace(arguments)
+            program, results = programs.pop(form) if form in programs else trace(arguments)
+            programs[form] = program, results
             if len(programs) > _MOST_PROGRAMS:
                 del programs[next(iter(programs))]
         filled: _Result = _filled(results, program.run(_handles(arguments)))

@@ -21,7 +21,9 @@ def lengths(shape: Shape) -> list[int]:
     return listed
 
 
-def asarray(obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = None, copy: bool | None = None
+) -> Tensor:
     """A tensor from another, from an array of NumPy's, or from numbers in nested lists.
 
     An array is copied, unless `copy` is false. Without `dtype`, float64 becomes float32.
@@ -43,7 +45,9 @@ def asarray(obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = Non
     carrier = float32 if native(own) == "bf16" else own
     with np.errstate(over="ignore"):
         array = np.asarray(obj, carrier.name)
-    tensor = _native.Tensor.from_bytes(open_device(device), carrier._native, array.shape, array.tobytes())
+    tensor = _native.Tensor.from_bytes(
+        open_device(device), carrier._native, array.shape, array.tobytes()
+    )
     return Tensor(tensor.astype(own._native))
 
 
@@ -55,13 +59,17 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike 
     return Tensor(x._as(dtype).to_device(target))
 
 
-def full(shape: Shape, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def full(
+    shape: Shape, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
     """A tensor that holds one number everywhere."""
     kind = native(dtype or _dtypes.of_scalar(fill_value))
     return Tensor(_native.Tensor.full(open_device(device), kind, lengths(shape), fill_value))
 
 
-def full_like(x: Tensor, /, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def full_like(
+    x: Tensor, /, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
     """As `full`, with the shape of `x`, and by default its dtype and device."""
     return full(checked(x).shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
 
@@ -89,20 +97,45 @@ def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = 
 empty, empty_like = zeros, zeros_like
 
 
-def arange(start: float, /, stop: float | None = None, step: float = 1, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
     """The numbers from `start`, `step` apart, that come before `stop`."""
     numbers = [0, start, step] if stop is None else [start, stop, step]
     kind = native(dtype or _dtypes.result_type(_dtypes.int64, *numbers))
     return Tensor(_native.Tensor.arange(open_device(device), kind, numbers))
 
 
-def linspace(start: float, stop: float, /, num: int, *, dtype: DType | None = None, device: DeviceLike = None, endpoint: bool = True) -> Tensor:
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    endpoint: bool = True,
+) -> Tensor:
     """`num` evenly spaced floats."""
     kind, count = native(dtype or float32), lengths(num)[0] + (not endpoint)
     return Tensor(_native.Tensor.linspace(open_device(device), kind, (start, stop), count))[:num]
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
     """Zeros, with ones on the diagonal that is `k` above the main one."""
     shape = lengths((n_rows, n_rows if n_cols is None else n_cols))
     return Tensor(_native.Tensor.eye(open_device(device), native(dtype or float32), shape, k))
@@ -116,7 +149,10 @@ def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> list[Tens
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shape = [checked(arrays[axis]).size for axis in axes]
-    lines = (x._handle.reshape([x.size if own == at else 1 for own in axes]) for at, x in enumerate(arrays))
+    lines = (
+        x._handle.reshape([x.size if own == at else 1 for own in axes])
+        for at, x in enumerate(arrays)
+    )
     return [Tensor(line.broadcast_to(shape)) for line in lines]
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeAlias
 from . import _native
 from ._native import Device
 
+__all__ = ["Device", "DeviceInfo", "DeviceLike", "device", "devices"]
+
 DeviceLike: TypeAlias = Device | str | None
 
 _opened: dict[str, Device] = {}

@@ -28,11 +28,19 @@ def _device_at(place: tuple[int, int]) -> Device | None:
     return open_device(names[place[0]]) if place[0] in names else None
 
 
-def export(x: Tensor, stream: int | None, max_version: tuple[int, int] | None, dl_device: tuple[int, int] | None, copy: bool | None) -> object:
+def export(
+    x: Tensor,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    dl_device: tuple[int, int] | None,
+    copy: bool | None,
+) -> object:
     if dl_device is not None and tuple(dl_device) != place_of(x.device):
         target = _device_at(dl_device)
         if target is None or copy is False:
-            raise BufferError(f"{x.device.id} is not DLPack's device {dl_device}, and no copy can be made")
+            raise BufferError(
+                f"{x.device.id} is not DLPack's device {dl_device}, and no copy can be made"
+            )
         x, copy = x.to_device(target), True
     elif copy:
         x = copied(x)
@@ -50,7 +58,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     else:
         place = x.__dlpack_device__()
         given = None if device is None else open_device(device)
-        home = given if given is not None and given._dlpack()[0] == tuple(place) else _device_at(place)
+        home = (
+            given if given is not None and given._dlpack()[0] == tuple(place) else _device_at(place)
+        )
         if home is None:
             raise BufferError(f"heapwise shares no memory with DLPack's device {place}")
         stream = home._dlpack()[1]

@@ -39,9 +39,11 @@ bfloat16 = DType("bfloat16", "bf16", FLOAT, 16)
 float32 = DType("float32", "f32", FLOAT, 32)
 ALL = (bool, int8, int32, int64, uint8, uint32, float16, bfloat16, float32)
 
-_GROUPS = {"integral": (SIGNED, UNSIGNED), "numeric": (SIGNED, UNSIGNED, FLOAT), "complex floating": ()} | {
-    kind: (kind,) for kind in (BOOL, SIGNED, UNSIGNED, FLOAT)
-}
+_GROUPS = {
+    "integral": (SIGNED, UNSIGNED),
+    "numeric": (SIGNED, UNSIGNED, FLOAT),
+    "complex floating": (),
+} | {kind: (kind,) for kind in (BOOL, SIGNED, UNSIGNED, FLOAT)}
 _RANKS = {BOOL: 0, SIGNED: 1, UNSIGNED: 1, FLOAT: 2}
 
 
@@ -55,7 +57,9 @@ def of_numpy(dtype: np.dtype[Any]) -> DType:
     nearest = {"float64": float32, "int16": int32, "uint16": uint32}
     found = next((own for own in ALL if own.name == dtype.name), nearest.get(dtype.name))
     if found is None:
-        raise TypeError(f"heapwise has no dtype for {dtype.name}; give `dtype`, or convert it first")
+        raise TypeError(
+            f"heapwise has no dtype for {dtype.name}; give `dtype`, or convert it first"
+        )
     return found
 
 
@@ -66,7 +70,9 @@ def native(dtype: DType) -> str:
 
 
 def of_scalar(value: float) -> DType:
-    return bool if isinstance(value, builtins.bool) else int64 if isinstance(value, int) else float32
+    return (
+        bool if isinstance(value, builtins.bool) else int64 if isinstance(value, int) else float32
+    )
 
 
 def promote(first: DType, second: DType) -> DType:

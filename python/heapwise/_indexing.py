@@ -27,7 +27,9 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
 
 
 def _scatter(name: str, x: Tensor, indices: Tensor, values: Tensor, axis: int) -> Tensor:
-    return Tensor(_native.scatter(name, handle(x), handle(indices), checked(values)._as(x.dtype), axis))
+    return Tensor(
+        _native.scatter(name, handle(x), handle(indices), checked(values)._as(x.dtype), axis)
+    )
 
 
 def scatter(x: Tensor, indices: Tensor, values: Tensor, /, *, axis: int = -1) -> Tensor:
@@ -72,7 +74,11 @@ def _mask_of(x: Tensor, key: Any) -> Tensor | None:
 
 
 def _part(x: Tensor, part: Any) -> _Part:
-    part = asarray(part, dtype=None if part else _dtypes.int64, device=x.device) if isinstance(part, list) else part
+    part = (
+        asarray(part, dtype=None if part else _dtypes.int64, device=x.device)
+        if isinstance(part, list)
+        else part
+    )
     if part is None or isinstance(part, slice):
         return part
     if isinstance(part, Tensor) and _dtypes.isdtype(part.dtype, "integral"):
@@ -99,7 +105,11 @@ def _cuts(x: Tensor, parts: list[_Part]) -> list[_Cut]:
     for part, length in zip((part for part in parts if part is not None), x.shape, strict=True):
         if isinstance(part, slice):
             kept = range(length)[part]
-            cuts.append((kept.start, kept.stop if kept.stop >= 0 else None, kept.step) if kept else (0, 0, 1))
+            cuts.append(
+                (kept.start, kept.stop if kept.stop >= 0 else None, kept.step)
+                if kept
+                else (0, 0, 1)
+            )
         elif isinstance(part, int) and not -length <= part < length:
             raise IndexError(f"there is no index {part} in an axis of length {length}")
         else:
@@ -126,7 +136,10 @@ def read(x: Tensor, key: Any) -> Tensor:
     if (mask := _mask_of(x, key)) is not None:
         return take(reshape(x, [mask.size, *x.shape[mask.ndim :]]), _true_places(mask), axis=0)
     parts = _parts(x, key)
-    result, kept = x._handle.slice(_cuts(x, parts)), [part for part in parts if not isinstance(part, int)]
+    result, kept = (
+        x._handle.slice(_cuts(x, parts)),
+        [part for part in parts if not isinstance(part, int)],
+    )
     for axis in (axis for axis, part in enumerate(kept) if part is None):
         result = result.expand_dims(axis)
     picks = {axis: part for axis, part in enumerate(kept) if isinstance(part, Tensor)}
@@ -145,7 +158,9 @@ def write(x: Tensor, key: Any, value: Tensor | float) -> None:
             x._become(reshape(index_copy(rows, _true_places(mask), value), x.shape))
         else:
             spread = reshape(mask, [*mask.shape, *[1] * (x.ndim - mask.ndim)])
-            x._become(where(spread, Tensor(value._as(x.dtype)) if isinstance(value, Tensor) else value, x))
+            x._become(
+                where(spread, Tensor(value._as(x.dtype)) if isinstance(value, Tensor) else value, x)
+            )
         return
     parts = _parts(x, key)
     if any(isinstance(part, Tensor) for part in parts):
@@ -159,7 +174,11 @@ def write(x: Tensor, key: Any, value: Tensor | float) -> None:
 
 
 def _write_at_indices(x: Tensor, parts: list[_Part], value: Tensor | float) -> None:
-    picks = [(axis, part) for axis, part in enumerate(parts) if not isinstance(part, slice) or part != slice(None)]
+    picks = [
+        (axis, part)
+        for axis, part in enumerate(parts)
+        if not isinstance(part, slice) or part != slice(None)
+    ]
     axis, indices = picks[0]
     if len(picks) > 1 or not isinstance(indices, Tensor) or indices.ndim != 1:
         raise IndexError("a write takes one vector of indices, and all of the other axes")

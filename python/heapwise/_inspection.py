@@ -18,8 +18,14 @@ class Info:
         return [_devices.device(info.id) for info in _devices.devices()]
 
     def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
-        return {_dtypes.FLOAT: _dtypes.float32, "integral": _dtypes.int64, "indexing": _dtypes.int64}
+        return {
+            _dtypes.FLOAT: _dtypes.float32,
+            "integral": _dtypes.int64,
+            "indexing": _dtypes.int64,
+        }
 
-    def dtypes(self, *, device: DeviceLike = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
+    def dtypes(
+        self, *, device: DeviceLike = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
         standard = (own for own in _dtypes.ALL if "float16" not in own.name)
         return {own.name: own for own in standard if kind is None or _dtypes.isdtype(own, kind)}

@@ -17,7 +17,9 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     return checked(x).mT
 
 
-def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Tensor:
+def tensordot(
+    x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Tensor:
     """Sums products over some axes of each: by default the last two of `x1` and the first of `x2`."""
     pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     summed1, summed2 = axes_of(x1, pairs[0]), axes_of(x2, pairs[1])

@@ -36,17 +36,31 @@ class Model:
     It leaves room on the device for `context` tokens. `dtype` is that of the activations.
     """
 
-    def __init__(self, name: _Path, /, *, device: DeviceLike = None, context: int = 4096, dtype: DType | None = None) -> None:
-        self._handle = _native.Model(name, open_device(device), context, None if dtype is None else native(dtype))
+    def __init__(
+        self,
+        name: _Path,
+        /,
+        *,
+        device: DeviceLike = None,
+        context: int = 4096,
+        dtype: DType | None = None,
+    ) -> None:
+        self._handle = _native.Model(
+            name, open_device(device), context, None if dtype is None else native(dtype)
+        )
 
 
 def _encode(model: _native.Model, prompt: str | _Turns, raw: bool) -> tuple[list[int], list[int]]:
     """The prompt's tokens, and those of them that the answer's text runs on from."""
-    turns = [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
+    turns = (
+        [("user", prompt)]
+        if isinstance(prompt, str)
+        else [(turn["role"], turn["content"]) for turn in prompt]
+    )
     if not raw and (tokens := model.encode_chat(turns)) is not None:
         return tokens, []
     if not isinstance(prompt, str):
-        raise ValueError("a conversation needs a model with a chat template, and no `raw`")
+        raise TypeError("with `raw`, or no chat template, the prompt must be one text")
     tokens = model.encode(prompt)
     return tokens, tokens
 

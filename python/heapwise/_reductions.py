@@ -19,12 +19,16 @@ def _floats(x: Tensor) -> Tensor:
     return _in(x, floating(checked(x).dtype))
 
 
-def sum(x: Tensor, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Tensor:
+def sum(
+    x: Tensor, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
     """The sum. Floats are added in float32 and keep their dtype, and integers give int64."""
     return _in(_reduce("sum", _in(x, dtype), axis, keepdims), dtype)
 
 
-def prod(x: Tensor, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Tensor:
+def prod(
+    x: Tensor, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
     """The product, in the dtype of `sum`."""
     return _in(_reduce("prod", _in(x, dtype), axis, keepdims), dtype)
 
@@ -34,17 +38,23 @@ def mean(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> T
     return _reduce("mean", _floats(x), axis, keepdims)
 
 
-def var(x: Tensor, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+def var(
+    x: Tensor, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
     """The sum of squared deviations, over their count less `correction`."""
     return _reduce("var", _floats(x), axis, keepdims, correction)
 
 
-def std(x: Tensor, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+def std(
+    x: Tensor, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
     """The square root of `var`."""
     return _reduce("std", _floats(x), axis, keepdims, correction)
 
 
-def vector_norm(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+def vector_norm(
+    x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
     """`sum(abs(x)**ord)**(1 / ord)`, for an `ord` above 0."""
     return _reduce("vector_norm", _floats(x), axis, keepdims, ord)
 
@@ -90,26 +100,52 @@ def only_axis(x: Tensor, axis: int | None) -> int:
     return axes_of(x, axis)[0]
 
 
-def _running(is_sum: bool, x: Tensor, axis: int | None, dtype: DType | None, include_initial: bool) -> Tensor:
+def _running(
+    is_sum: bool, x: Tensor, axis: int | None, dtype: DType | None, include_initial: bool
+) -> Tensor:
     axis = only_axis(x, axis)
     totals = _in(Tensor(_in(x, dtype)._handle.cumulative(is_sum, axis)), dtype)
     if not include_initial:
         return totals
     shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
-    return concat([full(shape, int(not is_sum), dtype=totals.dtype, device=x.device), totals], axis=axis)
+    return concat(
+        [full(shape, int(not is_sum), dtype=totals.dtype, device=x.device), totals], axis=axis
+    )
 
 
-def cumulative_sum(x: Tensor, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False) -> Tensor:
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
     """The sum of each element and those before it."""
     return _running(True, x, axis, dtype, include_initial)
 
 
-def cumulative_prod(x: Tensor, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False) -> Tensor:
+def cumulative_prod(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
     """The product of each element and those before it."""
     return _running(False, x, axis, dtype, include_initial)
 
 
-def diff(x: Tensor, /, *, axis: int = -1, n: int = 1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
+def diff(
+    x: Tensor,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
     """Each element less the one before it, `n` times over."""
     if n < 0:
         raise ValueError(f"`n` cannot be {n}")
@@ -125,7 +161,9 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
     return Tensor(handle(x).sort(False, axis, descending))
 
 
-def argsort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+def argsort(
+    x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
     """The index that each element of `sort` comes from."""
     return Tensor(handle(x).sort(True, axis, descending))
 

@@ -100,7 +100,9 @@ def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     if axis is None:
         return reshape(roll(reshape(x, [checked(x).size]), shift, axis=0), x.shape)
     axes, result = axes_of(x, axis), x._handle.alias()
-    for step, one in zip(shift if isinstance(shift, Sequence) else [shift] * len(axes), axes, strict=True):
+    for step, one in zip(
+        shift if isinstance(shift, Sequence) else [shift] * len(axes), axes, strict=True
+    ):
         result = result.roll(step, one)
     return Tensor(result)
 
@@ -116,6 +118,13 @@ def tile(x: Tensor, repetitions: Sequence[int], /) -> Tensor:
     return Tensor(handle(x).tile(lengths(repetitions)))
 
 
-def pad(x: Tensor, margins: Sequence[tuple[int, int]], /, *, mode: Literal["constant", "edge", "reflect"] = "constant", value: float = 0) -> Tensor:
+def pad(
+    x: Tensor,
+    margins: Sequence[tuple[int, int]],
+    /,
+    *,
+    mode: Literal["constant", "edge", "reflect"] = "constant",
+    value: float = 0,
+) -> Tensor:
     """Adds `(before, after)` indices to each of the last axes."""
     return Tensor(handle(x).pad([lengths(margin) for margin in margins], mode, value))

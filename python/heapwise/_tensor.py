@@ -94,7 +94,9 @@ class Tensor:
         if result.dtype != self.dtype:
             raise TypeError(f"an op in place cannot turn {self.dtype} into {result.dtype}")
         if result.shape != self.shape:
-            raise ValueError(f"an op in place cannot turn the shape {self.shape} into {result.shape}")
+            raise ValueError(
+                f"an op in place cannot turn the shape {self.shape} into {result.shape}"
+            )
         self._handle = result._handle
         return self
 
@@ -108,14 +110,26 @@ class Tensor:
             return np.asarray(np.from_dlpack(self, device="cpu", copy=False), dtype, copy=False)
         lacks = self.dtype is _dtypes.bfloat16 or self.dtype not in _dtypes.ALL
         own = _dtypes.float32 if lacks else self.dtype
-        return np.asarray(np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype)
+        return np.asarray(
+            np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype
+        )
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", API_VERSION):
-            raise ValueError(f"heapwise follows the standard up to {API_VERSION}, not {api_version}")
+            raise ValueError(
+                f"heapwise follows the standard up to {API_VERSION}, not {api_version}"
+            )
         return sys.modules["heapwise"]
 
-    def __dlpack__(self, /, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         from ._dlpack import export
 
         return export(self, stream, max_version, dl_device, copy)
@@ -191,7 +205,7 @@ class Tensor:
         keeps = other.dtype._kind == FLOAT and dtype is _dtypes.float32
         return Tensor(self._as(dtype).matmul(other._handle if keeps else other._as(dtype)))
 
-    def __imatmul__(self, other: Tensor, /) -> Tensor:
+    def __imatmul__(self, other: Tensor, /) -> Tensor:  # noqa: PYI034
         return self._become(self @ other)
 
     __add__ = _operator("add")
@@ -281,7 +295,11 @@ def side(x: Operand, dtype: DType) -> _native.Tensor | float:
 def binary(name: str, x1: Operand, x2: Operand) -> Tensor:
     x1, x2 = plain(x1), plain(x2)
     if isinstance(x1, Tensor):
-        dtype = _dtypes.promote(x1._dtype, x2._dtype) if isinstance(x2, Tensor) else _dtypes.with_scalar(x1._dtype, x2)
+        dtype = (
+            _dtypes.promote(x1._dtype, x2._dtype)
+            if isinstance(x2, Tensor)
+            else _dtypes.with_scalar(x1._dtype, x2)
+        )
         dtype = floating(dtype) if name in _OF_FLOATS else dtype
         return Tensor(_native.elementwise(name, x1._as(dtype), side(x2, dtype)))
     if not isinstance(x2, Tensor):

@@ -8,7 +8,29 @@ from ._creation import lengths
 from ._elementwise import float_function
 from ._tensor import Tensor, binary, handle, of_float, unary
 
-__all__ = ["attention", "avg_pool", "batch_norm", "conv", "elu", "embedding", "gelu", "group_norm", "layer_norm", "leaky_relu", "linear", "log_softmax", "max_pool", "relu", "resize", "rms_norm", "rope", "sigmoid", "silu", "softmax", "softplus"]
+__all__ = [
+    "attention",
+    "avg_pool",
+    "batch_norm",
+    "conv",
+    "elu",
+    "embedding",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "max_pool",
+    "relu",
+    "resize",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
 
 _Sizes: TypeAlias = int | Sequence[int]
 
@@ -56,17 +78,36 @@ def rms_norm(x: Tensor, weight: Tensor, /, *, eps: float = 1e-6) -> Tensor:
     return Tensor(_native.normalize("rms", handle(x), handle(weight), None, eps))
 
 
-def layer_norm(x: Tensor, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+def layer_norm(
+    x: Tensor, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
+) -> Tensor:
     """Brings the last axis to mean 0 and variance 1, then scales and shifts it."""
     return Tensor(_native.normalize("layer", handle(x), _optional(weight), _optional(bias), eps))
 
 
-def group_norm(x: Tensor, groups: int, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+def group_norm(
+    x: Tensor,
+    groups: int,
+    /,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Tensor:
     """As `layer_norm`, over each group of the channels of `[batch, channels, ...]`."""
     return Tensor(_native.normalize(groups, handle(x), _optional(weight), _optional(bias), eps))
 
 
-def batch_norm(x: Tensor, mean: Tensor, variance: Tensor, /, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    /,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Tensor:
     """Normalises the channels of `[batch, channels, ...]` by stored statistics."""
     norm = handle(mean), handle(variance)
     return Tensor(_native.normalize(norm, handle(x), _optional(weight), _optional(bias), eps))
@@ -82,7 +123,17 @@ def linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
     return Tensor(_native.linear(handle(x), handle(weight), _optional(bias)))
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, /, *, causal: bool = False, past: Tensor | None = None, mask: Tensor | None = None, scale: float | None = None) -> Tensor:
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    *,
+    causal: bool = False,
+    past: Tensor | None = None,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Tensor:
     """Attention on `[batch, tokens, heads, width]`, where `k` and `v` may have fewer heads.
 
     If it is `causal`, the queries are the last of the keys. With `past`, an int32 `[batch]`, they
@@ -97,7 +148,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, /, *, causal: bool = False, past:
     return Tensor(_native.attention(operands, causal, _optional(past if causal else mask), scale))
 
 
-def rope(q: Tensor, k: Tensor, frequencies: Tensor, positions: Tensor, /, *, interleaved: bool = False) -> tuple[Tensor, Tensor]:
+def rope(
+    q: Tensor, k: Tensor, frequencies: Tensor, positions: Tensor, /, *, interleaved: bool = False
+) -> tuple[Tensor, Tensor]:
     """Turns pair `i` of each head of `[batch, tokens, heads, width]` by `position * frequencies[i]`.
 
     `positions` is `[batch, tokens]`, or an int32 `[batch]` with that of each row's first token.
@@ -110,11 +163,23 @@ def _each_axis(x: Tensor, *settings: _Sizes) -> list[list[int]]:
     axes = len(handle(x).describe()[0]) - 2
     listed = [lengths(own if isinstance(own, Sequence) else [own] * axes) for own in settings]
     if axes not in (1, 2) or any(len(own) != axes for own in listed):
-        raise ValueError(f"it takes [batch, channels] and 1 or 2 axes with a setting each, not {x.shape}")
+        raise ValueError(
+            f"it takes [batch, channels] and 1 or 2 axes with a setting each, not {x.shape}"
+        )
     return listed
 
 
-def conv(x: Tensor, weight: Tensor, /, bias: Tensor | None = None, *, stride: _Sizes = 1, padding: _Sizes = 0, dilation: _Sizes = 1, groups: int = 1) -> Tensor:
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    /,
+    bias: Tensor | None = None,
+    *,
+    stride: _Sizes = 1,
+    padding: _Sizes = 0,
+    dilation: _Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
     """Convolves `[batch, channels, ...]` along 1 or 2 axes with `[out, channels / groups, ...]`."""
     sliding = _each_axis(x, stride, padding, dilation)
     return Tensor(_native.convolve(handle(x), handle(weight), _optional(bias), sliding, groups))
@@ -125,16 +190,26 @@ def _pool(is_max: bool, x: Tensor, size: _Sizes, stride: _Sizes | None, padding:
     return Tensor(_native.pool(handle(x), [sizes[0], sizes[-1]], sliding, is_max))
 
 
-def max_pool(x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0) -> Tensor:
+def max_pool(
+    x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0
+) -> Tensor:
     """The greatest of each window. The stride is by default the size."""
     return _pool(True, x, size, stride, padding)
 
 
-def avg_pool(x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0) -> Tensor:
+def avg_pool(
+    x: Tensor, size: _Sizes, /, *, stride: _Sizes | None = None, padding: _Sizes = 0
+) -> Tensor:
     """The mean of each window, in which padding counts as zeros."""
     return _pool(False, x, size, stride, padding)
 
 
-def resize(x: Tensor, size: tuple[int, int], /, *, mode: Literal["nearest", "bilinear", "bilinear_align_corners"] = "nearest") -> Tensor:
+def resize(
+    x: Tensor,
+    size: tuple[int, int],
+    /,
+    *,
+    mode: Literal["nearest", "bilinear", "bilinear_align_corners"] = "nearest",
+) -> Tensor:
     """Gives the last two axes another size."""
     return Tensor(_native.resize(handle(x), lengths(size), mode))

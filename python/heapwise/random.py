@@ -10,11 +10,17 @@ from ._tensor import Tensor
 __all__ = ["integers", "normal", "uniform"]
 
 
-def _draw(law: bool | tuple[int, int], shape: Shape, seed: int, dtype: DType, device: DeviceLike) -> Tensor:
-    return Tensor(_native.Tensor.random(_open_device(device), native(dtype), lengths(shape), seed, law))
+def _draw(
+    law: bool | tuple[int, int], shape: Shape, seed: int, dtype: DType, device: DeviceLike
+) -> Tensor:
+    return Tensor(
+        _native.Tensor.random(_open_device(device), native(dtype), lengths(shape), seed, law)
+    )
 
 
-def uniform(shape: Shape, *, seed: int, dtype: DType = float32, device: DeviceLike = None) -> Tensor:
+def uniform(
+    shape: Shape, *, seed: int, dtype: DType = float32, device: DeviceLike = None
+) -> Tensor:
     """Floats from 0 to under 1."""
     return _draw(False, shape, seed, dtype, device)
 
@@ -24,6 +30,8 @@ def normal(shape: Shape, *, seed: int, dtype: DType = float32, device: DeviceLik
     return _draw(True, shape, seed, dtype, device)
 
 
-def integers(low: int, high: int, shape: Shape, *, seed: int, dtype: DType = int64, device: DeviceLike = None) -> Tensor:
+def integers(
+    low: int, high: int, shape: Shape, *, seed: int, dtype: DType = int64, device: DeviceLike = None
+) -> Tensor:
     """Integers from `low` to under `high`."""
     return _draw((low, high), shape, seed, dtype, device)
