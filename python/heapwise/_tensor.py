@@ -276,7 +276,8 @@ def unary(name: str, x: Tensor) -> Tensor:
 
 
 def of_float(name: str, x: Tensor) -> Tensor:
-    return Tensor(_native.elementwise(name, x._as(floating(checked(x).dtype))))
+    dtype = floating(checked(x).dtype)
+    return Tensor(_native.elementwise(name, x._as(dtype)))
 
 
 def plain(x: Operand) -> Operand:
