@@ -104,6 +104,9 @@ def test_special_cases_and_the_signs_of_zeros(name):
     special = np.array(SPECIAL, "float32")
     given = [special] if name in UNARY else [special[:, None], special]
     ours, theirs = both(name, *given)
+    if name == "floor_divide":
+        # The standard makes an infinity over a number infinite, where NumPy gives NaN.
+        theirs = xp.where(xp.asarray(np.isinf(given[0])), both("divide", *given)[1], theirs)
     assert_alike(ours, theirs, (UNARY | BINARY)[name][1])
     actual, expected = np.asarray(ours), np.from_dlpack(theirs)
     # The standard does not say which of two zeros is the larger, nor the sign of `sign(-0)`.
