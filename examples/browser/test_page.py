@@ -62,9 +62,9 @@ def test_the_page_gives_the_reference_tokens(page, portable):
 
 def test_a_sharded_chat_model_streams_text(page):
     case = cases("tiny-llama")[0]
-    status, answer = ask(page, "tiny-llama", case["prompt"], 6)
+    status, answer = ask(page, "tiny-llama", case["prompt"], 3)
     tokenizer = tokenizers.Tokenizer.from_file(str(ROOT / DATA[1:] / "tiny-llama/tokenizer.json"))
-    assert answer == tokenizer.decode(case["tokens"][:6]), status
+    assert answer == tokenizer.decode(case["tokens"][:3]), status
 
 
 def test_an_error_is_shown_as_text(page):

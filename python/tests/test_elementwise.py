@@ -18,6 +18,7 @@ from twins import (
     assert_alike,
     both,
     compare,
+    xp,
 )
 
 # A few roundings of float32.
