@@ -9,7 +9,7 @@ use super::pinned::Pinned;
 use crate::driver::{Check, Stream};
 
 const SEGMENTS: usize = 4;
-const SEGMENT_BYTES: usize = 4 << 20;
+const SEGMENT_BYTES: usize = 16 << 20;
 /// Copies start at multiples of this, which the copy engine reads fastest.
 const ALIGNMENT: usize = 256;
 

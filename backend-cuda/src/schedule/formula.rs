@@ -59,7 +59,8 @@ impl Schedule {
         let threads = if step.runs_across() { 1 } else { 256 };
         let teams =
             if step.runs_across() { 2 * rows / vector_of(&step.terms_in_order()) } else { rows };
-        let to_fill = /*K:CF*/ 2048 * self.target.multiprocessors / (teams * threads);
+        let per_multiprocessor = if step.runs_across() { 4096 } else { 2048 };
+        let to_fill = per_multiprocessor * self.target.multiprocessors / (teams * threads);
         let spans = to_fill.min(columns / (threads * MIN_COLUMNS_PER_THREAD)).min(1024);
         let whole =
             |step: &Reduce| results.with_layout(step.results().insert_axis(results.rank(), 1));

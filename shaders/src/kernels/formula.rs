@@ -7,7 +7,7 @@ use minijinja::{Value, context};
 use super::{Launcher, THREADS, with_axis};
 use crate::launch::Launch;
 
-/// The most columns that one thread of a reduction combines.
+/// The most columns that one thread of a reduction combines, or twice as many across rows.
 const COLUMNS_PER_THREAD: usize = 64;
 /// The most nodes over all of a thread's elements. More would compile slowly, and gain nothing.
 const MAX_REPEATED_NODES: usize = 384;
@@ -49,7 +49,7 @@ impl Launcher<'_> {
                 {
                     (columns.isqrt() + 1).min(COLUMNS_PER_THREAD)
                 }
-                true => COLUMNS_PER_THREAD * /*K:CC*/ 2 / 2,
+                true => 2 * COLUMNS_PER_THREAD,
                 false => team * COLUMNS_PER_THREAD / lanes,
             };
             let chunks = groups.div_ceil(chunk_groups);

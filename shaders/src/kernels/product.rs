@@ -114,34 +114,19 @@ impl Launcher<'_> {
         let octets = k.div_ceil(8);
         let rows = m.next_power_of_two().min(4);
         let gates = usize::from(linear.gate.is_some());
-        let out_lanes = if gates == 1 {
-            2
-        } else if rows == 1 {
-            /*K:OL*/
-            2
-        } else {
-            4
-        };
+        let out_lanes = if gates == 1 || rows == 1 { 2 } else { 4 };
         let packed = weights(linear).chain([&linear.x]).all(|view| view.has_aligned_rows(8));
         // A driver may leave a thread's loads in sequence, so many threads beat many loads each,
         // until it takes longer to combine their sums: sooner where there are more rows.
-        let (per_thread, largest) = if rows < 4 {
-            (/*K:PT*/ 2, /*K:LG*/ 128)
-        } else {
-            (4, 64)
-        };
+        let (per_thread, largest) = if rows < 4 { (2, 128) } else { (4, 64) };
         let team = match linear.parts[0].weight.has_contiguous_rows() {
             true => self.team_size(1 << octets.div_ceil(per_thread).ilog2()).min(largest),
             // Neighbouring teams read neighbouring memory, so small teams waste less of it.
             false => self.team_size(octets).min(16),
         };
         let steps = octets.div_ceil(team);
-        let most = if packed && !self.capabilities.software {
-            /*K:UN*/
-            16 / (out_lanes << gates)
-        } else {
-            1
-        };
+        let most =
+            if packed && !self.capabilities.software { 16 / (out_lanes << gates) } else { 1 };
         let unroll = steps.div_ceil(steps.div_ceil(most.min(8 / rows)));
         let threads = 128;
         let columns = threads / team * out_lanes;

@@ -31,8 +31,14 @@
 #endfor
 #endif
 #set first_single = 1 + runs | length * run_words
+#set raw_words = first_single + singles.all | length
 
-alias {{ name }}_raw = array<u32, {{ first_single + singles.all | length }}>;
+#if raw_words not in declared.words
+#set declared.words = declared.words + [raw_words]
+// naga makes a type of each alias of an array, and SPIR-V may not assign one to another.
+alias Words{{ raw_words }} = array<u32, {{ raw_words }}>;
+#endif
+alias {{ name }}_raw = Words{{ raw_words }};
 {{ buffer }}: array<u32>;
 
 fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {

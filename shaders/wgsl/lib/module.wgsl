@@ -26,6 +26,7 @@ var<immediate> params: Params;
 #endif
 
 #include "lib/formats.wgsl"
+#set declared = namespace(words=[])
 #for operand in operands
 #include "lib/operand.wgsl"
 #endfor

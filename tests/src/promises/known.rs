@@ -111,8 +111,8 @@ fn one_buffer_as_several_operands(lab: &Lab) -> Outcome {
     holds(&x * &x, &[1.0, 4.0, 9.0, 16.0]);
     holds(x.slice(0..3)? + x.slice(1..4)?, &[3.0, 5.0, 7.0]);
     holds(x.matmul(&x), &[30.0]);
-    let ids = x.astype(DType::I32)?;
-    holds(ids.scatter_add(&ids, &ids, 0), &[1.0, 3.0, 5.0, 7.0]);
+    let ids = vector(x.device(), &[1, 2, 3, 3])?;
+    holds(ids.scatter_add(&ids, &ids, 0), &[1.0, 3.0, 5.0, 9.0]);
     holds(Ok(x), &[1.0, 2.0, 3.0, 4.0]);
     Ok(())
 }
