@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::case::{Case, Check};
 use crate::lab::Lab;
 use crate::wrappers::Recorder;
-use crate::{Report, Selection, Summary, Tier, skip};
+use crate::{Optional, Report, Selection, Summary, Tier, skip};
 
 /// The `main` of a backend's test, which has `harness = false`.
 ///
@@ -22,6 +22,15 @@ use crate::{Report, Selection, Summary, Tier, skip};
 /// unavailable is [skipped](skip).
 pub fn main(
     backend: &str,
+    open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
+) -> ExitCode {
+    main_without(backend, &[], open)
+}
+
+/// As [`main`], but it prints as skipped each case that needs a part which the backend `lacks`.
+pub fn main_without(
+    backend: &str,
+    lacks: &[Optional],
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
 ) -> ExitCode {
     let arguments = Arguments::from_args();
@@ -41,8 +50,11 @@ pub fn main(
     let trials = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter().map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
-        let run =
-            move || Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with));
+        let lacked = lacks.iter().copied().find(|part| part.is_needed_by(&name));
+        let run = move || match lacked {
+            Some(part) => Ok(Completion::ignored_with(format!("the backend lacks {part:?}"))),
+            None => Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with)),
+        };
         Trial::ignorable_test(name, run).with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()

@@ -16,6 +16,7 @@ mod fixture;
 mod harness;
 mod lab;
 mod ops;
+mod optional;
 mod oracle;
 mod promises;
 mod report;
@@ -23,7 +24,8 @@ mod require;
 mod table;
 mod wrappers;
 
-pub use harness::{main, plans, run};
+pub use harness::{main, main_without, plans, run};
+pub use optional::Optional;
 pub use report::{Report, Selection, Summary, Tier};
 pub use require::skip;
 pub use wrappers::{Fault, Faults};

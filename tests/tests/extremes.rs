@@ -108,6 +108,7 @@ fn every_op_gives_a_tensor_or_an_error() {
                 }
                 Err(
                     Error::InvalidArgument { .. }
+                    | Error::BadIndex { .. }
                     | Error::NeverFits { .. }
                     | Error::OutOfMemory { .. },
                 ) => {}

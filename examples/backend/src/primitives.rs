@@ -25,14 +25,7 @@ pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
                 slots.set(&terms.out, index, total);
             });
         }
-        Kernel::MatMul(MatMul { a, b, out }) => for_each_index(&out.shape, |index| {
-            let (batch, row, column) = (index[0], index[1], index[2]);
-            let term = |k| {
-                slots.get(a, &[batch, row, k]).float() * slots.get(b, &[batch, k, column]).float()
-            };
-            let sum = (0..a.shape[2]).map(|k| f64::from(term(k))).sum::<f64>();
-            slots.set(out, index, Value::Float(sum as f32));
-        }),
+        Kernel::MatMul(step) => multiply(step, slots),
         Kernel::Gather(Gather { table, ids, base, keep_missing, skip, out }) => {
             for_each_index(&out.shape, |index| {
                 let row = row_of(slots.get(ids, &index[..1]), -(*base as i64), table.shape[0]);
@@ -58,6 +51,22 @@ pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
         other => return Err(BackendError::Failed(format!("{} is no primitive", other.name()))),
     }
     Ok(())
+}
+
+fn multiply(MatMul { a, b, out }: &MatMul, slots: &mut Slots) {
+    let (rows, depth) = (a.shape[1], a.shape[2]);
+    for batch in 0..out.shape[0] {
+        let row = |row| Vec::from_iter((0..depth).map(|k| slots.get(a, &[batch, row, k]).float()));
+        let left = Vec::from_iter((0..rows).map(row));
+        for column in 0..out.shape[2] {
+            let right =
+                Vec::from_iter((0..depth).map(|k| slots.get(b, &[batch, k, column]).float()));
+            for (row, left) in left.iter().enumerate() {
+                let sum: f64 = left.iter().zip(&right).map(|(a, b)| f64::from(a * b)).sum();
+                slots.set(out, &[batch, row, column], Value::Float(sum as f32));
+            }
+        }
+    }
 }
 
 /// `id + shift`, if there is such a row.

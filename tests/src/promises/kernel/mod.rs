@@ -74,11 +74,16 @@ fn axpy() -> Kernel<Axpy<'static>> {
     on_gpus("axpy", AXPY_WGSL, AXPY_CUDA).cpu(axpy_closure)
 }
 
-/// `y + scale * x`, for other topics that need a custom kernel in their work.
+/// `y + scale * x`, for other topics that need a custom kernel in their work. A backend
+/// that runs none gets built-in ops.
 pub fn add_scaled(y: &Tensor, scale: f32, x: &Tensor) -> Result<Tensor, Error> {
-    let (x, mut y) = (x.clone().typed()?, y.clone().typed()?);
-    axpy().launch(Grid::threads(x.len()), Axpy::new(scale, &x, &mut y))?;
-    Ok(y.into())
+    let (typed, mut sum) = (x.clone().typed()?, y.clone().typed()?);
+    match axpy().launch(Grid::threads(x.len()), Axpy::new(scale, &typed, &mut sum)) {
+        Err(Error::InvalidKernel { problem, .. }) if problem.contains("runs none") => {
+            y.add(x.mul(scale)?)
+        }
+        launched => launched.map(|()| sum.into()),
+    }
 }
 
 fn stride() -> Kernel<Stride<'static>> {
