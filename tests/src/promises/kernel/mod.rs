@@ -80,7 +80,7 @@ pub fn add_scaled(y: &Tensor, scale: f32, x: &Tensor) -> Result<Tensor, Error> {
     let (typed, mut sum) = (x.clone().typed()?, y.clone().typed()?);
     match axpy().launch(Grid::threads(x.len()), Axpy::new(scale, &typed, &mut sum)) {
         Err(Error::InvalidKernel { problem, .. }) if problem.contains("runs none") => {
-            y.add(x.mul(scale)?)
+            y.add(x.multiply(scale)?)
         }
         launched => launched.map(|()| sum.into()),
     }
