@@ -30,10 +30,12 @@ mod plan;
 mod progress;
 mod recover;
 mod settings;
+#[cfg(not(target_family = "wasm"))]
 mod source;
 mod text;
 
 pub use config::{Config, RopeScaling, Yarn};
+#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub use decoder::random_tensor;
 pub use decoder::{Decoder, WeightBytes};
@@ -44,5 +46,6 @@ pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, T
 pub use hub::Hub;
 pub use plan::{DevicePlan, MemoryPlan, MemoryTarget, PlannedWeight};
 pub use progress::Progress;
+#[cfg(not(target_family = "wasm"))]
 pub use source::ModelSource;
 pub use text::{ChatTemplate, Message, TextStream, Tokenizer};

@@ -83,20 +83,23 @@ def test_an_older_producer_takes_no_version():
 @needs_cuda
 def test_work_pending_on_another_stream_is_waited_for_both_ways():
     side, square = torch.cuda.Stream(), hw.full((4096, 4096), 1 / 4096, device="cuda")
-    # The first round compiles, which takes long enough to hide a missing wait.
+    # To drop a borrowed tensor waits for the device, which would hide a missing wait.
+    kept = []
     for value in [1.0, 2.0, 3.0]:
         with torch.cuda.stream(side):
             theirs = torch.zeros(4096, 4096, device="cuda")
             torch.cuda._sleep(200_000_000)
             theirs.fill_(value)
             ours = hw.from_dlpack(theirs)
-            assert not side.query()
+            # So would the first round's compiling.
+            assert value == 1 or not side.query()
         result = ours
         for _ in range(20):
             result = result @ square
         with torch.cuda.stream(torch.cuda.Stream()):
             assert bool((torch.from_dlpack(result) == value).all())
             assert torch.from_dlpack(ours).data_ptr() == theirs.data_ptr()
+        kept += [ours, result]
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,10 @@ impl Schedule {
     fn staged(&mut self, operand: View, dtype: Option<DType>) -> View {
         let Some(dtype) = dtype else { return operand };
         // Keeping the order of the elements lets the copy read and write whole vectors.
-        let by_columns = !operand.has_contiguous_rows() && operand.strides[1] == 1;
+        // One column counts as contiguous rows, but blocks run down it.
+        let is_column_of_blocks = operand.dtype.is_quantized() && operand.shape[2] == 1;
+        let by_columns =
+            is_column_of_blocks || (!operand.has_contiguous_rows() && operand.strides[1] == 1);
         let orient = |view: &View| if by_columns { transposed(view) } else { view.clone() };
         let mut source = orient(&operand);
         if source.strides[0] == 0 {

@@ -48,6 +48,13 @@ fn a_large_weight_of_another_dtype_is_converted_in_tiles_that_cover_it() {
 }
 
 #[test]
+fn a_last_tile_of_one_quantised_row_is_decoded_along_it() {
+    let (x, weight) = (matrix(0, DType::F32, [512, 1024]), matrix(1, DType::Q8_0, [8193, 1024]));
+    let schedule = schedule(HOPPER, vec![linear(&x, &weight, 2)]).unwrap();
+    assert_eq!(Vec::from_iter(gemms(&schedule).iter().map(|gemm| gemm.out.line_length)), [8192, 1]);
+}
+
+#[test]
 fn bf16_is_widened_only_on_a_gpu_that_lacks_it() {
     let (x, weight) = (matrix(0, DType::BF16, [96, 128]), matrix(1, DType::BF16, [256, 128]));
     for (capability, dtype, launches) in [(80, DType::BF16, 1), (75, DType::F32, 4)] {

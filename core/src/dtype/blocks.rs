@@ -88,22 +88,20 @@ impl Blocks {
     /// One element of a block, for a backend that has no faster decoder of its own.
     pub fn element(&self, block: &[u8], index: usize) -> f32 {
         let (group, byte) = (index / self.group, |at: usize| i32::from(block[at]));
-        let (scale, shift) = match self.factors {
-            Factors::None => (1, 1),
+        let (scale, minimum) = match self.factors {
+            Factors::None => (1, -1),
             Factors::Scales { scales } => (scales.number(block, group), 0),
-            Factors::Nibbles { offset } => {
-                (byte(offset + group) & 15, -(byte(offset + group) >> 4))
-            }
+            Factors::Nibbles { offset } => (byte(offset + group) & 15, byte(offset + group) >> 4),
             Factors::Sixes { offset } => match [0, 4, 8].map(|at| byte(offset + at + group % 4)) {
-                [a, b, _] if group < 4 => (a & 63, -(b & 63)),
-                [a, b, c] => ((c & 15) | (a >> 6 << 4), -((c >> 4) | (b >> 6 << 4))),
+                [a, b, _] if group < 4 => (a & 63, b & 63),
+                [a, b, c] => ((c & 15) | (a >> 6 << 4), (c >> 4) | (b >> 6 << 4)),
             },
         };
         let half = |at: usize| half::f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
         let code = self.codes.number(block, index);
         let level = self.levels.map_or(code, |levels| levels[code as usize].into());
         let scaled = half(self.scale) * scale as f32 * level as f32;
-        self.shift.map_or(scaled, |at| scaled + half(at) * shift as f32)
+        self.shift.map_or(scaled, |at| scaled - half(at) * minimum as f32)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The six kernels that every backend runs.
 
 use heapwise_core::backend::{
-    BackendError, BackendResult, Gather, Kernel, MatMul, Reduce, Scatter, WriteRows,
+    BackendError, BackendResult, BinaryOp, Gather, Kernel, MatMul, Reduce, Scatter, WriteRows,
 };
 
 use crate::formula::{Value, binary, evaluate};
-use crate::slots::{Slots, for_each_index};
+use crate::slots::{Slots, for_each_index, place};
 
 pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
     let values = &mut Vec::new();
@@ -14,17 +14,7 @@ pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
             let value = evaluate(map, slots, index, values);
             slots.set(&map.out, index, value);
         }),
-        Kernel::Reduce(step @ Reduce { op, terms }) => {
-            let (results, scalar) = (step.results(), terms.out.dtype.into());
-            let identity = Value::from_bits(scalar, op.identity(scalar));
-            for_each_index(&results.shape, |index| slots.set(&results, index, identity));
-            // The output has stride 0 along the reduced axes, so a row's terms meet in one place.
-            for_each_index(&terms.out.shape, |index| {
-                let term = evaluate(terms, slots, index, values);
-                let total = binary(op.binary(), slots.get(&terms.out, index), term);
-                slots.set(&terms.out, index, total);
-            });
-        }
+        Kernel::Reduce(step) => reduce(step, slots),
         Kernel::MatMul(step) => multiply(step, slots),
         Kernel::Gather(Gather { table, ids, base, keep_missing, skip, out }) => {
             for_each_index(&out.shape, |index| {
@@ -51,6 +41,26 @@ pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
         other => return Err(BackendError::Failed(format!("{} is no primitive", other.name()))),
     }
     Ok(())
+}
+
+fn reduce(step @ Reduce { op, terms }: &Reduce, slots: &mut Slots) {
+    let (results, scalar) = (step.results(), terms.out.dtype.into());
+    let identity = Value::from_bits(scalar, op.identity(scalar));
+    for_each_index(&results.shape, |index| slots.set(&results, index, identity));
+    // A long sum in order would lose too much in f32.
+    let (mut sums, values) = (vec![0f64; results.offset + results.span()], &mut Vec::new());
+    // The output has stride 0 along the reduced axes, so a row's terms meet in one place.
+    for_each_index(&terms.out.shape, |index| {
+        let total = match (op.binary(), evaluate(terms, slots, index, values)) {
+            (BinaryOp::Add, Value::Float(term)) => {
+                let sum = &mut sums[place(&terms.out, index)];
+                *sum += f64::from(term);
+                Value::Float(*sum as f32)
+            }
+            (op, term) => binary(op, slots.get(&terms.out, index), term),
+        };
+        slots.set(&terms.out, index, total);
+    });
 }
 
 fn multiply(MatMul { a, b, out }: &MatMul, slots: &mut Slots) {

@@ -6,6 +6,7 @@ mod load;
 #[cfg(not(target_family = "wasm"))]
 mod offload;
 mod place;
+#[cfg(not(target_family = "wasm"))]
 mod random;
 mod weights;
 
@@ -17,6 +18,7 @@ use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 use crate::{Config, Error, Result};
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use forward::Block;
+#[cfg(not(target_family = "wasm"))]
 pub use random::random_tensor;
 pub(crate) use weights::{EMBEDDING, Weights, split_name, uniform_dtype};
 

@@ -99,6 +99,8 @@ impl DevicePlan {
         let capacity = device.capacity(Residency::Device);
         let is_cpu = device.kind == DeviceKind::Cpu;
         let margin = capacity.filter(|_| !is_cpu).map_or(0, |all| DRIVER_BYTES.min(all / 8));
+        // On a card that other programs have nearly filled, the driver must share what is left.
+        let margin = margin.min(target.free.map_or(margin, |free| free / 2));
         let usable = target.free.map(|free| free.saturating_sub(margin));
         let device_room = usable.into_iter().chain(target.budget).min();
         let host_room = match device.heaps_for(Residency::Host).first() {

@@ -82,6 +82,14 @@ fn memory_that_other_programs_hold_is_not_planned_for() {
 }
 
 #[test]
+fn half_of_what_a_nearly_full_card_has_left_is_used() {
+    let device = card(80, 64);
+    let mut target = MemoryTarget::new(&device);
+    target.free = Some(500 << 20);
+    assert_eq!(plan_for(&[target], 16).devices[0].device_room, Some(250 << 20));
+}
+
+#[test]
 fn a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free() {
     let no_host_memory = plan_8b(&[card(8, 4)], 4096).check();
     assert_error(no_host_memory, &["the weights that overflow", "host memory", "4,294,967,296"]);

@@ -55,7 +55,7 @@ fn job(weight: &Tensor) -> Result<Vec<f32>, Error> {
     let mut program = compile(from_ref(&x), &[], |x, _| Ok(vec![x[0].matmul(weight)?]))?;
     program.run(from_ref(&x), &mut [])?;
     let y = program.run(from_ref(&x), &mut [])?[0].clone();
-    add_scaled(&y, 3.0, &x)?.add(5)?.sum(0, false)?.to_vec()
+    add_scaled(&y, 3, &x)?.add(5)?.sum(0, false)?.to_vec()
 }
 
 /// Tries a fault at each call in turn, until the job ends before it strikes.
@@ -128,7 +128,7 @@ fn a_tensor_with_no_source_says_that_it_was_lost(lab: &Lab) -> Outcome {
     let (weight, mut state) = (sourced(&device, WEIGHT)?, [vector(&device, &[0f32; 2])?]);
     let column = weight.slice((.., 1))?;
     let mut program = compile(&[], &state, |_, state| {
-        state[0] = add_scaled(&state[0], 1.0, &column)?;
+        state[0] = add_scaled(&state[0], 1, &column)?;
         Ok(vec![])
     })?;
     program.run(&[], &mut state)?;

@@ -76,11 +76,11 @@ fn axpy() -> Kernel<Axpy<'static>> {
 
 /// `y + scale * x`, for other topics that need a custom kernel in their work. A backend
 /// that runs none gets built-in ops.
-pub fn add_scaled(y: &Tensor, scale: f32, x: &Tensor) -> Result<Tensor, Error> {
+pub fn add_scaled(y: &Tensor, scale: u8, x: &Tensor) -> Result<Tensor, Error> {
     let (typed, mut sum) = (x.clone().typed()?, y.clone().typed()?);
-    match axpy().launch(Grid::threads(x.len()), Axpy::new(scale, &typed, &mut sum)) {
+    match axpy().launch(Grid::threads(x.len()), Axpy::new(scale.into(), &typed, &mut sum)) {
         Err(Error::InvalidKernel { problem, .. }) if problem.contains("runs none") => {
-            y.add(x.multiply(scale)?)
+            (0..scale).try_fold(y.clone(), |sum, _| sum.add(x))
         }
         launched => launched.map(|()| sum.into()),
     }
