@@ -6,7 +6,7 @@ use heapwise_core::backend::{
     Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Sharing, Signature,
     Source,
 };
-use heapwise_core::{DType, DeviceInfo, DeviceKind, KernelSet};
+use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
 use parking_lot::Mutex;
 
 use crate::blas::Blas;
@@ -64,9 +64,9 @@ impl Device {
         index: usize,
         card: &Card,
         context: &Arc<Context>,
-        kernels: KernelSet,
+        options: &DeviceOptions,
     ) -> BackendResult<Self> {
-        let stream = Arc::new(Stream::new(context)?);
+        let (stream, kernels) = (Arc::new(Stream::new(context)?), options.kernels);
         Ok(Self {
             info: describe(index, card, kernels),
             target: Target {
@@ -77,7 +77,7 @@ impl Device {
             pool: Pool::new(card, &stream)?,
             uploads: Mutex::new(UploadRing::new(&stream)),
             downloads: Downloads::new(&stream),
-            compiler: Compiler::new(card, &stream)?,
+            compiler: Compiler::new(card, &stream, options)?,
             blas: Mutex::default(),
             queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))?),
         })

@@ -38,7 +38,7 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
         BackendError::Unavailable(format!("there is no cuda:{index}; the last is cuda:{last}"))
     })?;
     let context = driver::Context::new(card)?;
-    Ok(Box::new(device::Device::open(index, card, &context, options.kernels)?))
+    Ok(Box::new(device::Device::open(index, card, &context, options)?))
 }
 
 /// Opens a backend in an application's `CUcontext`.
@@ -54,5 +54,5 @@ pub unsafe fn open_on(
     let context = unsafe { driver::Context::borrowed(context.as_ptr().cast()) }?;
     let index = cards.iter().position(|card| card.handle == context.device);
     let index = index.ok_or_else(|| BackendError::Unavailable("its GPU is too old".into()))?;
-    Ok(Box::new(device::Device::open(index, &cards[index], &context, options.kernels)?))
+    Ok(Box::new(device::Device::open(index, &cards[index], &context, options)?))
 }

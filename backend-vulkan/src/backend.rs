@@ -64,6 +64,10 @@ impl Backend for VulkanBackend {
         self.compiler.supports(kernel)
     }
 
+    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        self.compiler.tilings(kernel)
+    }
+
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         Ok(self.buffer(bytes, Purpose::Tensor)?.into_handle(bytes))
     }

@@ -82,6 +82,10 @@ impl Backend for WgpuBackend {
         self.compiler.supports(kernel)
     }
 
+    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        self.compiler.tilings(kernel)
+    }
+
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         let Some(importer) = self.importer.as_ref().filter(|_| !self.portable) else {
             return Ok(Buffer::new(bytes, self.buffer(bytes, TENSOR_USES)?));

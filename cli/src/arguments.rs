@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use heapwise::DeviceOptions;
 use heapwise::prelude::*;
+use heapwise::{DeviceOptions, Tiles};
 use heapwise_benches::Suite;
 use heapwise_models::Overflow;
 
@@ -52,6 +52,10 @@ pub struct Common {
     /// The largest single buffer, such as 64MiB. Larger tensors are held in shards
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     pub max_buffer: Option<u64>,
+    /// Take the Nth tiles that the backend offers for large products, and measure none. Its own
+    /// estimate is 0
+    #[arg(long, global = true, value_name = "N")]
+    pub tiles: Option<usize>,
     /// Print one JSON value
     #[arg(long, global = true)]
     pub json: bool,
@@ -83,6 +87,7 @@ impl Common {
         let mut options = DeviceOptions::default();
         options.budget = self.budget;
         options.max_buffer = self.max_buffer;
+        options.tiles = self.tiles.map_or(Tiles::Measured, Tiles::Nth);
         options
     }
 }

@@ -20,10 +20,11 @@ mod passes;
 mod recovery;
 mod runtime;
 mod tensor;
+mod tiling;
 
 pub use bytes::Bytes;
 pub use device::{
-    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, KernelTime,
+    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, KernelTime, Tiles,
     UploadPath, UploadPolicy,
 };
 pub use dtype::{DType, Element};

@@ -27,3 +27,10 @@ pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath,
 pub fn supports(capabilities: &Capabilities, kernel: &Kernel) -> bool {
     kernels::Launcher::new(capabilities, 0).launches(kernel).is_some()
 }
+
+/// The tilings that [`lower`] can give a step on such a device, starting with its own choice.
+pub fn tilings(capabilities: &Capabilities, kernel: &Kernel) -> Vec<u32> {
+    let mut launcher = kernels::Launcher::new(capabilities, 0);
+    launcher.launches(kernel);
+    if launcher.scratch_bytes.is_empty() { launcher.offered } else { Vec::new() }
+}

@@ -36,6 +36,7 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
             dispatches.push(Dispatch { barrier: hazards.needs_barrier(&used), ..dispatch });
             continue;
         }
+        launcher.tiling = plan.tilings.get(&at).copied();
         let next = steps.peek().filter(|(next, _)| transfers.is_disjoint(&[at, *next].into()));
         let merged = next.and_then(|(_, next)| launcher.merged_launches(step, next));
         if merged.is_some() {

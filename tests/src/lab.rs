@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use heapwise_core::backend::{Backend, BackendResult};
-use heapwise_core::{Device, DeviceOptions, KernelSet};
+use heapwise_core::{Device, DeviceOptions, KernelSet, Tiles};
 use parking_lot::Mutex;
 
 use crate::case::Outcome;
@@ -44,7 +44,12 @@ impl Lab {
 
     /// A device whose every run is watched by a [`Guard`].
     pub fn guarded_device(&self, options: &DeviceOptions) -> Outcome<Device> {
-        Ok(Device::from_backend(Box::new(Guard::new(self.backend(options)?)?), options)?)
+        // The guard would take a trial's runs for the case's own.
+        let mut options = options.clone();
+        if options.tiles == Tiles::Measured {
+            options.tiles = Tiles::Nth(0);
+        }
+        Ok(Device::from_backend(Box::new(Guard::new(self.backend(&options)?)?), &options)?)
     }
 
     /// A device that meets the faults planted in `faults`.

@@ -1,6 +1,5 @@
 //! Turns variants of kernels into loaded modules, through a cache in memory and one on disk.
 
-mod disk;
 mod nvrtc;
 mod source;
 #[cfg(test)]
@@ -12,10 +11,10 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::thread;
 
-use heapwise_core::backend::BackendResult;
+use heapwise_core::DeviceOptions;
+use heapwise_core::backend::{BackendResult, DiskCache};
 use parking_lot::Mutex;
 
-pub use self::disk::DiskCache;
 pub use self::nvrtc::{Nvrtc, Unit};
 pub use self::source::Variant;
 use crate::driver::{Card, Module, Stream};
@@ -29,10 +28,10 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(card: &Card, stream: &Arc<Stream>) -> BackendResult<Self> {
+    pub fn new(card: &Card, stream: &Arc<Stream>, options: &DeviceOptions) -> BackendResult<Self> {
         Ok(Self {
             nvrtc: Nvrtc::new(card.capability)?,
-            disk: DiskCache::of_user(card.driver),
+            disk: DiskCache::new(options, format!("cuda/{}", card.driver)),
             stream: stream.clone(),
             loaded: Mutex::default(),
         })
@@ -49,14 +48,17 @@ impl Compiler {
         if let Some(module) = self.loaded.lock().get(variant) {
             return Ok(module.clone());
         }
-        let key = self.nvrtc.inputs(variant);
-        let image = self.disk.get_or_build(&key, || self.nvrtc.compile(variant))?;
+        let image = image_of(variant, &self.nvrtc, &self.disk)?;
         let entry = CString::new(variant.kernel).unwrap_or_default();
         // SAFETY: the image is NVRTC's output, fresh or with a matching checksum.
         let module = unsafe { Module::load(&self.stream, &image, &entry, variant.shared_bytes) }?;
         let module = Arc::new(module);
         Ok(self.loaded.lock().entry(variant.clone()).or_insert(module.clone()).clone())
     }
+}
+
+fn image_of(variant: &Variant, nvrtc: &Nvrtc, disk: &DiskCache) -> BackendResult<Vec<u8>> {
+    disk.get_or_build(&nvrtc.inputs(variant), || nvrtc.compile(variant))
 }
 
 /// Shares jobs between this thread and new ones. A work-stealing pool would not do: while waiting,

@@ -34,6 +34,8 @@ pub const FILES: &[File] = files![
     "normalize.cu",
     "ptx.cuh",
     "reduce.cu",
+    "reduce.cuh",
+    "reduce_across.cu",
     "rope.cu",
     "sample.cuh",
     "sample_pick.cu",

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use heapwise_core::backend::BackendError;
-use heapwise_core::{DeviceInfo, DeviceKind};
+use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions};
 
-use super::{DiskCache, Nvrtc, Variant, in_parallel};
+use super::{DiskCache, Nvrtc, Variant, image_of, in_parallel};
 use crate::memory;
 use crate::schedule::{self, Schedule, Target};
 
@@ -33,10 +33,8 @@ fn every_kernel_compiles_for_an_old_and_a_new_gpu() {
         let variants = variants_of_the_suite(capability);
         println!("sm_{capability}: {} variants", variants.len());
         compiled.extend(variants.iter().map(|variant| format!("{}.cu", variant.kernel)));
-        let disk = DiskCache::of_user("tests");
-        let compile = |variant| {
-            disk.get_or_build(&nvrtc.inputs(&variant), || nvrtc.compile(&variant)).map(drop)
-        };
+        let disk = DiskCache::new(&DeviceOptions::default(), "cuda/tests");
+        let compile = |variant| image_of(&variant, &nvrtc, &disk).map(drop);
         in_parallel(variants, compile).unwrap_or_else(|error| panic!("sm_{capability}: {error}"));
     }
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();

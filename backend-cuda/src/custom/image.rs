@@ -1,9 +1,9 @@
 //! Turns a source into what the driver loads, and checks its interface. Nothing here needs a GPU.
 
-use heapwise_core::backend::{BackendError, BackendResult, Code, Signature, Source};
+use heapwise_core::backend::{BackendError, BackendResult, Code, DiskCache, Signature, Source};
 
 use super::interface;
-use crate::compiler::{DiskCache, Nvrtc, Unit};
+use crate::compiler::{Nvrtc, Unit};
 
 const PROBE: &str = include_str!("../../kernels/probe.cuh");
 
@@ -102,7 +102,8 @@ mod tests {
             );
             let code = Code::Cuda { text, options: vec!["-std=c++20".into()] };
             let source = Source { code, entry: entry.into() };
-            let image = Image::new(&nvrtc, &DiskCache::of_user("none"), Shift::SIGNATURE, &source);
+            let disk = DiskCache::new(&Default::default(), "cuda/tests");
+            let image = Image::new(&nvrtc, &disk, Shift::SIGNATURE, &source);
             image.map(|image| image.unwrap().offsets).map_err(|error| error.to_string())
         };
         assert_eq!(load("plain", "const float*, u8*, int, long long"), Ok(vec![0, 8]));

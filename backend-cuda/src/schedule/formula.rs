@@ -1,15 +1,10 @@
-//! Kernels that are generated from a formula: maps and reductions.
+//! Maps, and the code and parameters of a formula.
 
-use heapwise_core::backend::{
-    BinaryOp, Expr, Layout, Map, Node, Op, Reduce, Scalar, UnaryOp, View,
-};
+use heapwise_core::backend::{BinaryOp, Expr, Map, Node, Op, Scalar, UnaryOp, View};
 
-use super::rows::row_geometry;
 use super::{Params, Schedule, full_vector, thread_for_each, vector_width};
 use crate::compiler::Variant;
 
-/// The least columns for each thread of a span, when rows are cut to fill the device.
-const MIN_COLUMNS_PER_THREAD: usize = 32;
 /// From this many elements, vectors are worth a second launch for the ends of the rows.
 const WORTH_SPLITTING: usize = 1 << 16;
 
@@ -53,70 +48,15 @@ impl Schedule {
             terms(params, map, vector),
         );
     }
-
-    pub(super) fn reduce(&mut self, step: &Reduce) {
-        let ((rows, columns), results) = (step.rows_and_columns(), step.results());
-        let threads = if step.runs_across() { 1 } else { 256 };
-        let teams =
-            if step.runs_across() { 2 * rows / vector_of(&step.terms_in_order()) } else { rows };
-        let per_multiprocessor = if step.runs_across() { 4096 } else { 2048 };
-        let to_fill = per_multiprocessor * self.target.multiprocessors / (teams * threads);
-        let spans = to_fill.min(columns / (threads * MIN_COLUMNS_PER_THREAD)).min(1024);
-        let whole =
-            |step: &Reduce| results.with_layout(step.results().insert_axis(results.rank(), 1));
-        if spans < 2 {
-            return self.reduce_spans(step, &whole(step));
-        }
-        let (partial, finish) =
-            step.in_chunks(spans, &self.temporary(results.dtype, &[rows * spans]));
-        self.reduce_spans(step, &partial);
-        self.reduce(&finish);
-    }
-
-    /// Reduces each row to as many numbers as the last axis of `out` has.
-    fn reduce_spans(&mut self, step: &Reduce, out: &View) {
-        let (map, (rows, columns), kept) =
-            (&step.terms_in_order(), step.rows_and_columns(), out.rank() - 1);
-        let (across, vector) = (step.runs_across(), vector_of(map));
-        let (rows, columns) =
-            if across { (rows / vector, columns) } else { (rows, columns / vector) };
-        let span = columns.div_ceil(out.shape[kept]);
-        let threads = if across { 1 } else { span.div_ceil(4).min(256) };
-        let mut geometry = row_geometry(rows, threads);
-        geometry.blocks[1] = out.shape[kept];
-
-        let scalar = Scalar::from(out.dtype);
-        let variant = variant("reduce", map, vector)
-            .define("ACROSS", across)
-            .define("COMBINE", value(Op::Binary(step.op.binary(), 0, 1), scalar))
-            .define("IDENTITY", value(Op::Literal(step.op.identity(scalar)), scalar));
-        let rank = map.out.rank();
-        let stride = |axis| if axis < kept { out.strides[axis] } else { 0 };
-        let mut strides = Vec::from_iter((0..rank).map(stride));
-        if across {
-            strides[kept - 1..].rotate_left(1);
-        }
-        let (shape, strides) = (map.out.shape.clone(), strides.into());
-        let spread = out.with_layout(Layout { shape, strides, offset: out.offset });
-        let step = if across { map.out.shape[rank - 1] / vector } else { 1 };
-        let params = Params::default().view(&spread);
-        let params = params.numbers([out.strides[kept], rows, columns, span, step]);
-        self.launch(variant, geometry, terms(params, map, vector));
-    }
-}
-
-/// The terms of a reduction that a thread takes at once.
-fn vector_of(terms: &Map) -> usize {
-    terms.main_input().map_or(1, |main| vector_width(widest_vector(terms, main), [main]))
 }
 
 /// The elements of `view` that a thread should take. Each repeats the formula's code.
-fn widest_vector(map: &Map, view: &View) -> usize {
+pub(super) fn widest_vector(map: &Map, view: &View) -> usize {
     full_vector(view.dtype).min(if map.expr.nodes.len() <= 96 { 8 } else { 2 })
 }
 
 /// A kernel with the macros of `formula.cuh`.
-fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
+pub(super) fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
     let inputs = map.inputs.iter().enumerate().map(|(number, input)| {
         let packed = vector > 1 && input.has_aligned_rows(vector);
         format!("INPUT({number}, {}, {packed}) ", input.dtype)
@@ -130,7 +70,7 @@ fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
 }
 
 /// Adds the `Terms` of `formula.cuh`, whose arrays have the contract's limits as their lengths.
-fn terms(mut params: Params, map: &Map, vector: usize) -> Params {
+pub(super) fn terms(mut params: Params, map: &Map, vector: usize) -> Params {
     let rank = map.out.rank();
     for number in 0..Map::MAX_INPUTS {
         params = params.optional(map.inputs.get(number), rank);
@@ -157,7 +97,7 @@ fn formula(expr: &Expr) -> String {
     format!("{statements}result[e] = v{};", expr.nodes.len() - 1)
 }
 
-fn value(op: Op, scalar: Scalar) -> String {
+pub(super) fn value(op: Op, scalar: Scalar) -> String {
     let scalar = scalar.dtype();
     match op {
         Op::Input(number) => format!("input{number}[e]"),

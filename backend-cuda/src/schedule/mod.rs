@@ -7,6 +7,7 @@ mod formula;
 mod matmul;
 mod matvec;
 mod params;
+mod reduce;
 mod rope;
 mod rows;
 mod sample;

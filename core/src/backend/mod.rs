@@ -10,6 +10,8 @@
 
 mod buffer;
 mod custom;
+#[cfg(not(target_family = "wasm"))]
+mod disk;
 mod expr;
 mod kernel;
 mod layout;
@@ -27,6 +29,8 @@ use std::time::Duration;
 
 pub use buffer::{Buffer, Region};
 pub use custom::{Closure, Code, Custom, Extent, Loaded, Source, Workgroups};
+#[cfg(not(target_family = "wasm"))]
+pub use disk::DiskCache;
 pub use expr::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar, UnaryOp};
 pub use kernel::{
     Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Norm, Positions,
@@ -95,6 +99,13 @@ pub trait Backend: Send + Sync {
     /// Whether the backend has a kernel for this fused step. Where it has none, the engine runs
     /// the step's parts. Never asked of a [primitive](Kernel::is_primitive) or a custom kernel.
     fn supports(&self, kernel: &Kernel) -> bool;
+
+    /// The tilings that it could run a step with, by numbers of its own that keep their meaning,
+    /// starting with the one that it expects to be fastest. The engine times them, and asks for
+    /// one in [`Plan::tilings`]. They must all give the same bits, and need no scratch.
+    fn tilings(&self, _kernel: &Kernel) -> Vec<u32> {
+        Vec::new()
+    }
 
     /// Makes a buffer with undefined contents. `bytes` is a positive multiple of 256, and at most
     /// [`DeviceInfo::max_buffer_bytes`].

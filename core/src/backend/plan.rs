@@ -1,5 +1,6 @@
 //! What a backend is asked to run.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 
 use super::{Kernel, Layout};
@@ -27,6 +28,8 @@ pub struct Plan {
     /// The estimated share of what a driver's watchdog lets one submission hold. A backend that
     /// gathers runs submits them before their loads add up to much more than 1.
     pub load: f64,
+    /// For some steps, by their index, which of its [tilings](super::Backend::tilings) to take.
+    pub tilings: HashMap<usize, u32>,
 }
 
 /// A step that copies neighbouring bytes from host memory to the start of a slot.

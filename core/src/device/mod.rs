@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use counters::Counters;
 pub use info::{DeviceInfo, DeviceKind, Heap, UploadPath, UploadPolicy};
-pub use options::{DeviceOptions, KernelSet};
+pub use options::{DeviceOptions, KernelSet, Tiles};
 use parking_lot::Mutex;
 pub use profile::KernelTime;
 
@@ -22,6 +22,7 @@ use crate::memory::{BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, Shard
 use crate::passes::Pace;
 use crate::recovery::{Recovery, Revocable};
 use crate::runtime::{Lane, PlanCache, Site};
+use crate::tiling::Tiler;
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
 
 /// A refusal of this size or less means that memory is full, not that one allocation is capped.
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     pub backend: Revocable,
     pub recovery: Recovery,
     pub pace: Pace,
+    pub tiler: Tiler,
     activity: Mutex<Counters>,
     profile: Mutex<Option<profile::Profile>>,
     max_buffer: AtomicU64,
@@ -80,6 +82,7 @@ impl Device {
             backend,
             recovery: Recovery::default(),
             pace,
+            tiler: Tiler::new(options),
             activity: Mutex::default(),
             profile: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),

@@ -1,5 +1,7 @@
 //! The settings of a device.
 
+use std::path::PathBuf;
+
 use crate::UploadPath;
 
 /// How to open a device. Start from `default()` and set the fields that matter.
@@ -19,6 +21,23 @@ pub struct DeviceOptions {
     pub upload: Option<UploadPath>,
     /// Which kernels may run. The slower sets are for finding faults in a kernel or a driver.
     pub kernels: KernelSet,
+    /// How large matrix products get their tiles. No choice changes a result.
+    pub tiles: Tiles,
+    /// Where compiled kernels and measured tiles are kept. The default is `heapwise` in the user's
+    /// cache folder.
+    pub cache_folder: Option<PathBuf>,
+}
+
+/// How a step gets its tiles, where the backend offers several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tiles {
+    /// The fastest on this device. They are timed when a shape is first met, and the answer is kept
+    /// in the cache folder. Browsers and software drivers take the backend's estimate instead.
+    #[default]
+    Measured,
+    /// Those at this place in the backend's list, or its last. Its estimate is at 0.
+    Nth(usize),
 }
 
 /// Which kernels a device may run.

@@ -50,7 +50,7 @@ pub(super) fn assign(values: &[Value], sharded: Sharded, target: Target<'_>) -> 
         slots.free.extend(std::mem::replace(&mut resting, small).into_iter().chain(large));
     }
     let transfers = transfers::find(&steps, &slots.ring, slots.sizes.len());
-    Schedule { plan: Plan { slots: slots.sizes, steps, transfers, load: 0.0 }, bound }
+    Schedule { plan: Plan { slots: slots.sizes, steps, transfers, ..Plan::default() }, bound }
 }
 
 #[derive(Default)]

@@ -93,7 +93,10 @@ impl Pace {
                 Transfer { step, after, ..transfer }
             });
             let (slots, steps) = (plan.slots.clone(), plan.steps[run.clone()].to_vec());
-            (run.start, Plan { slots, steps, transfers: transfers.collect(), load })
+            (
+                run.start,
+                Plan { slots, steps, transfers: transfers.collect(), load, ..Plan::default() },
+            )
         };
         runs.into_iter().map(stretch).collect()
     }

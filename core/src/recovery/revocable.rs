@@ -180,6 +180,11 @@ impl Backend for Revocable {
         self.0.current.read_recursive().backend.as_ref().is_some_and(|own| own.supports(kernel))
     }
 
+    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        let current = self.0.current.read_recursive();
+        current.backend.as_ref().map(|own| own.tilings(kernel)).unwrap_or_default()
+    }
+
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         self.call(|backend| Ok(self.wrap(backend.allocate(bytes)?)))
     }

@@ -17,7 +17,8 @@ struct Stretches {
 /// `None` if there are no steps.
 pub(super) fn prepare(device: &Device, plan: &Plan) -> Result<Option<Box<dyn Executable>>, Fault> {
     let (mut parts, mut scratch) = (Vec::new(), Vec::new());
-    for (first, stretch) in device.0.pace.stretches(plan) {
+    for (first, mut stretch) in device.0.pace.stretches(plan) {
+        device.0.tiler.choose(device, &mut stretch)?;
         let part = device.with_room(|| device.0.backend.prepare(&stretch))?;
         scratch.resize(scratch.len().max(part.scratch().len()), 0);
         scratch.iter_mut().zip(part.scratch()).for_each(|(all, &own)| *all = own.max(*all));

@@ -4,3 +4,4 @@
 mod dry;
 mod memory;
 mod planning;
+mod tiles;

@@ -65,6 +65,11 @@ impl<P: Send + Sync + 'static> Compiler<P> {
         crate::supports(&self.capabilities, kernel)
     }
 
+    /// The tilings that a plan may ask for this step.
+    pub fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        crate::tilings(&self.capabilities, kernel)
+    }
+
     /// Checks a custom kernel and builds it, unless the device does not run its kind of code.
     pub fn load(
         &self,

@@ -27,6 +27,10 @@ pub(crate) struct Launcher<'a> {
     capabilities: &'a Capabilities,
     first_scratch_slot: usize,
     pub scratch_bytes: Vec<u64>,
+    /// The tiling that the plan asks of the next step.
+    pub tiling: Option<u32>,
+    /// The tilings of the last step that had a choice.
+    pub offered: Vec<u32>,
 }
 
 /// The square cooperative matrices that kernels use: f16 factors and f32 sums.
@@ -38,7 +42,8 @@ struct Matrices {
 
 impl<'a> Launcher<'a> {
     pub fn new(capabilities: &'a Capabilities, first_scratch_slot: usize) -> Self {
-        Self { capabilities, first_scratch_slot, scratch_bytes: Vec::new() }
+        let (scratch_bytes, tiling, offered) = Default::default();
+        Self { capabilities, first_scratch_slot, scratch_bytes, tiling, offered }
     }
 
     /// The launches of a step, or `None` if it is fused in a way that this device cannot run.

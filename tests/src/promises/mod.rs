@@ -23,6 +23,7 @@ mod refusals;
 mod repeats;
 mod syntax;
 mod threads;
+mod tiles;
 mod transfers;
 mod values;
 mod watchdog;
@@ -54,6 +55,7 @@ pub fn cases() -> Vec<Case> {
         ("watchdog", watchdog::ALL),
         ("indices", indices::ALL),
         ("repeats", repeats::ALL),
+        ("tiles", tiles::ALL),
         ("quantized", quantized::ALL),
         ("kernel::source", kernel::source::ALL),
         ("kernel::grid", kernel::grid::ALL),
@@ -61,7 +63,8 @@ pub fn cases() -> Vec<Case> {
         ("kernel::refuses", kernel::errors::ALL),
     ];
     let quick = topics.into_iter().map(|(topic, promises)| (topic, promises, Tier::Quick));
-    let full = [("known", known::LARGE, Tier::Full), ("watchdog", watchdog::LARGE, Tier::Full)];
+    let large = [("known", known::LARGE), ("watchdog", watchdog::LARGE), ("tiles", tiles::LARGE)];
+    let full = large.map(|(topic, promises)| (topic, promises, Tier::Full));
     let cases = quick.chain(full).flat_map(|(topic, promises, tier)| {
         promises.iter().map(move |&(name, promise)| Case {
             name: format!("promise::{topic}::{name}"),

@@ -45,6 +45,10 @@ impl Backend for Guard {
         self.0.backend.supports(kernel)
     }
 
+    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        self.0.backend.tilings(kernel)
+    }
+
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         self.0.surround(bytes, |bytes| self.0.backend.allocate(bytes))
     }

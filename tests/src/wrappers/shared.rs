@@ -20,6 +20,10 @@ impl Backend for Shared {
         self.0.supports(kernel)
     }
 
+    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+        self.0.tilings(kernel)
+    }
+
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         self.0.allocate(bytes)
     }

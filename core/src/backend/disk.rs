@@ -1,11 +1,12 @@
-//! Keeps compiled kernels from one process to the next.
+//! Keeps compiled kernels and measurements from one process to the next.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use heapwise_core::backend::BackendResult;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::DeviceOptions;
 
 /// A folder of entries, each named by the hash of its key, and holding a checksum and an image.
 /// It only saves time: where it cannot be read or written, images are built again.
@@ -14,18 +15,18 @@ pub struct DiskCache {
 }
 
 impl DiskCache {
-    /// A driver's cache under the user's cache folder, such as `~/.cache/heapwise/cuda/13.0`.
-    pub fn of_user(driver: impl ToString) -> Self {
-        let cuda = dirs::cache_dir().map(|folder| folder.join("heapwise").join("cuda"));
-        Self { folder: cuda.map(|folder| folder.join(driver.to_string())) }
+    /// The cache at a relative path under [`DeviceOptions::cache_folder`].
+    pub fn new(options: &DeviceOptions, path: impl AsRef<Path>) -> Self {
+        let of_user = || Some(dirs::cache_dir()?.join("heapwise"));
+        Self { folder: options.cache_folder.clone().or_else(of_user).map(|all| all.join(path)) }
     }
 
     /// The image stored under `key`, or else the result of `build`, which is then stored.
-    pub fn get_or_build(
+    pub fn get_or_build<E>(
         &self,
         key: &str,
-        build: impl FnOnce() -> BackendResult<Vec<u8>>,
-    ) -> BackendResult<Vec<u8>> {
+        build: impl FnOnce() -> Result<Vec<u8>, E>,
+    ) -> Result<Vec<u8>, E> {
         let Some(folder) = &self.folder else { return build() };
         let path = folder.join(format!("{:032x}", xxh3_128(key.as_bytes())));
         if let Ok(entry) = fs::read(&path)
@@ -62,7 +63,7 @@ mod tests {
     /// What the cache gives for `key` when a build would give `built`.
     fn fetch(folder: &Path, key: &str, built: &str) -> String {
         let cache = DiskCache { folder: Some(folder.into()) };
-        String::from_utf8(cache.get_or_build(key, || Ok(built.into())).unwrap()).unwrap()
+        String::from_utf8(cache.get_or_build(key, || Ok::<_, ()>(built.into())).unwrap()).unwrap()
     }
 
     #[test]

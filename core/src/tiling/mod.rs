@@ -1,0 +1,47 @@
+//! Chooses among the tilings that a backend offers for a step.
+
+#[cfg(not(target_family = "wasm"))]
+mod measured;
+#[cfg(not(target_family = "wasm"))]
+mod trial;
+
+use crate::backend::{Backend, Plan};
+use crate::error::Fault;
+use crate::{Device, DeviceOptions, Tiles};
+
+/// One device's way to choose.
+pub(crate) enum Tiler {
+    #[cfg(not(target_family = "wasm"))]
+    Measured(measured::Winners),
+    Nth(usize),
+}
+
+impl Tiler {
+    pub fn new(options: &DeviceOptions) -> Self {
+        match options.tiles {
+            #[cfg(not(target_family = "wasm"))]
+            Tiles::Measured => Self::Measured(measured::Winners::new(options)),
+            // A browser cannot wait for a measurement.
+            #[cfg(target_family = "wasm")]
+            Tiles::Measured => Self::Nth(0),
+            Tiles::Nth(place) => Self::Nth(place),
+        }
+    }
+
+    /// Fills in [`Plan::tilings`].
+    pub fn choose(&self, device: &Device, plan: &mut Plan) -> Result<(), Fault> {
+        for (at, step) in plan.steps.iter().enumerate() {
+            let chosen = match *self {
+                #[cfg(not(target_family = "wasm"))]
+                Self::Measured(ref winners) => winners.of(device, step)?,
+                Self::Nth(0) => None,
+                Self::Nth(place) => {
+                    let offered = device.0.backend.tilings(step);
+                    offered.get(place).or(offered.last()).copied()
+                }
+            };
+            plan.tilings.extend(chosen.map(|tiling| (at, tiling)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Times one step in each of its tilings, on buffers and numbers of its own.
+
+use std::time::Duration;
+
+use crate::backend::{Backend, BackendError, Buffer, Executable, Kernel, Plan, Region, View, mix};
+use crate::error::Fault;
+use crate::memory::BUFFER_ALIGNMENT;
+use crate::{DType, Device, Residency};
+
+/// The device time after which no more rounds start.
+const ENOUGH_TIME: Duration = Duration::from_millis(200);
+const MAX_ROUNDS: usize = 8;
+
+/// A step that takes longer than this is not run again in every other tiling.
+const TOO_SLOW: Duration = Duration::from_millis(200);
+
+/// How much faster than the estimate another tiling must be, to count as more than noise.
+const MARGIN: f64 = 1.02;
+
+/// The bytes of a piece of noise, and of the end of each result that is compared.
+const SAMPLE_BYTES: u64 = 1 << 20;
+
+/// The fastest of `offered` among those that give the same bits as the first.
+pub(super) fn fastest(device: &Device, step: &Kernel, offered: &[u32]) -> Result<u32, Fault> {
+    let mut step = step.clone();
+    let slots = Vec::from_iter(step.operands_mut().into_iter().enumerate().map(|(slot, view)| {
+        view.slot = slot;
+        // What is left of the offset keeps its alignment, and its place in a block.
+        view.layout.offset %= 256;
+        extent(view).next_multiple_of(BUFFER_ALIGNMENT)
+    }));
+    let pool = device.pool(Residency::Device);
+    // Leaves as much again for other threads.
+    let (bytes, free) = (2 * slots.iter().sum::<u64>(), pool.usage().available());
+    if free.is_some_and(|free| bytes > free) {
+        return Err(BackendError::OutOfMemory.into());
+    }
+    let hold = || {
+        let leases = slots.iter().map(|&bytes| pool.lease(bytes)).collect::<Result<Vec<_>, _>>()?;
+        let buffers = leases.iter().map(|lease| lease.buffer.clone()).collect();
+        Trial { device, step: &step, slots: &slots, buffers }.hold(offered)
+    };
+    let winner = hold();
+    // The first process to meet a shape should then hold no more than later ones.
+    pool.trim().and(winner)
+}
+
+struct Trial<'a> {
+    device: &'a Device,
+    /// Each operand has the slot of its own index.
+    step: &'a Kernel,
+    slots: &'a [u64],
+    buffers: Vec<Buffer>,
+}
+
+struct Entrant {
+    tiling: u32,
+    executable: Box<dyn Executable>,
+    best: Duration,
+}
+
+impl Trial<'_> {
+    fn hold(&self, offered: &[u32]) -> Result<u32, Fault> {
+        for input in self.step.inputs() {
+            let (noise, end) = (noise(input), self.slots[input.slot]);
+            for offset in (0..end).step_by(noise.len()) {
+                let piece = &noise[..SAMPLE_BYTES.min(end - offset) as usize];
+                self.device.0.backend.write(&self.buffers[input.slot], offset, piece)?;
+            }
+        }
+        let (estimate, expected) = self.enter(offered[0])?;
+        if estimate.best > TOO_SLOW {
+            return Ok(estimate.tiling);
+        }
+        // A backend compiles the kernels of one plan in parallel.
+        self.prepare(offered)?;
+        let mut entrants = vec![estimate];
+        for &tiling in &offered[1..] {
+            let (entrant, results) = self.enter(tiling)?;
+            entrants.extend((results == expected).then_some(entrant));
+        }
+        // They take turns, as the device's clocks may be rising.
+        let mut spent = Duration::ZERO;
+        for _ in 0..MAX_ROUNDS {
+            for entrant in &mut entrants {
+                let time = self.time(&*entrant.executable)?;
+                (entrant.best, spent) = (entrant.best.min(time), spent + time);
+            }
+            if spent > ENOUGH_TIME {
+                break;
+            }
+        }
+        let to_beat = entrants[0].best.div_f64(MARGIN);
+        let faster = entrants.iter().filter(|entrant| entrant.best < to_beat);
+        Ok(faster.min_by_key(|entrant| entrant.best).map_or(offered[0], |winner| winner.tiling))
+    }
+
+    /// A plan that runs the step once in each of these tilings.
+    fn prepare(&self, tilings: &[u32]) -> Result<Box<dyn Executable>, Fault> {
+        let plan = Plan {
+            slots: self.slots.to_vec(),
+            steps: vec![self.step.clone(); tilings.len()],
+            tilings: tilings.iter().copied().enumerate().collect(),
+            ..Plan::default()
+        };
+        let executable = self.device.0.backend.prepare(&plan)?;
+        match executable.scratch() {
+            [] => Ok(executable),
+            _ => Err(BackendError::Failed("a tiling needs scratch".into()).into()),
+        }
+    }
+
+    /// Runs a tiling once, and gives the ends of its results.
+    fn enter(&self, tiling: u32) -> Result<(Entrant, Vec<u8>), Fault> {
+        let backend = &self.device.0.backend;
+        let ends = Vec::from_iter(self.step.outputs().into_iter().map(|out| {
+            let end = extent(out).next_multiple_of(4);
+            let bytes = end.min(SAMPLE_BYTES);
+            Region { buffer: self.buffers[out.slot].clone(), offset: end - bytes, bytes }
+        }));
+        for end in &ends {
+            backend.write(&end.buffer, end.offset, &vec![0; end.bytes as usize])?;
+        }
+        let executable = self.prepare(&[tiling])?;
+        let (best, mut results) = (self.time(&*executable)?, Vec::new());
+        let mut download = backend.download(ends.iter().map(|end| end.bytes).sum())?;
+        download.start(&ends)?;
+        download.finish(&mut |bytes| results.extend(bytes))?;
+        Ok((Entrant { tiling, executable, best }, results))
+    }
+
+    fn time(&self, executable: &dyn Executable) -> Result<Duration, Fault> {
+        let spans = executable.time(&self.buffers)?.into_iter().map(|timing| timing.span);
+        Ok(spans.map(|span| span.end.saturating_sub(span.start)).sum())
+    }
+}
+
+/// The bytes up to a view's last element.
+fn extent(view: &View) -> u64 {
+    view.dtype.bytes(view.offset + view.span())
+}
+
+/// Numbers from 1/128 to 1/8 of either sign. Blocks get them as scales, wherever those lie.
+fn noise(view: &View) -> Vec<u8> {
+    let (free, fixed) = match view.dtype {
+        DType::F32 | DType::BF16 => (0x81ff_81ff, 0x3c00_3c00),
+        _ => (0x8fff_8fff, 0x2000_2000),
+    };
+    let word = |at: u32| mix(at ^ (view.slot as u32) << 24) & free | fixed;
+    (0..SAMPLE_BYTES as u32 / 4).flat_map(|at| word(at).to_le_bytes()).collect()
+}
