@@ -60,6 +60,31 @@ impl Mapping {
     }
 }
 
+/// Linux unmaps on one thread, which takes a third as long as uploading the bytes did. So several
+/// threads take the pages out first.
+#[cfg(target_os = "linux")]
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        const LEAST_SHARE: usize = 64 << 20;
+        let threads =
+            std::thread::available_parallelism().map_or(1, usize::from).min(/*K:ZAPPERS*/ 16);
+        let (map, share) = (&self.map, self.len().div_ceil(threads).next_multiple_of(LEAST_SHARE));
+        if share >= map.len() {
+            return;
+        }
+        std::thread::scope(|scope| {
+            for start in (0..map.len()).step_by(share) {
+                let (advice, length) =
+                    (memmap2::UncheckedAdvice::DontNeed, share.min(map.len() - start));
+                // SAFETY: nothing borrows the map, and it is shared, so its pages stay in the file.
+                let release = move || unsafe { map.unchecked_advise_range(advice, start, length) };
+                // Unmapping does whatever a thread or the system refuses.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, release);
+            }
+        });
+    }
+}
+
 impl Deref for Mapping {
     type Target = [u8];
 

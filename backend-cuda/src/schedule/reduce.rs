@@ -10,6 +10,7 @@ use crate::driver::Geometry;
 const THREADS: usize = 256;
 /// The least columns for each thread of a span, when rows are cut to fill the device.
 const MIN_COLUMNS_PER_THREAD: usize = 32;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 const MAX_SPANS: usize = 1024;
 
 /// How a reduction is spread over threads.
@@ -29,7 +30,7 @@ impl Schedule {
         let vector =
             map.main_input().map_or(1, |main| vector_width(widest_vector(map, main), [main]));
         let spread = match step.runs_across() {
-            true => self.spread_across(rows / vector, columns),
+            true => self.spread_across(rows, columns, vector),
             false => self.spread_along(rows, columns, vector),
         };
         let (spans, kept) = (spread.geometry.blocks[1], results.rank());
@@ -62,33 +63,28 @@ impl Schedule {
     }
 
     fn spread_along(&self, rows: usize, columns: usize, vector: usize) -> Spread {
-        let spans = self.spans(8, rows, columns / THREADS);
+        let spans = self.spans(rows, columns / THREADS);
         let columns = columns / vector;
         let mut geometry = row_geometry(rows, columns.div_ceil(4 * spans).min(THREADS));
         geometry.blocks[1] = spans;
         Spread { kernel: "reduce", rows, columns, geometry }
     }
 
-    fn spread_across(&self, rows: usize, columns: usize) -> Spread {
-        // A whole warp of neighbours reads memory best, unless it would leave the device empty.
-        let fills = |side| rows / side * columns / 64 >= /*K:FILL*/ 8 * self.target.multiprocessors;
-        let least = if fills(WARP) {
-            /*K:SIDE*/
-            WARP
-        } else {
-            8
-        };
-        let most_sharing = THREADS / rows.next_power_of_two().min(least);
+    fn spread_across(&self, rows: usize, columns: usize, vector: usize) -> Spread {
+        let rows = rows / vector;
+        // Neighbours enough to read a line of the cache. More leave fewer threads to share a span.
+        let side = if vector > 1 { 8 } else { WARP };
+        let most_sharing = THREADS / rows.next_power_of_two().min(side);
         let sharing = columns.div_ceil(4).next_power_of_two().min(most_sharing);
         let blocks = rows.div_ceil(THREADS / sharing);
-        let spans = self.spans(/*K:BLOCKS*/ 8, blocks, columns / sharing);
+        let spans = self.spans(blocks, columns / sharing);
         let geometry = Geometry { blocks: [blocks, spans], threads: [THREADS / sharing, sharing] };
         Spread { kernel: "reduce_across", rows, columns, geometry }
     }
 
-    /// The spans to cut each row into, so that a multiprocessor has `wanted` blocks.
-    fn spans(&self, wanted: usize, blocks: usize, columns_per_thread: usize) -> usize {
-        let to_fill = wanted * self.target.multiprocessors / blocks;
+    /// The spans to cut each row into, to fill the device.
+    fn spans(&self, blocks: usize, columns_per_thread: usize) -> usize {
+        let to_fill = BLOCKS_PER_MULTIPROCESSOR * self.target.multiprocessors / blocks;
         to_fill.min(columns_per_thread / MIN_COLUMNS_PER_THREAD).clamp(1, MAX_SPANS)
     }
 }
