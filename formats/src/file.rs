@@ -66,8 +66,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         const LEAST_SHARE: usize = 64 << 20;
-        let threads =
-            std::thread::available_parallelism().map_or(1, usize::from).min(/*K:ZAPPERS*/ 16);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
         let (map, share) = (&self.map, self.len().div_ceil(threads).next_multiple_of(LEAST_SHARE));
         if share >= map.len() {
             return;

@@ -31,13 +31,15 @@ pub(crate) struct Operand {
     lanes: usize,
     /// Whether each group of lanes is one vector in memory.
     packed: bool,
+    /// Whether every row of blocks starts at a whole word.
+    word_rows: bool,
     pub writes: bool,
 }
 
 impl Operand {
     pub fn describe(&self, binding: usize) -> Value {
-        let Self { name, format, blocks, rank, lanes, packed, writes } = self;
-        context! { name, format, blocks, rank, lanes, packed, writes, binding }
+        let Self { name, format, blocks, rank, lanes, packed, word_rows, writes } = self;
+        context! { name, format, blocks, rank, lanes, packed, word_rows, writes, binding }
     }
 }
 
@@ -146,7 +148,11 @@ impl Launch {
             dtype => dtype.name(),
         };
         let blocks = view.dtype.blocks();
-        self.shader.operands.push(Operand { name, format, blocks, rank, lanes, packed, writes });
+        let word_rows = blocks.is_some_and(|blocks| {
+            blocks.bytes.is_multiple_of(4) || view.has_aligned_rows(2 * blocks.len)
+        });
+        let operand = Operand { name, format, blocks, rank, lanes, packed, word_rows, writes };
+        self.shader.operands.push(operand);
         self.bindings.push(Binding::whole(view.slot, writes));
         self
     }

@@ -1,5 +1,6 @@
 //! Times one step in each of its tilings, on buffers and numbers of its own.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::backend::{Backend, BackendError, Buffer, Executable, Kernel, Plan, Region, View, mix};
@@ -17,6 +18,10 @@ const TOO_SLOW: Duration = Duration::from_millis(200);
 /// How much faster than the estimate another tiling must be, to count as more than noise.
 const MARGIN: f64 = 1.02;
 
+/// More than a GPU's caches hold. A model finds its activations there, but never its weights, and
+/// other tiles win when it does. So runs take turns with copies of the weights, up to this size.
+const CACHE_BYTES: u64 = 128 << 20;
+
 /// The bytes of a piece of noise, and of the end of each result that is compared.
 const SAMPLE_BYTES: u64 = 1 << 20;
 
@@ -31,14 +36,23 @@ pub(super) fn fastest(device: &Device, step: &Kernel, offered: &[u32]) -> Result
     }));
     let pool = device.pool(Residency::Device);
     // Leaves as much again for other threads.
-    let (bytes, free) = (2 * slots.iter().sum::<u64>(), pool.usage().available());
-    if free.is_some_and(|free| bytes > free) {
-        return Err(BackendError::OutOfMemory.into());
-    }
+    let room = pool.usage().available().map_or(u64::MAX, |free| free / 2);
+    let spare = room.checked_sub(slots.iter().sum()).ok_or(BackendError::OutOfMemory)?;
+    let weights = 1..step.inputs().len();
+    let weight_bytes = slots[weights.clone()].iter().sum::<u64>().max(SAMPLE_BYTES);
+    let copies = spare.min(CACHE_BYTES) / weight_bytes;
     let hold = || {
-        let leases = slots.iter().map(|&bytes| pool.lease(bytes)).collect::<Result<Vec<_>, _>>()?;
-        let buffers = leases.iter().map(|lease| lease.buffer.clone()).collect();
-        Trial { device, step: &step, slots: &slots, buffers }.hold(offered)
+        let mut leases = Vec::new();
+        let mut lease = |slot: usize| {
+            let lease = leases.push_mut(pool.lease(slots[slot])?);
+            Ok::<_, Fault>(lease.buffer.clone())
+        };
+        let first = (0..slots.len()).map(&mut lease).collect::<Result<Vec<_>, _>>()?;
+        let mut sets = VecDeque::from(vec![first; 1 + copies as usize]);
+        for set in sets.iter_mut().skip(1) {
+            weights.clone().try_for_each(|slot| lease(slot).map(|own| set[slot] = own))?;
+        }
+        Trial { device, step: &step, slots: &slots, sets }.hold(offered)
     };
     let winner = hold();
     // The first process to meet a shape should then hold no more than later ones.
@@ -50,7 +64,8 @@ struct Trial<'a> {
     /// Each operand has the slot of its own index.
     step: &'a Kernel,
     slots: &'a [u64],
-    buffers: Vec<Buffer>,
+    /// The buffers of each turn, which differ only in the inputs after the first.
+    sets: VecDeque<Vec<Buffer>>,
 }
 
 struct Entrant {
@@ -60,14 +75,8 @@ struct Entrant {
 }
 
 impl Trial<'_> {
-    fn hold(&self, offered: &[u32]) -> Result<u32, Fault> {
-        for input in self.step.inputs() {
-            let (noise, end) = (noise(input), self.slots[input.slot]);
-            for offset in (0..end).step_by(noise.len()) {
-                let piece = &noise[..SAMPLE_BYTES.min(end - offset) as usize];
-                self.device.0.backend.write(&self.buffers[input.slot], offset, piece)?;
-            }
-        }
+    fn hold(&mut self, offered: &[u32]) -> Result<u32, Fault> {
+        self.fill_inputs()?;
         let (estimate, expected) = self.enter(offered[0])?;
         if estimate.best > TOO_SLOW {
             return Ok(estimate.tiling);
@@ -95,6 +104,20 @@ impl Trial<'_> {
         Ok(faster.min_by_key(|entrant| entrant.best).map_or(offered[0], |winner| winner.tiling))
     }
 
+    fn fill_inputs(&self) -> Result<(), Fault> {
+        for input in self.step.inputs() {
+            let (noise, end) = (noise(input), self.slots[input.slot]);
+            let mut buffers = Vec::from_iter(self.sets.iter().map(|set| &set[input.slot]));
+            buffers.dedup();
+            for offset in (0..end).step_by(noise.len()) {
+                let piece = &noise[..SAMPLE_BYTES.min(end - offset) as usize];
+                let write = |buffer: &&Buffer| self.device.0.backend.write(buffer, offset, piece);
+                buffers.iter().try_for_each(write)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A plan that runs the step once in each of these tilings.
     fn prepare(&self, tilings: &[u32]) -> Result<Box<dyn Executable>, Fault> {
         let plan = Plan {
@@ -111,12 +134,12 @@ impl Trial<'_> {
     }
 
     /// Runs a tiling once, and gives the ends of its results.
-    fn enter(&self, tiling: u32) -> Result<(Entrant, Vec<u8>), Fault> {
+    fn enter(&mut self, tiling: u32) -> Result<(Entrant, Vec<u8>), Fault> {
         let backend = &self.device.0.backend;
         let ends = Vec::from_iter(self.step.outputs().into_iter().map(|out| {
             let end = extent(out).next_multiple_of(4);
             let bytes = end.min(SAMPLE_BYTES);
-            Region { buffer: self.buffers[out.slot].clone(), offset: end - bytes, bytes }
+            Region { buffer: self.sets[0][out.slot].clone(), offset: end - bytes, bytes }
         }));
         for end in &ends {
             backend.write(&end.buffer, end.offset, &vec![0; end.bytes as usize])?;
@@ -129,8 +152,9 @@ impl Trial<'_> {
         Ok((Entrant { tiling, executable, best }, results))
     }
 
-    fn time(&self, executable: &dyn Executable) -> Result<Duration, Fault> {
-        let spans = executable.time(&self.buffers)?.into_iter().map(|timing| timing.span);
+    fn time(&mut self, executable: &dyn Executable) -> Result<Duration, Fault> {
+        self.sets.rotate_left(1);
+        let spans = executable.time(&self.sets[0])?.into_iter().map(|timing| timing.span);
         Ok(spans.map(|span| span.end.saturating_sub(span.start)).sum())
     }
 }

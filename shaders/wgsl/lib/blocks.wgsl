@@ -1,7 +1,8 @@
 // `fetch_NAME` and `decode_NAME` of a quantised operand, from the table of its blocks.
 //
 // A fetch only loads the words that a group of lanes needs, and notes where the group is in its
-// block. Blocks may start at any even byte, so a run of bytes may straddle one more word.
+// block. Blocks may start at any even byte, so a run of bytes may straddle one more word. A run that
+// does not still gets one more: the word before it, or after it where it starts the block.
 #set blocks, words = operand.blocks, lanes // 4
 #set codes, factors = blocks.codes, blocks.factors
 #set aligned = blocks.bytes % 4 == 0
@@ -41,21 +42,30 @@ alias Words{{ raw_words }} = array<u32, {{ raw_words }}>;
 alias {{ name }}_raw = Words{{ raw_words }};
 {{ buffer }}: array<u32>;
 
-fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
+// The group that lies an even number of blocks `ahead`. Where rows start at whole words, fetches
+// from several rows and distances share nearly all of their arithmetic.
+fn fetch_ahead_{{ name }}({{ coordinates }}, ahead: u32) -> {{ name }}_raw {
     const GROUPS = {{ blocks.len // lanes }}u;
-    let start = ({{ name }}_index({{ outer }}0u) / GROUPS + last / GROUPS) * {{ blocks.bytes }}u;
+    const BYTES = {{ blocks.bytes }}u;
+    let row = {{ name }}_index({{ outer }}0u) / GROUPS * BYTES;
+    let base = {{ "row / 4u + " if operand.word_rows }}ahead * BYTES / 4u;
+    let start = {{ "row + " if not operand.word_rows }}last / GROUPS * BYTES;
     let place = last % GROUPS * {{ lanes }}u;
     return {{ name }}_raw(
         place + start % 4u,
 #for plane in runs
 #for word in range(run_words)
-        {{ name }}_buffer[(start + {{ byte(plane, "place") }} + {{ [4 * word, lanes - 1] | min }}u) / 4u],
+        {{ name }}_buffer[base + (start + {{ byte(plane, "place") }}{{ " - 1u" if plane.offset and not aligned }}) / 4u + {{ word }}u],
 #endfor
 #endfor
 #for _, offset in singles.all
-        {{ name }}_buffer[(start + {{ offset }}) / 4u],
+        {{ name }}_buffer[base + (start + {{ offset }}) / 4u],
 #endfor
     );
+}
+
+fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
+    return fetch_ahead_{{ name }}({{ outer }}last, 0u);
 }
 
 struct {{ name }}_parts {
@@ -101,7 +111,7 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
 #if aligned
         let bytes = raw[{{ at }}];
 #else
-        let bytes = select(raw[{{ at }}], (raw[{{ at }}] >> 16u) | (raw[{{ at + 1 }}] << 16u), skew != {{ plane.offset % 4 }}u);
+        let bytes = select(raw[{{ at + 1 if plane.offset else at }}], (raw[{{ at }}] >> 16u) | (raw[{{ at + 1 }}] << 16u), skew != {{ plane.offset % 4 }}u);
 #endif
         codes{{ word }} |= ((bytes >> {{ bit(plane, "place") }}) & {{ (2 ** plane.bits - 1) * 16843009 }}u) << {{ loop.index0 * codes.low.bits }}u;
     }
@@ -113,7 +123,7 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
 #if blocks.levels
     let numbers{{ word }} = vec4f(levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8(codes{{ word }})));
 #elif codes.low.bits == 8
-    let numbers{{ word }} = bytes_less(codes{{ word }} ^ 0x80808080u, 128.0);
+    let numbers{{ word }} = vec4f(unpack_i8(codes{{ word }}));
 #else
     let numbers{{ word }} = bytes_less(codes{{ word }}, {{ codes.zero }}.0);
 #endif

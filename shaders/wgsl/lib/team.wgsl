@@ -33,3 +33,36 @@ fn add(a: {{ type }}, b: {{ type }}) -> {{ type }} {
 }
 {{ team_reduce("team_sum", type, "add", team) }}
 #endmacro
+
+// The statements that add up several variables over a team, for its first thread alone, and their
+// memory. That takes one barrier a round for them all. A kernel may run them once.
+#macro lead_sums(variables, team)
+#for distance in team.shuffles
+#for name, _ in variables
+    {{ name }} += subgroupShuffleXor({{ name }}, {{ distance }}u);
+#endfor
+#endfor
+#for distance, count in team.rounds
+    if thread % {{ distance }}u == 0u {
+#for name, _ in variables
+        {{ name }}_by{{ distance }}[thread / {{ distance }}u] = {{ name }};
+#endfor
+    }
+    workgroupBarrier();
+    if thread % {{ count * distance }}u == 0u {
+#for name, _ in variables
+#for i in range(1, count)
+        {{ name }} += {{ name }}_by{{ distance }}[thread / {{ distance }}u + {{ i }}u];
+#endfor
+#endfor
+    }
+#endfor
+#endmacro
+
+#macro lead_memory(variables, team)
+#for distance, _ in team.rounds
+#for name, type in variables
+var<workgroup> {{ name }}_by{{ distance }}: array<{{ type }}, THREADS / {{ distance }}u>;
+#endfor
+#endfor
+#endmacro

@@ -7,18 +7,33 @@
 //
 // Preconditions: at most 4 rows, and 4 columns or 2 with a gate.
 #include "product/common.wgsl"
-#from "lib/team.wgsl" import team_sum
+#from "lib/team.wgsl" import lead_memory, lead_sums
 
 const TEAM = {{ team.size }}u;
-{{ team_sum("vec4f", team) }}
+
+// What a team adds up. A row has a sum for each column, and with a gate, the gate's start at z.
+#set width = 4 if activation else out_lanes
+#set totals = namespace(all=[])
+#for r in range(tile_rows)
+#set totals.all = totals.all + [["sums" ~ r, "vec" ~ width ~ "f"]] + ([["squares" ~ r, "f32"]] if norm else [])
+#endfor
+{{ lead_memory(totals.all, team) }}
+
+fn chained_dot(a: mat2x4f, b: mat2x4f) -> f32 {
+    var sum = a[0].x * b[0].x;
+#for i in range(1, 8)
+    sum = fma(a[{{ i // 4 }}][{{ i % 4 }}], b[{{ i // 4 }}][{{ i % 4 }}], sum);
+#endfor
+    return sum;
+}
 
 #for operand in operands if operand.name == "gate" or "weight" in operand.name
 fn dot_{{ operand.name }}(raw: {{ operand.name }}_raw, x: mat2x4f) -> f32 {
 #if operand.blocks and not operand.blocks.shift
     let parts = split_{{ operand.name }}(raw);
-    return dot8(parts.numbers, x) * parts.scale;
+    return chained_dot(parts.numbers, x) * parts.scale;
 #else
-    return dot8(decode_{{ operand.name }}(raw), x);
+    return chained_dot(decode_{{ operand.name }}(raw), x);
 #endif
 }
 #endfor
@@ -32,21 +47,26 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #endfor
 #for r in range(tile_rows)
     let row{{ r }} = min(tile.row + {{ r }}u, params.m - 1u);
-    // One for each column. With a gate, the gate's start at z.
-    var sums{{ r }} = vec4f();
 #if addends[p]
     let addend{{ r }} = fetch_addend{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u);
 #endif
 #endfor
-    var squares = vec4f();
+#for name, type in totals.all
+    var {{ name }} = {{ type }}();
+#endfor
     let octets = ceil_div(params.k, 8u);
     for (var first = thread % TEAM; first < octets; first += {{ unroll }}u * TEAM) {
 #for u in range(unroll)
         let wanted{{ u }} = first + {{ u }}u * TEAM;
         let at{{ u }} = {{ "min(wanted" ~ u ~ ", octets - 1u)" if ragged else "wanted" ~ u }};
 #for weight in weights
+#set blocks = (operands | selectattr("name", "eq", weight) | first).blocks
 #for c in range(out_lanes)
+#if blocks and not ragged and (8 * team.size) is divisibleby(2 * blocks.len)
+        let {{ weight }}_{{ c }}_{{ u }} = fetch_ahead_{{ weight }}(tile.batch, column{{ c }}, first, {{ u * 8 * team.size // blocks.len }}u);
+#else
         let {{ weight }}_{{ c }}_{{ u }} = fetch_{{ weight }}(tile.batch, column{{ c }}, at{{ u }});
+#endif
 #endfor
 #endfor
 #endfor
@@ -56,7 +76,7 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
             let inside = {{ "wanted" ~ u ~ " < octets" if ragged else "true" }};
             var x = load_x(tile.batch, row{{ r }}, at{{ u }});
 #if norm
-            squares[{{ r }}] += select(0.0, dot8(x, x), inside);
+            squares{{ r }} += select(0.0, dot8(x, x), inside);
             let scales = load_norm(at{{ u }});
             x = mat2x4f(x[0] * scales[0], x[1] * scales[1]);
 #endif
@@ -70,17 +90,15 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #endfor
 #endfor
     }
-#if norm
-    let scales = inverseSqrt(team_sum(squares, thread) / f32(params.k) + params.eps);
-#endif
-#for r in range(tile_rows)
-    sums{{ r }} = team_sum(sums{{ r }}, thread){{ " * scales[" ~ r ~ "]" if norm }};
-#if activation
-    sums{{ r }} *= activate(sums{{ r }}.zwzw);
-#endif
-#endfor
+{{ lead_sums(totals.all, team) }}
 #for r in range(tile_rows)
     if thread % TEAM == 0u && tile.row + {{ r }}u < params.m && tile.column + tile_column < tile.columns {
+#if norm
+        sums{{ r }} *= inverseSqrt(squares{{ r }} / f32(params.k) + params.eps);
+#endif
+#if activation
+        sums{{ r }} *= activate(sums{{ r }}.zwzw);
+#endif
         let result = sums{{ r }}.{{ "xyzw"[:out_lanes] }}{{ " + decode_addend" ~ p ~ "(addend" ~ r ~ ")" if addends[p] }};
         store_out{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u, result);
     }

@@ -8,10 +8,13 @@ use super::assert_same;
 use crate::case::Outcome;
 use crate::lab::Lab;
 
-promises![all_give_the_same_bits];
+promises![first_and_last_agree];
 
-pub const LARGE: &[super::Promise] =
-    &[("all_agree_on_fused_products", all_agree_on_fused_products), ("measured", measured)];
+pub const LARGE: &[super::Promise] = &[
+    ("all_agree", all_agree),
+    ("all_agree_on_fused_products", all_agree_on_fused_products),
+    ("measured", measured),
+];
 
 /// More than any backend offers.
 const PLACES: usize = 16;
@@ -46,16 +49,20 @@ fn agree(lab: &Lab, choices: impl IntoIterator<Item = Tiles>, work: Work) -> Out
     Ok(())
 }
 
-fn all_give_the_same_bits(lab: &Lab) -> Outcome {
-    agree(lab, (1..PLACES).map(Tiles::Nth), |device| {
-        let product = |dtype| {
-            nn::linear(
-                &normal(device, dtype, &[131, 168], 1)?,
-                &normal(device, dtype, &[136, 168], 2)?,
-            )
-        };
-        [F16, F32].into_iter().map(product).collect()
-    })
+fn ragged_products(device: &Device) -> Result<Vec<Tensor>, Error> {
+    let product = |dtype| {
+        nn::linear(&normal(device, dtype, &[131, 168], 1)?, &normal(device, dtype, &[136, 168], 2)?)
+    };
+    [F16, F32].into_iter().map(product).collect()
+}
+
+/// A software device takes minutes to compile them all.
+fn first_and_last_agree(lab: &Lab) -> Outcome {
+    agree(lab, [Tiles::Nth(PLACES)], ragged_products)
+}
+
+fn all_agree(lab: &Lab) -> Outcome {
+    agree(lab, (1..PLACES).map(Tiles::Nth), ragged_products)
 }
 
 fn all_agree_on_fused_products(lab: &Lab) -> Outcome {
