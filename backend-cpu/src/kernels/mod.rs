@@ -48,8 +48,8 @@ pub fn supports(kernel: &Kernel) -> bool {
         Kernel::Attention(attention) => attention::supports(attention),
         Kernel::Rope(rope) => rope::supports(rope),
         Kernel::Linear(linear) => product::supports(linear),
-        Kernel::Normalize(_) => false,
-        _ => true,
+        Kernel::RmsNorm(_) | Kernel::Sample(_) | Kernel::Sort(_) => true,
+        _ => kernel.is_primitive(),
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Storage {
 enum Shards {
     Owned(SmallVec<[Lease; 1]>),
     /// Another device's memory. Holding its storage keeps that device from writing to it.
+    #[cfg_attr(target_family = "wasm", expect(dead_code))]
     Borrowed {
         buffers: Vec<Buffer>,
         _lender: Arc<Storage>,
@@ -76,6 +77,7 @@ impl Storage {
     }
 
     /// The same memory as `device` sees it, if its kernels can read all of it in place.
+    #[cfg(not(target_family = "wasm"))]
     pub fn lend(self: &Arc<Self>, owner: &Device, device: &Device) -> Option<Arc<Self>> {
         let borrow = |shard| device.0.backend.borrow(self.buffer(shard));
         let buffers: Vec<_> = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;

@@ -166,6 +166,7 @@ impl Revocable {
     }
 
     /// Has this backend's loss empty a buffer that another has borrowed from it.
+    #[cfg(not(target_family = "wasm"))]
     pub fn lend(&self, borrowed: &Buffer) {
         borrowed.native::<Handle<Buffer>>().into_iter().for_each(|handle| self.watch(handle));
     }
