@@ -36,6 +36,9 @@ impl Case {
 
     /// Gives the reason if the case is skipped, and as an error if it fails or panics.
     pub fn run(&self, lab: &Lab) -> Result<Option<String>, String> {
+        if let Some(part) = lab.lacks.iter().find(|part| part.is_needed_by(&self.name)) {
+            return Ok(Some(format!("the backend lacks {part:?}")));
+        }
         let outcome = catch_unwind(AssertUnwindSafe(|| match &self.check {
             Check::Experiment(experiment) => experiment.verify(lab),
             Check::Promise(promise) => promise(lab),

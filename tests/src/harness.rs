@@ -34,7 +34,7 @@ pub fn main_without(
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
 ) -> ExitCode {
     let arguments = Arguments::from_args();
-    let lab = match Lab::new(open, DeviceOptions::default()) {
+    let lab = match Lab::new(open, DeviceOptions::default(), lacks) {
         Ok(lab) => Arc::new(lab),
         Err(BackendError::Unavailable(reason)) => {
             skip(backend, reason);
@@ -50,11 +50,8 @@ pub fn main_without(
     let trials = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter().map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
-        let lacked = lacks.iter().copied().find(|part| part.is_needed_by(&name));
-        let run = move || match lacked {
-            Some(part) => Ok(Completion::ignored_with(format!("the backend lacks {part:?}"))),
-            None => Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with)),
-        };
+        let run =
+            move || Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with));
         Trial::ignorable_test(name, run).with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
@@ -68,7 +65,7 @@ pub fn run(
     selection: &Selection,
     mut on_case: impl FnMut(&Report),
 ) -> BackendResult<Summary> {
-    let lab = Lab::new(open, selection.options.clone())?;
+    let lab = Lab::new(open, selection.options.clone(), &[])?;
     let mut cases = Case::list(selection.tier);
     cases.retain(|case| selection.filter.as_ref().is_none_or(|text| case.name.contains(text)));
     let total = cases.len();

@@ -6,6 +6,7 @@ use heapwise_core::backend::{Backend, BackendResult};
 use heapwise_core::{Device, DeviceOptions, KernelSet, Tiles};
 use parking_lot::Mutex;
 
+use crate::Optional;
 use crate::case::Outcome;
 use crate::wrappers::{Faults, Guard, Shared};
 
@@ -15,6 +16,8 @@ type Open = dyn Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + S
 pub struct Lab {
     /// What the modes of the op tables start from.
     pub table_options: DeviceOptions,
+    /// The parts that the backend declares it does not have.
+    pub lacks: Vec<Optional>,
     open: Box<Open>,
     opened: Mutex<Vec<(DeviceOptions, Arc<dyn Backend>)>>,
 }
@@ -24,8 +27,14 @@ impl Lab {
     pub fn new(
         open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
         table_options: DeviceOptions,
+        lacks: &[Optional],
     ) -> BackendResult<Self> {
-        let lab = Self { table_options, open: Box::new(open), opened: Mutex::default() };
+        let lab = Self {
+            table_options,
+            lacks: lacks.into(),
+            open: Box::new(open),
+            opened: Mutex::default(),
+        };
         lab.backend(&DeviceOptions::default())?;
         Ok(lab)
     }

@@ -1,7 +1,7 @@
 //! What a backend may leave out.
 
 /// A part of the contract that the engine works without.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Optional {
     /// `Backend::borrow`, which only a CPU is expected to have.

@@ -167,10 +167,9 @@ impl Schedule {
     fn staged(&mut self, operand: View, dtype: Option<DType>) -> View {
         let Some(dtype) = dtype else { return operand };
         // Keeping the order of the elements lets the copy read and write whole vectors.
-        // One column counts as contiguous rows, but blocks run down it.
-        let is_column_of_blocks = operand.dtype.is_quantized() && operand.shape[2] == 1;
-        let by_columns =
-            is_column_of_blocks || (!operand.has_contiguous_rows() && operand.strides[1] == 1);
+        // What is quantised is a layer's weight, whose blocks run down its columns.
+        let by_columns = operand.dtype.is_quantized()
+            || (!operand.has_contiguous_rows() && operand.strides[1] == 1);
         let orient = |view: &View| if by_columns { transposed(view) } else { view.clone() };
         let mut source = orient(&operand);
         if source.strides[0] == 0 {

@@ -50,12 +50,12 @@ const WEIGHT: [f32; 4] = [1.0, 2.0, 3.0, 4.0];
 const ANSWER: [f32; 2] = [39.0, 55.0];
 
 /// Makes every kind of call to a backend. With [`WEIGHT`] it gives [`ANSWER`].
-fn job(weight: &Tensor) -> Result<Vec<f32>, Error> {
+fn job(lab: &Lab, weight: &Tensor) -> Result<Vec<f32>, Error> {
     let x = Tensor::from_slice(weight.device(), &[1f32, 1.0], &[1, 2])?.matmul(weight)?;
     let mut program = compile(from_ref(&x), &[], |x, _| Ok(vec![x[0].matmul(weight)?]))?;
     program.run(from_ref(&x), &mut [])?;
     let y = program.run(from_ref(&x), &mut [])?[0].clone();
-    add_scaled(&y, 3, &x)?.add(5)?.sum(0, false)?.to_vec()
+    add_scaled(lab, &y, 3, &x)?.add(5)?.sum(0, false)?.to_vec()
 }
 
 /// Tries a fault at each call in turn, until the job ends before it strikes.
@@ -68,14 +68,18 @@ fn sweep(
         let (faults, device) = faulty(lab)?;
         let weight = sourced(&device, WEIGHT)?;
         faults.plant(fault(call));
-        let outcome = job(&weight);
+        let outcome = job(lab, &weight);
         if !faults.clear() {
             assert!(call > 8, "the job made only {call} calls");
             assert_eq!(outcome?, ANSWER);
             break;
         }
         judge(&device, outcome).map_err(|error| format!("{:?}: {error}", fault(call)))?;
-        assert_eq!((weight.to_vec()?, job(&weight)?), (WEIGHT.into(), ANSWER.into()), "{call}");
+        assert_eq!(
+            (weight.to_vec()?, job(lab, &weight)?),
+            (WEIGHT.into(), ANSWER.into()),
+            "{call}"
+        );
         drop(weight);
         device.trim()?;
         assert_eq!((faults.buffers(), device.memory().device.held()), (0, 0), "{call}");
@@ -128,7 +132,7 @@ fn a_tensor_with_no_source_says_that_it_was_lost(lab: &Lab) -> Outcome {
     let (weight, mut state) = (sourced(&device, WEIGHT)?, [vector(&device, &[0f32; 2])?]);
     let column = weight.slice((.., 1))?;
     let mut program = compile(&[], &state, |_, state| {
-        state[0] = add_scaled(&state[0], 1, &column)?;
+        state[0] = add_scaled(lab, &state[0], 1, &column)?;
         Ok(vec![])
     })?;
     program.run(&[], &mut state)?;
@@ -181,9 +185,9 @@ fn threads_recover_one_device_once(lab: &Lab) -> Outcome {
     faults.plant(Fault::Loss(150));
     on_threads(8, |_| {
         for _ in 0..5 {
-            let answer = match job(&weight) {
+            let answer = match job(lab, &weight) {
                 Err(Error::DeviceLost { .. } | Error::TensorLost { .. }) => {
-                    device.recover().and_then(|()| job(&weight))
+                    device.recover().and_then(|()| job(lab, &weight))
                 }
                 outcome => outcome,
             };

@@ -8,6 +8,9 @@ pub mod source;
 use heapwise_core::kernel::{Args, Grid, Kernel, Rows, Typed};
 use heapwise_core::{Device, Element, Error, Tensor};
 
+use crate::Optional;
+use crate::lab::Lab;
+
 /// The text of a file in `kernels/`.
 macro_rules! text {
     ($name:literal) => {
@@ -75,15 +78,14 @@ fn axpy() -> Kernel<Axpy<'static>> {
 }
 
 /// `y + scale * x`, for other topics that need a custom kernel in their work. A backend
-/// that runs none gets built-in ops.
-pub fn add_scaled(y: &Tensor, scale: u8, x: &Tensor) -> Result<Tensor, Error> {
-    let (typed, mut sum) = (x.clone().typed()?, y.clone().typed()?);
-    match axpy().launch(Grid::threads(x.len()), Axpy::new(scale.into(), &typed, &mut sum)) {
-        Err(Error::InvalidKernel { problem, .. }) if problem.contains("runs none") => {
-            (0..scale).try_fold(y.clone(), |sum, _| sum.add(x))
-        }
-        launched => launched.map(|()| sum.into()),
+/// that lacks them gets built-in ops.
+pub fn add_scaled(lab: &Lab, y: &Tensor, scale: u8, x: &Tensor) -> Result<Tensor, Error> {
+    if lab.lacks.contains(&Optional::CustomKernels) {
+        return (0..scale).try_fold(y.clone(), |sum, _| sum.add(x));
     }
+    let (typed, mut sum) = (x.clone().typed()?, y.clone().typed()?);
+    axpy().launch(Grid::threads(x.len()), Axpy::new(scale.into(), &typed, &mut sum))?;
+    Ok(sum.into())
 }
 
 fn stride() -> Kernel<Stride<'static>> {
