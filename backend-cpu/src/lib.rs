@@ -51,6 +51,18 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
     open_with(level, &TEAM, options)
 }
 
+/// Opens the CPU with the narrowest vectors above the baseline, and `threads` threads that live as
+/// long as the process. Tests reach with it what [`open`] would choose only on other machines.
+#[doc(hidden)]
+pub fn narrowest_opener(
+    threads: usize,
+) -> impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync {
+    let wide = Level::available().filter(|level| !matches!(level, Level::Baseline(_)));
+    let level = wide.last().unwrap_or(Level::BASELINE);
+    let team: &'static Team = Box::leak(Box::new(Team::new(threads)));
+    move |options| open_with(level, team, options)
+}
+
 fn open_with(
     level: Level,
     team: &'static Team,
@@ -73,25 +85,4 @@ fn describe(level: Level, threads: usize) -> DeviceInfo {
     info.upload = UploadPolicy::new(UploadPath::Direct, heap, "tensors live in host memory");
     info.features.push(level.name().into());
     info
-}
-
-#[cfg(test)]
-mod tests {
-    use heapwise_conformance::Selection;
-
-    use super::*;
-
-    /// The suite's own run has the fastest instructions and the baseline, and however few cores.
-    #[test]
-    fn the_suite_passes_on_many_threads_with_the_narrowest_vectors() {
-        let wide = Level::available().filter(|level| !matches!(level, Level::Baseline(_)));
-        let level = wide.last().unwrap_or(Level::BASELINE);
-        let team: &'static Team = Box::leak(Box::new(Team::new(7)));
-        let open = move |options: &DeviceOptions| open_with(level, team, options);
-        let mut failures = Vec::new();
-        let summary = heapwise_conformance::run(open, &Selection::default(), |report| {
-            failures.extend(report.failure.iter().map(|why| format!("{}: {why}", report.name)));
-        });
-        assert!(summary.unwrap().passed > 0 && failures.is_empty(), "{failures:#?}");
-    }
 }

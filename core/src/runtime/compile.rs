@@ -19,6 +19,13 @@ pub fn compile(
     state: &[Tensor],
     function: impl FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Program> {
+    compile_boxed(inputs, state, Box::new(function))
+}
+
+type Function<'a> = Box<dyn FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + 'a>;
+
+/// Not generic, so that each caller does not build a copy of it.
+fn compile_boxed(inputs: &[Tensor], state: &[Tensor], function: Function) -> Result<Program> {
     let examples = || inputs.iter().chain(state);
     let Some(device) = examples().next().map(Tensor::device) else {
         let problem = "a program needs an input or state, which tells its device";

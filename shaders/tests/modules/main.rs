@@ -126,8 +126,10 @@ fn shuffles_stay_inside_the_smallest_subgroup() {
         let capabilities = devices::varying(min, max);
         let schedule = lower(&capabilities, &decoder(&capabilities, DType::F16, 1, 4096));
         let sources = schedule.dispatches.iter().map(|dispatch| wgsl(&dispatch.module));
-        let calls = sources.flat_map(|source| source.split("subgroupShuffleXor(result, ").skip(1));
-        let distances = calls.map(|call| call.split('u').next().unwrap().parse::<u32>().unwrap());
+        let calls = sources.flat_map(|source| source.split("subgroupShuffleXor(").skip(1));
+        let distances =
+            calls.map(|call| call.split_once(", ").unwrap().1.split_once("u)").unwrap().0);
+        let distances = distances.map(|distance| distance.parse::<u32>().unwrap());
         assert_eq!(distances.max(), Some(min / 2));
     }
 }

@@ -29,9 +29,10 @@ fn chained_dot(a: mat2x4f, b: mat2x4f) -> f32 {
 
 #for operand in operands if operand.name == "gate" or "weight" in operand.name
 fn dot_{{ operand.name }}(raw: {{ operand.name }}_raw, x: mat2x4f) -> f32 {
-#if operand.blocks and not operand.blocks.shift
+#if operand.blocks
+    // All columns share the sum of x, so a shift costs one product rather than eight.
     let parts = split_{{ operand.name }}(raw);
-    return chained_dot(parts.numbers, x) * parts.scale;
+    return chained_dot(parts.numbers, x) * parts.scale{{ " + parts.shift * dot(x[0] + x[1], vec4f(1.0))" if operand.blocks.shift }};
 #else
     return chained_dot(decode_{{ operand.name }}(raw), x);
 #endif

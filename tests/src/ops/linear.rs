@@ -186,6 +186,10 @@ const QUANTIZED_FUSED: &[Row<Layer>] = &[
     row("tiles_of_two_formats",   &[F16.with(Q5_0)],  Layer { last: Some(Q8_0), ..mkn(40, 256, 32).and(16).and(16).normed() }),
     row("beside_a_float_part",    &[F32.with(Q4_0)],  Layer { last: Some(F16), ..mkn(1, 256, 8).and(24).plus(Addend::Bias) }),
     row("tiles_gate",             &[F16.with(Q8_0)],  mkn(65, 256, 48).gated(Silu)),
+
+    large("bytes_gated_in_one_pass", &[F16.with(Q8_0)], mkn(1, 4096, 2049).gated(Silu).normed()),
+    large("bytes_gated_by_tens",     &[F32.with(Q8_0)], mkn(1, 2560, 2050).gated(GeluTanh)),
+    large("bytes_in_wide_teams",     &[F16.with(Q8_0)], mkn(1, 4096, 2048).and(1027).and(1024).normed().plus(Addend::Bias)),
 ];
 
 pub fn cases() -> Vec<Case> {
