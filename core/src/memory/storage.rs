@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::{Lease, Sharding};
+use crate::Device;
 use crate::backend::{Backend, Buffer};
 use crate::error::Fault;
 use crate::recovery::{Source, is_revoked};
-use crate::{Device, Residency};
 
 /// One buffer for each shard of a flat run of elements.
 pub(crate) struct Storage {
@@ -82,7 +82,7 @@ impl Storage {
         let borrow = |shard| device.0.backend.borrow(self.buffer(shard));
         let buffers: Vec<_> = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;
         buffers.iter().for_each(|buffer| owner.0.backend.lend(buffer));
-        let sharding = Sharding { residency: Residency::Device, ..self.sharding };
+        let sharding = Sharding { residency: super::Residency::Device, ..self.sharding };
         Some(Self::of(sharding, Shards::Borrowed { buffers, _lender: self.clone() }))
     }
 
