@@ -179,8 +179,9 @@ impl Executable for Launches {
             if self.launches[part.clone()].iter().any(Ready::is_indirect) {
                 return Ok(Part::Launches(part));
             }
-            let launch = |stream: &Stream| self.launch(part, [stream, &copies], buffers, || Ok(()));
-            Ok(Part::Graph(Mutex::new(Graph::capture(context, launch)?)))
+            let launch = |stream: &Stream| self.launch(part.clone(), [stream, &copies], buffers, || Ok(()));
+            let graph = Graph::capture(context, launch)?;
+            Ok(graph.map_or(Part::Launches(part), |graph| Part::Graph(Mutex::new(graph))))
         };
         let parts = self.parts().into_iter().map(record).collect::<BackendResult<_>>()?;
         Ok(Box::new(Replay { parts, launches: self.clone(), buffers: buffers.to_vec() }))
@@ -193,17 +194,18 @@ impl Executable for Launches {
         let in_graph = !self.launches.iter().any(Ready::is_indirect);
         let queue = Arc::new(Queue::new(main.clone(), false)?);
         let in_turn = Self { queue, ..self.clone() };
-        let mut launch = |stream: &Stream| {
-            let mut mark = || Event::timestamp(stream, in_graph).map(|mark| marks.push(mark));
+        let mut launch = |stream: &Stream, is_captured| {
+            marks.clear();
+            let mut mark = || Event::timestamp(stream, is_captured).map(|mark| marks.push(mark));
             mark()?;
             in_turn.launch(0..self.launches.len(), [stream, &copies], buffers, mark)
         };
         let _turn = self.queue.turn.lock();
-        if in_graph {
+        let graph = in_graph.then(|| Graph::capture(&main.context, |stream| launch(stream, true)));
+        match graph.transpose()?.flatten() {
             // SAFETY: the caller holds the buffers, and `self` the modules, until the wait below.
-            unsafe { Graph::capture(&main.context, launch)?.launch(main) }?;
-        } else {
-            launch(main).inspect_err(|_| _ = copies.wait())?;
+            Some(mut graph) => unsafe { graph.launch(main) }?,
+            None => launch(main, false).inspect_err(|_| _ = copies.wait())?,
         }
         main.wait()?;
         let timing = |(&(step, kernel), pair): (_, &[Event])| {

@@ -4,10 +4,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::result::{graph, stream};
-use cudarc::driver::sys;
+use cudarc::driver::{DriverError, sys};
 use heapwise_core::backend::BackendResult;
 
 use super::{Check, Context, Stream};
+
+const CAPTURE_TRIES: usize = 4;
 
 /// Launches that were captured once, and start again with one call.
 pub struct Graph {
@@ -20,10 +22,20 @@ unsafe impl Send for Graph {}
 
 impl Graph {
     /// Captures what `launch` queues. The stream is a new one, so other threads keep using theirs.
+    ///
+    /// A capture is void if any thread waits for the whole context meanwhile, as an application or
+    /// a debugger may. It is then made again, and `None` means that every try was void.
     pub fn capture(
         context: &Arc<Context>,
+        mut launch: impl FnMut(&Stream) -> BackendResult<()>,
+    ) -> BackendResult<Option<Self>> {
+        (0..CAPTURE_TRIES).find_map(|_| Self::capture_once(context, &mut launch).transpose()).transpose()
+    }
+
+    fn capture_once(
+        context: &Arc<Context>,
         launch: impl FnOnce(&Stream) -> BackendResult<()>,
-    ) -> BackendResult<Self> {
+    ) -> BackendResult<Option<Self>> {
         let _entered = context.enter()?;
         let stream = Stream::new(context)?;
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -33,6 +45,7 @@ impl Graph {
         // SAFETY: the capture began above.
         let template = match unsafe { stream::end_capture(stream.raw()) } {
             Ok(template) => template,
+            Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => return Ok(None),
             Err(error) => return launched.and(Err(error).check("cuStreamEndCapture")),
         };
         let mut raw = ptr::null_mut();
@@ -43,7 +56,7 @@ impl Graph {
         });
         // SAFETY: the template is not used again, and the instance does not refer to it.
         let _ = unsafe { graph::destroy(template) };
-        instantiated.map(|()| Self { context: context.clone(), raw })
+        instantiated.map(|()| Some(Self { context: context.clone(), raw }))
     }
 
     /// Queues the captured launches.
