@@ -179,7 +179,8 @@ impl Executable for Launches {
             if self.launches[part.clone()].iter().any(Ready::is_indirect) {
                 return Ok(Part::Launches(part));
             }
-            let launch = |stream: &Stream| self.launch(part.clone(), [stream, &copies], buffers, || Ok(()));
+            let launch =
+                |stream: &Stream| self.launch(part.clone(), [stream, &copies], buffers, || Ok(()));
             let graph = Graph::capture(context, launch)?;
             Ok(graph.map_or(Part::Launches(part), |graph| Part::Graph(Mutex::new(graph))))
         };

@@ -8,8 +8,13 @@ use std::time::Duration;
 use cudarc::driver::result::{event, mem_get_info, primary_ctx, stream};
 use cudarc::driver::sys;
 use heapwise_core::backend::BackendResult;
+use parking_lot::RwLock;
 
 use super::{Card, Check};
+
+/// Captures share this, and a wait for a context takes it alone, since both fail if they meet. It is
+/// one for the process, because several devices may have one context.
+pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
 /// A GPU's primary context, which other CUDA users in the process share, or an application's own.
 pub struct Context {
@@ -44,7 +49,7 @@ impl Context {
 
     /// Blocks until every stream of the context has finished.
     pub fn wait(&self) -> BackendResult<()> {
-        let _entered = self.enter()?;
+        let (_alone, _entered) = (CAPTURES.write(), self.enter()?);
         // SAFETY: a context is current.
         unsafe { sys::cuCtxSynchronize() }.check("cuCtxSynchronize")
     }

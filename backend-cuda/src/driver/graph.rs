@@ -7,6 +7,7 @@ use cudarc::driver::result::{graph, stream};
 use cudarc::driver::{DriverError, sys};
 use heapwise_core::backend::BackendResult;
 
+use super::context::CAPTURES;
 use super::{Check, Context, Stream};
 
 const CAPTURE_TRIES: usize = 4;
@@ -29,14 +30,16 @@ impl Graph {
         context: &Arc<Context>,
         mut launch: impl FnMut(&Stream) -> BackendResult<()>,
     ) -> BackendResult<Option<Self>> {
-        (0..CAPTURE_TRIES).find_map(|_| Self::capture_once(context, &mut launch).transpose()).transpose()
+        (0..CAPTURE_TRIES)
+            .find_map(|_| Self::capture_once(context, &mut launch).transpose())
+            .transpose()
     }
 
     fn capture_once(
         context: &Arc<Context>,
         launch: impl FnOnce(&Stream) -> BackendResult<()>,
     ) -> BackendResult<Option<Self>> {
-        let _entered = context.enter()?;
+        let (_capturing, _entered) = (CAPTURES.read(), context.enter()?);
         let stream = Stream::new(context)?;
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is alive, and nothing else uses it.
@@ -45,7 +48,9 @@ impl Graph {
         // SAFETY: the capture began above.
         let template = match unsafe { stream::end_capture(stream.raw()) } {
             Ok(template) => template,
-            Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => return Ok(None),
+            Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => {
+                return Ok(None);
+            }
             Err(error) => return launched.and(Err(error).check("cuStreamEndCapture")),
         };
         let mut raw = ptr::null_mut();

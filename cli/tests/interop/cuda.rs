@@ -1,4 +1,6 @@
 use std::ptr::NonNull;
+use std::slice::from_ref;
+use std::thread;
 
 use cudarc::driver::{result, sys};
 use heapwise::interop::cuda as interop;
@@ -6,15 +8,20 @@ use heapwise::prelude::*;
 
 use crate::{BYTES, ELEMENTS, open, ramp, read_and_change};
 
+/// Makes a context, which is then the thread's current one.
+fn new_context() -> sys::CUcontext {
+    let (mut context, device) = (std::ptr::null_mut(), result::device::get(0).unwrap());
+    // SAFETY: the call writes one handle.
+    unsafe { sys::cuCtxCreate_v4(&mut context, std::ptr::null_mut(), 0, device) }.result().unwrap();
+    context
+}
+
 #[test]
 fn an_application_and_heapwise_share_memory_in_its_context() {
     let Some(_) = open("cuda") else { return };
+    let context = new_context();
     // SAFETY: the context is current until it is destroyed, after heapwise has let go.
     unsafe {
-        let mut context = std::ptr::null_mut();
-        sys::cuCtxCreate_v4(&mut context, std::ptr::null_mut(), 0, result::device::get(0).unwrap())
-            .result()
-            .unwrap();
         let address = result::malloc_sync(BYTES as usize).unwrap();
         result::memcpy_htod_sync(address, &ramp()).unwrap();
         result::ctx::synchronize().unwrap();
@@ -31,4 +38,33 @@ fn an_application_and_heapwise_share_memory_in_its_context() {
         assert_eq!(found[..], expected);
         sys::cuCtxDestroy_v2(context).result().unwrap();
     }
+}
+
+#[test]
+fn programs_are_recorded_while_an_application_waits_for_the_context() {
+    let Some(_) = open("cuda") else { return };
+    let context = new_context();
+    // SAFETY: the context is destroyed after the device.
+    let device =
+        unsafe { interop::open(NonNull::new(context.cast()).unwrap(), &DeviceOptions::default()) }
+            .unwrap();
+    thread::scope(|scope| {
+        let worker = scope.spawn(|| {
+            let x = Tensor::from_slice(&device, &ramp(), &[8, 8]).unwrap();
+            for shift in 0..100 {
+                let work =
+                    |x: &[Tensor], _: &mut [Tensor]| Ok(vec![x[0].add(shift)?.sum(.., false)?]);
+                let mut program = heapwise::compile(from_ref(&x), &[], work).unwrap();
+                let sum = program.run(from_ref(&x), &mut []).unwrap()[0].to_vec::<f32>().unwrap();
+                assert_eq!(sum, [2016.0 + 64.0 * shift as f32]);
+            }
+        });
+        while !worker.is_finished() {
+            // The driver refuses a wait that meets a capture.
+            let _ = result::ctx::synchronize();
+        }
+    });
+    drop(device);
+    // SAFETY: nothing uses the context any more.
+    unsafe { sys::cuCtxDestroy_v2(context) }.result().unwrap();
 }
