@@ -26,7 +26,13 @@ struct Tiling {
 impl Launcher<'_> {
     /// Longer sums go in pieces, each of which adds the result of the last.
     pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
-        let k = step.a.shape[2];
+        let [_, m, k] = shape(&step.a);
+        // A tile would waste all its columns but one, so the transposed product goes to the matvec.
+        if step.b.shape[2] == 1 && m > 1 && step.b.dtype == step.a.dtype {
+            let [a, b, out] =
+                [&step.b, &step.a, &step.out].map(|view| view.with_layout(view.transpose(1, 2)));
+            return self.matmul(&MatMul { a, b, out });
+        }
         let mut addend = None;
         let pieces = (0..k).step_by(MAX_DEPTH).enumerate().map(|(piece, first)| {
             let depth = MAX_DEPTH.min(k - first);
