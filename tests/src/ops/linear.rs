@@ -141,6 +141,7 @@ const FUSED: &[Row<Layer>] = &[
     row("tiles_norm_three_parts",         &[F16_BF16, F32_BF16], mkn(70, 128, 128).and(64).and(64).normed()),
     row("tiles_norm_gate",                &[F16_BF16, BF16],     mkn(64, 128, 192).gated(Silu).normed()),
     row("tiles_residual",                 &[F16_BF16],           mkn(130, 96, 128).plus(Addend::Residual)),
+    row("one_column_bias",                &[F16],                mkn(131, 64, 1).plus(Addend::Bias)),
     row("tiles_bias",                     &[BF16],               mkn(48, 64, 80).plus(Addend::Bias)),
     row("ragged_tiles_everything",        &[F16],                mkn(35, 51, 67).normed().gated(GeluTanh).plus(Addend::Residual)),
 

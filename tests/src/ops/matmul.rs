@@ -32,7 +32,7 @@ const ROWS: &[Row<Product>] = &[
     row("one_element",            &[BF16], mkn(1, 1, 1)),
     row("outer_product",          &[F16],  mkn(67, 1, 35)),
     row("one_column",             &[F32],  mkn(300, 130, 1)),
-    row("one_column_for_a_batch", &[F16],  Product { batches: [&[3], &[]], transposed: [true, false], ..mkn(37, 72, 1) }),
+    row("one_column_for_a_batch", &[F16],  Product { batches: [&[3], &[3]], transposed: [true, false], ..mkn(137, 72, 1) }),
     row("long_sum_in_f32",        &[F16],  mkn(1, 8192, 64)).also(&SHARDED),
     row("long_sum_in_tiles",      &[F16],  mkn(32, 2048, 32)),
     row("sum_of_one_sign",        &[BF16], Product { mean: 2.5, ..mkn(3, 1024, 5) }),

@@ -26,13 +26,7 @@ struct Tiling {
 impl Launcher<'_> {
     /// Longer sums go in pieces, each of which adds the result of the last.
     pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
-        let [_, m, k] = shape(&step.a);
-        // A tile would waste all its columns but one, so the transposed product goes to the matvec.
-        if step.b.shape[2] == 1 && m > 1 && step.b.dtype == step.a.dtype {
-            let [a, b, out] =
-                [&step.b, &step.a, &step.out].map(|view| view.with_layout(view.transpose(1, 2)));
-            return self.matmul(&MatMul { a, b, out });
-        }
+        let k = step.a.shape[2];
         let mut addend = None;
         let pieces = (0..k).step_by(MAX_DEPTH).enumerate().map(|(piece, first)| {
             let depth = MAX_DEPTH.min(k - first);
@@ -89,6 +83,10 @@ impl Launcher<'_> {
         if self.has_few_rows(linear) {
             return self.matvec(linear);
         }
+        // A tile would waste all its columns but one.
+        if let Some(row) = column_as_row(linear) {
+            return self.matvec(&row);
+        }
         let matrices = self.matrices_for(linear);
         matrices.and_then(|m| self.cooperative(linear, m)).unwrap_or_else(|| self.tiled(linear))
     }
@@ -104,6 +102,18 @@ impl Tiling {
         let blocks: usize = linear.parts.iter().map(|part| self.blocks(part)).sum();
         batch * m.div_ceil(self.rows) * blocks
     }
+}
+
+/// The transpose of a plain product whose result is one column.
+fn column_as_row(linear: &Linear) -> Option<Linear> {
+    let Linear { x, norm: None, gate: None, parts } = linear else { return None };
+    let [LinearPart { weight, addend, out }] = &parts[..] else { return None };
+    let transpose = |view: &View| view.with_layout(view.transpose(1, 2));
+    (weight.shape[1] == 1 && weight.dtype == x.dtype).then(|| {
+        let addend = addend.as_ref().map(transpose);
+        let parts = vec![LinearPart { weight: x.clone(), addend, out: transpose(out) }];
+        Linear { x: weight.clone(), norm: None, gate: None, parts }
+    })
 }
 
 fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
