@@ -57,13 +57,10 @@ impl Matrix {
     }
 
     fn of(view: &View) -> Option<Self> {
-        let by_columns = || Some(Self { transposed: true, ..Self::by_rows(&transposed(view))? });
+        let by_columns =
+            || Some(Self { transposed: true, ..Self::by_rows(&view.transposed(1, 2))? });
         Self::by_rows(view).or_else(by_columns)
     }
-}
-
-fn transposed(view: &View) -> View {
-    view.with_layout(view.transpose(1, 2))
 }
 
 /// The part of a view of three axes in a range of each, given by its start and its length.
@@ -93,7 +90,8 @@ pub fn is_one_product(linear: &Linear) -> bool {
 impl Schedule {
     pub(super) fn matmul(&mut self, MatMul { a, b, out }: &MatMul) {
         let matrix = |view: &View| view.with_layout(view.select(0, 0));
-        let part = LinearPart { weight: matrix(&transposed(b)), addend: None, out: matrix(out) };
+        let part =
+            LinearPart { weight: matrix(&b.transposed(1, 2)), addend: None, out: matrix(out) };
         let linear = Linear { x: matrix(a), norm: None, gate: None, parts: vec![part] };
         if a.shape[0] == 1 && matvec::supports(self.target, &linear) {
             self.matvec(&linear);
@@ -106,7 +104,7 @@ impl Schedule {
         let batched = |view: &View| view.with_layout(view.insert_axis(0, 1));
         let LinearPart { weight, addend, out } = &linear.parts[0];
         let addend = addend.as_ref().map(batched);
-        let b = transposed(&batched(weight));
+        let b = batched(weight).transposed(1, 2);
         self.product(&batched(&linear.x), &b, addend.as_ref(), &batched(out));
     }
 
@@ -170,7 +168,7 @@ impl Schedule {
         // What is quantised is a layer's weight, whose blocks run down its columns.
         let by_columns = operand.dtype.is_quantized()
             || (!operand.has_contiguous_rows() && operand.strides[1] == 1);
-        let orient = |view: &View| if by_columns { transposed(view) } else { view.clone() };
+        let orient = |view: &View| if by_columns { view.transposed(1, 2) } else { view.clone() };
         let mut source = orient(&operand);
         if source.strides[0] == 0 {
             source.layout = source.narrow(0, 0, 1);

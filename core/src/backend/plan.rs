@@ -95,6 +95,11 @@ impl View {
         Self { slot: self.slot, dtype: self.dtype, layout }
     }
 
+    /// The same elements, with two axes exchanged.
+    pub fn transposed(&self, first: usize, second: usize) -> Self {
+        self.with_layout(self.transpose(first, second))
+    }
+
     /// Keeps `length` indices of an axis, from `start`.
     pub(crate) fn part(&self, axis: usize, start: usize, length: usize) -> Self {
         self.with_layout(self.narrow(axis, start, length))

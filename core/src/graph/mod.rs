@@ -123,8 +123,7 @@ impl Graph {
         change: impl FnOnce(&mut Self, [View; N]) -> [View; M],
     ) -> [View; M] {
         let (mut shape, last) = (views[0].shape.clone(), views[0].rank() - 1);
-        let lines =
-            views.map(|view| self.around(&view.with_layout(view.transpose(axis, last)), last));
+        let lines = views.map(|view| self.around(&view.transposed(axis, last), last));
         shape.swap(axis, last);
         change(self, lines).map(|result| {
             shape[last] = result.shape[1];

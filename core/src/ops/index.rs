@@ -131,7 +131,7 @@ fn write_parts(
         let values = values_as(call, &x, &values, &shape, adds)?;
         // With the axis first, the indices are sorted once, and whole parts move.
         let [table, values] = [&x, &values].map(|view| {
-            let first = view.with_layout(view.transpose(0, axis));
+            let first = view.transposed(0, axis);
             call.graph.around(&first, 0)
         });
         let ids = indices.with_layout(indices.insert_axis(0, 1)).leading(3);

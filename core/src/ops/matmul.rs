@@ -41,7 +41,7 @@ impl Tensor {
 
         if is_float && b_batch.iter().all(|&length| length == 1) {
             let weight = call.graph.reshape(&b, &[k, n]);
-            push_linear(&mut call.graph, &a, &weight.with_layout(weight.transpose(0, 1)), &out);
+            push_linear(&mut call.graph, &a, &weight.transposed(0, 1), &out);
         } else if k == 0 || out.is_empty() {
             call.graph.push(maps::zero(&out));
         } else {

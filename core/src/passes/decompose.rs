@@ -83,8 +83,7 @@ pub(crate) fn attention(graph: &mut Graph, step: &Attention, bias: Option<&View>
         let view = view.leading(4);
         view.with_layout(view.split_axis(2, kv_heads).permute(&[0, 2, 3, 1, 4]))
     };
-    let by_head = |view: &View| view.with_layout(view.transpose(1, 2));
-    let (q, k, v) = (by_group(q), by_head(k), by_head(v));
+    let (q, k, v) = (by_group(q), k.transposed(1, 2), v.transposed(1, 2));
     let group = q.shape[2];
     let matrices = |view: &View, rows: usize, columns: usize| {
         view.with_layout(Layout::dense(&[batch * kv_heads, rows, columns]))
@@ -95,7 +94,7 @@ pub(crate) fn attention(graph: &mut Graph, step: &Attention, bias: Option<&View>
     let scores = graph.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
     graph.push(Kernel::MatMul(MatMul {
         a: matrices(&queries, group * tokens, width),
-        b: dense_keys.with_layout(dense_keys.transpose(1, 2)),
+        b: dense_keys.transposed(1, 2),
         out: matrices(&scores, group * tokens, keys),
     }));
     graph.push(map(&scores, |f| {

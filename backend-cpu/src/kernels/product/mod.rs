@@ -34,8 +34,7 @@ pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
 }
 
 pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &MatMul) {
-    let transposed = |view: &View| view.with_layout(view.transpose(1, 2));
-    let (mut x, mut weight, mut out) = (a.clone(), transposed(b), out.clone());
+    let (mut x, mut weight, mut out) = (a.clone(), b.transposed(1, 2), out.clone());
     let (m, n) = (x.shape[1], weight.shape[1]);
     // The two sides can change places. `thin` wants x to be the short one, and `tiled` wants the
     // weight to be contiguous along k.
@@ -44,7 +43,7 @@ pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &Ma
         _ => x.has_contiguous_rows() && !weight.has_contiguous_rows(),
     };
     if exchange {
-        (x, weight, out) = (weight, x, transposed(&out));
+        (x, weight, out) = (weight, x, out.transposed(1, 2));
     }
     let parts = vec![LinearPart { weight, addend: None, out }];
     add(phases, isa, Linear { x, norm: None, gate: None, parts });

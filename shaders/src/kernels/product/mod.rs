@@ -108,7 +108,7 @@ impl Tiling {
 fn column_as_row(linear: &Linear) -> Option<Linear> {
     let Linear { x, norm: None, gate: None, parts } = linear else { return None };
     let [LinearPart { weight, addend, out }] = &parts[..] else { return None };
-    let transpose = |view: &View| view.with_layout(view.transpose(1, 2));
+    let transpose = |view: &View| view.transposed(1, 2);
     (weight.shape[1] == 1 && weight.dtype == x.dtype).then(|| {
         let addend = addend.as_ref().map(transpose);
         let parts = vec![LinearPart { weight: x.clone(), addend, out: transpose(out) }];
