@@ -67,6 +67,7 @@ impl Device {
         options: &DeviceOptions,
     ) -> BackendResult<Self> {
         let (stream, kernels) = (Arc::new(Stream::new(context)?), options.kernels);
+        let overlap = overlaps_kernels(card, kernels);
         Ok(Self {
             info: describe(index, card, kernels),
             target: Target {
@@ -79,7 +80,7 @@ impl Device {
             downloads: Downloads::new(&stream),
             compiler: Compiler::new(card, &stream, options)?,
             blas: Mutex::default(),
-            queue: Arc::new(Queue::new(stream, overlaps_kernels(card, kernels))?),
+            queue: Arc::new(Queue::new(stream, overlap, !options.no_cuda_graphs)?),
         })
     }
 

@@ -24,14 +24,17 @@ pub struct Queue {
     copies: Stream,
     /// Whether a kernel may start while the one before it runs.
     overlap: bool,
+    /// Whether launches may be captured in a graph.
+    graphs: bool,
     /// Held while a run is queued, so that those of two threads do not interleave: they share
     /// cuBLASLt's workspace.
     turn: Mutex<()>,
 }
 
 impl Queue {
-    pub fn new(stream: Arc<Stream>, overlap: bool) -> BackendResult<Self> {
-        Ok(Self { copies: Stream::new(&stream.context)?, stream, overlap, turn: Mutex::new(()) })
+    pub fn new(stream: Arc<Stream>, overlap: bool, graphs: bool) -> BackendResult<Self> {
+        let copies = Stream::new(&stream.context)?;
+        Ok(Self { stream, copies, overlap, graphs, turn: Mutex::new(()) })
     }
 }
 
@@ -148,6 +151,10 @@ impl Launches {
         self.launch(part, [stream, copies], buffers, || Ok(())).inspect_err(|_| _ = copies.wait())
     }
 
+    fn can_capture(&self, part: Range<usize>) -> bool {
+        self.queue.graphs && !self.launches[part].iter().any(Ready::is_indirect)
+    }
+
     /// Cuts the launches around the indirect ones, but never between a copy and its wait.
     fn parts(&self) -> Vec<Range<usize>> {
         let (mut starts, mut copying) = (vec![0], 0);
@@ -176,7 +183,7 @@ impl Executable for Launches {
         // A stream that joins a capture is of no use to other threads until that ends.
         let copies = Stream::new(context)?;
         let record = |part: Range<usize>| {
-            if self.launches[part.clone()].iter().any(Ready::is_indirect) {
+            if !self.can_capture(part.clone()) {
                 return Ok(Part::Launches(part));
             }
             let launch =
@@ -192,8 +199,8 @@ impl Executable for Launches {
         let (main, mut marks) = (&self.queue.stream, Vec::new());
         let copies = Stream::new(&main.context)?;
         // In a graph, no kernel waits for the host to launch it.
-        let in_graph = !self.launches.iter().any(Ready::is_indirect);
-        let queue = Arc::new(Queue::new(main.clone(), false)?);
+        let in_graph = self.can_capture(0..self.launches.len());
+        let queue = Arc::new(Queue::new(main.clone(), false, in_graph)?);
         let in_turn = Self { queue, ..self.clone() };
         let mut launch = |stream: &Stream, is_captured| {
             marks.clear();
@@ -216,7 +223,7 @@ impl Executable for Launches {
     }
 }
 
-/// A recorded run, and what it refers to. It is one graph, unless a launch is indirect.
+/// A recorded run, and what it refers to. It is one graph, unless some part cannot be captured.
 struct Replay {
     parts: Vec<Part>,
     launches: Launches,

@@ -15,7 +15,12 @@ class DeviceUnavailableError(RuntimeError): ...
 @final
 class Device:
     def __new__(
-        cls, name: str = "auto", *, budget: int | None = None, max_buffer: int | None = None
+        cls,
+        name: str = "auto",
+        *,
+        budget: int | None = None,
+        max_buffer: int | None = None,
+        no_cuda_graphs: bool = False,
     ) -> Device: ...
     @property
     def id(self) -> str: ...

@@ -15,15 +15,17 @@ pub struct Device(pub heapwise::Device);
 #[pymethods]
 impl Device {
     #[new]
-    #[pyo3(signature = (name = "auto", *, budget = None, max_buffer = None))]
+    #[pyo3(signature = (name = "auto", *, budget = None, max_buffer = None, no_cuda_graphs = false))]
     fn new(
         py: Python<'_>,
         name: &str,
         budget: Option<u64>,
         max_buffer: Option<u64>,
+        no_cuda_graphs: bool,
     ) -> Result<Self> {
         let mut options = DeviceOptions::default();
         (options.budget, options.max_buffer) = (budget, max_buffer);
+        options.no_cuda_graphs = no_cuda_graphs;
         Ok(Self(py.detach(|| heapwise::Device::open(name, &options))?))
     }
 

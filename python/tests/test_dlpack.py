@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import heapwise as hw
@@ -100,6 +101,20 @@ def test_work_pending_on_another_stream_is_waited_for_both_ways():
             assert bool((torch.from_dlpack(result) == value).all())
             assert torch.from_dlpack(ours).data_ptr() == theirs.data_ptr()
         kept += [ours, result]
+
+
+@needs_cuda
+def test_without_graphs_pytorch_may_wait_for_the_device_at_any_time():
+    x = hw.ones(8, device=hw.Device("cuda", no_cuda_graphs=True))
+
+    def total(shift):
+        return float(hw.compile(lambda x: hw.sum(x + shift))(x))
+
+    with ThreadPoolExecutor(1) as pool:
+        totals = [pool.submit(total, shift) for shift in range(100)]
+        while not totals[-1].done():
+            torch.cuda.synchronize()
+    assert [each.result() for each in totals] == [8.0 + 8 * shift for shift in range(100)]
 
 
 @pytest.mark.parametrize(

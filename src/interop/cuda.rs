@@ -11,7 +11,8 @@ use heapwise_core::{DType, Device, DeviceOptions, Result, Tensor};
 /// Opens heapwise in a context.
 ///
 /// # Safety
-/// The context must outlive the device and all that is made on it.
+/// The context must outlive the device and all that is made on it. If another thread may wait for
+/// the whole context while heapwise works, [`DeviceOptions::no_cuda_graphs`] must be set.
 pub unsafe fn open(context: NonNull<c_void>, options: &DeviceOptions) -> Result<Device> {
     // SAFETY: the caller answers for it.
     super::device(unsafe { heapwise_backend_cuda::open_on(context, options) }, options)

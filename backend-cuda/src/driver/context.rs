@@ -12,8 +12,8 @@ use parking_lot::RwLock;
 
 use super::{Card, Check};
 
-/// Captures share this, and a wait for a context takes it alone, since both fail if they meet. It is
-/// one for the process, because several devices may have one context.
+/// Captures share this, and a wait for a context takes it alone, since the driver can crash if
+/// they meet. It is one for the process, because several devices may have one context.
 pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
 /// A GPU's primary context, which other CUDA users in the process share, or an application's own.

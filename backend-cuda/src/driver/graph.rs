@@ -24,8 +24,8 @@ unsafe impl Send for Graph {}
 impl Graph {
     /// Captures what `launch` queues. The stream is a new one, so other threads keep using theirs.
     ///
-    /// A capture is void if any thread waits for the whole context meanwhile, as an application or
-    /// a debugger may. It is then made again, and `None` means that every try was void.
+    /// A capture is void if any thread waits for the whole context meanwhile, as a sanitizer
+    /// may. It is then made again, and `None` means that every try was void.
     pub fn capture(
         context: &Arc<Context>,
         mut launch: impl FnMut(&Stream) -> BackendResult<()>,
@@ -79,5 +79,29 @@ impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: `self` owns the graph, and the driver keeps it until its launches have finished.
         self.context.destroy(|| unsafe { graph::exec_destroy(self.raw) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::cards;
+
+    #[test]
+    fn a_void_capture_is_made_again_a_few_times() {
+        let context = match cards() {
+            Ok(cards) => Context::new(&cards[0]).unwrap(),
+            Err(reason) => return heapwise_conformance::skip("cuda", reason),
+        };
+        for void_tries in 0..=CAPTURE_TRIES {
+            let mut tries = 0;
+            let graph = Graph::capture(&context, |stream| {
+                tries += 1;
+                // Waiting for a stream voids its capture.
+                if tries <= void_tries { stream.wait() } else { Ok(()) }
+            });
+            assert_eq!(graph.unwrap().is_some(), void_tries < CAPTURE_TRIES);
+            assert_eq!(tries, CAPTURE_TRIES.min(void_tries + 1));
+        }
     }
 }

@@ -41,13 +41,12 @@ fn an_application_and_heapwise_share_memory_in_its_context() {
 }
 
 #[test]
-fn programs_are_recorded_while_an_application_waits_for_the_context() {
+fn without_graphs_an_application_may_wait_for_the_context_at_any_time() {
     let Some(_) = open("cuda") else { return };
-    let context = new_context();
+    let (context, mut options) = (new_context(), DeviceOptions::default());
+    options.no_cuda_graphs = true;
     // SAFETY: the context is destroyed after the device.
-    let device =
-        unsafe { interop::open(NonNull::new(context.cast()).unwrap(), &DeviceOptions::default()) }
-            .unwrap();
+    let device = unsafe { interop::open(NonNull::new(context.cast()).unwrap(), &options) }.unwrap();
     thread::scope(|scope| {
         let worker = scope.spawn(|| {
             let x = Tensor::from_slice(&device, &ramp(), &[8, 8]).unwrap();
@@ -60,8 +59,7 @@ fn programs_are_recorded_while_an_application_waits_for_the_context() {
             }
         });
         while !worker.is_finished() {
-            // The driver refuses a wait that meets a capture.
-            let _ = result::ctx::synchronize();
+            result::ctx::synchronize().unwrap();
         }
     });
     drop(device);

@@ -23,6 +23,10 @@ pub struct DeviceOptions {
     pub kernels: KernelSet,
     /// How large matrix products get their tiles. No choice changes a result.
     pub tiles: Tiles,
+    /// Makes CUDA launch kernels one by one, which is slower. Set it if another thread may call
+    /// `cudaDeviceSynchronize` or `cuCtxSynchronize`, which can crash the driver while a graph is
+    /// captured.
+    pub no_cuda_graphs: bool,
     /// Where compiled kernels and measured tiles are kept. The default is `heapwise` in the user's
     /// cache folder.
     pub cache_folder: Option<PathBuf>,
