@@ -47,7 +47,11 @@ fn what_cannot_be_shared_says_why() {
     assert!(sourced.is_read_only() && sourced.into_legacy().is_none());
     let bad = x.take(&Tensor::from_slice(&device, &[64], &[1]).unwrap(), 0).unwrap();
     assert!(matches!(bad.to_dlpack(), Err(heapwise::Error::BadIndex { .. })));
+}
+
+pub fn vulkan_has_no_address_to_share() {
     let Some(gpu) = open("vulkan") else { return };
+    let x = Tensor::from_slice(&Device::cpu().unwrap(), &ramp(), &[64]).unwrap();
     let out = x.to_device(&gpu).unwrap().to_dlpack().unwrap_err();
     for error in [out, Tensor::from_dlpack(&gpu, x.to_dlpack().unwrap()).unwrap_err()] {
         assert!(error.to_string().contains("to_device"), "{error}");

@@ -10,6 +10,14 @@ use heapwise::prelude::*;
 const ELEMENTS: usize = 64;
 const BYTES: u64 = 4 * ELEMENTS as u64;
 
+/// These share a thread: NVIDIA's driver can deadlock if one ends while another destroys a device.
+#[test]
+fn everything_that_runs_on_vulkan() {
+    vulkan::a_renderer_and_heapwise_share_a_buffer();
+    wgpu::a_renderer_and_heapwise_share_a_buffer();
+    dlpack::vulkan_has_no_address_to_share();
+}
+
 /// What the application puts in its buffer.
 fn ramp() -> Vec<f32> {
     Vec::from_iter((0..ELEMENTS).map(|i| i as f32))

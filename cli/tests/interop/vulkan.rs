@@ -6,8 +6,7 @@ use heapwise::prelude::*;
 
 use crate::{BYTES, ELEMENTS, open, ramp, read_and_change};
 
-#[test]
-fn a_renderer_and_heapwise_share_a_buffer() {
+pub fn a_renderer_and_heapwise_share_a_buffer() {
     let Some(_) = open("vulkan") else { return };
     // SAFETY: each object is valid when it is used, and is destroyed after heapwise has let go.
     unsafe {

@@ -4,8 +4,7 @@ use pollster::block_on;
 
 use crate::{BYTES, open, ramp, read_and_change};
 
-#[test]
-fn a_renderer_and_heapwise_share_a_buffer() {
+pub fn a_renderer_and_heapwise_share_a_buffer() {
     let Some(_) = open("wgpu") else { return };
     let defaults = api::InstanceDescriptor::new_without_display_handle();
     let instance = api::Instance::new(api::InstanceDescriptor {
