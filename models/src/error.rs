@@ -51,6 +51,12 @@ pub enum Error {
     /// The tokenizer or the chat template failed.
     #[error("{}: {problem}", path.display())]
     Text { path: PathBuf, problem: String },
+    /// A text or a conversation is past the limit for the tokenizer and the chat template.
+    #[error("{what} is longer than the limit of {limit}; shorten it")]
+    TextTooLong { what: &'static str, limit: Bytes },
+    /// A JSON value is no turn of a conversation.
+    #[error(r#"a message {problem}; give one like {{"role": "user", "content": "Hello"}}"#)]
+    Message { problem: String },
     /// There is nothing to continue.
     #[error("the prompt is empty; it needs at least one token")]
     EmptyPrompt,

@@ -1,18 +1,34 @@
 //! Between text and tokens.
 
+mod dumps;
+mod message;
 mod python;
+mod repr;
 mod splitting;
 mod template;
 mod tokenizer;
 mod vocabulary;
 
-pub use template::{ChatTemplate, Message};
+pub use message::Message;
+pub use template::ChatTemplate;
 pub use tokenizer::{TextStream, Tokenizer};
 
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::Error;
+use heapwise::Bytes;
+
+use crate::{Error, Result};
+
+/// About four million tokens of prose, which is more than any model's context holds.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+
+fn check_length(bytes: usize) -> Result<()> {
+    if bytes > MAX_TEXT_BYTES {
+        return Err(Error::TextTooLong { what: "the text", limit: Bytes(MAX_TEXT_BYTES as u64) });
+    }
+    Ok(())
+}
 
 fn failure(path: &Path, action: &str, cause: impl Display) -> Error {
     Error::Text { path: path.into(), problem: format!("cannot {action}: {cause}") }

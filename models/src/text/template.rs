@@ -1,12 +1,13 @@
 //! Chat templates, rendered as transformers renders them.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use heapwise::formats::Gguf;
 use minijinja::{Environment, context};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{failure, python};
+use super::{Message, check_length, failure, python, repr};
 use crate::files::folder::{CHAT_TEMPLATE, SPECIAL_TOKENS, TOKENIZER_CONFIG};
 use crate::files::gguf::{TOKENS, special_token};
 use crate::settings::Settings;
@@ -15,23 +16,6 @@ use crate::{ModelFiles, Result};
 const NAME: &str = "chat_template";
 /// The instructions that one rendering may run. A message takes some hundreds.
 const FUEL: u64 = 10_000_000;
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: `system`, `user` or `assistant`.
-    pub role: String,
-    /// What they say.
-    pub content: String,
-}
-
-impl Message {
-    /// Makes a message.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
-}
 
 /// The Jinja template that lays a conversation out as the model was trained on it.
 #[derive(Debug)]
@@ -103,12 +87,38 @@ impl ChatTemplate {
         Ok(Self { path, environment })
     }
 
-    /// The text of `messages`, up to where the assistant's answer starts.
+    /// The text of `messages`, up to where the assistant's answer starts. Both they and the text
+    /// may take up to 16 MiB.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
+        check_length(messages.iter().map(Message::size).sum())?;
+        let messages = repr::from_json(messages.iter().map(Message::for_template).collect());
         let variables =
             context! { messages, add_generation_prompt => true, tools => (), documents => () };
-        let rendered = self.environment.get_template(NAME).and_then(|chat| chat.render(variables));
-        rendered.map_err(|cause| failure(&self.path, "apply the chat template", cause))
+        let mut text = BoundedText::default();
+        let template = self.environment.get_template(NAME);
+        let rendered = template.and_then(|chat| chat.render_captured_to(variables, &mut text));
+        check_length(text.offered)?;
+        rendered.map_err(|cause| failure(&self.path, "apply the chat template", cause))?;
+        Ok(String::from_utf8_lossy(&text.bytes).into_owned())
+    }
+}
+
+/// Ends a rendering as soon as it passes the limit.
+#[derive(Default)]
+struct BoundedText {
+    bytes: Vec<u8>,
+    offered: usize,
+}
+
+impl io::Write for BoundedText {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.offered += bytes.len();
+        check_length(self.offered).map_err(|_| io::ErrorKind::StorageFull)?;
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -13,3 +13,4 @@ mod recovery;
 mod reference;
 mod settings;
 mod text;
+mod turns;
