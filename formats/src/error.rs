@@ -32,6 +32,9 @@ pub enum Error {
         path.display()
     )]
     Incomplete { path: PathBuf, expected: u64, actual: u64 },
+    /// The file was truncated or overwritten while it was in use.
+    #[error("{} has changed since it was opened; load it again", path.display())]
+    Changed { path: PathBuf },
     /// The file is the stub that Git leaves in place of a large file.
     #[error(
         "{} is a Git LFS pointer, not the file itself; run `git lfs install && git lfs pull` in \

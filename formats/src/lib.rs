@@ -12,6 +12,9 @@
 mod error;
 mod file;
 mod gguf;
+mod mapping;
+#[cfg(not(target_family = "wasm"))]
+mod replace;
 mod safetensors;
 mod stored;
 mod text;

@@ -61,3 +61,78 @@ fn a_failed_save_leaves_the_old_file_and_nothing_else() {
         "[1. 1.]"
     );
 }
+
+#[test]
+fn metadata_comes_back_and_is_written_in_one_order() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, x) = (folder.path().join("x"), Tensor::ones(&cpu(), F32, &[2]).unwrap());
+    SafeTensors::save_with_metadata(&path, [("x", &x)], [("c", "\"é"), ("a", ""), ("b", "2")])
+        .unwrap();
+    let read = SafeTensors::open(&path).unwrap();
+    assert_eq!(read.metadata(), [("a", ""), ("b", "2"), ("c", "\"é")].into());
+    let bytes = fs::read(&path).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains(r#""__metadata__":{"a":"","b":"2","c""#));
+    assert_eq!(safetensors::SafeTensors::deserialize(&bytes).unwrap().names(), ["x"]);
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+    use std::os::unix::net::UnixListener;
+    use std::path::Path;
+
+    use super::{F32, SafeTensors, Tensor, cpu};
+
+    fn save(path: &Path, name: &str) -> heapwise_formats::Result<()> {
+        SafeTensors::save(path, [(name, &Tensor::ones(&cpu(), F32, &[2]).unwrap())])
+    }
+
+    #[test]
+    fn a_file_keeps_its_mode_and_owner_and_a_new_one_follows_the_umask() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, plain) = (folder.path().join("x"), folder.path().join("plain"));
+        let access = |path: &Path| {
+            let metadata = fs::metadata(path).unwrap();
+            (metadata.mode(), metadata.uid(), metadata.gid())
+        };
+        fs::write(&plain, "").unwrap();
+        save(&path, "x").unwrap();
+        assert_eq!(access(&path), access(&plain));
+
+        // Only root may give a file away.
+        _ = chown(&path, Some(1234), Some(5678));
+        for mode in [0o600, 0o666, 0o440] {
+            fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
+            let before = access(&path);
+            save(&path, "x").unwrap();
+            assert_eq!(access(&path), before);
+        }
+    }
+
+    #[test]
+    fn links_are_followed_and_stay() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        fs::create_dir(at("inner")).unwrap();
+        symlink("inner/second", at("first")).unwrap();
+        symlink("file", at("inner/second")).unwrap();
+        for name in ["while dangling", "over a file"] {
+            save(&at("first"), name).unwrap();
+            assert!(at("first").is_symlink() && at("inner/second").is_symlink());
+            assert!(SafeTensors::open(at("inner/file")).unwrap().contains(name));
+        }
+    }
+
+    #[test]
+    fn what_is_no_file_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        symlink("loop", at("loop")).unwrap();
+        let _socket = UnixListener::bind(at("socket")).unwrap();
+        for name in ["loop", "socket"] {
+            assert!(save(&at(name), "x").unwrap_err().to_string().contains("cannot write"));
+            assert!(!at(name).is_file());
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! are, and any file with a capital or a hyphen in a key.
 
 mod cursor;
+mod header;
 mod part;
 mod types;
 
@@ -12,11 +13,14 @@ use std::path::Path;
 
 use heapwise_core::{Device, Tensor};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::{Error, Result, StoredTensor};
-use part::{MAX_TENSORS, Part};
+use header::MAX_TENSORS;
+use part::Part;
 
-/// Named tensors and metadata in memory-mapped files. The files must not change while this is alive.
+/// Named tensors and metadata in memory-mapped files. Once a file has changed, its tensors give
+/// [`Error::Changed`]. The metadata is a copy, and stays.
 #[derive(Debug)]
 pub struct Gguf {
     /// The first holds the metadata.
@@ -35,7 +39,7 @@ impl Gguf {
         let named = Part::open(path)?;
         let count = named.metadata("split.count")?.unwrap_or(1usize);
         if count <= 1 {
-            let part_of = named.tensors.keys().map(|name| (name.clone(), 0)).collect();
+            let part_of = named.header.tensors.keys().map(|name| (name.clone(), 0)).collect();
             return Ok(Self { parts: vec![named], part_of });
         }
         let files = Self::files_in_split(&path.file_name().unwrap_or_default().to_string_lossy());
@@ -61,8 +65,8 @@ impl Gguf {
 
     fn add(&mut self, part: Part) -> Result<()> {
         let (place, before) = (self.parts.len(), self.part_of.len());
-        self.part_of.extend(part.tensors.keys().map(|name| (name.clone(), place)));
-        let is_new = self.part_of.len() == before + part.tensors.len();
+        self.part_of.extend(part.header.tensors.keys().map(|name| (name.clone(), place)));
+        let is_new = self.part_of.len() == before + part.header.tensors.len();
         if !is_new || part.metadata("split.no")? != Some(place) {
             let problem = format!("is not part {} of the same model; download it again", place + 1);
             return Err(Error::invalid(&part.path, problem));
@@ -96,13 +100,19 @@ impl Gguf {
 
     /// The keys of the metadata, sorted.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.parts[0].keys.keys().map(String::as_str)
+        self.parts[0].header.keys.keys().map(String::as_str)
     }
 
     /// The value of a key, as a number, `bool`, `String` or `Vec` of these. A float that is not
     /// finite reads only as a string.
     pub fn metadata<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.parts[0].metadata(key)
+    }
+
+    /// All the metadata, as the text of a JSON object.
+    pub fn metadata_json(&self) -> Result<String> {
+        let entry = |key| Ok((key, self.metadata::<Value>(key)?));
+        Ok(self.keys().map(entry).collect::<Result<Value>>()?.to_string())
     }
 
     /// The names of the tensors, sorted.

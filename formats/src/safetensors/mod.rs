@@ -29,7 +29,8 @@ const DTYPES: [(DType, Dtype); 9] = [
     (DType::Bool, Dtype::BOOL),
 ];
 
-/// Named tensors in memory-mapped files. The files must not change while this is alive.
+/// Named tensors in memory-mapped files. Once a file has changed, its tensors give
+/// [`Error::Changed`].
 #[derive(Debug)]
 pub struct SafeTensors {
     path: PathBuf,
@@ -81,6 +82,12 @@ impl SafeTensors {
     /// The files that an index lists, relative to its folder. They need not exist yet.
     pub fn files_in_index(index: impl AsRef<Path>) -> Result<Vec<String>> {
         read_json::<Index>(&index)?.files(index.as_ref())
+    }
+
+    /// The text in the header's `__metadata__`. Where shards differ on a key, the first counts.
+    pub fn metadata(&self) -> BTreeMap<&str, &str> {
+        let entries = self.shards.iter().rev().flat_map(Shard::metadata);
+        entries.map(|(key, value)| (key.as_str(), value.as_str())).collect()
     }
 
     /// The names of the tensors, sorted.

@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 
 use heapwise_core::Tensor;
@@ -11,6 +9,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::shard::MAX_HEADER_BYTES;
 use super::{DTYPES, SafeTensors};
+use crate::replace::Replacement;
 use crate::{Error, Result};
 
 /// The key under which a header holds text instead of a tensor.
@@ -18,10 +17,20 @@ const RESERVED: &str = "__metadata__";
 
 impl SafeTensors {
     /// Saves named tensors, from any devices. The host holds one at a time, and a file that is at
-    /// `path` is replaced only once the new one is whole.
+    /// `path` is replaced only once the new one is whole. It keeps its mode, and its owner and
+    /// group where the system allows. A symlink is followed.
     pub fn save<'a>(
         path: impl AsRef<Path>,
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+    ) -> Result<()> {
+        Self::save_with_metadata(path, tensors, BTreeMap::<String, String>::new())
+    }
+
+    /// As [`save`](Self::save), with text for [`metadata`](Self::metadata) to give back.
+    pub fn save_with_metadata<'a>(
+        path: impl AsRef<Path>,
+        tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+        metadata: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<()> {
         let (path, mut named) = (path.as_ref(), BTreeMap::new());
         for (name, tensor) in tensors {
@@ -34,27 +43,25 @@ impl SafeTensors {
         // With the widest elements first, every tensor is aligned for a reader that maps the file.
         let mut named = Vec::from_iter(named);
         named.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
-        let header = header(&named)
+        let metadata = metadata.into_iter().map(|(key, value)| (key.into(), value.into()));
+        let header = header(&named, metadata.collect())
             .map_err(|cause| Error::invalid(path, format!("cannot hold these tensors: {cause}")))?;
 
         let unwritable = |cause| Error::Unwritable { path: path.into(), cause };
-        let folder = path.parent().unwrap_or(path);
-        let mut file = tempfile::Builder::new()
-            .make_in(folder, |path| File::create_new(path))
-            .map_err(unwritable)?;
+        let mut file = Replacement::begin(path).map_err(unwritable)?;
         file.write_all(&header).map_err(unwritable)?;
         for (name, tensor) in &named {
             let bytes = tensor.to_bytes().map_err(Error::of_tensor(path, name))?;
             file.write_all(&bytes).map_err(unwritable)?;
         }
-        file.as_file().sync_all().map_err(unwritable)?;
-        file.persist(path).map(drop).map_err(|failure| unwritable(failure.error))
+        file.commit().map_err(unwritable)
     }
 }
 
 /// The bytes that come before the data.
 fn header(
     tensors: &[(String, &Tensor)],
+    metadata: BTreeMap<String, String>,
 ) -> std::result::Result<Vec<u8>, Box<dyn std::error::Error>> {
     let (mut infos, mut start) = (Vec::new(), 0usize);
     for (name, tensor) in tensors {
@@ -65,10 +72,18 @@ fn header(
         infos.push((name.clone(), info));
         start = end;
     }
-    let mut text = serde_json::to_vec(&Metadata::new(None, infos)?)?;
+    let mut json = serde_json::to_value(Metadata::new(None, infos)?)?;
+    // The library would write it in hash order, and so other bytes each time.
+    if !metadata.is_empty() {
+        json[RESERVED] = metadata.into_iter().collect();
+    }
+    let mut text = serde_json::to_vec(&json)?;
     text.resize(text.len().next_multiple_of(8), b' ');
     if text.len() as u64 > MAX_HEADER_BYTES {
-        return Err(format!("their names take more than {MAX_HEADER_BYTES} bytes").into());
+        return Err(format!(
+            "their names and the metadata take more than {MAX_HEADER_BYTES} bytes"
+        )
+        .into());
     }
     Ok([&(text.len() as u64).to_le_bytes(), &text[..]].concat())
 }

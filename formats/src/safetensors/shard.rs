@@ -6,6 +6,7 @@ use heapwise_core::DType;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::DTYPES;
+use crate::mapping::Mapping;
 use crate::{Error, Result, StoredTensor, file};
 
 const PREFIX_BYTES: usize = 8;
@@ -15,16 +16,18 @@ pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 #[derive(Debug)]
 pub(super) struct Shard {
     path: PathBuf,
-    map: file::Mapping,
+    map: Mapping,
     header: Metadata,
     data_start: usize,
 }
 
 impl Shard {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let map = file::map(path)?;
-        let (header, data_start) = read_header(path, &map)?;
-        check_length(path, (&header, data_start), map.len() as u64)?;
+        let (map, (header, data_start)) = Mapping::open(path, |bytes| {
+            let (header, data_start) = read_header(path, bytes)?;
+            check_length(path, (&header, data_start), bytes.len() as u64)?;
+            Ok((header, data_start))
+        })?;
         Ok(Self { path: path.into(), map, header, data_start })
     }
 
@@ -32,11 +35,16 @@ impl Shard {
         self.header.offset_keys()
     }
 
+    pub(super) fn metadata(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.header.metadata().iter().flatten()
+    }
+
     pub(super) fn get(&self, name: &str) -> Result<StoredTensor<'_>> {
         let Some(info) = self.header.info(name) else {
             return Err(Error::MissingTensor { path: self.path.clone(), name: name.into() });
         };
         let dtype = dtype_of(&self.path, name, info)?;
+        self.map.verify()?;
         let (start, end) = info.data_offsets;
         Ok(StoredTensor {
             file: &self.map,
@@ -74,8 +82,10 @@ fn parse_header(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
     }
     let data_start = PREFIX_BYTES + header_bytes as usize;
     let header = rest.get(..header_bytes as usize).ok_or_else(|| incomplete(data_start as u64))?;
+    // The parser trusts text that it has checked, so it gets a copy that cannot change.
+    let header = header.to_vec();
     // Deserialising checks that the tensors tile the data, and that each fills its range.
-    let header: Metadata = serde_json::from_slice(header)
+    let header: Metadata = serde_json::from_slice(&header)
         .map_err(|error| Error::invalid(path, format!("has a damaged header: {error}")))?;
     Ok((header, data_start))
 }
