@@ -30,7 +30,7 @@ impl<'a> Checkpoint<'a> {
             Some(file) => Store::Gguf(file.clone()),
             None => {
                 let file = folder::weights(files.path())?;
-                config.tied_embeddings &= !holds_distinct_tables(&file);
+                config.tied_embeddings = config.tied_embeddings && !holds_distinct_tables(&file)?;
                 Store::SafeTensors(file)
             }
         };
@@ -93,25 +93,50 @@ impl<'a> Checkpoint<'a> {
         self.refuse_unused(&plan).map(|()| plan)
     }
 
-    /// GGUF has no key for much that llama.cpp does with a tensor if it is there.
+    /// A model that runs without one of its tensors gives wrong logits and no sign of it.
     fn refuse_unused(&self, plan: &MemoryPlan) -> Result<()> {
-        let Store::Gguf(file) = &self.store else { return Ok(()) };
         let used: HashSet<_> =
-            plan.weights.iter().map(|weight| gguf::tensor_name(&weight.name)).collect();
-        match file.names().find(|&name| name != gguf::ROPE_DIVISORS && !used.contains(name)) {
-            None => Ok(()),
-            Some(name) => Err(Error::Setting {
-                file: self.files.path().display().to_string(),
-                name: name.into(),
-                problem: "is a tensor of a part of the model that is not implemented".into(),
-            }),
-        }
+            plan.weights.iter().map(|weight| self.stored_name(&weight.name)).collect();
+        let is_unused = |name: &&str| !used.contains(*name);
+        let (name, problem) = match &self.store {
+            // GGUF has no key for much that llama.cpp does with a tensor if it is there.
+            Store::Gguf(file) => (
+                file.names().filter(is_unused).find(|&name| name != gguf::ROPE_DIVISORS),
+                "is a tensor of a part of the model that is not implemented",
+            ),
+            // An output projection that is left over is a copy of the embedding.
+            Store::SafeTensors(file) => (
+                file.names().filter(is_unused).find(|&name| name != OUTPUT && !is_buffer(name)),
+                "is a tensor that the model of config.json does not use; check that the config \
+                 and the weights are of one model, and of a supported architecture",
+            ),
+        };
+        let Some(name) = name else { return Ok(()) };
+        let file = self.files.path().display().to_string();
+        Err(Error::Setting { file, name: name.into(), problem: problem.into() })
     }
+}
+
+/// Whether older versions of transformers saved this tensor, which it computes from the config.
+fn is_buffer(name: &str) -> bool {
+    const BUFFERS: [&str; 6] = [
+        ".rotary_emb.inv_freq",
+        ".rotary_emb.original_inv_freq",
+        ".rotary_emb.cos_cached",
+        ".rotary_emb.sin_cached",
+        ".position_ids",
+        ".causal_mask",
+    ];
+    BUFFERS.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether the output projection was trained apart from the embedding, as fine-tuning may do while
 /// the config still ties them. It may have changed only the rows of added tokens.
-fn holds_distinct_tables(file: &SafeTensors) -> bool {
-    let (Ok(embedding), Ok(output)) = (file.get(EMBEDDING), file.get(OUTPUT)) else { return false };
-    embedding.dtype == output.dtype && embedding.bytes != output.bytes
+fn holds_distinct_tables(file: &SafeTensors) -> Result<bool> {
+    if !(file.contains(EMBEDDING) && file.contains(OUTPUT)) {
+        return Ok(false);
+    }
+    let [embedding, output] = [file.get(EMBEDDING)?, file.get(OUTPUT)?]
+        .map(|table| (table.dtype, table.shape, table.bytes));
+    Ok(embedding != output)
 }

@@ -65,6 +65,63 @@ fn an_output_projection_that_differs_is_used_though_the_config_ties_it() {
     assert_eq!(sample_of(&decoder).unwrap()[0].id, sample_of(&plain).unwrap()[0].id + 1);
 }
 
+/// A copy of tiny-qwen3 with one more tensor, of f32 values.
+fn with_tensor(name: &str, shape: &[usize], values: &[u8]) -> TempDir {
+    let folder = copy(QWEN3);
+    let file = folder.path().join("model.safetensors");
+    let bytes = fs::read(&file).unwrap();
+    let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
+    tensors.push((name.into(), TensorView::new(Dtype::F32, shape.into(), values).unwrap()));
+    fs::write(file, safetensors::serialize(tensors, None).unwrap()).unwrap();
+    folder
+}
+
+#[test]
+fn an_output_projection_of_another_dtype_or_shape_is_not_taken_for_the_embedding() {
+    let bytes = fs::read(path(QWEN3).join("model.safetensors")).unwrap();
+    let embedding = SafeTensors::deserialize(&bytes).unwrap().tensor(EMBEDDING).unwrap();
+    let widened = embedding.data().chunks(2).flat_map(|bf16| [0, 0, bf16[0], bf16[1]]);
+    let mut table = Vec::from_iter(widened);
+    table.rotate_right(96 * 4);
+    let [plain, shifted] = [load(path(QWEN3)), load(&with_tensor(OUTPUT, &[1000, 96], &table))]
+        .map(|decoder| sample_of(&decoder.unwrap()).unwrap()[0]);
+    assert_eq!(shifted.id, plain.id + 1);
+    assert_error(load(&with_tensor(OUTPUT, &[96, 1000], &table)), &[OUTPUT, "[96, 1000]"]);
+}
+
+#[test]
+fn a_tensor_that_the_config_leaves_unused_is_refused_by_name() {
+    let unused = [
+        "lm_head.bias",
+        "model.norm.bias",
+        "model.layers.2.self_attn.q_proj.bias",
+        "model.layers.0.mlp.down_proj.weight_scale",
+        "model.layers.1.post_feedforward_layernorm.weight",
+        "model.layers.0.self_attn.rotary_emb.scale",
+    ];
+    for name in unused {
+        assert_error(load(&with_tensor(name, &[1], &[0; 4])), &[name, "does not use"]);
+    }
+    let settings = [
+        (QWEN3, "num_hidden_layers", json!(2), "model.layers.2."),
+        (LLAMA, "attention_bias", json!(false), "self_attn.k_proj.bias"),
+        (LLAMA, "mlp_bias", json!(false), "mlp.down_proj.bias"),
+    ];
+    for (model, key, value, name) in settings {
+        let folder = copy(model);
+        set(&folder, "config.json", key, value);
+        assert_error(load(&folder), &[name, "does not use"]);
+    }
+}
+
+#[test]
+fn buffers_that_follow_from_the_config_are_passed_over() {
+    let plain = sample_of(&load(path(QWEN3)).unwrap()).unwrap();
+    for name in ["model.layers.1.self_attn.rotary_emb.inv_freq", "model.rotary_emb.cos_cached"] {
+        assert_eq!(sample_of(&load(&with_tensor(name, &[1], &[0; 4])).unwrap()).unwrap(), plain);
+    }
+}
+
 /// A Llama of one layer, whose config has these settings too.
 fn small_llama(settings: &str) -> Config {
     let common = r#""model_type": "llama", "num_hidden_layers": 1, "intermediate_size": 2"#;
