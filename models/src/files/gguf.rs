@@ -7,6 +7,7 @@ use heapwise::formats::Gguf;
 use super::sampling::Defaults;
 use crate::decoder::split_name;
 use crate::settings::Settings;
+use crate::text::SpecialTokens;
 use crate::{Config, Result};
 
 pub(crate) const EMBEDDING: &str = "token_embd.weight";
@@ -32,25 +33,11 @@ const NAMES: [(&str, &str); 14] = [
     ("mlp.down_proj", "ffn_down"),
 ];
 
-/// A file holds one end token, where its source may have listed several. These end a turn too.
-const ENDS_OF_TURN: [&str; 5] =
-    ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
-
 pub(super) fn read(path: &Path, gguf: &Gguf) -> Result<(Config, Defaults)> {
     let mut config = Config::from_gguf(path, gguf)?;
-    for kind in ["eos", "eot", "eom"] {
-        config.eos_tokens.extend(special_token(gguf, kind)?);
-    }
     let tokens: Vec<String> = gguf.metadata(TOKENS)?.unwrap_or_default();
-    let ends = tokens.iter().zip(0..).filter(|(token, _)| ENDS_OF_TURN.contains(&token.as_str()));
-    config.eos_tokens.extend(ends.map(|(_, id): (_, u32)| id));
+    config.eos_tokens = SpecialTokens::read(gguf, &tokens)?.ends;
     Ok((config, Defaults::from_gguf(&Settings::of_gguf(path, gguf, "general.sampling.")?)?))
-}
-
-/// The id of a token such as `bos`.
-pub(crate) fn special_token(gguf: &Gguf, kind: &str) -> Result<Option<u32>> {
-    let id: Option<i64> = gguf.metadata(&format!("tokenizer.ggml.{kind}_token_id"))?;
-    Ok(id.and_then(|id| id.try_into().ok()))
 }
 
 pub(crate) fn tensor_name(name: &str) -> String {

@@ -1,17 +1,25 @@
 //! Between text and tokens.
 
+mod class;
 mod dumps;
+mod gguf_tokens;
 mod message;
 mod python;
 mod repr;
+mod segments;
+mod spaces;
 mod splitting;
+mod stream;
 mod template;
 mod tokenizer;
+mod tokenizer_config;
 mod vocabulary;
 
+pub(crate) use gguf_tokens::SpecialTokens;
 pub use message::Message;
+pub use stream::TextStream;
 pub use template::ChatTemplate;
-pub use tokenizer::{TextStream, Tokenizer};
+pub use tokenizer::Tokenizer;
 
 use std::fmt::Display;
 use std::path::Path;

@@ -7,9 +7,11 @@ use heapwise::formats::Gguf;
 use minijinja::{Environment, context};
 use serde::Deserialize;
 
+use super::gguf_tokens::SpecialTokens;
+use super::tokenizer_config::TokenizerConfig;
 use super::{Message, check_length, failure, python, repr};
-use crate::files::folder::{CHAT_TEMPLATE, SPECIAL_TOKENS, TOKENIZER_CONFIG};
-use crate::files::gguf::{TOKENS, special_token};
+use crate::files::folder::{CHAT_TEMPLATE, CONFIG, TOKENIZER, TOKENIZER_CONFIG};
+use crate::files::gguf::TOKENS;
 use crate::settings::Settings;
 use crate::{ModelFiles, Result};
 
@@ -37,37 +39,49 @@ impl ChatTemplate {
     /// From the texts of a `tokenizer_config.json`, and of `chat_template.jinja` if there is one.
     pub fn from_json(settings: &str, template: Option<&str>) -> Result<Option<Self>> {
         let settings = Settings::parse(TOKENIZER_CONFIG, settings)?;
+        let config = TokenizerConfig::new(&Settings::parse(CONFIG, "{}")?, settings)?;
         let (file, source) = match template {
             Some(source) => (CHAT_TEMPLATE, Some(source.into())),
-            None => (TOKENIZER_CONFIG, embedded_source(&settings)?),
+            None => (TOKENIZER_CONFIG, embedded_source(&config.settings)?),
         };
-        source.map(|source| Self::new(file.into(), &source, special_tokens(&settings))).transpose()
+        source.map(|source| Self::configured(file.into(), &source, &config)).transpose()
     }
 
     fn from_folder(folder: &Path) -> Result<Option<Self>> {
-        let settings = Settings::read_optional(&folder.join(TOKENIZER_CONFIG))?;
+        let mut config = TokenizerConfig::read(folder)?;
         let (file, source) = if folder.join(CHAT_TEMPLATE).exists() {
             (CHAT_TEMPLATE, heapwise::formats::read_text(folder.join(CHAT_TEMPLATE))?)
-        } else if let Some(source) = embedded_source(&settings)? {
+        } else if let Some(source) = embedded_source(&config.settings)? {
             (TOKENIZER_CONFIG, source)
         } else {
             return Ok(None);
         };
-        let older = Settings::read_optional(&folder.join(SPECIAL_TOKENS))?;
-        let tokens = special_tokens(&older).chain(special_tokens(&settings));
-        Self::new(folder.join(file), &source, tokens).map(Some)
+        if config.rests_on_class() && folder.join(TOKENIZER).exists() {
+            config.check_class(&heapwise::formats::read_json(folder.join(TOKENIZER))?);
+        }
+        Self::configured(folder.join(file), &source, &config).map(Some)
+    }
+
+    fn configured(path: PathBuf, source: &str, config: &TokenizerConfig) -> Result<Self> {
+        const SANITIZE: &str = "sanitize_control_tokens";
+        if config.settings.flag(SANITIZE)? {
+            return Err(config
+                .settings
+                .unsupported(SANITIZE, "a turn's control tokens as plain text"));
+        }
+        let tokens = config.named_tokens()?;
+        Self::new(path, source, tokens.iter().map(|(name, token)| (*name, token.content.as_str())))
     }
 
     fn from_gguf(path: &Path, gguf: &Gguf) -> Result<Option<Self>> {
         let Some(source) = gguf.metadata::<String>("tokenizer.chat_template")? else {
             return Ok(None);
         };
-        let (vocabulary, mut tokens) = (gguf.metadata::<Vec<String>>(TOKENS)?, Vec::new());
-        for (name, kind) in [("bos_token", "bos"), ("eos_token", "eos")] {
-            let text =
-                special_token(gguf, kind)?.and_then(|id| vocabulary.as_ref()?.get(id as usize));
-            tokens.extend(text.map(|text| (name, text.as_str())));
-        }
+        let vocabulary: Vec<String> = gguf.metadata(TOKENS)?.unwrap_or_default();
+        let SpecialTokens { bos, eos, .. } = SpecialTokens::read(gguf, &vocabulary)?;
+        let tokens = [("bos_token", bos), ("eos_token", eos)]
+            .into_iter()
+            .filter_map(|(name, id)| Some((name, vocabulary.get(id? as usize)?.as_str())));
         Self::new(path.into(), &source, tokens).map(Some)
     }
 
@@ -135,12 +149,4 @@ fn embedded_source(settings: &Settings) -> Result<Option<String>> {
     let default = settings.list::<Named>(NAME)?.into_iter().find(|named| named.name == "default");
     let default = default.ok_or_else(|| settings.error(NAME, "lists none named default"))?;
     Ok(Some(default.template))
-}
-
-/// Settings such as `bos_token`, each of which is a string or an object with its `content`.
-fn special_tokens(settings: &Settings) -> impl Iterator<Item = (&str, &str)> {
-    settings.keys().filter(|key| key.ends_with("_token")).filter_map(|key| {
-        let token = settings.value(key)?;
-        Some((key, token.get("content").unwrap_or(token).as_str()?))
-    })
 }

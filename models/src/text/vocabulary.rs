@@ -6,11 +6,13 @@ use std::path::Path;
 use heapwise::formats::Gguf;
 use serde_json::{Value, json};
 
+use super::class::sentence_piece_decoder;
+use super::gguf_tokens::SpecialTokens;
 use super::splitting::Splitting;
-use crate::files::gguf::special_token;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
+const NORMAL: i32 = 1;
 /// The kinds of token that are found in text whole, before it is cut into words.
 const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
@@ -18,6 +20,15 @@ const USER_DEFINED: i32 = 4;
 
 /// SentencePiece's own limit is 16 characters, and it bounds the time to find a token's halves.
 const MAX_PIECE_BYTES: usize = 256;
+
+/// llama.cpp joins characters into a token even where one of them is no token by itself, which the
+/// library's merges cannot. Such a character gets this id plus its code, until the merges are done.
+const FIRST_LONE_ID: u32 = 1 << 31;
+
+/// The character that `id` stands for, if it is no token and so must be spelled in bytes.
+pub(super) fn lone_character(id: u32) -> Option<char> {
+    char::from_u32(id.checked_sub(FIRST_LONE_ID)?)
+}
 
 struct Vocabulary<'a> {
     settings: &'a Settings,
@@ -30,7 +41,7 @@ pub(super) fn as_json(path: &Path, gguf: &Gguf) -> Result<Value> {
     let Some(tokens) = settings.get::<Vec<&str>>("tokens")? else {
         return Err(Error::Text { path: path.into(), problem: "it holds no tokenizer".into() });
     };
-    let vocabulary =
+    let mut vocabulary =
         Vocabulary { settings, ids: tokens.iter().copied().zip(0..).collect(), tokens };
     let (mut json, starts_by_default) = match settings.require("model")? {
         "gpt2" => vocabulary.byte_level()?,
@@ -39,11 +50,12 @@ pub(super) fn as_json(path: &Path, gguf: &Gguf) -> Result<Value> {
     };
     json["model"]["type"] = "BPE".into();
     json["model"]["vocab"] = json!(vocabulary.ids);
-    json["added_tokens"] = vocabulary.added_tokens()?;
+    let SpecialTokens { bos, eos, controls, .. } = SpecialTokens::read(gguf, &vocabulary.tokens)?;
+    json["added_tokens"] = vocabulary.added_tokens(&controls)?;
 
-    let frame = |kind: &str, by_default: bool| -> Result<Vec<u32>> {
+    let frame = |kind: &str, id: Option<u32>, by_default: bool| -> Result<Vec<u32>> {
         let is_added = settings.get(&format!("add_{kind}_token"))?.unwrap_or(by_default);
-        Ok(Vec::from_iter(special_token(gguf, kind)?.filter(|_| is_added)))
+        Ok(Vec::from_iter(id.filter(|_| is_added)))
     };
     let special = |name: &str, ids: Vec<u32>| json!({"id": name, "tokens": vec![name; ids.len()], "ids": ids});
     let piece = |kind: &str, id: &str| json!({kind: {"id": id, "type_id": 0}});
@@ -52,8 +64,8 @@ pub(super) fn as_json(path: &Path, gguf: &Gguf) -> Result<Value> {
         "single": [piece("SpecialToken", "bos"), piece("Sequence", "A"), piece("SpecialToken", "eos")],
         "pair": [piece("Sequence", "A"), piece("Sequence", "B")],
         "special_tokens": {
-            "bos": special("bos", frame("bos", starts_by_default)?),
-            "eos": special("eos", frame("eos", false)?),
+            "bos": special("bos", frame("bos", bos, starts_by_default)?),
+            "eos": special("eos", frame("eos", eos, false)?),
         },
     });
     Ok(json)
@@ -84,7 +96,13 @@ impl Vocabulary<'_> {
     }
 
     /// SentencePiece joins the neighbours that make the token with the best score.
-    fn sentence_piece(&self) -> Result<Value> {
+    fn sentence_piece(&mut self) -> Result<Value> {
+        for token in &self.tokens {
+            for (at, character) in token.char_indices() {
+                let text = &token[at..at + character.len_utf8()];
+                self.ids.entry(text).or_insert(FIRST_LONE_ID + u32::from(character));
+            }
+        }
         let scores: Vec<Value> = self.settings.list("scores")?;
         let mut merges = Vec::new();
         for (id, token) in self.tokens.iter().enumerate() {
@@ -98,25 +116,24 @@ impl Vocabulary<'_> {
         // Among equal scores the leftmost pair joins first, so a token grows from its left.
         merges.sort_by(|(x, a), (y, b)| y.total_cmp(x).then(b.0.len().cmp(&a.0.len())));
 
-        let replace =
-            |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
-        let mut normalizers = vec![replace(" ", "▁")];
-        let mut decoders =
-            vec![replace("▁", " "), json!({"type": "ByteFallback"}), json!({"type": "Fuse"})];
-        if self.settings.get("add_space_prefix")?.unwrap_or(true) {
+        let adds_space = self.settings.get("add_space_prefix")?.unwrap_or(true);
+        let mut normalizers =
+            vec![json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})];
+        if adds_space {
             normalizers.push(json!({"type": "Prepend", "prepend": "▁"}));
-            decoders.push(json!({"type": "Strip", "content": " ", "start": 1, "stop": 0}));
         }
         let merges = Vec::from_iter(merges.into_iter().map(|(_, halves)| halves));
         Ok(json!({
             "normalizer": {"type": "Sequence", "normalizers": normalizers},
             "model": {"merges": merges, "byte_fallback": true},
-            "decoder": {"type": "Sequence", "decoders": decoders},
+            "decoder": sentence_piece_decoder(adds_space),
         }))
     }
 
-    fn added_tokens(&self) -> Result<Value> {
-        let kinds: Vec<i32> = self.settings.list("token_type")?;
+    fn added_tokens(&self, controls: &[u32]) -> Result<Value> {
+        let mut kinds: Vec<i32> = self.settings.list("token_type")?;
+        kinds.resize(self.tokens.len(), NORMAL);
+        controls.iter().for_each(|&id| kinds[id as usize] = CONTROL);
         let added = self.tokens.iter().zip(kinds);
         let added = added.filter(|(_, kind)| [UNKNOWN, CONTROL, USER_DEFINED].contains(kind));
         let describe = |(token, kind): (&&str, i32)| {

@@ -13,4 +13,5 @@ mod recovery;
 mod reference;
 mod settings;
 mod text;
+mod tokenizers;
 mod turns;

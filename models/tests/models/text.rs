@@ -64,11 +64,13 @@ fn saved_truncation_and_padding_are_ignored() {
 }
 
 #[test]
-fn a_character_is_held_until_it_is_whole() {
+fn byte_tokens_are_held_until_their_run_ends() {
     let crab = CRAB.map(byte_token);
-    assert_eq!(pieces(&[], &crab), ["", "", "", "🦀", ""]);
-    assert_eq!(pieces(&crab, &crab), ["", "", "", "🦀", ""]);
+    let word = tokenizer(path(LLAMA)).unwrap().encode_chat("cat").unwrap();
+    assert_eq!(pieces(&[], &[&crab[..], &word].concat()), ["", "", "", "", "🦀 cat", ""]);
+    assert_eq!(pieces(&crab, &crab), ["", "", "", "", "🦀"]);
     assert_eq!(pieces(&[], &crab[..1]), ["", "\u{fffd}"]);
+    assert_eq!(pieces(&crab[..1], &word), [" cat", ""]);
 }
 
 #[test]
@@ -89,7 +91,7 @@ fn a_byte_level_token_may_end_inside_a_character() {
 fn a_stray_byte_does_not_end_the_stream() {
     let word = tokenizer(path(LLAMA)).unwrap().encode_chat("cat").unwrap();
     let ids = [&CRAB.map(byte_token)[..], &[byte_token(0x80)], &word].concat();
-    assert_eq!(pieces(&[], &ids).concat(), "🦀\u{fffd} cat");
+    assert_eq!(pieces(&[], &ids).concat(), "\u{fffd}".repeat(5) + " cat");
 }
 
 #[test]
@@ -151,6 +153,12 @@ fn failures_name_the_file_and_the_cause() {
     let damaged = copy(LLAMA);
     fs::write(damaged.path().join("tokenizer.json"), r#"{"decoder": {"type": ?}}"#).unwrap();
     assert_error(tokenizer(&damaged), &["tokenizer.json is not valid JSON", "column 22"]);
+    let damaged = copy(LLAMA);
+    let start = json!([{"SpecialToken": {"id": "<s>", "type_id": 0}}]);
+    let processor =
+        json!({"type": "TemplateProcessing", "single": start, "pair": [], "special_tokens": {}});
+    set(&damaged, "tokenizer.json", "post_processor", processor);
+    assert_error(tokenizer(&damaged), &["tokenizer.json", "post_processor"]);
     assert_error(
         render(path(LLAMA), "pirate", ""),
         &["chat_template.jinja", "no role is called pirate"],
