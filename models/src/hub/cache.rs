@@ -1,91 +1,162 @@
-//! One model's folder in the cache: a snapshot of files for each commit, and a ref for each branch.
+//! One model's folder in the cache, as huggingface_hub lays it out.
+//!
+//! | Path | Holds |
+//! |---|---|
+//! | `blobs/HASH` | The bytes of a file |
+//! | `snapshots/COMMIT/FILE` | A symlink to a blob, or the file itself |
+//! | `refs/BRANCH` | The commit that was last fetched |
+//! | `.no_exist/COMMIT/FILE` | Nothing: it marks a file that the commit does not have |
+//! | `trees/COMMIT.json` | huggingface_hub's listing, which is only read: ours lacks its Xet hashes |
+//! | `heapwise/trees/COMMIT.json` | Our listing |
+//! | `heapwise/history/BRANCH` | The commits that the ref has named, oldest first |
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use heapwise::formats::SafeTensors;
+use heapwise::formats::read_json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::name::Name;
-use crate::files::folder::{CONFIG, WEIGHT_INDEX, WEIGHTS};
-use crate::{Error, Result};
-
-/// How many folders deep a repository's GGUF files are looked for.
-const MAX_DEPTH: usize = 3;
+use super::Hub;
+use super::blobs::Blob;
+use super::failure::Failure;
+use super::listing::{Listing, is_hex};
+use super::name::{Name, is_plain_path};
+use crate::Result;
 
 pub(super) struct Repository<'a> {
-    name: Name<'a>,
-    folder: PathBuf,
+    pub hub: &'a Hub,
+    pub name: Name<'a>,
+    pub folder: PathBuf,
 }
 
-pub(super) fn is_commit(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+#[derive(Deserialize, Serialize)]
+struct Tree {
+    files: BTreeMap<String, Value>,
 }
 
 impl<'a> Repository<'a> {
-    pub fn new(cache: &Path, name: Name<'a>) -> Self {
-        Self { name, folder: cache.join(format!("models--{}", name.id.replace('/', "--"))) }
+    pub fn new(hub: &'a Hub, name: Name<'a>) -> Self {
+        Self {
+            hub,
+            name,
+            folder: hub.cache.join(format!("models--{}", name.id.replace('/', "--"))),
+        }
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.folder.join("snapshots")
     }
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
-        self.folder.join("snapshots").join(commit)
+        self.snapshots().join(commit)
+    }
+
+    pub fn locks(&self) -> PathBuf {
+        self.hub.cache.join(".locks").join(self.folder.file_name().unwrap_or_default())
     }
 
     fn reference(&self) -> PathBuf {
         self.folder.join("refs").join(self.name.branch())
     }
 
+    fn history(&self) -> PathBuf {
+        self.folder.join("heapwise/history").join(self.name.branch().replace('/', "%2F"))
+    }
+
+    fn tree(&self, owner: &str, commit: &str) -> PathBuf {
+        self.folder.join(owner).join("trees").join(format!("{commit}.json"))
+    }
+
+    fn absence_mark(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(file)
+    }
+
     /// Whether the name is of a commit, whose files never change.
     pub fn is_pinned(&self) -> bool {
-        self.name.branch().len() == 40 && is_commit(self.name.branch())
+        self.name.branch().len() == 40 && is_hex(self.name.branch())
     }
 
-    /// The snapshot of the name's revision that was last fetched.
-    pub fn last_snapshot(&self) -> Option<PathBuf> {
+    /// The commits that were fetched for the name's revision, the latest first.
+    pub fn commits(&self) -> Vec<String> {
         if self.is_pinned() {
-            return Some(self.snapshot(self.name.branch()));
+            return vec![self.name.branch().into()];
         }
-        let commit = fs::read_to_string(self.reference()).ok()?;
-        is_commit(commit.trim()).then(|| self.snapshot(commit.trim()))
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let (history, last) = (read(self.history()), read(self.reference()));
+        let mut commits = Vec::new();
+        for commit in history.lines().chain([last.trim()]).rev().map(String::from) {
+            if is_hex(&commit) && !commits.contains(&commit) {
+                commits.push(commit);
+            }
+        }
+        commits
     }
 
-    /// The folder or the GGUF file of the model, if its settings and all its weights are there.
-    pub fn cached_model(&self) -> Option<PathBuf> {
-        let snapshot = self.last_snapshot()?;
-        let has = |file: &str| snapshot.join(file).exists();
-        let has_shards = || {
-            SafeTensors::files_in_index(snapshot.join(WEIGHT_INDEX))
-                .is_ok_and(|files| files.iter().all(|file| has(file)))
-        };
-        if self.name.tag.is_none() && has(CONFIG) {
-            return (has(WEIGHTS) || has_shards()).then_some(snapshot);
-        }
-        let parts = self.name.pick_gguf(&files_under(&snapshot, MAX_DEPTH)).ok()?;
-        parts.iter().all(|part| has(part)).then(|| snapshot.join(&parts[0]))
+    /// The names of all the files that a commit has on the hub, if they are known.
+    pub fn listed_files(&self, commit: &str) -> Option<Vec<String>> {
+        let read = |owner| read_json::<Tree>(self.tree(owner, commit)).ok();
+        Some(read("heapwise").or_else(|| read(""))?.files.into_keys().collect())
     }
 
-    /// Marks a commit as the one last fetched for the name's revision.
-    pub fn remember(&self, commit: &str) -> Result<()> {
-        let reference = self.reference();
-        let refs = reference.parent().unwrap_or(&self.folder);
-        let write = || fs::create_dir_all(refs).and_then(|()| fs::write(&reference, commit));
-        if self.is_pinned() { Ok(()) } else { write() }.map_err(|cause| Error::Download {
-            what: self.name.id.into(),
-            problem: format!("cannot write in {}: {cause}", refs.display()),
+    /// A cache that is read-only does without.
+    pub fn record_listing(&self, listing: &Listing) {
+        let files = listing
+            .siblings
+            .iter()
+            .map(|file| (file.rfilename.clone(), json!({"size": file.size})));
+        _ = write(
+            &self.tree("heapwise", &listing.sha),
+            &json!(Tree { files: files.collect() }).to_string(),
+        );
+    }
+
+    pub fn is_marked_absent(&self, commit: &str, file: &str) -> bool {
+        self.absence_mark(commit, file).exists()
+    }
+
+    /// A cache that is read-only does without.
+    pub fn mark_absent(&self, commit: &str, file: &str) {
+        _ = write(&self.absence_mark(commit, file), "");
+    }
+
+    /// Points the name's ref at a commit. Its snapshot first gets the files that are cached
+    /// already, since other clients look nowhere else when offline.
+    pub fn advance_to(&self, listing: &Listing) -> Result<()> {
+        if self.is_pinned() {
+            return Ok(());
+        }
+        for file in listing.siblings.iter().filter(|file| is_plain_path(&file.rfilename)) {
+            let blob = file.etag().map(|hash| Blob::new(self, hash));
+            if let Some(blob) = blob.filter(|blob| blob.path().exists()) {
+                blob.link(&listing.sha, &file.rfilename);
+            }
+        }
+        let mut history = self.commits();
+        history.retain(|commit| *commit != listing.sha && self.snapshot(commit).exists());
+        history.reverse();
+        history.push(listing.sha.clone());
+        _ = write(&self.history(), &history.join("\n"));
+        write(&self.reference(), &listing.sha).map_err(|cause| {
+            Failure::Disk(cause).of(format!("{} into {}", self.name.id, self.hub.cache.display()))
         })
     }
 }
 
-/// The paths of the files from `folder`, as the hub writes them.
-fn files_under(folder: &Path, depth: usize) -> Vec<String> {
-    let mut files = Vec::new();
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if depth > 0 && entry.path().is_dir() {
-            let inner = files_under(&entry.path(), depth - 1);
-            files.extend(inner.iter().map(|file| format!("{name}/{file}")));
-        } else {
-            files.push(name);
-        }
+pub(super) fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// Replaces a small file atomically, unless it holds the text already.
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(());
     }
-    files
+    create_parent(path)?;
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
 }

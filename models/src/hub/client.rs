@@ -1,263 +1,202 @@
-//! The two requests that the hub is asked: a model's listing, and a file.
-//!
-//! The `hf-hub` crate is not used, because it needs headers on a ranged GET that some mirrors send
-//! only for HEAD, and because it waits for ever on a stalled connection.
+//! The requests that the hub is asked: a model's listing, and a file or its ETag.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-use sha2::{Digest, Sha256};
+use ureq::http::{Method, Request, Response};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+use url::Url;
 
-use super::Hub;
-use super::cache::is_commit;
-use super::name::Name;
-use crate::{Error, Progress, Result};
+use super::failure::{Failure, header};
+use super::listing::{Listing, as_hash, is_hex};
+use super::{Hub, proxy, token};
 
 /// How long a server may be silent. A mirror may fetch a whole file before it answers.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// The attempts in a row that may bring no new byte.
-const ATTEMPTS: u32 = 3;
-/// The longest that a busy server's Retry-After is obeyed.
-const MAX_PAUSE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a whole request that can be done without.
+const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_LISTING_BYTES: u64 = 64 << 20;
+const MAX_REDIRECTS: usize = 10;
 
-/// The files of one revision of a model.
-#[derive(Deserialize)]
-pub(super) struct Listing {
-    /// The commit.
-    pub sha: String,
-    siblings: Vec<Sibling>,
-}
-
-#[derive(Deserialize)]
-struct Sibling {
-    rfilename: String,
-    /// A mirror may give neither this nor the hash.
-    size: Option<u64>,
-    lfs: Option<Large>,
-}
-
-#[derive(Deserialize)]
-struct Large {
-    sha256: Option<String>,
-}
-
-impl Listing {
-    pub(super) fn has(&self, file: &str) -> bool {
-        self.find(file).is_some()
-    }
-
-    pub(super) fn files(&self) -> Vec<&str> {
-        self.siblings.iter().map(|sibling| &*sibling.rfilename).collect()
-    }
-
-    fn find(&self, file: &str) -> Option<&Sibling> {
-        self.siblings.iter().find(|sibling| sibling.rfilename == file)
-    }
-}
-
-impl Sibling {
-    /// Checks a file against what the listing says of it, and empties one that cannot be completed.
-    fn verify(&self, file: &mut File) -> std::result::Result<(), Failure> {
-        let length = file.metadata()?.len();
-        if let Some(size) = self.size.filter(|&size| length < size) {
-            return Err(Failure::Network(format!("it ended after {length} of {size} bytes")));
-        }
-        let mut is_right = self.size.is_none_or(|size| size == length);
-        if let Some(expected) = self.lfs.as_ref().and_then(|large| large.sha256.as_ref()) {
-            let mut hasher = Sha256::new();
-            file.rewind()?;
-            io::copy(&mut io::BufReader::with_capacity(1 << 20, &*file), &mut hasher)?;
-            is_right &= format!("{:x}", hasher.finalize()).eq_ignore_ascii_case(expected);
-        }
-        if is_right {
-            Ok(())
-        } else {
-            Err(file.set_len(0).map_or_else(Failure::Disk, |()| Failure::Damaged))
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error("{url} answered {status}{}", advice(*status))]
-    Status { url: String, status: u16, retry_after: Option<Duration> },
-    #[error("what arrived differs in its size or SHA-256 from what the hub lists")]
-    Damaged,
-    #[error("{0}; check the network, or name a folder that holds the model")]
-    Network(String),
-    #[error("cannot write to the cache: {0}")]
-    Disk(#[from] io::Error),
-}
-
-fn advice(status: u16) -> &'static str {
-    match status {
-        401 | 403 => "; check the name, and set HF_TOKEN if the model is gated or private",
-        404 => "; check the name and the revision",
-        429 => "; wait a while, or set HF_TOKEN for a higher limit",
-        _ => "",
-    }
-}
-
-impl Failure {
-    /// Waits before another attempt, after so many in a row that brought nothing, or else gives up.
-    fn outwait(self, fruitless: u32) -> std::result::Result<(), Self> {
-        let asked = match self {
-            _ if fruitless == ATTEMPTS => return Err(self),
-            Self::Network(_) | Self::Damaged => None,
-            Self::Status { status: 408 | 429 | 500.., retry_after, .. } => retry_after,
-            _ => return Err(self),
-        };
-        thread::sleep(asked.unwrap_or(Duration::from_millis(500) * fruitless).min(MAX_PAUSE));
-        Ok(())
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Required,
+    /// The cache can stand in, so the hub is not waited for long.
+    Optional,
 }
 
 pub(super) struct Client<'a> {
-    name: Name<'a>,
-    hub: &'a Hub,
-    agent: ureq::Agent,
+    id: &'a str,
+    endpoint: Url,
+    token: Option<String>,
+    system_proxy: bool,
+    agent: Agent,
 }
 
 impl<'a> Client<'a> {
-    pub(super) fn new(hub: &'a Hub, name: Name<'a>) -> Self {
-        let agent = ureq::builder()
+    pub fn new(hub: &Hub, id: &'a str) -> Result<Self, Failure> {
+        let refuse = |problem: &str| Failure::Setting(problem.into());
+        if hub.offline {
+            return Err(refuse(&format!(
+                "offline mode is on, and {} lacks it",
+                hub.cache.display()
+            )));
+        }
+        let endpoint = Url::parse(&hub.endpoint).ok();
+        let endpoint = endpoint
+            .filter(|url| ["http", "https"].contains(&url.scheme()))
+            .ok_or_else(|| refuse("the endpoint is no http or https URL; check HF_ENDPOINT"))?;
+        let token = hub.token.as_deref().and_then(token::clean);
+        if token.as_ref().is_some_and(|token| !token.is_ascii()) {
+            return Err(refuse("the access token is not ASCII; copy it into HF_TOKEN again"));
+        }
+        #[allow(deprecated, reason = "the provider that succeeds ring is a far larger C build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(provider);
+        let config = Agent::config_builder()
             .user_agent(concat!("heapwise/", env!("CARGO_PKG_VERSION")))
-            .try_proxy_from_env(hub.system_proxy)
-            .redirect_auth_headers(ureq::RedirectAuthHeaders::SameHost)
-            .timeout_read(PATIENCE)
-            .build();
-        Self { name, hub, agent }
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            // Each hop has its own proxy, and its own right to the token.
+            .max_redirects(0)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_per_read(Some(READ_TIMEOUT));
+        let agent = config.build().into();
+        Ok(Self { id, endpoint, token, system_proxy: hub.system_proxy, agent })
     }
 
-    pub(super) fn list(&self) -> Result<Listing> {
-        let (id, revision) = (self.name.id, self.name.branch().replace('/', "%2F"));
-        let failed =
-            |problem| Error::Download { what: format!("{id} (no folder has that name)"), problem };
-        let fetch = || {
-            let response =
-                self.get(&format!("api/models/{id}/revision/{revision}?blobs=true"), 0)?;
-            let mut body = Vec::new();
-            let read = response.into_reader().take(MAX_LISTING_BYTES).read_to_end(&mut body);
-            read.map(|_| body).map_err(|cause| Failure::Network(cause.to_string()))
+    pub fn list(&self, revision: &str, need: Need) -> Result<Listing, Failure> {
+        let mut url = self.url(
+            ["api", "models"].into_iter().chain(self.id.split('/')).chain(["revision", revision]),
+        );
+        url.set_query(Some("blobs=true"));
+        let body = retry(need, || {
+            let mut body = self.follow(&Method::GET, &url, 0, need)?.into_body();
+            body.with_config().limit(MAX_LISTING_BYTES).read_to_vec().map_err(Failure::network)
+        })?;
+        let unusable = |cause: String| {
+            Failure::Setting(format!("{} sent no listing: {cause}", shown(&self.endpoint)))
         };
-        let mut attempts = 0;
-        let body = loop {
-            attempts += 1;
-            match fetch() {
-                Ok(body) => break body,
-                Err(failure) => {
-                    failure.outwait(attempts).map_err(|last| failed(last.to_string()))?
-                }
-            }
-        };
-        let listing: Listing = serde_json::from_slice(&body)
-            .map_err(|cause| failed(format!("{} sent no listing: {cause}", self.hub.endpoint)))?;
+        let listing: Listing =
+            serde_json::from_slice(&body).map_err(|cause| unusable(cause.to_string()))?;
         // The commit names a folder.
-        if !is_commit(&listing.sha) {
-            return Err(failed(format!("the listing's commit is {:?}", listing.sha)));
+        if !is_hex(&listing.sha) {
+            return Err(unusable(format!("its commit is {:?}", listing.sha)));
         }
         Ok(listing)
     }
 
-    /// Fetches `file` into `snapshot` unless it is there. Only a whole file gets its name.
-    pub(super) fn download(
-        &self,
-        listing: &Listing,
-        file: &str,
-        snapshot: &Path,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<()> {
-        let (id, target) = (self.name.id, snapshot.join(file));
-        if target.exists() {
-            return Ok(());
-        }
-        let resource = format!("{id}/resolve/{}/{file}", listing.sha);
-        let mut report = |done, total| progress(Progress { item: file, done, total });
-        let completed = self.complete(&resource, listing.find(file), &target, &mut report);
-        completed.map_err(|failure| Error::Download {
-            what: format!("{file} of {id} into {}", self.hub.cache.display()),
-            problem: failure.to_string(),
-        })
+    pub fn file_url(&self, commit: &str, file: &str) -> Url {
+        self.url(self.id.split('/').chain(["resolve", commit]).chain(file.split('/')))
     }
 
-    fn complete(
-        &self,
-        resource: &str,
-        listed: Option<&Sibling>,
-        target: &Path,
-        report: &mut dyn FnMut(u64, u64),
-    ) -> std::result::Result<(), Failure> {
-        fs::create_dir_all(target.parent().unwrap_or(target))?;
-        let partial = target.with_added_extension("incomplete");
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(&partial)?;
-        file.lock()?;
-        if target.exists() {
-            // Another process finished it while this one waited.
-            return Ok(());
+    /// The hash that names a file's blob, if the server gives one.
+    pub fn etag(&self, url: &Url) -> Result<Option<String>, Failure> {
+        match retry(Need::Required, || self.follow(&Method::HEAD, url, 0, Need::Required)) {
+            Ok(response) => {
+                let names = ["x-linked-etag", "etag"].into_iter();
+                Ok(names.filter_map(|name| header(response.headers(), name)).find_map(as_hash))
+            }
+            // A mirror may serve only GET, whose answer also tells more.
+            Err(failure @ Failure::Status { .. }) if !failure.is_busy() => Ok(None),
+            Err(failure) => Err(failure),
         }
-        let (mut furthest, mut fruitless) = (0, 0);
-        let mut attempt = |file: &mut File| {
-            self.resume(resource, file, report)?;
-            listed.map_or(Ok(()), |listed| listed.verify(file))
-        };
-        while let Err(failure) = attempt(&mut file) {
-            let length = file.metadata()?.len();
-            fruitless = if length > furthest { 0 } else { fruitless + 1 };
-            furthest = furthest.max(length);
-            failure.outwait(fruitless)?;
-        }
-        Ok(fs::rename(partial, target)?)
     }
 
-    /// Adds the rest of `resource` to `file`. A body that is shorter than announced fails to read.
-    fn resume(
+    /// Asks for a file from byte `start` on.
+    pub fn get(&self, url: &Url, start: u64) -> Result<Response<Body>, Failure> {
+        self.follow(&Method::GET, url, start, Need::Required)
+    }
+
+    fn url<'s>(&self, segments: impl Iterator<Item = &'s str>) -> Url {
+        let mut url = self.endpoint.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+
+    /// Follows redirects. A HEAD stops at the hub's own ETag, since the storage has another.
+    fn follow(
         &self,
-        resource: &str,
-        file: &mut File,
-        report: &mut dyn FnMut(u64, u64),
-    ) -> std::result::Result<(), Failure> {
-        // Asking for the last byte again keeps the range valid when the file is already whole.
-        let start = file.metadata()?.len().saturating_sub(1);
-        let response = self.get(resource, start)?;
-        let mut done = if response.status() == 206 { start } else { 0 };
-        let length = response.header("content-length").and_then(|text| text.parse::<u64>().ok());
-        let total = length.map_or(0, |length| length.saturating_add(done));
-        file.set_len(done)?;
-        file.seek(SeekFrom::Start(done))?;
-        let (mut body, mut block) = (response.into_reader(), vec![0; 1 << 18]);
-        loop {
-            report(done, total);
-            match body.read(&mut block).map_err(|cause| Failure::Network(cause.to_string()))? {
-                0 => return Ok(()),
-                count => {
-                    file.write_all(&block[..count])?;
-                    done += count as u64;
+        method: &Method,
+        first: &Url,
+        start: u64,
+        need: Need,
+    ) -> Result<Response<Body>, Failure> {
+        let mut url = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send(method, &url, start, need)?;
+            let (status, headers) = (response.status(), response.headers());
+            match header(headers, "location").filter(|_| status.is_redirection()) {
+                Some(_) if method == Method::HEAD && headers.contains_key("x-linked-etag") => {
+                    return Ok(response);
+                }
+                Some(location) => url = url.join(location).map_err(Failure::network)?,
+                None if status.is_success() => return Ok(response),
+                None => {
+                    return Err(Failure::refused(shown(first), response, self.token.as_deref()));
                 }
             }
         }
+        Err(Failure::network(format!("{} redirects without end", shown(first))))
     }
 
-    fn get(&self, resource: &str, start: u64) -> std::result::Result<ureq::Response, Failure> {
-        let url = format!("{}/{resource}", self.hub.endpoint.trim_end_matches('/'));
-        let mut request = self.agent.get(&url);
-        if let Some(token) = &self.hub.token {
-            request = request.set("Authorization", &format!("Bearer {token}"));
+    fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        start: u64,
+        need: Need,
+    ) -> Result<Response<Body>, Failure> {
+        let mut request = Request::builder().method(method).uri(url.as_str());
+        if let Some(token) = self.token.as_ref().filter(|_| self.is_hub(url)) {
+            request = request.header("authorization", format!("Bearer {token}"));
         }
         if start > 0 {
-            request = request.set("Range", &format!("bytes={start}-"));
+            request = request.header("range", format!("bytes={start}-"));
         }
-        request.call().map_err(|error| match error {
-            ureq::Error::Status(status, response) => {
-                let seconds = response.header("retry-after").and_then(|text| text.parse().ok());
-                Failure::Status { url, status, retry_after: seconds.map(Duration::from_secs) }
-            }
-            ureq::Error::Transport(cause) => Failure::Network(cause.to_string()),
+        let proxy = if self.system_proxy { proxy::for_url(url)? } else { None };
+        let route = proxy
+            .as_ref()
+            .map(|proxy| format!(" through the proxy {}:{}", proxy.host(), proxy.port()));
+        let request = self
+            .agent
+            .configure_request(request.body(()).map_err(Failure::network)?)
+            .proxy(proxy)
+            .timeout_global((need == Need::Optional).then_some(OPTIONAL_TIMEOUT));
+        self.agent.run(request.build()).map_err(|cause| {
+            Failure::network(format!("{}{}: {cause}", shown(url), route.unwrap_or_default()))
         })
     }
+
+    /// Whether a URL is on the endpoint's own server, which may have moved up to https.
+    fn is_hub(&self, url: &Url) -> bool {
+        let hub = &self.endpoint;
+        let is_as_secure = url.scheme() == hub.scheme() || url.scheme() == "https";
+        is_as_secure && url.host() == hub.host() && url.port() == hub.port()
+    }
+}
+
+fn retry<T>(need: Need, attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        match attempt() {
+            Err(failure) if need == Need::Required => failure.back_off(attempts)?,
+            Err(failure) if attempts == 1 && failure.is_busy_for_at_most(OPTIONAL_TIMEOUT) => {
+                failure.back_off(attempts)?
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A URL without its password and its query, which may hold a signature.
+fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
 }

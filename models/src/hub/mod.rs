@@ -1,22 +1,43 @@
 //! Models from the Hugging Face hub, kept in the cache that its Python library uses.
+//!
+//! The `hf-hub` crate is not used. Version 1.0.0 keeps a damaged file, does not resume a broken
+//! download, gives up on a 429 without waiting as `RateLimit` says, ignores `HF_HUB_OFFLINE`,
+//! silently drops a token with an invisible character, and refuses a mirror that sends no ETag.
+//! Offline, it loses one file once another has been fetched from a later commit.
 
+mod blobs;
 mod cache;
+mod cached;
 mod client;
+mod download;
+mod environment;
+mod failure;
+mod listing;
 mod name;
+mod proxy;
+mod token;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
 
 use heapwise::formats::SafeTensors;
 
 use crate::files::folder::{
-    CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG,
-    WEIGHT_INDEX, WEIGHTS,
+    ADDED_TOKENS, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER,
+    TOKENIZER_CONFIG, WEIGHT_INDEX, WEIGHTS,
 };
 use crate::{Error, ModelFiles, Progress, Result};
 use cache::Repository;
-use client::{Client, Listing};
+use cached::Cached;
+use client::{Client, Need};
+use download::Downloader;
+use failure::Failure;
+use listing::Listing;
 use name::Name;
+
+/// The files that a model's folder need not have, but that count if it does.
+const OPTIONAL_FILES: [&str; 6] =
+    [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
 
 /// Where models are fetched from, and where they are kept.
 #[derive(Clone)]
@@ -30,34 +51,25 @@ pub struct Hub {
     pub token: Option<String>,
     /// Whether to use only what is in the cache.
     pub offline: bool,
-    /// Whether to go through the proxy that `ALL_PROXY`, `HTTPS_PROXY` or `HTTP_PROXY` names.
+    /// Whether to go through the proxy that `ALL_PROXY`, `HTTPS_PROXY` or `HTTP_PROXY` names, but
+    /// for the hosts in `NO_PROXY`.
     pub system_proxy: bool,
+    /// Whether a snapshot links to its files where the system allows, rather than holding them.
+    pub symlinks: bool,
 }
 
 impl Hub {
     /// The public hub, with no token and no proxy.
     pub fn new(cache: impl Into<PathBuf>) -> Self {
         let endpoint = "https://huggingface.co".into();
-        Self { endpoint, cache: cache.into(), token: None, offline: false, system_proxy: false }
-    }
-
-    /// The settings that the hub's own tools take from `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`,
-    /// `HF_TOKEN` (or a saved login), `HF_HUB_OFFLINE` and the proxy variables.
-    pub fn from_env() -> Self {
-        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let text = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let home = path("HF_HOME").unwrap_or_else(|| {
-            let default = || env::home_dir().unwrap_or_default().join(".cache");
-            path("XDG_CACHE_HOME").unwrap_or_else(default).join("huggingface")
-        });
-        let mut hub = Self::new(path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")));
-        hub.endpoint = text("HF_ENDPOINT").unwrap_or(hub.endpoint);
-        let token = text("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
-        hub.token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        hub.offline = text("HF_HUB_OFFLINE")
-            .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()));
-        hub.system_proxy = true;
-        hub
+        Self {
+            endpoint,
+            cache: cache.into(),
+            token: None,
+            offline: false,
+            system_proxy: false,
+            symlinks: true,
+        }
     }
 
     /// Opens `model`: a folder or a GGUF file, or else a name on the hub.
@@ -76,38 +88,53 @@ impl Hub {
         mut progress: impl FnMut(Progress),
     ) -> Result<ModelFiles> {
         let Some(name) = Name::parse(model.as_ref()) else { return ModelFiles::open(model) };
-        let repository = Repository::new(&self.cache, name);
+        let repository = Repository::new(self, name);
         let cached = repository.cached_model();
-        if let Some(model) = &cached {
-            let has_text = model.is_file()
-                || [TOKENIZER, TOKENIZER_CONFIG].iter().all(|file| model.join(file).exists());
-            let is_current = name.revision.is_none() || repository.is_pinned();
-            if self.offline || (has_text && is_current) {
-                return ModelFiles::open(model);
+        let is_refreshed = name.revision.is_some() && !repository.is_pinned();
+        if let Some(cached) = cached.as_ref().filter(|cached| cached.is_whole && !is_refreshed) {
+            return ModelFiles::open(&cached.path);
+        }
+        let fallback = cached.as_ref().filter(|cached| !cached.lacks_template());
+        let need = if fallback.is_some() { Need::Optional } else { Need::Required };
+        let asked = Client::new(self, name.id)
+            .and_then(|client| Ok((client.list(name.branch(), need)?, client)));
+        let (head, client) = match (asked, fallback) {
+            (Ok(answer), _) => answer,
+            // It may be out of date, or run only on token ids.
+            (Err(_), Some(cached)) => return ModelFiles::open(&cached.path),
+            (Err(failure), None) if cached.is_some() => {
+                return Err(failure.of(format!("{CHAT_TEMPLATE} of {}", name.id)));
+            }
+            (Err(failure), None) => return Err(unlisted(name, failure)),
+        };
+        repository.record_listing(&head);
+        let mut fetch = |listing: &Listing| {
+            let (client, repository, progress) = (&client, &repository, &mut progress);
+            fetch_model(name, Downloader { client, repository, listing, progress })
+        };
+
+        // What is cached is completed from its own commit, so that its weights stay as they are.
+        if let Some(Cached { commit, .. }) = cached.filter(|_| !is_refreshed) {
+            let earlier = (commit != head.sha).then(|| client.list(&commit, Need::Optional).ok());
+            let earlier = earlier.flatten().inspect(|listing| repository.record_listing(listing));
+            let own = earlier.iter().chain([&head]).find(|listing| listing.sha == commit);
+            match (repository.model_in(&commit, Some(&head.files())), own) {
+                (Some(cached), Some(own)) => {
+                    return match fetch(own) {
+                        // The cache may be read-only.
+                        Err(Error::Download { .. }) if !cached.lacks_template() => {
+                            ModelFiles::open(cached.path)
+                        }
+                        fetched => fetched,
+                    };
+                }
+                (Some(cached), None) if cached.missing.is_empty() => {
+                    return ModelFiles::open(cached.path);
+                }
+                _ => {}
             }
         }
-        let client = self.client(name)?;
-        let listing = match (client.list(), cached) {
-            (Ok(listing), _) => listing,
-            // It may be out of date, or run only on token ids.
-            (Err(_), Some(model)) => return ModelFiles::open(model),
-            (Err(error), None) => return Err(error),
-        };
-        let snapshot = repository.snapshot(&listing.sha);
-        let mut download = |file: &str| client.download(&listing, file, &snapshot, &mut progress);
-        let weights = [WEIGHTS, WEIGHT_INDEX].into_iter().find(|file| listing.has(file));
-        let files = match weights.filter(|_| name.tag.is_none()) {
-            Some(weights) => fetch_folder(&listing, weights, &snapshot, &mut download)?,
-            None => {
-                let parts = name.pick_gguf(&listing.files()).map_err(|lack| {
-                    let others = format!("no {WEIGHTS} or {WEIGHT_INDEX} for it, and ");
-                    lacks(name, &format!("{}{lack}", if name.tag.is_none() { &others } else { "" }))
-                })?;
-                parts.iter().try_for_each(|part| download(part))?;
-                ModelFiles::open(snapshot.join(&parts[0]))?
-            }
-        };
-        repository.remember(&listing.sha).map(|()| files)
+        fetch(&head).and_then(|files| repository.advance_to(&head).map(|()| files))
     }
 
     /// A folder that holds some files of a model of any kind: `model` itself, or else the cache's
@@ -119,29 +146,25 @@ impl Hub {
         mut progress: impl FnMut(Progress),
     ) -> Result<PathBuf> {
         let Some(name) = Name::parse(model.as_ref()) else { return Ok(model.as_ref().into()) };
-        let repository = Repository::new(&self.cache, name);
+        let repository = Repository::new(self, name);
         let is_whole = |snapshot: &PathBuf| files.iter().all(|file| snapshot.join(file).exists());
-        if let Some(snapshot) = repository.last_snapshot().filter(is_whole) {
+        let commits = repository.commits();
+        if let Some(snapshot) =
+            commits.iter().map(|commit| repository.snapshot(commit)).find(is_whole)
+        {
             return Ok(snapshot);
         }
-        let client = self.client(name)?;
-        let listing = client.list()?;
+        let unlisted = |failure| unlisted(name, failure);
+        let client = &Client::new(self, name.id).map_err(unlisted)?;
+        let listing = &client.list(name.branch(), Need::Required).map_err(unlisted)?;
+        repository.record_listing(listing);
         if let Some(file) = files.iter().find(|file| !listing.has(file)) {
             return Err(lacks(name, &format!("no {file} for it")));
         }
-        let snapshot = repository.snapshot(&listing.sha);
-        for file in files {
-            client.download(&listing, file, &snapshot, &mut progress)?;
-        }
-        repository.remember(&listing.sha).map(|()| snapshot)
-    }
-
-    fn client<'a>(&'a self, name: Name<'a>) -> Result<Client<'a>> {
-        if self.offline {
-            let problem = format!("offline mode is on, and {} lacks it", self.cache.display());
-            return Err(Error::Download { what: name.id.into(), problem });
-        }
-        Ok(Client::new(self, name))
+        let mut downloader =
+            Downloader { client, repository: &repository, listing, progress: &mut progress };
+        files.iter().try_for_each(|file| downloader.fetch(file))?;
+        repository.advance_to(listing).map(|()| repository.snapshot(&listing.sha))
     }
 }
 
@@ -156,28 +179,40 @@ fn lacks(name: Name<'_>, what: &str) -> Error {
     Error::NoModel { name: name.id.into(), problem: format!("the hub has {what}") }
 }
 
-/// Downloads what a snapshot lacks of a model as transformers saves it.
+fn unlisted(name: Name<'_>, failure: Failure) -> Error {
+    failure.of(format!("{} (no folder has that name)", name.id))
+}
+
+/// Downloads what a snapshot lacks of the model that the name means.
+fn fetch_model(name: Name<'_>, mut downloader: Downloader<'_>) -> Result<ModelFiles> {
+    let listing = downloader.listing;
+    let snapshot = downloader.repository.snapshot(&listing.sha);
+    if let Some(weights) = name.pick_safetensors(&listing.files()) {
+        return fetch_folder(weights, &snapshot, downloader);
+    }
+    let parts = name.pick_gguf(&listing.files()).map_err(|lack| {
+        let others = format!("no {WEIGHTS} or {WEIGHT_INDEX} for it, and ");
+        lacks(name, &format!("{}{lack}", if name.tag.is_none() { &others } else { "" }))
+    })?;
+    parts.iter().try_for_each(|part| downloader.fetch(part))?;
+    ModelFiles::open(snapshot.join(&parts[0]))
+}
+
+/// The same for a model as transformers saves it.
 fn fetch_folder(
-    listing: &Listing,
     weights: &str,
     snapshot: &Path,
-    download: &mut dyn FnMut(&str) -> Result<()>,
+    mut downloader: Downloader<'_>,
 ) -> Result<ModelFiles> {
-    download(CONFIG)?;
-    if listing.has(GENERATION_CONFIG) {
-        download(GENERATION_CONFIG)?;
-    }
+    downloader.fetch(CONFIG)?;
+    downloader.fetch_if_listed(GENERATION_CONFIG)?;
     // An unsupported model is refused here, before its large files.
-    let files = ModelFiles::open(snapshot)?;
-    for file in [TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE] {
-        if listing.has(file) {
-            download(file)?;
-        }
-    }
-    download(weights)?;
+    ModelFiles::open(snapshot)?;
+    OPTIONAL_FILES.iter().try_for_each(|file| downloader.fetch_if_listed(file))?;
+    downloader.fetch(weights)?;
     if weights == WEIGHT_INDEX {
         let shards = SafeTensors::files_in_index(snapshot.join(weights))?;
-        shards.iter().try_for_each(|file| download(file))?;
+        shards.iter().try_for_each(|file| downloader.fetch(file))?;
     }
-    Ok(files)
+    ModelFiles::open(snapshot)
 }

@@ -1,8 +1,10 @@
-//! `OWNER/NAME:FILE@REVISION`, and the GGUF files that such a name picks.
+//! `OWNER/NAME:FILE@REVISION`, and the weights that such a name picks.
 
 use std::path::Path;
 
 use heapwise::formats::Gguf;
+
+use crate::files::folder::{WEIGHT_INDEX, WEIGHTS};
 
 /// What is taken from a repository that has several GGUF files and no other weights.
 const USUAL_QUANTIZATION: &str = "Q4_K_M";
@@ -33,14 +35,20 @@ impl<'a> Name<'a> {
         self.revision.unwrap_or("main")
     }
 
+    /// The safetensors file or index among `files`, unless this names a GGUF file.
+    pub fn pick_safetensors(&self, files: &[String]) -> Option<&'static str> {
+        let is_there = |weights: &&str| files.iter().any(|file| file == weights);
+        [WEIGHTS, WEIGHT_INDEX].into_iter().find(is_there).filter(|_| self.tag.is_none())
+    }
+
     /// The parts of the GGUF file that this names among `files`, or else why there is none.
-    pub fn pick_gguf(&self, files: &[impl AsRef<str>]) -> Result<Vec<String>, String> {
+    pub fn pick_gguf(&self, files: &[String]) -> Result<Vec<String>, String> {
         // A vision model's projector lies beside it, under the same quantisation.
         let is_model = |file: &&str| {
             file.ends_with(".gguf") && is_plain_path(file) && !file.contains("mmproj")
         };
         let mut all = Vec::from_iter(
-            files.iter().map(AsRef::as_ref).filter(is_model).map(Gguf::files_in_split),
+            files.iter().map(String::as_str).filter(is_model).map(Gguf::files_in_split),
         );
         all.sort();
         all.dedup();
@@ -79,7 +87,7 @@ fn has_tag(parts: &[String], tag: &str) -> bool {
     parts.iter().any(|part| part == tag) || stem.strip_suffix(&wanted).is_some_and(is_word)
 }
 
-fn is_plain_path(path: &str) -> bool {
+pub(super) fn is_plain_path(path: &str) -> bool {
     path.split('/').all(|part| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
             && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.+".contains(letter))

@@ -1,138 +1,77 @@
 //! Downloads, from a mock of the hub on the loopback address.
 
+mod cache;
+mod environment;
+mod server;
+
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::path::Path;
-use std::sync::mpsc::{Receiver, channel};
-use std::thread;
+use std::path::{Path, PathBuf};
 
 use heapwise_models::Hub;
-use serde_json::json;
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::fixtures::{GGUF, LLAMA, QWEN3, assert_error, copy, path, set};
+use server::{Behaviour, ID, Server, commit, files};
 
-const ID: &str = "owner/model";
-const COMMIT: &str = "0123abcd";
 const SHARD: &str = "model-00001-of-00002.safetensors";
-
-#[derive(Clone, Copy, Default)]
-struct Behaviour {
-    /// Hangs up after this many bytes of a body.
-    cut_after: Option<usize>,
-    ignores_ranges: bool,
-    wants_token: bool,
-    /// Changes a byte of each file that it sends.
-    damages: bool,
-    /// Answers the first request with 429.
-    is_busy: bool,
-}
 
 /// A hub with one model, and a client with an empty cache.
 struct Mock {
     hub: Hub,
+    server: Server,
+    /// The files of the last commit.
     served: TempDir,
-    /// The last part of each path asked for, and the first byte wanted.
-    requests: Receiver<(String, usize)>,
+    earlier: Vec<TempDir>,
     _cache: TempDir,
 }
 
 impl Mock {
-    fn new(model: &str, mut behaviour: Behaviour) -> Self {
-        let (served, cache) = (copy(model), tempfile::tempdir().unwrap());
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut hub = Hub::new(cache.path());
-        hub.endpoint = format!("http://{}", listener.local_addr().unwrap());
-        let ((log, requests), folder) = (channel(), served.path().to_owned());
-        thread::spawn(move || {
-            for stream in listener.incoming() {
-                serve(&stream.unwrap(), &folder, behaviour, |request| _ = log.send(request));
-                behaviour.is_busy = false;
-            }
-        });
-        Self { hub, served, requests, _cache: cache }
+    fn new(model: &str, behaviour: Behaviour) -> Self {
+        Self::serving(copy(model), behaviour)
     }
 
+    fn serving(served: TempDir, behaviour: Behaviour) -> Self {
+        let (server, cache) = (Server::new(served.path(), behaviour), tempfile::tempdir().unwrap());
+        let mut hub = Hub::new(cache.path());
+        hub.endpoint.clone_from(&server.url);
+        Self { hub, server, served, earlier: Vec::new(), _cache: cache }
+    }
+
+    /// Makes a commit that changes one file.
+    fn commit(&mut self, file: &str, bytes: impl AsRef<[u8]>) {
+        let next = tempfile::tempdir().unwrap();
+        for file in files(self.served.path()) {
+            fs::copy(self.served.path().join(&file), next.path().join(&file)).unwrap();
+        }
+        fs::write(next.path().join(file), bytes).unwrap();
+        self.server.push(next.path());
+        self.earlier.push(std::mem::replace(&mut self.served, next));
+    }
+
+    /// The last part of each path asked for since the last call, and the first byte wanted.
     fn requests(&self) -> Vec<(String, usize)> {
-        self.requests.try_iter().collect()
+        let last_part = |path: &str| path.rsplit('/').next().unwrap().to_owned();
+        self.server.log().iter().map(|request| (last_part(&request.path), request.start)).collect()
+    }
+
+    fn repository(&self) -> PathBuf {
+        self.hub.cache.join("models--owner--model")
+    }
+
+    fn snapshot(&self, index: usize) -> PathBuf {
+        self.repository().join("snapshots").join(commit(index))
     }
 
     #[track_caller]
     fn assert_fetches_everything(&self) {
         let folder = self.hub.open(ID, |_| {}).unwrap();
-        assert_eq!(
-            folder.path(),
-            self.hub.cache.join("models--owner--model/snapshots").join(COMMIT)
-        );
+        assert_eq!(folder.path(), self.snapshot(0));
         assert_eq!(files(folder.path()), files(self.served.path()));
         for file in files(folder.path()) {
             let read = |folder: &Path| fs::read(folder.join(&file)).unwrap();
             assert!(read(folder.path()) == read(self.served.path()), "{file} differs");
         }
     }
-}
-
-fn files(folder: &Path) -> Vec<String> {
-    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
-    let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
-    names.sort();
-    names
-}
-
-/// The commit of the revision whose listing is at this path.
-fn commit_of(path: &str) -> Option<&'static str> {
-    match path.strip_prefix(&format!("/api/models/{ID}/revision/"))?.strip_suffix("?blobs=true")? {
-        "main" => Some(COMMIT),
-        "refs%2Fpr%2F1" => Some("4567"),
-        _ => None,
-    }
-}
-
-fn serve(
-    mut stream: &TcpStream,
-    folder: &Path,
-    behaviour: Behaviour,
-    log: impl Fn((String, usize)),
-) {
-    let lines = BufReader::new(stream).lines().map(|line| line.unwrap());
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let path = head[0].split(' ').nth(1).unwrap();
-    let range = head.iter().find_map(|line| line.strip_prefix("Range: bytes=")?.strip_suffix('-'));
-    let start = range.map_or(0, |start| start.parse().unwrap());
-    log((path.rsplit('/').next().unwrap().into(), start));
-
-    let (mut status, mut body, mut extra) = (404, Vec::new(), String::new());
-    if behaviour.wants_token && !head.iter().any(|line| line == "Authorization: Bearer letmein") {
-        status = 401;
-    } else if behaviour.is_busy {
-        (status, extra) = (429, "Retry-After: 0\r\n".into());
-    } else if let Some(commit) = commit_of(path) {
-        let describe = |file: &String| {
-            let bytes = fs::read(folder.join(file)).unwrap();
-            let sha256 = format!("{:x}", Sha256::digest(&bytes));
-            json!({"rfilename": file, "size": bytes.len(), "lfs": {"sha256": sha256}})
-        };
-        let siblings = Vec::from_iter(files(folder).iter().map(describe));
-        (status, body) = (200, json!({"sha": commit, "siblings": siblings}).to_string().into());
-    } else if let Some((_, file)) =
-        path.strip_prefix(&format!("/{ID}/resolve/")).and_then(|rest| rest.split_once('/'))
-    {
-        (status, extra) = (302, format!("Location: /storage/{file}\r\n"));
-    } else if let Some(Ok(bytes)) =
-        path.strip_prefix("/storage/").map(|file| fs::read(folder.join(file)))
-    {
-        let partial = start > 0 && !behaviour.ignores_ranges;
-        (status, body) = if partial { (206, bytes[start..].into()) } else { (200, bytes) };
-        body[0] ^= u8::from(behaviour.damages);
-    }
-    let length = body.len();
-    body.truncate(behaviour.cut_after.unwrap_or(length));
-    let head = format!(
-        "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}\r\n{extra}\r\n"
-    );
-    _ = stream.write_all(&[head.as_bytes(), &body].concat());
 }
 
 #[test]
@@ -162,7 +101,7 @@ fn a_download_that_is_cut_off_resumes() {
 #[test]
 fn a_partial_file_is_never_taken_for_a_whole_one() {
     let stuck = Behaviour { cut_after: Some(30_000), ignores_ranges: true, ..Behaviour::default() };
-    let first = Mock::new(LLAMA, stuck);
+    let first = Mock::new(LLAMA, stuck.clone());
     assert_error(first.hub.open(ID, |_| {}), &[SHARD, "check the network"]);
 
     let mut second = Mock::new(LLAMA, Behaviour { cut_after: None, ..stuck });
@@ -183,6 +122,33 @@ fn a_damaged_file_is_never_kept() {
 fn a_busy_hub_is_asked_again() {
     Mock::new(QWEN3, Behaviour { is_busy: true, ..Behaviour::default() })
         .assert_fetches_everything();
+}
+
+#[test]
+fn a_rate_limit_is_waited_out() {
+    let mock = Mock::new(QWEN3, Behaviour { limited_for: 2, ..Behaviour::default() });
+    mock.hub.open(ID, |_| {}).unwrap();
+    assert_eq!(mock.requests().iter().filter(|(asked, _)| asked.starts_with("main")).count(), 2);
+}
+
+#[test]
+fn a_rate_limit_of_hours_is_reported() {
+    let mock = Mock::new(QWEN3, Behaviour { limited_for: 7200, ..Behaviour::default() });
+    assert_error(mock.hub.open(ID, |_| {}), &["429", "120 minutes"]);
+    assert_eq!(mock.requests().len(), 1);
+}
+
+#[test]
+fn a_refusal_gives_the_servers_own_message() {
+    for refusal in [
+        ("X-Error-Message: Accept the licence\r\n", ""),
+        ("", r#"{"error": "Accept the licence"}"#),
+        ("", r#"{"errors": [{"message": "Accept the licence"}]}"#),
+        ("Content-Type: text/plain\r\n", "Accept the\nlicence\n"),
+    ] {
+        let mock = Mock::new(QWEN3, Behaviour { refusal: Some(refusal), ..Behaviour::default() });
+        assert_error(mock.hub.open(ID, |_| {}), &["403", "Accept the licence"]);
+    }
 }
 
 #[test]
@@ -237,6 +203,31 @@ fn a_gated_model_needs_the_token() {
     mock.hub.token = Some("letmein".into());
     mock.assert_fetches_everything();
     assert!(!format!("{:?}", mock.hub).contains("letmein"));
+}
+
+#[test]
+fn a_pasted_token_works_and_a_wrong_one_is_never_shown() {
+    let mut mock = Mock::new(QWEN3, Behaviour { wants_token: true, ..Behaviour::default() });
+    for token in ["hf_secret", "hf_secret\u{200b}", "hf_secret\u{e9}", "\u{201c}hf_secret"] {
+        mock.hub.token = Some(token.into());
+        let error = mock.hub.open(ID, |_| {}).unwrap_err();
+        let shown = format!("{error} {error:?}");
+        assert!(shown.contains("HF_TOKEN") && !shown.contains("secret"), "{shown}");
+    }
+    mock.hub.token = Some("\u{feff}let\u{200b}mein\u{a0}\r\n".into());
+    mock.assert_fetches_everything();
+}
+
+#[test]
+fn the_token_goes_to_no_other_server() {
+    let served = copy(QWEN3);
+    let storage = Server::new(served.path(), Behaviour::default());
+    let gated = Behaviour { wants_token: true, storage: storage.url.clone(), ..Default::default() };
+    let mut mock = Mock::serving(served, gated);
+    mock.hub.token = Some(server::TOKEN.into());
+    mock.assert_fetches_everything();
+    let sent = Vec::from_iter(storage.log().into_iter().map(|request| request.authorization));
+    assert_eq!(sent, [None, None, None]);
 }
 
 #[test]
