@@ -1,6 +1,7 @@
 //! Files of weights.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use heapwise::formats::{Gguf, SafeTensors};
 use pyo3::prelude::*;
@@ -17,15 +18,42 @@ pub fn load(py: Python<'_>, path: PathBuf, device: &Device) -> Result<Vec<(Strin
             file.names().map(|name| Ok((name.to_owned(), file.load(name, &device.0)?))).collect()
         }};
     }
-    let is_gguf = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
-    let named: heapwise::formats::Result<Vec<_>> = py.detach(|| match is_gguf {
+    let named: heapwise::formats::Result<Vec<_>> = py.detach(|| match is_gguf(&path) {
         true => all_of!(Gguf::open(&path)?),
         false => all_of!(SafeTensors::open(&path)?),
     });
     Ok(named?.into_iter().map(|(name, tensor)| (name, tensor.into())).collect())
 }
 
+#[derive(IntoPyObject)]
+pub enum Metadata {
+    Strings(BTreeMap<String, String>),
+    Json(String),
+}
+
 #[pyfunction]
-pub fn save(py: Python<'_>, path: PathBuf, named: Vec<(String, Given)>) -> Result<()> {
-    Ok(py.detach(|| SafeTensors::save(path, named.iter().map(|(name, given)| (name, &given.0))))?)
+pub fn metadata(py: Python<'_>, path: PathBuf) -> Result<Metadata> {
+    py.detach(|| {
+        if is_gguf(&path) {
+            return Ok(Metadata::Json(Gguf::open(&path)?.metadata_json()?));
+        }
+        let file = SafeTensors::open(&path)?;
+        let entries = file.metadata().into_iter().map(|(key, value)| (key.into(), value.into()));
+        Ok(Metadata::Strings(entries.collect()))
+    })
+}
+
+#[pyfunction]
+pub fn save(
+    py: Python<'_>,
+    path: PathBuf,
+    named: Vec<(String, Given)>,
+    metadata: Vec<(String, String)>,
+) -> Result<()> {
+    let tensors = named.iter().map(|(name, given)| (name, &given.0));
+    Ok(py.detach(|| SafeTensors::save_with_metadata(path, tensors, metadata))?)
+}
+
+fn is_gguf(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
 }
