@@ -106,6 +106,7 @@ const REAL_GPUS: [DeviceKind; 3] =
 
 /// Opens the first GPU that works, by kind and then by backend.
 async fn best(options: &DeviceOptions) -> Result<Device> {
+    backends::refuse_after_fork("auto").map_err(|error| Error::unavailable("auto", error))?;
     // Loading a driver is slow, so a backend is listed only when those before it have nothing.
     let mut listed = backends::NAMES.map(|_| None);
     for kind in REAL_GPUS {

@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, mpsc};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_core::backend::{BackendError, BackendResult, PerProcess};
 use rayon::prelude::*;
 
 /// How often a thread that waits spins, and then yields, before it sleeps.
@@ -50,6 +50,11 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 // The locks are those of `std`, since parking_lot's allocate when a thread first sleeps.
 pub struct Team {
     members: usize,
+    helpers: PerProcess<Helpers>,
+}
+
+/// The threads, which a forked child starts anew.
+struct Helpers {
     /// Held by the caller whom the helpers work for.
     turn: Mutex<()>,
     board: Arc<Board>,
@@ -65,13 +70,20 @@ struct Board {
 }
 
 impl Team {
-    /// A team of `members`, or of the caller alone where threads cannot be started. Its threads
-    /// last as long as the process.
+    /// A team of `members`, for which the caller works alone where threads cannot be started. Its
+    /// threads last as long as the process.
     pub fn new(members: usize) -> Self {
-        let board = Arc::<Board>::default();
-        let recruiter = if members > 1 { start_pool(members - 1, board.clone()) } else { None };
-        let members = if recruiter.is_some() { members } else { 1 };
-        Self { members, turn: Mutex::new(()), board, recruiter }
+        let team = Self { members, helpers: PerProcess::new() };
+        team.helpers();
+        team
+    }
+
+    fn helpers(&self) -> &Helpers {
+        self.helpers.get_or_init(|| {
+            let board = Arc::<Board>::default();
+            let recruiter = (self.members > 1).then(|| start_pool(self.members - 1, board.clone()));
+            Helpers { turn: Mutex::new(()), board, recruiter: recruiter.flatten() }
+        })
     }
 
     pub fn members(&self) -> usize {
@@ -100,17 +112,18 @@ impl Team {
 
     /// Runs `job`, which must not unwind, on this thread and on the helpers that come in time.
     fn with_helpers(&self, helpers: usize, job: Job<'_>) {
-        let Some(recruiter) = self.recruiter.as_ref().filter(|_| helpers > 0) else {
+        let Helpers { turn, board, recruiter } = self.helpers();
+        let Some(recruiter) = recruiter.as_ref().filter(|_| helpers > 0) else {
             return job(0);
         };
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: helpers use the job only under the read lock, and it is withdrawn under the
         // write lock before this function returns. Nothing in between unwinds.
         let shared = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
-        self.board.post(Some(shared), helpers);
+        board.post(Some(shared), helpers);
         recruiter.unpark();
         job(0);
-        self.board.post(None, 0);
+        board.post(None, 0);
     }
 }
 

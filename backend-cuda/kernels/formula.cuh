@@ -75,18 +75,6 @@ template <class T> T shift_left(T a, T b) { return T(u64(a) << b); }
 // NaN wins.
 template <class T> T larger(T a, T b) { return a > b || a != a ? a : b; }
 
-inline f32 sine(f32 x) {
-    f32 sine, cosine;
-    sine_and_cosine(x, sine, cosine);
-    return sine;
-}
-
-inline f32 cosine(f32 x) {
-    f32 sine, cosine;
-    sine_and_cosine(x, sine, cosine);
-    return cosine;
-}
-
 // The index of the first element of a vector.
 inline void locate(const Terms& p, u32 vector, u32 (&index)[RANK]) {
     UNROLL for (int axis = RANK - 1; axis > 0; axis--) {

@@ -34,11 +34,14 @@ KERNEL __launch_bounds__(1024) normalize(PARAMS p) {
     Pack<T, VEC> x[CHUNKS];
     each([&](int chunk, u32 column) { x[chunk] = load<VEC>(p.x.at(row, column)); });
 
+    // A mean is taken of the distances from the row's first element, so a large one loses no digits.
+    const f32 origin = FORM == layer_norm && end > 0 ? read(p.x.at(row, 0)) : 0.0f;
+    const auto at = [&](int chunk, int e) { return FORM == layer_norm ? x[chunk][e] - origin : x[chunk][e]; };
     f32 centre = EXPONENTIAL ? -INFINITE : 0.0f;
     if constexpr (FORM != rms_norm) {
         each([&](int chunk, u32) {
             UNROLL for (int e = 0; e < VEC; e++) {
-                centre = EXPONENTIAL ? fmaxf(centre, x[chunk][e]) : centre + x[chunk][e];
+                centre = EXPONENTIAL ? fmaxf(centre, at(chunk, e)) : centre + at(chunk, e);
             }
         });
         centre = EXPONENTIAL ? reduce_row<Max>(centre) : reduce_row<Sum>(centre) / f32(p.columns);
@@ -48,7 +51,7 @@ KERNEL __launch_bounds__(1024) normalize(PARAMS p) {
     f32 spread = 0.0f;
     each([&](int chunk, u32) {
         UNROLL for (int e = 0; e < VEC; e++) {
-            const f32 shifted = x[chunk][e] - centre;
+            const f32 shifted = at(chunk, e) - centre;
             spread += EXPONENTIAL ? exponential(shifted) : shifted * shifted;
         }
     });
@@ -60,7 +63,7 @@ KERNEL __launch_bounds__(1024) normalize(PARAMS p) {
     each([&](int chunk, u32 column) {
         f32 result[VEC];
         UNROLL for (int e = 0; e < VEC; e++) {
-            const f32 shifted = x[chunk][e] - centre;
+            const f32 shifted = at(chunk, e) - centre;
             result[e] = !EXPONENTIAL      ? shifted * factor
                         : FORM == softmax ? exponential(shifted) * factor
                                           : shifted - factor;

@@ -10,10 +10,10 @@
 
 struct Params {
     View<const T, 2> logits;
-    View<const i32, 1> counter;
+    View<const u32, 1> keys;  // Not read if `greedy`.
     View<Candidate, 1> candidates;  // [row][span]
-    u32 columns, seed, first_row;
-    f32 temperature;
+    u32 columns, greedy;
+    f32 logit_scale, noise_scale;
 };
 
 // The generator that the engine specifies for every backend.
@@ -31,8 +31,7 @@ KERNEL __launch_bounds__(256) sample_spans(PARAMS p) {
     begin_in_order();
     const u32 row = blockIdx.x;
     const auto column = [](u32 i) { return (blockIdx.y * EACH + i) * blockDim.x + threadIdx.x; };
-    const bool greedy = p.temperature == 0.0f;
-    const u32 key = greedy ? 0 : mix(mix(p.seed ^ (p.first_row + row)) ^ u32(*p.counter.at(row)));
+    const u32 key = p.greedy ? 0 : *p.keys.at(row);
     f32 logits[EACH];
     UNROLL for (u32 i = 0; i < EACH; i++) {
         logits[i] = column(i) < p.columns ? read(p.logits.at(row, column(i))) : -INFINITE;
@@ -42,8 +41,8 @@ KERNEL __launch_bounds__(256) sample_spans(PARAMS p) {
     Candidate best = {0, -INFINITE, 0.0f};
     UNROLL for (u32 i = 0; i < EACH; i++) {
         f32 score = logits[i];
-        if (!greedy && column(i) < p.columns) {
-            score = score / p.temperature - logf(-logf(uniform(key, column(i))));
+        if (!p.greedy && column(i) < p.columns) {
+            score = score * p.logit_scale - logf(-logf(uniform(key, column(i)))) * p.noise_scale;
         }
         best.rank = HighestRank::combine(best.rank, rank_of(score, column(i)));
         best.top = Max::combine(best.top, logits[i]);

@@ -160,4 +160,8 @@ impl Backend for Device {
         self.downloads.trim();
         self.pool.trim()
     }
+
+    fn release_kernels(&self) {
+        self.compiler.loaded.release_idle();
+    }
 }

@@ -71,7 +71,7 @@ impl Launches {
         compiler: &Compiler,
         blas: impl Fn() -> BackendResult<Arc<Blas>>,
     ) -> BackendResult<Self> {
-        compiler.preload(schedule.variants())?;
+        let _loaded = compiler.preload(schedule.variants())?;
         let load = |launch| match launch {
             Launch::Kernel { variant, geometry, params } => {
                 Ok(Ready::Kernel { module: compiler.module(&variant)?, geometry, params })

@@ -123,6 +123,10 @@ impl Backend for VulkanBackend {
         self.uploader.trim();
         self.queue.wait()
     }
+
+    fn release_kernels(&self) {
+        self.compiler.release_idle();
+    }
 }
 
 impl Sharing for VulkanBackend {

@@ -152,6 +152,10 @@ impl Backend for WgpuBackend {
         self.queue.gpu.wait(submission)
     }
 
+    fn release_kernels(&self) {
+        self.compiler.release_idle();
+    }
+
     fn trim(&self) -> BackendResult<()> {
         let mut batch = self.queue.batch()?;
         let submission = batch.submit()?;

@@ -37,8 +37,10 @@ fn every_row_passes_its_check_or_needs_a_gpu() {
 fn each_step_of_a_decoder_is_one_kernel() {
     let (figures, _) = run(&[Suite::Steps], |settings| settings.profile = true);
     for Figure { work, profile, .. } in &figures[1..] {
-        assert!(profile.iter().all(|time| time.step == profile[0].step), "{work}");
-        assert!(!profile.is_empty(), "{work}");
+        // A draw with noise first makes its keys.
+        let wanted = if work.ends_with("temperature 0.8") { 2 } else { 1 };
+        let steps = std::collections::HashSet::<_>::from_iter(profile.iter().map(|time| time.step));
+        assert_eq!(steps.len(), wanted, "{work}");
     }
 }
 

@@ -108,6 +108,14 @@ pub enum Error {
         /// The op that had the index.
         op: &'static str,
     },
+    /// The device's [`Interrupt`](crate::Interrupt) stopped the call. Each tensor of a program's
+    /// state has either its old value or its new one.
+    #[error("{call}: it was interrupted; call it again")]
+    #[non_exhaustive]
+    Interrupted {
+        /// The call that was stopped.
+        call: CallSite,
+    },
     /// The driver refused a call for another reason.
     #[error("{call}: {reason}; try another backend or a newer driver")]
     #[non_exhaustive]
@@ -207,6 +215,7 @@ impl Fault {
             Self::Backend(BackendError::Revoked) => {
                 Error::TensorLost { call, reason: "no source has restored it".into() }
             }
+            Self::Backend(BackendError::Interrupted) => Error::Interrupted { call },
             Self::Source(_) => Error::TensorLost { call, reason: self.to_string() },
             Self::BadIndex(op) => Error::BadIndex { call, op },
             Self::Backend(BackendError::Unavailable(reason) | BackendError::Failed(reason)) => {

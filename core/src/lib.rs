@@ -32,5 +32,5 @@ pub use error::{CallSite, Error, Result};
 pub use half::{bf16, f16};
 pub use memory::{Memory, MemoryUse, Residency};
 pub use ops::{Axes, Number, Operand, Slice, Slices};
-pub use runtime::{Program, Readback, compile};
+pub use runtime::{Interrupt, Program, Readback, Tracer, compile};
 pub use tensor::Tensor;

@@ -49,7 +49,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Attention(attention) if matches!(attention.mask, Mask::Causal { past: None, .. }),
         Attention(attention) if !attention.k.has_contiguous_rows(),
         Rope(rope) if rope.parts.iter().any(|part| part.cached && part.x.offset > 0),
-        Sample(sample) if sample.first_row > 0 && sample.temperature > 0.0,
+        Sample(sample) if sample.noise.as_ref().is_some_and(|noise| noise.keys.offset > 0),
     );
     let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];
     let names = |steps: &[Kernel]| Vec::from_iter(steps.iter().map(Kernel::name));

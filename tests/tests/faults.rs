@@ -211,8 +211,10 @@ fn a_mask_that_shows_one_key_too_many() {
 #[test]
 fn another_random_sequence() {
     let fault = Fault::Step(|kernel| {
-        if let Kernel::Sample(sample) = kernel {
-            sample.first_row += 1;
+        if let Kernel::Sample(sample) = kernel
+            && let Some(noise) = &mut sample.noise
+        {
+            noise.keys.layout.strides[0] = 0;
         }
     });
     catches("sample::each_row_has_its_own_noise::bf16::eager", "expected exactly", fault);

@@ -1,9 +1,9 @@
-//! sample: token = argmax(logit / temperature + Gumbel noise), with its log-softmax
+//! sample: token = argmax(logit + Gumbel noise), each scaled, with the token's log-softmax
 //!
 //! Tiling: a task takes some rows, and passes over each once, a block at a time. It keeps the best
 //! score so far and a running sum of exponentials.
 
-use heapwise_core::backend::{Sample, noise_key, uniform};
+use heapwise_core::backend::{Noise, Sample, uniform};
 
 use super::softmax::Softmax;
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
@@ -30,16 +30,14 @@ impl<S: Isa> Phase for SamplePhase<S> {
         let (isa, sample) = (self.isa, &self.sample);
         let (block, scores) = (workspace.take(BLOCK), workspace.take(BLOCK));
         for row in self.rows.piece(task) {
-            let key = (sample.temperature > 0.0).then(|| {
-                let counter = slots.row(&sample.counter, &[]).get(row);
-                noise_key(sample.seed, sample.first_row.wrapping_add(row as u32), counter)
-            });
+            let noise = sample.noise.as_ref();
+            let noise = noise.map(|noise| (noise, slots.row(&noise.keys, &[]).get(row)));
             let logits = slots.row(&sample.logits, &[row]);
             let (mut token, mut best, mut softmax) = (0, f32::NEG_INFINITY, Softmax::EMPTY);
             for columns in blocks(0..logits.len(), BLOCK) {
                 let block = logits.narrow(columns.clone()).read(isa, block);
-                let scores = match key {
-                    Some(key) => self.add_noise(key, columns.start as u32, block, scores),
+                let scores = match noise {
+                    Some(noise) => self.add_noise(noise, columns.start as u32, block, scores),
                     None => &*block,
                 };
                 let top = isa.vectorize(
@@ -63,19 +61,20 @@ impl<S: Isa> SamplePhase<S> {
     /// The scores of the logits that start at column `first`.
     fn add_noise<'a>(
         &self,
-        key: u32,
+        (noise, key): (&Noise, u32),
         first: u32,
         logits: &[f32],
         scores: &'a mut [f32],
     ) -> &'a [f32] {
-        let (isa, temperature) = (self.isa, self.sample.temperature);
+        let (isa, &Noise { logit_scale, noise_scale, .. }) = (self.isa, noise);
         let scores = &mut scores[..logits.len()];
         isa.vectorize(
             #[inline(always)]
             || {
                 for (index, (score, logit)) in scores.iter_mut().zip(logits).enumerate() {
                     let uniform = uniform(key, first.wrapping_add(index as u32));
-                    *score = logit / temperature - math::log(isa, -math::log(isa, uniform));
+                    let gumbel = -math::log(isa, -math::log(isa, uniform));
+                    *score = logit * logit_scale + gumbel * noise_scale;
                 }
             },
         );

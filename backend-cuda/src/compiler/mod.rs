@@ -5,14 +5,14 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::thread;
 
 use heapwise_core::DeviceOptions;
-use heapwise_core::backend::{BackendResult, DiskCache};
+use heapwise_core::backend::{BackendResult, DiskCache, KernelCache};
 use parking_lot::Mutex;
 
 pub use self::nvrtc::{Nvrtc, Unit};
@@ -24,36 +24,41 @@ pub struct Compiler {
     pub nvrtc: Nvrtc,
     pub disk: DiskCache,
     stream: Arc<Stream>,
-    loaded: Mutex<HashMap<Variant, Arc<Module>>>,
+    pub loaded: KernelCache<Variant, Module>,
 }
 
 impl Compiler {
     pub fn new(card: &Card, stream: &Arc<Stream>, options: &DeviceOptions) -> BackendResult<Self> {
         Ok(Self {
             nvrtc: Nvrtc::new(card.capability)?,
-            disk: DiskCache::new(options, format!("cuda/{}", card.driver)),
+            disk: DiskCache::new(options, "cuda").salted(card.driver),
             stream: stream.clone(),
-            loaded: Mutex::default(),
+            loaded: KernelCache::default(),
         })
     }
 
-    /// Loads several variants at once, so that those not in a cache compile in parallel.
-    pub fn preload<'a>(&self, variants: impl Iterator<Item = &'a Variant>) -> BackendResult<()> {
-        let missing: BTreeSet<_> =
-            variants.filter(|variant| !self.loaded.lock().contains_key(variant)).collect();
-        in_parallel(missing, |variant| self.module(variant).map(drop))
+    /// Loads several variants at once, so that those not in a cache compile in parallel. They stay
+    /// loaded while the result is held.
+    pub fn preload<'a>(
+        &self,
+        variants: impl Iterator<Item = &'a Variant>,
+    ) -> BackendResult<Vec<Arc<Module>>> {
+        let (mut modules, mut missing) = (Vec::new(), BTreeSet::from_iter(variants));
+        missing.retain(|variant| self.loaded.get(variant).map(|own| modules.push(own)).is_none());
+        let modules = Mutex::new(modules);
+        in_parallel(missing, |variant| self.module(variant).map(|own| modules.lock().push(own)))?;
+        Ok(modules.into_inner())
     }
 
     pub fn module(&self, variant: &Variant) -> BackendResult<Arc<Module>> {
-        if let Some(module) = self.loaded.lock().get(variant) {
-            return Ok(module.clone());
+        if let Some(module) = self.loaded.get(variant) {
+            return Ok(module);
         }
         let image = image_of(variant, &self.nvrtc, &self.disk)?;
         let entry = CString::new(variant.kernel).unwrap_or_default();
         // SAFETY: the image is NVRTC's output, fresh or with a matching checksum.
         let module = unsafe { Module::load(&self.stream, &image, &entry, variant.shared_bytes) }?;
-        let module = Arc::new(module);
-        Ok(self.loaded.lock().entry(variant.clone()).or_insert(module.clone()).clone())
+        Ok(self.loaded.insert(variant.clone(), module))
     }
 }
 

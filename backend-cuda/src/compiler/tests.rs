@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use heapwise_core::backend::BackendError;
 use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions};
 
 use super::{DiskCache, Nvrtc, Variant, image_of, in_parallel};
@@ -20,16 +19,12 @@ fn variants_of_the_suite(capability: u32) -> BTreeSet<Variant> {
 }
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn every_kernel_compiles_for_an_old_and_a_new_gpu() {
     let mut compiled = BTreeSet::new();
     // sm_75 takes every branch that sm_70 does, and is the oldest that NVRTC 13 knows.
     for capability in [75, 90] {
-        let nvrtc = match Nvrtc::new(capability) {
-            Err(BackendError::Unavailable(reason)) => {
-                return heapwise_conformance::skip("nvrtc", reason);
-            }
-            found => found.unwrap(),
-        };
+        let nvrtc = Nvrtc::new(capability).unwrap();
         let mut variants = variants_of_the_suite(capability);
         if capability < 90 {
             // Formulas make most variants. They are the same text on both GPUs, so some will do.

@@ -87,13 +87,9 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs NVRTC"]
     fn the_parameters_of_cuda_cpp_are_compared_with_the_arguments() {
-        let nvrtc = match Nvrtc::new(80) {
-            Err(BackendError::Unavailable(reason)) => {
-                return heapwise_conformance::skip("nvrtc", reason);
-            }
-            found => found.unwrap(),
-        };
+        let nvrtc = Nvrtc::new(80).unwrap();
         let load = |entry: &str, parameters: &str| {
             let text = format!(
                 "using u8 = unsigned char; struct Both {{ int by; long long far; }};

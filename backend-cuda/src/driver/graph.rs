@@ -88,11 +88,9 @@ mod tests {
     use crate::driver::cards;
 
     #[test]
+    #[ignore = "needs a GPU"]
     fn a_void_capture_is_made_again_a_few_times() {
-        let context = match cards() {
-            Ok(cards) => Context::new(&cards[0]).unwrap(),
-            Err(reason) => return heapwise_conformance::skip("cuda", reason),
-        };
+        let context = Context::new(&cards().unwrap()[0]).unwrap();
         for void_tries in 0..=CAPTURE_TRIES {
             let mut tries = 0;
             let graph = Graph::capture(&context, |stream| {

@@ -22,17 +22,20 @@ impl Schedule {
         let spans = columns.div_ceil(EACH * threads[0]);
         let rows_at_once = rows.min(MAX_CANDIDATES / spans);
         let candidates = self.temporary(DType::U32, &[rows_at_once * spans * CANDIDATE_WORDS]);
+        let (keys, [logit_scale, noise_scale]) = match &sample.noise {
+            Some(noise) => (&noise.keys, [noise.logit_scale, noise.noise_scale]),
+            None => (&sample.tokens, [0.0; 2]),
+        };
         for first in (0..rows).step_by(rows_at_once) {
             let count = rows_at_once.min(rows - first);
-            let [logits, counter, tokens, logprobs] =
-                [&sample.logits, &sample.counter, &sample.tokens, &sample.logprobs]
+            let [logits, keys, tokens, logprobs] =
+                [&sample.logits, keys, &sample.tokens, &sample.logprobs]
                     .map(|view| view.with_layout(view.narrow(0, first, count)));
 
             let variant = Variant::new("sample_spans").define("T", logits.dtype);
-            let params = Params::default().view(&logits).view(&counter).view(&candidates);
-            let params = params.numbers([columns]).word(sample.seed);
-            let params =
-                params.word(sample.first_row.wrapping_add(first as u32)).word(sample.temperature);
+            let params = Params::default().view(&logits).view(&keys).view(&candidates);
+            let params = params.numbers([columns, sample.noise.is_none().into()]);
+            let params = params.word(logit_scale).word(noise_scale);
             let geometry = Geometry { blocks: [count, spans], threads };
             self.launch(variant.define("EACH", EACH), geometry, params);
 

@@ -73,11 +73,9 @@ mod tests {
 
     /// A driver may allow as few as 4,096 allocations.
     #[test]
+    #[ignore = "needs a Vulkan driver"]
     fn ten_thousand_small_buffers_take_a_few_allocations_and_do_not_overlap() {
-        let adapter = match adapters() {
-            Ok(mut adapters) => adapters.remove(0),
-            Err(reason) => return heapwise_conformance::skip("vulkan", reason),
-        };
+        let adapter = adapters().unwrap().remove(0);
         let (info, features) = adapter.describe(0, &Default::default());
         let allocator = allocator(&Context::open(adapter, features).unwrap(), &info).unwrap();
         let buffer = |_| DeviceBuffer::new(&allocator, 64, Purpose::Readback).unwrap();

@@ -47,6 +47,11 @@ impl Buffer {
         self.host_address.map(NonNull::with_exposed_provenance)
     }
 
+    /// Tells this allocation from every other, while it lives.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.native).addr()
+    }
+
     /// The size of the allocation.
     pub fn bytes(&self) -> u64 {
         self.bytes

@@ -123,9 +123,9 @@ pub enum UnaryOp {
     Log,
     /// 1 / √x.
     Rsqrt,
-    /// The sine, accurate to about 1e-6 for angles up to 2^20.
+    /// The sine, which keeps its relative accuracy at every finite angle, near its zeros too.
     Sin,
-    /// The cosine, accurate to about 1e-6 for angles up to 2^20.
+    /// The cosine, likewise.
     Cos,
     /// 1 / (1 + e^-x), which is 0 or 1, never NaN, far from zero.
     Sigmoid,

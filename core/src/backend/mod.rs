@@ -14,10 +14,12 @@ mod custom;
 mod disk;
 mod expr;
 mod kernel;
+mod kernel_cache;
 mod layout;
 mod normalize;
 mod operands;
 mod plan;
+mod process;
 pub(crate) mod random;
 mod reduce;
 mod sharing;
@@ -33,13 +35,15 @@ pub use custom::{Closure, Code, Custom, Extent, Loaded, Source, Workgroups};
 pub use disk::DiskCache;
 pub use expr::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar, UnaryOp};
 pub use kernel::{
-    Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Norm, Positions,
+    Attention, Gate, Gather, Kernel, Linear, LinearPart, Map, Mask, MatMul, Noise, Norm, Positions,
     RmsNorm, Rope, RopePart, Sample, Scatter, WriteRows,
 };
+pub use kernel_cache::KernelCache;
 pub use layout::{Dims, Layout, MAX_RANK};
 pub use normalize::{Normalize, RowForm};
 pub use plan::{Action, Plan, Transfer, View};
-pub use random::{mix, noise_key, uniform};
+pub use process::{PerProcess, Process};
+pub use random::{mix, uniform};
 pub use reduce::{Reduce, ReduceOp};
 pub use sharing::{AddressSpace, Sharing};
 pub use signature::{Declared, Interface, Parameter, Signature};
@@ -71,6 +75,9 @@ pub enum BackendError {
     /// A buffer's memory went with a device that has since been recovered. Only the engine says so.
     #[error("the memory went with a lost device")]
     Revoked,
+    /// The caller asked to stop. Only the engine says so.
+    #[error("interrupted")]
+    Interrupted,
     /// A custom kernel does not compile, does not fit its arguments or the device, or failed.
     #[error("{0}")]
     Rejected(String),
@@ -154,6 +161,9 @@ pub trait Backend: Send + Sync {
 
     /// Gives the driver back the memory that the backend holds but does not use.
     fn trim(&self) -> BackendResult<()>;
+
+    /// Frees the compiled kernels that no [`Executable`] uses.
+    fn release_kernels(&self) {}
 }
 
 /// A plan whose kernels are ready to run.

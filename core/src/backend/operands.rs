@@ -86,7 +86,10 @@ macro_rules! operands {
                 }
             }
             Kernel::Sample(sample) => {
-                inputs.extend([&$($mutable)? sample.logits, &$($mutable)? sample.counter]);
+                inputs.push(&$($mutable)? sample.logits);
+                if let Some(noise) = &$($mutable)? sample.noise {
+                    inputs.push(&$($mutable)? noise.keys);
+                }
                 outputs.extend([&$($mutable)? sample.tokens, &$($mutable)? sample.logprobs]);
             }
         }

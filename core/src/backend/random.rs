@@ -12,12 +12,6 @@ pub fn mix(word: u32) -> u32 {
     })
 }
 
-/// The key of one row's draw.
-#[inline(always)]
-pub fn noise_key(seed: u32, row: u32, counter: u32) -> u32 {
-    mix(mix(seed ^ row) ^ counter)
-}
-
 /// A number strictly between 0 and 1 for one column, exact in `f32`.
 #[inline(always)]
 pub fn uniform(key: u32, column: u32) -> f32 {

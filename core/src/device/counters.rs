@@ -12,6 +12,8 @@ pub struct Counters {
     pub uploaded_bytes: u64,
     /// Copies of tensor data to the host.
     pub downloads: u64,
+    /// The bytes of those.
+    pub downloaded_bytes: u64,
     /// Plans whose kernels were chosen and compiled.
     pub plans_prepared: u64,
     /// Steps of plans that were queued.

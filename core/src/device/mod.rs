@@ -18,10 +18,12 @@ pub use profile::KernelTime;
 use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
 use crate::kernel::Library;
-use crate::memory::{BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, Sharding};
+use crate::memory::{
+    BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, ReplayCaches, Sharding,
+};
 use crate::passes::Pace;
 use crate::recovery::{Recovery, Revocable};
-use crate::runtime::{Lane, PlanCache, Site};
+use crate::runtime::{Checkpoint, Lane, PlanCache, Site};
 use crate::tiling::Tiler;
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
 
@@ -39,6 +41,8 @@ pub struct Device(pub(crate) Arc<Shared>, Placement);
 
 pub(crate) struct Shared {
     pub plans: PlanCache,
+    pub replay_caches: Arc<ReplayCaches>,
+    pub checkpoint: Option<Arc<Checkpoint>>,
     pub library: Library,
     /// Paths to the host that no read is using.
     pub lanes: Mutex<Vec<Lane>>,
@@ -69,16 +73,21 @@ impl Device {
             return Err(Error::unavailable(info.to_string(), reason));
         }
         let ledger = Arc::new(Ledger::new(info.heaps.iter().map(|heap| heap.bytes)));
-        let (pace, backend) = (Pace::new(info, options), Revocable::new(backend));
-        let pool =
-            |residency, budget| Pool::new(backend.clone(), ledger.clone(), residency, budget);
+        let (pace, period) = (Pace::new(info, options), Pace::between_interrupts(info));
+        let (backend, replay_caches) = (Revocable::new(backend), Arc::<ReplayCaches>::default());
+        let pool = |residency, budget| {
+            Pool::new(backend.clone(), ledger.clone(), replay_caches.clone(), residency, budget)
+        };
+        let checkpoint = |interrupt| Checkpoint::new(interrupt, backend.clone(), period);
         let shared = Shared {
             plans: PlanCache::default(),
+            checkpoint: options.interrupt.clone().map(checkpoint),
             library: Library::default(),
             lanes: Mutex::default(),
             device_pool: pool(Residency::Device, options.budget),
             host_pool: pool(Residency::Host, None),
             ledger,
+            replay_caches,
             backend,
             recovery: Recovery::default(),
             pace,
@@ -134,9 +143,24 @@ impl Device {
         Tensor::from_slice(self, &[0u32], &[1])?.to_vec_async::<u32>().await.map(drop)
     }
 
-    /// Gives the driver back the memory of dropped tensors, which is otherwise kept for reuse.
+    /// Gives back the memory of dropped tensors, and the plans and kernels that no program uses.
+    /// They are otherwise kept for reuse.
     pub fn trim(&self) -> Result<()> {
-        self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))
+        self.0.plans.clear();
+        // Queued work and stale recordings hold kernels too.
+        self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))?;
+        self.0.backend.release_kernels();
+        self.give_all_back().map_err(|fault| Site::on("trim", self).failed(fault))
+    }
+
+    fn give_all_back(&self) -> Result<(), Fault> {
+        self.release_idle()?;
+        // SAFETY: it has no precondition. glibc otherwise keeps freed pages in the process.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        Ok(())
     }
 
     fn release_idle(&self) -> Result<(), Fault> {
@@ -214,6 +238,10 @@ impl Device {
                     if bytes > SMALLEST_HIDDEN_CAP && bytes <= max_buffer =>
                 {
                     max_buffer = 1 << (bytes - 1).ilog2();
+                }
+                Err(fault @ Fault::Refused { .. }) => {
+                    // What the attempts did get would stay in the pools, and starve the host too.
+                    return self.give_all_back().and(Err(fault));
                 }
                 Err(fault) => return Err(fault),
             }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::UploadPath;
+use crate::{Interrupt, UploadPath};
 
 /// How to open a device. Start from `default()` and set the fields that matter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +17,9 @@ pub struct DeviceOptions {
     /// The most estimated operations in one submission, for a GPU so slow that its driver still
     /// resets it. The default is 2^36 on a discrete GPU, 2^34 on others, and none with no watchdog.
     pub submission_flops: Option<u64>,
+    /// Lets long calls be stopped. The device then cuts large steps into pieces, and queues only a
+    /// fraction of a second of work at a time.
+    pub interrupt: Option<Interrupt>,
     /// Overrides the device's choice of upload path, where it offers both.
     pub upload: Option<UploadPath>,
     /// Which kernels may run. The slower sets are for finding faults in a kernel or a driver.

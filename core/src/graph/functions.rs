@@ -32,7 +32,7 @@ fn alternating(n: u8) -> f32 {
 
 impl Term<'_> {
     /// The polynomial with these coefficients, the highest power first.
-    fn polynomial(self, coefficients: impl IntoIterator<Item = f32>) -> Self {
+    pub(super) fn polynomial(self, coefficients: impl IntoIterator<Item = f32>) -> Self {
         let mut terms = coefficients.into_iter().map(|coefficient| self.number(coefficient));
         let highest = terms.next().unwrap_or(self);
         terms.fold(highest, |sum, coefficient| sum * self + coefficient)
@@ -205,20 +205,6 @@ impl Term<'_> {
         let ratio = (short / long).unless(long.equals(0.0), 0.0);
         (long * (ratio * ratio + 1.0).sqrt())
             .unless(self.is_infinite() | other.is_infinite(), INFINITY)
-    }
-
-    pub fn float_power(self, exponent: Self) -> Self {
-        let (base, steps) = (self.abs(), exponent.abs());
-        let is_whole = exponent.floor().equals(exponent);
-        let is_odd = is_whole & !((exponent * 0.5).floor() * 2.0).equals(exponent);
-        // Multiplying keeps a small whole power exact where it can be.
-        let product = base.repeated_product(steps.cast(U32), 5);
-        let product = product.unless(exponent.less(0.0), product.reciprocal());
-        let size = (exponent * base.unary(UnaryOp::Log)).exp();
-        let size = size.unless(is_whole & steps.less(32.0), product);
-        let size = size.unless(self.equals(1.0) | (base.equals(1.0) & is_whole), 1.0);
-        let has_no_root = self.less(0.0) & self.is_finite() & !is_whole;
-        size.unless(self.sign_bit() & is_odd, -size).unless(has_no_root, f32::NAN)
     }
 
     /// This to the power of the low `bits` bits of an integer.

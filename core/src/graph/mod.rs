@@ -7,10 +7,12 @@ mod lookup;
 pub(crate) mod maps;
 mod normalize;
 mod pad;
+mod power;
 mod ranking;
 mod reduce;
 mod scan;
 mod term;
+mod threefry;
 
 use std::hash::{Hash, Hasher};
 

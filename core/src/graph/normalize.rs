@@ -19,11 +19,10 @@ impl Graph {
                 });
             }
             RowForm::Standard => {
-                // Each use of the mean has its own division, which folds into that step.
-                let sum = self.sum(x, axes);
-                let [first, second] = [(); 2].map(|()| self.mean(x, &sum));
-                let variance = self.variance(x, &first, axes, 0.0);
-                self.standardise(step, &second, &variance);
+                let centre = self.centre(x, axes, None);
+                let variance = self.variance(&centre, axes, 0.0);
+                let deviations = self.deviations(&centre);
+                self.standardise(step, &variance, |f| deviations.term(f));
             }
             RowForm::RootMeanSquare => {
                 let sum = self.reduce(SUM, &x.shape, axes, |f| f.load(x) * f.load(x));
@@ -36,10 +35,15 @@ impl Graph {
     }
 
     /// The last step of a norm that centres its input.
-    pub fn standardise(&mut self, step: &Normalize, mean: &View, variance: &View) {
+    pub fn standardise(
+        &mut self,
+        step: &Normalize,
+        variance: &View,
+        deviation: impl for<'a> Fn(&'a Formula) -> Term<'a>,
+    ) {
         self.finish_norm(step, |f| {
             let scale = (f.load(variance) + f.float(step.eps)).of_positive(UnaryOp::Rsqrt);
-            (f.load(&step.x) - f.load(mean)) * scale
+            deviation(f) * scale
         });
     }
 

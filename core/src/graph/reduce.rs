@@ -6,6 +6,64 @@ use super::{Formula, Graph, Term, formula, maps};
 use crate::DType::F32;
 use crate::backend::{Dims, Kernel, Reduce, ReduceOp, Scalar, View};
 
+/// The greatest size in each line. The unit is the power of two under it, so scaling is exact.
+#[derive(Clone)]
+pub(crate) struct Units(View);
+
+impl Units {
+    fn exponent_field<'a>(&self, f: &'a Formula) -> Term<'a> {
+        (f.load(&self.0).abs().bits(Scalar::I32) >> 23).maximum(1).minimum(253)
+    }
+
+    /// A number in these units.
+    pub fn count<'a>(&self, f: &'a Formula, x: Term<'a>) -> Term<'a> {
+        x * ((-self.exponent_field(f) + 254) << 23).bits(Scalar::F32)
+    }
+
+    /// The greatest size, in these units.
+    pub fn greatest<'a>(&self, f: &'a Formula) -> Term<'a> {
+        self.count(f, f.load(&self.0))
+    }
+
+    /// The number that so many of these units make.
+    pub fn value<'a>(&self, f: &'a Formula, count: Term<'a>) -> Term<'a> {
+        count * (self.exponent_field(f) << 23).bits(Scalar::F32)
+    }
+}
+
+/// Each element less the first of its line. Equal elements have none, however their mean would round.
+#[derive(Clone)]
+struct Distances {
+    x: View,
+    first: View,
+    units: Option<Units>,
+}
+
+impl Distances {
+    fn term<'a>(&self, f: &'a Formula) -> Term<'a> {
+        let load = |view| self.units.iter().fold(f.load(view), |x, units| units.count(f, x));
+        load(&self.x) - load(&self.first)
+    }
+}
+
+/// The distances, and their sum in each line.
+pub(crate) struct Centre {
+    distances: Distances,
+    sum: View,
+}
+
+/// Each element less the mean of its line.
+pub(crate) struct Deviations {
+    distances: Distances,
+    mean: View,
+}
+
+impl Deviations {
+    pub fn term<'a>(&self, f: &'a Formula) -> Term<'a> {
+        self.distances.term(f) - f.load(&self.mean)
+    }
+}
+
 impl Graph {
     /// Combines, in `scalar`, a formula over `shape` along some axes, which keep length 1.
     pub fn reduce(
@@ -43,13 +101,31 @@ impl Graph {
         self.average(x, sum, 0.0)
     }
 
+    /// What the deviations of `x` from its mean need. With `units`, they are counted in those.
+    pub fn centre(&mut self, x: &View, axes: &[usize], units: Option<&Units>) -> Centre {
+        let first = axes.iter().fold(x.clone(), |x, &axis| x.part(axis, 0, x.shape[axis].min(1)));
+        let distances = Distances { x: x.clone(), first, units: units.cloned() };
+        let sum = self.reduce((ReduceOp::Sum, Scalar::F32), &x.shape, axes, |f| distances.term(f));
+        Centre { distances, sum }
+    }
+
     /// A second pass over `x` keeps the digits that a large mean would cancel.
-    pub fn variance(&mut self, x: &View, mean: &View, axes: &[usize], correction: f32) -> View {
+    pub fn variance(&mut self, centre: &Centre, axes: &[usize], correction: f32) -> View {
+        let (x, deviations) = (&centre.distances.x, self.deviations(centre));
         let squares = self.reduce((ReduceOp::Sum, Scalar::F32), &x.shape, axes, |f| {
-            let deviation = f.load(x) - f.load(mean);
-            deviation * deviation
+            deviations.term(f) * deviations.term(f)
         });
         self.average(x, &squares, correction)
+    }
+
+    /// Each use has its own division, which folds into that step.
+    pub fn deviations(&mut self, Centre { distances, sum }: &Centre) -> Deviations {
+        Deviations { distances: distances.clone(), mean: self.mean(&distances.x, sum) }
+    }
+
+    /// Units in which the elements are under 4, so that their powers neither overflow nor all vanish.
+    pub fn units(&mut self, x: &View, axes: &[usize]) -> Units {
+        Units(self.reduce((ReduceOp::Max, Scalar::F32), &x.shape, axes, |f| f.load(x).abs()))
     }
 
     /// Divides a sum over `x` by the number of its terms less `correction`.

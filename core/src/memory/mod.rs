@@ -2,6 +2,7 @@
 
 mod copy;
 mod pool;
+mod replays;
 mod residency;
 mod shards;
 mod storage;
@@ -10,7 +11,9 @@ mod upload;
 mod usage;
 
 pub use copy::copy_in_parallel;
+pub(crate) use copy::in_parallel;
 pub(crate) use pool::{Lease, Pool};
+pub(crate) use replays::{Binding, ReplayCache, ReplayCaches};
 pub(crate) use residency::Placement;
 pub use residency::Residency;
 pub use shards::ring_bytes;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::ReplayCaches;
 use super::usage::{Change, Ledger};
 use crate::backend::{Backend, BackendError, Buffer};
 use crate::error::Fault;
@@ -13,6 +14,9 @@ use crate::{Bytes, MemoryUse, Residency};
 
 /// The cache may always grow to this size, however little has been in use.
 const CACHE_FLOOR: u64 = 64 << 20;
+
+/// The address space that a new buffer must leave. Rust aborts when a small allocation fails.
+const HEADROOM: usize = 48 << 20;
 
 /// The source of every buffer in one kind of memory of one device.
 pub(crate) struct Pool {
@@ -24,7 +28,10 @@ pub(crate) struct Pool {
     /// The size of the heaps, or the budget if that is less.
     pub capacity: Option<u64>,
     backend: Revocable,
+    replay_caches: Arc<ReplayCaches>,
 }
+
+type Locked<'a> = MutexGuard<'a, State>;
 
 #[derive(Default)]
 struct State {
@@ -51,6 +58,7 @@ impl Pool {
     pub fn new(
         backend: Revocable,
         ledger: Arc<Ledger>,
+        replay_caches: Arc<ReplayCaches>,
         residency: Residency,
         budget: Option<u64>,
     ) -> Arc<Self> {
@@ -58,7 +66,7 @@ impl Pool {
         let heaps = info.heaps_for(residency);
         let capacity = info.capacity(residency).into_iter().chain(budget).min();
         let state = Mutex::default();
-        Arc::new(Self { state, residency, heaps, ledger, budget, capacity, backend })
+        Arc::new(Self { state, residency, heaps, ledger, budget, capacity, backend, replay_caches })
     }
 
     /// Refuses a size that would not fit even if nothing else were held.
@@ -73,6 +81,15 @@ impl Pool {
 
     /// Lends a buffer of at least `bytes`, with undefined contents.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
+        match self.try_to_lease(bytes) {
+            Err(Fault::OverBudget { .. } | Fault::Refused { .. }) if self.replay_caches.evict() => {
+                self.try_to_lease(bytes)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn try_to_lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
         let mut state = self.state.lock();
         let (buffer, change) = loop {
             match state.reuse(bytes) {
@@ -93,36 +110,42 @@ impl Pool {
         }
     }
 
-    fn allocate(&self, state: &mut State, bytes: u64) -> Result<Buffer, Fault> {
-        let (in_use, budget) = (state.usage.in_use, self.budget.unwrap_or(u64::MAX));
-        if in_use + bytes > budget {
-            let [bytes, free, budget] = [bytes, budget - in_use, budget].map(Bytes);
-            return Err(Fault::OverBudget { bytes, free, budget });
-        }
-        if state.usage.held() + bytes > budget {
-            self.give_back(state)?;
-        } else if state.usage.cached > state.peak_in_use.max(CACHE_FLOOR) {
+    fn allocate(&self, state: &mut Locked<'_>, bytes: u64) -> Result<Buffer, Fault> {
+        let budget = self.budget.unwrap_or(u64::MAX);
+        if state.usage.cached > state.peak_in_use.max(CACHE_FLOOR) {
             // Shapes that keep changing would otherwise grow the cache without end.
             self.release_idle(state);
         }
-        let allocate = || match self.residency {
-            Residency::Device => self.backend.allocate(bytes),
-            Residency::Host => self.backend.allocate_host(bytes),
+        let allocate = |state: &mut Locked<'_>| {
+            // Other threads use the pool while it gives memory back.
+            while state.usage.held() + bytes > budget {
+                if state.usage.in_use + bytes > budget {
+                    let free = budget - state.usage.in_use;
+                    let [bytes, free, budget] = [bytes, free, budget].map(Bytes);
+                    return Err(Fault::OverBudget { bytes, free, budget });
+                }
+                self.give_back(state)?;
+            }
+            let buffer = match self.residency {
+                Residency::Device => self.backend.allocate(bytes),
+                Residency::Host => self.backend.allocate_host(bytes),
+            }?;
+            if has_headroom() { Ok(buffer) } else { Err(BackendError::OutOfMemory.into()) }
         };
-        let mut outcome = allocate();
-        if matches!(outcome, Err(BackendError::OutOfMemory)) {
+        let mut outcome = allocate(state);
+        if matches!(outcome, Err(Fault::Backend(BackendError::OutOfMemory))) {
             self.give_back(state)?;
-            outcome = allocate();
+            outcome = allocate(state);
         }
         state.allocations += u64::from(outcome.is_ok());
-        outcome.map_err(|error| match error {
-            BackendError::OutOfMemory => Fault::Refused {
+        outcome.map_err(|fault| match fault {
+            Fault::Backend(BackendError::OutOfMemory) => Fault::Refused {
                 bytes: Bytes(bytes),
-                in_use: Bytes(in_use),
+                in_use: Bytes(state.usage.in_use),
                 free: self.with_limits(state.usage).available().map(Bytes),
                 residency: self.residency,
             },
-            other => other.into(),
+            other => other,
         })
     }
 
@@ -131,13 +154,14 @@ impl Pool {
         self.give_back(&mut self.state.lock())
     }
 
-    fn release_idle(&self, state: &mut State) {
-        for buffer in std::mem::take(&mut state.idle).into_values().flatten() {
-            self.count(state, &buffer, Change::Released);
-        }
+    /// It lets go of the lock for a while.
+    fn release_idle(&self, state: &mut Locked<'_>) {
+        let idle = Vec::from_iter(std::mem::take(&mut state.idle).into_values().flatten());
+        MutexGuard::unlocked(state, || self.replay_caches.forget(&idle));
+        idle.iter().for_each(|buffer| self.count(state, buffer, Change::Released));
     }
 
-    fn give_back(&self, state: &mut State) -> Result<(), Fault> {
+    fn give_back(&self, state: &mut Locked<'_>) -> Result<(), Fault> {
         self.release_idle(state);
         // A buffer's memory outlives the work queued on it.
         #[cfg(not(target_family = "wasm"))]
@@ -160,6 +184,14 @@ impl Pool {
     pub fn allocations(&self) -> u64 {
         self.state.lock().allocations
     }
+}
+
+/// Whether the process could still grow, under a limit such as `ulimit -v`. It touches no page.
+fn has_headroom() -> bool {
+    let mut probe = Vec::<u8>::new();
+    let has_room = cfg!(target_family = "wasm") || probe.try_reserve_exact(HEADROOM).is_ok();
+    std::hint::black_box(probe);
+    has_room
 }
 
 /// A buffer that goes back to its pool when dropped. Work may still be queued on it then: the next

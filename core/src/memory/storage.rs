@@ -27,6 +27,7 @@ enum Shards {
     #[cfg_attr(target_family = "wasm", expect(dead_code))]
     Borrowed {
         buffers: Vec<Buffer>,
+        borrower: Device,
         _lender: Arc<Storage>,
     },
     /// Another library's memory.
@@ -50,11 +51,18 @@ pub(crate) struct Foreign {
     pub device: Device,
 }
 
-impl Drop for Foreign {
+impl Drop for Shards {
     fn drop(&mut self) {
-        // Queued work may still use the memory. If the wait fails, that work is lost.
-        if self.owner.is_some() {
-            let _ = self.device.0.backend.wait();
+        match self {
+            Self::Owned(_) => {}
+            Self::Borrowed { buffers, borrower, .. } => borrower.0.replay_caches.forget(buffers),
+            Self::Foreign(foreign) => {
+                foreign.device.0.replay_caches.forget(&foreign.buffers);
+                // Queued work may still use the memory. If the wait fails, that work is lost.
+                if foreign.owner.is_some() {
+                    let _ = foreign.device.0.backend.wait();
+                }
+            }
         }
     }
 }
@@ -83,7 +91,13 @@ impl Storage {
         let buffers: Vec<_> = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;
         buffers.iter().for_each(|buffer| owner.0.backend.lend(buffer));
         let sharding = Sharding { residency: super::Residency::Device, ..self.sharding };
-        Some(Self::of(sharding, Shards::Borrowed { buffers, _lender: self.clone() }))
+        let shards = Shards::Borrowed { buffers, borrower: device.clone(), _lender: self.clone() };
+        Some(Self::of(sharding, shards))
+    }
+
+    /// Whether it came from another library, which alone may write to it.
+    pub fn is_imported(&self) -> bool {
+        matches!(&self.shards, Shards::Foreign(foreign) if foreign.writers != Writers::All)
     }
 
     pub fn is_owned(&self) -> bool {

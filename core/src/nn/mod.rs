@@ -23,7 +23,7 @@ pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softm
 pub use pooling::{avg_pool1d, avg_pool2d, max_pool1d, max_pool2d};
 pub use positions::{Positions, RopeLayout, next_positions, rope};
 pub use resize::{Interpolation, resize};
-pub use sampling::{Sampling, sample};
+pub use sampling::{History, Sampling, sample, sample_with_history};
 pub use window::Window;
 
 /// The axes of a sequence.

@@ -126,7 +126,7 @@ pub fn batch_norm(
     let mut step = standard(&mut call, [weight, bias], channels, eps)?;
     step.weight.iter_mut().chain(&mut step.bias).for_each(|vector| *vector = by_channel(vector));
     let [mean, variance] = [mean, variance].map(|tensor| by_channel(&call.input(tensor)));
-    call.graph.standardise(&step, &mean, &variance);
+    call.graph.standardise(&step, &variance, |f| f.load(&step.x) - f.load(&mean));
     call.finish_one(step.out)
 }
 

@@ -1,8 +1,10 @@
 //! Elementwise arithmetic. Integers wrap.
 
-use super::elementwise::elementwise;
+use super::elementwise::{Elementwise, Side, elementwise};
 use crate::backend::{Scalar, UnaryOp};
 use crate::graph::Term;
+use crate::runtime::Takes;
+use crate::{Operand, Result, Tensor};
 
 /// Applies a way of rounding to a float, and leaves an integer as it is.
 fn whole<'a>(x: Term<'a>, round: impl FnOnce(Term<'a>) -> Term<'a>) -> Term<'a> {
@@ -20,6 +22,20 @@ fn power<'a>([base, exponent]: [Term<'a>; 2]) -> Term<'a> {
         Scalar::I32 | Scalar::U32 => 32,
     };
     base.repeated_product(exponent, bits).unless(exponent.less(0) & !base.abs().equals(1), 0)
+}
+
+impl Tensor {
+    /// `self` to a power. A float result is exact if an f32 can hold it. An integer to a negative
+    /// power is truncated, so it is mostly 0.
+    pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
+        let (op, base) = (Elementwise::new("pow", Takes::Numbers), Side::Tensor(self));
+        match exponent.side() {
+            // A product is exact where the power is, and far cheaper.
+            Side::Number(number) if number.float() == 2.0 => op.apply([base], |[x]| x * x),
+            Side::Number(number) if number.float() == 3.0 => op.apply([base], |[x]| x * x * x),
+            exponent => op.apply([base, exponent], power),
+        }
+    }
 }
 
 elementwise! {
@@ -40,8 +56,6 @@ elementwise! {
     Numbers trunc_divide(other) = |[a, b]| a.divide_truncating(b).quotient;
     /// What [`trunc_divide`](Self::trunc_divide) leaves over, with the sign of `self`.
     Numbers fmod(other) = truncated_remainder;
-    /// `self` to a power. An integer to a negative power is truncated, so it is mostly 0.
-    Numbers pow(exponent) = power;
     /// The larger, or NaN if either is.
     Any maximum(other) = |[a, b]| a.maximum(b);
     /// The smaller, or NaN if either is.

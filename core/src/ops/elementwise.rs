@@ -169,7 +169,7 @@ impl Tensor {
     }
 
     /// A dense copy in `dtype`.
-    pub(super) fn convert(&self, op: &'static str, dtype: DType) -> Result<Self> {
+    pub(crate) fn convert(&self, op: &'static str, dtype: DType) -> Result<Self> {
         Call::run_packed(op, [self], |call, [x]| {
             if dtype == x.dtype {
                 return Ok(call.graph.copy(&x));

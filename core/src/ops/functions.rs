@@ -27,9 +27,9 @@ elementwise! {
     Floats log10() = |[x]| x.log() * LOG10_E;
     /// `log(e^x + e^other)`, with no overflow on the way.
     Floats logaddexp(other) = |[a, b]| a.log_add_exp(b);
-    /// The sine, to about 1e-6 for angles up to 2^20.
+    /// The sine.
     Floats sin() = |[x]| x.unary(Sin);
-    /// The cosine, to about 1e-6 for angles up to 2^20.
+    /// The cosine.
     Floats cos() = |[x]| x.unary(Cos);
     /// The tangent.
     Floats tan() = |[x]| x.unary(Sin) / x.unary(Cos);

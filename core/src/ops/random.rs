@@ -16,22 +16,6 @@ use crate::{DType, Device, Result, Tensor};
 /// The elements that share the high word of a counter.
 const BLOCK: usize = 1 << 30;
 
-/// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
-fn threefry<'a>(key: [Term<'a>; 2], counter: [Term<'a>; 2]) -> [Term<'a>; 2] {
-    const ROTATIONS: [[i64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-    let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda];
-    let [mut low, mut high] = [counter[0] + keys[0], counter[1] + keys[1]];
-    for group in 1..=5 {
-        for rotation in ROTATIONS[(group - 1) % 2] {
-            low = low + high;
-            high = ((high << rotation) | (high >> (32 - rotation))) ^ low;
-        }
-        low = low + keys[group % 3];
-        high = high + keys[(group + 1) % 3] + group as i64;
-    }
-    [low, high]
-}
-
 /// The top `bits` of a word, as a fraction from 0 to under 1.
 fn fraction(word: Term<'_>, bits: i64) -> Term<'_> {
     (word >> (32 - bits)).cast(F32) * ((1 << bits) as f32).recip()
@@ -47,8 +31,7 @@ fn draw(
         let flat = out.with_layout(Layout::dense(&[out.len()]));
         for (block, start) in (0..out.len()).step_by(BLOCK).enumerate() {
             graph.push(map(&flat.part(0, start, BLOCK.min(out.len() - start)), |f| {
-                let key = [seed as u32, (seed >> 32) as u32].map(|word| f.word(word));
-                from_words(f, threefry(key, [f.index(0), f.word(block as u32)]))
+                from_words(f, f.threefry(seed, [f.index(0), f.word(block as u32)]))
             }));
         }
     })

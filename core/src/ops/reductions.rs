@@ -18,6 +18,11 @@ fn total_types(dtype: DType) -> (DType, Scalar) {
     if dtype.is_float() { (dtype, Scalar::F32) } else { (I64, Scalar::I64) }
 }
 
+/// What brings the greatest size to 1, where a high power of it stays finite.
+fn divisor(greatest: Term<'_>) -> Term<'_> {
+    greatest.unless(greatest.equals(0.0) | !greatest.is_finite(), 1.0)
+}
+
 /// Which end of the order an op wants.
 #[derive(Clone, Copy, PartialEq)]
 enum End {
@@ -105,46 +110,56 @@ impl Tensor {
         })
     }
 
-    fn spread(
-        &self,
-        name: &'static str,
-        over: (impl Axes, bool),
-        correction: f32,
-        finish: fn(Term<'_>) -> Term<'_>,
-    ) -> Result<Self> {
-        self.reduction((name, Takes::Floats), over, |call, x, axes| {
-            let sum = call.graph.sum(x, axes);
-            let mean = call.graph.mean(x, &sum);
-            let variance = call.graph.variance(x, &mean, axes, correction);
-            Ok(call.graph.compute(x.dtype, &mean.shape, |f| finish(f.load(&variance))))
-        })
-    }
-
     /// The sum of squared deviations from the mean, over their count less `correction`: 0 for a
     /// population, and 1 for a sample.
     pub fn var(&self, axes: impl Axes, correction: f32, keepdims: bool) -> Result<Self> {
-        self.spread("var", (axes, keepdims), correction, |variance| variance)
+        self.reduction(("var", Takes::Floats), (axes, keepdims), |call, x, axes| {
+            let centre = call.graph.centre(x, axes, None);
+            let variance = call.graph.variance(&centre, axes, correction);
+            Ok(call.graph.convert(&variance, x.dtype))
+        })
     }
 
-    /// The square root of [`var`](Self::var).
+    /// The square root of [`var`](Self::var), with no overflow on the way.
     pub fn std(&self, axes: impl Axes, correction: f32, keepdims: bool) -> Result<Self> {
-        self.spread("std", (axes, keepdims), correction, |variance| variance.sqrt())
+        self.reduction(("std", Takes::Floats), (axes, keepdims), |call, x, axes| {
+            let units = call.graph.units(x, axes);
+            let centre = call.graph.centre(x, axes, Some(&units));
+            let variance = call.graph.variance(&centre, axes, correction);
+            Ok(call
+                .graph
+                .compute(x.dtype, &variance.shape, |f| units.value(f, f.load(&variance).sqrt())))
+        })
     }
 
-    /// `sum(|x|^ord)^(1 / ord)`, for an `ord` above 0. At infinity it is the greatest size.
+    /// `sum(|x|^ord)^(1 / ord)`, for an `ord` above 0, with no overflow on the way. At infinity it is
+    /// the greatest size.
     pub fn vector_norm(&self, axes: impl Axes, ord: f32, keepdims: bool) -> Result<Self> {
         self.reduction(("vector_norm", Takes::Floats), (axes, keepdims), |call, x, axes| {
             call.require(ord > 0.0, format_args!("`ord` must be above 0, not {ord}"))?;
-            let op = if ord == f32::INFINITY && !x.is_empty() { Max } else { Sum };
-            let total = call.graph.reduce((op, Scalar::F32), &x.shape, axes, |f| match ord {
-                1.0 | f32::INFINITY => f.load(x).abs(),
-                2.0 => f.load(x) * f.load(x),
-                _ => f.load(x).abs().float_power(f.float(ord)),
+            let graph = &mut call.graph;
+            if ord == 1.0 || ord == f32::INFINITY || x.is_empty() {
+                let op = if ord == 1.0 || x.is_empty() { Sum } else { Max };
+                let total = graph.reduce((op, Scalar::F32), &x.shape, axes, |f| f.load(x).abs());
+                return Ok(graph.convert(&total, x.dtype));
+            }
+            let units = graph.units(x, axes);
+            let total = graph.reduce((Sum, Scalar::F32), &x.shape, axes, |f| {
+                let size = units.count(f, f.load(x).abs());
+                match ord {
+                    2.0 => size * size,
+                    _ => (size / divisor(units.greatest(f))).float_power(f.float(ord)),
+                }
             });
-            Ok(call.graph.compute(x.dtype, &total.shape, |f| match ord {
-                1.0 | f32::INFINITY => f.load(&total),
-                2.0 => f.load(&total).sqrt(),
-                _ => f.load(&total).float_power(f.float(ord.recip())),
+            Ok(graph.compute(x.dtype, &total.shape, |f| {
+                let count = match ord {
+                    2.0 => f.load(&total).sqrt(),
+                    _ => {
+                        f.load(&total).float_power(f.float(ord.recip()))
+                            * divisor(units.greatest(f))
+                    }
+                };
+                units.value(f, count)
             }))
         })
     }

@@ -1,5 +1,7 @@
 //! Gives each shard a slot. Temporaries whose lives do not overlap share one.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use super::shard::Sharded;
 use super::{Schedule, Shard, Target, transfers};
 use crate::backend::Plan;
@@ -47,7 +49,8 @@ pub(super) fn assign(values: &[Value], sharded: Sharded, target: Target<'_>) -> 
         }
         let (small, large): (Vec<_>, _) =
             ended.into_iter().partition(|&slot| slots.sizes[slot] <= MAX_RESTING_BYTES);
-        slots.free.extend(std::mem::replace(&mut resting, small).into_iter().chain(large));
+        let freed = std::mem::replace(&mut resting, small).into_iter().chain(large);
+        freed.for_each(|slot| slots.release(slot));
     }
     let transfers = transfers::find(&steps, &slots.ring, slots.sizes.len());
     Schedule { plan: Plan { slots: slots.sizes, steps, transfers, ..Plan::default() }, bound }
@@ -59,19 +62,29 @@ struct Slots {
     /// Copies from host memory keep to slots of their own, or every slot would grow to their size.
     ring: Vec<usize>,
     ring_bytes: u64,
-    /// In the order in which they were freed.
-    free: Vec<usize>,
+    /// The free slots of the ring, and the others by size, each in the order of their release.
+    free_in_ring: VecDeque<usize>,
+    free: BTreeMap<u64, VecDeque<usize>>,
 }
 
 impl Slots {
+    fn release(&mut self, slot: usize) {
+        match self.ring.contains(&slot) {
+            true => self.free_in_ring.push_back(slot),
+            false => self.free.entry(self.sizes[slot]).or_default().push_back(slot),
+        }
+    }
+
     /// Takes the free slot that needs to grow least, and then the smallest, or else a new one.
     fn take(&mut self, bytes: u64) -> usize {
-        let ordinary = (0..self.free.len()).filter(|&at| !self.ring.contains(&self.free[at]));
-        let best = ordinary.min_by_key(|&at| {
-            let size = self.sizes[self.free[at]];
-            (bytes.saturating_sub(size), size)
+        let best = self.free.range(bytes..).next().or(self.free.last_key_value());
+        let slot = best.map(|(&size, _)| size).and_then(|size| {
+            let mut slots = self.free.remove(&size)?;
+            let slot = slots.pop_front();
+            self.free.extend((!slots.is_empty()).then_some((size, slots)));
+            slot
         });
-        self.grow(best, bytes)
+        self.grow(slot, bytes)
     }
 
     /// Takes the slot that has been free longest, so that its copy can start the soonest.
@@ -79,17 +92,17 @@ impl Slots {
         let largest = self.ring.iter().map(|&slot| self.sizes[slot]).fold(bytes, u64::max);
         let count = self.ring.len() + 1;
         let has_room = count <= RING_SLOTS && largest * count as u64 <= self.ring_bytes;
-        let oldest = self.free.iter().position(|slot| self.ring.contains(slot));
-        let slot = self.grow(oldest.filter(|_| !has_room), bytes);
+        let oldest = if has_room { None } else { self.free_in_ring.pop_front() };
+        let slot = self.grow(oldest, bytes);
         if !self.ring.contains(&slot) {
             self.ring.push(slot);
         }
         slot
     }
 
-    /// Takes the slot at a place in the free list, or a new one, and makes it large enough.
-    fn grow(&mut self, place: Option<usize>, bytes: u64) -> usize {
-        let slot = place.map_or(self.sizes.len(), |place| self.free.remove(place));
+    /// Makes a slot, or a new one, large enough.
+    fn grow(&mut self, slot: Option<usize>, bytes: u64) -> usize {
+        let slot = slot.unwrap_or(self.sizes.len());
         self.sizes.resize(self.sizes.len().max(slot + 1), 0);
         self.sizes[slot] = self.sizes[slot].max(bytes);
         slot

@@ -155,18 +155,19 @@ fn hide<'a>(
 }
 
 fn sample(graph: &mut Graph, step: &Sample) {
-    let Sample { logits, temperature, .. } = step;
-    let shape = &logits.shape;
+    let (logits, shape) = (&step.logits, &step.logits.shape);
     let top = reduce(graph, ReduceOp::Max, logits);
-    let (scores, best) = if *temperature == 0.0 {
-        (logits.clone(), top.clone())
-    } else {
-        let scores = graph.compute(F32, shape, |f| {
-            let exponential = f.float(0.0) - uniform(f, step).unary(UnaryOp::Log);
-            f.load(logits) / f.float(*temperature) - exponential.unary(UnaryOp::Log)
-        });
-        let best = reduce(graph, ReduceOp::Max, &scores);
-        (scores, best)
+    let (scores, best) = match &step.noise {
+        None => (logits.clone(), top.clone()),
+        Some(noise) => {
+            let scores = graph.compute(F32, shape, |f| {
+                let exponential = f.float(0.0) - uniform(f, &noise.keys).unary(UnaryOp::Log);
+                f.load(logits) * f.float(noise.logit_scale)
+                    - exponential.unary(UnaryOp::Log) * f.float(noise.noise_scale)
+            });
+            let best = reduce(graph, ReduceOp::Max, &scores);
+            (scores, best)
+        }
     };
 
     // The first winning column is the largest of the winners' negated numbers.
@@ -192,17 +193,14 @@ fn sample(graph: &mut Graph, step: &Sample) {
 }
 
 /// [`crate::backend::uniform`] of each row and column.
-fn uniform<'a>(f: &'a Formula, step: &Sample) -> Term<'a> {
+fn uniform<'a>(f: &'a Formula, keys: &View) -> Term<'a> {
     let mix = |word: Term<'a>| {
         MIX_ROUNDS.iter().fold(word ^ (word >> f.word(16)), |word, &(factor, shift)| {
             let product = word * f.word(factor);
             product ^ (product >> f.word(shift))
         })
     };
-    let row = f.index(0) + f.word(step.first_row);
-    let counter = f.load(&step.counter.leading(2)).cast(Scalar::U32);
-    let key = mix(mix(f.word(step.seed) ^ row) ^ counter);
-    let bits = mix(key ^ mix(f.index(1))) >> f.word(9);
+    let bits = mix(f.load(&keys.leading(2)) ^ mix(f.index(1))) >> f.word(9);
     (bits.cast(Scalar::F32) + f.float(0.5)) * f.float(1.0 / (1 << 23) as f32)
 }
 

@@ -1,40 +1,54 @@
 //! Computes a program's new state straight into the state's memory, where that is safe.
 
 use super::Target;
-use crate::backend::{Kernel, Map, Op};
+use super::uses::Uses;
+use crate::backend::{Kernel, Map, Node, Op};
 use crate::graph::{Graph, intern, maps};
 
 /// Removes each copy of a whole temporary over a whole given value, by giving the temporary that
 /// value's memory.
 pub(super) fn update_in_place(graph: &mut Graph, target: Target<'_>) {
-    let mut at = 0;
-    while at < graph.steps.len() {
-        if remove_copy(graph, at, target).is_none() {
-            at += 1;
-        }
+    let is_copy = |at: &usize| whole_copy(graph, &graph.steps[*at], target).is_some();
+    let copies = Vec::from_iter((0..graph.steps.len()).filter(is_copy));
+    if copies.is_empty() {
+        return;
     }
+    let mut uses = Uses::new(graph.values.len(), &graph.steps);
+    let mut stays = vec![true; graph.steps.len()];
+    for at in copies {
+        stays[at] = bypass_copy(graph, &mut uses, at, target).is_none();
+    }
+    // An op that changes a part of a copy of the state has now copied the state over itself.
+    let is_idle = |step: &Kernel| match step {
+        Kernel::Map(map) => matches!(map.expr.nodes[..], [Node { op: Op::Output, .. }]),
+        _ => false,
+    };
+    let mut stays = stays.into_iter();
+    graph.steps.retain(|step| stays.next() == Some(true) && !is_idle(step));
 }
 
-fn remove_copy(graph: &mut Graph, at: usize, target: Target<'_>) -> Option<()> {
+/// Has every other step use the state in place of the temporary, unless one could tell.
+fn bypass_copy(graph: &mut Graph, uses: &mut Uses, at: usize, target: Target<'_>) -> Option<()> {
     let (temporary, state) = whole_copy(graph, &graph.steps[at], target)?;
-    let touches = |step: &Kernel, value| step.operands().iter().any(|view| view.slot == value);
-    let first = graph.steps[..at].iter().position(|step| touches(step, temporary))?;
-    let rewritten =
-        |step: &Kernel| step.outputs().iter().any(|out| out.slot == state || out.slot == temporary);
-    if graph.steps[first + 1..at].iter().any(|step| touches(step, state))
-        || graph.steps[at + 1..].iter().any(rewritten)
+    let first = *uses.users[temporary].range(..at).next()?;
+    let is_rewritten = |value: usize| uses.writers[value].range(at + 1..).next().is_some();
+    if uses.users[state].range(first + 1..at).next().is_some()
+        || is_rewritten(state)
+        || is_rewritten(temporary)
     {
         return None;
     }
-    if touches(&graph.steps[first], state) {
+    if uses.users[state].contains(&first) {
         let Kernel::Map(map) = &graph.steps[first] else { return None };
         graph.steps[first] = Kernel::Map(reading_its_output(map.clone(), state)?);
     }
-    graph.steps.remove(at);
-    for view in graph.steps.iter_mut().flat_map(Kernel::operands_mut) {
-        if view.slot == temporary {
-            view.slot = state;
-        }
+    uses.remove(at, &graph.steps[at]);
+    for user in uses.users[temporary].clone() {
+        let step = &mut graph.steps[user];
+        uses.remove(user, step);
+        let renamed = step.operands_mut().into_iter().filter(|view| view.slot == temporary);
+        renamed.for_each(|view| view.slot = state);
+        uses.add(user, step);
     }
     Some(())
 }

@@ -1,10 +1,11 @@
 //! Turns a graph into a plan. Every pass is a pure function, so none needs a device to be tested.
 //!
 //! ```text
-//! graph -> prune -> fuse -> in_place -> shard (split, stream, decompose, custom) -> assign -> transfers -> pace
+//! graph -> prune -> fuse -> in_place -> shard (split, blocking, stream, decompose, custom) -> assign -> transfers -> pace
 //! ```
 
 mod assign;
+mod blocking;
 mod custom;
 pub(crate) mod decompose;
 mod fuse;
@@ -15,6 +16,7 @@ mod shard;
 mod split;
 mod stream;
 mod transfers;
+mod uses;
 
 pub(crate) use pace::Pace;
 
@@ -29,6 +31,7 @@ pub(crate) struct Target<'a> {
     /// The device memory that copies from the host may take, beyond what one step needs.
     pub ring_bytes: u64,
     pub pace: Pace,
+    pub is_cpu: bool,
     /// Whether the device runs a fused kernel.
     pub supports: &'a dyn Fn(&Kernel) -> bool,
 }

@@ -30,8 +30,31 @@ impl Pace {
         let usual =
             if info.kind == DeviceKind::Discrete { DISCRETE_FLOPS } else { DISCRETE_FLOPS / 4 };
         let flops = options.submission_flops.or(info.has_watchdog.then_some(usual));
+        let period = options.interrupt.as_ref().map(|_| Self::between_interrupts(info));
+        let flops = flops.into_iter().chain(period).min();
         let is_fast = HALVES.map(|dtype| info.fast_dtypes.contains(&dtype));
         Self { flops: flops.map_or(f64::INFINITY, |flops| flops.max(1) as f64), is_fast }
+    }
+
+    /// The operations that a slow device of this kind does in about half a second.
+    pub fn between_interrupts(info: &DeviceInfo) -> u64 {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(16) as u64;
+        match info.kind {
+            DeviceKind::Discrete => 1 << 41,
+            DeviceKind::Cpu => cores() << 33,
+            DeviceKind::Software => cores() << 28,
+            _ => 1 << 37,
+        }
+    }
+
+    /// The estimated operations of one of the [`stretches`](Self::stretches), if they have a limit.
+    pub fn flops_of(self, stretch: &Plan) -> u64 {
+        (stretch.load * self.flops) as u64
+    }
+
+    /// The operations that moving so many bytes counts as.
+    pub fn flops_of_bytes(bytes: u64) -> u64 {
+        (bytes as f64 * FLOPS_PER_BYTE) as u64
     }
 
     /// Whether a step's arithmetic is more than a submission. Its bytes cannot be much more, since

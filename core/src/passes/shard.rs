@@ -86,6 +86,10 @@ impl Pass<'_> {
                 .max_by_key(|&(_, n)| n)
                 .unwrap_or_default();
             split::split(self.graph, &step, 0, axis, &[0..length / 2, length / 2..length]);
+        } else if let Some((operand, axis, runs)) = super::blocking::blocks(&step, self.target) {
+            if !split::split(self.graph, &step, operand, axis, &runs) {
+                decompose::decompose(self.graph, &step);
+            }
         } else if self.target.pace.is_too_long(&step)
             && let Some((operand, axis, halves)) = pace::halves(&step)
         {

@@ -67,6 +67,7 @@ fn axis_names(step: &Kernel) -> Vec<&'static str> {
             names.extend(["bth-", "bth"]);
             names
         }
+        Kernel::Sample(sample) if sample.noise.is_none() => vec!["r-", "r", "r"],
         Kernel::Sample(_) => vec!["r-", "r", "r", "r"],
         Kernel::Custom(_) => unreachable!("a custom kernel is cut by its own pass"),
     }
@@ -108,9 +109,6 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
         Kernel::Rope(Rope { positions: Positions::After { offset, .. }, .. })
         | Kernel::Attention(Attention { mask: Mask::Causal { offset, .. }, .. }) => {
             *offset += shift;
-        }
-        Kernel::Sample(sample) => {
-            sample.first_row = sample.first_row.wrapping_add(run.start as u32)
         }
         _ => {}
     }

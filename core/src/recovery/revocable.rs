@@ -3,24 +3,27 @@
 //! The engine holds only handles. Replacing the backend empties them all, which frees the lost
 //! device. Kernels and downloads fill theirs again on their next use, and a buffer stays empty
 //! unless it is [refilled](Revocable::refill).
+//!
+//! A forked child never calls a GPU's driver, whose threads it lacks: not even to free an object.
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::backend::{
     Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Recording, Region, Sharing, Signature, Source, Timing,
+    Process, Recording, Region, Sharing, Signature, Source, Timing,
 };
-use crate::{DeviceInfo, Residency};
+use crate::{DeviceInfo, DeviceKind, Residency};
 
 #[derive(Clone)]
 pub(crate) struct Revocable(Arc<Link>);
 
 struct Link {
     info: DeviceInfo,
+    owner: Owner,
     /// Held for reading through each call, so that no call mixes the objects of two backends.
     current: RwLock<Current>,
     handles: Mutex<Vec<Weak<dyn Revoke>>>,
@@ -32,13 +35,49 @@ struct Current {
     loss: OnceLock<BackendError>,
 }
 
-type Handle<T> = Arc<Mutex<Option<T>>>;
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.owner.dispose(self.current.get_mut().backend.take());
+    }
+}
+
+/// The one process that may use a backend's objects, unless any may.
+#[derive(Clone, Copy)]
+struct Owner(Option<Process>);
+
+impl Owner {
+    fn is_here(self) -> bool {
+        self.0.is_none_or(Process::is_current)
+    }
+
+    fn dispose<T>(self, object: T) {
+        if !self.is_here() {
+            std::mem::forget(object);
+        }
+    }
+}
+
+type Handle<T> = Arc<Slot<T>>;
+
+struct Slot<T>(Mutex<Option<T>>, Owner);
+
+impl<T> Slot<T> {
+    fn lock(&self) -> MutexGuard<'_, Option<T>> {
+        self.0.lock()
+    }
+}
+
+impl<T> Drop for Slot<T> {
+    fn drop(&mut self) {
+        self.1.dispose(self.0.get_mut().take());
+    }
+}
 
 trait Revoke: Send + Sync {
     fn revoke(&self);
 }
 
-impl<T: Send> Revoke for Mutex<Option<T>> {
+impl<T: Send> Revoke for Slot<T> {
     fn revoke(&self) {
         *self.lock() = None;
     }
@@ -73,7 +112,8 @@ impl Revocable {
     pub fn new(backend: Box<dyn Backend>) -> Self {
         let info = backend.describe().clone();
         let current = RwLock::new(Current { backend: Some(backend), loss: OnceLock::new() });
-        Self(Arc::new(Link { info, current, handles: Mutex::default() }))
+        let owner = Owner((info.kind != DeviceKind::Cpu).then(Process::current));
+        Self(Arc::new(Link { info, owner, current, handles: Mutex::default() }))
     }
 
     pub fn loss(&self) -> Option<BackendError> {
@@ -113,6 +153,7 @@ impl Revocable {
     fn call<T>(&self, call: impl FnOnce(&dyn Backend) -> BackendResult<T>) -> BackendResult<T> {
         let current = self.0.current.read_recursive();
         let outcome = match (&current.backend, current.loss.get()) {
+            _ if !self.0.owner.is_here() => Err(BackendError::LostForGood(Process::FORKED.into())),
             (Some(backend), None) => call(&**backend),
             _ => Err(BackendError::Revoked),
         };
@@ -135,7 +176,7 @@ impl Revocable {
 
     /// Only inside a [`call`](Self::call), so that no replacement passes the object by.
     fn handle<T: Send + 'static>(&self, object: T) -> Handle<T> {
-        let handle = Arc::new(Mutex::new(Some(object)));
+        let handle = Arc::new(Slot(Mutex::new(Some(object)), self.0.owner));
         self.watch(&handle);
         handle
     }
@@ -241,6 +282,13 @@ impl Backend for Revocable {
 
     fn trim(&self) -> BackendResult<()> {
         self.call(|backend| backend.trim())
+    }
+
+    fn release_kernels(&self) {
+        let _ = self.call(|backend| {
+            backend.release_kernels();
+            Ok(())
+        });
     }
 }
 

@@ -1,5 +1,6 @@
 //! One op: a small graph, and the tensors that it is given.
 
+use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
@@ -10,12 +11,17 @@ use crate::graph::{Graph, Value};
 use crate::tensor::Data;
 use crate::{DType, Residency, Result, Tensor};
 
+/// Up to so many operands, a search costs less than a hash table.
+const FEW: usize = 16;
+
 /// An op that is adding its kernels to `graph`.
 pub(crate) struct Call<'a> {
     site: Site<'a>,
     pub graph: Graph,
     /// The memory of each given value.
     given: Vec<(usize, &'a Data)>,
+    /// The value of each of them past the first few, by its id.
+    others: HashMap<usize, usize>,
     /// Those of the operands, and the op's own. The results carry them all.
     doubts: Vec<View>,
 }
@@ -30,7 +36,8 @@ impl<'a> Deref for Call<'a> {
 
 impl<'a> From<Site<'a>> for Call<'a> {
     fn from(site: Site<'a>) -> Self {
-        Self { site, graph: Graph::default(), given: Vec::new(), doubts: Vec::new() }
+        let (graph, given, others, doubts) = Default::default();
+        Self { site, graph, given, others, doubts }
     }
 }
 
@@ -70,20 +77,30 @@ impl<'a> Call<'a> {
 
     /// A tensor to read.
     pub fn input(&mut self, tensor: &'a Tensor) -> View {
-        if let Some(doubt) = tensor.open_doubt() {
-            let view =
-                View { slot: self.slot_of(doubt), dtype: DType::U32, layout: Layout::dense(&[1]) };
-            if !self.doubts.contains(&view) {
-                self.doubts.push(view);
-            }
+        if let Some(doubt) = tensor.open_doubt().filter(|doubt| self.known_slot(doubt).is_none()) {
+            let slot = self.slot_of(doubt);
+            self.doubts.push(View { slot, dtype: DType::U32, layout: Layout::dense(&[1]) });
         }
-        tensor.view(self.slot_of(&tensor.data))
+        let slot = self.slot_of(&tensor.data);
+        if !tensor.has_loose_bools() {
+            return tensor.view(slot);
+        }
+        let all = [tensor.data.sharding().len];
+        let bytes = View { slot, dtype: DType::Bool, layout: Layout::dense(&all) };
+        tensor.view(self.graph.compute(DType::Bool, &all, |f| !f.load(&bytes).equals(0)).slot)
+    }
+
+    fn known_slot(&self, data: &Data) -> Option<usize> {
+        let first = self.given.iter().take(FEW).find(|(_, known)| known.id() == data.id());
+        first.map(|&(slot, _)| slot).or_else(|| self.others.get(&data.id()).copied())
     }
 
     fn slot_of(&mut self, data: &'a Data) -> usize {
-        let known = self.given.iter().find(|(_, known)| known.is(data));
-        known.map(|&(slot, _)| slot).unwrap_or_else(|| {
+        self.known_slot(data).unwrap_or_else(|| {
             let slot = self.graph.add(Value::Given(data.sharding()));
+            if self.given.len() >= FEW {
+                self.others.insert(data.id(), slot);
+            }
             self.given.push((slot, data));
             slot
         })

@@ -21,6 +21,11 @@ const GENERATION: usize = 1024;
 pub(crate) struct PlanCache(Mutex<[HashMap<Graph, Arc<Prepared>>; 2]>);
 
 impl PlanCache {
+    pub fn clear(&self) {
+        let plans = std::mem::take(&mut *self.0.lock());
+        drop(plans);
+    }
+
     fn get(&self, device: &Device, graph: &Graph, max_buffer: u64) -> Result<Arc<Prepared>, Fault> {
         let is_current = |prepared: &Arc<Prepared>| prepared.max_buffer == max_buffer;
         let older = {

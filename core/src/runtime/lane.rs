@@ -75,7 +75,10 @@ impl Lane {
         };
         device.with_room(|| download.start(&self.regions))?;
         self.regions.clear();
-        device.count(|counters| counters.downloads += 1);
+        device.count(|counters| {
+            counters.downloads += 1;
+            counters.downloaded_bytes += self.bytes;
+        });
         Ok(())
     }
 

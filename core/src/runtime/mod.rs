@@ -3,7 +3,9 @@
 mod call;
 mod compile;
 mod eager;
+mod interrupt;
 mod lane;
+mod port;
 mod prepared;
 mod program;
 mod readback;
@@ -12,8 +14,10 @@ mod stretches;
 mod trace;
 
 pub(crate) use call::Call;
-pub use compile::compile;
+pub use compile::{Tracer, compile};
 pub(crate) use eager::PlanCache;
+pub(crate) use interrupt::Checkpoint;
+pub use interrupt::Interrupt;
 pub(crate) use lane::{Lane, spans};
 pub use program::Program;
 pub use readback::Readback;

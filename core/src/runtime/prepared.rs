@@ -1,12 +1,15 @@
 //! A graph that the backend is ready to run.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
 use super::stretches;
 use crate::backend::{Buffer, Executable, Plan, Recording};
 use crate::error::Fault;
 use crate::graph::{Graph, Value};
 use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding, ring_bytes};
 use crate::passes::{self, Schedule, Shard, Target};
-use crate::{Device, Residency};
+use crate::{Device, DeviceKind, Residency};
 
 pub(super) struct Prepared {
     pub plan: Plan,
@@ -16,7 +19,7 @@ pub(super) struct Prepared {
     pub results: Vec<(usize, Sharding)>,
     pub max_buffer: u64,
     /// The sizes of the buffers that follow the bound ones: temporaries, then the kernels' scratch.
-    workspace: Vec<u64>,
+    pub workspace: Vec<u64>,
     /// Absent when there are no steps.
     executable: Option<Box<dyn Executable>>,
 }
@@ -35,6 +38,7 @@ impl Prepared {
             max_buffer,
             ring_bytes,
             pace: device.0.pace,
+            is_cpu: device.info().kind == DeviceKind::Cpu,
             supports: &|kernel| device.supports(kernel),
         };
         let Schedule { plan, bound } = passes::schedule(graph.clone(), target)?;
@@ -44,7 +48,7 @@ impl Prepared {
             .pool(Residency::Device)
             .check_fits(workspace.iter().copied().chain(result_bytes).sum())?;
 
-        let executable = stretches::prepare(device, &plan)?;
+        let executable = stretches::prepare(device, &plan, &given_writes(graph, &plan, &bound))?;
         if let Some(scratch) = executable.as_ref().map(|executable| executable.scratch()) {
             workspace.extend(
                 scratch.iter().map(|bytes| bytes.max(&1).next_multiple_of(BUFFER_ALIGNMENT)),
@@ -85,4 +89,16 @@ impl Prepared {
         let Some(executable) = &self.executable else { return Ok(None) };
         device.with_room(|| executable.record(buffers)).map(Some)
     }
+}
+
+/// The first and the last step that write each given value.
+fn given_writes(graph: &Graph, plan: &Plan, bound: &[Shard]) -> Vec<RangeInclusive<usize>> {
+    let mut writes = HashMap::<usize, RangeInclusive<usize>>::new();
+    for (at, step) in plan.steps.iter().enumerate() {
+        let values = step.outputs().into_iter().filter_map(|out| Some(bound.get(out.slot)?.value));
+        for value in values.filter(|&value| matches!(graph.values[value], Value::Given(_))) {
+            writes.entry(value).and_modify(|own| *own = *own.start()..=at).or_insert(at..=at);
+        }
+    }
+    writes.into_values().filter(|own| own.start() < own.end()).collect()
 }

@@ -1,42 +1,53 @@
 //! A compiled function.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+use super::Site;
+use super::port::Port;
 use super::prepared::Prepared;
-use super::{Call, Site};
-use crate::backend::{Buffer, Dims, Recording, View};
+use crate::backend::{Buffer, View};
 use crate::error::Fault;
-use crate::graph::{Graph, maps};
-use crate::memory::{Lease, Sharding, Storage};
+use crate::graph::Graph;
+use crate::memory::{Binding, Lease, ReplayCache, Storage};
 use crate::passes::Shard;
-use crate::tensor::Data;
+use crate::tensor::{Data, doubt};
 use crate::{Bytes, Device, Result, Tensor};
 
-/// How many sets of buffers a program remembers.
-const BINDINGS: usize = 4;
+/// A tensor up to this size is copied in about the time that its kernel takes to launch.
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// A replay saves the launch of each step, and so pays for a small copy for so many of them.
+const STEPS_PER_COPY: usize = 8;
 
 /// A function that [`compile`](crate::compile) has planned for fixed shapes. It holds its captured
-/// tensors, its temporaries, and the memory of the last few tensors that it ran on.
+/// tensors and its workspace: its temporaries, and the results that [`run`](Self::run) lends.
 ///
 /// `Display` prints its steps.
 pub struct Program {
-    /// The most recently used comes first.
-    bindings: Vec<Binding>,
+    cache: Arc<ReplayCache>,
     prepared: Prepared,
-    /// The inputs, then the state.
-    ports: Vec<Port>,
-    input_count: usize,
+    ports: Ports,
     /// Where each value that is not a temporary gets its memory.
     sources: Vec<Option<Source>>,
-    /// What the function returned, and then its doubt if it has one.
-    outputs: Vec<Tensor>,
+    /// The memory of what the function returned, and then of its doubt if it has one.
+    outputs: Vec<Option<Data>>,
     returned: usize,
-    workspace: Vec<Lease>,
-    /// The device's count of them when the workspace was made.
+    /// The results of the latest run.
+    results: Vec<Tensor>,
+    /// One for each input.
+    feeds: Vec<Feed>,
+    /// The device's count of them when its memory was made.
     recoveries: u64,
     device: Device,
+}
+
+#[derive(Default)]
+pub(super) struct Ports {
+    pub inputs: Vec<Port>,
+    pub state: Vec<Port>,
+    outputs: Vec<Port>,
 }
 
 #[derive(Clone)]
@@ -47,123 +58,80 @@ pub(super) enum Source {
     Constant(Arc<Storage>),
 }
 
-/// A set of buffers that a program has run on.
-struct Binding {
-    buffers: Vec<Buffer>,
-    recording: Option<Box<dyn Recording>>,
-}
-
-/// The form in which a plan expects an argument: dense, and in certain shards.
-pub(super) struct Port {
-    shape: Dims,
-    pub sharding: Sharding,
-}
-
-impl Port {
-    pub fn like(site: &Site<'_>, example: &Tensor) -> Result<Self> {
-        site.require_here(example)?;
-        let own = example.data.stored(site)?.sharding;
-        let sharding = match example.layout.is_whole(own.len) {
-            true => Ok(own),
-            false => site.device.sharding(
-                own.residency,
-                own.dtype,
-                example.shape(),
-                site.device.max_buffer(),
-            ),
-        };
-        Ok(Self { shape: example.shape().into(), sharding: sharding.map_err(|f| site.failed(f))? })
-    }
-
-    pub fn tensor(&self, device: &Device, data: Data) -> Tensor {
-        Tensor::dense(device, &self.shape, data)
-    }
-
-    pub fn check(&self, site: &Site<'_>, role: &str, index: usize, tensor: &Tensor) -> Result<()> {
-        site.require_here(tensor)?;
-        let (dtype, shape) = (self.sharding.dtype, &self.shape[..]);
-        site.require(
-            tensor.dtype() == dtype && tensor.shape() == shape,
-            format_args!(
-                "{role} {index} is {}{:?}, but the program is compiled for {dtype}{shape:?}",
-                tensor.dtype(),
-                tensor.shape()
-            ),
-        )
-    }
-
-    fn takes(&self, tensor: &Tensor) -> bool {
-        tensor.data.sharding() == self.sharding && tensor.layout.is_whole(self.sharding.len)
-    }
-
-    fn allocate(&self, device: &Device) -> Result<Tensor, Fault> {
-        Ok(self.tensor(device, Data::Stored(Storage::new(device, self.sharding)?)))
-    }
-
-    /// Copies a tensor into this form.
-    fn adapt(&self, site: &Site<'_>, tensor: &Tensor) -> Result<Tensor> {
-        let copy = self.allocate(site.device).map_err(|fault| site.failed(fault))?;
-        let mut call = Call::from(*site);
-        let (from, to) = (call.input(tensor), call.input(&copy));
-        call.graph.push(maps::convert(&from, &to));
-        call.finish_one(to)
-    }
+/// How [`Program::call`] gets an input to the plan.
+#[derive(Clone, Default)]
+enum Feed {
+    #[default]
+    Unknown,
+    /// Where it lies, which was the buffer with this id.
+    InPlace(usize),
+    /// Through the program's own memory, since it is small and its buffer changes.
+    Copied(Data),
 }
 
 impl Program {
+    /// With `examples` of its inputs and state, it records a run on them, and never gives up its
+    /// workspace.
     pub(super) fn new(
         site: &Site<'_>,
         graph: &Graph,
-        ports: Vec<Port>,
+        mut ports: Ports,
         sources: Vec<Option<Source>>,
         (outputs, returned): (&[View], usize),
-        (inputs, state): (&[Tensor], &[Tensor]),
+        examples: Option<(&[Tensor], &[Tensor])>,
     ) -> Result<Self> {
         let (device, recoveries) = (site.device, site.device.0.recovery.count());
         let attempt = |max_buffer| {
             let prepared = Prepared::new(device, graph, max_buffer)?;
-            let allocate = |view: &View| {
-                let sharding = graph.values[view.slot].sharding(max_buffer);
-                Port { shape: view.shape.clone(), sharding }.allocate(device)
+            let port = |view: &View| Port {
+                shape: view.shape.clone(),
+                sharding: graph.values[view.slot].sharding(max_buffer),
             };
-            let outputs = outputs.iter().map(allocate).collect::<Result<_, _>>()?;
-            Ok((prepared.lease_workspace(device)?, outputs, prepared))
+            let ports = Vec::from_iter(outputs.iter().map(port));
+            let allocate = |port: &Port| port.allocate(device).map(Some);
+            let memory = ports.iter().map(allocate).collect::<Result<_, _>>()?;
+            Ok((prepared.lease_workspace(device)?, memory, ports, prepared))
         };
-        let (workspace, outputs, prepared) =
+        let (workspace, outputs, output_ports, prepared) =
             device.retry_smaller(attempt).map_err(|fault| site.failed(fault))?;
-        let mut program = Self {
-            bindings: Vec::with_capacity(BINDINGS),
+        ports.outputs = output_ports;
+        let program = Self {
+            cache: device.0.replay_caches.add(workspace, examples.is_none()),
             prepared,
-            ports,
-            input_count: inputs.len(),
             sources,
             outputs,
             returned,
-            workspace,
+            results: Vec::with_capacity(returned),
+            feeds: vec![Feed::Unknown; ports.inputs.len()],
+            ports,
             recoveries,
             device: device.clone(),
         };
-        // One tensor may be the example of several arguments, and then no run is on these buffers.
-        let examples: Vec<&Tensor> = inputs.iter().chain(state).collect();
-        let uses = |one: &Tensor| examples.iter().filter(|other| other.data.is(&one.data)).count();
-        let is_constant = |one: &Tensor| {
-            program.sources.iter().flatten().any(|source| match (source, &one.data) {
-                (Source::Constant(constant), Data::Stored(own)) => Arc::ptr_eq(constant, own),
-                _ => false,
-            })
-        };
-        if program.ports.iter().zip(&examples).all(|(port, example)| port.takes(example))
-            && state.iter().all(|example| uses(example) == 1 && !is_constant(example))
-        {
-            let buffers = program.buffers(inputs, state);
-            let recording =
-                program.prepared.record(device, &buffers).map_err(|f| site.failed(f))?;
-            program.bindings.push(Binding { buffers, recording });
+        if let Some((inputs, state)) = examples.filter(|&(i, state)| program.runs_on(i, state)) {
+            let record = |own: Arc<[Lease]>| program.record(&program.bind(inputs, state, &own).0);
+            program.workspace().and_then(record).map_err(|fault| site.failed(fault))?;
         }
         Ok(program)
     }
 
-    /// Queues the function on these tensors, updates `state`, and gives what the function returned.
+    /// Whether a run would take these very buffers. One tensor may be the example of several
+    /// arguments, and then it would not.
+    fn runs_on(&self, inputs: &[Tensor], state: &[Tensor]) -> bool {
+        let constants = self.sources.iter().flatten().filter_map(|source| match source {
+            Source::Constant(storage) => Some(Arc::as_ptr(storage).addr()),
+            _ => None,
+        });
+        let mut uses = HashMap::<usize, usize>::new();
+        let examples = || inputs.iter().chain(state);
+        for id in examples().map(|example| example.data.id()).chain(constants) {
+            *uses.entry(id).or_default() += 1;
+        }
+        let ports = self.ports.inputs.iter().chain(&self.ports.state);
+        ports.zip(examples()).all(|(port, example)| port.takes(example))
+            && state.iter().all(|example| uses[&example.data.id()] == 1)
+    }
+
+    /// Queues the function on these tensors, updates `state`, and lends what the function returned.
     ///
     /// It replays a recording, with no allocation, on the tensors that were given to `compile` and
     /// on any that it has run on twice. Keeping a clone of the state or of an output costs a copy
@@ -171,24 +139,10 @@ impl Program {
     pub fn run(&mut self, inputs: &[Tensor], state: &mut [Tensor]) -> Result<&[Tensor]> {
         let device = self.device.clone();
         let site = Site::on("run", &device);
-        let (input_ports, state_ports) = self.ports.split_at(self.input_count);
-        for (role, ports, tensors) in
-            [("input", input_ports, inputs), ("state", state_ports, state)]
-        {
-            let (wanted, given) = (ports.len(), tensors.len());
-            site.require(
-                wanted == given,
-                format_args!("the program takes {wanted} {role} tensors, not {given}"),
-            )?;
-            for (index, (port, tensor)) in ports.iter().zip(tensors).enumerate() {
-                port.check(&site, role, index, tensor)?;
-                tensor.data.stored(&site)?;
-            }
-        }
-
+        self.begin(&site, inputs, state)?;
         let mut adapted = Vec::new();
-        if !input_ports.iter().zip(inputs).all(|(port, input)| port.takes(input)) {
-            for (port, input) in input_ports.iter().zip(inputs) {
+        if !self.ports.inputs.iter().zip(inputs).all(|(port, input)| port.takes(input)) {
+            for (port, input) in self.ports.inputs.iter().zip(inputs) {
                 adapted.push(if port.takes(input) {
                     input.clone()
                 } else {
@@ -197,88 +151,118 @@ impl Program {
             }
         }
         let inputs = if adapted.is_empty() { inputs } else { &adapted };
-        for (port, tensor) in state_ports.iter().zip(&mut *state) {
-            if !port.takes(tensor) || !tensor.data.is_exclusive() {
-                *tensor = port.adapt(&site, tensor)?;
-            }
-        }
-        self.launch(inputs, state).map_err(|fault| site.failed(fault))?;
-        self.pass_on_doubts(&site, inputs, state)?;
-        Ok(&self.outputs[..self.returned])
+        self.launch(&site, inputs, state)?;
+        let outputs = self.ports.outputs.iter().zip(self.outputs.iter().flatten());
+        let outputs = outputs.take(self.returned);
+        self.results.extend(outputs.map(|(port, data)| port.tensor(&device, data.clone())));
+        let own = self.outputs.get(self.returned).cloned().flatten();
+        doubt::pass_on(&site, own, inputs, &mut self.results, state)?;
+        Ok(&self.results)
     }
 
-    /// Gives every result the doubts of the arguments and of the run itself.
-    fn pass_on_doubts(
-        &mut self,
-        site: &Site<'_>,
-        inputs: &[Tensor],
-        state: &mut [Tensor],
-    ) -> Result<()> {
-        let (outputs, own) = self.outputs.split_at_mut(self.returned);
-        let own = own.first().map(|doubt| {
-            doubt.data.storage().inspect(|storage| storage.is_cleared.store(false, Relaxed));
-            Tensor { doubt: Some(doubt.data.clone()), ..doubt.clone() }
-        });
-        let mut doubt = own.as_ref().and_then(|own| own.doubt.clone());
-        if inputs.iter().chain(&*state).any(|tensor| tensor.open_doubt().is_some()) {
-            let mut call = Call::from(*site);
-            let doubted =
-                inputs.iter().chain(&*state).chain(&own).filter(|t| t.open_doubt().is_some());
-            let first = doubted
-                .map(|tensor| call.input(tensor))
-                .fold(None, |first, view| first.or(Some(view)));
-            doubt = first
-                .map(|view| call.finish_one(view))
-                .transpose()?
-                .and_then(|joined| joined.doubt);
-        }
-        outputs.iter_mut().chain(state).for_each(|tensor| tensor.doubt.clone_from(&doubt));
-        Ok(())
-    }
-
-    /// Replaces what went with a lost device.
-    fn renew(&mut self) -> Result<(), Fault> {
-        let recoveries = self.device.0.recovery.count();
-        if recoveries != self.recoveries {
-            self.bindings.clear();
-            self.workspace.clear();
-            self.workspace = self.prepared.lease_workspace(&self.device)?;
-            for output in &mut self.outputs {
-                output.data = Data::Stored(Storage::new(&self.device, output.data.sharding())?);
-            }
-            self.recoveries = recoveries;
-        }
-        Ok(())
-    }
-
-    fn launch(&mut self, inputs: &[Tensor], state: &[Tensor]) -> Result<(), Fault> {
-        self.renew()?;
-        // The last run's doubt would count as a clone of its own memory.
-        self.outputs.iter_mut().for_each(|output| output.doubt = None);
-        for output in self.outputs.iter_mut().filter(|output| !output.data.is_exclusive()) {
-            output.data = Data::Stored(Storage::new(&self.device, output.data.sharding())?);
-        }
-        let matches = |binding: &Binding| {
-            let mut pairs = self.prepared.bound.iter().zip(&binding.buffers);
-            pairs.all(|(shard, buffer)| self.buffer(shard, inputs, state) == Some(buffer))
+    /// As [`run`](Self::run), but the results are the caller's, and the program does not hold their
+    /// memory. A program of many steps replays even if its small inputs are new tensors each time,
+    /// and its small results are kept, since it copies those.
+    pub fn call(&mut self, inputs: &[Tensor], state: &mut [Tensor]) -> Result<Vec<Tensor>> {
+        let device = self.device.clone();
+        let site = Site::on("run", &device);
+        self.begin(&site, inputs, state)?;
+        let mut copies = self.prepared.plan.steps.len() / STEPS_PER_COPY;
+        let mut may_copy = |port: &Port| {
+            let may = copies > 0 && (1..=SMALL_BYTES).contains(&port.sharding.bytes());
+            copies -= usize::from(may);
+            may
         };
-        match self.bindings.iter().position(matches) {
-            Some(found) => {
-                self.bindings[..=found].rotate_right(1);
-                let binding = &mut self.bindings[0];
-                if binding.recording.is_none() {
-                    binding.recording = self.prepared.record(&self.device, &binding.buffers)?;
-                }
-            }
-            // Recording costs more than one run, so it waits until the buffers come again.
-            None => {
-                let buffers = self.buffers(inputs, state);
-                self.bindings.truncate(BINDINGS - 1);
-                self.bindings.insert(0, Binding { buffers, recording: None });
+        let mut fed = Vec::with_capacity(inputs.len());
+        for ((port, feed), input) in self.ports.inputs.iter().zip(&mut self.feeds).zip(inputs) {
+            fed.push(feed.take(&site, port, input, &mut may_copy)?);
+        }
+        self.launch(&site, &fed, state)?;
+        let mut results = Vec::with_capacity(self.outputs.len());
+        for (port, output) in self.ports.outputs.iter().zip(&mut self.outputs) {
+            let result = port.tensor(&device, output.take().expect("a launch fills each output"));
+            // The run is queued, so a copy that fails must not fail the call.
+            let copy = may_copy(port).then(|| port.adapt(&site, &result).ok()).flatten();
+            *output = copy.is_some().then(|| result.data.clone());
+            results.push(copy.unwrap_or(result));
+        }
+        let own = results.drain(self.returned..).next().map(|doubt| doubt.data);
+        doubt::pass_on(&site, own, &fed, &mut results, state)?;
+        Ok(results)
+    }
+
+    /// Checks the arguments, and lets go of the last results and of what went with a lost device.
+    fn begin(&mut self, site: &Site<'_>, inputs: &[Tensor], state: &[Tensor]) -> Result<()> {
+        let roles = [("input", &self.ports.inputs, inputs), ("state", &self.ports.state, state)];
+        for (role, ports, tensors) in roles {
+            let (wanted, given) = (ports.len(), tensors.len());
+            site.require(
+                wanted == given,
+                format_args!("the program takes {wanted} {role} tensors, not {given}"),
+            )?;
+            for (index, (port, tensor)) in ports.iter().zip(tensors).enumerate() {
+                port.check(site, role, index, tensor)?;
+                tensor.data.stored(site)?;
             }
         }
-        let Binding { buffers, recording } = &self.bindings[0];
-        self.prepared.run(&self.device, buffers, recording.as_deref())
+        self.results.clear();
+        let recoveries = self.device.0.recovery.count();
+        if std::mem::replace(&mut self.recoveries, recoveries) != recoveries {
+            self.cache.clear();
+            self.outputs.fill(None);
+            self.feeds.fill(Feed::Unknown);
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, site: &Site<'_>, inputs: &[Tensor], state: &mut [Tensor]) -> Result<()> {
+        for (port, tensor) in self.ports.state.iter().zip(&mut *state) {
+            if !port.takes(tensor) || !tensor.data.is_exclusive() {
+                *tensor = port.adapt(site, tensor)?;
+            }
+        }
+        self.queue(inputs, state).map_err(|fault| site.failed(fault))
+    }
+
+    fn queue(&mut self, inputs: &[Tensor], state: &[Tensor]) -> Result<(), Fault> {
+        for (port, output) in self.ports.outputs.iter().zip(&mut self.outputs) {
+            if !output.as_ref().is_some_and(Data::is_exclusive) {
+                *output = Some(port.allocate(&self.device)?);
+            }
+        }
+        let workspace = self.workspace()?;
+        let (binding, is_new) = self.bind(inputs, state, &workspace);
+        // Recording costs more than one run, so it waits until the buffers come again.
+        if !is_new {
+            self.record(&binding)?;
+        }
+        let recording = binding.recording.get().and_then(Option::as_deref);
+        self.prepared.run(&self.device, &binding.buffers, recording)
+    }
+
+    /// It stays while it is held.
+    fn workspace(&self) -> Result<Arc<[Lease]>, Fault> {
+        self.cache.workspace(|| self.prepared.lease_workspace(&self.device))
+    }
+
+    /// The binding of these tensors, and whether it is new.
+    fn bind(
+        &self,
+        inputs: &[Tensor],
+        state: &[Tensor],
+        workspace: &[Lease],
+    ) -> (Arc<Binding>, bool) {
+        let bound = self.prepared.bound.iter();
+        let bound = bound.filter_map(|shard| self.buffer(shard, inputs, state));
+        self.cache.binding(bound.chain(workspace.iter().map(|lease| &lease.buffer)))
+    }
+
+    fn record(&self, binding: &Binding) -> Result<(), Fault> {
+        if binding.recording.get().is_none() {
+            let recording = self.prepared.record(&self.device, &binding.buffers)?;
+            binding.recording.get_or_init(|| recording);
+        }
+        Ok(())
     }
 
     fn buffer<'a>(
@@ -290,16 +274,10 @@ impl Program {
         let storage = match self.sources[shard.value].as_ref()? {
             Source::Input(index) => inputs[*index].data.storage()?,
             Source::State(index) => state[*index].data.storage()?,
-            Source::Output(index) => self.outputs[*index].data.storage()?,
+            Source::Output(index) => self.outputs[*index].as_ref()?.storage()?,
             Source::Constant(storage) => storage,
         };
         Some(storage.buffer(shard.index))
-    }
-
-    fn buffers(&self, inputs: &[Tensor], state: &[Tensor]) -> Vec<Buffer> {
-        let bound =
-            self.prepared.bound.iter().filter_map(|shard| self.buffer(shard, inputs, state));
-        bound.chain(self.workspace.iter().map(|lease| &lease.buffer)).cloned().collect()
     }
 
     /// The name of each step, in order, such as `linear` or `rope`.
@@ -308,10 +286,39 @@ impl Program {
     }
 }
 
+impl Feed {
+    /// The tensor that the plan is to read for `input`.
+    fn take(
+        &mut self,
+        site: &Site<'_>,
+        port: &Port,
+        input: &Tensor,
+        may_copy: &mut dyn FnMut(&Port) -> bool,
+    ) -> Result<Tensor> {
+        let storage = input.data.storage().filter(|_| port.takes(input) && !input.is_empty());
+        let id = storage.map(|storage| storage.buffer(0).id());
+        let moves = match *self {
+            Self::Unknown => id.is_none(),
+            Self::InPlace(last) => id != Some(last),
+            Self::Copied(_) => true,
+        };
+        if moves && may_copy(port) {
+            let copy = match std::mem::take(self) {
+                Self::Copied(data) => port.copy_into(site, input, data)?,
+                _ => port.adapt(site, input)?,
+            };
+            *self = Self::Copied(copy.data.clone());
+            return Ok(copy);
+        }
+        *self = id.map_or(Self::Unknown, Self::InPlace);
+        if port.takes(input) { Ok(input.clone()) } else { port.adapt(site, input) }
+    }
+}
+
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = &self.prepared.plan.steps;
-        let workspace = Bytes(self.workspace.iter().map(|lease| lease.buffer.bytes()).sum());
+        let workspace = Bytes(self.prepared.workspace.iter().sum());
         write!(f, "{} steps on {}, with {workspace} of temporaries", steps.len(), self.device)?;
         let list = |views: &[&View]| {
             let describe = |view: &&View| format!("%{} {}{:?}", view.slot, view.dtype, view.shape);

@@ -10,6 +10,9 @@ const MAX_ELEMENTS: u64 = if usize::BITS < 64 { i32::MAX as u64 } else { 1 << 56
 /// The most elements that an op looks rows up among. It bounds the pieces that the op is cut into.
 const MAX_INDEXED: u64 = 1 << 44;
 
+/// The most operands that an error lists.
+const MAX_LISTED: usize = 16;
+
 /// The dtypes that an op takes.
 #[derive(Clone, Copy)]
 pub(crate) enum Takes {
@@ -58,8 +61,10 @@ impl<'a> Site<'a> {
 
     fn describe(&self) -> CallSite {
         let operands = self.operands.iter().map(|tensor| (tensor.dtype(), tensor.shape()));
-        let operands =
-            operands.chain(self.result).map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+        let operands = operands.chain(self.result).take(MAX_LISTED);
+        let others = self.operands.len().checked_sub(MAX_LISTED + 1);
+        let operands = operands.map(|(dtype, shape)| format!("{dtype}{shape:?}"));
+        let operands = operands.chain(others.map(|count| format!("and {} more", count + 1)));
         CallSite { op: self.op, operands: operands.collect(), device: self.device.to_string() }
     }
 

@@ -14,10 +14,13 @@ use crate::tensor::Data;
 const FOREIGN: &str = "a stand-in from `compile` is used outside the function that it was given \
     to; return it from that function, and use what `Program::run` gives";
 
+const ENDED: &str = "the trace has ended; start another";
+
 /// The graph so far, until the function returns.
 pub(crate) struct Trace(Mutex<Option<Tape>>);
 
 /// A traced graph, and the tensors that it captured.
+#[derive(Default)]
 pub(super) struct Tape {
     pub graph: Graph,
     /// Each captured storage and its value, by the storage's address.
@@ -34,16 +37,31 @@ pub(crate) struct Traced {
 }
 
 impl Trace {
-    pub(super) fn new(graph: Graph) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Some(Tape { graph, constants: HashMap::new() }))))
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Some(Tape::default()))))
     }
 
-    pub(super) fn stand_in(
+    /// Adds a value that each run is given, and gives it with its stand-in.
+    pub(super) fn argument(
         self: &Arc<Self>,
-        value: usize,
+        site: &Site<'_>,
         sharding: Sharding,
         writable: bool,
-    ) -> Data {
+    ) -> Result<(usize, Data)> {
+        let mut guard = self.0.lock();
+        let tape = guard.as_mut().ok_or_else(|| site.invalid(ENDED))?;
+        let value = tape.graph.add(Value::Given(sharding));
+        Ok((value, self.stand_in(value, sharding, writable)))
+    }
+
+    /// A stand-in for memory that exists.
+    pub(super) fn constant(self: &Arc<Self>, site: &Site<'_>, data: &Data) -> Result<Data> {
+        let mut guard = self.0.lock();
+        let tape = guard.as_mut().ok_or_else(|| site.invalid(ENDED))?;
+        Ok(self.stand_in(self.value_of(site, tape, data)?, data.sharding(), false))
+    }
+
+    fn stand_in(self: &Arc<Self>, value: usize, sharding: Sharding, writable: bool) -> Data {
         Data::Traced(Arc::new(Traced { trace: self.clone(), value, sharding, writable }))
     }
 
@@ -94,7 +112,7 @@ impl Trace {
     }
 
     /// Ends the trace. Its stand-ins are of no use from here on.
-    pub(super) fn end(&self) -> Option<Tape> {
-        self.0.lock().take()
+    pub(super) fn end(&self, site: &Site<'_>) -> Result<Tape> {
+        self.0.lock().take().ok_or_else(|| site.invalid(ENDED))
     }
 }

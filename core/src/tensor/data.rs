@@ -20,12 +20,11 @@ impl Data {
         }
     }
 
-    /// Whether both are the same memory.
-    pub fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Stored(first), Self::Stored(second)) => Arc::ptr_eq(first, second),
-            (Self::Traced(first), Self::Traced(second)) => Arc::ptr_eq(first, second),
-            _ => false,
+    /// Tells this memory from all other, while it lives.
+    pub fn id(&self) -> usize {
+        match self {
+            Self::Stored(storage) => Arc::as_ptr(storage).addr(),
+            Self::Traced(traced) => Arc::as_ptr(traced).addr(),
         }
     }
 

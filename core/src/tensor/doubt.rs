@@ -4,6 +4,7 @@
 //! all inside their axis. Every tensor that is made from its result carries the doubt along, and a
 //! read looks at it. So the error reaches whoever uses the values, and no other thread.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Data, Tensor, host};
@@ -11,6 +12,7 @@ use crate::DType::U32;
 use crate::backend::{BinaryOp, Layout, ReduceOp, Scalar, View};
 use crate::error::Fault;
 use crate::graph::Graph;
+use crate::runtime::{Call, Site};
 
 /// A doubt is the place here of the op that had a bad index, plus one.
 const OPS: [&str; 7] =
@@ -42,6 +44,30 @@ impl Tensor {
         host::read(&self.device, storage, &Layout::dense(&[1]), &mut word).await?;
         verdict(u32::from_le_bytes(word)).inspect(|()| storage.is_cleared.store(true, Relaxed))
     }
+}
+
+/// Gives the results and the state of a program's run the doubts of its arguments, and its own.
+pub(crate) fn pass_on(
+    site: &Site<'_>,
+    own: Option<Data>,
+    inputs: &[Tensor],
+    results: &mut [Tensor],
+    state: &mut [Tensor],
+) -> crate::Result<()> {
+    own.iter().filter_map(Data::storage).for_each(|own| own.is_cleared.store(false, Relaxed));
+    let mut doubt = own;
+    let mut open = inputs.iter().chain(&*state).filter_map(Tensor::open_doubt).peekable();
+    if open.peek().is_some() {
+        let mut seen = HashSet::new();
+        let distinct = open.chain(&doubt).filter(|doubt| seen.insert(doubt.id()));
+        let all = Vec::from_iter(distinct.map(|own| Tensor::dense(site.device, &[1], own.clone())));
+        let mut call = Call::from(*site);
+        let views = Vec::from_iter(all.iter().map(|doubt| call.input(doubt)));
+        let joined = call.graph.join_doubts(views).expect("one is open");
+        doubt = Some(call.finish_one(joined)?.data);
+    }
+    results.iter_mut().chain(state).for_each(|tensor| tensor.doubt.clone_from(&doubt));
+    Ok(())
 }
 
 pub(crate) fn verdict(doubt: u32) -> Result<(), Fault> {

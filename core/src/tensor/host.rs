@@ -103,7 +103,10 @@ impl Tensor {
     /// `T` is the tensor's own type, or `u8`.
     async fn fetch<T: Element>(&self, site: &Site<'_>) -> Result<Vec<T>> {
         self.data.stored(site)?;
-        let dense = self.contiguous()?;
+        let dense = match self.has_loose_bools() {
+            true => self.convert(site.op, DType::Bool)?,
+            false => self.contiguous()?,
+        };
         self.settle_doubt().await.map_err(|fault| site.failed(fault))?;
         download(&dense, dense.data.stored(site)?).await.map_err(|fault| site.failed(fault))
     }
@@ -145,6 +148,10 @@ pub(super) fn create(
     fill: impl FnOnce(&Storage) -> Result<(), Fault>,
 ) -> Result<Tensor> {
     let tensor = Tensor::allocate(site, placement, dtype, shape)?;
+    if let Some(checkpoint) = &site.device.0.checkpoint {
+        let flops = crate::passes::Pace::flops_of_bytes(tensor.bytes());
+        checkpoint.admit(flops, true).map_err(|error| site.failed(error))?;
+    }
     fill(tensor.data.stored(site)?).map_err(|fault| site.failed(fault))?;
     Ok(tensor)
 }

@@ -126,6 +126,17 @@ impl Tensor {
         self.layout.is_empty()
     }
 
+    /// Whether it shows only a part of its memory, or shows it in another order. A program copies
+    /// such an argument on each run.
+    pub fn is_view(&self) -> bool {
+        !self.layout.is_whole(self.data.sharding().len)
+    }
+
+    /// Whether it is another library's bools, in which any byte but 0 is true.
+    pub(crate) fn has_loose_bools(&self) -> bool {
+        self.dtype == DType::Bool && self.data.storage().is_some_and(|own| own.is_imported())
+    }
+
     /// The number of buffers that hold it, or the tensor that it is a view of.
     pub fn shard_count(&self) -> usize {
         self.data.sharding().count()

@@ -2,7 +2,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use rayon::prelude::*;
+use parking_lot::Mutex;
 
 use super::{Tensor, host};
 use crate::dtype::quantize;
@@ -27,10 +27,15 @@ impl Tensor {
         host::require_bytes(&site, from, shape, bytes)?;
         host::create(&site, device.placement(), dtype, shape, |storage| {
             host::upload_pieces(device, storage, |first, piece: &mut [u8]| {
-                let floats = bytes[first * from.size()..].par_chunks(32 * from.size());
-                let blocks =
-                    piece.par_chunks_mut(dtype.size()).zip(floats).with_min_len(TASK_BLOCKS);
-                blocks.for_each(|(block, floats)| pack(&widen(from, floats), block));
+                let (row, packed) = (32 * from.size(), dtype.size());
+                let floats = bytes[first * from.size()..].chunks(TASK_BLOCKS * row);
+                let tasks = piece.chunks_mut(TASK_BLOCKS * packed).zip(floats);
+                let (count, tasks) = (tasks.len(), Mutex::new(tasks));
+                crate::memory::in_parallel(count, |_| {
+                    let Some((blocks, floats)) = tasks.lock().next() else { return };
+                    let blocks = blocks.chunks_mut(packed).zip(floats.chunks(row));
+                    blocks.for_each(|(block, floats)| pack(&widen(from, floats), block));
+                });
                 Ok(())
             })
         })

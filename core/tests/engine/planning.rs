@@ -67,7 +67,9 @@ fn a_decoder_layer_is_six_steps() {
     let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];
     for tokens in [1, 5] {
         let program = decoder(&Dry::default().open(|_| ()), 3, tokens);
-        assert_eq!(steps(&program), [&layer[..], &layer, &layer, &["sample", "map"]].concat());
+        // The key of the draw, the draw, and the new past.
+        let end = ["map", "sample", "map"];
+        assert_eq!(steps(&program), [&layer[..], &layer, &layer, &end].concat());
     }
 }
 
@@ -84,7 +86,7 @@ fn temporaries_do_not_grow_with_the_layers() {
 fn a_declined_fusion_leaves_its_parts() {
     let supports = |kernel: &Kernel| !matches!(kernel, Kernel::Linear(l) if l.norm.is_some());
     let program = decoder(&Dry { supports, ..Dry::default() }.open(|_| ()), 1, 1);
-    let expected = "rms_norm linear rope attention linear rms_norm linear linear sample map";
+    let expected = "rms_norm linear rope attention linear rms_norm linear linear map sample map";
     assert_eq!(steps(&program).join(" "), expected);
 }
 

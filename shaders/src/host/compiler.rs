@@ -1,12 +1,12 @@
 //! Turns a plan into pipelines, compiling each shader once.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use heapwise_core::backend::{
-    BackendError, BackendResult, Kernel, Loaded, Plan, Signature, Source, Timing,
+    BackendError, BackendResult, Kernel, KernelCache, Loaded, Plan, Signature, Source, Timing,
 };
 
 use crate::custom::{self, SpirvPath};
@@ -21,7 +21,7 @@ const STACK_BYTES: usize = 8 << 20;
 /// One device's capabilities, and its pipelines of type `P`.
 pub struct Compiler<P> {
     capabilities: Capabilities,
-    pipelines: Mutex<HashMap<ModuleKey, Arc<P>>>,
+    pipelines: KernelCache<ModuleKey, P>,
 }
 
 /// A plan, ready to be encoded.
@@ -57,7 +57,12 @@ impl<P> Launch<P> {
 impl<P: Send + Sync + 'static> Compiler<P> {
     /// Starts with no pipelines.
     pub fn new(capabilities: Capabilities) -> Self {
-        Self { capabilities, pipelines: Mutex::default() }
+        Self { capabilities, pipelines: KernelCache::default() }
+    }
+
+    /// Frees the pipelines that no plan uses.
+    pub fn release_idle(&self) {
+        self.pipelines.release_idle();
     }
 
     /// Whether there is a kernel for this step.
@@ -94,8 +99,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
         build: impl Fn(&Module) -> BackendResult<P> + Sync,
     ) -> BackendResult<Compiled<P>> {
         let schedule = crate::lower(&self.capabilities, plan);
-        self.build_missing(&schedule.dispatches, build)?;
-        let pipelines = lock(&self.pipelines);
+        let pipelines = self.pipelines_of(&schedule.dispatches, build)?;
         let mut uniforms = Vec::new();
         let launches = schedule.dispatches.into_iter().map(|dispatch| {
             let uniform_offset = (dispatch.module.params == ParamsPath::Uniform).then(|| {
@@ -120,32 +124,32 @@ impl<P: Send + Sync + 'static> Compiler<P> {
     }
 
     /// Shares the new shaders between this thread and as many others as there are cores.
-    fn build_missing(
+    fn pipelines_of(
         &self,
         dispatches: &[Dispatch],
         build: impl Fn(&Module) -> BackendResult<P> + Sync,
-    ) -> BackendResult<()> {
-        let (known, mut seen) = (lock(&self.pipelines), HashSet::new());
+    ) -> BackendResult<HashMap<ModuleKey, Arc<P>>> {
         let modules = dispatches.iter().filter_map(|own| Some((own.module.key?, &*own.module)));
-        let missing: Vec<_> =
-            modules.filter(|(key, _)| !known.contains_key(key) && seen.insert(*key)).collect();
-        drop(known);
+        let (mut pipelines, mut missing) = (HashMap::new(), Vec::new());
+        for (key, module) in HashMap::<_, _>::from_iter(modules) {
+            match self.pipelines.get(&key) {
+                Some(pipeline) => _ = pipelines.insert(key, pipeline),
+                None => missing.push((key, module)),
+            }
+        }
         let threads = match missing.len() {
             0 | 1 => 1,
             count => thread::available_parallelism().map_or(1, usize::from).min(count),
         };
-        let missing = Mutex::new(missing);
+        let (pipelines, missing) = (Mutex::new(pipelines), Mutex::new(missing));
         let next = || lock(&missing).pop();
         let work = || {
             while let Some((key, module)) = next() {
-                let pipeline = Arc::new(build(module)?);
-                lock(&self.pipelines).insert(key, pipeline);
+                let pipeline = self.pipelines.insert(key, build(module)?);
+                lock(&pipelines).insert(key, pipeline);
             }
             Ok(())
         };
-        if threads == 1 {
-            return work();
-        }
         thread::scope(|scope| {
             let spawn =
                 |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
@@ -153,7 +157,8 @@ impl<P: Send + Sync + 'static> Compiler<P> {
             others.into_iter().fold(work(), |result, other| {
                 result.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })
-        })
+        })?;
+        Ok(pipelines.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

@@ -30,12 +30,12 @@ impl Launcher<'_> {
             launch
         };
 
-        let greedy = step.temperature == 0.0;
+        let greedy = step.noise.is_none();
         let mut scan = start(rows * chunks, summaries.is_none());
         scan.set("greedy", greedy).param("columns", columns).param("chunk_quads", chunk_quads);
-        if !greedy {
-            scan.param_f32("temperature", step.temperature).input("counter", &step.counter, 1);
-            scan.param("seed", step.seed as usize).param("first_row", step.first_row as usize);
+        if let Some(noise) = &step.noise {
+            scan.input("keys", &noise.keys, 1).param_f32("logit_scale", noise.logit_scale);
+            scan.param_f32("noise_scale", noise.noise_scale);
         }
         let Some(summaries) = summaries else { return vec![scan] };
         scan.output("summaries", &summaries, 4);

@@ -80,10 +80,11 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         linear(1, 1024, &[151_936], true, false, false),
         Kernel::Sample(Sample {
             logits: view(dtype, &[1, 151_936]),
-            counter: view(DType::I32, &[1]),
-            temperature: 0.7,
-            seed: 1,
-            first_row: 0,
+            noise: Some(heapwise_core::backend::Noise {
+                keys: view(DType::U32, &[1]),
+                logit_scale: 1.0,
+                noise_scale: 0.7,
+            }),
             tokens: view(DType::I32, &[1]),
             logprobs: view(DType::F32, &[1]),
         }),

@@ -47,18 +47,23 @@ fn finish(x: mat2x4f, octet: u32, row: u32, centre: f32, factor: f32) {
     store_out(row, octet, y);
 }
 
+// A mean is taken of the distances from the row's first element, so a large one loses no digits.
+fn distances(x: mat2x4f, origin: f32) -> mat2x4f {
+    return {{ "mat2x4f(x[0] - origin, x[1] - origin)" if form == "layer_norm" else "x" }};
+}
+
 // Repeats a statement for each of the thread's groups, `x`, and its place, `octet`.
 #macro each(statement)
 #for i in range(held)
     if first + {{ i }}u * TEAM < octets {
         let octet = first + {{ i }}u * TEAM;
-        let x = decode_x(held{{ i }});
+        let x = distances(decode_x(held{{ i }}), origin);
         {{ statement }};
     }
 #endfor
 #if loops
     for (var octet = first + {{ held }}u * TEAM; octet < octets; octet += TEAM) {
-        let x = load_x(row, octet);
+        let x = distances(load_x(row, octet), origin);
         {{ statement }};
     }
 #endif
@@ -72,6 +77,7 @@ fn run(group: u32, thread: u32) {
     let held{{ i }} = fetch_x(min(row, params.rows - 1u), min(first + {{ i }}u * TEAM, (params.columns - 1u) / 8u));
 #endfor
 
+    let origin = {{ "load_x(min(row, params.rows - 1u), 0u)[0].x" if form == "layer_norm" else "0.0" }};
     var centre = {{ "minus_infinity()" if exponential else "0.0" }};
 #if exponential
 {{ each("centre = max(centre, top_of(x, octet))") }}

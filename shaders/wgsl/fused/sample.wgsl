@@ -37,7 +37,7 @@ fn summarise(logit: f32, column: u32, key: u32) -> Summary {
     let score = logit;
 #else
     let chance = (f32(scramble(key ^ scramble(column)) >> 9u) + 0.5) * 0x1p-23f;
-    let score = logit / params.temperature - precise_log(-precise_log(chance));
+    let score = logit * params.logit_scale - precise_log(-precise_log(chance)) * params.noise_scale;
 #endif
     let summary = Summary(rank(score), column, bitcast<u32>(max(logit, LOWEST)), bitcast<u32>(f32(logit > LOWEST)));
     return select(nothing(), summary, column < params.columns);
@@ -61,7 +61,7 @@ fn run(group: u32, thread: u32) {
 #if greedy
     let key = 0u;
 #else
-    let key = scramble(scramble(params.seed ^ (params.first_row + row)) ^ bitcast<u32>(load_counter(row)));
+    let key = load_keys(row);
 #endif
     let end = min((chunk + 1u) * params.chunk_quads, ceil_div(params.columns, 4u));
     for (var quad = chunk * params.chunk_quads + thread; quad < end; quad += THREADS) {

@@ -27,29 +27,41 @@ fn precise_log(x: f32) -> f32 {
     return select(select(log(x), series, x > 0.5 && x < 2.0), minus_infinity(), x == 0.0);
 }
 
-// The fraction of a turn in an angle from 0.5 to 2^55, in units of 2^-32. Integers do the
+// The high word of the product of a 24-bit number and a word.
+fn high_word(short: u32, word: u32) -> u32 {
+    let halves = vec2u(word & 0xffffu, word >> 16u);
+    let low = (short & 0xffffu) * halves;
+    let high = (short >> 16u) * halves;
+    let middle = (low.x >> 16u) + (low.y & 0xffffu) + high.x;
+    return high.y + (low.y >> 16u) + (middle >> 16u);
+}
+
+// The fraction of a turn in an angle from 0.5 up, in 64 bits, the high word first. Integers do the
 // reduction, because a compiler may reorder the float sums that usually do it.
-fn turns(angle: f32) -> u32 {
+fn turns(angle: f32) -> vec2u {
     let bits = bitcast<u32>(angle);
     let mantissa = (bits & 0x7fffffu) | 0x800000u;
     let place = (bits >> 23u) - 118u;
     // The digits of 1 / 2π, from where the exponent makes them a fraction.
-    let digits = select(
-        vec3u(0u, 0x28be60dbu, 0x9391054au),
-        vec3u(0x28be60dbu, 0x9391054au, 0x7f09d5f4u),
-        place >= 32u,
-    );
-    let shift = vec2u(place & 31u);
-    let window = (digits.xy << shift) | ((digits.yz >> vec2u(1u)) >> (31u - shift));
-    return mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 0x1p-32f);
+    var digits = vec4u(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u);
+    digits = select(digits, vec4u(digits.yzw, 0x7d4d3770u), place >= 32u);
+    digits = select(digits, vec4u(digits.yzw, 0x36d8a566u), place >= 64u);
+    digits = select(digits, vec4u(digits.yzw, 0x4f10e410u), place >= 96u);
+    digits = select(digits, vec4u(digits.yzw, 0x7f9458eau), place >= 128u);
+    let shift = vec3u(place & 31u);
+    let window = (digits.xyz << shift) | ((digits.yzw >> vec3u(1u)) >> (31u - shift));
+    let carried = high_word(mantissa, window.z);
+    let low = mantissa * window.y + carried;
+    return vec2u(mantissa * window.x + high_word(mantissa, window.y) + u32(low < carried), low);
 }
 
 // (sin, cos). The built-ins promise 11 bits, and only between -π and π.
 fn sin_cos(angle: f32) -> vec2f {
     let size = abs(angle);
-    let turn = select(turns(size), 0u, size < 0.5);
-    let quadrant = (turn + 0x20000000u) >> 30u;
-    let rest = f32(bitcast<i32>(turn - (quadrant << 30u))) * (6.283185307179586 / 4294967296.0);
+    let turn = select(turns(size), vec2u(), size < 0.5);
+    let quadrant = (turn.x + 0x20000000u) >> 30u;
+    let units = f32(bitcast<i32>(turn.x - (quadrant << 30u))) + f32(turn.y) * 0x1p-32f;
+    let rest = units * (6.283185307179586 / 4294967296.0);
     let x = select(rest, size, size < 0.5);
     let s = x * x;
     let sine = x + x * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s * (1.0 / 362880.0))));

@@ -1,5 +1,7 @@
 //! Greedy and random sampling.
 
+use std::num::NonZeroUsize;
+
 use fastrand::Rng;
 use heapwise_core::DType;
 use heapwise_core::nn::Sampling;
@@ -28,6 +30,8 @@ const ROWS: &[Row<Draw>] = &[
     row("logits_past_exp",            &[F32],      Draw([3, 999], 0.0, |i, rng| usual(i, rng) + 200.0)),
     row("logits_far_below_zero",      &[F16],      Draw([3, 2], 0.0, |_, _| -20_000.0)),
     row("one_column",                 &[BF16],     Draw([5, 1], 1.0, usual)),
+    row("tiny_temperature_is_greedy", &[F32],      Draw([6, 300], 1e-38, usual)),
+    row("huge_temperature_and_masks", &[F32],      Draw([6, 300], 3e38, |i, rng| if i % 2 == 0 { f64::NEG_INFINITY } else { usual(i, rng) })),
     row("no_rows",                    &[F32],      Draw([0, 10], 0.0, usual)),
 
     heavy("more_rows_than_one_dispatch", &[F16],  Draw([66_000, 3], 1.0, usual)),
@@ -45,9 +49,24 @@ const CUTS: &[Row<Cut>] = &[
     row("top_p",                   &[F32],  (Draw([30, 70], 4.0, usual), 0, Some(0.3))),
     row("top_p_of_0_is_greedy",    &[BF16], (Draw([5, 9], 9.0, |i, _| -(i as f64)), 0, Some(0.0))),
     row("top_p_among_the_top_k",   &[F32],  (Draw([8, 5000], 30.0, usual), 20, Some(0.5))),
+    row("cut_at_tiny_temperature", &[F32],  (Draw([5, 90], 1e-40, usual), 20, Some(0.9))),
     row("masked_columns_stay_out", &[F32],  (Draw([9, 30], 2.0, |i, rng| if i > 3 { f64::NEG_INFINITY } else { usual(i, rng) }), 10, Some(0.99))),
 
     large("top_p_of_a_vocabulary", &[F32],  (Draw([3, VOCABULARY], 0.7, usual), 0, Some(0.9))),
+];
+
+/// A draw, and the settings that it changes. Those of greedy rows leave every logit exact.
+type Steered = (Draw, fn(&mut Sampling));
+
+#[rustfmt::skip]
+const STEERED: &[Row<Steered>] = &[
+    row("min_p",                 &[F32],  (Draw([30, 70], 4.0, usual), |s| s.min_p = Some(0.4))),
+    row("min_p_after_top_k",     &[F16],  (Draw([30, 70], 4.0, usual), |s| (s.min_p, s.top_k) = (Some(0.6), NonZeroUsize::new(9)))),
+    row("temperature_last",      &[F32],  (Draw([30, 70], 6.0, usual), |s| (s.min_p, s.top_p, s.temperature_last) = (Some(0.05), Some(0.9), true))),
+    row("repetition_penalty",    &[F16],  (Draw([30, 12], 0.0, usual), |s| s.repetition_penalty = Some(4.0))),
+    row("repetition_below_zero", &[F32],  (Draw([30, 12], 0.0, |i, rng| usual(i, rng) - 20.0), |s| s.repetition_penalty = Some(2.0))),
+    row("repetition_window",     &[F32],  (Draw([30, 12], 0.0, usual), |s| (s.repetition_penalty, s.repetition_window) = (Some(4.0), Some(3)))),
+    row("presence_and_frequency", &[BF16], (Draw([30, 40], 1.0, usual), |s| (s.presence_penalty, s.frequency_penalty) = (2.0, -0.75))),
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -61,7 +80,26 @@ pub fn cases() -> Vec<Case> {
         pose: |draw, types| pose((draw, 0, None), types),
     };
     let cut = Table { name, is_fusion, types, rows: CUTS, random: None, pose };
-    whole.cases().into_iter().chain(cut.cases()).collect()
+    let steered = Table { name, is_fusion, types, rows: STEERED, random: None, pose: steer };
+    whole.cases().into_iter().chain(cut.cases()).chain(steered.cases()).collect()
+}
+
+fn steer((Draw(shape, temperature, logit), adjust): Steered, Types { main, .. }: Types) -> Problem {
+    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng));
+    let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(8..10));
+    let streams = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-99..99));
+    let last_seen = Operand::integers(DType::I32, &shape, |_, rng| rng.i64(-6..8));
+    let counts = Operand::integers(DType::I32, &shape, |_, rng| rng.i64(0..4));
+    let formula = formula!(|nn, x| {
+        let (mut sampling, mut history) = (Sampling::default(), nn::History::default());
+        (sampling.temperature, sampling.seed) = (temperature, 1 << 40);
+        adjust(&mut sampling);
+        (history.streams, history.last_seen, history.counts) =
+            (Some(&x[2]), Some(&x[3]), Some(&x[4]));
+        let (tokens, logprobs) = nn::sample_with_history(&x[0], &x[1], &sampling, history)?;
+        [tokens, logprobs]
+    });
+    Problem::new([logits, counter, streams, last_seen, counts], formula)
 }
 
 fn usual(_column: usize, rng: &mut Rng) -> f64 {
@@ -77,7 +115,7 @@ fn pose(
     let formula = formula!(|nn, x| {
         let mut sampling = Sampling::default();
         (sampling.temperature, sampling.seed) = (temperature, 0x9e37_79b9);
-        (sampling.top_k, sampling.top_p) = (std::num::NonZeroUsize::new(top_k), top_p);
+        (sampling.top_k, sampling.top_p) = (NonZeroUsize::new(top_k), top_p);
         let (tokens, logprobs) = nn::sample(&x[0], &x[1], &sampling)?;
         [tokens, logprobs]
     });

@@ -88,10 +88,7 @@ impl Array {
 
     pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
         let power = |base: Estimate, Estimate { value, .. }| {
-            // As `e^(y log x)`, or as up to 31 products.
-            let error = noise::exponential(2.0 * value * base.value.abs().ln());
-            let error = if error.is_finite() { error } else { 0.0 };
-            base.apply(|x| x.powf(value), error + noise::ARITHMETIC * value.abs().min(32.0) / 4.0)
+            base.apply(|x| x.powf(value), noise::ARITHMETIC)
         };
         self.arithmetic(exponent, power, integer_power)
     }

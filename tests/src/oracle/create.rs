@@ -9,7 +9,7 @@ use super::elementwise::{Operand, cast};
 use super::{Array, Estimate, Number, Result, noise};
 
 /// Threefry-2x32 with 20 rounds. A key or a counter is its low word, then its high one.
-fn threefry(key: u64, counter: u64) -> [u32; 2] {
+pub(super) fn threefry(key: u64, counter: u64) -> [u32; 2] {
     let (first, second) = (key as u32, (key >> 32) as u32);
     let key = |index: u32| [first, second, first ^ second ^ 0x1bd1_1bda][index as usize % 3];
     let mut x = [counter as u32, (counter >> 32) as u32];

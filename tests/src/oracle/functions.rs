@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use super::elementwise::Operand;
-use super::noise::{DIVISION, FUNCTION, SINE, exponential};
+use super::noise::{DIVISION, FUNCTION, exponential};
 use super::{Array, Estimate, Number, Result};
 
 fn sigmoid(x: f64) -> f64 {
@@ -26,11 +26,11 @@ fn tail(x: f64) -> f64 {
 }
 
 fn sine(x: Estimate) -> Estimate {
-    x.apply(f64::sin, 0.0).blur_by(SINE * x.value.abs().min(1.0))
+    x.apply(f64::sin, 0.0).blur(FUNCTION)
 }
 
 fn cosine(x: Estimate) -> Estimate {
-    x.apply(f64::cos, 0.0).blur_by(SINE)
+    x.apply(f64::cos, 0.0).blur(FUNCTION)
 }
 
 macro_rules! functions {

@@ -38,7 +38,7 @@ pub mod nn {
     pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
     pub use super::positions::{Positions, next_positions, rope, write_cache};
-    pub use super::sampling::sample;
+    pub use super::sampling::{History, sample, sample_with_history};
 }
 
 /// Lets a formula write `?` after an op of the oracle, as it must after one of the engine.

@@ -3,19 +3,42 @@
 use heapwise_core::DType;
 use heapwise_core::nn::Sampling;
 
+use super::create::threefry;
 use super::{Array, Estimate, Number, Result, noise};
 
+#[derive(Default)]
+#[non_exhaustive]
+pub struct History<'a> {
+    pub streams: Option<&'a Array>,
+    pub last_seen: Option<&'a Array>,
+    pub counts: Option<&'a Array>,
+}
+
 pub fn sample(logits: &Array, counter: &Array, sampling: &Sampling) -> Result<(Array, Array)> {
+    sample_with_history(logits, counter, sampling, History::default())
+}
+
+pub fn sample_with_history(
+    logits: &Array,
+    counter: &Array,
+    sampling: &Sampling,
+    history: History<'_>,
+) -> Result<(Array, Array)> {
     let [rows, columns] = logits.dims();
     let temperature = f64::from(sampling.temperature);
     let (mut tokens, mut logprobs) = (Vec::new(), Vec::new());
     for (row, logits) in logits.reals().chunks(columns).enumerate() {
-        let values = logits.iter().map(|logit| logit.value);
+        let draw = counter.at(&[row]).integer();
+        let values = logits.iter().enumerate().map(|(column, logit)| {
+            let at = |table: Option<&Array>| table.map(|own| own.at(&[row, column]).integer());
+            let age = at(history.last_seen).filter(|&seen| seen >= 0).map(|seen| draw - seen);
+            penalised(logit.value, sampling, age, at(history.counts).unwrap_or(0))
+        });
         let token = if temperature == 0.0 {
             Some(first_highest(&Vec::from_iter(values)))
         } else {
-            let draw = counter.at(&[row]).integer() as u32;
-            let key = scramble(scramble(sampling.seed ^ row as u32) ^ draw);
+            let stream = history.streams.map_or(row as i64, |own| own.at(&[row]).integer());
+            let [key, _] = threefry(sampling.seed, (draw as u64) << 32 | u64::from(stream as u32));
             // A share that is within rounding of `top_p` may fall on either side.
             let [narrow, wide] =
                 [1.0 - noise::SCORE_MARGIN, 1.0 + noise::SCORE_MARGIN].map(|slack| {
@@ -36,18 +59,33 @@ pub fn sample(logits: &Array, counter: &Array, sampling: &Sampling) -> Result<(A
     Ok((Array::new(DType::I32, &[rows], tokens), Array::new(DType::F32, &[rows], logprobs)))
 }
 
+/// `age` is how many positions ago the token was seen, and `count` how often it was drawn.
+fn penalised(logit: f64, sampling: &Sampling, age: Option<i64>, count: i64) -> f64 {
+    let window = sampling.repetition_window.map_or(i64::MAX, |window| window as i64);
+    let factor = sampling.repetition_penalty.filter(|_| age.is_some_and(|age| age <= window));
+    let factor = f64::from(factor.unwrap_or(1.0));
+    let scaled = if logit > 0.0 { logit / factor } else { logit * factor };
+    scaled
+        - count as f64 * f64::from(sampling.frequency_penalty)
+        - count.min(1) as f64 * f64::from(sampling.presence_penalty)
+}
+
 /// The lowest logit that may be drawn.
 fn least_kept(mut logits: Vec<f64>, sampling: &Sampling, slack: f64) -> f64 {
     logits.sort_by(|a, b| b.total_cmp(a));
     logits.truncate(sampling.top_k.map_or(usize::MAX, usize::from));
-    let weight = |logit: f64| ((logit - logits[0]) / f64::from(sampling.temperature)).exp();
+    let temperature = if sampling.temperature_last { 1.0 } else { sampling.temperature };
+    let weight = |logit: f64| ((logit - logits[0]) / f64::from(temperature)).exp();
     let total: f64 = logits.iter().map(|&logit| weight(logit)).sum();
     let mut left = sampling.top_p.map_or(f64::INFINITY, |share| f64::from(share) * slack * total);
     let reaches = |&&logit: &&f64| {
         left -= weight(logit);
         left <= 0.0
     };
-    *logits.iter().find(reaches).unwrap_or(&logits[logits.len() - 1])
+    let by_share = *logits.iter().find(reaches).unwrap_or(&logits[logits.len() - 1]);
+    let least = f64::from(sampling.min_p.unwrap_or(0.0)) / slack;
+    let by_ratio = logits.iter().rfind(|&&logit| weight(logit) >= least).unwrap_or(&logits[0]);
+    by_share.max(*by_ratio)
 }
 
 /// The 32-bit finaliser of MurmurHash3.

@@ -9,6 +9,7 @@ macro_rules! promises {
     };
 }
 
+mod accuracy;
 mod errors;
 mod faults;
 mod indices;
@@ -21,6 +22,7 @@ mod programs;
 mod quantized;
 mod refusals;
 mod repeats;
+mod sampling;
 mod syntax;
 mod threads;
 mod tiles;
@@ -49,6 +51,8 @@ pub fn cases() -> Vec<Case> {
         ("values", values::ALL),
         ("syntax", syntax::ALL),
         ("known", known::ALL),
+        ("accuracy", accuracy::ALL),
+        ("sampling", sampling::ALL),
         ("errors", errors::ALL),
         ("refusals", refusals::ALL),
         ("faults", faults::ALL),

@@ -81,13 +81,30 @@ fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
 }
 
 #[inline(always)]
+fn mend_large_angles(angles: &[f32], results: &mut [f32], exact: fn(f64) -> f64) {
+    let is_large = |angle: &f32| angle.abs() > math::MAX_ANGLE;
+    // With no early exit, the search is vectorised.
+    if angles.iter().fold(false, |any, angle| any | is_large(angle)) {
+        for (&angle, result) in angles.iter().zip(results).filter(|(angle, _)| is_large(angle)) {
+            *result = exact(angle.into()) as f32;
+        }
+    }
+}
+
+#[inline(always)]
 fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
     match op {
         UnaryOp::Exp => each!(to, from, |x: f32| math::exp(isa, x)),
         UnaryOp::Log => each!(to, from, |x: f32| math::log(isa, x)),
         UnaryOp::Rsqrt => each!(to, from, |x: f32| 1.0 / x.sqrt()),
-        UnaryOp::Sin => each!(to, from, |x: f32| math::sin_cos(isa, x).0),
-        UnaryOp::Cos => each!(to, from, |x: f32| math::sin_cos(isa, x).1),
+        UnaryOp::Sin => {
+            each!(to, from, |x: f32| math::sin_cos(isa, x).0);
+            mend_large_angles(from.values(x), values_mut(to), f64::sin);
+        }
+        UnaryOp::Cos => {
+            each!(to, from, |x: f32| math::sin_cos(isa, x).1);
+            mend_large_angles(from.values(x), values_mut(to), f64::cos);
+        }
         UnaryOp::Sigmoid => each!(to, from, |x: f32| math::sigmoid(isa, x)),
         UnaryOp::Sqrt => each!(to, from, |x: f32| x.sqrt()),
         UnaryOp::Floor => each!(to, from, |x: f32| x.floor()),

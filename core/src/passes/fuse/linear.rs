@@ -1,6 +1,7 @@
-//! What can ride on a product with a weight.
+//! Fuses a linear layer's prologue and epilogue.
 
 use super::Merger;
+use super::merge::REACH;
 use crate::backend::{BinaryOp, Gate, Kernel, Linear, Map, View};
 use crate::graph::maps;
 use crate::nn::Activation;
@@ -70,7 +71,8 @@ pub(super) fn siblings(merger: &mut Merger<'_>, at: usize) -> Option<()> {
         _ => None,
     };
     let (_, linear) = ungated(at)?;
-    let mut earlier = merger.users(&linear.x).range(..at).rev().filter_map(|&at| ungated(at));
+    let earlier = merger.users(&linear.x).range(..at).rev().take(REACH);
+    let mut earlier = earlier.filter_map(|&at| ungated(at));
     let (sibling_at, sibling) = earlier.find(|(_, sibling)| sibling.x == linear.x)?;
     let parts = [&sibling.parts[..], &linear.parts[..]].concat();
     if parts.len() > MAX_PARTS || parts.iter().any(|part| part.out.dtype != parts[0].out.dtype) {

@@ -5,22 +5,24 @@ use std::collections::BTreeSet;
 use crate::Residency;
 use crate::backend::{Kernel, View};
 use crate::graph::Value;
-use crate::passes::Target;
+use crate::passes::uses::Uses;
+use crate::passes::{Target, blocking};
+
+/// How many of a value's users are searched for a step to merge with, so that planning stays linear.
+pub(super) const REACH: usize = 64;
 
 /// Steps at fixed places, and the places that use each value.
 pub(super) struct Merger<'a> {
     values: &'a [Value],
     steps: Vec<Option<Kernel>>,
-    users: Vec<BTreeSet<usize>>,
+    uses: Uses,
     target: Target<'a>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(values: &'a [Value], steps: Vec<Kernel>, target: Target<'a>) -> Self {
-        let users = vec![BTreeSet::new(); values.len()];
-        let mut merger = Self { values, steps: vec![None; steps.len()], users, target };
-        steps.into_iter().enumerate().for_each(|(at, step)| merger.put(at, step));
-        merger
+        let uses = Uses::new(values.len(), &steps);
+        Self { values, steps: steps.into_iter().map(Some).collect(), uses, target }
     }
 
     pub fn into_steps(self) -> Vec<Kernel> {
@@ -33,7 +35,7 @@ impl<'a> Merger<'a> {
 
     /// The places of the steps that use a view's value.
     pub fn users(&self, view: &View) -> &BTreeSet<usize> {
-        &self.users[view.slot]
+        &self.uses.users[view.slot]
     }
 
     /// The step that makes a temporary, if `view` is all of it, in order.
@@ -46,10 +48,9 @@ impl<'a> Merger<'a> {
     /// The one step that writes a temporary, if that writes all of it, in order.
     pub fn sole_writer(&self, view: &View) -> Option<(usize, &Kernel)> {
         let value = &self.values[view.slot];
-        let steps = self.users(view).iter().filter_map(|&at| Some((at, self.step(at)?)));
-        let mut writers = steps.filter(|(_, step)| writes(step, view.slot));
-        let (at, step) =
-            writers.next().filter(|_| value.is_temporary() && writers.next().is_none())?;
+        let writers = &self.uses.writers[view.slot];
+        let at = *writers.first().filter(|_| value.is_temporary() && writers.len() == 1)?;
+        let step = self.step(at)?;
         step.outputs()[0].is_whole(value.len()).then_some((at, step))
     }
 
@@ -60,7 +61,9 @@ impl<'a> Merger<'a> {
             return None;
         }
         // Only a primitive could still be cut into shorter steps.
-        if !merged.is_primitive() && self.target.pace.is_too_long(&merged) {
+        let is_too_long = self.target.pace.is_too_long(&merged)
+            || blocking::blocks(&merged, self.target).is_some();
+        if !merged.is_primitive() && is_too_long {
             return None;
         }
         let can_move = |to: usize| members.iter().all(|&from| self.can_move(from, to, members));
@@ -97,21 +100,20 @@ impl<'a> Merger<'a> {
     fn can_move(&self, from: usize, to: usize, members: &[usize]) -> bool {
         let Some(step) = self.step(from) else { return false };
         step.operands().iter().all(|view| {
-            let passed = self.users(view).range(from.min(to)..from.max(to));
-            let mut others =
-                passed.filter(|at| !members.contains(at)).flat_map(|&at| self.step(at));
-            others.all(|other| !writes(step, view.slot) && !writes(other, view.slot))
+            let rivals =
+                if writes(step, view.slot) { &self.uses.users } else { &self.uses.writers };
+            rivals[view.slot].range(from.min(to)..from.max(to)).all(|at| members.contains(at))
         })
     }
 
     fn take(&mut self, at: usize) {
         if let Some(step) = self.steps[at].take() {
-            step.operands().iter().for_each(|view| _ = self.users[view.slot].remove(&at));
+            self.uses.remove(at, &step);
         }
     }
 
     fn put(&mut self, at: usize, step: Kernel) {
-        step.operands().iter().for_each(|view| _ = self.users[view.slot].insert(at));
+        self.uses.add(at, &step);
         self.steps[at] = Some(step);
     }
 }

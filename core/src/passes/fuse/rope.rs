@@ -1,6 +1,7 @@
-//! What can ride on a rotary embedding.
+//! Fuses the norms before a rotary embedding, and the KV cache writes after it.
 
 use super::Merger;
+use super::merge::REACH;
 use crate::backend::{Kernel, Positions, Rope, RopePart, WriteRows};
 
 const MAX_PARTS: usize = 3;
@@ -50,8 +51,8 @@ pub(super) fn copied_part(merger: &mut Merger<'_>, at: usize) -> Option<()> {
         let model = &rope.parts.iter().find(|part| part.cached)?.x;
         let write_at = |&at: &usize| Some((at, cache_write(merger, rope, at)?));
         let (write_at, write) = match later {
-            true => merger.users(past).range(at..).find_map(write_at)?,
-            false => merger.users(past).range(..at).rev().find_map(write_at)?,
+            true => merger.users(past).range(at..).take(REACH).find_map(write_at)?,
+            false => merger.users(past).range(..at).rev().take(REACH).find_map(write_at)?,
         };
         let alike = [0, 1, 3].iter().all(|&axis| write.rows.shape[axis] == model.shape[axis]);
         if !alike || write.rows.dtype != model.dtype || rope.parts.len() == MAX_PARTS {
