@@ -113,9 +113,19 @@ from ._elementwise import (
     trunc_divide,
     where,
 )
-from ._indexing import index_add, index_copy, nonzero, scatter, scatter_add, take, take_along_axis
+from ._files import load, metadata, save
+from ._indexing import (
+    ignoring_bad_indices,
+    index_add,
+    index_copy,
+    nonzero,
+    scatter,
+    scatter_add,
+    take,
+    take_along_axis,
+)
 from ._linear import matmul, matrix_transpose, tensordot, vecdot
-from ._models import Model, generate, load, save
+from ._models import Model, generate
 from ._native import DeviceLostError, DeviceUnavailableError
 from ._reductions import (
     all,
@@ -173,11 +183,11 @@ __all__ = [
     "cumulative_sum", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
     "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
     "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "greater",
-    "greater_equal", "hypot", "iinfo", "index_add", "index_copy", "inf", "int8", "int32",
+    "greater_equal", "hypot", "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf", "int8", "int32",
     "int64", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "load",
     "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
+    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata",
+    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
     "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod",
     "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
     "round", "rsqrt", "save", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",

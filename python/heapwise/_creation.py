@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from . import _dtypes, _native
 from ._devices import DeviceLike
 from ._devices import device as open_device
 from ._dtypes import DType, float32, native
-from ._tensor import Tensor, checked, copied, handle
+from ._tensor import Tensor, checked, copied, from_host, handle
 
 Shape: TypeAlias = int | Sequence[int]
 
@@ -41,14 +39,7 @@ def asarray(
         if copy is False:
             raise ValueError("another dtype or device needs a copy")
         return astype(obj, dtype or obj.dtype, device=device)
-    own = dtype or _dtypes.of_numpy(np.asarray(obj).dtype)
-    carrier = float32 if native(own) == "bf16" else own
-    with np.errstate(over="ignore"):
-        array = np.asarray(obj, carrier.name)
-    tensor = _native.Tensor.from_bytes(
-        open_device(device), carrier._native, array.shape, array.tobytes()
-    )
-    return Tensor(tensor.astype(own._native))
+    return from_host(obj, dtype, open_device(device))
 
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Devices by name."""
 
+import os
 import threading
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,20 @@ DeviceLike: TypeAlias = Device | str | None
 
 _opened: dict[str, Device] = {}
 _opening = threading.Lock()
+
+
+def _after_fork_in_child() -> None:
+    global _opening
+    _opening = threading.Lock()
+    _native.after_fork(True)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_native.before_fork,
+        after_in_parent=lambda: _native.after_fork(False),
+        after_in_child=_after_fork_in_child,
+    )
 
 
 class DeviceInfo(NamedTuple):

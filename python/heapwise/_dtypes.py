@@ -27,6 +27,10 @@ class DType:
     def __repr__(self) -> str:
         return f"heapwise.{self.name}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # There is one object for each dtype, and a copy or a pickle gives that one.
+        return of_native, (self._native,)
+
 
 bool = DType("bool", "bool", BOOL, 8)
 int8 = DType("int8", "i8", SIGNED, 8)
@@ -76,7 +80,7 @@ def of_scalar(value: float) -> DType:
 
 
 def promote(first: DType, second: DType) -> DType:
-    if first is second:
+    if first == second:
         return first
     ranks = _RANKS.get(first._kind), _RANKS.get(second._kind)
     if ranks[0] is None or ranks[1] is None:

@@ -1,13 +1,14 @@
 """Functions of each element."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from . import _dtypes, _native
-from ._tensor import Tensor, binary, checked, handle, of_float, plain, side, unary
+from ._tensor import Operand, Tensor, binary, checked, handle, of_float, plain, side, unary
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
-_Operand: TypeAlias = Tensor | float
 
 
 def _named(function: _Function, name: str, doc: str) -> _Function:
@@ -23,7 +24,7 @@ def float_function(name: str, doc: str) -> Callable[[Tensor], Tensor]:
     return _named(lambda x, /: of_float(name, x), name, doc)
 
 
-def _binary(name: str, doc: str) -> Callable[[_Operand, _Operand], Tensor]:
+def _binary(name: str, doc: str) -> Callable[[Operand, Operand], Tensor]:
     return _named(lambda x1, x2, /: binary(name, x1, x2), name, doc)
 
 
@@ -47,7 +48,7 @@ asin = float_function("asin", "The inverse sine.")
 asinh = float_function("asinh", "The inverse hyperbolic sine.")
 atan = float_function("atan", "The inverse tangent.")
 atanh = float_function("atanh", "The inverse hyperbolic tangent.")
-cos = float_function("cos", "The cosine, to about 1e-6 for angles up to 2**20.")
+cos = float_function("cos", "The cosine.")
 cosh = float_function("cosh", "The hyperbolic cosine.")
 erf = float_function("erf", "The error function.")
 exp = float_function("exp", "`e**x`.")
@@ -59,7 +60,7 @@ log2 = float_function("log2", "The logarithm to base 2.")
 reciprocal = float_function("reciprocal", "`1 / x`.")
 rsqrt = float_function("rsqrt", "`1 / sqrt(x)`.")
 signbit = float_function("signbit", "Whether the sign bit is set, as it is in -0.")
-sin = float_function("sin", "The sine, to about 1e-6 for angles up to 2**20.")
+sin = float_function("sin", "The sine.")
 sinh = float_function("sinh", "The hyperbolic sine.")
 sqrt = float_function("sqrt", "The square root.")
 tan = float_function("tan", "The tangent.")
@@ -104,7 +105,7 @@ def positive(x: Tensor, /) -> Tensor:
 real = conj = positive
 
 
-def clip(x: Tensor, /, min: _Operand | None = None, max: _Operand | None = None) -> Tensor:
+def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element, raised to `min` and then lowered to `max`, in the dtype of `x`."""
     result = +checked(x)
     for bound, limit in [(min, maximum), (max, minimum)]:
@@ -115,9 +116,9 @@ def clip(x: Tensor, /, min: _Operand | None = None, max: _Operand | None = None)
     return Tensor(result._as(x.dtype))
 
 
-def where(condition: Tensor, x1: _Operand, x2: _Operand, /) -> Tensor:
+def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     """`x1` where the condition holds, and `x2` elsewhere."""
-    sides = plain(x1), plain(x2)
+    sides = plain(x1, condition), plain(x2, condition)
     dtypes = [x.dtype for x in sides if isinstance(x, Tensor)] or [_dtypes.bool]
     dtype = _dtypes.result_type(*dtypes, *sides)
     chosen = _native.choose(handle(condition), side(sides[0], dtype), side(sides[1], dtype))

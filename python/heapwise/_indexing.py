@@ -1,19 +1,22 @@
 """Reads and writes by index. An index in a tensor is checked when the result is read."""
 
 import math
-import operator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import _dtypes, _native
-from ._creation import arange, asarray, full
+from ._creation import arange, full
 from ._elementwise import where
+from ._keys import Key, Pick, parse
 from ._reductions import argsort, count_nonzero, only_axis
 from ._shapes import broadcast_to, moveaxis, reshape
-from ._tensor import Tensor, checked, handle, plain, side
+from ._tensor import Operand, Tensor, checked, from_host, handle, plain, side
 
-_Cut: TypeAlias = int | tuple[int | None, int | None, int]
-_Part: TypeAlias = int | slice | Tensor | None
-_WHOLE: _Cut = (None, None, 1)
+
+def ignoring_bad_indices(x: Tensor, /) -> Tensor:
+    """The same tensor, with no report of an index outside its axis, which read zeros or wrote nothing."""
+    return Tensor(handle(x).ignoring_bad_indices())
 
 
 def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
@@ -64,123 +67,99 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     return tuple(places // math.prod(x.shape[axis + 1 :]) % x.shape[axis] for axis in range(x.ndim))
 
 
-def _mask_of(x: Tensor, key: Any) -> Tensor | None:
-    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
-    if not (isinstance(key, Tensor) and key.dtype is _dtypes.bool):
-        return None
-    if key.shape != x.shape[: key.ndim]:
-        raise IndexError(f"a mask of shape {key.shape} does not fit the shape {x.shape}")
-    return key
+class _Lines(NamedTuple):
+    """A view with the picked axes joined into one, at the key's place, and the indices along that."""
+
+    tensor: Tensor
+    indices: Tensor
+    picked: list[int]
 
 
-def _part(x: Tensor, part: Any) -> _Part:
-    part = (
-        asarray(part, dtype=None if part else _dtypes.int64, device=x.device)
-        if isinstance(part, list)
-        else part
+def _view(x: Tensor, key: Key) -> Tensor:
+    view = x._handle.slice(key.cuts)
+    for axis in key.new_axes:
+        view = view.expand_dims(axis)
+    return Tensor(view)
+
+
+def _axes_of(pick: Pick) -> range:
+    return range(pick.axis, pick.axis + (pick.indices.ndim if pick.is_mask else 1))
+
+
+def _lines(view: Tensor, key: Key) -> _Lines:
+    lengths = [math.prod(view.shape[axis] for axis in _axes_of(pick)) for pick in key.picks]
+    each = [_true_places(pick.indices) if pick.is_mask else pick.indices for pick in key.picks]
+    flat = each[0]
+    if len(each) > 1:
+        try:
+            shape = np.broadcast_shapes(*(indices.shape for indices in each))
+        except ValueError as error:
+            raise IndexError(f"the indices do not broadcast: {error}") from None
+        flat = full((), 0, device=view.device)
+        for indices, length in zip(each, lengths, strict=True):
+            # Looking an index up in a range checks it, and makes it count from the start.
+            indices = broadcast_to(indices, shape) if 0 in shape else indices
+            flat = flat * length + take(arange(length, device=view.device), indices)
+    picked = [axis for pick in key.picks for axis in _axes_of(pick)]
+    moved = moveaxis(view, picked, range(key.place, key.place + len(picked)))
+    shape = (*moved.shape[: key.place], math.prod(lengths), *moved.shape[key.place + len(picked) :])
+    return _Lines(reshape(moved, shape), flat, picked)
+
+
+def read(x: Tensor, given: Any) -> Tensor:
+    key = parse(x, given)
+    if not key.picks:
+        return _view(x, key)
+    lines = _lines(_view(x, key), key)
+    return take(lines.tensor, lines.indices, axis=key.place)
+
+
+def _value(x: Tensor, value: Operand) -> Tensor | float:
+    """In the dtype of `x`, and with no leading axis of length 1."""
+    is_array = isinstance(value, (np.ndarray, list, tuple))
+    own = from_host(value, x.dtype, x.device) if is_array else plain(value, x)
+    if not isinstance(own, Tensor):
+        kinds = {_dtypes.BOOL: bool, _dtypes.FLOAT: float}
+        number: float = kinds.get(x.dtype._kind, int)(own)
+        return number
+    ones = next((axis for axis, length in enumerate(own.shape) if length != 1), own.ndim)
+    return Tensor(own._as(x.dtype).squeeze(range(ones)))
+
+
+def _written(view: Tensor, key: Key, value: Tensor | float) -> Tensor:
+    """A copy of the view, with the value where the key's picks are."""
+    pick, *others = key.picks
+    after = view.ndim - _axes_of(pick).stop
+    rank = value.ndim if isinstance(value, Tensor) else 0
+    if pick.is_mask and not others and rank <= after:
+        # Each place gets the same, so nothing waits for their count.
+        mask = reshape(pick.indices, [*pick.indices.shape, *[1] * after])
+        trailing = view.shape[view.ndim - after :]
+        return where(
+            mask, broadcast_to(value, trailing) if isinstance(value, Tensor) else value, view
+        )
+    lines, indices, picked = _lines(view, key)
+    before, after_picks = lines.shape[: key.place], lines.shape[key.place + 1 :]
+    if isinstance(value, Tensor):
+        values = broadcast_to(value, [*before, *indices.shape, *after_picks])
+        values = reshape(values, [*before, indices.size, *after_picks])
+    else:
+        values = full((), value, dtype=view.dtype, device=view.device)
+    lines = index_copy(lines, reshape(indices, [indices.size]), values, axis=key.place)
+    moved = reshape(lines, [*before, *(view.shape[axis] for axis in picked), *after_picks])
+    return moveaxis(moved, range(key.place, key.place + len(picked)), picked)
+
+
+def write(x: Tensor, given: Any, operand: Operand) -> None:
+    key, value = parse(x, given), _value(x, operand)
+    if key.picks:
+        value = _written(_view(x, key), key, value)
+    if isinstance(value, Tensor) and key.new_axes:
+        value = Tensor(broadcast_to(value, _view(x, key).shape)._handle.squeeze(key.new_axes))
+    is_whole = all(
+        cut in ((None, None, 1), (0, n, 1)) for cut, n in zip(key.cuts, x.shape, strict=True)
     )
-    if part is None or isinstance(part, slice):
-        return part
-    if isinstance(part, Tensor) and _dtypes.isdtype(part.dtype, "integral"):
-        return part
-    if isinstance(part, (bool, Tensor)) or not hasattr(part, "__index__"):
-        raise IndexError(f"{part!r} is no integer, slice, None, ... or lone mask")
-    return operator.index(part)
-
-
-def _parts(x: Tensor, key: Any) -> list[_Part]:
-    """One part for each axis, and `None` for each new one."""
-    given = list(key) if isinstance(key, tuple) else [key]
-    dots = [at for at, part in enumerate(given) if part is ...]
-    spare = x.ndim - sum(part is not None and part is not ... for part in given)
-    if spare < 0 or len(dots) > 1:
-        raise IndexError(f"there are too many indices for the shape {x.shape}")
-    at = dots[0] if dots else len(given)
-    given[at : at + 1] = [slice(None)] * spare
-    return [_part(x, part) for part in given]
-
-
-def _cuts(x: Tensor, parts: list[_Part]) -> list[_Cut]:
-    cuts: list[_Cut] = []
-    for part, length in zip((part for part in parts if part is not None), x.shape, strict=True):
-        if isinstance(part, slice):
-            kept = range(length)[part]
-            cuts.append(
-                (kept.start, kept.stop if kept.stop >= 0 else None, kept.step)
-                if kept
-                else (0, 0, 1)
-            )
-        elif isinstance(part, int) and not -length <= part < length:
-            raise IndexError(f"there is no index {part} in an axis of length {length}")
-        else:
-            cuts.append(part if isinstance(part, int) else _WHOLE)
-    return cuts
-
-
-def _gather(x: Tensor, picks: dict[int, Tensor], place: int) -> Tensor:
-    """Indexes several axes at once, and puts the axes of the indices at `place`."""
-    axes = list(picks)
-    lines = moveaxis(x, axes, range(place, place + len(axes)))
-    flat, *others = picks.values()
-    if others:
-        # Looking an index up in a range checks it, and makes it count from the start.
-        flat = take(arange(x.shape[axes[0]], device=x.device), flat)
-        for axis, indices in zip(axes[1:], others, strict=True):
-            flat = flat * x.shape[axis] + take(arange(x.shape[axis], device=x.device), indices)
-    count = math.prod(x.shape[axis] for axis in axes)
-    shape = [*lines.shape[:place], count, *lines.shape[place + len(axes) :]]
-    return take(reshape(lines, shape), flat, axis=place)
-
-
-def read(x: Tensor, key: Any) -> Tensor:
-    if (mask := _mask_of(x, key)) is not None:
-        return take(reshape(x, [mask.size, *x.shape[mask.ndim :]]), _true_places(mask), axis=0)
-    parts = _parts(x, key)
-    result, kept = (
-        x._handle.slice(_cuts(x, parts)),
-        [part for part in parts if not isinstance(part, int)],
-    )
-    for axis in (axis for axis, part in enumerate(kept) if part is None):
-        result = result.expand_dims(axis)
-    picks = {axis: part for axis, part in enumerate(kept) if isinstance(part, Tensor)}
-    if not picks:
-        return Tensor(result)
-    # As in NumPy, indices that stand together keep their place, and others go first.
-    places = [at for at, part in enumerate(parts) if isinstance(part, (int, Tensor))]
-    return _gather(Tensor(result), picks, places[0] if places[-1] - places[0] < len(places) else 0)
-
-
-def write(x: Tensor, key: Any, value: Tensor | float) -> None:
-    value = plain(value)
-    if (mask := _mask_of(x, key)) is not None:
-        if isinstance(value, Tensor) and value.ndim > x.ndim - mask.ndim:
-            rows = reshape(x, [mask.size, *x.shape[mask.ndim :]])
-            x._become(reshape(index_copy(rows, _true_places(mask), value), x.shape))
-        else:
-            spread = reshape(mask, [*mask.shape, *[1] * (x.ndim - mask.ndim)])
-            x._become(
-                where(spread, Tensor(value._as(x.dtype)) if isinstance(value, Tensor) else value, x)
-            )
-        return
-    parts = _parts(x, key)
-    if any(isinstance(part, Tensor) for part in parts):
-        _write_at_indices(x, parts, value)
-        return
-    if isinstance(value, Tensor) and None in parts:
-        kept = [part for part in parts if not isinstance(part, int)]
-        added = [axis for axis, part in enumerate(kept) if part is None]
-        value = Tensor(broadcast_to(value, read(x, key).shape)._handle.squeeze(added))
-    x._handle.assign(_cuts(x, parts), side(value, x.dtype))
-
-
-def _write_at_indices(x: Tensor, parts: list[_Part], value: Tensor | float) -> None:
-    picks = [
-        (axis, part)
-        for axis, part in enumerate(parts)
-        if not isinstance(part, slice) or part != slice(None)
-    ]
-    axis, indices = picks[0]
-    if len(picks) > 1 or not isinstance(indices, Tensor) or indices.ndim != 1:
-        raise IndexError("a write takes one vector of indices, and all of the other axes")
-    values = value if isinstance(value, Tensor) else full((), value, dtype=x.dtype, device=x.device)
-    x._become(index_copy(x, indices, values, axis=axis))
+    if key.picks and is_whole and isinstance(value, Tensor):
+        x._become(value)
+    else:
+        x._handle.assign(key.cuts, side(value, x.dtype))

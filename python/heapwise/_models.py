@@ -1,33 +1,18 @@
-"""Files of weights, and language models."""
+"""Language models."""
 
+import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _native
 from ._devices import DeviceLike
 from ._devices import device as open_device
 from ._dtypes import DType, native
-from ._tensor import Tensor, handle
 
 _Path: TypeAlias = str | PathLike[str]
-_Turns: TypeAlias = Sequence[Mapping[str, str]]
-
-
-def load(path: _Path, /, *, device: DeviceLike = None) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, its index or its model's folder, or of a GGUF file."""
-    file = Path(path)
-    if file.is_dir():
-        single, index = file / "model.safetensors", file / "model.safetensors.index.json"
-        file = index if index.exists() and not single.exists() else single
-    return {name: Tensor(tensor) for name, tensor in _native.load(file, open_device(device))}
-
-
-def save(path: _Path, tensors: Mapping[str, Tensor], /) -> None:
-    """Writes a safetensors file."""
-    _native.save(path, [(name, handle(tensor)) for name, tensor in tensors.items()])
+_Turns: TypeAlias = Sequence[Mapping[str, Any]]
 
 
 class Model:
@@ -52,12 +37,8 @@ class Model:
 
 def _encode(model: _native.Model, prompt: str | _Turns, raw: bool) -> tuple[list[int], list[int]]:
     """The prompt's tokens, and those of them that the answer's text runs on from."""
-    turns = (
-        [("user", prompt)]
-        if isinstance(prompt, str)
-        else [(turn["role"], turn["content"]) for turn in prompt]
-    )
-    if not raw and (tokens := model.encode_chat(turns)) is not None:
+    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    if not raw and (tokens := model.encode_chat(json.dumps(turns, default=dict))) is not None:
         return tokens, []
     if not isinstance(prompt, str):
         raise TypeError("with `raw`, or no chat template, the prompt must be one text")
@@ -74,6 +55,11 @@ def generate(
     temperature: float | None = None,
     top_k: int | None = None,
     top_p: float | None = None,
+    min_p: float | None = None,
+    repetition_penalty: float | None = None,
+    presence_penalty: float | None = None,
+    frequency_penalty: float | None = None,
+    ignore_model_sampling: bool = False,
     seed: int | None = None,
     raw: bool = False,
     ignore_eos: bool = False,
@@ -81,8 +67,9 @@ def generate(
 ) -> Any:
     """Answers a text, or a list of `{"role", "content"}` turns, with text; or token ids with ids.
 
-    Text takes the model's chat template unless it is `raw`. Sampling follows the model's own
-    settings where none is given. `stream` gets each piece of text, or each id, as it comes.
+    Text takes the model's chat template unless it is `raw`, and the template sees every field of a
+    turn, such as `tool_calls`. Sampling follows the model's own settings where none is given,
+    unless `ignore_model_sampling`. `stream` gets each piece of text, or each id, as it comes.
     """
     own = (model if isinstance(model, Model) else Model(model))._handle
     is_text = isinstance(prompt, str) or (len(prompt) > 0 and isinstance(prompt[0], Mapping))
@@ -96,13 +83,20 @@ def generate(
             if stream is not None:
                 stream(piece)
 
-    choices = {
+    request = {
         "max_tokens": max_tokens,
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "seed": secrets.randbits(32) if seed is None else seed,
         "ignore_eos": ignore_eos,
+        "ignore_model_sampling": ignore_model_sampling,
+        "sampling": {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "presence_penalty": presence_penalty,
+            "frequency_penalty": frequency_penalty,
+            "seed": secrets.randbits(64) if seed is None else seed,
+        },
     }
-    own.generate(tokens, choices, text_after, each)
+    own.generate(tokens, request, text_after, each)
     return "".join(pieces) if is_text else pieces

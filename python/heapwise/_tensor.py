@@ -11,21 +11,37 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dtypes, _native
+from . import _dtypes, _native, _temporaries
 from ._devices import Device, DeviceLike
 from ._devices import device as open_device
 from ._dtypes import FLOAT, DType
 
 API_VERSION = "2024.12"
-Operand: TypeAlias = "Tensor | float"
+Operand: TypeAlias = "Tensor | float | NDArray[Any] | list[Any] | tuple[Any, ...]"
 
 # The ops that take only floats, for which integers become float32.
 _OF_FLOATS = frozenset(["atan2", "copysign", "divide", "hypot", "logaddexp"])
 
 
+# The op that gives the same with its operands exchanged.
+_MIRRORS = {"less": "greater", "less_equal": "greater_equal"}
+_MIRRORS |= {mirror: name for name, mirror in _MIRRORS.items()}
+_MIRRORS |= {name: name for name in ["add", "multiply", "equal", "not_equal", "maximum", "minimum"]}
+
+# NumPy's functions that stand behind its operators, and our names for them.
+_OPERATORS = {
+    name: name for name in ["subtract", "divide", "floor_divide", "remainder", "matmul", *_MIRRORS]
+}
+_OPERATORS |= {f"bitwise_{name}": f"bitwise_{name}" for name in ["and", "or", "xor"]}
+_OPERATORS |= {name: f"bitwise_{name}" for name in ["left_shift", "right_shift"]} | {"power": "pow"}
+del _OPERATORS["maximum"], _OPERATORS["minimum"]
+
+_ARRAYS = (np.ndarray, list, tuple)
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     def method(self: Tensor, other: Operand) -> Tensor:
-        if not isinstance(other, (Tensor, int, float, np.generic)):
+        if not isinstance(other, (Tensor, int, float, np.generic, *_ARRAYS)):
             return NotImplemented
         return binary(name, other, self) if reflected else binary(name, self, other)
 
@@ -40,8 +56,6 @@ class Tensor:
     """An array on one device. It is a value: a write to it shows in no other tensor."""
 
     __slots__ = ("_device", "_dtype", "_handle", "_shape")
-    # Makes NumPy leave an operator to us, and not copy the tensor to the host unasked.
-    __array_priority__ = 100
 
     def __init__(self, handle: _native.Tensor, /) -> None:
         shape, dtype, self._device = handle.describe()
@@ -97,7 +111,7 @@ class Tensor:
             raise ValueError(
                 f"an op in place cannot turn the shape {self.shape} into {result.shape}"
             )
-        self._handle = result._handle
+        self._handle.replace(result._handle)
         return self
 
     def _item(self) -> Any:
@@ -113,6 +127,21 @@ class Tensor:
         return np.asarray(
             np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype
         )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array + tensor` is a tensor. NumPy's other functions get a copy on the host."""
+        name = _OPERATORS.get(ufunc.__name__) if method == "__call__" and not options else None
+        if name is not None and not isinstance(inputs[0], Tensor):
+            return self.__rmatmul__(inputs[0]) if name == "matmul" else binary(name, *inputs)
+        targets = [*options.get("out", ()), *(inputs[:1] if method == "at" else ())]
+        if any(isinstance(target, Tensor) for target in targets):
+            return NotImplemented
+
+        def on_host(x: Any) -> Any:
+            return x.__array__() if isinstance(x, Tensor) else x
+
+        options = {key: on_host(value) for key, value in options.items()}
+        return getattr(ufunc, method)(*map(on_host, inputs), **options)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", API_VERSION):
@@ -147,6 +176,7 @@ class Tensor:
     def __setitem__(self, key: Any, value: Operand, /) -> None:
         from ._indexing import write
 
+        _temporaries.refuse(self, _temporaries.AS_SUBSCRIPT)
         write(self, key, value)
 
     def __copy__(self) -> Tensor:
@@ -154,6 +184,9 @@ class Tensor:
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return copied(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.device, self.dtype, self.shape, bytes(self._handle.to_bytes()))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -181,8 +214,10 @@ class Tensor:
         return int(self)
 
     def __repr__(self) -> str:
+        from ._printing import text_of
+
         try:
-            values = np.array2string(self.__array__(), separator=", ", prefix="Tensor(")
+            values = text_of(self, prefix="Tensor(")
         except (ValueError, IndexError, RuntimeError):
             values = f"shape={self.shape}"
         return f"Tensor({values}, dtype={self.dtype.name}, device={self.device.id!r})"
@@ -199,13 +234,17 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return unary("bitwise_invert", self)
 
-    def __matmul__(self, other: Tensor, /) -> Tensor:
-        dtype = _dtypes.promote(self.dtype, checked(other).dtype)
+    def __matmul__(self, given: Operand, /) -> Tensor:
+        other = checked(plain(given, self))
+        dtype = _dtypes.promote(self.dtype, other.dtype)
         # A weight of 16 bits is converted inside the kernel.
         keeps = other.dtype._kind == FLOAT and dtype is _dtypes.float32
         return Tensor(self._as(dtype).matmul(other._handle if keeps else other._as(dtype)))
 
-    def __imatmul__(self, other: Tensor, /) -> Tensor:  # noqa: PYI034
+    def __rmatmul__(self, other: Operand, /) -> Tensor:
+        return checked(plain(other, self)) @ self
+
+    def __imatmul__(self, other: Operand, /) -> Tensor:  # noqa: PYI034
         return self._become(self @ other)
 
     __add__ = _operator("add")
@@ -252,7 +291,11 @@ class Tensor:
     __ne__ = _operator("not_equal")  # type: ignore[assignment]
 
 
-def checked(x: Tensor) -> Tensor:
+def _unpickle(device: Device, dtype: DType, shape: tuple[int, ...], contents: bytes) -> Tensor:
+    return Tensor(_native.Tensor.from_bytes(device, dtype._native, shape, contents))
+
+
+def checked(x: object) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"a tensor is needed, not {type(x).__name__}; make one with `asarray`")
     return x
@@ -264,7 +307,22 @@ def handle(x: Tensor) -> _native.Tensor:
 
 def copied(x: Tensor) -> Tensor:
     """The same values in new memory, which no other library sees."""
-    return Tensor(_native.join([handle(x)], 0, True).squeeze([0]))
+    if checked(x).dtype not in _dtypes.ALL:
+        # Quantised memory is never lent.
+        return +x
+    return Tensor(_native.join([x._handle], 0, x.ndim == 0).reshape(x.shape))
+
+
+def from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
+    """Uploads an array, or numbers in nested lists."""
+    own = dtype or _dtypes.of_numpy(np.asarray(obj).dtype)
+    carrier = _dtypes.float32 if _dtypes.native(own) == "bf16" else own
+    with np.errstate(over="ignore"):
+        array = np.asarray(obj, carrier.name)
+    # NumPy takes any byte but 0 for true.
+    array = array.view(np.uint8) != 0 if own is _dtypes.bool else array
+    tensor = _native.Tensor.from_bytes(device, carrier._native, array.shape, array.tobytes())
+    return Tensor(tensor.astype(own._native))
 
 
 def floating(dtype: DType) -> DType:
@@ -280,21 +338,25 @@ def of_float(name: str, x: Tensor) -> Tensor:
     return Tensor(_native.elementwise(name, x._as(dtype)))
 
 
-def plain(x: Operand) -> Operand:
-    """Turns a scalar of NumPy's into Python's."""
-    x = x.item() if isinstance(x, np.generic) else x
-    return x if isinstance(x, (int, float)) else checked(x)
+def plain(x: Operand, beside: object) -> Tensor | float:
+    """Turns a scalar of NumPy's into Python's, and an array into a tensor on another's device."""
+    if isinstance(x, (Tensor, int, float)):
+        return x
+    if isinstance(x, _ARRAYS) and isinstance(beside, Tensor):
+        return from_host(x, None, beside.device)
+    number = x.item() if isinstance(x, np.generic) else x
+    return number if isinstance(number, (int, float)) else checked(number)
 
 
-def side(x: Operand, dtype: DType) -> _native.Tensor | float:
+def side(x: Tensor | float, dtype: DType) -> _native.Tensor | float:
     """An operand as the engine takes it."""
     if isinstance(x, Tensor):
         return x._as(dtype)
     return float(x) if dtype._kind == FLOAT else x
 
 
-def binary(name: str, x1: Operand, x2: Operand) -> Tensor:
-    x1, x2 = plain(x1), plain(x2)
+def binary(name: str, first: Operand, second: Operand) -> Tensor:
+    x1, x2 = plain(first, second), plain(second, first)
     if isinstance(x1, Tensor):
         dtype = (
             _dtypes.promote(x1._dtype, x2._dtype)
@@ -305,5 +367,14 @@ def binary(name: str, x1: Operand, x2: Operand) -> Tensor:
         return Tensor(_native.elementwise(name, x1._as(dtype), side(x2, dtype)))
     if not isinstance(x2, Tensor):
         raise TypeError(f"{name} needs at least one tensor")
+    if name in _MIRRORS:
+        return binary(_MIRRORS[name], x2, x1)
     dtype = _dtypes.with_scalar(x2.dtype, x1)
-    return binary(name, Tensor(_native.Tensor.full(x2.device, dtype._native, (), x1)), x2)
+    dtype = floating(dtype) if name in _OF_FLOATS else dtype
+    # A number keeps all of float32, as it does on the right, and the result is rounded once.
+    wide = _dtypes.float32 if dtype._kind == FLOAT else dtype
+    number = _native.Tensor.full(
+        x2.device, wide._native, (), float(x1) if wide._kind == FLOAT else x1
+    )
+    result = Tensor(_native.elementwise(name, number, x2._as(wide)))
+    return Tensor(result._as(dtype)) if result.dtype is wide else result

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from . import _native
+from . import _native, _temporaries
 from ._creation import lengths
+from ._dtypes import DType, float32
 from ._elementwise import float_function
-from ._tensor import Tensor, binary, handle, of_float, unary
+from ._tensor import Tensor, binary, checked, handle, of_float, unary
 
 __all__ = [
     "attention",
@@ -15,6 +16,7 @@ __all__ = [
     "conv",
     "elu",
     "embedding",
+    "gated",
     "gelu",
     "group_norm",
     "layer_norm",
@@ -26,10 +28,12 @@ __all__ = [
     "resize",
     "rms_norm",
     "rope",
+    "sample",
     "sigmoid",
     "silu",
     "softmax",
     "softplus",
+    "write_cache",
 ]
 
 _Sizes: TypeAlias = int | Sequence[int]
@@ -61,6 +65,11 @@ def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
 def gelu(x: Tensor, /, *, approximate: bool = False) -> Tensor:
     """`x` times the normal distribution's share below it, or that by a hyperbolic tangent."""
     return of_float("gelu_tanh" if approximate else "gelu", x)
+
+
+def gated(gate: Tensor, up: Tensor, /, activation: Literal["silu", "gelu_tanh"] = "silu") -> Tensor:
+    """`activation(gate) * up`, which `compile` fuses into the two `linear` layers that make them."""
+    return Tensor(_native.gated(handle(gate), handle(up), activation))
 
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
@@ -118,9 +127,69 @@ def embedding(table: Tensor, ids: Tensor, /) -> Tensor:
     return Tensor(_native.embedding(handle(table), handle(ids)))
 
 
-def linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, in the dtype of `x`. The weight may be quantised."""
-    return Tensor(_native.linear(handle(x), handle(weight), _optional(bias)))
+def linear(
+    x: Tensor, weight: Tensor, /, bias: Tensor | None = None, *, dtype: DType | None = None
+) -> Tensor:
+    """`x @ weight.T + bias`, in the dtype of `x`. The weight may be quantised.
+
+    With no bias, `dtype` may be float32, which keeps the sums as they are, as logits need.
+    """
+    widens = dtype is not None and dtype is not checked(x).dtype
+    if widens and (dtype is not float32 or bias is not None):
+        raise ValueError(f"`dtype` may be that of `x`, or float32 with no bias, but not {dtype}")
+    return Tensor(_native.linear(handle(x), handle(weight), _optional(bias), widens))
+
+
+def write_cache(cache: Tensor, rows: Tensor, past: Tensor, /) -> None:
+    """Sets `cache[b, past[b] + t] = rows[b, t]` in place, and skips rows outside the KV cache.
+
+    `cache` is `[batch, capacity, heads, width]`, and `past` an int32 `[batch]`.
+    """
+    _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
+    _native.write_cache(handle(cache), handle(rows), handle(past))
+
+
+def sample(
+    logits: Tensor,
+    counter: Tensor,
+    /,
+    *,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    temperature_last: bool = False,
+    seed: int = 0,
+    streams: Tensor | None = None,
+    repetition_penalty: float | None = None,
+    repetition_window: int | None = None,
+    last_seen: Tensor | None = None,
+    presence_penalty: float | None = None,
+    frequency_penalty: float | None = None,
+    counts: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Draws an int32 token from each row of `[rows, columns]` logits, and gives its logprob too.
+
+    It is greedy unless it has a temperature or a cut. `counter` is an int32 `[rows]`, such as the
+    past length, that tells one draw from the next. Each row has its own noise, or that of its
+    number in `streams`. The repetition penalty needs `last_seen`, each token's latest position or
+    -1, and the other two need `counts`, how often each was drawn: both int32 `[rows, columns]`.
+    """
+    choices = {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "seed": seed,
+    }
+    tables = [_optional(table) for table in (streams, last_seen, counts)]
+    tokens, logprobs = _native.sample(
+        [handle(logits), handle(counter)], choices, tables, repetition_window, temperature_last
+    )
+    return Tensor(tokens), Tensor(logprobs)
 
 
 def attention(

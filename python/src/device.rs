@@ -1,11 +1,13 @@
 //! Devices.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use heapwise::{DeviceOptions, OpenDevice};
+use heapwise::{Counters, DeviceOptions, MemoryUse, OpenDevice};
 use pyo3::prelude::*;
 
 use crate::error::Result;
+use crate::gil::Unlock;
 
 /// An open CPU or GPU. Each call opens a new one, whose tensors mix with no other's.
 #[pyclass(module = "heapwise", frozen, eq)]
@@ -26,7 +28,8 @@ impl Device {
         let mut options = DeviceOptions::default();
         (options.budget, options.max_buffer) = (budget, max_buffer);
         options.no_cuda_graphs = no_cuda_graphs;
-        Ok(Self(py.detach(|| heapwise::Device::open(name, &options))?))
+        options.interrupt = Some(crate::gil::interrupt());
+        Ok(Self(py.unlocked(|| heapwise::Device::open(name, &options))?))
     }
 
     /// The name that opens it, such as `vulkan:0`.
@@ -35,36 +38,73 @@ impl Device {
         self.0.info().id()
     }
 
-    /// The bytes that its tensors hold.
+    /// The bytes that its tensors and compiled functions hold.
     #[getter]
     fn bytes_in_use(&self, py: Python<'_>) -> u64 {
-        let memory = py.detach(|| self.0.memory());
+        let memory = py.unlocked(|| self.0.memory());
         memory.device.in_use + memory.host.in_use
+    }
+
+    /// The bytes that it holds, by "device" and "host" residency, each as "in_use", "cached" for
+    /// reuse, and the "peak" of their sum.
+    fn memory(&self, py: Python<'_>) -> HashMap<&'static str, HashMap<&'static str, u64>> {
+        let memory = py.unlocked(|| self.0.memory());
+        let figures = |MemoryUse { in_use, cached, peak, .. }| {
+            HashMap::from([("in_use", in_use), ("cached", cached), ("peak", peak)])
+        };
+        HashMap::from([("device", figures(memory.device)), ("host", figures(memory.host))])
+    }
+
+    /// What it has done since it was opened.
+    fn counters(&self) -> HashMap<&'static str, u64> {
+        let Counters {
+            allocations, kernels, plans_prepared, uploaded_bytes, downloaded_bytes, ..
+        } = self.0.counters();
+        HashMap::from([
+            ("allocations", allocations),
+            ("kernels", kernels),
+            ("plans_prepared", plans_prepared),
+            ("uploaded_bytes", uploaded_bytes),
+            ("downloaded_bytes", downloaded_bytes),
+        ])
     }
 
     /// Blocks until all queued work has finished.
     fn wait(&self, py: Python<'_>) -> Result<()> {
-        Ok(py.detach(|| self.0.wait())?)
+        Ok(py.unlocked(|| self.0.wait())?)
     }
 
-    /// Gives the driver back the memory of dropped tensors.
+    /// Gives back the memory of dropped tensors, and the kernels that no compiled function uses.
     fn trim(&self, py: Python<'_>) -> Result<()> {
-        Ok(py.detach(|| self.0.trim())?)
+        Ok(py.unlocked(|| self.0.trim())?)
     }
 
     /// Opens a lost device again, and restores the tensors that came from files.
     fn recover(&self, py: Python<'_>) -> Result<()> {
-        Ok(py.detach(|| self.0.recover())?)
+        Ok(py.unlocked(|| self.0.recover())?)
     }
 
     fn _dlpack(&self, py: Python<'_>) -> (Option<(i32, i32)>, Option<isize>) {
-        py.detach(|| (self.0.dlpack_device(), self.0.dlpack_stream()))
+        py.unlocked(|| (self.0.dlpack_device(), self.0.dlpack_stream()))
     }
 
     fn __hash__(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.id().hash(&mut hasher);
         hasher.finish()
+    }
+
+    /// A copy is the same device, and a pickle is whichever its id stands for.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        Ok((py.import("heapwise")?.getattr("device")?, (self.id(),)))
+    }
+
+    fn __copy__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
+        this
     }
 
     fn __repr__(&self) -> String {
@@ -75,7 +115,7 @@ impl Device {
 /// The id, name, kind and bytes of each device.
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> Vec<(String, String, String, Option<u64>)> {
-    let listed = py.detach(heapwise::devices).into_iter();
+    let listed = py.unlocked(heapwise::devices).into_iter();
     let describe = |info: heapwise::DeviceInfo| {
         let bytes = info.capacity(heapwise::Residency::Device);
         (info.id(), info.name, info.kind.to_string(), bytes)

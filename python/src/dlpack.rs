@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 
 use crate::device::Device;
 use crate::error::{Raised, Result};
+use crate::gil::Unlock;
 use crate::tensor::{Given, Tensor};
 
 /// A capsule's name, its name once it is used, and how its pointer is taken over.
@@ -56,7 +57,7 @@ pub fn to_dlpack<'py>(
     copied: bool,
 ) -> Result<Bound<'py, PyAny>> {
     // SAFETY: the protocol has the consumer give a live stream of its own.
-    let managed = py.detach(|| unsafe { x.0.to_dlpack_on(stream) }).map_err(unshared)?;
+    let managed = py.unlocked(|| unsafe { x.0.to_dlpack_on(stream) }).map_err(unshared)?;
     let managed = if copied { managed.marked_as_copied() } else { managed };
     let (name, pointer) = match versioned {
         true => (VERSIONED.0, Some(managed.into_raw())),
@@ -82,6 +83,6 @@ pub fn from_dlpack(device: &Device, capsule: &Bound<'_, PyAny>) -> Result<Tensor
     let managed = unsafe { take(capsule.as_ptr()) };
     let managed =
         managed.ok_or_else(|| PyBufferError::new_err("it is no unused DLPack capsule"))?;
-    let tensor = capsule.py().detach(|| heapwise::Tensor::from_dlpack(&device.0, managed));
+    let tensor = capsule.py().unlocked(|| heapwise::Tensor::from_dlpack(&device.0, managed));
     Ok(tensor.map_err(unshared)?.into())
 }

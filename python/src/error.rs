@@ -30,6 +30,9 @@ fn of_engine(error: &heapwise::Error) -> Class {
         InvalidArgument { .. } | DeviceMismatch { .. } => PyValueError::new_err,
         NeverFits { .. } | OutOfMemory { .. } => PyMemoryError::new_err,
         BadIndex { .. } => PyIndexError::new_err,
+        Interrupted { .. } => {
+            |text| crate::gil::take_raised().unwrap_or_else(|| PyKeyboardInterrupt::new_err(text))
+        }
         Unavailable { .. } => DeviceUnavailableError::new_err,
         DeviceLost { .. } | TensorLost { .. } => DeviceLostError::new_err,
         _ => PyRuntimeError::new_err,
@@ -40,7 +43,7 @@ fn of_file(error: &heapwise::formats::Error) -> Class {
     use heapwise::formats::Error::*;
     match error {
         Missing { .. } | MissingShard { .. } => PyFileNotFoundError::new_err,
-        Io { .. } | Unwritable { .. } => PyOSError::new_err,
+        Io { .. } | Unwritable { .. } | Changed { .. } => PyOSError::new_err,
         Device { cause, .. } => of_engine(cause),
         _ => PyValueError::new_err,
     }
@@ -61,9 +64,15 @@ fn of_model(error: &heapwise_models::Error) -> Class {
 
 macro_rules! raise {
     ($($error:ty => $class:ident),*) => {$(
+        impl From<&$error> for Raised {
+            fn from(error: &$error) -> Self {
+                Self($class(error)(error.to_string()))
+            }
+        }
+
         impl From<$error> for Raised {
             fn from(error: $error) -> Self {
-                Self($class(&error)(error.to_string()))
+                Self::from(&error)
             }
         }
     )*};

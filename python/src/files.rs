@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 
 use crate::device::Device;
 use crate::error::Result;
+use crate::gil::Unlock;
 use crate::tensor::{Given, Tensor};
 
 #[pyfunction]
@@ -18,7 +19,7 @@ pub fn load(py: Python<'_>, path: PathBuf, device: &Device) -> Result<Vec<(Strin
             file.names().map(|name| Ok((name.to_owned(), file.load(name, &device.0)?))).collect()
         }};
     }
-    let named: heapwise::formats::Result<Vec<_>> = py.detach(|| match is_gguf(&path) {
+    let named: heapwise::formats::Result<Vec<_>> = py.unlocked(|| match is_gguf(&path) {
         true => all_of!(Gguf::open(&path)?),
         false => all_of!(SafeTensors::open(&path)?),
     });
@@ -33,7 +34,7 @@ pub enum Metadata {
 
 #[pyfunction]
 pub fn metadata(py: Python<'_>, path: PathBuf) -> Result<Metadata> {
-    py.detach(|| {
+    py.unlocked(|| {
         if is_gguf(&path) {
             return Ok(Metadata::Json(Gguf::open(&path)?.metadata_json()?));
         }
@@ -51,7 +52,7 @@ pub fn save(
     metadata: Vec<(String, String)>,
 ) -> Result<()> {
     let tensors = named.iter().map(|(name, given)| (name, &given.0));
-    Ok(py.detach(|| SafeTensors::save_with_metadata(path, tensors, metadata))?)
+    Ok(py.unlocked(|| SafeTensors::save_with_metadata(path, tensors, metadata))?)
 }
 
 fn is_gguf(path: &Path) -> bool {

@@ -1,15 +1,19 @@
 //! `heapwise._native`: the Rust API, one call for one call. The package in `heapwise/` adds the
 //! array API standard's names and rules. Every call that may wait gives up the GIL.
 
+mod cell;
 mod device;
 mod dlpack;
 mod error;
 mod files;
+mod gil;
 mod model;
 mod nn;
 mod ops;
 mod program;
+mod sampling;
 mod tensor;
+mod trace;
 
 use pyo3::prelude::*;
 
@@ -20,12 +24,18 @@ mod _native {
         device::{Device, devices},
         dlpack::{from_dlpack, to_dlpack},
         error::{DeviceLostError, DeviceUnavailableError},
-        files::{load, save},
+        files::{load, metadata, save},
+        gil::{after_fork, before_fork},
         model::Model,
-        nn::{attention, convolve, embedding, linear, normalize, pool, resize, rope, softmax},
+        nn::{
+            attention, convolve, embedding, gated, linear, normalize, pool, resize, rope, softmax,
+            write_cache,
+        },
         ops::{choose, elementwise, gather, join, reduce, scatter},
-        program::Program,
+        program::{Forms, Program},
+        sampling::sample,
         tensor::Tensor,
+        trace::Trace,
     };
 
     #[pymodule_export]

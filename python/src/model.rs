@@ -1,55 +1,69 @@
 //! Language models.
 
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use heapwise_models::{
-    ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, ModelFiles, Tokenizer,
-    overridden,
+    ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, ModelFiles, SamplingChoices,
+    Tokenizer,
 };
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Raised, Result};
+use crate::gil::{self, Unlock};
+use crate::sampling::Choices;
 use crate::tensor::dtype;
 
+/// It reads all its files as it loads. One that token ids can do without fails only when text comes.
 #[pyclass(module = "heapwise._native", frozen)]
 pub struct Model {
     files: ModelFiles,
     decoder: Decoder,
     options: GeneratorOptions,
-    tokenizer: std::sync::OnceLock<Tokenizer>,
+    tokenizer: heapwise_models::Result<Tokenizer>,
+    template: heapwise_models::Result<Option<ChatTemplate>>,
 }
 
-/// What replaces the model's own sampling.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Choices {
+struct Request {
     max_tokens: usize,
-    temperature: Option<f32>,
-    top_k: Option<usize>,
-    top_p: Option<f32>,
-    seed: u32,
+    sampling: Choices,
+    ignore_model_sampling: bool,
     ignore_eos: bool,
+}
+
+/// Finds a model's files on another thread, so that Ctrl-C need not wait for a download.
+fn find(name: PathBuf) -> Result<ModelFiles> {
+    let (sender, receiver) = mpsc::channel();
+    let fetch = move || sender.send(Hub::from_env().open(name, |_| {})).is_ok();
+    thread::Builder::new().spawn(fetch).map_err(PyErr::from)?;
+    loop {
+        match receiver.recv_timeout(Duration::from_millis(100)) {
+            Ok(files) => return Ok(files?),
+            Err(RecvTimeoutError::Timeout) => gil::call_back(|py| py.check_signals())?,
+            Err(ended) => return Err(PyRuntimeError::new_err(ended.to_string()).into()),
+        }
+    }
 }
 
 impl Model {
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        if let Some(tokenizer) = self.tokenizer.get() {
-            return Ok(tokenizer);
-        }
-        let opened = Tokenizer::open(&self.files)?;
-        Ok(self.tokenizer.get_or_init(|| opened))
+        self.tokenizer.as_ref().map_err(Raised::from)
     }
 
-    fn options(&self, prompt: &[u32], choices: &Choices) -> GeneratorOptions {
+    fn options(&self, prompt: &[u32], request: Request) -> Result<GeneratorOptions> {
         let mut options = self.options.clone();
-        let needed = prompt.len().saturating_add(choices.max_tokens.max(1));
+        let needed = prompt.len().saturating_add(request.max_tokens.max(1));
         options.context = needed.clamp(2, self.decoder.config().max_context().max(2));
-        options.end_tokens = choices.ignore_eos.then(Vec::new);
-        options.sampling =
-            overridden(self.files.sampling(), choices.temperature, choices.top_k, choices.top_p);
-        options.sampling.seed = choices.seed;
-        options
+        options.end_tokens = request.ignore_eos.then(Vec::new);
+        let files = (!request.ignore_model_sampling).then_some(&self.files);
+        options.sampling = SamplingChoices::from(request.sampling).resolve(files)?;
+        Ok(options)
     }
 }
 
@@ -63,29 +77,31 @@ impl Model {
         context: usize,
         kind: Option<&str>,
     ) -> Result<Self> {
-        py.detach(|| {
-            let files = Hub::from_env().open(name, |_| {})?;
+        py.unlocked(|| {
+            let files = find(name)?;
             let mut options = GeneratorOptions::new(context.min(files.config().max_context()));
             options.dtype = kind.map(dtype).transpose()?;
+            // Room is left for what the model's own sampling takes.
+            options.sampling = files.sampling();
+            let (tokenizer, template) = (Tokenizer::open(&files), ChatTemplate::open(&files));
             let decoder = Decoder::load(&device.0, &files, &options, |_| {})?;
-            Ok(Self { files, decoder, options, tokenizer: Default::default() })
+            Ok(Self { files, decoder, options, tokenizer, template })
         })
     }
 
     fn encode(&self, py: Python<'_>, text: &str) -> Result<Vec<u32>> {
-        py.detach(|| Ok(self.tokenizer()?.encode(text)?))
+        py.unlocked(|| Ok(self.tokenizer()?.encode(text)?))
     }
 
-    /// `None` if the model has no chat template.
-    fn encode_chat(
-        &self,
-        py: Python<'_>,
-        turns: Vec<(String, String)>,
-    ) -> Result<Option<Vec<u32>>> {
-        let messages =
-            Vec::from_iter(turns.into_iter().map(|(role, text)| Message::new(role, text)));
-        py.detach(|| {
-            let Some(template) = ChatTemplate::open(&self.files)? else { return Ok(None) };
+    /// `turns` is a list in JSON. `None` if the model has no chat template.
+    fn encode_chat(&self, py: Python<'_>, turns: &str) -> Result<Option<Vec<u32>>> {
+        py.unlocked(|| {
+            let Some(template) = self.template.as_ref()? else { return Ok(None) };
+            let turns: Vec<serde_json::Value> = serde_json::from_str(turns).map_err(|cause| {
+                PyValueError::new_err(format!("the turns are not JSON: {cause}"))
+            })?;
+            let messages = turns.into_iter().map(Message::try_from);
+            let messages = messages.collect::<heapwise_models::Result<Vec<_>>>()?;
             Ok(Some(self.tokenizer()?.encode_chat(&template.render(&messages)?)?))
         })
     }
@@ -95,27 +111,28 @@ impl Model {
         &self,
         py: Python<'_>,
         prompt: Vec<u32>,
-        choices: Choices,
+        request: Request,
         text_after: Option<Vec<u32>>,
         each: Py<PyAny>,
     ) -> Result<()> {
         let report = |id: Option<u32>, text: String| {
-            Python::attach(|py| {
+            gil::call_back(|py| {
                 py.check_signals().and_then(|()| each.call1(py, (id, text)).map(drop))
             })
         };
-        py.detach(|| {
+        py.unlocked(|| {
             let mut text = match text_after {
                 Some(before) => Some(self.tokenizer()?.stream(&before)?),
                 None => None,
             };
-            let mut generator = Generator::new(&self.decoder, &self.options(&prompt, &choices))?;
-            for token in generator.generate(&prompt, choices.max_tokens)? {
-                let id = token?.id;
-                report(
-                    Some(id),
-                    text.as_mut().map(|text| text.push(id)).transpose()?.unwrap_or_default(),
-                )?;
+            let max_tokens = request.max_tokens;
+            let mut generator = Generator::new(&self.decoder, &self.options(&prompt, request)?)?;
+            for token in generator.generate(&prompt, max_tokens)? {
+                let token = token?;
+                // An end token is no part of the text, whether or not the tokenizer calls it special.
+                let stream = text.as_mut().filter(|_| !token.is_end);
+                let piece = stream.map(|text| text.push(token.id)).transpose()?;
+                report(Some(token.id), piece.unwrap_or_default())?;
             }
             Ok(report(None, text.map(|text| text.finish()).transpose()?.unwrap_or_default())?)
         })

@@ -1,12 +1,13 @@
 //! The layers of `heapwise::nn`.
 
-use heapwise::nn::{self, Interpolation, Mask, Positions, RopeLayout, Window};
+use heapwise::nn::{self, Activation, Interpolation, Mask, Positions, RopeLayout, Window};
 use pyo3::prelude::*;
 
 use crate::error::{Result, unknown};
-use crate::tensor::{Given, Tensor, make};
+use crate::gil::Unlock;
+use crate::tensor::{Given, Handle, Tensor, make};
 
-fn optional(given: &Option<Given>) -> Option<&heapwise::Tensor> {
+pub fn optional(given: &Option<Given>) -> Option<&heapwise::Tensor> {
     given.as_ref().map(|given| &given.0)
 }
 
@@ -54,11 +55,33 @@ pub fn embedding(py: Python<'_>, table: Given, ids: Given) -> Result<Tensor> {
 }
 
 #[pyfunction]
-pub fn linear(py: Python<'_>, x: Given, weight: Given, bias: Option<Given>) -> Result<Tensor> {
+pub fn linear(
+    py: Python<'_>,
+    x: Given,
+    weight: Given,
+    bias: Option<Given>,
+    to_f32: bool,
+) -> Result<Tensor> {
     make(py, || match &bias {
         Some(bias) => nn::linear_with_bias(&x.0, &weight.0, &bias.0),
+        None if to_f32 => nn::linear_to_f32(&x.0, &weight.0),
         None => nn::linear(&x.0, &weight.0),
     })
+}
+
+#[pyfunction]
+pub fn gated(py: Python<'_>, gate: Given, up: Given, activation: &str) -> Result<Tensor> {
+    let activation = match activation {
+        "silu" => Activation::Silu,
+        "gelu_tanh" => Activation::GeluTanh,
+        _ => return Err(unknown("activation", activation)),
+    };
+    make(py, || nn::gated(&gate.0, &up.0, activation))
+}
+
+#[pyfunction]
+pub fn write_cache(py: Python<'_>, cache: Handle, rows: Given, past: Given) -> Result<()> {
+    cache.0.write(py, |cache| nn::write_cache(cache, &rows.0, &past.0))
 }
 
 /// With `causal`, the tensor is each row's past, and otherwise a mask.
@@ -90,7 +113,7 @@ pub fn rope(
     let layout = if interleaved { RopeLayout::Interleaved } else { RopeLayout::HalfSplit };
     let positions =
         if positions.0.rank() == 1 { Positions::After } else { Positions::Ids }(&positions.0);
-    let (q, k) = py.detach(|| nn::rope(&q.0, &k.0, &frequencies.0, positions, layout))?;
+    let (q, k) = py.unlocked(|| nn::rope(&q.0, &k.0, &frequencies.0, positions, layout))?;
     Ok((q.into(), k.into()))
 }
 

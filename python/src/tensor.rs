@@ -1,42 +1,56 @@
 //! A tensor, and the calls that make one or see it another way.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use heapwise::{DType, Slice};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 
+use crate::cell::Cell;
 use crate::device::Device;
 use crate::error::{Result, unknown};
+use crate::gil::Unlock;
 use crate::ops::{Number, Operand, with_number, with_operand};
 
-/// Nobody waits for the lock with the GIL held.
 #[pyclass(module = "heapwise._native", frozen)]
-pub struct Tensor(Mutex<Option<heapwise::Tensor>>);
+pub struct Tensor(pub Arc<Cell>);
 
 impl From<heapwise::Tensor> for Tensor {
     fn from(tensor: heapwise::Tensor) -> Self {
-        Self(Mutex::new(Some(tensor)))
+        Self(Cell::new(tensor))
     }
 }
 
 impl Drop for Tensor {
     /// Dropping a tensor may wait for its device.
     fn drop(&mut self) {
-        let tensor = self.0.get_mut().take();
-        Python::try_attach(|py| py.detach(|| drop(tensor)));
+        if Arc::strong_count(&self.0) == 1 {
+            let tensor = self.0.value.lock().take();
+            Python::try_attach(|py| py.unlocked(|| drop(tensor)));
+        }
     }
 }
 
-/// A tensor as an argument.
+/// A tensor as an argument to read.
 pub struct Given(pub heapwise::Tensor);
 
 impl<'py> FromPyObject<'_, 'py> for Given {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        Ok(Self(object.cast::<Tensor>()?.get().value(object.py())))
+        Ok(Self(object.cast::<Tensor>()?.get().0.read(object.py())?))
+    }
+}
+
+/// A tensor as an argument to write, or to tell from others.
+pub struct Handle(pub Arc<Cell>);
+
+impl<'py> FromPyObject<'_, 'py> for Handle {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(Self(object.cast::<Tensor>()?.get().0.clone()))
     }
 }
 
@@ -45,7 +59,7 @@ pub fn make(
     py: Python<'_>,
     op: impl FnOnce() -> heapwise::Result<heapwise::Tensor> + Send,
 ) -> Result<Tensor> {
-    Ok(py.detach(op)?.into())
+    Ok(py.unlocked(op)?.into())
 }
 
 pub fn dtype(name: &str) -> Result<DType> {
@@ -69,17 +83,12 @@ fn slices(cuts: Vec<Cut>) -> Vec<Slice> {
 }
 
 impl Tensor {
-    fn value(&self, py: Python<'_>) -> heapwise::Tensor {
-        let held = self.0.try_lock().map(|held| held.clone());
-        held.unwrap_or_else(|| py.detach(|| self.0.lock().clone())).expect("only a drop takes it")
-    }
-
     fn map(
         &self,
         py: Python<'_>,
         op: impl FnOnce(&heapwise::Tensor) -> heapwise::Result<heapwise::Tensor> + Send,
     ) -> Result<Self> {
-        let x = self.value(py);
+        let x = self.0.read(py)?;
         make(py, move || op(&x))
     }
 }
@@ -166,14 +175,18 @@ impl Tensor {
     }
 
     /// Its shape, dtype and device.
-    fn describe(&self, py: Python<'_>) -> (Vec<usize>, &'static str, Device) {
-        let x = self.value(py);
-        (x.shape().into(), x.dtype().name(), Device(x.device().clone()))
+    fn describe(&self, py: Python<'_>) -> PyResult<(Vec<usize>, &'static str, Device)> {
+        self.0.peek(py, |x| (x.shape().into(), x.dtype().name(), Device(x.device().clone())))
+    }
+
+    #[getter]
+    fn id(&self) -> u64 {
+        self.0.id
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyByteArray>> {
-        let x = self.value(py);
-        let bytes = py.detach(|| x.to_bytes())?;
+        let x = self.0.read(py)?;
+        let bytes = py.unlocked(|| x.to_bytes())?;
         let fill = |array: &mut [u8]| {
             array.copy_from_slice(&bytes);
             Ok(())
@@ -182,13 +195,23 @@ impl Tensor {
     }
 
     fn assign(&self, py: Python<'_>, cuts: Vec<Cut>, value: Operand) -> Result<()> {
-        let assign =
-            |x: &mut heapwise::Tensor| with_operand!(value => x.assign(&slices(cuts)[..], value));
-        Ok(py.detach(|| self.0.lock().as_mut().map_or(Ok(()), assign))?)
+        self.0.write(py, |x| with_operand!(value => x.assign(&slices(cuts)[..], value)))
     }
 
-    fn alias(&self, py: Python<'_>) -> Self {
-        self.value(py).into()
+    /// Takes the values of another tensor, of the same shape and dtype.
+    fn replace(&self, py: Python<'_>, other: Given) -> Result<()> {
+        self.0.write(py, |x| {
+            *x = other.0;
+            Ok(())
+        })
+    }
+
+    fn alias(&self, py: Python<'_>) -> Result<Self> {
+        Ok(self.0.read(py)?.into())
+    }
+
+    fn ignoring_bad_indices(&self, py: Python<'_>) -> Result<Self> {
+        self.map(py, |x| Ok(x.clone().ignoring_bad_indices()))
     }
 
     fn slice(&self, py: Python<'_>, cuts: Vec<Cut>) -> Result<Self> {
@@ -280,8 +303,8 @@ impl Tensor {
     }
 
     fn top_k(&self, py: Python<'_>, k: usize, axis: isize) -> Result<(Self, Self)> {
-        let x = self.value(py);
-        let (values, indices) = py.detach(|| x.top_k(k, axis))?;
+        let x = self.0.read(py)?;
+        let (values, indices) = py.unlocked(|| x.top_k(k, axis))?;
         Ok((values.into(), indices.into()))
     }
 }

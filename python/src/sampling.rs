@@ -1,0 +1,58 @@
+//! How tokens are drawn.
+
+use heapwise::nn::{self, History};
+use heapwise_models::SamplingChoices;
+use pyo3::prelude::*;
+
+use crate::error::Result;
+use crate::gil::Unlock;
+use crate::nn::optional;
+use crate::tensor::{Given, Tensor};
+
+/// The keywords that `generate` and `nn.sample` share.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Choices {
+    temperature: Option<f32>,
+    top_k: Option<usize>,
+    top_p: Option<f32>,
+    min_p: Option<f32>,
+    repetition_penalty: Option<f32>,
+    presence_penalty: Option<f32>,
+    frequency_penalty: Option<f32>,
+    seed: u64,
+}
+
+impl From<Choices> for SamplingChoices {
+    fn from(given: Choices) -> Self {
+        let mut choices = Self::default();
+        choices.temperature = given.temperature;
+        choices.top_k = given.top_k;
+        choices.top_p = given.top_p;
+        choices.min_p = given.min_p;
+        choices.repetition_penalty = given.repetition_penalty;
+        choices.presence_penalty = given.presence_penalty;
+        choices.frequency_penalty = given.frequency_penalty;
+        choices.seed = given.seed;
+        choices
+    }
+}
+
+#[pyfunction]
+pub fn sample(
+    py: Python<'_>,
+    operands: [Given; 2],
+    choices: Choices,
+    tables: [Option<Given>; 3],
+    repetition_window: Option<usize>,
+    temperature_last: bool,
+) -> Result<(Tensor, Tensor)> {
+    let mut sampling = SamplingChoices::from(choices).resolve(None)?;
+    (sampling.repetition_window, sampling.temperature_last) = (repetition_window, temperature_last);
+    let mut history = History::default();
+    [history.streams, history.last_seen, history.counts] = tables.each_ref().map(optional);
+    let [Given(logits), Given(counter)] = &operands;
+    let (tokens, logprobs) =
+        py.unlocked(|| nn::sample_with_history(logits, counter, &sampling, history))?;
+    Ok((tokens.into(), logprobs.into()))
+}
