@@ -133,9 +133,24 @@ pub struct Run {
     /// Draw among the likeliest tokens that have this share of the probability [default: the model's]
     #[arg(long, value_name = "P", value_parser = share)]
     pub top_p: Option<f32>,
+    /// Draw among the tokens that have at least this share of the highest probability [default: the model's]
+    #[arg(long, value_name = "P", value_parser = share)]
+    pub min_p: Option<f32>,
+    /// Scale down the logits of tokens in the prompt or the answer; 1 is none [default: the model's]
+    #[arg(long, value_name = "X", value_parser = positive)]
+    pub repetition_penalty: Option<f32>,
+    /// Take this from the logit of each token in the answer [default: the model's, or 0]
+    #[arg(long, value_name = "X", value_parser = finite, allow_negative_numbers = true)]
+    pub presence_penalty: Option<f32>,
+    /// Take this from a token's logit for each time that it is in the answer [default: the model's, or 0]
+    #[arg(long, value_name = "X", value_parser = finite, allow_negative_numbers = true)]
+    pub frequency_penalty: Option<f32>,
+    /// Take no sampling setting from the model's files
+    #[arg(long)]
+    pub ignore_model_sampling: bool,
     /// Makes the draws repeatable [default: random]
     #[arg(long, value_name = "N")]
-    pub seed: Option<u32>,
+    pub seed: Option<u64>,
     /// The type of activations and the cache [default: the device's fastest; f32 on the CPU]
     #[arg(long)]
     pub dtype: Option<Float>,
@@ -324,6 +339,14 @@ fn size(text: &str) -> Result<u64, String> {
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|t: &f32| t.is_finite() && *t >= 0.0).ok_or("use a number, 0 or more")
+}
+
+fn finite(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|x: &f32| x.is_finite()).ok_or("use a number")
+}
+
+fn positive(text: &str) -> Result<f32, &'static str> {
+    finite(text).ok().filter(|&x| x >= f32::MIN_POSITIVE).ok_or("use a number above 0")
 }
 
 fn share(text: &str) -> Result<f32, &'static str> {

@@ -162,16 +162,66 @@ fn a_chat_answers_each_line_and_keeps_its_cache() {
 #[test]
 fn flags_override_the_models_own_sampling() {
     let model = changed("tiny-qwen3", "use_cache", json!(true));
-    let settings = json!({"do_sample": true, "temperature": 2, "repetition_penalty": 1.1});
+    let settings = json!({"do_sample": true, "temperature": 2});
     fs::write(model.path().join("generation_config.json"), settings.to_string()).unwrap();
-    let answer = |flags| {
-        finish(&mut run(&model, &format!("--tokens 134 --max-tokens 4 --seed 1 {flags}")), 0)
+    let answer = |model: &Path, flags| {
+        finish(&mut run(model, &format!("--tokens 134 --max-tokens 4 --seed 1 {flags}")), 0).0
     };
-    let (drawn, warning) = answer("");
-    assert!(drawn != "417,417,224,920\n" && warning.contains("repetition_penalty"), "{warning}");
-    for greedy in ["--temperature 0", "--top-k 1", "--top-p 0"] {
-        assert_eq!(answer(greedy).0, "417,417,224,920\n");
+    assert_ne!(answer(model.path(), ""), GREEDY);
+    let greedy = ["--temperature 0", "--temperature 1e-38", "--top-k 1", "--top-p 0", "--min-p 1"];
+    for flags in greedy.into_iter().chain(["--ignore-model-sampling"]) {
+        assert_eq!(answer(model.path(), flags), GREEDY, "{flags}");
     }
+    for no_cut in ["--top-p 1", "--top-k 0", "--min-p 0"] {
+        assert_eq!(answer(&data("tiny-qwen3"), no_cut), GREEDY, "{no_cut}");
+    }
+}
+
+/// What tiny-qwen3 answers to the token 134.
+const GREEDY: &str = "417,417,224,920\n";
+
+#[test]
+fn a_models_penalty_is_applied_and_a_setting_that_we_lack_is_refused() {
+    let model = changed("tiny-qwen3", "use_cache", json!(true));
+    let command = |settings: Value, flags| {
+        fs::write(model.path().join("generation_config.json"), settings.to_string()).unwrap();
+        run(&model, &format!("--tokens 134 --max-tokens 4 {flags}"))
+    };
+    let answer = |settings, flags| finish(&mut command(settings, flags), 0).0;
+    let penalised = answer(json!({"repetition_penalty": 9}), "--temperature 0");
+    assert!(penalised.starts_with("417,") && !penalised.contains(",417"), "{penalised}");
+    for flags in ["--repetition-penalty 9", "--presence-penalty 99", "--frequency-penalty 99"] {
+        assert_eq!(answer(json!({}), flags), penalised, "{flags}");
+    }
+    assert_eq!(answer(json!({"repetition_penalty": 9}), "--repetition-penalty 1"), GREEDY);
+    assert_eq!(answer(json!({"typical_p": 0.5, "num_beams": 1}), ""), GREEDY);
+    assert_fails(command(json!({"typical_p": 0.5}), "--temperature 1"), 1, &["typical_p"]);
+    assert_fails(
+        command(json!({"num_beams": 4}), ""),
+        1,
+        &["num_beams", "--ignore-model-sampling"],
+    );
+}
+
+#[test]
+fn copies_of_a_prompt_get_answers_of_their_own_whatever_the_batch() {
+    let answers = |seed: u64, batch| {
+        let flags = format!("--max-tokens 8 --temperature 2 --seed {seed} --batch {batch}");
+        let lines = finish(&mut run(data("tiny-qwen3"), &(flags + &" --tokens 1".repeat(4))), 0).0;
+        Vec::from_iter(lines.lines().map(String::from))
+    };
+    let all = [0, 1, 2, 3, 1 << 40].map(|seed| answers(seed, 4));
+    assert_eq!(std::collections::HashSet::<&String>::from_iter(all.iter().flatten()).len(), 20);
+    assert_eq!([answers(0, 1), answers(0, 3)], [all[0].clone(), all[0].clone()]);
+}
+
+#[test]
+fn a_line_of_the_chat_has_a_limit() {
+    let mut input = tempfile::NamedTempFile::new().unwrap();
+    input.write_all("long ".repeat(10_000_000).as_bytes()).unwrap();
+    let mut command = run(data("tiny-llama"), "--chat");
+    command.stdin(input.reopen().unwrap());
+    assert_fails(command, 1, &["longer than 4 MiB"]);
 }
 
 #[test]

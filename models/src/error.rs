@@ -28,6 +28,12 @@ pub enum Error {
     #[error("unknown architecture {name}; the supported ones are llama, mistral, qwen2 and qwen3")]
     UnknownArchitecture { name: String },
     /// A setting is absent, malformed, or one that is not implemented.
+    #[error(
+        "{model} asks for {names}, which would change its tokens and is not implemented; to run \
+         with none of its sampling settings, give --ignore-model-sampling, or \
+         `ignore_model_sampling=True` in Python"
+    )]
+    LackingSampling { model: String, names: String },
     #[error("{file}: {name} {problem}")]
     Setting { file: String, name: String, problem: String },
     /// A weight does not have the shape that the config gives it.

@@ -40,7 +40,7 @@ pub use config::{Config, RopeScaling, Yarn};
 pub use decoder::random_tensor;
 pub use decoder::{Decoder, WeightBytes};
 pub use error::{Error, Result};
-pub use files::{ModelFiles, overridden};
+pub use files::{ModelFiles, SamplingChoices};
 pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, Token};
 #[cfg(not(target_family = "wasm"))]
 pub use hub::Hub;

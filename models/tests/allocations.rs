@@ -76,26 +76,22 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32, batch: usiz
     })
 }
 
-#[test]
-fn a_decode_step_allocates_and_uploads_nothing() {
-    let mut faults = Vec::new();
-    for backend in ["cpu", "cuda", "vulkan", "wgpu"] {
-        let Some(device) = common::open(backend, &DeviceOptions::default()) else { continue };
-        for (dtype, temperature, batch) in [(DType::F32, 0.0, 1), (DType::F16, 0.8, 2)] {
-            let counts = host_allocations(&device, dtype, temperature, batch);
-            let line =
-                format!("{device}, {dtype}: {counts:?} host allocations in {WINDOW} steps each");
-            println!("{line}");
-            // wgpu's encoder allocates. What it recycles depends on the device's timing, so
-            // windows may differ a little; growth by one allocation a step does not pass.
-            let passes = match backend {
-                "wgpu" => counts[2] < counts[0] + WINDOW as u64,
-                _ => counts == [0; 3],
-            };
-            if !passes {
-                faults.push(line);
-            }
-        }
+fn main() -> std::process::ExitCode {
+    use heapwise_conformance::{BACKENDS, run_trials_in_turn, trials};
+    // The count is of the whole process.
+    run_trials_in_turn(trials![a_decode_step_allocates_and_uploads_nothing on BACKENDS])
+}
+
+fn a_decode_step_allocates_and_uploads_nothing(backend: &str) {
+    let device = common::open(backend, &DeviceOptions::default());
+    for (dtype, temperature, batch) in [(DType::F32, 0.0, 1), (DType::F16, 0.8, 2)] {
+        let counts = host_allocations(&device, dtype, temperature, batch);
+        // wgpu's encoder allocates. What it recycles depends on the device's timing, so windows may
+        // differ a little; growth by one allocation a step does not pass.
+        let passes = match backend {
+            "wgpu" => counts[2] < counts[0] + WINDOW as u64,
+            _ => counts == [0; 3],
+        };
+        assert!(passes, "{device}, {dtype}: {counts:?} host allocations in {WINDOW} steps each");
     }
-    assert!(faults.is_empty(), "{faults:#?}");
 }

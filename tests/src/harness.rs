@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use crate::case::{Case, Check};
 use crate::lab::Lab;
 use crate::wrappers::Recorder;
-use crate::{Optional, Report, Selection, Summary, Tier, skip};
+use crate::{Optional, Report, Selection, Summary, Tier, skip, trial};
 
 /// The `main` of a backend's test, which has `harness = false`.
 ///
 /// It takes libtest's arguments, and `--include-ignored` adds the full tier. A backend that is
-/// unavailable is [skipped](skip).
+/// unavailable has every case [skipped](skip).
 pub fn main(
     backend: &str,
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
@@ -34,20 +34,27 @@ pub fn main_without(
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
 ) -> ExitCode {
     let arguments = Arguments::from_args();
+    // Unless they are asked for, the thousands of full cases are not even listed as ignored.
+    let full = arguments.include_ignored || arguments.ignored;
+    let cases = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter();
     let lab = match Lab::new(open, DeviceOptions::default(), lacks) {
         Ok(lab) => Arc::new(lab),
         Err(BackendError::Unavailable(reason)) => {
-            skip(backend, reason);
-            return ExitCode::SUCCESS;
+            eprintln!("{backend}: skipped: {reason}");
+            let skipped = cases.map(|case| {
+                let backend = backend.to_owned();
+                trial(case.name, move || skip(&backend, "it has no device"))
+            });
+            // A line for each would bury the reason.
+            let arguments = Arguments { quiet: true, ..arguments };
+            return libtest_mimic::run(&arguments, skipped.collect()).exit_code();
         }
         Err(error) => {
             eprintln!("{backend}: the device did not open: {error}");
             return ExitCode::FAILURE;
         }
     };
-    // Unless they are asked for, the thousands of full cases are not even listed as ignored.
-    let full = arguments.include_ignored || arguments.ignored;
-    let trials = Case::list(if full { Tier::Full } else { Tier::Quick }).into_iter().map(|case| {
+    let trials = cases.map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
         let run =

@@ -20,12 +20,12 @@ mod optional;
 mod oracle;
 mod promises;
 mod report;
-mod require;
 mod table;
+mod trials;
 mod wrappers;
 
 pub use harness::{main, main_without, plans, run};
 pub use optional::Optional;
 pub use report::{Report, Selection, Summary, Tier};
-pub use require::skip;
+pub use trials::{BACKENDS, Trial, run_trials, run_trials_in_turn, skip, trial};
 pub use wrappers::{Fault, Faults};

@@ -46,6 +46,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         chat::converse(&mut generator, &mut answers)?;
     }
     for batch in prompts.ids.chunks(options.batch.get()) {
+        generator.set_first_place(answers.outputs.len() as u32);
         answers.take(batch, generator.generate_batch(batch, arguments.max_tokens)?)?;
     }
 

@@ -3,12 +3,11 @@
 use std::num::NonZeroUsize;
 
 use heapwise::nn::Sampling;
-use heapwise_models::{GeneratorOptions, ModelFiles, ModelSource, overridden};
+use heapwise_models::{GeneratorOptions, ModelFiles, ModelSource, SamplingChoices};
 
 use crate::arguments::Run;
 use crate::error::Result;
 use crate::model;
-use crate::terminal;
 
 /// The options that serve every prompt, each of which is checked against them.
 pub fn choose(
@@ -27,26 +26,22 @@ pub fn choose(
     options.end_tokens = arguments.ignore_eos.then(Vec::new);
     options.dtype = arguments.dtype.map(Into::into);
     options.overflow = arguments.overflow.into();
-    options.sampling = sampling(arguments, model.files());
+    options.sampling = sampling(arguments, model.files())?;
     config.check_prompt(prompts.first().map_or(&[0], |first| first), options.context)?;
     prompts.iter().skip(1).try_for_each(|prompt| config.check_prompt(prompt, options.context))?;
     Ok(options)
 }
 
-fn sampling(arguments: &Run, files: Option<&ModelFiles>) -> Sampling {
-    if arguments.temperature == Some(0.0) {
-        return Sampling::default();
-    }
-    if let Some(names @ [_, ..]) = files.map(ModelFiles::unapplied_settings) {
-        let names = names.join(", ");
-        terminal::note(format_args!(
-            "warning: the model suggests {names}, which is not implemented"
-        ));
-    }
-    let own = files.map(ModelFiles::sampling).unwrap_or_default();
-    let mut sampling = overridden(own, arguments.temperature, arguments.top_k, arguments.top_p);
-    if sampling.temperature > 0.0 {
-        sampling.seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));
-    }
-    sampling
+fn sampling(arguments: &Run, files: Option<&ModelFiles>) -> Result<Sampling> {
+    let mut choices = SamplingChoices::default();
+    choices.temperature = arguments.temperature;
+    choices.top_k = arguments.top_k;
+    choices.top_p = arguments.top_p;
+    choices.min_p = arguments.min_p;
+    choices.repetition_penalty = arguments.repetition_penalty;
+    choices.presence_penalty = arguments.presence_penalty;
+    choices.frequency_penalty = arguments.frequency_penalty;
+    // A seed of 32 bits is exact in every reader of JSON.
+    choices.seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    Ok(choices.resolve(files.filter(|_| !arguments.ignore_model_sampling))?)
 }

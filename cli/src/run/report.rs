@@ -12,7 +12,7 @@ pub struct Report {
     pub dtype: &'static str,
     pub context: usize,
     /// Null when greedy.
-    pub seed: Option<u32>,
+    pub seed: Option<u64>,
     pub outputs: Vec<Output>,
     pub load_seconds: f64,
     pub compile_seconds: f64,

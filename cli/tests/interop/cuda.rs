@@ -8,6 +8,13 @@ use heapwise::prelude::*;
 
 use crate::{BYTES, ELEMENTS, open, ramp, read_and_change};
 
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![
+        an_application_and_heapwise_share_memory_in_its_context,
+        without_graphs_an_application_may_wait_for_the_context_at_any_time,
+    ]
+}
+
 /// Makes a context, which is then the thread's current one.
 fn new_context() -> sys::CUcontext {
     let (mut context, device) = (std::ptr::null_mut(), result::device::get(0).unwrap());
@@ -16,9 +23,8 @@ fn new_context() -> sys::CUcontext {
     context
 }
 
-#[test]
 fn an_application_and_heapwise_share_memory_in_its_context() {
-    let Some(_) = open("cuda") else { return };
+    open("cuda");
     let context = new_context();
     // SAFETY: the context is current until it is destroyed, after heapwise has let go.
     unsafe {
@@ -40,9 +46,8 @@ fn an_application_and_heapwise_share_memory_in_its_context() {
     }
 }
 
-#[test]
 fn without_graphs_an_application_may_wait_for_the_context_at_any_time() {
-    let Some(_) = open("cuda") else { return };
+    open("cuda");
     let (context, mut options) = (new_context(), DeviceOptions::default());
     options.no_cuda_graphs = true;
     // SAFETY: the context is destroyed after the device.

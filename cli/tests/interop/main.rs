@@ -10,12 +10,10 @@ use heapwise::prelude::*;
 const ELEMENTS: usize = 64;
 const BYTES: u64 = 4 * ELEMENTS as u64;
 
-/// These share a thread: NVIDIA's driver can deadlock if one ends while another destroys a device.
-#[test]
-fn everything_that_runs_on_vulkan() {
-    vulkan::a_renderer_and_heapwise_share_a_buffer();
-    wgpu::a_renderer_and_heapwise_share_a_buffer();
-    dlpack::vulkan_has_no_address_to_share();
+/// They share a thread: NVIDIA's driver can deadlock if one ends while another destroys a device.
+fn main() -> std::process::ExitCode {
+    let modules = [cuda::trials, dlpack::trials, vulkan::trials, wgpu::trials];
+    heapwise_conformance::run_trials_in_turn(modules.into_iter().flat_map(|trials| trials()))
 }
 
 /// What the application puts in its buffer.
@@ -31,7 +29,7 @@ fn read_and_change(tensor: &mut Tensor) -> Vec<f32> {
     ramp().iter().map(|x| 2.0 * x + 1.0).collect()
 }
 
-fn open(backend: &str) -> Option<Device> {
+fn open(backend: &str) -> Device {
     let device = Device::open(backend, &DeviceOptions::default());
-    device.map_err(|reason| heapwise_conformance::skip(backend, reason)).ok()
+    device.unwrap_or_else(|reason| heapwise_conformance::skip(backend, reason))
 }

@@ -6,8 +6,12 @@ use heapwise::prelude::*;
 
 use crate::{BYTES, ELEMENTS, open, ramp, read_and_change};
 
-pub fn a_renderer_and_heapwise_share_a_buffer() {
-    let Some(_) = open("vulkan") else { return };
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![a_renderer_and_heapwise_share_a_buffer,]
+}
+
+fn a_renderer_and_heapwise_share_a_buffer() {
+    open("vulkan");
     // SAFETY: each object is valid when it is used, and is destroyed after heapwise has let go.
     unsafe {
         let entry = Entry::load().unwrap();

@@ -4,8 +4,12 @@ use pollster::block_on;
 
 use crate::{BYTES, open, ramp, read_and_change};
 
-pub fn a_renderer_and_heapwise_share_a_buffer() {
-    let Some(_) = open("wgpu") else { return };
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![a_renderer_and_heapwise_share_a_buffer,]
+}
+
+fn a_renderer_and_heapwise_share_a_buffer() {
+    open("wgpu");
     let defaults = api::InstanceDescriptor::new_without_display_handle();
     let instance = api::Instance::new(api::InstanceDescriptor {
         flags: api::InstanceFlags::empty(),

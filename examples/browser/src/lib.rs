@@ -59,6 +59,9 @@ impl Loader {
         tokenizer_config: Option<String>,
         template: Option<String>,
     ) -> Result<Model> {
+        let settings = tokenizer_config.as_deref().unwrap_or("{}");
+        let tokenizer =
+            tokenizer.map(|json| Tokenizer::from_json_with_settings(&json, settings, config));
         let config = Config::from_json(config)?;
         let decoder = Decoder::new(&config, |name, _| {
             let missing =
@@ -66,10 +69,9 @@ impl Loader {
             Ok(self.weights.get(name).cloned().ok_or_else(missing)?)
         })?;
         let options = GeneratorOptions::new(config.max_context().min(2048));
-        let settings = tokenizer_config.as_deref().unwrap_or("{}");
         Ok(Model {
             generator: Generator::new(&decoder, &options)?,
-            tokenizer: tokenizer.as_deref().map(Tokenizer::from_json).transpose()?,
+            tokenizer: tokenizer.transpose()?,
             template: ChatTemplate::from_json(settings, template.as_deref())?,
         })
     }

@@ -81,17 +81,32 @@ fn main() -> ExitCode {
     exit(run().map(|roots| println!("{roots:?}")))
 }
 
-#[test]
-fn every_backend_keeps_the_same_numbers() {
-    let numbers = Vec::from_iter((0..1000).rev().flat_map(|n| [-1.0, (n * n) as f32]));
-    for backend in ["cpu", "vulkan", "wgpu", "cuda"] {
-        let Ok(device) = Device::open(backend, &DeviceOptions::default()) else {
-            heapwise_conformance::skip(backend, "it has no device");
-            continue;
-        };
-        let found =
-            Vec::from_iter(roots(&device, &numbers, 100.0).unwrap().iter().map(|x| x.round()));
-        assert_eq!(found, Vec::from_iter((11..1000).map(|n| n as f32)), "{backend}");
-        assert_eq!(roots(&device, &numbers, 1e9).unwrap(), [0f32; 0], "{backend}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keeps_the_right_numbers(backend: &str) {
+        let numbers = Vec::from_iter((0..1000).rev().flat_map(|n| [-1.0, (n * n) as f32]));
+        let device = Device::open(backend, &DeviceOptions::default()).unwrap();
+        let found = roots(&device, &numbers, 100.0).unwrap().into_iter().map(f32::round);
+        assert_eq!(Vec::from_iter(found), Vec::from_iter((11..1000).map(|n| n as f32)));
+        assert_eq!(roots(&device, &numbers, 1e9).unwrap(), [0f32; 0]);
+    }
+
+    #[test]
+    fn on_the_cpu() {
+        keeps_the_right_numbers("cpu");
+    }
+
+    #[test]
+    #[ignore = "needs a Vulkan driver"]
+    fn on_vulkan_and_wgpu() {
+        ["vulkan", "wgpu"].into_iter().for_each(keeps_the_right_numbers);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn on_a_cuda_gpu() {
+        keeps_the_right_numbers("cuda");
     }
 }

@@ -73,9 +73,13 @@ impl SafeTensors {
         let index: Index = read_json(path)?;
         let files = index.files(path)?;
         let open = |file| Shard::open(&path.with_file_name(file)).map_err(Error::listed_in(path));
-        let shards = files.iter().map(open).collect::<Result<_>>()?;
+        let shards: Vec<Shard> = files.iter().map(open).collect::<Result<_>>()?;
         let place = |(name, file)| (name, files.partition_point(|other| *other < file));
-        let shard_of = index.weight_map.into_iter().map(place).collect();
+        // As in transformers, a tensor of a shard counts even if the index leaves it out.
+        let held = (0..)
+            .zip(&shards)
+            .flat_map(|(at, own)| own.names().into_iter().map(move |name| (name, at)));
+        let shard_of = held.chain(index.weight_map.into_iter().map(place)).collect();
         Ok(Self { path: path.into(), shards, shard_of })
     }
 

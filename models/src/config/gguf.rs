@@ -124,5 +124,8 @@ fn rope_divisors(gguf: &Gguf) -> Result<Vec<f32>> {
     let stored = gguf.get(ROPE_DIVISORS)?;
     // In any other type they are no positive numbers, which `validate` refuses.
     let floats = stored.bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
-    Ok(if stored.dtype == DType::F32 { floats.take(super::MAX_SIZE).collect() } else { vec![0.0] })
+    let divisors =
+        if stored.dtype == DType::F32 { floats.take(super::MAX_SIZE).collect() } else { vec![0.0] };
+    stored.verify()?;
+    Ok(divisors)
 }

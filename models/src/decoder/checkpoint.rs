@@ -67,12 +67,14 @@ impl<'a> Checkpoint<'a> {
         let (from, shape, read) = (stored.dtype, stored.shape.to_vec(), stored.reader());
         if dtype == from {
             let tensor = Tensor::from_bytes(device, dtype, &shape, stored.bytes)?;
+            stored.verify()?;
             return Ok(tensor.with_source(move || Ok(read()?))?);
         }
         let pack = move |device: &Device, bytes: &[u8]| {
             Tensor::quantize(device, dtype, &shape, (from, bytes))
         };
         let tensor = pack(device, stored.bytes)?;
+        stored.verify()?;
         #[cfg(not(target_family = "wasm"))]
         let tensor = tensor.with_source(move || {
             Ok(pack(&<Device as heapwise::OpenDevice>::cpu()?, &read()?)?.to_bytes()?)

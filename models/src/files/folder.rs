@@ -28,10 +28,13 @@ pub(super) fn read(folder: &Path) -> Result<(Config, Defaults)> {
             return Err(no_model(folder, problem));
         }
     }
-    let mut config = Config::from_settings(&Settings::read(&folder.join(CONFIG))?)?;
+    let settings = Settings::read(&folder.join(CONFIG))?;
+    let mut config = Config::from_settings(&settings)?;
     let generation = Settings::read_optional(&folder.join(GENERATION_CONFIG))?;
     config.eos_tokens.extend(generation.list::<u32>("eos_token_id")?);
-    Ok((config, Defaults::from_json(&generation)?))
+    // An older folder has its generation settings in the config.
+    let has_own = folder.join(GENERATION_CONFIG).exists();
+    Ok((config, Defaults::from_json(if has_own { &generation } else { &settings })?))
 }
 
 /// Maps the weights: the single file if there is one, as transformers does, else the index.

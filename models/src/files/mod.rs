@@ -13,7 +13,7 @@ use heapwise::nn::Sampling;
 
 use crate::{Config, Error, Result};
 use sampling::Defaults;
-pub use sampling::overridden;
+pub use sampling::SamplingChoices;
 
 /// The files of a supported model.
 #[derive(Clone, Debug)]
@@ -74,10 +74,10 @@ impl ModelFiles {
         self.defaults.sampling
     }
 
-    /// The other settings there that would change the draws, such as `repetition_penalty`. They are
-    /// not implemented.
-    pub fn unapplied_settings(&self) -> &[&'static str] {
-        &self.defaults.unapplied
+    /// The other settings there that would change the draws, such as `no_repeat_ngram_size`. They are
+    /// not implemented, and [`SamplingChoices::resolve`] refuses them.
+    pub fn unapplied_settings(&self) -> Vec<&'static str> {
+        self.defaults.unapplied(self.defaults.sampling.temperature)
     }
 
     /// Whether there is a `tokenizer.json`, or a vocabulary in the GGUF file.

@@ -4,6 +4,7 @@
 mod blocking;
 #[cfg(not(target_family = "wasm"))]
 mod choice;
+mod draw;
 mod generation;
 mod pass;
 mod programs;
@@ -44,7 +45,8 @@ pub struct GeneratorOptions {
     /// The type of the activations and the cache. By default it is each device's fastest, and f32
     /// where 16 bits gain nothing. Logits are always f32.
     pub dtype: Option<DType>,
-    /// How tokens are drawn. One seed, row and prompt always give the same draws.
+    /// How tokens are drawn. A prompt's draws follow from the seed and [its
+    /// place](Generator::set_first_place).
     pub sampling: Sampling,
     /// The most prompt tokens that go through the model at once, over all rows, which bounds the
     /// activations.
@@ -80,6 +82,7 @@ pub struct Generator {
     rows: Vec<Row>,
     /// A ring, with one entry for each step in flight.
     readbacks: Vec<Readback>,
+    first_place: u32,
     /// The time in `new`, which the first generation reports.
     unreported: Timings,
 }
@@ -117,15 +120,23 @@ impl Generator {
         for readback in &mut readbacks {
             programs.size_readback(readback)?;
         }
-        Ok(Self { programs, rows, readbacks, unreported: Timings::default() })
+        Ok(Self { programs, rows, readbacks, first_place: 0, unreported: Timings::default() })
     }
 
     /// Makes everything anew, with an empty cache, after a loss.
     fn rebuild(&mut self) -> Result<()> {
         self.programs.release();
         self.programs.decoder.recover()?;
-        *self = Self::build(&self.programs.decoder, self.programs.options.clone())?;
+        let rebuilt = Self::build(&self.programs.decoder, self.programs.options.clone())?;
+        *self = Self { first_place: self.first_place, ..rebuilt };
         Ok(())
+    }
+
+    /// Gives the first prompt of later calls this place, which is 0 at first, and the others those
+    /// after it. Each place has draws of its own, so prompts that are numbered through several
+    /// batches get independent answers, and the same ones as in a single batch.
+    pub fn set_first_place(&mut self, place: u32) {
+        self.first_place = place;
     }
 
     /// The type of the activations and the cache, on the decoder's own device.
@@ -198,7 +209,8 @@ impl Generator {
         let config = self.programs.decoder.config();
         prompts.iter().try_for_each(|prompt| config.check_prompt(prompt, context))?;
         let mut timings = std::mem::take(&mut self.unreported);
-        let rows = |known: &[Row]| Prefill::new(known, prompts, keeps, (max_tokens, context));
+        let (limits, first) = ((max_tokens, context), self.first_place);
+        let rows = |known: &[Row]| Prefill::new(known, prompts, keeps, limits, first);
         timings += self.fill_cache(rows).await?;
         Ok(Generation::new(self, timings))
     }

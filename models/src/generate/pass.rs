@@ -1,6 +1,6 @@
 //! One trip through the model, as a program for each run of blocks on one device.
 
-use heapwise::{DType, Error, Program, Readback, Tensor, compile, nn};
+use heapwise::{DType, Error, Program, Readback, Tensor, compile};
 
 use super::GeneratorOptions;
 use super::state::{CACHE, END, PAST, State, States, TOKEN};
@@ -111,9 +111,7 @@ impl Pass {
                     return Ok(vec![x.astype(DType::F32)?]);
                 }
                 let Some(options) = draw else { return Ok(Vec::new()) };
-                // The draw depends on the new token's position, and so not on how the prompt was
-                // chunked.
-                let (token, logprob) = nn::sample(&x, &counters[PAST], &options.sampling)?;
+                let (token, logprob) = super::draw::draw(&x, counters, &options.sampling)?;
                 // The host stops a lone row by queueing no more steps.
                 if let Some(ends) = &ends {
                     counters[PAST] = park_ended(counters, &token, ends)?;

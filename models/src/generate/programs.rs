@@ -75,6 +75,7 @@ impl Programs {
         readback: &mut Readback,
     ) -> Result<(), Error> {
         self.states.seek(&prompts.starts())?;
+        super::draw::write_history(&mut self.states.0[0].tensors, &prompts.rows)?;
         if prompts.rows.len() > 1 {
             self.states.0[0].tensors[END].write(&prompts.ends())?;
         }

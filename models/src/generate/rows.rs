@@ -7,6 +7,10 @@ pub(super) struct Row {
     pub tokens: Vec<u32>,
     /// The most new tokens that are still to come.
     pub left: usize,
+    /// How many of the tokens are the prompt.
+    pub prompt_length: usize,
+    /// The number of its random sequence.
+    pub stream: u32,
 }
 
 impl Row {
@@ -34,9 +38,11 @@ impl Prefill {
         prompts: &[&[u32]],
         keeps_cache: bool,
         (max_tokens, context): (usize, usize),
+        first_stream: u32,
     ) -> Self {
         let mut prefill = Self { rows: vec![Row::default(); old.len()], length: 0, new_tokens: 0 };
-        for ((row, old), prompt) in prefill.rows.iter_mut().zip(old).zip(prompts) {
+        for (at, ((row, old), prompt)) in (0..).zip(prefill.rows.iter_mut().zip(old).zip(prompts)) {
+            (row.prompt_length, row.stream) = (prompt.len(), first_stream.wrapping_add(at));
             let new = prompt.len() - if keeps_cache { old.cached(prompt) } else { 0 };
             (prefill.length, prefill.new_tokens) =
                 (prefill.length.max(new), prefill.new_tokens + new);

@@ -12,8 +12,13 @@ pub(super) const PAST: usize = 0;
 pub(super) const TOKEN: usize = 1;
 /// The place of the `PAST` at which each row ends, i32 `[batch]`.
 pub(super) const END: usize = 2;
+/// The place of the number of each row's random sequence, i32 `[batch]`.
+pub(super) const STREAM: usize = 3;
+/// The places of what the penalties need, each i32 `[batch, vocabulary]`, or empty if none does.
+pub(super) const LAST_SEEN: usize = 4;
+pub(super) const COUNTS: usize = 5;
 /// The cache is the rest of a state.
-pub(super) const CACHE: usize = 3;
+pub(super) const CACHE: usize = 6;
 
 /// The state of one device's programs.
 pub(super) struct State {
@@ -34,7 +39,14 @@ impl States {
             if self.0.iter().all(|state| state.device != *device) {
                 let (dtype, batch) = (options.dtype_on(device.info()), options.batch.get());
                 let counter = || Tensor::zeros(device, DType::I32, &[batch]);
-                let mut tensors = vec![counter()?, counter()?, counter()?];
+                let mut tensors = vec![counter()?, counter()?, counter()?, counter()?];
+                for is_needed in
+                    [options.sampling.needs_last_seen(), options.sampling.needs_counts()]
+                {
+                    let draws = is_needed && self.0.is_empty();
+                    let width = if draws { decoder.config().vocab_size } else { 0 };
+                    tensors.push(Tensor::zeros(device, DType::I32, &[batch, width])?);
+                }
                 tensors.extend(decoder.new_cache(device, dtype, [batch, options.context])?);
                 self.0.push(State { device: device.clone(), dtype, tensors, reorder: None });
             }

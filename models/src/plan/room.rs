@@ -119,8 +119,13 @@ impl DevicePlan {
         // Between two layers that the CPU decodes, the GPU runs a program with scratch of its own.
         let stages = if generator.overflow == Overflow::Link { 0 } else { config.layers };
         // A cut by top-k or top-p sorts the logits, in the decode step and in a prefill.
-        let is_cut = generator.sampling.top_k.is_some() || generator.sampling.top_p.is_some();
-        let logits = if is_cut { 24 } else { 4 };
+        let sampling = &generator.sampling;
+        let is_cut = sampling.top_k.is_some() || sampling.top_p.is_some();
+        // Each of the others takes two more tables of the logits' size, or three with its history.
+        let others =
+            [sampling.min_p.is_some(), sampling.needs_last_seen(), sampling.needs_counts()];
+        let others = 3 * others.into_iter().filter(|&is_used| is_used).count();
+        let logits = others + if is_cut && sampling.temperature > 0.0 { 24 } else { 4 };
         let splits = ATTENTION_SPLITS.min(context);
         Self {
             layers: 0..0,

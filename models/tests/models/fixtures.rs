@@ -1,5 +1,7 @@
 //! The models in `data`, and copies of them to change.
 
+#![allow(dead_code, reason = "two test binaries each use a part")]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

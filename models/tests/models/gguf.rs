@@ -199,7 +199,16 @@ fn rope_scaling_and_sampling_are_read() {
 
     let keys = [("general.sampling.temp", Number(0.5)), ("general.sampling.min_p", Number(0.1))];
     let files = open(&keys);
-    assert_eq!((files.sampling().temperature, files.unapplied_settings()), (0.5, &["min_p"][..]));
+    let own = files.sampling();
+    assert_eq!((own.temperature, own.min_p, own.temperature_last), (0.5, Some(0.1), true));
+    // The other cuts are llama.cpp's, whoever gives the temperature.
+    let mut choices = heapwise_models::SamplingChoices::default();
+    choices.temperature = Some(0.7);
+    for sampling in [own, choices.resolve(Some(&open(&[]))).unwrap()] {
+        assert_eq!((sampling.top_k.map(usize::from), sampling.top_p), (Some(40), Some(0.95)));
+    }
+    let penalised = open(&[("general.sampling.penalty_repeat", Number(1.1))]).sampling();
+    assert_eq!((penalised.repetition_penalty, penalised.repetition_window), (Some(1.1), Some(64)));
 }
 
 #[test]

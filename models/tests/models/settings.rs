@@ -21,14 +21,30 @@ fn sampling_follows_the_generation_config_only_if_it_samples() {
         let sampling = with_generation(settings).unwrap().sampling();
         (sampling.temperature, sampling.top_k.map(usize::from), sampling.top_p)
     };
-    assert_eq!(read(json!({"temperature": 0.6, "top_k": 20})), (0.0, None, None));
+    assert_eq!(read(json!({"temperature": 0.6, "top_k": 20})), (0.0, Some(20), None));
     assert_eq!(read(json!({"do_sample": true})), (1.0, Some(50), None));
     let all = json!({"do_sample": true, "temperature": 0.6, "top_k": 0, "top_p": 0.95});
     assert_eq!(read(all), (0.6, None, Some(0.95)));
     assert_error(with_generation(json!({"do_sample": true, "top_p": 95})), &["top_p is 95"]);
 
-    let others = json!({"repetition_penalty": 1.1, "num_beams": 1, "min_p": 0.1});
-    assert_eq!(with_generation(others).unwrap().unapplied_settings(), ["repetition_penalty"]);
+    let others =
+        json!({"repetition_penalty": 1.1, "num_beams": 1, "min_p": 0.1, "forced_eos_token_id": 0});
+    let files = with_generation(others).unwrap();
+    assert_eq!(
+        (files.sampling().repetition_penalty, files.sampling().min_p),
+        (Some(1.1), Some(0.1))
+    );
+    assert_eq!(files.unapplied_settings(), ["forced_eos_token_id"]);
+}
+
+#[test]
+fn an_older_folder_has_its_sampling_in_the_config() {
+    let folder = copy(QWEN3);
+    set(&folder, "config.json", "repetition_penalty", 1.5);
+    let penalty = || ModelFiles::open(&folder).unwrap().sampling().repetition_penalty;
+    assert_eq!(penalty(), None);
+    fs::remove_file(folder.path().join("generation_config.json")).unwrap();
+    assert_eq!(penalty(), Some(1.5));
 }
 
 #[test]

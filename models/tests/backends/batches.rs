@@ -7,6 +7,17 @@ use heapwise_models::{Decoder, Generation, Generator, GeneratorOptions, Result, 
 use crate::common::open;
 use crate::fixtures::{Case, QWEN3, assert_error, cases, endless, load, load_on, path};
 
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![
+        a_row_gives_in_a_batch_what_it_gives_alone_wherever_it_is_moved on heapwise_conformance::BACKENDS,
+        rows_run_in_shards_and_across_devices,
+        each_row_has_its_own_end,
+        a_conversation_runs_only_what_is_new,
+        rows_with_one_prompt_draw_differently,
+        a_batch_of_the_wrong_size_is_refused,
+    ]
+}
+
 fn options(batch: usize) -> GeneratorOptions {
     let mut options = endless(64);
     (options.batch, options.dtype) = (batch.try_into().unwrap(), Some(DType::F32));
@@ -60,15 +71,11 @@ fn check_rows_and_reordering(decoder: &Decoder) {
     assert_eq!(run, 3);
 }
 
-#[test]
-fn a_row_gives_in_a_batch_what_it_gives_alone_wherever_it_is_moved() {
-    for backend in ["cpu", "cuda", "vulkan", "wgpu"] {
-        let Some(device) = open(backend, &DeviceOptions::default()) else { continue };
-        check_rows_and_reordering(&load_on(&device, path(QWEN3)).unwrap());
-    }
+fn a_row_gives_in_a_batch_what_it_gives_alone_wherever_it_is_moved(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    check_rows_and_reordering(&load_on(&device, path(QWEN3)).unwrap());
 }
 
-#[test]
 fn rows_run_in_shards_and_across_devices() {
     let mut small = DeviceOptions::default();
     small.max_buffer = Some(12 << 10);
@@ -83,7 +90,6 @@ fn rows_run_in_shards_and_across_devices() {
     check_rows_and_reordering(&split.unwrap());
 }
 
-#[test]
 fn each_row_has_its_own_end() {
     let cases = cases(QWEN3);
     let end = cases[0].tokens[2];
@@ -102,7 +108,6 @@ fn each_row_has_its_own_end() {
     assert_eq!((run, resumed[1].len()), (1, 0));
 }
 
-#[test]
 fn a_conversation_runs_only_what_is_new() {
     let (case, mut generator) = (&cases(QWEN3)[2], generator(1, |_| {}));
     let mut turn = |prompt: &[u32]| rows(generator.resume(&[prompt], 3));
@@ -115,14 +120,12 @@ fn a_conversation_runs_only_what_is_new() {
     }
 }
 
-#[test]
 fn rows_with_one_prompt_draw_differently() {
     let mut generator = generator(2, |options| options.sampling.temperature = 1.0);
     let ([first, second, _], _) = rows(generator.generate_batch(&[[7], [7]], 8));
     assert_ne!(ids(&first), ids(&second));
 }
 
-#[test]
 fn a_batch_of_the_wrong_size_is_refused() {
     let mut generator = generator(2, |_| {});
     assert_error(generator.generate_batch(&[[1]; 3], 1), &["3 prompts", "batch of 2"]);

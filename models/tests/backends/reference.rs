@@ -7,6 +7,16 @@ use heapwise_models::{Decoder, Generator, ModelFiles};
 use crate::common::open;
 use crate::fixtures::{Case, GGUF, LLAMA, QWEN3, cases, endless, load_on, path};
 
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![
+        qwen3 on heapwise_conformance::BACKENDS,
+        llama_with_prefill_in_chunks on heapwise_conformance::BACKENDS,
+        quantised_gguf on heapwise_conformance::BACKENDS,
+        qwen3_in_small_buffers on heapwise_conformance::BACKENDS,
+        qwen3_with_its_weights_in_host_memory on heapwise_conformance::BACKENDS,
+    ]
+}
+
 /// The error allowed in a logprob. In 16 bits, transformers' own is under half of it.
 const TOLERANCES: [(DType, f32); 3] =
     [(DType::F32, 0.002), (DType::F16, 0.05), (DType::BF16, 0.25)];
@@ -72,58 +82,41 @@ fn check_decoder(
     }
 }
 
-macro_rules! backends {
-    ($($backend:ident),*) => {$(
-        mod $backend {
-            use super::*;
-
-            const BACKEND: &str = stringify!($backend);
-
-            #[test]
-            fn qwen3() {
-                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
-                check(&device, QWEN3, &TOLERANCES, usize::MAX, 512);
-            }
-
-            #[test]
-            fn llama_with_prefill_in_chunks() {
-                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
-                // A software driver takes seconds to compile each set of kernels for f16 weights.
-                let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
-                check(&device, LLAMA, &TOLERANCES[..types], usize::MAX, 15);
-            }
-
-            #[test]
-            fn quantised_gguf() {
-                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
-                let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
-                check(&device, GGUF, &TOLERANCES[..types], usize::MAX, 512);
-            }
-
-            /// The embedding, attention's projections, the cache and a long prompt's activations
-            /// each take several shards.
-            #[test]
-            fn qwen3_in_small_buffers() {
-                let mut options = DeviceOptions::default();
-                options.max_buffer = Some(32 << 10);
-                let Some(device) = open(BACKEND, &options) else { return };
-                check(&device, QWEN3, &TOLERANCES, 8, 128);
-            }
-
-            #[test]
-            fn qwen3_with_its_weights_in_host_memory() {
-                let Some(device) = open(BACKEND, &DeviceOptions::default()) else { return };
-                let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
-                let host = device.with_residency(Residency::Host);
-                let config = ModelFiles::open(path(QWEN3)).unwrap().config().clone();
-                let decoder = Decoder::new(&config, |name, shape| {
-                    let weight = file.get(name)?;
-                    Ok(Tensor::from_bytes(&host, weight.dtype, shape, weight.bytes)?)
-                });
-                check_decoder(&decoder.unwrap(), QWEN3, &TOLERANCES[..1], 8, 512);
-            }
-        }
-    )*};
+fn qwen3(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    check(&device, QWEN3, &TOLERANCES, usize::MAX, 512);
 }
 
-backends!(cpu, cuda, vulkan, wgpu);
+fn llama_with_prefill_in_chunks(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    // A software driver takes seconds to compile each set of kernels for f16 weights.
+    let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
+    check(&device, LLAMA, &TOLERANCES[..types], usize::MAX, 15);
+}
+
+fn quantised_gguf(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    let types = if device.info().kind == DeviceKind::Software { 1 } else { 3 };
+    check(&device, GGUF, &TOLERANCES[..types], usize::MAX, 512);
+}
+
+/// The embedding, attention's projections, the cache and a long prompt's activations
+/// each take several shards.
+fn qwen3_in_small_buffers(backend: &str) {
+    let mut options = DeviceOptions::default();
+    options.max_buffer = Some(32 << 10);
+    let device = open(backend, &options);
+    check(&device, QWEN3, &TOLERANCES, 8, 128);
+}
+
+fn qwen3_with_its_weights_in_host_memory(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    let file = SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
+    let host = device.with_residency(Residency::Host);
+    let config = ModelFiles::open(path(QWEN3)).unwrap().config().clone();
+    let decoder = Decoder::new(&config, |name, shape| {
+        let weight = file.get(name)?;
+        Ok(Tensor::from_bytes(&host, weight.dtype, shape, weight.bytes)?)
+    });
+    check_decoder(&decoder.unwrap(), QWEN3, &TOLERANCES[..1], 8, 512);
+}

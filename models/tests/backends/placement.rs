@@ -11,6 +11,19 @@ use heapwise_models::{
 use crate::common::open;
 use crate::fixtures::{assert_error, generate};
 
+pub fn trials() -> Vec<heapwise_conformance::Trial> {
+    heapwise_conformance::trials![
+        what_fits_stays_on_the_device_and_the_embedding_leaves_first,
+        a_small_card_is_filled_but_for_the_drivers_share_and_feed_forward_blocks_leave_evenly,
+        memory_that_other_programs_hold_is_not_planned_for,
+        half_of_what_a_nearly_full_card_has_left_is_used,
+        a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free,
+        gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest,
+        a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route on GPUS,
+        a_model_split_among_devices_gives_the_tokens_of_its_resident_run on GPUS,
+    ]
+}
+
 const GIB: u64 = 1 << 30;
 const GPUS: [&str; 3] = ["cuda", "vulkan", "wgpu"];
 
@@ -49,7 +62,6 @@ fn overflow_of(plan: &MemoryPlan) -> Vec<&str> {
         .collect()
 }
 
-#[test]
 fn what_fits_stays_on_the_device_and_the_embedding_leaves_first() {
     assert_eq!(plan_8b(&[card(20, 16)], 4096).weight_bytes(0, Host), 0);
     let tight = plan_8b(&[card(16, 16)], 4096);
@@ -57,7 +69,6 @@ fn what_fits_stays_on_the_device_and_the_embedding_leaves_first() {
     assert_eq!(tight.devices[0].cache, 2 * 36 * 4096 * 8 * 128 * 2);
 }
 
-#[test]
 fn a_small_card_is_filled_but_for_the_drivers_share_and_feed_forward_blocks_leave_evenly() {
     let plan = plan_8b(&[card(12, 16)], 4096);
     plan.check().unwrap();
@@ -73,7 +84,6 @@ fn a_small_card_is_filled_but_for_the_drivers_share_and_feed_forward_blocks_leav
     );
 }
 
-#[test]
 fn memory_that_other_programs_hold_is_not_planned_for() {
     let device = card(24, 16);
     let mut target = MemoryTarget::new(&device);
@@ -81,7 +91,6 @@ fn memory_that_other_programs_hold_is_not_planned_for() {
     assert_eq!(plan_for(&[target], 4096).weights, plan_8b(&[card(8, 16)], 4096).weights);
 }
 
-#[test]
 fn half_of_what_a_nearly_full_card_has_left_is_used() {
     let device = card(80, 64);
     let mut target = MemoryTarget::new(&device);
@@ -89,7 +98,6 @@ fn half_of_what_a_nearly_full_card_has_left_is_used() {
     assert_eq!(plan_for(&[target], 16).devices[0].device_room, Some(250 << 20));
 }
 
-#[test]
 fn a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free() {
     let no_host_memory = plan_8b(&[card(8, 4)], 4096).check();
     assert_error(no_host_memory, &["the weights that overflow", "host memory", "4,294,967,296"]);
@@ -107,7 +115,6 @@ fn a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free() {
     );
 }
 
-#[test]
 fn gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest() {
     let layers = |devices: &[DeviceInfo]| {
         let plan = plan_8b(devices, 4096);
@@ -142,7 +149,7 @@ fn run(devices: &[Device], overflow: Overflow) -> (Vec<Token>, WeightBytes, usiz
     (tokens, generator.weight_bytes(), generator.decode_programs().count())
 }
 
-fn within(backend: &str, mebibytes: u64) -> Option<Device> {
+fn within(backend: &str, mebibytes: u64) -> Device {
     let mut options = DeviceOptions::default();
     options.budget = Some(mebibytes << 20);
     open(backend, &options)
@@ -158,40 +165,32 @@ fn assert_agrees(tokens: &[Token], context: &str) {
     }
 }
 
-#[test]
-fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route() {
-    for backend in GPUS {
-        for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both, Overflow::Measured] {
-            let Some(device) = within(backend, 13) else { break };
-            let (tokens, bytes, stages) = run(&[device], overflow);
-            let context = format!("{backend}, {overflow:?}: {bytes:?} in {stages} stages");
-            assert_agrees(&tokens, &context);
-            assert!(
-                bytes.resident > bytes.total() / 4 && bytes.resident < bytes.total() * 3 / 4,
-                "{context}"
-            );
-            assert_eq!(bytes.cpu > 0, stages > 1, "{context}");
-            assert!(
-                overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow != Overflow::Link),
-                "{context}"
-            );
-        }
+fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route(backend: &str) {
+    for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both, Overflow::Measured] {
+        let device = within(backend, 13);
+        let (tokens, bytes, stages) = run(&[device], overflow);
+        let context = format!("{backend}, {overflow:?}: {bytes:?} in {stages} stages");
+        assert_agrees(&tokens, &context);
+        assert!(
+            bytes.resident > bytes.total() / 4 && bytes.resident < bytes.total() * 3 / 4,
+            "{context}"
+        );
+        assert_eq!(bytes.cpu > 0, stages > 1, "{context}");
+        assert!(
+            overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow != Overflow::Link),
+            "{context}"
+        );
     }
 }
 
-#[test]
-fn a_model_split_among_devices_gives_the_tokens_of_its_resident_run() {
-    for backend in GPUS {
-        let (Some(first), Some(second)) = (within(backend, 13), within(backend, 13)) else {
-            continue;
-        };
-        let (tokens, bytes, stages) = run(&[first.clone(), second], Overflow::Link);
-        assert_agrees(&tokens, backend);
-        assert_eq!((bytes.resident, stages), (bytes.total(), 3), "{backend}");
+fn a_model_split_among_devices_gives_the_tokens_of_its_resident_run(backend: &str) {
+    let (first, second) = (within(backend, 13), within(backend, 13));
+    let (tokens, bytes, stages) = run(&[first.clone(), second], Overflow::Link);
+    assert_agrees(&tokens, backend);
+    assert_eq!((bytes.resident, stages), (bytes.total(), 3), "{backend}");
 
-        let (tokens, bytes, stages) = run(&[Device::cpu().unwrap(), first], Overflow::Link);
-        assert_agrees(&tokens, backend);
-        assert!(bytes.resident > 0 && bytes.cpu > 0 && bytes.streamed == 0, "{backend}: {bytes:?}");
-        assert_eq!(stages, 3, "{backend}");
-    }
+    let (tokens, bytes, stages) = run(&[Device::cpu().unwrap(), first], Overflow::Link);
+    assert_agrees(&tokens, backend);
+    assert!(bytes.resident > 0 && bytes.cpu > 0 && bytes.streamed == 0, "{backend}: {bytes:?}");
+    assert_eq!(stages, 3, "{backend}");
 }

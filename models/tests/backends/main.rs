@@ -1,0 +1,22 @@
+//! The models on each backend. A test of one that has no device counts as ignored.
+
+mod batches;
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../models/fixtures.rs"]
+mod fixtures;
+mod penalties;
+mod placement;
+mod recovery;
+mod reference;
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        batches::trials,
+        penalties::trials,
+        placement::trials,
+        recovery::trials,
+        reference::trials,
+    ];
+    heapwise_conformance::run_trials(modules.into_iter().flat_map(|trials| trials()))
+}
