@@ -3,13 +3,16 @@
 
 use std::ffi::OsString;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use heapwise::prelude::*;
 use serde_json::{Value, json};
 
-/// Set in the process that runs under the simulator, to the backend under test.
-const INNER: &str = "HEAPWISE_SIMULATED_BACKEND";
+/// The backends that run on Vulkan.
+pub const BACKENDS: [&str; 2] = ["vulkan", "wgpu"];
+
+/// Set in the process that runs under the simulator.
+const INNER: &str = "HEAPWISE_SIMULATED";
 
 /// A discrete GPU. Each heap is its mebibytes and the flags of each of its memory types: Local,
 /// Visible, Coherent and cacHed.
@@ -33,35 +36,46 @@ pub fn gpu(heaps: &[(u64, &[&str])]) -> Value {
     })
 }
 
-/// The simulator, or `None` once it has been printed as skipped.
-pub fn command() -> Option<OsString> {
-    let command = env::var_os("HEAPWISE_GPUSIM");
-    if command.is_none() {
-        heapwise_conformance::skip("gpusim", "HEAPWISE_GPUSIM is not set");
-    }
-    command
+/// The simulator's command.
+pub fn command() -> OsString {
+    env::var_os("HEAPWISE_GPUSIM")
+        .unwrap_or_else(|| heapwise_conformance::skip("gpusim", "HEAPWISE_GPUSIM is not set"))
 }
 
-/// Runs the calling test again under the simulator, where it does `work`, once on each backend.
-/// `judge` gets the backend and the simulator's report.
-pub fn simulate(profile: &Value, work: impl Fn(&Device), judge: impl Fn(&str, &Value)) {
-    if let Ok(backend) = env::var(INNER) {
-        return work(&Device::open(&backend, &DeviceOptions::default()).unwrap());
-    }
-    let Some(simulator) = command() else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let [file, report] = ["profile.json", "report.json"].map(|name| folder.path().join(name));
-    fs::write(&file, profile.to_string()).unwrap();
-    for backend in ["vulkan", "wgpu"] {
-        let mut command = Command::new(&simulator);
+/// A trial that runs itself again under the simulator.
+pub struct Test {
+    pub name: String,
+    pub backend: &'static str,
+}
+
+/// For each function of a [`Test`], a trial on each of [`BACKENDS`].
+macro_rules! simulated {
+    ($($function:ident),* $(,)?) => {
+        Vec::from_iter([$($crate::simulator::BACKENDS.map(|backend| {
+            let test = Test { name: format!("{}::{backend}", stringify!($function)), backend };
+            heapwise_conformance::trial(test.name.clone(), move || $function(&test))
+        })),*].into_iter().flatten())
+    };
+}
+pub(crate) use simulated;
+
+impl Test {
+    /// Does `work` in a process under the simulator, and gives its report to `judge`.
+    pub fn simulate(&self, profile: &Value, work: impl Fn(&Device), judge: impl Fn(&Value)) {
+        if env::var_os(INNER).is_some() {
+            return work(&Device::open(self.backend, &DeviceOptions::default()).unwrap());
+        }
+        let mut command = Command::new(command());
+        let folder = tempfile::tempdir().unwrap();
+        let [file, report] = ["profile.json", "report.json"].map(|name| folder.path().join(name));
+        fs::write(&file, profile.to_string()).unwrap();
         command.arg(&file).arg("--report").arg(&report).arg("--").arg(env::current_exe().unwrap());
-        command.args(["--exact", thread::current().name().unwrap()]).env(INNER, backend);
-        let output = command.output().unwrap();
+        let output = command.args(["--exact", &self.name]).env(INNER, "1").output().unwrap();
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success(), "{backend}: {text}");
+        assert!(output.status.success(), "{text}");
         let report: Value = serde_json::from_slice(&fs::read(&report).unwrap()).unwrap();
-        assert!(report["allocations"].as_u64() > Some(0), "{backend} was not simulated: {text}");
-        judge(backend, &report);
+        assert!(report["allocations"].as_u64() > Some(0), "nothing was simulated: {text}");
+        judge(&report);
     }
 }
 
