@@ -175,6 +175,11 @@ pub(crate) enum Fault {
     Source(String),
     #[error("`{0}` had a bad index")]
     BadIndex(&'static str),
+    #[error(
+        "it comes from an indirect launch of more workgroups than the device allows; spread them over \
+         more axes, or use `Grid::indirect_capped` with a kernel that strides"
+    )]
+    LargeGrid,
     #[error("the host refused {0}")]
     HostRefused(Bytes),
     #[error("{needed} is more than {capacity}")]
@@ -227,7 +232,7 @@ impl Fault {
             Self::NeverFits { needed, capacity, free } => {
                 Error::NeverFits { call, needed, capacity, free }
             }
-            Self::TooManyPieces { .. } | Self::Sharded { .. } => {
+            Self::TooManyPieces { .. } | Self::Sharded { .. } | Self::LargeGrid => {
                 Error::InvalidArgument { call, problem: self.to_string() }
             }
         }

@@ -7,7 +7,7 @@ use heapwise_core::backend::{Sort, View};
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
 
-pub fn add(phases: &mut Phases, Sort { keys }: &Sort) {
+pub fn add(phases: &mut Phases, Sort { keys, .. }: &Sort) {
     let rows = phases.split(keys.shape[0], keys.shape[1] * keys.shape[1].ilog2() as usize);
     phases.push(SortPhase { keys: keys.clone(), rows });
 }

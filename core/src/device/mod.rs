@@ -150,6 +150,11 @@ impl Device {
         // Queued work and stale recordings hold kernels too.
         self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))?;
         self.0.backend.release_kernels();
+        // lavapipe frees a pipeline only at the next submission.
+        #[cfg(not(target_family = "wasm"))]
+        if self.info().kind == DeviceKind::Software {
+            let _ = pollster::block_on(self.wait_async());
+        }
         self.give_all_back().map_err(|fault| Site::on("trim", self).failed(fault))
     }
 

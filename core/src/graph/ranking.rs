@@ -58,7 +58,7 @@ impl Graph {
 
     fn sort_runs(&mut self, keys: &View, length: usize) -> View {
         let keys = keys.with_layout(Layout::dense(&[keys.len() / length, length]));
-        self.push(Kernel::Sort(Sort { keys: keys.clone() }));
+        self.push(Kernel::Sort(Sort { keys: keys.clone(), sizes: 2..=length }));
         keys
     }
 }

@@ -14,7 +14,7 @@ enum Size<'a> {
     Threads([usize; 3]),
     Workgroups([usize; 3]),
     Capped(usize),
-    Indirect(&'a Tensor),
+    Indirect { counts: &'a Tensor, is_capped: bool },
 }
 
 impl<'a> Grid<'a> {
@@ -40,13 +40,18 @@ impl<'a> Grid<'a> {
     }
 
     /// The workgroups along x, y and z that a tensor of shape `[3]` holds when the launch runs.
-    /// Each is capped at the device's limit, since the host never sees them.
+    /// The host never sees them, so one past the device's limit is an error when a result is read.
     pub fn indirect(counts: &'a Typed<u32>) -> Self {
-        Self(Size::Indirect(counts))
+        Self(Size::Indirect { counts, is_capped: false })
+    }
+
+    /// As [`indirect`](Self::indirect), with each count capped at the limit, for a kernel that strides.
+    pub fn indirect_capped(counts: &'a Typed<u32>) -> Self {
+        Self(Size::Indirect { counts, is_capped: true })
     }
 
     pub(super) fn tensor(self) -> Option<&'a Tensor> {
-        if let Size::Indirect(counts) = self.0 { Some(counts) } else { None }
+        if let Size::Indirect { counts, .. } = self.0 { Some(counts) } else { None }
     }
 
     /// Checks the grid against the device, and gives it unless it is empty.
@@ -71,7 +76,9 @@ impl<'a> Grid<'a> {
                 )?;
                 ([count, 1, 1], workgroup)
             }
-            Size::Indirect(counts) => return indirect(call, counts, limit).map(Some),
+            Size::Indirect { counts, is_capped } => {
+                return indirect(call, counts, limit, is_capped).map(Some);
+            }
         };
         let extent = Extent { items, per_workgroup, limit };
         let wanted = extent.wanted();
@@ -90,9 +97,18 @@ impl<'a> Grid<'a> {
 }
 
 /// Copies the counts, each within its limit: a driver may do anything with a larger one.
-fn indirect<'a>(call: &mut Call<'a>, counts: &'a Tensor, limit: [u32; 3]) -> Result<Workgroups> {
+fn indirect<'a>(
+    call: &mut Call<'a>,
+    counts: &'a Tensor,
+    limit: [u32; 3],
+    is_capped: bool,
+) -> Result<Workgroups> {
     call.require_form("the indirect grid", counts, &[DType::U32], &[3])?;
     let counts = call.input(counts);
+    if !is_capped {
+        let doubt = call.graph.grid_doubt(&counts, limit);
+        call.add_doubt(doubt);
+    }
     Ok(Workgroups::Indirect(call.graph.compute(DType::U32, &[3], |f| {
         let ([x, y, z], axis) = (limit.map(|most| f.word(most)), f.index(0));
         f.load(&counts).minimum(x.unless(axis.equals(1), y).unless(axis.equals(2), z))

@@ -76,6 +76,10 @@ impl Pace {
                 product(&step.x, weights.map(|weight| weight.shape[0]).sum())
             }
             Kernel::Attention(step) => product(&step.q, 2 * step.k.shape[1]),
+            Kernel::Sort(step) => {
+                let moved = 2 * step.keys.dtype.bytes(step.keys.len()) * step.passes() as u64;
+                moved as f64 * FLOPS_PER_BYTE
+            }
             _ => {
                 step.formula().map_or(0.0, |map| map.out.len() as f64 * map.expr.nodes.len() as f64)
             }
@@ -132,6 +136,7 @@ pub(super) fn halves(step: &Kernel) -> Option<(usize, usize, [Range<usize>; 2])>
         // The batch and the tokens, and only then the keys, whose pieces need a merge.
         Kernel::Attention(step) if step.q.shape[0] * step.q.shape[1] > 1 => (0, 2),
         Kernel::Attention(_) => (1, 2),
+        Kernel::Sort(_) => (0, 1),
         _ => (last, usize::MAX),
     };
     let shape = step.operands()[operand].shape.clone();

@@ -94,6 +94,12 @@ impl Pass<'_> {
             && let Some((operand, axis, halves)) = pace::halves(&step)
         {
             split::split(self.graph, &step, operand, axis, &halves);
+        } else if let Kernel::Sort(sort) = &step
+            && !self.target.is_cpu
+            && self.target.pace.is_too_long(&step)
+            && let Some(halves) = sort.halves()
+        {
+            halves.into_iter().for_each(|half| self.graph.push(Kernel::Sort(half)));
         } else if let Some(copy) = stream::stream(self.graph, &step) {
             self.done.streamed.insert(copy);
         } else {

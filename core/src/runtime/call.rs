@@ -113,6 +113,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Has a read of the results fail unless this [doubt](crate::tensor::doubt) is 0.
+    pub fn add_doubt(&mut self, doubt: View) {
+        self.doubts.push(doubt);
+    }
+
     /// A tensor to read under another shape of the same size.
     pub fn input_as(&mut self, tensor: &'a Tensor, shape: &[usize]) -> View {
         let view = self.input(tensor);

@@ -18,6 +18,9 @@ use crate::runtime::{Call, Site};
 const OPS: [&str; 7] =
     ["embedding", "take", "take_along_axis", "scatter", "scatter_add", "index_copy", "index_add"];
 
+/// The doubt of an indirect launch that was past the device's limit.
+const LARGE_GRID: u32 = OPS.len() as u32 + 1;
+
 impl Tensor {
     /// The same tensor, for code that passes indices outside their axis on purpose, or knows that
     /// it has none. Such an index has read zeros or written nothing, and is not reported.
@@ -71,6 +74,9 @@ pub(crate) fn pass_on(
 }
 
 pub(crate) fn verdict(doubt: u32) -> Result<(), Fault> {
+    if doubt == LARGE_GRID {
+        return Err(Fault::LargeGrid);
+    }
     OPS.get((doubt as usize).wrapping_sub(1)).map_or(Ok(()), |op| Err(Fault::BadIndex(op)))
 }
 
@@ -92,6 +98,15 @@ impl Graph {
             is_bad.select(f.word(code as u32), f.word(0))
         });
         worst.with_layout(Layout::dense(&[1]))
+    }
+
+    /// The doubt of a launch whose three counts of workgroups must be within `limit`.
+    pub fn grid_doubt(&mut self, counts: &View, limit: [u32; 3]) -> View {
+        self.compute(U32, &[1], |f| {
+            let [x, y, z] =
+                [0, 1, 2].map(|at| f.load(&counts.part(0, at, 1)).greater(f.word(limit[at])));
+            (x | y | z).select(f.word(LARGE_GRID), f.word(0))
+        })
     }
 
     /// One doubt that stands for all of these.

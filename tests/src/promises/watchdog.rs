@@ -7,7 +7,12 @@ use crate::case::Outcome;
 use crate::lab::Lab;
 use crate::wrappers::{Fault, Faults};
 
-promises![many_short_products_are_split, one_long_product_is_split, unsplit_work_would_be_reset];
+promises![
+    many_short_products_are_split,
+    one_long_product_is_split,
+    a_long_sort_is_split,
+    unsplit_work_would_be_reset
+];
 
 /// The same at the sizes of a real slow GPU, and with the default options.
 pub const LARGE: &[Promise] = &[
@@ -57,5 +62,17 @@ fn unsplit_work_would_be_reset(lab: &Lab) -> Outcome {
         let error = work(&slow_device(lab, SMALL, Some(u64::MAX))?, SMALL).expect_err("a reset");
         assert!(matches!(error.downcast_ref(), Some(Error::DeviceLost { .. })), "{error}");
     }
+    Ok(())
+}
+
+fn a_long_sort_is_split(lab: &Lab) -> Outcome {
+    let device = slow_device(lab, 1024, Some(1 << 24))?;
+    let x = [Tensor::random_integers(&device, DType::I32, &[20_000], 0..1 << 30, 1)?];
+    let mut program = heapwise_core::compile(&x, &[], |x, _| Ok(vec![x[0].sort(0, false)?]))?;
+    // A backend with no kernel for it has only short maps.
+    assert_ne!(program.kernels().filter(|&name| name == "sort").count(), 1);
+    let mut expected = x[0].to_vec::<i32>()?;
+    expected.sort_unstable();
+    assert_same(&program.run(&x, &mut [])?[0].to_vec::<i32>()?, &expected);
     Ok(())
 }

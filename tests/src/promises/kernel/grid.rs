@@ -18,7 +18,7 @@ promises![
     capped_needs_one_dimension,
     indirect_from_an_earlier_kernel,
     indirect_of_nothing,
-    indirect_past_the_limit_is_capped,
+    indirect_past_the_limit_is_reported_or_capped,
     indirect_in_a_program,
 ];
 
@@ -100,10 +100,11 @@ fn indirect_of_nothing(lab: &Lab) -> Outcome {
     Ok(())
 }
 
-fn indirect_past_the_limit_is_capped(lab: &Lab) -> Outcome {
+fn indirect_past_the_limit_is_reported_or_capped(lab: &Lab) -> Outcome {
     let device = portable(lab)?;
     let counts = typed(&device, &[1, u32::MAX, 1])?;
-    assert_eq!(count(&device, Grid::indirect(&counts))?, [24 * 65_535, 4, 131_070, 3]);
+    refused(count(&device, Grid::indirect(&counts)), &["more workgroups", "indirect_capped"]);
+    assert_eq!(count(&device, Grid::indirect_capped(&counts))?, [24 * 65_535, 4, 131_070, 3]);
     Ok(())
 }
 
