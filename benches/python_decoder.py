@@ -11,6 +11,7 @@ import contextlib
 import json
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import heapwise as hw
@@ -105,7 +106,7 @@ def main() -> None:
     device, dtype = hw.device(arguments.device), getattr(hw, arguments.dtype)
     model = hw.Model(arguments.folder, device=device, dtype=dtype)
     decoder = Decoder(arguments.folder, device, dtype)
-    runs = {
+    runs: dict[str, Callable[[], tuple[list[int], float]]] = {
         "built in": lambda: built_in(model),
         "Python, reading 16 tokens at a time": lambda: decoder.decode(16),
         "Python, waiting for each token": lambda: decoder.decode(1),

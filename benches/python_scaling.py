@@ -12,7 +12,7 @@ import heapwise as hw
 
 def outputs(parts: list[hw.Tensor]) -> hw.Tensor:
     count = len(parts)
-    results = hw.compile(lambda x: [x + at for at in range(count)])(parts[0])
+    results: list[hw.Tensor] = hw.compile(lambda x: [x + at for at in range(count)])(parts[0])
     return results[-1] - (count - 1)
 
 

@@ -35,5 +35,5 @@ def refuse(target: Any, own_references: int) -> None:
     if sys.getrefcount(target) > own_references:
         return
     # From Python 3.14, a local variable is passed with no new reference.
-    if not any(value is target for value in sys._getframe(2).f_locals.values()):
+    if id(target) not in map(id, sys._getframe(2).f_locals.values()):
         raise ValueError(_PROBLEM)

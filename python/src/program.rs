@@ -1,7 +1,7 @@
 //! Compiled functions, and the checks that choose among them.
 
-use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use heapwise::DType;
 use parking_lot::Mutex;
@@ -17,12 +17,12 @@ use crate::tensor::{Handle, Tensor};
 pub struct Program {
     program: Mutex<heapwise::Program>,
     /// The tensors that it took as they were, and their versions then.
-    constants: Vec<(Weak<Cell>, u64)>,
+    constants: Mutex<Vec<(Weak<Cell>, u64)>>,
 }
 
 impl Program {
     pub fn new(program: heapwise::Program, constants: Vec<(Weak<Cell>, u64)>) -> Self {
-        Self { program: Mutex::new(program), constants }
+        Self { program: Mutex::new(program), constants: Mutex::new(constants) }
     }
 
     fn run(&self, inputs: &[Handle], state: &[Handle]) -> Result<Vec<heapwise::Tensor>> {
@@ -56,12 +56,18 @@ impl Program {
         Ok(results.into_iter().map(Tensor::from).collect())
     }
 
+    /// Counts these among its constants, as they are now.
+    fn watch(&self, tensors: Vec<Handle>) {
+        let version = |Handle(cell): &Handle| (Arc::downgrade(cell), cell.version.load(Relaxed));
+        self.constants.lock().extend(tensors.iter().map(version));
+    }
+
     /// Whether one of its constants has since been written or dropped.
     fn is_stale(&self) -> bool {
         let is_current = |(cell, version): &(Weak<Cell>, u64)| {
             cell.upgrade().is_some_and(|cell| cell.version.load(Relaxed) == *version)
         };
-        !self.constants.iter().all(is_current)
+        !self.constants.lock().iter().all(is_current)
     }
 }
 

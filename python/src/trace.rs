@@ -3,8 +3,8 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use heapwise::Tracer;
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub struct Trace {
     /// Whether the others get stand-ins too. If not, their values can be read.
     lifts_all: bool,
     touched: Mutex<Touched>,
+    /// The tensors that the function made and then used.
+    made: Mutex<Vec<Weak<Cell>>>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,11 @@ pub fn current() -> Option<u64> {
 pub fn shadow(py: Python<'_>, cell: &Arc<Cell>, writes: bool) -> Result<Option<Arc<Cell>>> {
     CURRENT.with_borrow(|trace| match trace.as_ref().map(Py::get) {
         Some(trace) if cell.trace != Some(trace.start) => trace.touch(py, cell, writes),
-        _ => Ok(None),
+        Some(trace) => {
+            trace.made.lock().push(Arc::downgrade(cell));
+            Ok(None)
+        }
+        None => Ok(None),
     })
 }
 
@@ -105,7 +111,13 @@ fn handles<'a>(cells: impl Iterator<Item = &'a Arc<Cell>>) -> Vec<Tensor> {
 impl Trace {
     #[new]
     fn new(variables: HashSet<u64>, lifts_all: bool) -> Self {
-        Self { start: tick(), variables, lifts_all, touched: Mutex::default() }
+        Self {
+            start: tick(),
+            variables,
+            lifts_all,
+            touched: Mutex::default(),
+            made: Mutex::default(),
+        }
     }
 
     #[staticmethod]
@@ -166,7 +178,12 @@ impl Trace {
         Ok((program, [handles(inputs.iter()), handles(state.iter()), constants]))
     }
 
-    /// Whether a tensor of the finished trace is still held somewhere.
+    /// The tensors that the function made and used, and that something still holds, such as a cache.
+    fn survivors(&self) -> Vec<Tensor> {
+        self.made.lock().iter().filter_map(Weak::upgrade).map(Tensor).collect()
+    }
+
+    /// Whether a stand-in of the finished trace is still held somewhere.
     fn has_leaked(&self) -> bool {
         self.touched.lock().tracer.as_ref().is_some_and(Tracer::has_live_tensors)
     }

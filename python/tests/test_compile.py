@@ -4,8 +4,10 @@ import collections
 import dataclasses
 import functools
 import random
+import sys
 import threading
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import heapwise as hw
@@ -111,6 +113,41 @@ def test_captured_values_count(monkeypatch):
     settings["power"] = 2
     results.append(compiled(x))
     assert [float(result) for result in results] == [9, 10, 11, 13, 19, 361]
+
+
+def test_what_is_reached_by_a_detour_counts(monkeypatch):
+    settings, table = types.ModuleType("settings"), functools.cache(lambda: vector(1))
+    monkeypatch.setitem(sys.modules, "settings", settings)
+    holder = type("Holder", (), {})()
+    settings.gain, holder.bias, reference = 1, vector(0), weakref.ref(holder)
+
+    @hw.compile
+    def step(x):
+        from settings import gain
+
+        return x * gain * table() + reference().bias
+
+    results = [step(vector(1))]
+    table()[0] = 2
+    results.append(step(vector(1)))
+    settings.gain = 3
+    results.append(step(vector(1)))
+    holder.bias = vector(10)
+    results.append(step(vector(1)))
+    assert [float(result) for result in results] == [1, 2, 6, 16]
+
+
+def test_a_bad_index_spoils_only_what_comes_from_it():
+    calls = vector(0)
+
+    @hw.compile
+    def pick(x, index):
+        calls[0] += 1
+        return x[index]
+
+    with pytest.raises(IndexError):
+        pick(vector(1), hw.asarray([5], device="cpu")).tolist()
+    assert calls.tolist() == [1]
 
 
 def test_a_captured_tensor_can_be_read_and_a_view_can_be_written():

@@ -130,6 +130,7 @@ impl Tracer {
         }
         let mut seen = HashSet::new();
         let doubts = returned.iter().chain(written.iter().flatten());
+        ports.is_doubted = doubts.clone().map(|tensor| tensor.open_doubt().is_some()).collect();
         let doubts = doubts.filter_map(Tensor::doubt_tensor).filter(|d| seen.insert(d.data.id()));
         let doubts = doubts.map(|doubt| view_of(&doubt)).collect::<Result<Vec<_>>>()?;
         let results = returned.iter().map(view_of).collect::<Result<Vec<_>>>()?;

@@ -48,6 +48,8 @@ pub(super) struct Ports {
     pub inputs: Vec<Port>,
     pub state: Vec<Port>,
     outputs: Vec<Port>,
+    /// For each result and then each state, whether it comes from an op that checks indices.
+    pub is_doubted: Vec<bool>,
 }
 
 #[derive(Clone)]
@@ -156,7 +158,7 @@ impl Program {
         let outputs = outputs.take(self.returned);
         self.results.extend(outputs.map(|(port, data)| port.tensor(&device, data.clone())));
         let own = self.outputs.get(self.returned).cloned().flatten();
-        doubt::pass_on(&site, own, inputs, &mut self.results, state)?;
+        doubt::pass_on(&site, (own, &self.ports.is_doubted), inputs, &mut self.results, state)?;
         Ok(&self.results)
     }
 
@@ -187,7 +189,7 @@ impl Program {
             results.push(copy.unwrap_or(result));
         }
         let own = results.drain(self.returned..).next().map(|doubt| doubt.data);
-        doubt::pass_on(&site, own, &fed, &mut results, state)?;
+        doubt::pass_on(&site, (own, &self.ports.is_doubted), &fed, &mut results, state)?;
         Ok(results)
     }
 

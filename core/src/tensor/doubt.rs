@@ -49,28 +49,41 @@ impl Tensor {
     }
 }
 
-/// Gives the results and the state of a program's run the doubts of its arguments, and its own.
+/// Gives the results and then the state of a program's run the doubts of its arguments. Those that
+/// `depend` on an index which the run checked get its `own` doubt too.
 pub(crate) fn pass_on(
     site: &Site<'_>,
-    own: Option<Data>,
+    (own, depend): (Option<Data>, &[bool]),
     inputs: &[Tensor],
     results: &mut [Tensor],
     state: &mut [Tensor],
 ) -> crate::Result<()> {
     own.iter().filter_map(Data::storage).for_each(|own| own.is_cleared.store(false, Relaxed));
-    let mut doubt = own;
-    let mut open = inputs.iter().chain(&*state).filter_map(Tensor::open_doubt).peekable();
-    if open.peek().is_some() {
-        let mut seen = HashSet::new();
-        let distinct = open.chain(&doubt).filter(|doubt| seen.insert(doubt.id()));
-        let all = Vec::from_iter(distinct.map(|own| Tensor::dense(site.device, &[1], own.clone())));
-        let mut call = Call::from(*site);
-        let views = Vec::from_iter(all.iter().map(|doubt| call.input(doubt)));
-        let joined = call.graph.join_doubts(views).expect("one is open");
-        doubt = Some(call.finish_one(joined)?.data);
+    let given = join(site, inputs.iter().chain(&*state).filter_map(Tensor::open_doubt))?;
+    let all = join(site, given.iter().chain(&own))?;
+    for (tensor, &depends) in results.iter_mut().chain(state).zip(depend) {
+        tensor.doubt.clone_from(if depends { &all } else { &given });
     }
-    results.iter_mut().chain(state).for_each(|tensor| tensor.doubt.clone_from(&doubt));
     Ok(())
+}
+
+fn join<'a>(
+    site: &Site<'_>,
+    mut doubts: impl Iterator<Item = &'a Data>,
+) -> crate::Result<Option<Data>> {
+    let Some(first) = doubts.next() else { return Ok(None) };
+    let mut seen = HashSet::new();
+    let others =
+        Vec::from_iter(doubts.filter(|own| own.id() != first.id() && seen.insert(own.id())));
+    if others.is_empty() {
+        return Ok(Some(first.clone()));
+    }
+    let all = others.into_iter().chain([first]);
+    let all = Vec::from_iter(all.map(|own| Tensor::dense(site.device, &[1], own.clone())));
+    let mut call = Call::from(*site);
+    let views = Vec::from_iter(all.iter().map(|doubt| call.input(doubt)));
+    let joined = call.graph.join_doubts(views).expect("there are several");
+    Ok(Some(call.finish_one(joined)?.data))
 }
 
 pub(crate) fn verdict(doubt: u32) -> Result<(), Fault> {

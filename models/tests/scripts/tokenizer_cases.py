@@ -70,8 +70,8 @@ def case(
     return {"name": name, "tokenizer": tokenizer, "files": files}
 
 
-LLAMA = {"tokenizer_class": "LlamaTokenizer"}
-NAMES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+LLAMA: dict[str, Any] = {"tokenizer_class": "LlamaTokenizer"}
+NAMES: dict[str, Any] = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 X, Y = token("<x>", special=True), token("<y>")
 MAP = {"special_tokens_map.json": {"bos_token": "<z>", "additional_special_tokens": ["<x>"]}}
 ADDED = {"added_tokens.json": {"<y>": 301, "<x>": 300}}

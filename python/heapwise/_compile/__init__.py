@@ -42,6 +42,16 @@ class _Replay:
         self._inputs, self._state = _Ports(inputs, places), _Ports(state, places)
         self._constants = [(places[own.id], own.id) for own in constants if own.id in places]
         self._pattern, self._effects = Pattern(snapshot), effects
+        if trace.has_leaked() or trace.survivors():
+            gc.collect()
+        if trace.has_leaked():
+            raise ValueError(
+                "the function leaves a tensor where a compiled call cannot put it again, such as in "
+                "a generator, a new closure or a library's object; return it, or store it in a list, "
+                "a dict or an attribute"
+            )
+        if self._program is not None:
+            self._program.watch(trace.survivors())
 
     def is_stale(self) -> bool:
         return self._program is not None and self._program.is_stale()
@@ -79,14 +89,7 @@ def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[_Repla
             snapshot.restore()
         variables.update(trace.missed())
         snapshot.forget_logs()
-    replay = _Replay(snapshot, trace, effects)
-    if trace.has_leaked() and (gc.collect(), trace.has_leaked())[1]:
-        raise ValueError(
-            "the function leaves a tensor where a compiled call cannot put it again, such as in a "
-            "generator, a new closure or a library's object; return it, or store it in a list, a "
-            "dict or an attribute"
-        )
-    return replay, snapshot.objects
+    return _Replay(snapshot, trace, effects), snapshot.objects
 
 
 def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

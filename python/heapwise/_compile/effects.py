@@ -88,7 +88,7 @@ class Effects:
         else:
             bound = obj.maxlen if isinstance(obj, deque) else None
             find = self._make(obj, lambda *_: _blank(cls, bound))
-        for part in parts.of_instance(cls):
+        for part in parts.of_instance(obj):
             if part.write is not None:
                 self._write(obj, part.write, list(part.read(obj)))
         return find

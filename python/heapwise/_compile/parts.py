@@ -11,6 +11,7 @@ import pickle
 import random
 import sys
 import types
+import weakref
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,9 +36,9 @@ class Part(NamedTuple):
 
 
 @functools.cache
-def is_library(module: str | None) -> bool:
+def is_library(module: object) -> bool:
     """Whether a module is Python's, ours, or an installed package that does not use heapwise."""
-    package = (module or "").partition(".")[0]
+    package = str(module).partition(".")[0]
     if package in sys.stdlib_module_names or package == "heapwise":
         return True
     if "-packages" not in (getattr(sys.modules.get(package), "__file__", None) or ""):
@@ -58,7 +59,7 @@ def _is_ours(value: object) -> bool:
 def is_users(cls: type) -> bool:
     # A class that `exec` makes claims to be a builtin.
     is_loose = cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
-    return bool(is_loose) or not is_library(cls.__module__)
+    return bool(is_loose) or (isinstance(cls.__module__, str) and not is_library(cls.__module__))
 
 
 def is_record(obj: object) -> bool:
@@ -165,6 +166,7 @@ _CONTENTS: list[tuple[Any, Part]] = [
     (deque, Part(lambda obj: [obj.maxlen, *obj], lambda obj, own: _write_items(obj, own[1:]))),
     (dict, _ENTRIES),
     (types.MappingProxyType, Part(_read_entries)),
+    (weakref.ref, Part(lambda obj: [obj()])),
     (np.ndarray, Part(_digest)),
     (bytearray, Part(lambda obj: [bytes(obj)])),
     (random.SystemRandom, Part(lambda _: [object()])),
@@ -180,9 +182,14 @@ _CONTENTS: list[tuple[Any, Part]] = [
 ]
 
 
+def of_instance(obj: object) -> tuple[Part, ...]:
+    """Its contents, and then its attributes."""
+    cls: Any = type(obj)
+    return _of_class(cls)
+
+
 @functools.lru_cache(256)
-def of_instance(cls: type) -> tuple[Part, ...]:
-    """The contents and then the attributes of an instance."""
+def _of_class(cls: type) -> tuple[Part, ...]:
     contents = next((part for kind, part in _CONTENTS if issubclass(cls, kind)), None)
     attributes = _ATTRIBUTES if cls.__dictoffset__ else None
     return tuple(part for part in (contents, attributes, _slots(cls)) if part is not None)
@@ -212,6 +219,7 @@ class Code(NamedTuple):
 
     names: set[str]
     globals: list[str]
+    imports: list[str]
     #: The variables that it only ever calls `append` on.
     logs: set[str]
 
@@ -225,19 +233,25 @@ def _instructions(code: types.CodeType) -> Iterable[dis.Instruction]:
 
 @functools.lru_cache(1024)
 def of_code(code: types.CodeType) -> Code:
-    names, variables, appended, used = set(), {}, set(), set()
+    names: set[str] = set()
+    variables: dict[str, None] = {}
+    imports: list[str] = []
+    appended: set[str] = set()
+    used: set[str] = set()
     for own, following in itertools.pairwise(_instructions(code)):
         # A string may name an attribute, as in a `match` or an `attrgetter`.
         words = own.argval if isinstance(own.argval, tuple) else [own.argval]
         # A constructor sets every attribute, but only of an object that is new.
         if code.co_name != "__init__" or own.opname != "STORE_ATTR":
             names.update(word for word in words if isinstance(word, str))
-        if own.opname.endswith(("_GLOBAL", "_NAME")) and not own.opname.startswith("IMPORT"):
+        if own.opname == "IMPORT_NAME":
+            imports.append(own.argval)
+        elif own.opname.endswith(("_GLOBAL", "_NAME")):
             variables[own.argval] = None
         if own.opname.endswith(("_GLOBAL", "_DEREF")):
             is_append = own.opname.startswith("LOAD") and following.argval == "append"
             (appended if is_append else used).add(own.argval)
-    return Code(names, list(variables), appended - used)
+    return Code(names, list(variables), imports, appended - used)
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -275,6 +289,11 @@ def of_function(function: types.FunctionType) -> Part:
                 function.__globals__[shared[at - len(cells)]] = new
 
     return Part(read, write, lambda _: [None] * first + [*code.co_freevars, *shared])
+
+
+def of_imports(names: list[str]) -> Part:
+    """The modules that a function imports by itself. An import needs no undoing or repeating."""
+    return Part(lambda _: map(sys.modules.get, names), lambda _, modules: None)
 
 
 WRAPPED = Part(lambda function: (function.__wrapped__,))

@@ -24,13 +24,18 @@ def is_value(obj: object) -> bool:
     return isinstance(obj, _VALUES) or obj is parts.UNSET
 
 
+def _has_equality(cls: Any) -> bool:
+    """Whether instances are compared by a value that cannot change."""
+    return cls.__hash__ not in (None, object.__hash__)
+
+
 def same(old: Any, new: Any) -> bool:
     """Whether a function could not tell two values apart. 0.0 and -0.0 differ, and NaN is NaN."""
     if old is new or type(old) is not type(new):
         return old is new
     if isinstance(old, (float, complex, np.inexact)):
         return np.asarray(old).tobytes() == np.asarray(new).tobytes()
-    if isinstance(old, frozenset) or type(old).__hash__ not in (None, object.__hash__):
+    if _has_equality(type(old)):
         return bool(old == new) and (isinstance(old, (int, str, bytes)) or repr(old) == repr(new))
     return False
 
@@ -94,8 +99,12 @@ class Snapshot:
         if isinstance(obj, types.FunctionType):
             # A wrapper has the `__module__` of what it wraps, but its own globals.
             if not parts.is_library(obj.__globals__.get("__name__")):
-                self._names |= parts.of_code(obj.__code__).names
-                return [parts.of_function(obj)]
+                code = parts.of_code(obj.__code__)
+                self._names |= code.names
+                return [
+                    parts.of_function(obj),
+                    *([parts.of_imports(code.imports)] if code.imports else []),
+                ]
             self.values.append(at)
             return [parts.WRAPPED] if hasattr(obj, "__wrapped__") else []
         if isinstance(obj, (types.MethodType, types.BuiltinMethodType)):
@@ -110,12 +119,12 @@ class Snapshot:
             raise TypeError(
                 f"a compiled function cannot replay {obj!r}; give it a list of the items"
             )
-        own = list(parts.of_instance(type(obj)))
+        own = list(parts.of_instance(obj))
         if parts.is_users(type(obj)):
             return [*own, parts.CLASS]
         if not (parts.is_transparent(obj) or isinstance(obj, np.ndarray)):
             self.values.append(at)
-        return [] if type(obj).__module__.startswith("heapwise") else own
+        return [] if str(type(obj).__module__).startswith("heapwise") else own
 
     def _members_of(self, obj: type | types.ModuleType) -> list[Part]:
         if isinstance(obj, types.ModuleType):
@@ -154,7 +163,7 @@ class Snapshot:
                 yield obj._handle.id
             elif parts.is_record(obj) and id(obj) not in seen:
                 seen.add(id(obj))
-                pending += (own for part in parts.of_instance(type(obj)) for own in part.read(obj))
+                pending += (own for part in parts.of_instance(obj) for own in part.read(obj))
 
     def changes(self) -> Iterator[tuple[Step, list[Any]]]:
         """Each part that no longer has the children that it had, with those that it has now."""
@@ -188,7 +197,7 @@ def holds_tensors(root: object) -> bool:
             return True
         if is_built(obj) and id(obj) not in seen:
             seen.add(id(obj))
-            pending += (own for part in parts.of_instance(type(obj)) for own in part.read(obj))
+            pending += (own for part in parts.of_instance(obj) for own in part.read(obj))
     return False
 
 
