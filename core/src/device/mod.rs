@@ -152,8 +152,10 @@ impl Device {
         self.0.backend.release_kernels();
         // lavapipe frees a pipeline only at the next submission.
         #[cfg(not(target_family = "wasm"))]
-        if self.info().kind == DeviceKind::Software {
-            let _ = pollster::block_on(self.wait_async());
+        if self.info().kind == DeviceKind::Software
+            && let Err(stopped @ Error::Interrupted { .. }) = pollster::block_on(self.wait_async())
+        {
+            return Err(stopped);
         }
         self.give_all_back().map_err(|fault| Site::on("trim", self).failed(fault))
     }

@@ -13,7 +13,7 @@ use crate::graph::Graph;
 use crate::memory::{Binding, Lease, ReplayCache, Storage};
 use crate::passes::Shard;
 use crate::tensor::{Data, doubt};
-use crate::{Bytes, Device, Result, Tensor};
+use crate::{Bytes, Device, Error, Result, Tensor};
 
 /// A tensor up to this size is copied in about the time that its kernel takes to launch.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -183,8 +183,10 @@ impl Program {
         let mut results = Vec::with_capacity(self.outputs.len());
         for (port, output) in self.ports.outputs.iter().zip(&mut self.outputs) {
             let result = port.tensor(&device, output.take().expect("a launch fills each output"));
-            // The run is queued, so a copy that fails must not fail the call.
-            let copy = may_copy(port).then(|| port.adapt(&site, &result).ok()).flatten();
+            let copy = match may_copy(port).then(|| port.adapt(&site, &result)) {
+                Some(Err(Error::OutOfMemory { .. })) => None,
+                copy => copy.transpose()?,
+            };
             *output = copy.is_some().then(|| result.data.clone());
             results.push(copy.unwrap_or(result));
         }
