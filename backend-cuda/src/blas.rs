@@ -3,16 +3,17 @@
 //! cuBLASLt's matrices are column-major, where a row-major matrix is its own transpose. So it is
 //! asked for `outᵀ = bᵀ × aᵀ`.
 
-use std::collections::HashMap;
-use std::ptr;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::{mem, ptr};
 
-use cudarc::cublaslt::{result, sys};
+use cudarc::cublaslt::sys;
 use heapwise_core::DType;
-use heapwise_core::backend::BackendResult;
+use heapwise_core::backend::{BackendError, BackendResult};
 use parking_lot::Mutex;
 
-use crate::driver::{Check, Context, Stream};
+use crate::driver::{Context, Stream};
+use crate::libraries::lt;
 use crate::memory::{Allocation, Pool};
 use crate::schedule::{Gemm, Matrix};
 
@@ -21,7 +22,7 @@ const AS_STORED: i32 = 0;
 const TRANSPOSED: i32 = 1;
 
 /// One of cuBLASLt's opaque objects, with the call that destroys it.
-struct Owned<T: Copy>(T, unsafe fn(T) -> Result<(), result::CublasError>);
+struct Owned<T: Copy>(T, unsafe fn(T) -> BackendResult<()>);
 
 // SAFETY: cuBLASLt's objects belong to no thread, and these are only read once they are set up.
 unsafe impl<T: Copy> Send for Owned<T> {}
@@ -35,9 +36,33 @@ impl<T: Copy> Drop for Owned<T> {
     }
 }
 
+/// cuBLASLt's state for one context, which every device in that context shares.
+#[derive(Clone, Copy)]
+struct Handle(sys::cublasLtHandle_t);
+
+// SAFETY: any number of threads may use one handle.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    /// It is never destroyed: that waits for the whole context, and voids any capture in it.
+    fn of(context: &Context) -> BackendResult<Self> {
+        static BY_CONTEXT: Mutex<BTreeMap<u64, Handle>> = Mutex::new(BTreeMap::new());
+        let (id, mut handles) = (context.id()?, BY_CONTEXT.lock());
+        if let Some(&handle) = handles.get(&id) {
+            return Ok(handle);
+        }
+        let (_entered, mut raw) = (context.enter()?, ptr::null_mut());
+        // SAFETY: the context is current, and the call writes one handle.
+        unsafe { lt::cublasLtCreate(&mut raw) }?;
+        Ok(*handles.entry(id).or_insert(Self(raw)))
+    }
+}
+
 /// cuBLASLt on one device. Its products share a workspace, so they must run one at a time.
 pub struct Blas {
-    handle: Owned<sys::cublasLtHandle_t>,
+    handle: Handle,
     workspace: Allocation,
     workspace_bytes: u64,
     products: Mutex<HashMap<Gemm, Arc<Product>>>,
@@ -55,11 +80,10 @@ pub struct Product {
 
 impl Blas {
     pub fn new(capability: u32, context: &Arc<Context>, pool: &Arc<Pool>) -> BackendResult<Self> {
-        let _entered = context.enter()?;
         // The sizes that NVIDIA recommends.
         let workspace_bytes = if capability >= 90 { 32 << 20 } else { 4 << 20 };
         Ok(Self {
-            handle: Owned(result::create_handle().check("cublasLtCreate")?, result::destroy_handle),
+            handle: Handle::of(context)?,
             workspace: pool.allocate(workspace_bytes)?,
             workspace_bytes,
             products: Mutex::default(),
@@ -85,13 +109,14 @@ impl Blas {
         let [b, a, addend, out] = matrices.map(|matrix| describe_matrix(matrix, gemm.batch));
         let layouts = [b?, a?, addend?, out?];
 
-        let preference = result::create_matmul_pref().check("cublasLtMatmulPreferenceCreate")?;
-        let preference = Owned(preference, result::destroy_matmul_pref);
+        let mut raw = ptr::null_mut();
+        // SAFETY: the call writes one handle.
+        unsafe { lt::cublasLtMatmulPreferenceCreate(&mut raw) }?;
+        let preference = Owned(raw, lt::cublasLtMatmulPreferenceDestroy);
         let prefer = |name, value: &[u8]| {
             let (bytes, length) = (value.as_ptr().cast(), value.len());
             // SAFETY: the object is alive, and the call reads `length` bytes.
-            unsafe { result::set_matmul_pref_attribute(preference.0, name, bytes, length) }
-                .check("cublasLtMatmulPreferenceSetAttribute")
+            unsafe { lt::cublasLtMatmulPreferenceSetAttribute(preference.0, name, bytes, length) }
         };
         prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &self.workspace_bytes.to_ne_bytes())?;
         // The other ways to split along k add up the pieces in the type of the result.
@@ -109,11 +134,26 @@ impl Blas {
 
         let [b, a, addend, out] = layouts.each_ref().map(|layout| layout.0);
         let (handle, wishes) = (self.handle.0, preference.0);
-        // SAFETY: all the objects are alive.
-        let best = unsafe {
-            result::get_matmul_algo_heuristic(handle, operation.0, b, a, addend, out, wishes)
+        // SAFETY: a result is plain data, and zero is the status of success.
+        let (mut best, mut found) = (unsafe { mem::zeroed() }, 0);
+        // SAFETY: all the objects are alive, and the call writes at most one result.
+        unsafe {
+            lt::cublasLtMatmulAlgoGetHeuristic(
+                handle,
+                operation.0,
+                b,
+                a,
+                addend,
+                out,
+                wishes,
+                1,
+                &mut best,
+                &mut found,
+            )
+        }?;
+        if found == 0 || best.state != sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS {
+            return Err(BackendError::Failed("cuBLASLt has no algorithm for this matmul".into()));
         }
-        .check("cublasLtMatmulAlgoGetHeuristic")?;
         let beta = if gemm.addend.is_some() { 1.0 } else { 0.0 };
         Ok(Product { operation, layouts, algorithm: best.algo, beta })
     }
@@ -132,26 +172,25 @@ impl Blas {
         // SAFETY: the objects are alive, the factors are read before the call returns, and the
         // workspace is freed in the stream's order. The caller vouches for the matrices.
         unsafe {
-            result::matmul(
+            lt::cublasLtMatmul(
                 self.handle.0,
                 product.operation.0,
                 ptr::from_ref(&1f32).cast(),
-                ptr::from_ref(&product.beta).cast(),
-                b as _,
+                b,
                 product.layouts[0].0,
-                a as _,
+                a,
                 product.layouts[1].0,
-                addend as _,
+                ptr::from_ref(&product.beta).cast(),
+                addend,
                 product.layouts[2].0,
-                out as _,
+                out,
                 product.layouts[3].0,
                 &product.algorithm,
-                self.workspace.address as _,
+                self.workspace.address,
                 self.workspace_bytes as usize,
                 stream.raw().cast(),
             )
         }
-        .check("cublasLtMatmul")
     }
 }
 
@@ -159,16 +198,18 @@ fn describe_operation(gemm: &Gemm) -> BackendResult<Owned<sys::cublasLtMatmulDes
     use sys::cublasLtMatmulDescAttributes_t::*;
     // Unlike the `FAST` types, this one never rounds f32 operands to TF32.
     let compute = sys::cublasComputeType_t::CUBLAS_COMPUTE_32F;
-    let operation = result::create_matmul_desc(compute, sys::cudaDataType::CUDA_R_32F);
-    let operation =
-        Owned(operation.check("cublasLtMatmulDescCreate")?, result::destroy_matmul_desc);
+    let mut raw = ptr::null_mut();
+    // SAFETY: the call writes one handle.
+    unsafe { lt::cublasLtMatmulDescCreate(&mut raw, compute, sys::cudaDataType::CUDA_R_32F) }?;
+    let operation = Owned(raw, lt::cublasLtMatmulDescDestroy);
     let operands = [(CUBLASLT_MATMUL_DESC_TRANSA, &gemm.b), (CUBLASLT_MATMUL_DESC_TRANSB, &gemm.a)];
     for (name, matrix) in operands {
         let value = if matrix.transposed { TRANSPOSED } else { AS_STORED };
         let bytes = ptr::from_ref(&value).cast();
         // SAFETY: the object is alive, and the call reads `value`.
-        unsafe { result::set_matmul_desc_attribute(operation.0, name, bytes, size_of_val(&value)) }
-            .check("cublasLtMatmulDescSetAttribute")?;
+        unsafe {
+            lt::cublasLtMatmulDescSetAttribute(operation.0, name, bytes, size_of_val(&value))
+        }?;
     }
     Ok(operation)
 }
@@ -184,13 +225,14 @@ fn describe_matrix(
         _ => sys::cudaDataType::CUDA_R_32F,
     };
     let (length, lines) = (matrix.line_length as u64, matrix.lines as u64);
-    let layout = result::create_matrix_layout(dtype, length, lines, matrix.line_stride as i64);
-    let layout = Owned(layout.check("cublasLtMatrixLayoutCreate")?, result::destroy_matrix_layout);
+    let (mut raw, stride) = (ptr::null_mut(), matrix.line_stride as i64);
+    // SAFETY: the call writes one handle.
+    unsafe { lt::cublasLtMatrixLayoutCreate(&mut raw, dtype, length, lines, stride) }?;
+    let layout = Owned(raw, lt::cublasLtMatrixLayoutDestroy);
     let set = |name, value: &[u8]| {
         let (bytes, length) = (value.as_ptr().cast(), value.len());
         // SAFETY: the object is alive, and the call reads `length` bytes.
-        unsafe { result::set_matrix_layout_attribute(layout.0, name, bytes, length) }
-            .check("cublasLtMatrixLayoutSetAttribute")
+        unsafe { lt::cublasLtMatrixLayoutSetAttribute(layout.0, name, bytes, length) }
     };
     set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &(batch as i32).to_ne_bytes())?;
     set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &(matrix.batch_stride as i64).to_ne_bytes())?;

@@ -12,20 +12,18 @@ use parking_lot::Mutex;
 use crate::blas::Blas;
 use crate::compiler::Compiler;
 use crate::custom;
-use crate::driver::{Card, Context, Stream, Version};
+use crate::driver::{Card, Context, Stream};
 use crate::executable::{Launches, Queue};
-use crate::memory::{self, Downloads, Mapped, Pool, UploadRing};
+use crate::libraries::cu;
+use crate::memory::{self, Downloads, Mapped, Pool, Quarantine, Shared, UploadRing};
 use crate::schedule::{self, Schedule, Target};
-
-/// The first driver that keeps programmatic dependent launch when it captures a graph.
-const OVERLAP_IN_GRAPHS: Version = Version(12, 3);
 
 fn has_tensor_cores(card: &Card, kernels: KernelSet) -> bool {
     card.capability >= 75 && kernels != KernelSet::Portable
 }
 
 fn overlaps_kernels(card: &Card, kernels: KernelSet) -> bool {
-    card.capability >= 90 && card.driver >= OVERLAP_IN_GRAPHS && kernels != KernelSet::Portable
+    card.capability >= 90 && cu::has_programmatic_edges() && kernels != KernelSet::Portable
 }
 
 /// What a card says about itself when opened with these kernels.
@@ -52,6 +50,7 @@ pub struct Device {
     target: Target,
     queue: Arc<Queue>,
     pool: Arc<Pool>,
+    shared: Shared,
     uploads: Mutex<UploadRing>,
     downloads: Arc<Downloads>,
     compiler: Compiler,
@@ -68,8 +67,13 @@ impl Device {
     ) -> BackendResult<Self> {
         let (stream, kernels) = (Arc::new(Stream::new(context)?), options.kernels);
         let overlap = overlaps_kernels(card, kernels);
+        let mut info = describe(index, card, kernels);
+        memory::limit_pinning(&mut info, card, &stream);
+        let usable_bytes = card.memory_bytes.min(options.budget.unwrap_or(u64::MAX));
+        let quarantine = Quarantine::new(context, usable_bytes);
         Ok(Self {
-            info: describe(index, card, kernels),
+            info,
+            shared: Shared { stream: stream.clone(), ordinal: card.ordinal, quarantine },
             target: Target {
                 capability: card.capability,
                 multiprocessors: card.multiprocessors,
@@ -104,10 +108,12 @@ impl Backend for Device {
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.shared.quarantine.release_if_full()?;
         Ok(Buffer::new(bytes, self.pool.allocate(bytes)?))
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        self.shared.quarantine.release_if_full()?;
         let mapped = Mapped::new(&self.queue.stream, bytes)?;
         let start = mapped.start();
         // SAFETY: the buffer owns the memory, which is cached, as it is not write-combined, and
@@ -116,11 +122,11 @@ impl Backend for Device {
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {
-        Some(&*self.queue.stream)
+        Some(&self.shared)
     }
 
     fn free_bytes(&self, heap: usize) -> Option<u64> {
-        (heap == memory::CARD_HEAP).then(|| self.queue.stream.context.free_bytes().ok())?
+        memory::free_bytes(&self.info, &self.queue.stream.context, heap)
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
@@ -158,6 +164,7 @@ impl Backend for Device {
         // The workspace goes with the last executable that uses it.
         self.blas.lock().take_if(|blas| Arc::strong_count(blas) == 1);
         self.downloads.trim();
+        self.shared.quarantine.release()?;
         self.pool.trim()
     }
 

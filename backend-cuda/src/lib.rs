@@ -2,7 +2,7 @@
 //!
 //! It loads the driver, NVRTC and cuBLASLt at run time, so building it needs no toolkit. A plan
 //! becomes a list of launches in `schedule`, which needs no GPU. `compiler` builds their kernels
-//! from `kernels/`, and `executable` queues them, or captures them as a graph.
+//! from `kernels/`, and `executable` queues them, or builds graphs of them.
 
 mod blas;
 mod compiler;
@@ -10,6 +10,7 @@ mod custom;
 mod device;
 mod driver;
 mod executable;
+mod libraries;
 mod memory;
 mod schedule;
 
@@ -18,6 +19,8 @@ use std::ptr::NonNull;
 
 use heapwise_core::backend::{Backend, BackendError, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions, KernelSet};
+
+pub use crate::libraries::search_python_packages;
 
 /// The CUDA devices, best first.
 ///
@@ -28,6 +31,11 @@ pub fn list() -> BackendResult<Vec<DeviceInfo>> {
     let cards = driver::cards()?;
     let describe = |(index, card)| device::describe(index, card, KernelSet::Fastest);
     Ok(cards.iter().enumerate().map(describe).collect())
+}
+
+/// The place in [`list`] of the GPU with this CUDA ordinal, unless it is absent or too old.
+pub fn index_of(ordinal: i32) -> BackendResult<Option<usize>> {
+    Ok(driver::cards()?.iter().position(|card| card.ordinal == ordinal))
 }
 
 /// Opens the device at `index` in [`list`]. Uploads are staged, whatever `options` asks for.
@@ -50,7 +58,7 @@ pub unsafe fn open_on(
     options: &DeviceOptions,
 ) -> BackendResult<Box<dyn Backend>> {
     let cards = driver::cards()?;
-    // SAFETY: listing the cards started the driver, and the caller answers for the context.
+    // SAFETY: the caller answers for the context.
     let context = unsafe { driver::Context::borrowed(context.as_ptr().cast()) }?;
     let index = cards.iter().position(|card| card.handle == context.device);
     let index = index.ok_or_else(|| BackendError::Unavailable("its GPU is too old".into()))?;

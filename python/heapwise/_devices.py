@@ -1,6 +1,7 @@
 """Devices by name."""
 
 import os
+import sys
 import threading
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +14,8 @@ DeviceLike: TypeAlias = Device | str | None
 
 _opened: dict[str, Device] = {}
 _opening = threading.Lock()
+
+_native.search_packages([folder for folder in sys.path if isinstance(folder, str)])
 
 
 def _after_fork_in_child() -> None:

@@ -7,7 +7,7 @@ from ._devices import Device, DeviceLike
 from ._devices import device as open_device
 from ._tensor import Tensor, copied
 
-_CPU, _CUDA, _CUDA_HOST = 1, 2, 3
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _WITHOUT_ADDRESSES = {"vulkan": 7, "wgpu": 15}
 _LEGACY_DEFAULT_STREAM = 1
 
@@ -24,8 +24,26 @@ def place_of(device: Device) -> tuple[int, int]:
 
 
 def _device_at(place: tuple[int, int]) -> Device | None:
-    names = {_CPU: "cpu", _CUDA_HOST: "cpu", _CUDA: f"cuda:{place[1]}"}
-    return open_device(names[place[0]]) if place[0] in names else None
+    kind, ordinal = place
+    if kind in (_CPU, _CUDA_HOST):
+        return open_device("cpu")
+    index = _native.cuda_index(ordinal) if kind in (_CUDA, _CUDA_MANAGED) else None
+    if index is None and kind == _CUDA_MANAGED:
+        index = 0
+    return None if index is None else open_device(f"cuda:{index}")
+
+
+def _home_of(place: tuple[int, int], given: Device | None) -> Device | None:
+    """The device that can read memory in this place, if there is one."""
+    if given is None:
+        return _device_at(place)
+    own = given._dlpack()[0]
+    if own == place or (own is not None and (own[0], place[0]) == (_CUDA, _CUDA_MANAGED)):
+        return given
+    try:
+        return _device_at(place)
+    except _native.DeviceUnavailableError:
+        return None
 
 
 def export(
@@ -36,7 +54,7 @@ def export(
     copy: bool | None,
 ) -> object:
     if dl_device is not None and tuple(dl_device) != place_of(x.device):
-        target = _device_at(dl_device)
+        target = None if dl_device[0] == _CUDA_MANAGED else _device_at(dl_device)
         if target is None or copy is False:
             raise BufferError(
                 f"{x.device.id} is not DLPack's device {dl_device}, and no copy can be made"
@@ -48,27 +66,45 @@ def export(
     return _native.to_dlpack(x._handle, stream or _LEGACY_DEFAULT_STREAM, versioned, bool(copy))
 
 
-def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, on the CPU or CUDA.
-
-    The producer's later writes show in it. heapwise never writes there.
-    """
-    if isinstance(x, Tensor):
-        tensor = +x
+def _borrow(x: Any, given: Device | None, may_copy: bool) -> Tensor:
+    kind, ordinal = x.__dlpack_device__()
+    place = int(kind), ordinal
+    home = _home_of(place, given)
+    if home is None:
+        refusal = BufferError(f"heapwise shares no memory with DLPack's device {place}")
     else:
-        place = x.__dlpack_device__()
-        given = None if device is None else open_device(device)
-        home = (
-            given if given is not None and given._dlpack()[0] == tuple(place) else _device_at(place)
-        )
-        if home is None:
-            raise BufferError(f"heapwise shares no memory with DLPack's device {place}")
         stream = home._dlpack()[1]
         try:
             capsule = x.__dlpack__(stream=stream, max_version=(1, 0))
         except TypeError:
             capsule = x.__dlpack__(stream=stream)
-        tensor = Tensor(_native.from_dlpack(home, capsule))
+        try:
+            return Tensor(_native.from_dlpack(home, capsule))
+        except BufferError as error:
+            refusal = error
+    if not may_copy:
+        raise refusal
+    target = home or open_device("cpu")
+    options: dict[str, object]
+    options = {"stream": target._dlpack()[1]} if home else {"dl_device": (_CPU, 0)}
+    try:
+        capsule = x.__dlpack__(max_version=(1, 0), copy=True, **options)
+    except TypeError:
+        # A producer from before DLPack 1 makes no copies.
+        raise refusal from None
+    return Tensor(_native.from_dlpack(target, capsule))
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's array, on the CPU or CUDA.
+
+    The producer's later writes show in it. heapwise never writes there. Unless `copy` is False, an
+    array that cannot be shared, such as one on another kind of GPU, is copied by its producer.
+    """
+    if isinstance(x, Tensor):
+        tensor = +x
+    else:
+        tensor = _borrow(x, None if device is None else open_device(device), copy is not False)
     if device is None or open_device(device) == tensor.device:
         return copied(tensor) if copy else tensor
     if copy is False:

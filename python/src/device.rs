@@ -112,6 +112,18 @@ impl Device {
     }
 }
 
+/// The `N` of `cuda:N` for a CUDA ordinal, unless that GPU is too old.
+#[pyfunction]
+pub fn cuda_index(py: Python<'_>, ordinal: i32) -> Result<Option<usize>> {
+    Ok(py.unlocked(|| heapwise::interop::cuda::index_of(ordinal))?)
+}
+
+/// Says where pip may have put NVIDIA's libraries.
+#[pyfunction]
+pub fn search_packages(folders: Vec<std::path::PathBuf>) {
+    heapwise::interop::cuda::search_python_packages(folders);
+}
+
 /// The id, name, kind and bytes of each device.
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> Vec<(String, String, String, Option<u64>)> {

@@ -21,7 +21,7 @@ use pyo3::prelude::*;
 mod _native {
     #[pymodule_export]
     use super::{
-        device::{Device, devices},
+        device::{Device, cuda_index, devices, search_packages},
         dlpack::{from_dlpack, to_dlpack},
         error::{DeviceLostError, DeviceUnavailableError},
         files::{load, metadata, save},

@@ -1,11 +1,14 @@
 """Memory that is shared with NumPy and PyTorch."""
 
 import gc
+import os
 import subprocess
 import sys
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import heapwise as hw
 import numpy as np
@@ -84,7 +87,7 @@ def test_an_older_producer_takes_no_version():
 @needs_cuda
 def test_work_pending_on_another_stream_is_waited_for_both_ways():
     side, square = torch.cuda.Stream(), hw.full((4096, 4096), 1 / 4096, device="cuda")
-    # To drop a borrowed tensor waits for the device, which would hide a missing wait.
+    # To drop a borrowed tensor waits for our stream, which would hide a missing wait.
     kept = []
     for value in [1.0, 2.0, 3.0]:
         with torch.cuda.stream(side):
@@ -104,17 +107,150 @@ def test_work_pending_on_another_stream_is_waited_for_both_ways():
 
 
 @needs_cuda
-def test_without_graphs_pytorch_may_wait_for_the_device_at_any_time():
-    x = hw.ones(8, device=hw.Device("cuda", no_cuda_graphs=True))
+def test_one_thread_compiles_while_another_waits_for_the_device() -> None:
+    x = hw.ones((128, 128), device="cuda")
 
-    def total(shift):
-        return float(hw.compile(lambda x: hw.sum(x + shift))(x))
+    def total(shift: int) -> float:
+        compiled = hw.compile(lambda x: hw.max((x + shift) @ x) if shift % 2 else hw.max(x + shift))
+        return [float(compiled(x)) for _ in range(4)][-1]
 
     with ThreadPoolExecutor(1) as pool:
         totals = [pool.submit(total, shift) for shift in range(100)]
         while not totals[-1].done():
             torch.cuda.synchronize()
-    assert [each.result() for each in totals] == [8.0 + 8 * shift for shift in range(100)]
+    expected = [(1 + shift) * (128 if shift % 2 else 1) for shift in range(100)]
+    assert [each.result() for each in totals] == expected
+
+
+def replayed_around(action: Callable[[], object]) -> list[float]:
+    """What a graph of PyTorch's gives, if `action` ran in the middle of its capture."""
+    x, graph = torch.ones(2, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="global"):
+        y = x + 1
+        action()
+        y = y * 3
+    x.fill_(4)
+    graph.replay()
+    return y.tolist()
+
+
+@needs_cuda
+def test_shared_tensors_are_freed_inside_a_capture() -> None:
+    device = hw.Device("cuda")
+    held = [
+        torch.from_dlpack(hw.ones(1024, device=device)),
+        hw.from_dlpack(torch.ones(1024, device="cuda"), device=device),
+        torch.from_dlpack(hw.from_dlpack(torch.ones(1024, device="cuda"), device=device)),
+    ]
+    assert device.bytes_in_use > 0
+    assert replayed_around(held.clear) == [15, 15]
+    assert device.bytes_in_use == 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("thread", ["same", "other"])
+def test_a_device_is_opened_used_and_closed_inside_a_capture(thread: str) -> None:
+    def work() -> None:
+        device = hw.Device("cuda")
+        x = hw.asarray(np.ones((128, 128), np.float32), device=device)
+        for function in [lambda x: hw.max(x @ x), lambda x: hw.max(hw.sum(x, axis=0))]:
+            compiled = hw.compile(function)
+            assert [float(compiled(x)) for _ in range(4)] == [128] * 4
+        (x + 1).__dlpack__(stream=torch.cuda.current_stream().cuda_stream)
+        device.trim()
+        del device, x, compiled
+        gc.collect()
+
+    with ThreadPoolExecutor(1) as pool:
+        action = work if thread == "same" else lambda: pool.submit(work).result()
+        assert replayed_around(action) == [15, 15]
+
+
+@needs_cuda
+@pytest.mark.parametrize("trim", [False, True])
+def test_lent_memory_is_not_reused_under_the_consumers_work(trim: bool) -> None:
+    device, side = hw.Device("cuda"), torch.cuda.Stream()
+    # The first round loads the kernels, which waits for every stream.
+    for is_warm in [False, True]:
+        theirs = torch.from_dlpack(hw.full(1 << 20, 1.0, device=device) + 1)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(1_000_000_000)
+            copy = theirs.clone()
+        del theirs
+        assert not (is_warm and side.query())
+        if trim:
+            device.trim()
+        others = [hw.full(1 << 20, 5.0, device=device) + 1 for _ in range(4)]
+        assert [float(other[0]) for other in others] == [6] * 4
+        side.synchronize()
+        assert bool((copy == 2).all())
+
+
+class Elsewhere:
+    """An array on a kind of device that heapwise lacks, whose library copies it to the CPU."""
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 10, 0
+
+    def __dlpack__(self, **options: Any) -> Any:
+        assert options["dl_device"] == (1, 0) and options["copy"]
+        return np.arange(3).__dlpack__(**options)
+
+
+def test_an_array_that_cannot_be_shared_is_copied_unless_that_is_forbidden() -> None:
+    misaligned = np.zeros(13, np.uint8)[1:].view(np.int32)
+    misaligned[:] = range(3)
+    for array in [Elsewhere(), misaligned]:
+        assert hw.from_dlpack(array).tolist() == [0, 1, 2]
+        assert hw.from_dlpack(array, device="cpu", copy=True).tolist() == [0, 1, 2]
+        with pytest.raises(BufferError):
+            hw.from_dlpack(array, copy=False)
+
+
+ON_STUBS = """
+import ctypes, heapwise as hw, numpy as np
+
+class Relabelled:
+    def __init__(self, array, place):
+        self.array, self.place = array, place
+    def __dlpack_device__(self):
+        return self.place
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(stream=-1)
+        pointer = ctypes.pythonapi.PyCapsule_GetPointer
+        pointer.restype, pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+        (ctypes.c_int * 2).from_address(pointer(capsule, b"dltensor") + 8)[:] = self.place
+        return capsule
+
+x = hw.asarray(np.arange(3), device="cuda")
+assert x.__dlpack_device__() == (2, 1)
+for place, device in [((2, 1), None), ((13, 1), None), ((13, 0), None), ((13, 0), "cuda")]:
+    y = hw.from_dlpack(Relabelled(x, place), device=device, copy=False)
+    assert (y.device.id, y.tolist()) == ("cuda:0", [0, 1, 2])
+maps = open("/proc/self/maps").read()
+assert "nvidia/cuda_nvrtc/lib/libnvrtc.so.12" in maps and "nvidia/cublas/lib/" in maps
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stubs are Linux libraries")
+def test_pips_libraries_managed_memory_and_the_ordinal_after_an_old_gpu(tmp_path: Path) -> None:
+    stubs = Path(__file__).parents[2] / "backend-cuda/tests/stubs"
+    for name, library in [
+        ("driver", tmp_path / "libcuda.so.1"),
+        ("nvrtc", tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+        ("cublaslt", tmp_path / "nvidia/cublas/lib/libcublasLt.so.12"),
+    ]:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        flags = ["-shared", "-fPIC", "-pthread", "-DVERSION=12000"]
+        subprocess.run(["cc", *flags, stubs / f"{name}.c", "-o", library], check=True)
+    variables = {
+        "LD_LIBRARY_PATH": str(tmp_path),
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
+        "STUB_CARDS": "61,90",
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    subprocess.run([sys.executable, "-c", ON_STUBS], env=os.environ | variables, check=True)
 
 
 @pytest.mark.parametrize(

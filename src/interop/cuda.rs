@@ -6,13 +6,19 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use heapwise_core::{DType, Device, DeviceOptions, Result, Tensor};
+pub use heapwise_backend_cuda::search_python_packages;
+use heapwise_core::{DType, Device, DeviceOptions, Error, Result, Tensor};
+
+/// The `N` of `cuda:N` for the GPU that CUDA and DLPack know by this ordinal. The two differ after
+/// a GPU that is too old to be listed, for which this gives `None`.
+pub fn index_of(ordinal: i32) -> Result<Option<usize>> {
+    heapwise_backend_cuda::index_of(ordinal).map_err(|error| Error::unavailable("cuda", error))
+}
 
 /// Opens heapwise in a context.
 ///
 /// # Safety
-/// The context must outlive the device and all that is made on it. If another thread may wait for
-/// the whole context while heapwise works, [`DeviceOptions::no_cuda_graphs`] must be set.
+/// The context must outlive the device and all that is made on it.
 pub unsafe fn open(context: NonNull<c_void>, options: &DeviceOptions) -> Result<Device> {
     // SAFETY: the caller answers for it.
     super::device(unsafe { heapwise_backend_cuda::open_on(context, options) }, options)

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
-use cudarc::nvrtc::{result, sys};
+use cudarc::nvrtc::sys;
 use heapwise_core::backend::{BackendError, BackendResult};
 
 use super::source::{FILES, File, Variant};
-use crate::driver::{Check, Version, nvrtc_version};
+use crate::libraries::{self, Version, rtc};
 
 /// NVRTC, set up for one architecture.
 pub struct Nvrtc {
@@ -37,21 +37,12 @@ impl Output {
 
 impl Nvrtc {
     pub fn new(capability: u32) -> BackendResult<Self> {
-        let version = nvrtc_version()?;
-        let mut count = 0;
-        // SAFETY: the call writes one integer.
-        unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }
-            .result()
-            .check("nvrtcGetNumSupportedArchs")?;
-        let mut supported = vec![0u32; count as usize];
-        // SAFETY: the call writes `count` integers.
-        unsafe { sys::nvrtcGetSupportedArchs(supported.as_mut_ptr().cast()) }
-            .result()
-            .check("nvrtcGetSupportedArchs")?;
-        let output = Output::choose(capability, &supported).ok_or_else(|| {
+        let loaded = libraries::nvrtc(libraries::driver().ok(), capability)?;
+        let version = loaded.version;
+        let output = Output::choose(capability, &loaded.capabilities).ok_or_else(|| {
             BackendError::Unavailable(format!(
-                "NVRTC {version} cannot compile for this sm_{capability} GPU; put that of CUDA 12 \
-                 first on the library path"
+                "NVRTC {version} cannot compile for this sm_{capability} GPU; run `pip install \
+                 heapwise[cuda]` for Python, or put that of CUDA 12 on the library path"
             ))
         })?;
         Ok(Self { version, output })
@@ -104,9 +95,7 @@ impl Nvrtc {
         let entry = entry.and_then(|entry| CString::new(entry).ok());
         if let Some(entry) = &entry {
             // SAFETY: the program is alive, and the call copies the name.
-            unsafe { sys::nvrtcAddNameExpression(program.0, entry.as_ptr()) }
-                .result()
-                .check("nvrtcAddNameExpression")?;
+            unsafe { rtc::nvrtcAddNameExpression(program.0, entry.as_ptr()) }?;
         }
         // NVRTC refuses to be given two standards.
         let has_standard = options.iter().any(|own| own.trim_start_matches('-').starts_with("std"));
@@ -116,38 +105,35 @@ impl Nvrtc {
         let mut lowered = c"".as_ptr();
         if let Some(entry) = &entry {
             // SAFETY: the program is compiled, and the call writes one pointer.
-            unsafe { sys::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut lowered) }
-                .result()
-                .check("nvrtcGetLoweredName")?;
+            unsafe { rtc::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut lowered) }?;
         }
         // SAFETY: the name ends in a NUL, and lives as long as the program.
         let entry = unsafe { CStr::from_ptr(lowered) }.to_string_lossy().into();
-        let ptx = program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
+        let ptx = program.text(rtc::nvrtcGetPTXSize, rtc::nvrtcGetPTX)?;
         Ok(Unit { entry, ptx, image: self.image(&program)? })
     }
 
     /// Compiles a program, or rejects it with the compiler's words.
     fn build(&self, program: &Program, options: &[String]) -> BackendResult<()> {
-        let version = self.version;
-        // SAFETY: the program is alive.
-        match unsafe { result::compile_program(program.0, options) } {
-            Ok(()) => Ok(()),
-            Err(result::NvrtcError(sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)) => {
-                Err(BackendError::Unavailable(format!(
-                    "NVRTC {version} cannot load libnvrtc-builtins; put its folder on the library path"
-                )))
+        let terminated = |option: &String| CString::new(option.as_str()).unwrap_or_default();
+        let options = Vec::from_iter(options.iter().map(terminated));
+        let pointers = Vec::from_iter(options.iter().map(|option| option.as_ptr()));
+        // SAFETY: the program is alive, and so are the options, which end in a NUL.
+        match unsafe {
+            rtc::nvrtcCompileProgram(program.0, options.len() as i32, pointers.as_ptr())
+        } {
+            Err(BackendError::Failed(reason)) => {
+                let log = program.text(rtc::nvrtcGetProgramLogSize, rtc::nvrtcGetProgramLog)?;
+                Err(BackendError::Rejected(format!("NVRTC {}: {reason}:\n{log}", self.version)))
             }
-            Err(result::NvrtcError(code)) => {
-                let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-                Err(BackendError::Rejected(format!("NVRTC {version} returned {code:?}:\n{log}")))
-            }
+            other => other,
         }
     }
 
     fn image(&self, program: &Program) -> BackendResult<Vec<u8>> {
         let image = match self.output {
-            Output::MachineCode(_) => program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?,
-            Output::Ptx(_) => program.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?,
+            Output::MachineCode(_) => program.read(rtc::nvrtcGetCUBINSize, rtc::nvrtcGetCUBIN)?,
+            Output::Ptx(_) => program.read(rtc::nvrtcGetPTXSize, rtc::nvrtcGetPTX)?,
         };
         let none =
             || BackendError::Rejected("NVRTC gave no code to load; remove its options".into());
@@ -166,7 +152,7 @@ pub struct Unit {
 
 struct Program(sys::nvrtcProgram);
 
-type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> sys::nvrtcResult;
+type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> BackendResult<()>;
 
 impl Program {
     fn new(name: &CStr, text: &str, headers: &[File]) -> BackendResult<Self> {
@@ -179,7 +165,7 @@ impl Program {
         // SAFETY: both lists hold `headers.len()` strings, and all strings outlive the call, which
         // copies them.
         unsafe {
-            sys::nvrtcCreateProgram(
+            rtc::nvrtcCreateProgram(
                 &mut raw,
                 terminated(text).as_ptr(),
                 name.as_ptr(),
@@ -187,9 +173,7 @@ impl Program {
                 pointers(&texts).as_ptr(),
                 pointers(&names).as_ptr(),
             )
-        }
-        .result()
-        .check("nvrtcCreateProgram")?;
+        }?;
         Ok(Self(raw))
     }
 
@@ -201,12 +185,10 @@ impl Program {
     fn read(&self, size: Getter<usize>, bytes: Getter<c_char>) -> BackendResult<Vec<u8>> {
         let mut length = 0;
         // SAFETY: the program is alive, and the call writes one integer.
-        unsafe { size(self.0, &mut length) }.result().check("reading NVRTC's output")?;
+        unsafe { size(self.0, &mut length) }?;
         let mut output = vec![0u8; length];
         // SAFETY: the call writes as many bytes as its partner said.
-        unsafe { bytes(self.0, output.as_mut_ptr().cast()) }
-            .result()
-            .check("reading NVRTC's output")?;
+        unsafe { bytes(self.0, output.as_mut_ptr().cast()) }?;
         Ok(output)
     }
 }
@@ -214,7 +196,7 @@ impl Program {
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: `self` owns the program.
-        let _ = unsafe { result::destroy_program(self.0) };
+        let _ = unsafe { rtc::nvrtcDestroyProgram(&mut self.0) };
     }
 }
 

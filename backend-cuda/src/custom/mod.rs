@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub use self::image::Image;
 use crate::compiler::Compiler;
-use crate::driver::{Module, Stream};
+use crate::driver::{KernelLaunch, Module, Stream};
 use crate::schedule::Address;
 
 /// The most threads along each axis of a block, on every GPU.
@@ -49,12 +49,17 @@ pub fn load(
     Ok(Some(Loaded::new(Function { module, offsets: image.offsets })))
 }
 
-/// Queues a step. An indirect one first waits for the stream, so it cannot be captured.
+/// Gives a step's launch to `take`, unless its grid is empty. An indirect one first waits for the
+/// stream, so no graph can hold it.
 ///
 /// # Safety
-/// The context must be current. The step's views must lie inside `buffers`, which must live until
-/// the kernel has finished.
-pub unsafe fn launch(step: &Custom, stream: &Stream, buffers: &[Buffer]) -> BackendResult<()> {
+/// The context must be current, and the step's views must lie inside `buffers`.
+pub unsafe fn with_launch(
+    step: &Custom,
+    stream: &Stream,
+    buffers: &[Buffer],
+    take: impl FnOnce(KernelLaunch<'_>) -> BackendResult<()>,
+) -> BackendResult<()> {
     let Function { module, offsets } = step.loaded.native()?;
     let blocks = match &step.grid {
         Workgroups::Direct(extent) => extent.counts(),
@@ -75,7 +80,7 @@ pub unsafe fn launch(step: &Custom, stream: &Stream, buffers: &[Buffer]) -> Back
     let pointers = addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast::<c_void>());
     let mut arguments: SmallVec<[_; 16]> =
         pointers.chain(offsets.iter().map(|&offset| start.wrapping_add(offset).cast())).collect();
-    // SAFETY: loading found these to be the kernel's parameters, and its author vouches for what
-    // it does with them. It does not overlap, as it would not wait for the kernels before it.
-    unsafe { module.launch_with(stream, [blocks, step.signature.workgroup], &mut arguments, false) }
+    let threads = step.signature.workgroup;
+    // It does not overlap, as it would not wait for the kernels before it.
+    take(KernelLaunch { module, blocks, threads, arguments: &mut arguments, overlap: false })
 }

@@ -1,18 +1,108 @@
-//! CUDA graphs.
+//! CUDA graphs, built node by node. A stream capture would be at the mercy of other threads.
 
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::result::{graph, stream};
-use cudarc::driver::{DriverError, sys};
+use cudarc::driver::sys;
 use heapwise_core::backend::BackendResult;
 
-use super::context::CAPTURES;
-use super::{Check, Context, Stream};
+use super::{Context, Event, KernelLaunch, Stream};
+use crate::libraries::cu;
 
-const CAPTURE_TRIES: usize = 4;
+/// The edge that lets a kernel start once the one before it allows.
+const PROGRAMMATIC: sys::CUgraphEdgeData = sys::CUgraphEdgeData {
+    from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+    to_port: 0,
+    type_: sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+    reserved: [0; 5],
+};
 
-/// Launches that were captured once, and start again with one call.
+/// A chain of nodes, each of which follows the one that was added before it.
+pub struct GraphBuilder {
+    context: Arc<Context>,
+    raw: sys::CUgraph,
+    last: Option<sys::CUgraphNode>,
+    last_is_kernel: bool,
+}
+
+impl GraphBuilder {
+    pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
+        let (_entered, mut raw) = (context.enter()?, ptr::null_mut());
+        // SAFETY: the call writes one handle.
+        unsafe { cu::cuGraphCreate(&mut raw, 0) }?;
+        Ok(Self { context: context.clone(), raw, last: None, last_is_kernel: false })
+    }
+
+    /// # Safety
+    /// The context must be current, and the launch must have its kernel's arguments.
+    pub unsafe fn add_kernel(&mut self, launch: KernelLaunch<'_>) -> BackendResult<()> {
+        let KernelLaunch { module, blocks, threads, arguments, overlap } = launch;
+        let params = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: module.function,
+            gridDimX: blocks[0],
+            gridDimY: blocks[1],
+            gridDimZ: blocks[2],
+            blockDimX: threads[0],
+            blockDimY: threads[1],
+            blockDimZ: threads[2],
+            sharedMemBytes: module.shared_bytes,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        };
+        let overlapped = self.last.take_if(|_| overlap && self.last_is_kernel);
+        let (mut node, after) = (ptr::null_mut(), self.last.as_slice());
+        // SAFETY: the nodes are this graph's, and the driver copies the arguments.
+        unsafe {
+            cu::cuGraphAddKernelNode_v2(&mut node, self.raw, pointer(after), after.len(), &params)?;
+            if let Some(earlier) = overlapped {
+                cu::cuGraphAddDependencies_v2(self.raw, &earlier, &node, &PROGRAMMATIC, 1)?;
+            }
+        }
+        (self.last, self.last_is_kernel) = (Some(node), true);
+        Ok(())
+    }
+
+    /// Adds a node that places a mark.
+    pub fn add_mark(&mut self, mark: &Event) -> BackendResult<()> {
+        let _entered = self.context.enter()?;
+        let (mut node, after) = (ptr::null_mut(), self.last.as_slice());
+        // SAFETY: the nodes are this graph's, and the event is alive.
+        unsafe {
+            cu::cuGraphAddEventRecordNode(
+                &mut node,
+                self.raw,
+                pointer(after),
+                after.len(),
+                mark.raw,
+            )
+        }?;
+        (self.last, self.last_is_kernel) = (Some(node), false);
+        Ok(())
+    }
+
+    pub fn finish(self) -> BackendResult<Graph> {
+        let (_entered, mut raw) = (self.context.enter()?, ptr::null_mut());
+        // SAFETY: `self` owns the graph, and the call writes one handle.
+        unsafe { cu::cuGraphInstantiateWithFlags(&mut raw, self.raw, 0) }?;
+        Ok(Graph { context: self.context.clone(), raw })
+    }
+}
+
+/// The driver takes null for a list of no nodes.
+fn pointer(nodes: &[sys::CUgraphNode]) -> *const sys::CUgraphNode {
+    nodes.first().map_or(ptr::null(), ptr::from_ref)
+}
+
+impl Drop for GraphBuilder {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the graph, and an instance of it does not refer to it.
+        self.context.destroy(|| unsafe { cu::cuGraphDestroy(self.raw) });
+    }
+}
+
+/// Launches that start with one call.
 pub struct Graph {
     context: Arc<Context>,
     raw: sys::CUgraphExec,
@@ -22,84 +112,18 @@ pub struct Graph {
 unsafe impl Send for Graph {}
 
 impl Graph {
-    /// Captures what `launch` queues. The stream is a new one, so other threads keep using theirs.
-    ///
-    /// A capture is void if any thread waits for the whole context meanwhile, as a sanitizer
-    /// may. It is then made again, and `None` means that every try was void.
-    pub fn capture(
-        context: &Arc<Context>,
-        mut launch: impl FnMut(&Stream) -> BackendResult<()>,
-    ) -> BackendResult<Option<Self>> {
-        (0..CAPTURE_TRIES)
-            .find_map(|_| Self::capture_once(context, &mut launch).transpose())
-            .transpose()
-    }
-
-    fn capture_once(
-        context: &Arc<Context>,
-        launch: impl FnOnce(&Stream) -> BackendResult<()>,
-    ) -> BackendResult<Option<Self>> {
-        let (_capturing, _entered) = (CAPTURES.read(), context.enter()?);
-        let stream = Stream::new(context)?;
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is alive, and nothing else uses it.
-        unsafe { stream::begin_capture(stream.raw(), mode) }.check("cuStreamBeginCapture")?;
-        let launched = launch(&stream);
-        // SAFETY: the capture began above.
-        let template = match unsafe { stream::end_capture(stream.raw()) } {
-            Ok(template) => template,
-            Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => {
-                return Ok(None);
-            }
-            Err(error) => return launched.and(Err(error).check("cuStreamEndCapture")),
-        };
-        let mut raw = ptr::null_mut();
-        let instantiated = launched.and_then(|()| {
-            // SAFETY: the capture made the template, and `raw` is a local.
-            unsafe { sys::cuGraphInstantiateWithFlags(&mut raw, template, 0) }
-                .check("cuGraphInstantiate")
-        });
-        // SAFETY: the template is not used again, and the instance does not refer to it.
-        let _ = unsafe { graph::destroy(template) };
-        instantiated.map(|()| Some(Self { context: context.clone(), raw }))
-    }
-
-    /// Queues the captured launches.
-    ///
     /// # Safety
-    /// The memory and the modules that they use must live until they have finished.
+    /// The context must be current. The memory, modules and events that the nodes use must live
+    /// until they have finished.
     pub unsafe fn launch(&mut self, stream: &Stream) -> BackendResult<()> {
-        let _entered = self.context.enter()?;
         // SAFETY: both objects are alive, and the caller vouches for the rest.
-        unsafe { graph::launch(self.raw, stream.raw()) }.check("cuGraphLaunch")
+        unsafe { cu::cuGraphLaunch(self.raw, stream.raw()) }
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: `self` owns the graph, and the driver keeps it until its launches have finished.
-        self.context.destroy(|| unsafe { graph::exec_destroy(self.raw) });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::driver::cards;
-
-    #[test]
-    #[ignore = "needs a GPU"]
-    fn a_void_capture_is_made_again_a_few_times() {
-        let context = Context::new(&cards().unwrap()[0]).unwrap();
-        for void_tries in 0..=CAPTURE_TRIES {
-            let mut tries = 0;
-            let graph = Graph::capture(&context, |stream| {
-                tries += 1;
-                // Waiting for a stream voids its capture.
-                if tries <= void_tries { stream.wait() } else { Ok(()) }
-            });
-            assert_eq!(graph.unwrap().is_some(), void_tries < CAPTURE_TRIES);
-            assert_eq!(tries, CAPTURE_TRIES.min(void_tries + 1));
-        }
+        self.context.destroy(|| unsafe { cu::cuGraphExecDestroy(self.raw) });
     }
 }

@@ -4,11 +4,11 @@ use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use cudarc::driver::result::module;
 use cudarc::driver::sys;
 use heapwise_core::backend::{BackendError, BackendResult};
 
-use super::{Check, Stream};
+use super::Stream;
+use crate::libraries::cu;
 
 /// The sizes of a launch, along x and y.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +22,8 @@ pub struct Module {
     /// The stream that runs it, which must drain before it is unloaded.
     stream: Arc<Stream>,
     raw: sys::CUmodule,
-    function: sys::CUfunction,
-    shared_bytes: usize,
+    pub(super) function: sys::CUfunction,
+    pub(super) shared_bytes: u32,
 }
 
 // SAFETY: a loaded module does not change, and any thread may launch its function.
@@ -52,7 +52,7 @@ impl Module {
         let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
         // SAFETY: the caller vouches for the image, and the log is as long as the options say.
         let loaded = unsafe {
-            sys::cuModuleLoadDataEx(
+            cu::cuModuleLoadDataEx(
                 &mut raw,
                 image.as_ptr().cast(),
                 2,
@@ -60,23 +60,20 @@ impl Module {
                 values.as_mut_ptr(),
             )
         };
-        loaded.check("cuModuleLoadData").map_err(|error| {
-            match (error, CStr::from_bytes_until_nul(&log)) {
-                (BackendError::Failed(call), Ok(log)) if !log.is_empty() => {
-                    BackendError::Failed(format!("{call}: {}", log.to_string_lossy()))
-                }
-                (other, _) => other,
+        loaded.map_err(|error| match (error, CStr::from_bytes_until_nul(&log)) {
+            (BackendError::Failed(call), Ok(log)) if !log.is_empty() => {
+                BackendError::Failed(format!("{call}: {}", log.to_string_lossy()))
             }
+            (other, _) => other,
         })?;
+        let shared_bytes = shared_bytes as u32;
         let mut module =
             Self { stream: stream.clone(), raw, function: ptr::null_mut(), shared_bytes };
         // SAFETY: the module is loaded, and the name ends in a NUL.
-        unsafe { sys::cuModuleGetFunction(&mut module.function, raw, entry.as_ptr()) }
-            .check("cuModuleGetFunction")?;
+        unsafe { cu::cuModuleGetFunction(&mut module.function, raw, entry.as_ptr()) }?;
         let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function belongs to the loaded module.
-        unsafe { sys::cuFuncSetAttribute(module.function, limit, shared_bytes as i32) }
-            .check("cuFuncSetAttribute")?;
+        unsafe { cu::cuFuncSetAttribute(module.function, limit, shared_bytes as i32) }?;
         Ok(module)
     }
 
@@ -86,41 +83,28 @@ impl Module {
         let (mut threads, limit) =
             (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
         // SAFETY: the function belongs to the loaded module, and the call writes one integer.
-        unsafe { sys::cuFuncGetAttribute(&mut threads, limit, self.function) }
-            .check("cuFuncGetAttribute")?;
+        unsafe { cu::cuFuncGetAttribute(&mut threads, limit, self.function) }?;
         Ok(threads as u32)
     }
+}
 
-    /// Queues the kernel. With `overlap`, it may start before the kernel ahead of it has ended.
-    ///
-    /// # Safety
-    /// The context must be current. `params` must be the kernel's one argument, and the memory that
-    /// it names must live until the kernel has finished.
-    pub unsafe fn launch(
-        &self,
-        stream: &Stream,
-        geometry: Geometry,
-        params: &[u32],
-        overlap: bool,
-    ) -> BackendResult<()> {
-        let sizes = [geometry.blocks, geometry.threads].map(|[x, y]| [x as u32, y as u32, 1]);
-        // SAFETY: the caller vouches for it.
-        unsafe {
-            self.launch_with(stream, sizes, &mut [params.as_ptr().cast_mut().cast()], overlap)
-        }
-    }
+/// A kernel with its sizes and arguments, for a stream or a graph.
+pub struct KernelLaunch<'a> {
+    pub module: &'a Module,
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    /// A pointer to each of the kernel's arguments.
+    pub arguments: &'a mut [*mut c_void],
+    /// Whether it may start before the kernel ahead of it has ended.
+    pub overlap: bool,
+}
 
-    /// The same with three axes, and any arguments.
-    ///
+impl KernelLaunch<'_> {
     /// # Safety
-    /// As for [`launch`](Self::launch), with a pointer to each of the kernel's arguments.
-    pub unsafe fn launch_with(
-        &self,
-        stream: &Stream,
-        [blocks, threads]: [[u32; 3]; 2],
-        arguments: &mut [*mut c_void],
-        overlap: bool,
-    ) -> BackendResult<()> {
+    /// The context must be current. The arguments must be the kernel's, and the memory that they
+    /// name must live until it has finished.
+    pub unsafe fn queue(self, stream: &Stream) -> BackendResult<()> {
+        let Self { module, blocks, threads, arguments, overlap } = self;
         // SAFETY: the attribute is plain data, and its zero id means "ignore".
         let mut attribute: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
         attribute.id =
@@ -133,7 +117,7 @@ impl Module {
             blockDimX: threads[0],
             blockDimY: threads[1],
             blockDimZ: threads[2],
-            sharedMemBytes: self.shared_bytes as u32,
+            sharedMemBytes: module.shared_bytes,
             hStream: stream.raw(),
             attrs: &mut attribute,
             numAttrs: overlap.into(),
@@ -141,9 +125,8 @@ impl Module {
         // SAFETY: the driver copies the configuration and the arguments before it returns, and
         // writes to neither. The caller vouches for the rest.
         unsafe {
-            sys::cuLaunchKernelEx(&config, self.function, arguments.as_mut_ptr(), ptr::null_mut())
+            cu::cuLaunchKernelEx(&config, module.function, arguments.as_mut_ptr(), ptr::null_mut())
         }
-        .check("cuLaunchKernelEx")
     }
 }
 
@@ -151,6 +134,6 @@ impl Drop for Module {
     fn drop(&mut self) {
         let _ = self.stream.wait();
         // SAFETY: `self` owns the module, and none of its launches is in flight.
-        self.stream.context.destroy(|| unsafe { module::unload(self.raw) });
+        self.stream.context.destroy(|| unsafe { cu::cuModuleUnload(self.raw) });
     }
 }

@@ -3,13 +3,13 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use heapwise_core::backend::{BackendError, BackendResult, Download, Region};
 use parking_lot::Mutex;
 
 use super::address_of;
 use super::pinned::Pinned;
-use crate::driver::{Check, Stream};
+use crate::driver::Stream;
+use crate::libraries::cu;
 
 /// Memory is pinned a page at a time.
 const PAGE_BYTES: usize = 4 << 10;
@@ -82,8 +82,7 @@ impl Download for PinnedDownload {
             let to = self.memory.lend(self.length);
             // SAFETY: the region lies in its buffer, which is freed in the stream's order, and it
             // fits in the pinned memory, which is not read or freed before the copy has finished.
-            unsafe { sys::cuMemcpyAsync(to as u64, from, bytes, stream.raw()) }
-                .check("cuMemcpyAsync")?;
+            unsafe { cu::cuMemcpyAsync(to as u64, from, bytes, stream.raw()) }?;
             self.length += bytes;
         }
         self.memory.mark()

@@ -1,12 +1,14 @@
 //! Host memory that kernels reach across the link.
 
 use std::ffi::c_void;
+use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::sys;
 use heapwise_core::backend::{BackendResult, copy_in_parallel};
 
-use crate::driver::{Check, Stream};
+use crate::driver::Stream;
+use crate::libraries::cu;
 
 /// Page-locked memory in the device's address space. Unlike managed memory, it never migrates.
 pub struct Mapped {
@@ -22,14 +24,12 @@ unsafe impl Sync for Mapped {}
 
 impl Mapped {
     pub fn new(stream: &Arc<Stream>, bytes: u64) -> BackendResult<Self> {
-        let _entered = stream.context.enter()?;
-        // SAFETY: the context is current.
-        let start = unsafe { result::malloc_host(bytes as usize, sys::CU_MEMHOSTALLOC_DEVICEMAP) }
-            .check("cuMemHostAlloc")?;
+        let (_entered, mut start) = (stream.context.enter()?, ptr::null_mut());
+        // SAFETY: the context is current, and the call writes one address.
+        unsafe { cu::cuMemHostAlloc(&mut start, bytes as usize, sys::CU_MEMHOSTALLOC_DEVICEMAP) }?;
         let mut mapped = Self { stream: stream.clone(), start, address: 0 };
         // SAFETY: `start` was allocated for mapping, and the call writes one address.
-        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut mapped.address, start, 0) }
-            .check("cuMemHostGetDevicePointer")?;
+        unsafe { cu::cuMemHostGetDevicePointer_v2(&mut mapped.address, start, 0) }?;
         Ok(mapped)
     }
 
@@ -54,6 +54,6 @@ impl Drop for Mapped {
     fn drop(&mut self) {
         let _ = self.stream.wait();
         // SAFETY: `self` owns the memory, and the work on it has finished or died with the device.
-        self.stream.context.destroy(|| unsafe { result::free_host(self.start) });
+        self.stream.context.destroy(|| unsafe { cu::cuMemFreeHost(self.start) });
     }
 }

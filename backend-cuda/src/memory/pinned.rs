@@ -1,18 +1,20 @@
 //! Host memory that the device copies to and from while the host does other work.
 
-use std::slice;
 use std::sync::Arc;
+use std::{ptr, slice};
 
-use cudarc::driver::result;
-use heapwise_core::backend::BackendResult;
+use heapwise_core::backend::{BackendError, BackendResult};
 
-use crate::driver::{Check, Event, Stream};
+use crate::driver::{Event, Stream};
+use crate::libraries::cu;
 
 /// Page-locked memory, and a mark behind the copies that use it.
 pub struct Pinned {
     stream: Arc<Stream>,
     start: *mut u8,
     pub capacity: usize,
+    /// Owns the memory where the system would pin no more. Copies then make the host wait.
+    pageable: Option<Vec<u8>>,
     copied: Event,
     /// Whether a copy was queued after the mark was last placed.
     unmarked: bool,
@@ -25,9 +27,18 @@ impl Pinned {
     pub fn new(stream: &Arc<Stream>, capacity: usize) -> BackendResult<Self> {
         let _entered = stream.context.enter()?;
         let copied = Event::new(&stream.context)?;
+        let (mut start, mut pageable) = (ptr::null_mut(), None);
         // SAFETY: the context is current. No flags means cached memory, which is quick to read.
-        let start = unsafe { result::malloc_host(capacity, 0) }.check("cuMemHostAlloc")?.cast();
-        Ok(Self { stream: stream.clone(), start, capacity, copied, unmarked: false })
+        match unsafe { cu::cuMemHostAlloc(&mut start, capacity, 0) } {
+            Err(BackendError::OutOfMemory) => {
+                let memory = pageable.insert(Vec::<u8>::new());
+                memory.try_reserve_exact(capacity).or(Err(BackendError::OutOfMemory))?;
+                start = memory.as_mut_ptr().cast();
+            }
+            other => other?,
+        }
+        let (stream, start) = (stream.clone(), start.cast());
+        Ok(Self { stream, start, capacity, pageable, copied, unmarked: false })
     }
 
     /// The address of byte `offset`, for a copy that is about to be queued on the stream.
@@ -65,7 +76,9 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         let _ = self.wait();
-        // SAFETY: `self` owns the memory, and its copies have finished or died with the device.
-        self.stream.context.destroy(|| unsafe { result::free_host(self.start.cast()) });
+        if self.pageable.is_none() {
+            // SAFETY: `self` owns the memory, and its copies have finished or died with the device.
+            self.stream.context.destroy(|| unsafe { cu::cuMemFreeHost(self.start.cast()) });
+        }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use cudarc::driver::result::{self, mem_pool};
 use cudarc::driver::sys;
 use heapwise_core::backend::{BackendError, BackendResult};
 
-use crate::driver::{Card, Check, Stream};
+use crate::driver::{Card, Stream};
+use crate::libraries::cu;
 
 /// The freed memory that a pool keeps until it is trimmed, as mapping it again is slow.
 const KEPT_BYTES: u64 = 64 << 20;
@@ -32,17 +32,17 @@ impl Pool {
             let mut properties: sys::CUmemPoolProps = unsafe { mem::zeroed() };
             properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
             properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-            properties.location.id = card.handle;
+            properties.location.id = card.ordinal;
+            let mut raw = ptr::null_mut();
             // SAFETY: the properties name a device of the driver.
-            unsafe { mem_pool::create(&properties) }.check("cuMemPoolCreate")
+            unsafe { cu::cuMemPoolCreate(&mut raw, &properties) }.map(|()| raw)
         });
         let pool = Self { stream: stream.clone(), raw: raw.transpose()? };
         if let Some(raw) = pool.raw {
             let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             let bytes = ptr::from_ref(&KEPT_BYTES).cast_mut().cast();
             // SAFETY: the pool is alive, and the call only reads the `u64`.
-            unsafe { mem_pool::set_attribute(raw, threshold, bytes) }
-                .check("cuMemPoolSetAttribute")?;
+            unsafe { cu::cuMemPoolSetAttribute(raw, threshold, bytes) }?;
         }
         Ok(Arc::new(pool))
     }
@@ -50,14 +50,14 @@ impl Pool {
     /// Memory that is aligned to 256 bytes, for work queued on the stream from now on.
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> BackendResult<Allocation> {
         let _entered = self.stream.context.enter()?;
-        let attempt = || match self.raw {
-            // SAFETY: the pool and the stream are alive.
-            Some(raw) => unsafe { mem_pool::alloc_async(raw, bytes as usize, self.stream.raw()) }
-                .check("cuMemAllocFromPoolAsync"),
-            // SAFETY: the context is current.
-            None => unsafe { result::malloc_sync(bytes as usize) }.check("cuMemAlloc"),
+        let (mut address, bytes, stream) = (0, bytes as usize, self.stream.raw());
+        let mut attempt = || match self.raw {
+            // SAFETY: the pool and the stream are alive, and the call writes one address.
+            Some(raw) => unsafe { cu::cuMemAllocFromPoolAsync(&mut address, bytes, raw, stream) },
+            // SAFETY: the context is current, and the call writes one address.
+            None => unsafe { cu::cuMemAlloc_v2(&mut address, bytes) },
         };
-        let address = match attempt() {
+        match attempt() {
             // What queued work is about to free may be enough.
             Err(BackendError::OutOfMemory) => self.trim().and_then(|()| attempt()),
             other => other,
@@ -70,7 +70,7 @@ impl Pool {
         let _entered = self.stream.context.enter()?;
         self.stream.wait()?;
         // SAFETY: `self` owns the pool.
-        self.raw.map_or(Ok(()), |raw| unsafe { mem_pool::trim_to(raw, 0) }.check("cuMemPoolTrimTo"))
+        self.raw.map_or(Ok(()), |raw| unsafe { cu::cuMemPoolTrimTo(raw, 0) })
     }
 }
 
@@ -79,7 +79,7 @@ impl Drop for Pool {
         if let Some(raw) = self.raw {
             let _ = self.stream.wait();
             // SAFETY: `self` owns the pool, and every allocation holds a reference to `self`.
-            self.stream.context.destroy(|| unsafe { mem_pool::destroy(raw) });
+            self.stream.context.destroy(|| unsafe { cu::cuMemPoolDestroy(raw) });
         }
     }
 }
@@ -96,11 +96,11 @@ impl Drop for Allocation {
         stream.context.destroy(|| {
             if self.pool.raw.is_some() {
                 // SAFETY: `self` owns the memory, which only this stream uses.
-                return unsafe { result::free_async(self.address, stream.raw()) };
+                return unsafe { cu::cuMemFreeAsync(self.address, stream.raw()) };
             }
             let _ = stream.wait();
             // SAFETY: `self` owns the memory, and no work on it is in flight.
-            unsafe { result::free_sync(self.address) }
+            unsafe { cu::cuMemFree_v2(self.address) }
         });
     }
 }

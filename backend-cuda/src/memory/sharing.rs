@@ -1,10 +1,11 @@
 //! Memory that other users of the context see too.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use heapwise_core::backend::{AddressSpace, BackendError, BackendResult, Buffer, Sharing};
 
-use super::address_of;
+use super::{Quarantine, address_of};
 use crate::driver::Stream;
 
 /// `kDLCUDA`.
@@ -13,10 +14,18 @@ const DLPACK_CUDA: i32 = 2;
 /// The address of memory that someone else frees.
 pub struct Foreign(pub u64);
 
-impl Sharing for Stream {
+/// The part of a device that other libraries meet.
+pub struct Shared {
+    pub stream: Arc<Stream>,
+    /// The card's number to the driver.
+    pub ordinal: i32,
+    pub quarantine: Quarantine,
+}
+
+impl Sharing for Shared {
     fn address_space(&self) -> Option<AddressSpace> {
-        let stream = Some(self.raw().expose_provenance() as isize);
-        Some(AddressSpace { device: (DLPACK_CUDA, self.context.device), stream })
+        let stream = Some(self.stream.raw().expose_provenance() as isize);
+        Some(AddressSpace { device: (DLPACK_CUDA, self.ordinal), stream })
     }
 
     unsafe fn import(&self, handle: &dyn Any, bytes: u64) -> BackendResult<Buffer> {
@@ -34,10 +43,14 @@ impl Sharing for Stream {
         // DLPack numbers the two default streams as the driver does.
         let stream = std::ptr::with_exposed_provenance_mut(stream as usize);
         // SAFETY: the caller answers for the stream.
-        unsafe { self.mark()?.hold_back(stream) }
+        unsafe { self.stream.precede(stream) }
+    }
+
+    fn retire(&self, buffer: Buffer) {
+        self.quarantine.hold(buffer);
     }
 
     fn wait_for_others(&self) -> BackendResult<()> {
-        self.context.wait()
+        self.quarantine.wait_for_others()
     }
 }

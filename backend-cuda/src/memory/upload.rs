@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use heapwise_core::backend::{BackendResult, copy_in_parallel};
 
 use super::pinned::Pinned;
-use crate::driver::{Check, Stream};
+use crate::driver::Stream;
+use crate::libraries::cu;
 
 const SEGMENTS: usize = 4;
 const SEGMENT_BYTES: usize = 16 << 20;
@@ -46,9 +46,8 @@ impl UploadRing {
             // `advance` waited for it. The caller vouches for the destination.
             unsafe {
                 copy_in_parallel(piece, staged);
-                sys::cuMemcpyHtoDAsync_v2(address, staged.cast(), piece.len(), stream.raw())
-            }
-            .check("cuMemcpyHtoDAsync")?;
+                cu::cuMemcpyHtoDAsync_v2(address, staged.cast(), piece.len(), stream.raw())
+            }?;
             address += piece.len() as u64;
             bytes = rest;
         }

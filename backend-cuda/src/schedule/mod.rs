@@ -15,6 +15,8 @@ mod sort;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use heapwise_core::backend::{
     Action, BackendError, BackendResult, Custom, Kernel, Layout, Normalize, Plan, RmsNorm,
     Transfer, View,
@@ -71,7 +73,7 @@ pub enum Launch {
         /// `a`, `b`, the addend (or else `out`) and `out`.
         operands: [Address; 4],
     },
-    Custom(Box<Custom>),
+    Custom(Arc<Custom>),
     /// Starts a copy from host memory on the second stream.
     Transfer(Transfer),
     /// Holds the main stream until the oldest copy that it has not waited for has finished.
@@ -102,7 +104,17 @@ pub fn supports(target: Target, kernel: &Kernel) -> bool {
         Kernel::RmsNorm(RmsNorm { x, .. }) | Kernel::Normalize(Normalize { x, .. }) => {
             rows::supports(x)
         }
-        _ => true,
+        Kernel::Map(_)
+        | Kernel::Reduce(_)
+        | Kernel::MatMul(_)
+        | Kernel::Gather(_)
+        | Kernel::Scatter(_)
+        | Kernel::Sort(_)
+        | Kernel::WriteRows(_)
+        | Kernel::Sample(_)
+        | Kernel::Custom(_) => true,
+        // A fused step that is newer than this backend runs as its parts.
+        _ => false,
     }
 }
 
@@ -155,8 +167,9 @@ impl Schedule {
 
     fn add(&mut self, step: &Kernel) -> BackendResult<()> {
         let name = step.name();
+        let no_kernel = || BackendError::Failed(format!("CUDA has no kernel for this {name}"));
         if !supports(self.target, step) {
-            return Err(BackendError::Failed(format!("CUDA has no kernel for this {name}")));
+            return Err(no_kernel());
         }
         self.scratch_in_use = 0;
         match step {
@@ -177,8 +190,8 @@ impl Schedule {
             Kernel::Rope(rope) => self.rope(rope),
             Kernel::Attention(attention) => self.attention(attention),
             Kernel::Sample(sample) => self.sample(sample),
-            Kernel::Custom(step) => self.launches.push(Launch::Custom(Box::new(step.clone()))),
-            _ => unreachable!("`supports` declines it"),
+            Kernel::Custom(step) => self.launches.push(Launch::Custom(Arc::new(step.clone()))),
+            _ => return Err(no_kernel()),
         }
         match self.scratch.iter().find(|&&bytes| bytes > MAX_BUFFER_BYTES) {
             Some(&bytes) => Err(BackendError::Failed(format!(

@@ -80,14 +80,14 @@ impl Params {
         self.words.resize(self.words.len().next_multiple_of(2), 0);
     }
 
-    /// Replaces `words` with the struct, pointing into these buffers.
-    pub fn resolve(&self, buffers: &[Buffer], words: &mut Vec<u32>) -> BackendResult<()> {
-        words.clone_from(&self.words);
+    /// The struct, pointing into these buffers.
+    pub fn resolve(&self, buffers: &[Buffer]) -> BackendResult<Vec<u32>> {
+        let mut words = self.words.clone();
         for &(at, address) in &self.pointers {
             let pointer: [u32; 2] = bytemuck::cast(address.resolve(buffers)?);
             words[at..at + 2].copy_from_slice(&pointer);
         }
-        Ok(())
+        Ok(words)
     }
 }
 

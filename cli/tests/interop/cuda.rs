@@ -11,7 +11,7 @@ use crate::{BYTES, ELEMENTS, open, ramp, read_and_change};
 pub fn trials() -> Vec<heapwise_conformance::Trial> {
     heapwise_conformance::trials![
         an_application_and_heapwise_share_memory_in_its_context,
-        without_graphs_an_application_may_wait_for_the_context_at_any_time,
+        an_application_may_wait_for_the_context_at_any_time,
     ]
 }
 
@@ -46,10 +46,9 @@ fn an_application_and_heapwise_share_memory_in_its_context() {
     }
 }
 
-fn without_graphs_an_application_may_wait_for_the_context_at_any_time() {
+fn an_application_may_wait_for_the_context_at_any_time() {
     open("cuda");
-    let (context, mut options) = (new_context(), DeviceOptions::default());
-    options.no_cuda_graphs = true;
+    let (context, options) = (new_context(), DeviceOptions::default());
     // SAFETY: the context is destroyed after the device.
     let device = unsafe { interop::open(NonNull::new(context.cast()).unwrap(), &options) }.unwrap();
     thread::scope(|scope| {

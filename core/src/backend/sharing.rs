@@ -39,7 +39,12 @@ pub trait Sharing {
         Ok(())
     }
 
-    /// Blocks until other libraries' streams are done with what was exported.
+    /// Takes an exported buffer that the engine is done with, while another library's streams may
+    /// still have work on it. It frees the buffer later, by the next trim, and must not wait now.
+    fn retire(&self, _buffer: Buffer) {}
+
+    /// Blocks until other libraries' streams are done with what was exported. It must leave their
+    /// graph captures alone.
     fn wait_for_others(&self) -> BackendResult<()> {
         Ok(())
     }

@@ -17,12 +17,15 @@ struct Lent {
     tensor: Tensor,
     shape: Vec<i64>,
     strides: Vec<i64>,
+    /// Whether the memory is a third party's, who may reuse it as soon as it is given back.
+    must_wait: bool,
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        // The consumer's kernels may still be queued, and the buffer is about to be used again.
-        let _ = self.tensor.device.0.backend.share(|sharing| sharing.wait_for_others());
+        if self.must_wait {
+            let _ = self.tensor.device.0.backend.share(|sharing| sharing.wait_for_others());
+        }
     }
 }
 
@@ -61,7 +64,13 @@ impl Tensor {
         let (address, offset) = if self.is_empty() { (0u64, 0) } else { self.exported(&site)? };
         let signed = |numbers: &[usize]| numbers.iter().map(|&number| number as i64).collect();
         let (shape, strides) = (signed(self.shape()), signed(&self.layout.strides));
-        let lent = Lent { tensor: self.clone(), shape, strides };
+        // With streams, the consumer's kernels may still be queued when it lets go.
+        let is_exposed = space.stream.is_some() && !self.is_empty();
+        if is_exposed && storage.is_owned() {
+            storage.expose(&self.device);
+        }
+        let must_wait = is_exposed && !storage.is_owned();
+        let lent = Lent { tensor: self.clone(), shape, strides, must_wait };
         let code = CODES.iter().find(|(dtype, _)| *dtype == self.dtype);
         let description = Description {
             // The offset is added here, since many consumers ignore `byte_offset`.

@@ -13,20 +13,26 @@ use crate::{DType, Device, Residency, Result, Tensor};
 /// `kDLCPU`, and `kDLCUDAHost`, which is the CPU's memory too.
 const HOST_TYPES: [i32; 2] = [1, 3];
 
+/// `kDLCUDA`.
+const CUDA: i32 = 2;
+/// `kDLCUDAManaged`, which every CUDA device can read.
+const CUDA_MANAGED: i32 = 13;
+
 /// The most elements from a tensor's first to its last.
 const MAX_SPAN: i128 = 1 << 48;
 
 impl Tensor {
-    /// A tensor on the producer's memory, which must be `device`'s. On CUDA, the producer's work
-    /// must be ordered before [`Device::dlpack_stream`].
+    /// A tensor on the producer's memory, which must be `device`'s, or on CUDA managed memory. There
+    /// the producer's work must be ordered before [`Device::dlpack_stream`].
     ///
     /// heapwise never writes to that memory. It makes a copy only if a stride is negative.
     pub fn from_dlpack(device: &Device, managed: ManagedTensor) -> Result<Self> {
         let site = Site::on("from_dlpack", device);
         let (given, _) = managed.contents().ok_or_else(|| site.invalid("it is not DLPack 1"))?;
         let (own, [kind, index]) = (address_space(&site)?.device, given.device);
+        let is_host = [own.0, kind].iter().all(|kind| HOST_TYPES.contains(kind));
         site.require(
-            own == (kind, index) || [own.0, kind].iter().all(|kind| HOST_TYPES.contains(kind)),
+            own == (kind, index) || is_host || (own.0, kind) == (CUDA, CUDA_MANAGED),
             format_args!("it is on DLPack device {:?}, and this is {own:?}", (kind, index)),
         )?;
         let dtype = dtype_of(&site, &given)?;

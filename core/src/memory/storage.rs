@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{Lease, Sharding};
+use super::{Lease, ReplayCaches, Sharding};
 use crate::Device;
 use crate::backend::{Backend, Buffer};
 use crate::error::Fault;
-use crate::recovery::{Source, is_revoked};
+use crate::recovery::{Revocable, Source, is_revoked};
 
 /// One buffer for each shard of a flat run of elements.
 pub(crate) struct Storage {
@@ -19,6 +19,23 @@ pub(crate) struct Storage {
     pub source: OnceLock<Box<Source>>,
     /// Whether it is a [doubt](crate::tensor::doubt) that the host has found to be 0.
     pub is_cleared: AtomicBool,
+    exposure: OnceLock<Box<Exposure>>,
+}
+
+/// What it takes to retire storage that another library's streams may have work on.
+struct Exposure {
+    backend: Revocable,
+    replay_caches: Arc<ReplayCaches>,
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let (Some(exposure), Shards::Owned(leases)) = (self.exposure.get(), &self.shards) {
+            let buffers = Vec::from_iter(leases.iter().map(|lease| lease.buffer.clone()));
+            exposure.replay_caches.forget(&buffers);
+            buffers.iter().for_each(|buffer| exposure.backend.retire(buffer));
+        }
+    }
 }
 
 enum Shards {
@@ -81,7 +98,16 @@ impl Storage {
     }
 
     fn of(sharding: Sharding, shards: Shards) -> Arc<Self> {
-        Arc::new(Self { sharding, shards, source: OnceLock::new(), is_cleared: false.into() })
+        let (source, exposure) = (OnceLock::new(), OnceLock::new());
+        Arc::new(Self { sharding, shards, source, is_cleared: false.into(), exposure })
+    }
+
+    /// Says that another library's streams may have work on it, from now on. If the memory is the
+    /// device's own, it is then never written to in place, or recycled.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn expose(&self, device: &Device) {
+        let (backend, replay_caches) = (device.0.backend.clone(), device.0.replay_caches.clone());
+        self.exposure.get_or_init(|| Box::new(Exposure { backend, replay_caches }));
     }
 
     /// The same memory as `device` sees it, if its kernels can read all of it in place.
@@ -106,9 +132,11 @@ impl Storage {
 
     pub fn writers(&self) -> Writers {
         match &self.shards {
-            Shards::Owned(_) if self.source.get().is_none() => Writers::All,
+            Shards::Owned(_) if self.source.get().is_some() => Writers::Nobody,
+            Shards::Owned(_) if self.exposure.get().is_some() => Writers::OtherLibraries,
+            Shards::Owned(_) => Writers::All,
             Shards::Foreign(foreign) => foreign.writers,
-            _ => Writers::Nobody,
+            Shards::Borrowed { .. } => Writers::Nobody,
         }
     }
 

@@ -206,6 +206,15 @@ impl Revocable {
         self.share(|sharing| sharing.export(&inner(buffer)?))
     }
 
+    /// Empties a buffer, so that no pool lends it again, and [retires](Sharing::retire) its memory.
+    pub fn retire(&self, buffer: &Buffer) {
+        let _ = self.share(|sharing| {
+            let memory = buffer.native::<Handle<Buffer>>()?.lock().take();
+            memory.into_iter().for_each(|memory| sharing.retire(memory));
+            Ok(())
+        });
+    }
+
     /// Has this backend's loss empty a buffer that another has borrowed from it.
     #[cfg(not(target_family = "wasm"))]
     pub fn lend(&self, borrowed: &Buffer) {
