@@ -10,7 +10,6 @@ mod executable;
 mod memory;
 mod pipeline;
 mod queue;
-mod spirv;
 
 use heapwise_core::backend::{Backend, BackendResult};
 use heapwise_core::{DeviceInfo, DeviceOptions};

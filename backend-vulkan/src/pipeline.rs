@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use ash::vk::{self, PipelineShaderStageCreateFlags as StageFlags};
 use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_shaders::{Module, ParamsPath};
+use heapwise_shaders::{Module, ParamsPath, spirv};
 use heapwise_vulkan_memory::During;
 
 use crate::device::{Context, SubgroupControl};
-use crate::spirv;
 
 /// A compute pipeline with its layouts.
 pub struct Pipeline {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_shaders::{Code, Module, ParamsPath};
+use heapwise_shaders::{Arithmetic, Code, Module, ParamsPath, spirv};
 
 use crate::platform::Gpu;
 
@@ -15,18 +15,19 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(gpu: &Gpu, module: &Module) -> BackendResult<Self> {
-        gpu.make(|device| Self::build(device, module)).map_err(|error| match error {
-            BackendError::Failed(reason) => BackendError::Failed(format!(
-                "the {} kernel did not compile: {reason}",
-                module.name
-            )),
+        let failed = |reason| {
+            BackendError::Failed(format!("the {} kernel did not compile: {reason}", module.name))
+        };
+        let source = Source::of(module).map_err(failed)?;
+        gpu.make(|device| Self::build(device, module, &source)).map_err(|error| match error {
+            BackendError::Failed(reason) => failed(reason),
             other => other,
         })
     }
 
-    fn build(device: &wgpu::Device, module: &Module) -> Self {
+    fn build(device: &wgpu::Device, module: &Module, source: &Source) -> Self {
         let label = Some(module.name);
-        let shader = shader(device, module);
+        let shader = shader(device, module, source);
         let layout = bind_group_layout(device, module);
         let immediate = module.params == ParamsPath::Immediate;
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -49,14 +50,35 @@ impl Pipeline {
     }
 }
 
-fn shader(device: &wgpu::Device, module: &Module) -> wgpu::ShaderModule {
+/// The form in which wgpu is given a shader.
+enum Source<'a> {
+    Trusted(wgpu::ShaderSource<'a>),
+    Checked(wgpu::ShaderSource<'a>),
+    Passthrough(Vec<u32>),
+}
+
+impl<'a> Source<'a> {
+    fn of(module: &'a Module) -> Result<Self, String> {
+        let parsed = |shader| wgpu::ShaderSource::Naga(Cow::Owned(shader));
+        Ok(match &module.code {
+            Code::Trusted(_) if module.needs_own_spirv() => {
+                Self::Passthrough(spirv::words(module)?)
+            }
+            Code::Trusted(text) if module.arithmetic == Arithmetic::Worst => {
+                Self::Trusted(parsed(module.arithmetic.parse(text)?))
+            }
+            Code::Trusted(text) => Self::Trusted(wgpu::ShaderSource::Wgsl(text.into())),
+            Code::Checked(shader) => Self::Checked(parsed((**shader).clone())),
+            Code::Native(words) => Self::Passthrough(words.clone()),
+        })
+    }
+}
+
+fn shader(device: &wgpu::Device, module: &Module, source: &Source) -> wgpu::ShaderModule {
     let label = Some(module.name);
-    match &module.code {
-        Code::Trusted(text) => {
-            let descriptor = wgpu::ShaderModuleDescriptor {
-                label,
-                source: wgpu::ShaderSource::Wgsl(text.into()),
-            };
+    match source {
+        Source::Trusted(source) => {
+            let descriptor = wgpu::ShaderModuleDescriptor { label, source: source.clone() };
             // SAFETY: Trusted code stays inside its buffers, ends its loops and never divides by
             // zero. A browser adds its checks regardless.
             unsafe {
@@ -66,11 +88,11 @@ fn shader(device: &wgpu::Device, module: &Module) -> wgpu::ShaderModule {
                 )
             }
         }
-        Code::Checked(shader) => {
-            let source = wgpu::ShaderSource::Naga(Cow::Owned((**shader).clone()));
+        Source::Checked(source) => {
+            let source = source.clone();
             device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source })
         }
-        Code::Native(words) => {
+        Source::Passthrough(words) => {
             // Only Metal is told the size of a workgroup here.
             let name = Cow::from(&module.entry);
             let entry = [wgpu::PassthroughShaderEntryPoint { name, workgroup_size: (0, 0, 0) }];
@@ -80,8 +102,8 @@ fn shader(device: &wgpu::Device, module: &Module) -> wgpu::ShaderModule {
                 spirv: Some(words.into()),
                 ..Default::default()
             };
-            // SAFETY: The driver is Vulkan's. The module's interface and needs were checked, and
-            // the user vouches for its code.
+            // SAFETY: The driver is Vulkan's. The module is our own, or else its interface and needs
+            // were checked and the user vouches for its code.
             unsafe { device.create_shader_module_passthrough(descriptor) }
         }
     }

@@ -13,11 +13,18 @@ pub struct Capabilities {
     /// `f16` values, in storage buffers and workgroup memory too.
     pub shader_f16: bool,
     /// Present if compute shaders have basic, arithmetic and shuffle subgroup operations. A
-    /// backend that pins the size of its pipelines gives that size as both bounds. Kernels take it
-    /// that a subgroup is a run of consecutive invocations of a one-dimensional workgroup.
+    /// backend that pins the size of its pipelines gives that size as both bounds.
     pub subgroups: Option<SubgroupSizes>,
+    /// Whether the device itself numbers the subgroups of a workgroup, as on Vulkan and Metal.
+    /// Otherwise they count themselves.
+    pub subgroup_ids: bool,
     /// The cooperative matrix products of subgroup scope.
     pub matrices: Vec<MatrixShape>,
+    /// Whether only custom kernels may use `matrices`, since the backend cannot hand the driver
+    /// [our own SPIR-V](crate::spirv::words).
+    pub custom_matrices_only: bool,
+    /// What the device's floats can be relied on for.
+    pub arithmetic: Arithmetic,
     /// The most bytes of immediates (push constants), or 0 if there are none.
     pub immediate_bytes: u32,
     /// The most storage buffers that one shader may bind; at least 8.
@@ -49,7 +56,10 @@ impl Default for Capabilities {
         Self {
             shader_f16: false,
             subgroups: None,
+            subgroup_ids: false,
             matrices: Vec::new(),
+            custom_matrices_only: false,
+            arithmetic: Arithmetic::Unspecified,
             immediate_bytes: 0,
             storage_bindings: 8,
             workgroup_bytes: 16 << 10,
@@ -66,6 +76,40 @@ impl Default for Capabilities {
     }
 }
 
+/// What a shader may expect of floats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arithmetic {
+    /// Only what WGSL promises, so kernels convert f16 by its bits.
+    #[default]
+    Unspecified,
+    /// Conversions of f16 round to nearest and keep subnormals, by Vulkan's float controls. The
+    /// backend must hand the driver [our own SPIR-V](crate::spirv::words), which asks for them.
+    ExactF16,
+    /// The worst that WGSL allows, which [`parse`](Self::parse) writes into the shader.
+    Worst,
+}
+
+impl Arithmetic {
+    /// The module of some WGSL, or the reason why it is wrong.
+    pub fn parse(self, source: &str) -> Result<naga::Module, String> {
+        match self {
+            Self::Worst => crate::worst::parse(source),
+            _ => naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source)),
+        }
+    }
+}
+
+impl Capabilities {
+    /// Makes it the least helpful device that the specs allow, unless it is a browser's.
+    pub fn assume_the_worst(&mut self) {
+        if !self.browser {
+            self.arithmetic = Arithmetic::Worst;
+            self.subgroup_ids = false;
+        }
+    }
+}
+
 /// The numbers of invocations that a subgroup may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubgroupSizes {
@@ -76,7 +120,7 @@ pub struct SubgroupSizes {
 }
 
 /// One cooperative matrix product, `[m, k] × [k, n] + [m, n]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatrixShape {
     /// The rows of the result.
     pub m: u32,

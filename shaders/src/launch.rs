@@ -4,7 +4,7 @@ use heapwise_core::DType;
 use heapwise_core::backend::{Blocks, Layout, View};
 use minijinja::{Value, context};
 
-use crate::Binding;
+use crate::{Binding, MatrixShape};
 
 /// Everything that decides the source of a shader on one device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,7 @@ pub(crate) struct Shader {
     pub threads: usize,
     /// Whether it uses shuffles or cooperative matrices.
     pub subgroups: bool,
+    pub matrices: Option<MatrixShape>,
     /// The template's variables.
     pub settings: Vec<(&'static str, Value)>,
     pub operands: Vec<Operand>,
@@ -37,6 +38,11 @@ pub(crate) struct Operand {
 }
 
 impl Operand {
+    /// Whether it holds f16, as elements or as the scales of blocks.
+    pub fn has_f16(&self) -> bool {
+        self.format == "f16" || self.blocks.is_some()
+    }
+
     pub fn describe(&self, binding: usize) -> Value {
         let Self { name, format, blocks, rank, lanes, packed, word_rows, writes } = self;
         context! { name, format, blocks, rank, lanes, packed, word_rows, writes, binding }
@@ -59,6 +65,7 @@ impl Launch {
             kernel,
             threads,
             subgroups: false,
+            matrices: None,
             settings: Vec::new(),
             operands: Vec::new(),
             params: Vec::new(),

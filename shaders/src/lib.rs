@@ -15,11 +15,13 @@ mod launch;
 mod lower;
 mod render;
 mod schedule;
+pub mod spirv;
 mod team;
+mod worst;
 
 use heapwise_core::backend::Kernel;
 
-pub use capabilities::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
+pub use capabilities::{Arithmetic, Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 pub use lower::lower;
 pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath, Schedule};
 

@@ -7,10 +7,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Value};
+use minijinja::{Environment, Value, context};
 
-use crate::launch::Shader;
-use crate::{Capabilities, Code, Module, ModuleKey, ParamsPath};
+use crate::launch::{Operand, Shader};
+use crate::{Arithmetic, Capabilities, Code, MatrixShape, Module, ModuleKey, ParamsPath};
 
 macro_rules! templates {
     ($($name:literal,)*) => {
@@ -30,6 +30,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "fused/sample",
     "fused/sort",
     "lib/blocks",
+    "lib/finite",
     "lib/formats",
     "lib/formula",
     "lib/halves",
@@ -40,6 +41,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/rotary",
     "lib/team",
     "lib/terms",
+    "lib/thread",
     "primitives/gather",
     "primitives/map",
     "primitives/reduce",
@@ -67,10 +69,26 @@ pub(crate) fn render(capabilities: &Capabilities, shader: &Shader) -> Module {
     let immediate = params_bytes <= capabilities.immediate_bytes;
     let params = shader.params.iter().map(|(name, wgsl_type)| Value::from_iter([name, *wgsl_type]));
     let operands = shader.operands.iter().enumerate().map(|(i, operand)| operand.describe(i));
+    let arithmetic = match capabilities.arithmetic {
+        Arithmetic::ExactF16 if !shader.operands.iter().any(Operand::has_f16) => {
+            Arithmetic::Unspecified
+        }
+        arithmetic => arithmetic,
+    };
+    // Every API with cooperative matrices numbers its subgroups.
+    let subgroup_ids = capabilities.subgroup_ids || shader.matrices.is_some();
+    let fixed_size = capabilities.subgroups.filter(|sizes| sizes.min == sizes.max);
     let frame = [
         ("kernel", format!("{}.wgsl", shader.kernel).into()),
         ("threads", shader.threads.into()),
         ("subgroups", shader.subgroups.into()),
+        ("subgroup_ids", subgroup_ids.into()),
+        ("subgroup", fixed_size.map(|sizes| sizes.min).into()),
+        ("exact_f16", (arithmetic == Arithmetic::ExactF16).into()),
+        (
+            "matrices",
+            shader.matrices.map(|MatrixShape { m, n, k, .. }| context! { m, n, k }).into(),
+        ),
         ("browser", capabilities.browser.into()),
         ("immediate", immediate.into()),
         ("params", params.collect()),
@@ -90,6 +108,8 @@ pub(crate) fn render(capabilities: &Capabilities, shader: &Shader) -> Module {
         params: if immediate { ParamsPath::Immediate } else { ParamsPath::Uniform },
         params_bytes,
         uses_subgroups: shader.subgroups,
+        matrices: shader.matrices,
+        arithmetic,
     }
 }
 

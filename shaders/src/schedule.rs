@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::{Arithmetic, MatrixShape};
+
 /// The dispatches of a plan, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
@@ -89,6 +91,18 @@ pub struct Module {
     /// Whether it uses subgroup operations or cooperative matrices. Its workgroup is then
     /// one-dimensional and a multiple of the largest subgroup, so full subgroups may be required.
     pub uses_subgroups: bool,
+    /// The shape of its cooperative matrices. WGSL has only square ones, which stand in for them.
+    pub matrices: Option<MatrixShape>,
+    /// What [trusted](Code::Trusted) code is to be translated for.
+    pub arithmetic: Arithmetic,
+}
+
+impl Module {
+    /// Whether it is right only as [our own SPIR-V](crate::spirv::words). naga's has no float
+    /// controls, and its barriers do not order workgroup memory beside cooperative matrices.
+    pub fn needs_own_spirv(&self) -> bool {
+        self.matrices.is_some() || self.arithmetic == Arithmetic::ExactF16
+    }
 }
 
 /// A 128-bit hash of a shader's source, to cache its pipeline by within one process.

@@ -98,6 +98,9 @@ impl Adapter {
         }
         features.capabilities.spirv_version = Some(spirv_version(self.version()));
         features.capabilities.software = info.kind == DeviceKind::Software;
+        if options.worst_arithmetic {
+            features.capabilities.assume_the_worst();
+        }
         host::describe(&mut info, &features.capabilities, max_binding_bytes);
         (info, features)
     }
@@ -126,6 +129,26 @@ impl Adapter {
         info.heaps = heapwise_vulkan_memory::heaps(&self.memory);
         info.upload = host::choose_upload(&info, options.upload);
         info
+    }
+
+    /// What decides how far the driver is trusted.
+    pub fn driver(&self) -> host::VulkanDriver {
+        let driver: vk::PhysicalDeviceDriverProperties =
+            self.query(self.has_promoted(khr::driver_properties::NAME, vk::API_VERSION_1_2));
+        let dots: vk::PhysicalDeviceShaderIntegerDotProductProperties = self
+            .query(self.has_promoted(khr::shader_integer_dot_product::NAME, vk::API_VERSION_1_3));
+        let floats: vk::PhysicalDeviceFloatControlsProperties =
+            self.query(self.version() >= vk::API_VERSION_1_2);
+        let independence = [floats.denorm_behavior_independence, floats.rounding_mode_independence];
+        host::VulkanDriver {
+            id: driver.driver_id.as_raw(),
+            accelerates_mixed_dot_products: dots
+                .integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
+                == vk::TRUE,
+            preserves_f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
+            rounds_f16_to_even: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
+            independence: independence.map(|own| own.as_raw()),
+        }
     }
 
     /// The largest buffer that can be made, allocated and bound whole.

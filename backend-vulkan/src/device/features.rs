@@ -158,6 +158,10 @@ impl Features {
             chain.storage16.uniform_and_storage_buffer16_bit_access,
             chain.subgroup_types.shader_subgroup_extended_types,
         ]);
+        let driver = adapter.driver();
+        if features.capabilities.shader_f16 {
+            features.capabilities.arithmetic = driver.arithmetic();
+        }
 
         let subgroups: vk::PhysicalDeviceSubgroupProperties = adapter.query(true);
         let operations = vk::SubgroupFeatureFlags::BASIC
@@ -184,12 +188,13 @@ impl Features {
         }
         features.subgroup_control = control;
         features.capabilities.subgroups = Some(sizes);
+        features.capabilities.subgroup_ids = true;
         let matrices = [
             chain.matrices.cooperative_matrix,
             chain.memory_model.vulkan_memory_model,
             chain.memory_model.vulkan_memory_model_device_scope,
         ];
-        if controlled && all(&matrices) {
+        if controlled && all(&matrices) && driver.has_matrix_units() {
             features.capabilities.matrices = matrix_shapes(adapter, &features.capabilities);
         }
         features
@@ -215,7 +220,7 @@ fn choose_subgroups(
     (SubgroupControl::Full, SubgroupSizes { min, max })
 }
 
-/// The device's cooperative matrix products that WGSL can express.
+/// The device's cooperative matrix products of floats.
 fn matrix_shapes(adapter: &Adapter, capabilities: &Capabilities) -> Vec<MatrixShape> {
     let instance = &adapter.instance;
     let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
@@ -231,8 +236,7 @@ fn matrix_shapes(adapter: &Adapter, capabilities: &Capabilities) -> Vec<MatrixSh
         let [m, n, k] = [product.m_size, product.n_size, product.k_size];
         let usable = product.scope == vk::ScopeKHR::SUBGROUP
             && product.saturating_accumulation == vk::FALSE
-            && (product.a_type, product.c_type) == (product.b_type, product.result_type)
-            && [m, n, k].iter().all(|side| matches!(side, 8 | 16));
+            && (product.a_type, product.c_type) == (product.b_type, product.result_type);
         let (input, accumulator) = (dtype(product.a_type)?, dtype(product.c_type)?);
         usable.then_some(MatrixShape { m, n, k, input, accumulator })
     };

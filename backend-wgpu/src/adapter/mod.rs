@@ -100,10 +100,20 @@ pub fn offer(
         if features.contains(Features::PASSTHROUGH_SHADERS | Features::IMMEDIATES) {
             capabilities.spirv_version = Some(hardware.spirv_version);
             capabilities.scalar_layout = hardware.has_scalar_layout && device.is_none();
+            if capabilities.shader_f16 {
+                capabilities.arithmetic = hardware.driver.arithmetic();
+            }
         }
     }
     capabilities.software = kind == DeviceKind::Software;
     capabilities.browser = BROWSER;
+    capabilities.custom_matrices_only = capabilities.spirv_version.is_none();
+    // On Direct3D 12, naga only guesses them from the number of the thread.
+    capabilities.subgroup_ids =
+        matches!(about.backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal);
+    if options.worst_arithmetic {
+        capabilities.assume_the_worst();
+    }
 
     // WebGPU itself cannot map a buffer that kernels use.
     info.upload = host::choose_upload(

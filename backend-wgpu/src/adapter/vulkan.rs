@@ -2,6 +2,7 @@
 
 use ash::{amd, khr, nv, vk};
 use heapwise_core::Heap;
+use heapwise_shaders::host::VulkanDriver;
 use heapwise_vulkan_memory::{heaps, spirv_version};
 
 /// An adapter's memory and size.
@@ -12,6 +13,7 @@ pub struct Hardware {
     pub has_matrices: bool,
     pub has_scalar_layout: bool,
     pub spirv_version: (u8, u8),
+    pub driver: VulkanDriver,
 }
 
 impl Hardware {
@@ -46,6 +48,26 @@ impl Hardware {
         };
         let version = adapter.physical_device_capabilities().properties().api_version;
         let version = version.min(adapter.shared_instance().instance_api_version());
+        let mut identity = vk::PhysicalDeviceDriverProperties::default();
+        let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
+        let mut dots = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+        if version >= vk::API_VERSION_1_2 {
+            query(&mut identity);
+            query(&mut floats);
+            if version >= vk::API_VERSION_1_3 || has(khr::shader_integer_dot_product::NAME) {
+                query(&mut dots);
+            }
+        }
+        let independence = [floats.denorm_behavior_independence, floats.rounding_mode_independence];
+        let driver = VulkanDriver {
+            id: identity.driver_id.as_raw(),
+            accelerates_mixed_dot_products: dots
+                .integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
+                == vk::TRUE,
+            preserves_f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
+            rounds_f16_to_even: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
+            independence: independence.map(|own| own.as_raw()),
+        };
         let query = |present: bool, group: &mut dyn vk::ExtendsPhysicalDeviceFeatures2| {
             let mut all = vk::PhysicalDeviceFeatures2::default().push_next(group);
             if present && is_extensible {
@@ -60,9 +82,10 @@ impl Hardware {
         Some(Self {
             heaps: heaps(&memory),
             compute_units,
-            has_matrices: matrices.cooperative_matrix == vk::TRUE,
+            has_matrices: matrices.cooperative_matrix == vk::TRUE && driver.has_matrix_units(),
             has_scalar_layout: layout.scalar_block_layout == vk::TRUE,
             spirv_version: spirv_version(version),
+            driver,
         })
     }
 }

@@ -38,6 +38,10 @@ impl DeviceInfo {
     /// The workgroups that every device allows.
     pub const PORTABLE_WORKGROUPS: [u32; 3] = [65_535; 3];
 
+    /// The [feature](Self::features) of a device on which
+    /// [`worst_arithmetic`](crate::DeviceOptions::worst_arithmetic) has taken effect.
+    pub const WORST_ARITHMETIC: &str = "worst arithmetic";
+
     /// Describes a device with the limits that WebGPU guarantees; a backend fills in the rest.
     pub fn new(backend: &'static str, index: usize, name: String, kind: DeviceKind) -> Self {
         Self {

@@ -24,6 +24,10 @@ pub struct DeviceOptions {
     pub upload: Option<UploadPath>,
     /// Which kernels may run. The slower sets are for finding faults in a kernel or a driver.
     pub kernels: KernelSet,
+    /// For tests: rewrites every WGSL kernel, custom ones too, to do the worst that the specs
+    /// allow. Subnormals are flushed, conversions to f16 truncate, and comparisons with infinity
+    /// or NaN are wrong. It is slow, and has no effect on `cpu`, on `cuda` or in a browser.
+    pub worst_arithmetic: bool,
     /// How large matrix products get their tiles. No choice changes a result.
     pub tiles: Tiles,
     /// Makes CUDA launch kernels one by one, which is slower. Set it if another thread may call

@@ -14,7 +14,7 @@ use heapwise_core::backend::{
 };
 pub use translate::checked_spirv;
 
-use crate::{Binding, Capabilities, Code, Dispatch, Grid, Module, ParamsPath};
+use crate::{Arithmetic, Binding, Capabilities, Code, Dispatch, Grid, Module, ParamsPath};
 
 /// What a backend does with SPIR-V that is not marked for passthrough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub(crate) fn module(
     };
     let mut code = match code {
         backend::Code::Wgsl(text) => {
-            let module = translate::from_wgsl(text, entry)?;
+            let module = translate::from_wgsl(text, entry, capabilities.arithmetic)?;
             check(&checked_spirv(&module, entry)?)?;
             Code::Checked(Box::new(module))
         }
@@ -84,6 +84,8 @@ pub(crate) fn module(
         params,
         params_bytes,
         uses_subgroups: false,
+        matrices: None,
+        arithmetic: Arithmetic::Unspecified,
     }))
 }
 

@@ -8,12 +8,16 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Va
 use naga::{AddressSpace, GlobalVariable, Module, ResourceBinding, ShaderStage, WithSpan};
 
 use super::reflect::no_such_entry;
+use crate::Arithmetic;
 
-pub fn from_wgsl(text: &str, entry: &str) -> Result<Module, String> {
+pub fn from_wgsl(text: &str, entry: &str, arithmetic: Arithmetic) -> Result<Module, String> {
     guarded(|| {
-        let module =
-            naga::front::wgsl::parse_str(text).map_err(|error| error.emit_to_string(text))?;
-        let info = validate(&module).map_err(|error| error.emit_to_string(text))?;
+        let mut module = Arithmetic::Unspecified.parse(text)?;
+        let mut info = validate(&module).map_err(|error| error.emit_to_string(text))?;
+        if arithmetic == Arithmetic::Worst {
+            module = arithmetic.parse(text)?;
+            info = validate(&module).map_err(|error| causes(&error))?;
+        }
         keep_entry(&module, &info, entry)
     })
 }

@@ -3,7 +3,8 @@
 use heapwise_core::backend::{BackendError, BackendResult, upload_policy};
 use heapwise_core::{DType, DeviceInfo, DeviceKind, UploadPath, UploadPolicy};
 
-use crate::Capabilities;
+use crate::kernels::Matrices;
+use crate::{Arithmetic, Capabilities};
 
 /// The largest slot that a plan may have.
 const MAX_SLOT_BYTES: u64 = (2 << 30) - 256;
@@ -12,17 +13,24 @@ const MAX_SLOT_BYTES: u64 = (2 << 30) - 256;
 pub fn describe(info: &mut DeviceInfo, capabilities: &Capabilities, max_binding_bytes: u64) {
     info.max_buffer_bytes = max_binding_bytes.min(MAX_SLOT_BYTES) / 256 * 256;
     info.max_workgroups = capabilities.workgroups;
+    let is_worst = capabilities.arithmetic == Arithmetic::Worst;
+    if is_worst {
+        // Measured tiles are kept by driver, and these timings must not serve the real one.
+        info.driver += ", rewritten for the worst arithmetic";
+    }
+    let uses_matrices = Matrices::of(capabilities).is_some();
     let features = [
         ("f16", capabilities.shader_f16),
         ("subgroups", capabilities.subgroups.is_some()),
-        ("cooperative matrices", !capabilities.matrices.is_empty()),
+        ("cooperative matrices", uses_matrices),
         ("scalar block layout", capabilities.scalar_layout),
+        ("f16 float controls", capabilities.arithmetic == Arithmetic::ExactF16),
+        (DeviceInfo::WORST_ARITHMETIC, is_worst),
     ];
     let present = features.into_iter().filter(|&(_, present)| present);
     info.features = present.map(|(name, _)| name.to_owned()).collect();
-    let f16_matrices = capabilities.matrices.iter().any(|shape| shape.input == DType::F16);
     info.fast_dtypes =
-        Vec::from_iter((f16_matrices && !capabilities.software).then_some(DType::F16));
+        Vec::from_iter((uses_matrices && !capabilities.software).then_some(DType::F16));
 }
 
 /// Whether a device has the limits that WebGPU guarantees, which every kernel may assume.

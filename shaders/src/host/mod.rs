@@ -2,11 +2,13 @@
 
 mod compiler;
 mod describe;
+mod driver;
 
 use std::time::Duration;
 
 pub use compiler::{Compiled, Compiler, Launch};
 pub use describe::{choose_upload, describe, has_minimum_limits, rank, select};
+pub use driver::VulkanDriver;
 use heapwise_core::backend::Plan;
 
 /// The submissions that may be in flight. Queueing one more waits for the oldest.

@@ -90,20 +90,21 @@ impl Launcher<'_> {
     }
 
     fn cooperative_attention(&self, step: &Attention, matrices: Matrices) -> Option<Launch> {
-        let Matrices { side, subgroup } = matrices;
+        let Matrices { m, n, k, subgroup, .. } = matrices;
         let width = step.q.shape[3];
         // A CPU spells out every product of matrices, so larger tiles only take longer to compile:
         // over 20 seconds for the widest heads.
         let (steps, widest) = if self.capabilities.software { (1, 64) } else { (2, 256) };
-        let (subgroups, keys) = (2 * steps, steps * side);
-        let queries = subgroups * side;
+        let (subgroups, sharers) = (2 * steps, subgroup / m);
+        let queries = subgroups * m;
+        let keys = (steps * n.max(k)).max(8 * sharers).max(queries / 2);
         let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
         if !width.is_multiple_of(keys) || width > widest || !self.fits(memory) {
             return None;
         }
         let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
         matrices.configure(&mut launch);
-        launch.team(self.capabilities, subgroup / side).set("keys", keys);
+        launch.team(self.capabilities, sharers).set("keys", keys);
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
         bind(&mut launch, step, &Results::of(step));
         Some(launch)

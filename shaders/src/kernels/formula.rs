@@ -170,6 +170,7 @@ fn expression(node: &Node, nodes: &[Node]) -> String {
 fn literal(Constant(bits): Constant, scalar: Scalar) -> String {
     let (low, high) = (bits as u32, bits >> 32);
     match scalar {
+        Scalar::F32 if !f32::from_bits(low).is_finite() => format!("not_finite({low}u)"),
         Scalar::F32 => format!("from_bits({low}u)"),
         Scalar::I32 => format!("i32({})", low.cast_signed()),
         Scalar::I64 => format!("vec2u({low}u, {high}u)"),
@@ -192,7 +193,6 @@ fn cast(a: usize, from: Scalar, to: Scalar) -> String {
 fn binary(op: BinaryOp, a: usize, b: usize, scalar: Scalar) -> String {
     let infix = |symbol: &str| format!("v{a} {symbol} v{b}");
     let call = |function: &str| format!("{function}(v{a}, v{b})");
-    let ordered = |symbol| format!("u32({} && !is_nan(v{a}) && !is_nan(v{b}))", infix(symbol));
     match (op, scalar) {
         (BinaryOp::Add, Scalar::I64) => call("i64_add"),
         (BinaryOp::Add, _) => infix("+"),
@@ -208,10 +208,10 @@ fn binary(op: BinaryOp, a: usize, b: usize, scalar: Scalar) -> String {
         (BinaryOp::Max, Scalar::F32) => call("max_or_nan"),
         (BinaryOp::Max, Scalar::I64) => call("i64_max"),
         (BinaryOp::Max, _) => call("max"),
-        (BinaryOp::Less, Scalar::F32) => ordered("<"),
+        (BinaryOp::Less, Scalar::F32) => format!("u32({})", call("is_less")),
         (BinaryOp::Less, Scalar::I64) => format!("u32({})", call("i64_less")),
         (BinaryOp::Less, _) => format!("u32({})", infix("<")),
-        (BinaryOp::Equal, Scalar::F32) => ordered("=="),
+        (BinaryOp::Equal, Scalar::F32) => format!("u32({})", call("is_equal")),
         (BinaryOp::Equal, _) => format!("u32(all({}))", infix("==")),
         (BinaryOp::Xor, _) => infix("^"),
         (BinaryOp::And, _) => infix("&"),

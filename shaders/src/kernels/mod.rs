@@ -2,6 +2,7 @@
 
 mod attention;
 mod formula;
+mod matrices;
 mod normalize;
 mod product;
 mod rope;
@@ -14,6 +15,7 @@ use heapwise_core::backend::{Kernel, Layout, View};
 
 use crate::Capabilities;
 use crate::launch::Launch;
+pub(crate) use matrices::Matrices;
 
 /// The threads of a workgroup, where a kernel has no reason for another number.
 const THREADS: usize = 256;
@@ -31,13 +33,6 @@ pub(crate) struct Launcher<'a> {
     pub tiling: Option<u32>,
     /// The tilings of the last step that had a choice.
     pub offered: Vec<u32>,
-}
-
-/// The square cooperative matrices that kernels use: f16 factors and f32 sums.
-#[derive(Clone, Copy)]
-struct Matrices {
-    side: usize,
-    subgroup: usize,
 }
 
 impl<'a> Launcher<'a> {
@@ -107,33 +102,18 @@ impl<'a> Launcher<'a> {
         wanted.next_power_of_two().min(if self.capabilities.software { 8 } else { THREADS })
     }
 
-    /// Kernels assign matrices to subgroups by thread number, so they need a fixed subgroup size.
     fn matrices(&self) -> Option<Matrices> {
-        let capabilities = self.capabilities;
-        let sizes = capabilities.subgroups.filter(|sizes| sizes.min == sizes.max)?;
-        // Sides of 8 in subgroups of 16 crash lavapipe, the only device seen with that pair.
-        let sides = capabilities.matrices.iter().filter(|shape| {
-            (shape.input, shape.accumulator) == (DType::F16, DType::F32)
-                && shape.m == shape.n
-                && shape.m == shape.k
-                && matches!((shape.m, sizes.min), (8, 8) | (16, 16 | 32 | 64))
-        });
-        let side = sides.map(|shape| shape.m as usize).max()?;
-        (capabilities.shader_f16 && !capabilities.browser)
-            .then_some(Matrices { side, subgroup: sizes.min as usize })
+        Matrices::of(self.capabilities)
     }
 
-    /// Whether a workgroup may hold so many 16-byte vectors.
     fn fits(&self, vectors: usize) -> bool {
-        16 * vectors <= self.capabilities.workgroup_bytes as usize
+        fits(self.capabilities, vectors)
     }
 }
 
-impl Matrices {
-    fn configure(self, launch: &mut Launch) {
-        launch.shader.subgroups = true;
-        launch.set("side", self.side).set("subgroup", self.subgroup);
-    }
+/// Whether a workgroup may hold so many 16-byte vectors.
+fn fits(device: &Capabilities, vectors: usize) -> bool {
+    16 * vectors <= device.workgroup_bytes as usize
 }
 
 /// The lengths of a view whose rank the contract fixes.

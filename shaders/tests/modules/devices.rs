@@ -1,7 +1,7 @@
 //! The capabilities of some kinds of device.
 
 use heapwise_core::DType;
-use heapwise_shaders::{Capabilities, MatrixShape, SubgroupSizes};
+use heapwise_shaders::{Arithmetic, Capabilities, MatrixShape, SubgroupSizes};
 
 fn with_subgroups(min: u32, max: u32) -> Capabilities {
     let mut capabilities = Capabilities::default();
@@ -10,11 +10,12 @@ fn with_subgroups(min: u32, max: u32) -> Capabilities {
     capabilities
 }
 
-/// A native device with square cooperative matrices and one subgroup size.
-pub fn with_matrices(side: u32, subgroup: u32) -> Capabilities {
+/// A native device with cooperative matrices and one subgroup size.
+pub fn with_matrices([m, n, k]: [u32; 3], subgroup: u32) -> Capabilities {
     let mut capabilities = with_subgroups(subgroup, subgroup);
     let (input, accumulator) = (DType::F16, DType::F32);
-    capabilities.matrices = vec![MatrixShape { m: side, n: side, k: side, input, accumulator }];
+    capabilities.matrices = vec![MatrixShape { m, n, k, input, accumulator }];
+    capabilities.subgroup_ids = true;
     capabilities.immediate_bytes = 256;
     capabilities.storage_bindings = 32;
     capabilities.workgroup_bytes = 48 << 10;
@@ -23,13 +24,14 @@ pub fn with_matrices(side: u32, subgroup: u32) -> Capabilities {
 }
 
 pub fn h100() -> Capabilities {
-    let mut capabilities = with_matrices(16, 32);
+    let mut capabilities = with_matrices([16; 3], 32);
+    capabilities.arithmetic = Arithmetic::ExactF16;
     capabilities.compute_units = Some(132);
     capabilities
 }
 
 pub fn lavapipe() -> Capabilities {
-    let mut capabilities = with_matrices(8, 8);
+    let mut capabilities = with_matrices([8; 3], 8);
     capabilities.workgroup_bytes = 32 << 10;
     capabilities.software = true;
     capabilities
@@ -39,6 +41,7 @@ pub fn lavapipe() -> Capabilities {
 pub fn varying(min: u32, max: u32) -> Capabilities {
     let mut capabilities = with_subgroups(min, max);
     capabilities.matrices = h100().matrices;
+    capabilities.subgroup_ids = true;
     capabilities.immediate_bytes = 128;
     capabilities
 }

@@ -3,6 +3,7 @@
 
 mod decoder;
 mod devices;
+mod matrices;
 
 use std::collections::HashSet;
 
@@ -93,8 +94,8 @@ fn a_decoder_is_valid_on_every_kind_of_device() {
         devices::lavapipe(),
         devices::varying(8, 32),
         devices::varying(64, 128),
-        devices::with_matrices(16, 16),
-        devices::with_matrices(16, 64),
+        devices::with_matrices([16; 3], 16),
+        devices::with_matrices([16; 3], 64),
     ] {
         let plans = [(DType::F16, 1), (DType::F16, 512), (DType::F32, 5), (DType::BF16, 512)]
             .map(|(dtype, tokens)| decoder(&capabilities, dtype, tokens, 4096));
@@ -131,6 +132,26 @@ fn shuffles_stay_inside_the_smallest_subgroup() {
             calls.map(|call| call.split_once(", ").unwrap().1.split_once("u)").unwrap().0);
         let distances = distances.map(|distance| distance.parse::<u32>().unwrap());
         assert_eq!(distances.max(), Some(min / 2));
+    }
+}
+
+#[test]
+fn threads_that_use_subgroups_are_numbered_by_them() {
+    use naga::{Binding, BuiltIn};
+    for capabilities in [devices::h100(), devices::varying(8, 32), devices::browser()] {
+        let schedule = lower(&capabilities, &decoder(&capabilities, DType::F16, 1, 4096));
+        let modules = schedule.dispatches.iter().map(|dispatch| &dispatch.module);
+        let modules = Vec::from_iter(modules.filter(|module| module.uses_subgroups));
+        assert!(!modules.is_empty());
+        for module in modules {
+            let source = wgsl(module).replace("enable subgroups;", "");
+            let parsed = naga::front::wgsl::parse_str(&source).unwrap();
+            let arguments = &parsed.entry_points[0].function.arguments;
+            let takes = |own| arguments.iter().any(|it| it.binding == Some(Binding::BuiltIn(own)));
+            assert!(takes(BuiltIn::SubgroupInvocationId), "{}", module.name);
+            assert_eq!(takes(BuiltIn::SubgroupId), capabilities.subgroup_ids);
+            assert_eq!(takes(BuiltIn::LocalInvocationIndex), !capabilities.subgroup_ids);
+        }
     }
 }
 

@@ -23,11 +23,12 @@ fn finish(batch: u32, token: u32, head: u32, split: u32, quad: u32, sums: vec4f,
     if token >= params.tokens || quad >= QUADS {
         return;
     }
-    store_out(batch, token, head, split, quad, select(sums / total, vec4f(), total == 0.0));
+    let is_masked = bitcast<u32>(total) == 0u;
+    store_out(batch, token, head, split, quad, select(sums / total, vec4f(), is_masked));
 #if lse
     if quad == 0u {
         let lse = (peak + log2(total)) * 0.6931471805599453;
-        store_lse(batch, token, head, split, select(lse, minus_infinity(), total == 0.0));
+        store_lse(batch, token, head, split, select(lse, minus_infinity(), is_masked));
     }
 #endif
 }

@@ -1,6 +1,6 @@
 // attention for many f16 queries, on the device's matrix units
 //
-// Tiling: each subgroup keeps SIDE queries of one head and their sums in matrices. The workgroup
+// Tiling: each subgroup keeps M queries of one head and their sums in matrices. The workgroup
 // goes through the keys by KEYS, and fetches the next keys and values while it works. Scores pass
 // through workgroup memory, where SHARERS threads turn each row into f16 weights.
 //
@@ -8,7 +8,7 @@
 // score passes it by more than SLACK, which is rare after the first keys.
 //
 // Preconditions:
-// - q, k and v are f16, and WIDTH is a multiple of KEYS
+// - q, k and v are f16, and WIDTH is a multiple of KEYS, which is one of N and K
 // - every subgroup has SUBGROUP threads, and each thread gets a multiple of 8 scores
 // - the tile of queries has no more rows than those of the keys and values together
 #include "attention/common.wgsl"
@@ -23,7 +23,8 @@
 
 #set passes = (keys * width // 8 + threads - 1) // threads
 #set own_quads = keys // 4 // team.size
-#set steps, key_steps = width // side, keys // side
+#set n, k = matrices.n, matrices.k
+#set steps, key_steps = width // n, keys // n
 const KEYS = {{ keys }}u;
 const QUERIES = {{ tile_queries }}u;
 const SHARERS = {{ team.size }}u;
@@ -41,7 +42,7 @@ var<workgroup> scores: array<vec4f, QUERIES * SCORE_PITCH>;
 
 // The padding of a subgroup's first row of scores says whether it has sums to scale.
 fn flag(subgroup: u32) -> u32 {
-    return subgroup * SIDE * SCORE_PITCH + KEYS / 4u;
+    return subgroup * M * SCORE_PITCH + KEYS / 4u;
 }
 
 struct Fetched {
@@ -67,12 +68,12 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
 }
 
 #macro score_matrix(j)
-&scores[first_query * SCORE_PITCH + {{ j * side // 4 }}u], SCORE_PITCH
+&scores[first_query * SCORE_PITCH + {{ j * n // 4 }}u], SCORE_PITCH
 #endmacro
 
 fn run(group: u32, thread: u32) {
     let tile = find_tile(group);
-    let first_query = thread / SUBGROUP * SIDE;
+    let first_query = thread / SUBGROUP * M;
     let query = thread / SHARERS;
     let own_quad = thread % SHARERS * {{ own_quads }}u;
     let own_scores = query * SCORE_PITCH + own_quad;
@@ -83,8 +84,10 @@ fn run(group: u32, thread: u32) {
         put_rows(at + at / OCTETS, halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS)));
     }
     workgroupBarrier();
+#for s in range(width // k)
+    let q{{ s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * PITCH + " ~ (s * k // 8), "PITCH") }});
+#endfor
 #for s in range(steps)
-    let q{{ s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * PITCH + " ~ (s * side // 8), "PITCH") }});
     var sums{{ s }} = Sums();
 #endfor
     var peak = LOWEST;
@@ -103,9 +106,9 @@ fn run(group: u32, thread: u32) {
 #for j in range(key_steps)
         var dots{{ j }} = Sums();
 #endfor
-#for s in range(steps)
+#for s in range(width // k)
 #for j in range(key_steps)
-        dots{{ j }} = coopMultiplyAdd(q{{ s }}, coopLoad<Right>({{ matrix_at("rows", (j * side) ~ " * PITCH + " ~ (s * side // 8), "PITCH") }}), dots{{ j }});
+        dots{{ j }} = coopMultiplyAdd(q{{ s }}, coopLoad<Right>({{ matrix_at("rows", (j * n) ~ " * PITCH + " ~ (s * k // 8), "PITCH") }}), dots{{ j }});
 #endfor
 #endfor
 #for j in range(key_steps)
@@ -117,7 +120,7 @@ fn run(group: u32, thread: u32) {
 #for i in range(own_quads)
         let seen{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u) < vec4u(visible);
         let scores{{ i }} = select(vec4f(LOWEST), scores[own_scores + {{ i }}u] * params.scale, seen{{ i }});
-        highest = max(highest, largest(scores{{ i }}));
+        highest = max(highest, peak_of(scores{{ i }}));
 #endfor
         highest = team_max(highest, thread);
         let raises = highest > peak + SLACK;
@@ -160,10 +163,10 @@ fn run(group: u32, thread: u32) {
             workgroupBarrier();
 #endfor
         }
-#for j in range(key_steps)
-        let left{{ j }} = coopLoadT<Left>({{ matrix_at("weights", "first_query * WEIGHT_PITCH + " ~ (j * side // 8), "WEIGHT_PITCH") }});
+#for j in range(keys // k)
+        let left{{ j }} = coopLoadT<Left>({{ matrix_at("weights", "first_query * WEIGHT_PITCH + " ~ (j * k // 8), "WEIGHT_PITCH") }});
 #for s in range(steps)
-        sums{{ s }} = coopMultiplyAdd(left{{ j }}, coopLoadT<Right>({{ matrix_at("rows", "VALUES + " ~ (j * side) ~ " * PITCH + " ~ (s * side // 8), "PITCH") }}), sums{{ s }});
+        sums{{ s }} = coopMultiplyAdd(left{{ j }}, coopLoadT<Right>({{ matrix_at("rows", "VALUES + " ~ (j * k) ~ " * PITCH + " ~ (s * n // 8), "PITCH") }}), sums{{ s }});
 #endfor
 #endfor
     }
@@ -175,7 +178,7 @@ fn run(group: u32, thread: u32) {
     workgroupBarrier();
     for (var quad = thread % SHARERS; quad < KEYS / 4u; quad += SHARERS) {
         let sums = scores[query * SCORE_PITCH + quad];
-        finish(tile.batch, tile.token + query, tile.head, 0u, {{ strip * side // 4 }}u + quad, sums, peak, total);
+        finish(tile.batch, tile.token + query, tile.head, 0u, {{ strip * n // 4 }}u + quad, sums, peak, total);
     }
     workgroupBarrier();
 #endfor

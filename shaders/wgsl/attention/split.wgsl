@@ -98,7 +98,9 @@ fn run(group: u32, thread: u32) {
     let q{{ h }} = load_newest({{ h }}u, octet);
     let newest_score{{ h }} = scores_of(vec4f(dot8(q{{ h }}, load_newest(NEW_KEY, octet))), thread).x;
     if has_row && split == 0u && team == 0u {
-        softmax{{ h }} = Softmax(load_newest(NEW_VALUE, octet), newest_score{{ h }}, 1.0);
+        let peak = peak_candidates(vec4f(newest_score{{ h }})).x;
+        let weight = exp2(newest_score{{ h }} - peak);
+        softmax{{ h }} = Softmax(load_newest(NEW_VALUE, octet) * weight, peak, weight);
     }
 #else
     let q{{ h }} = load_q(batch, token, head + {{ h }}u, octet);
@@ -112,7 +114,7 @@ fn run(group: u32, thread: u32) {
         {
             let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(fetched.k{{ i }})), {% endfor %});
             let scores = select(vec4f(LOWEST), scores_of(products, thread), seen);
-            let peak = max(softmax{{ h }}.peak, largest(scores));
+            let peak = max(softmax{{ h }}.peak, peak_of(scores));
             let kept = exp2(softmax{{ h }}.peak - peak);
             let weights = select(vec4f(), exp2(scores - peak), seen);
             softmax{{ h }} = Softmax(

@@ -47,7 +47,10 @@ fn run(group: u32, thread: u32) {
 #for j in range(4)
         scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * params.scale, vec4u(key{{ j }}) < visible);
 #endfor
-        peaks[thread] = max(max(scores0, scores1), max(scores2, scores3));
+        peaks[thread] = max(
+            max(peak_candidates(scores0), peak_candidates(scores1)),
+            max(peak_candidates(scores2), peak_candidates(scores3)),
+        );
         workgroupBarrier();
         let old_peak = peak;
 #for other in range(16)

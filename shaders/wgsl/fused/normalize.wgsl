@@ -9,7 +9,7 @@ const TEAM = {{ team.size }}u;
 {{ team_sum("f32", team) }}
 #set exponential = "softmax" in form
 #if exponential
-{{ team_reduce("team_max", "f32", "max", team) }}
+{{ team_reduce("team_max", "i32", "max", team) }}
 #endif
 
 // The terms that a pass combines, with `other` in place of those past the end of the row.
@@ -17,8 +17,10 @@ fn inside(terms: vec4f, column: u32, other: f32) -> vec4f {
     return select(vec4f(other), terms, column{{ " + vec4u(0u, 1u, 2u, 3u)" if ragged }} < {{ "vec4u" if ragged }}(params.columns));
 }
 
-fn top_of(x: mat2x4f, octet: u32) -> f32 {
-    return largest(max(inside(x[0], 8u * octet, minus_infinity()), inside(x[1], 8u * octet + 4u, minus_infinity())));
+// The largest, as an `ordered` integer, since any may be infinite.
+fn top_of(x: vec4f, column: u32) -> i32 {
+    let bits = bitcast<vec4i>(inside(x, column, minus_infinity()));
+    return max(max(ordered(bits.x), ordered(bits.y)), max(ordered(bits.z), ordered(bits.w)));
 }
 
 fn sum_of(x: mat2x4f, octet: u32) -> f32 {
@@ -78,10 +80,11 @@ fn run(group: u32, thread: u32) {
 #endfor
 
     let origin = {{ "load_x(min(row, params.rows - 1u), 0u)[0].x" if form == "layer_norm" else "0.0" }};
-    var centre = {{ "minus_infinity()" if exponential else "0.0" }};
+    var centre = 0.0;
 #if exponential
-{{ each("centre = max(centre, top_of(x, octet))") }}
-    centre = team_max(centre, thread);
+    var top = i32(-0x80000000);
+{{ each("top = max(top, max(top_of(x[0], 8u * octet), top_of(x[1], 8u * octet + 4u)))") }}
+    centre = bitcast<f32>(ordered(team_max(top, thread)));
 #elif form == "layer_norm"
 {{ each("centre += sum_of(x, octet)") }}
     centre = team_sum(centre, thread) / f32(params.columns);

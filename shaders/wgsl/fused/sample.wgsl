@@ -12,7 +12,7 @@ alias Summary = vec4u;
 fn combine(a: Summary, b: Summary) -> Summary {
     let best = select(a.xy, b.xy, b.x > a.x || (b.x == a.x && b.y < a.y));
     let peaks = bitcast<vec2f>(vec2u(a.z, b.z));
-    let peak = max(peaks.x, peaks.y);
+    let peak = max_or_nan(peaks.x, peaks.y);
     let total = dot(bitcast<vec2f>(vec2u(a.w, b.w)), exp(peaks - peak));
     return Summary(best, bitcast<u32>(peak), bitcast<u32>(total));
 }
@@ -39,7 +39,8 @@ fn summarise(logit: f32, column: u32, key: u32) -> Summary {
     let chance = (f32(scramble(key ^ scramble(column)) >> 9u) + 0.5) * 0x1p-23f;
     let score = logit * params.logit_scale - precise_log(-precise_log(chance)) * params.noise_scale;
 #endif
-    let summary = Summary(rank(score), column, bitcast<u32>(max(logit, LOWEST)), bitcast<u32>(f32(logit > LOWEST)));
+    let counts = is_less(LOWEST, logit);
+    let summary = Summary(rank(score), column, bitcast<u32>(select(LOWEST, logit, counts)), bitcast<u32>(f32(counts)));
     return select(nothing(), summary, column < params.columns);
 }
 #endif

@@ -1,7 +1,15 @@
 // The 8-bit and 16-bit formats, as parts of a word: WGSL has no bytes or bf16, and f16 is optional.
 
 fn unpack_f16(word: u32) -> vec2f {
+#if exact_f16
     return unpack2x16float(word);
+#else
+    // The built-in may flush a subnormal. Its digits count in the last places of a number near 0.5.
+    let digits = vec2u(word, word >> 16u) & vec2u(0x7fffu);
+    let size = bitcast<vec2u>(bitcast<vec2f>(digits | vec2u(0x3f000000u)) - 0.5);
+    let subnormal = size | (vec2u(word << 16u, word) & vec2u(0x80000000u));
+    return bitcast<vec2f>(select(bitcast<vec2u>(unpack2x16float(word)), subnormal, digits < vec2u(0x400u)));
+#endif
 }
 
 fn unpack_bf16(word: u32) -> vec2f {
@@ -47,7 +55,7 @@ fn bits_f16(value: f32) -> u32 {
     // The last place of a number near 0.5 is that of a subnormal f16, so the sum does the rounding.
     let subnormal = bitcast<u32>(bitcast<f32>(size) + 0.5) - 0x3f000000u;
     let number = select(normal, subnormal, size < 0x38800000u);
-    return select(number, 0x7e00u, size > 0x7f800000u) | ((bits >> 16u) & 0x8000u);
+    return select(number, 0x7e00u, size > INFINITE) | ((bits >> 16u) & 0x8000u);
 }
 
 fn bits_bf16(value: f32) -> u32 {
@@ -57,11 +65,6 @@ fn bits_bf16(value: f32) -> u32 {
 
 fn bits_u16(value: u32) -> u32 {
     return value;
-}
-
-// By its bits, since a compiler may assume that `value != value` is false.
-fn is_nan(value: f32) -> bool {
-    return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u;
 }
 
 // Each byte less `zero`. GPUs convert integers slowly, so a byte is put in the mantissa of a power

@@ -4,19 +4,28 @@
 // only to its own type. So in these kernels the size of every such variable is a multiple of 16.
 
 #macro matrix_types()
-const SIDE = {{ side }}u;
+// The units multiply [M, K] by [K, N]. WGSL has only square matrices, so each of these types gets
+// its real sides in the SPIR-V.
+#set side = 8 if matrices.k == 8 else 16
+const M = {{ matrices.m }}u;
+const N = {{ matrices.n }}u;
+const K = {{ matrices.k }}u;
 const SUBGROUP = {{ subgroup }}u;
 alias Left = coop_mat{{ side }}x{{ side }}<f16, A>;
 alias Right = coop_mat{{ side }}x{{ side }}<f16, B>;
 alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
 
+// `pack2x16float` may truncate, which would bias the sums.
+fn pack_pair(pair: vec2f) -> u32 {
+#if exact_f16
+    return bitcast<u32>(vec2<f16>(pair));
+#else
+    return bits_f16(pair.x) | (bits_f16(pair.y) << 16u);
+#endif
+}
+
 fn pack_halves(values: mat2x4f) -> vec4u {
-    return vec4u(
-        pack2x16float(values[0].xy),
-        pack2x16float(values[0].zw),
-        pack2x16float(values[1].xy),
-        pack2x16float(values[1].zw),
-    );
+    return vec4u(pack_pair(values[0].xy), pack_pair(values[0].zw), pack_pair(values[1].xy), pack_pair(values[1].zw));
 }
 #endmacro
 

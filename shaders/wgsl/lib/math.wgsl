@@ -1,21 +1,8 @@
 // Functions whose built-in forms are too inexact, or undefined at the ends of their range.
 
-// Stands in for -∞ where it is subtracted from itself.
-const LOWEST = -3.4e38f;
-
-// A constant expression may not be infinite, so this goes through a value.
-fn minus_infinity() -> f32 {
-    let bits = 0xff800000u;
-    return bitcast<f32>(bits);
-}
-
-fn max_or_nan(a: f32, b: f32) -> f32 {
-    return select(select(max(a, b), b, is_nan(b)), a, is_nan(a));
-}
-
 fn sigmoid(x: f32) -> f32 {
     let small = exp(-abs(x));
-    return select(select(small, 1.0, x >= 0.0) / (1.0 + small), x, is_nan(x));
+    return select(select(1.0, small, has_sign(x)) / (1.0 + small), x, is_nan(x));
 }
 
 // Near 1, `log` is exact only in absolute terms, so there this sums the series of 2 atanh z.
@@ -24,7 +11,7 @@ fn precise_log(x: f32) -> f32 {
     let s = z * z;
     let tail = 1.0 / 7.0 + s * (1.0 / 9.0 + s * (1.0 / 11.0 + s / 13.0));
     let series = 2.0 * z * (1.0 + s * (1.0 / 3.0 + s * (0.2 + s * tail)));
-    return select(select(log(x), series, x > 0.5 && x < 2.0), minus_infinity(), x == 0.0);
+    return select(select(log(x), series, is_less(0.5, x) & is_less(x, 2.0)), minus_infinity(), is_equal(x, 0.0));
 }
 
 // The high word of the product of a 24-bit number and a word.
@@ -57,27 +44,29 @@ fn turns(angle: f32) -> vec2u {
 
 // (sin, cos). The built-ins promise 11 bits, and only between -π and π.
 fn sin_cos(angle: f32) -> vec2f {
-    let size = abs(angle);
-    let turn = select(turns(size), vec2u(), size < 0.5);
+    let bits = size_bits(angle);
+    let size = bitcast<f32>(bits);
+    let is_small = bits < 0x3f000000u;
+    let turn = select(turns(size), vec2u(), is_small);
     let quadrant = (turn.x + 0x20000000u) >> 30u;
     let units = f32(bitcast<i32>(turn.x - (quadrant << 30u))) + f32(turn.y) * 0x1p-32f;
     let rest = units * (6.283185307179586 / 4294967296.0);
-    let x = select(rest, size, size < 0.5);
+    let x = select(rest, size, is_small);
     let s = x * x;
     let sine = x + x * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s * (1.0 / 362880.0))));
     let cosine = 1.0 + s * (-0.5 + s * (1.0 / 24.0 + s * (-1.0 / 720.0 + s * (1.0 / 40320.0))));
     var result = select(vec2f(sine, cosine), vec2f(cosine, -sine), (quadrant & 1u) != 0u);
     result = select(result, -result, quadrant >= 2u);
-    result.x = select(result.x, -result.x, angle < 0.0);
-    let bits = bitcast<u32>(size);
-    return select(result, vec2f(bitcast<f32>(bits | 0x400000u)), bits >= 0x7f800000u);
+    result.x = select(result.x, -result.x, has_sign(angle));
+    return select(result, vec2f(bitcast<f32>(bits | 0x400000u)), bits >= INFINITE);
 }
 
 fn dot8(a: mat2x4f, b: mat2x4f) -> f32 {
     return dot(a[0], b[0]) + dot(a[1], b[1]);
 }
 
-fn largest(values: vec4f) -> f32 {
+fn peak_of(scores: vec4f) -> f32 {
+    let values = peak_candidates(scores);
     return max(max(values.x, values.y), max(values.z, values.w));
 }
 

@@ -1,6 +1,6 @@
 // The frame of every kernel: its parameters, its operands and its entry point, which calls the
 // kernel's `run(group, thread)` with the number of the workgroup and of the thread in it.
-#if side is defined
+#if matrices
 enable f16;
 enable wgpu_cooperative_matrix;
 // naga files the uniformity of matrix operations under this rule, and takes any variable for
@@ -25,21 +25,11 @@ var<immediate> params: Params;
 @group(0) @binding({{ operands | length }}) var<uniform> params: Params;
 #endif
 
+#include "lib/finite.wgsl"
 #include "lib/formats.wgsl"
 #set declared = namespace(words=[])
 #for operand in operands
 #include "lib/operand.wgsl"
 #endfor
 #include kernel
-
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let group = id.y * grid.x + id.x;
-    if group < params.groups {
-        run(group, thread);
-    }
-}
+#include "lib/thread.wgsl"

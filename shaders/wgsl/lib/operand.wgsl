@@ -70,7 +70,7 @@ fn store_{{ name }}({{ coordinates }}, value: {{ value }}) {
 #endif
 #else
 alias {{ name }}_raw = {{ value }};
-#set native = side is defined and format == "f16" and operand.writes
+#set native = matrices and format == "f16" and operand.writes
 #if native
 // naga's SPIR-V is invalid if it has both cooperative matrices and storage atomics.
 {{ buffer }}: array<f16>;
@@ -80,7 +80,7 @@ alias {{ name }}_raw = {{ value }};
 
 fn read_{{ name }}(index: u32) -> {{ scalar }} {
 #if native
-    return f32({{ name }}_buffer[index]);
+    return unpack_f16(bitcast<u32>(vec2({{ name }}_buffer[index]))).x;
 #elif narrow
     let word = {{ "atomicLoad(&" if operand.writes else "(" }}{{ name }}_buffer[index / {{ in_word }}u]);
     return unpack_{{ format }}(word >> ({{ width }}u * (index % {{ in_word }}u))).x;

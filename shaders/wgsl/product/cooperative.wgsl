@@ -16,7 +16,8 @@
 {{ halves("x") }}
 {{ halves("weight0") }}
 
-#set columns = across * wide * side
+#set m, n, k = matrices.m, matrices.n, matrices.k
+#set columns = across * wide * n
 #set pass_rows = threads // (depth // 8)
 #set x_passes, weight_passes = tile_rows // pass_rows, columns // pass_rows
 const DEPTH = {{ depth }}u;
@@ -25,12 +26,12 @@ const PITCH = DEPTH / 8u + 1u;
 const WEIGHTS = {{ tile_rows }}u * PITCH;
 const WEIGHT_OCTETS = {{ "COLUMNS" if transposed else "DEPTH" }} / 8u;
 const WEIGHT_PITCH = WEIGHT_OCTETS + 1u;
-const PAIR_PITCH = SIDE / 2u + 1u;
+const PAIR_PITCH = N / 2u + 1u;
 
 // The tile of x, then that of the weights.
 {{ factors("tiles", "WEIGHTS + " ~ ("DEPTH" if transposed else "COLUMNS") ~ " * WEIGHT_PITCH") }}
 // One pair of matrices from each subgroup, on their way out.
-var<workgroup> pairs: array<vec4f, THREADS / SUBGROUP * SIDE * PAIR_PITCH>;
+var<workgroup> pairs: array<vec4f, THREADS / SUBGROUP * M * PAIR_PITCH>;
 
 struct Fetched {
 #for i in range(x_passes)
@@ -72,8 +73,8 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
 
 fn run(group: u32, thread: u32) {
     let tile = find_tile(group);
-    let first_row = thread / SUBGROUP / {{ across }}u * {{ high }}u * SIDE;
-    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide // 2 }}u * SIDE;
+    let first_row = thread / SUBGROUP / {{ across }}u * {{ high }}u * M;
+    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide // 2 }}u * N;
 #for i in range(high)
 #for j in range(wide)
     var sums{{ i }}_{{ j }} = Sums();
@@ -91,15 +92,15 @@ fn run(group: u32, thread: u32) {
 #endfor
         workgroupBarrier();
         fetched = fetch(tile, first + DEPTH, thread);
-#for step in range(0, depth, side)
+#for step in range(0, depth, k)
         {
             const STEP = {{ step }}u;
 #for i in range(high)
-            let row{{ i }} = first_row + {{ i * side }}u;
+            let row{{ i }} = first_row + {{ i * m }}u;
             let left{{ i }} = coopLoadT<Left>({{ matrix_at("tiles", "row" ~ i ~ " * PITCH + STEP / 8u", "PITCH") }});
 #endfor
 #for j in range(wide)
-            let column{{ j }} = first_column + {{ j // 2 * side + j % 2 * columns // 2 }}u;
+            let column{{ j }} = first_column + {{ j // 2 * n + j % 2 * columns // 2 }}u;
 #if transposed
             let right{{ j }} = coopLoadT<Right>({{ matrix_at("tiles", "WEIGHTS + STEP * WEIGHT_PITCH + column" ~ j ~ " / 8u", "WEIGHT_PITCH") }});
 #else
@@ -114,8 +115,8 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
     }
 
-    const QUADS = SIDE / 4u;
-    let own = thread / SUBGROUP * SIDE * PAIR_PITCH;
+    const QUADS = N / 4u;
+    let own = thread / SUBGROUP * M * PAIR_PITCH;
     for (var pair = 0u; pair < {{ high * wide // 2 }}u; pair++) {
 #for pair in range(high * wide // 2)
         if pair == {{ pair }}u {
@@ -125,12 +126,12 @@ fn run(group: u32, thread: u32) {
         }
 #endfor
         workgroupBarrier();
-        let pair_row = first_row + pair / {{ wide // 2 }}u * SIDE;
-        let pair_column = first_column + pair % {{ wide // 2 }}u * SIDE;
-        for (var at = thread % SUBGROUP; at < {{ 1 if activation else 2 }}u * SIDE * QUADS; at += SUBGROUP) {
+        let pair_row = first_row + pair / {{ wide // 2 }}u * M;
+        let pair_column = first_column + pair % {{ wide // 2 }}u * N;
+        for (var at = thread % SUBGROUP; at < {{ 1 if activation else 2 }}u * M * QUADS; at += SUBGROUP) {
             let quad = at % QUADS;
-            let row = at / QUADS % SIDE;
-            let half = at / QUADS / SIDE;
+            let row = at / QUADS % M;
+            let half = at / QUADS / M;
             let slot = own + row * PAIR_PITCH + half * QUADS + quad;
             let products = pairs[slot]{{ " * activate(pairs[slot + QUADS])" if activation }};
             finish(tile, pair_row + row, pair_column + half * COLUMNS / 2u + 4u * quad, products);

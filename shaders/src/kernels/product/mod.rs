@@ -10,6 +10,7 @@ use minijinja::Value;
 
 use super::{Launcher, Matrices, shape, with_axis};
 use crate::launch::Launch;
+pub(super) use tiles::has_tile;
 
 /// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
 const MAX_DEPTH: usize = 1 << 17;

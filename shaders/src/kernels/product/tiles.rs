@@ -4,7 +4,8 @@
 use heapwise_core::backend::Linear;
 
 use super::{Tiling, start, weights};
-use crate::kernels::{Launcher, Matrices};
+use crate::Capabilities;
+use crate::kernels::{Launcher, Matrices, fits};
 use crate::launch::Launch;
 
 /// A tile of cooperative matrices: `down` × [`ACROSS`] subgroups, each with `high` × `wide`
@@ -50,6 +51,42 @@ impl MatrixTile {
     fn number(&self) -> usize {
         1000 * self.down + 100 * self.high + 10 * self.wide + self.deep
     }
+
+    fn tiling(&self, Matrices { m, n, subgroup, .. }: Matrices, gates: usize) -> Tiling {
+        Tiling {
+            threads: self.down * ACROSS * subgroup,
+            rows: self.down * self.high * m,
+            columns: (ACROSS * self.wide * n) >> gates,
+            in_lanes: 8,
+            out_lanes: 4,
+        }
+    }
+
+    fn runs(
+        &self,
+        device: &Capabilities,
+        matrices: Matrices,
+        gates: usize,
+        transposed: bool,
+    ) -> bool {
+        let Matrices { m, n, k, .. } = matrices;
+        let Tiling { threads, rows, columns, .. } = self.tiling(matrices, gates);
+        let (depth, all_columns) = (self.deep * k, columns << gates);
+        let (weight_rows, weight_octets) =
+            if transposed { (depth, all_columns / 8) } else { (all_columns, depth / 8) };
+        let sums = self.down * ACROSS * m * (n / 2 + 1);
+        let pass_rows = threads / (depth / 8);
+        fits(device, rows * (depth / 8 + 1) + weight_rows * (weight_octets + 1) + sums)
+            && threads <= device.workgroup_invocations as usize
+            && threads.is_multiple_of(weight_octets)
+            && rows.is_multiple_of(pass_rows)
+            && columns.is_multiple_of(pass_rows)
+    }
+}
+
+/// Whether a plain product of any size has a tile of these matrices.
+pub fn has_tile(device: &Capabilities, matrices: Matrices) -> bool {
+    SMALL_TILES.iter().any(|tile| tile.runs(device, matrices, 0, false))
 }
 
 impl Launcher<'_> {
@@ -77,33 +114,13 @@ impl Launcher<'_> {
     }
 
     pub(super) fn cooperative(&mut self, linear: &Linear, matrices: Matrices) -> Option<Launch> {
-        let Matrices { side, subgroup } = matrices;
         let gates = usize::from(linear.gate.is_some());
         let weight = &linear.parts[0].weight;
         let transposed = weights(linear).count() == 1
             && !weight.has_contiguous_rows()
             && weight.transpose(1, 2).has_contiguous_rows();
-        let tiling = |tile: &MatrixTile| Tiling {
-            threads: tile.down * ACROSS * subgroup,
-            rows: tile.down * tile.high * side,
-            columns: (ACROSS * tile.wide * side) >> gates,
-            in_lanes: 8,
-            out_lanes: 4,
-        };
-        let runs = |tile: &&MatrixTile| {
-            let Tiling { threads, rows, columns, .. } = tiling(tile);
-            let (depth, all_columns) = (tile.deep * side, columns << gates);
-            let weights = match transposed {
-                true => depth * (all_columns / 8 + 1),
-                false => all_columns * (depth / 8 + 1),
-            };
-            let sums = tile.down * ACROSS * side * (side / 2 + 1);
-            let pass_rows = threads / (depth / 8);
-            self.fits(rows * (depth / 8 + 1) + weights + sums)
-                && threads <= self.capabilities.workgroup_invocations as usize
-                && rows.is_multiple_of(pass_rows)
-                && columns.is_multiple_of(pass_rows)
-        };
+        let tiling = |tile: &MatrixTile| tile.tiling(matrices, gates);
+        let runs = |tile: &&MatrixTile| tile.runs(self.capabilities, matrices, gates, transposed);
         let estimate = match self.capabilities.software {
             true => SMALL_TILES.iter().rfind(runs),
             false => {
@@ -117,7 +134,7 @@ impl Launcher<'_> {
         let mut launch = start("product/cooperative", linear, &tiling(tile), transposed);
         matrices.configure(&mut launch);
         launch.set("down", tile.down).set("across", ACROSS).set("transposed", transposed);
-        launch.set("high", tile.high).set("wide", tile.wide).set("depth", tile.deep * side);
+        launch.set("high", tile.high).set("wide", tile.wide).set("depth", tile.deep * matrices.k);
         Some(launch)
     }
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::iter;
 
-use spirv::{Capability, Decoration, MemoryAccess, Op, Scope, StorageClass};
+use rspirv::spirv::{Capability, Decoration, MemoryAccess, Op, Scope, StorageClass};
 
 /// The words before a module's first instruction.
-const HEADER: usize = 5;
+pub const HEADER: usize = 5;
 
 /// One instruction of a module.
 pub struct Instruction {
@@ -15,26 +15,33 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    fn parts(&self) -> (Option<Op>, &[u32]) {
+    pub fn new(op: Op, operands: impl IntoIterator<Item = u32>) -> Self {
+        Self { opcode: op as u32, operands: operands.into_iter().collect() }
+    }
+
+    pub fn parts(&self) -> (Option<Op>, &[u32]) {
         (Op::from_u32(self.opcode), &self.operands)
     }
 }
 
-/// A module that means the same, and is valid.
-pub fn repair(words: &[u32]) -> Vec<u32> {
-    let mut module = instructions(words);
-    remove_private_layouts(&mut module);
+/// Makes a module valid, and keeps its meaning.
+pub fn repair(module: &mut Vec<Instruction>) {
+    remove_private_layouts(module);
     let memory_model = (Some(Op::Capability), &[Capability::VulkanMemoryModel as u32][..]);
     if module.iter().any(|instruction| instruction.parts() == memory_model) {
-        share_workgroup_memory(&mut module);
+        share_workgroup_memory(module);
         // Atomics on buffers need it, and naga leaves it out.
-        let operands = vec![Capability::VulkanMemoryModelDeviceScope as u32];
-        module.insert(0, Instruction { opcode: Op::Capability as u32, operands });
+        let device_scope = Capability::VulkanMemoryModelDeviceScope as u32;
+        module.insert(0, Instruction::new(Op::Capability, [device_scope]));
     }
+}
+
+/// The words of a module.
+pub fn assemble(header: &[u32], module: Vec<Instruction>) -> Vec<u32> {
     let body = module.into_iter().flat_map(|Instruction { opcode, operands }| {
         iter::once((operands.len() as u32 + 1) << 16 | opcode).chain(operands)
     });
-    words[..HEADER].iter().copied().chain(body).collect()
+    header.iter().copied().chain(body).collect()
 }
 
 /// Splits a module. The first word of each instruction holds its length and its opcode.

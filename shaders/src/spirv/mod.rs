@@ -1,10 +1,15 @@
 //! Gives the SPIR-V of a shader. Our own are translated without the checks that users' need.
 
+mod extend;
 mod repair;
 
-use heapwise_shaders::{Code, Module, custom};
 use naga::back::spv::{self, Capability};
 use naga::valid::{ValidationFlags, Validator};
+
+use crate::{Arithmetic, Code, Module, custom};
+
+/// The word of the header that is above every id.
+const BOUND: usize = 3;
 
 /// What a kernel may need. Which of them a device has was settled when its kernels were chosen;
 /// naga emulates some of what is not listed.
@@ -23,17 +28,25 @@ const CAPABILITIES: [Capability; 10] = [
 
 /// What the driver is given, or the reason why the shader is wrong.
 pub fn words(module: &Module) -> Result<Vec<u32>, String> {
-    match &module.code {
-        Code::Trusted(source) => translate(source),
-        Code::Checked(shader) => Ok(repair::repair(&custom::checked_spirv(shader, &module.entry)?)),
-        Code::Native(words) => Ok(words.clone()),
+    let mut words = match &module.code {
+        Code::Trusted(source) => translate(source, module.arithmetic)?,
+        Code::Checked(shader) => custom::checked_spirv(shader, &module.entry)?,
+        Code::Native(words) => return Ok(words.clone()),
+    };
+    let mut instructions = repair::instructions(&words);
+    repair::repair(&mut instructions);
+    if let Some(shape) = module.matrices {
+        extend::reshape_matrices(&mut instructions, &mut words[BOUND], shape);
     }
+    if module.arithmetic == Arithmetic::ExactF16 {
+        extend::control_f16(&mut instructions);
+    }
+    Ok(repair::assemble(&words[..repair::HEADER], instructions))
 }
 
 /// SPIR-V 1.3, which Vulkan 1.1 accepts, or the reason why the source is wrong.
-fn translate(source: &str) -> Result<Vec<u32>, String> {
-    let module =
-        naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
+fn translate(source: &str, arithmetic: Arithmetic) -> Result<Vec<u32>, String> {
+    let module = arithmetic.parse(source)?;
     let info = Validator::new(ValidationFlags::all(), naga::valid::Capabilities::all())
         .validate(&module)
         .map_err(|error| error.emit_to_string(source))?;
@@ -48,14 +61,12 @@ fn translate(source: &str) -> Result<Vec<u32>, String> {
         use_storage_input_output_16: false,
         ..spv::Options::default()
     };
-    let words =
-        spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())?;
-    Ok(repair::repair(&words))
+    spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]
 mod tests {
-    use spirv::{Decoration, MemoryAccess, Op};
+    use rspirv::spirv::{Decoration, MemoryAccess, Op};
 
     use super::*;
 
@@ -82,7 +93,10 @@ mod tests {
 
     /// The operands of each instruction with this opcode.
     fn operands(source: &str, op: Op) -> Vec<Vec<u32>> {
-        let instructions = repair::instructions(&translate(source).unwrap()).into_iter();
+        let mut instructions =
+            repair::instructions(&translate(source, Default::default()).unwrap());
+        repair::repair(&mut instructions);
+        let instructions = instructions.into_iter();
         instructions.filter(|found| found.opcode == op as u32).map(|found| found.operands).collect()
     }
 
@@ -114,6 +128,10 @@ mod tests {
 
     #[test]
     fn a_wrong_shader_gives_the_compilers_message() {
-        assert!(translate("fn main() { missing(); }").unwrap_err().contains("missing"));
+        assert!(
+            translate("fn main() { missing(); }", Default::default())
+                .unwrap_err()
+                .contains("missing")
+        );
     }
 }
