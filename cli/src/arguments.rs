@@ -206,6 +206,13 @@ pub struct Conform {
     /// As --full, with every pair of a dtype and a mode
     #[arg(long, conflicts_with = "full")]
     pub exhaustive: bool,
+    /// Run every case with the worst arithmetic that the specs allow a GPU, on vulkan or wgpu
+    #[arg(long)]
+    pub worst_arithmetic: bool,
+    /// Save what to attach to a bug report: the device, its driver, versions and the failing
+    /// cases, with no path or name of yours
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -1,5 +1,7 @@
 //! `heapwise conform`.
 
+mod report;
+
 use std::io::{self, Write};
 
 use heapwise::prelude::*;
@@ -9,10 +11,9 @@ use serde_json::json;
 use crate::arguments::{Common, Conform};
 use crate::error::{Error, Result};
 use crate::terminal;
+use report::BugReport;
 
 pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
-    // The suite opens the device several times, so settle first which one `auto` means.
-    let info = Device::open(common.device(), &common.device_options())?.info().clone();
     let mut selection = Selection::default();
     selection.filter.clone_from(&arguments.filter);
     selection.tier = match (arguments.full, arguments.exhaustive) {
@@ -21,6 +22,15 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
         _ => Tier::Quick,
     };
     selection.options = common.device_options();
+    selection.options.worst_arithmetic = arguments.worst_arithmetic;
+    let mut report = BugReport::start(arguments.report.as_deref(), &selection)?;
+
+    // The suite opens the device several times, so settle first which one `auto` means.
+    let info = match Device::open(common.device(), &selection.options) {
+        Ok(device) => device.info().clone(),
+        Err(cause) => return report.error(&cause.to_string()).and(Err(cause.into())),
+    };
+    report.device(&info)?;
 
     let bar = terminal::bar("{wide_bar:.cyan} {pos}/{len} cases {eta}");
     let mut cases = Vec::new();
@@ -28,6 +38,8 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
     let summary = heapwise_conformance::run(open, &selection, |case| {
         bar.set_length(case.total as u64);
         bar.inc(1);
+        // The last save writes it all again, and reports a failure.
+        _ = report.case(case);
         if let Some(failure) = &case.failure {
             bar.suspend(|| terminal::note(format_args!("FAILED {}: {failure}", case.name)));
         }
@@ -40,8 +52,14 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
         );
     });
     drop(bar);
-    let Summary { passed, failed, skipped, .. } =
-        summary.map_err(|cause| Error::Failed(format!("{info}: {cause}")))?;
+    let summary @ Summary { passed, failed, skipped, .. } = match summary {
+        Ok(summary) => summary,
+        Err(cause) => {
+            report.error(&cause.to_string())?;
+            return Err(Error::Failed(format!("{info}: {cause}")));
+        }
+    };
+    let saved = report.finish(summary);
 
     let printed = if common.json {
         let device = info.to_string();
@@ -52,6 +70,7 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
         let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
         writeln!(io::stdout(), "{info}: {passed} passed, {failed} failed{skipped}")
     };
+    saved?;
     // A closed pipe must not hide a failure.
     match (passed, failed) {
         (0, 0) if skipped == 0 => {

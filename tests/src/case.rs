@@ -34,6 +34,11 @@ impl Case {
         promises::cases().into_iter().chain(ops::cases()).filter(|case| case.tier <= tier).collect()
     }
 
+    /// Whether it is in the mode that only backends with the worst arithmetic have.
+    pub fn is_worst(&self) -> bool {
+        matches!(&self.check, Check::Experiment(experiment) if experiment.mode.is_worst)
+    }
+
     /// Gives the reason if the case is skipped, and as an error if it fails or panics.
     pub fn run(&self, lab: &Lab) -> Result<Option<String>, String> {
         if let Some(part) = lab.lacks.iter().find(|part| part.is_needed_by(&self.name)) {
@@ -68,6 +73,16 @@ mod tests {
         for case in Case::list(Tier::Exhaustive) {
             assert!(names.insert(case.name.clone()), "{}", case.name);
         }
+    }
+
+    #[test]
+    fn the_quick_tier_has_every_table_with_the_worst_arithmetic() {
+        let tables = |keep: fn(&Case) -> bool| {
+            let cases =
+                ops::cases().into_iter().filter(|case| case.tier == Tier::Quick && keep(case));
+            BTreeSet::from_iter(cases.map(|case| case.name.split("::").next().map(str::to_owned)))
+        };
+        assert_eq!(tables(Case::is_worst), tables(|_| true));
     }
 
     #[test]

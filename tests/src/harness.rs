@@ -54,7 +54,7 @@ pub fn main_without(
             return ExitCode::FAILURE;
         }
     };
-    let trials = cases.map(|case| {
+    let trials = cases.filter(|case| lab.has_mode_of(case)).map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
         let run =
@@ -66,15 +66,20 @@ pub fn main_without(
 
 /// Runs the selected cases on all cores, and tells `on_case` of each as it ends.
 ///
-/// A failed case does not stop the run. The only error is that the device does not open.
+/// A failed case does not stop the run. The only error is that the device does not open as asked.
 pub fn run(
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
     selection: &Selection,
     mut on_case: impl FnMut(&Report),
 ) -> BackendResult<Summary> {
     let lab = Lab::new(open, selection.options.clone(), &[])?;
+    if selection.options.worst_arithmetic && !lab.has_worst_arithmetic() {
+        let reason = "the worst arithmetic is a rewrite of WGSL kernels; use vulkan or wgpu";
+        return Err(BackendError::Unavailable(reason.into()));
+    }
     let mut cases = Case::list(selection.tier);
     cases.retain(|case| selection.filter.as_ref().is_none_or(|text| case.name.contains(text)));
+    cases.retain(|case| lab.has_mode_of(case));
     let total = cases.len();
     let queue = Mutex::new(cases.into_iter());
     let next_case = || queue.lock().next();
@@ -126,7 +131,7 @@ pub fn plans(
     supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
 ) -> Vec<Plan> {
     let recorder = Arc::new(Recorder::new(info.clone(), supports));
-    for case in Case::list(Tier::Quick) {
+    for case in Case::list(Tier::Quick).into_iter().filter(|case| !case.is_worst()) {
         if let Check::Experiment(experiment) = case.check
             && let Err(error) = experiment.rehearse(recorder.clone())
         {

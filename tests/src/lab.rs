@@ -1,13 +1,13 @@
 //! The backends that a run opens, and the devices that cases make on them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use heapwise_core::backend::{Backend, BackendResult};
-use heapwise_core::{Device, DeviceOptions, KernelSet, Tiles};
+use heapwise_core::{Device, DeviceInfo, DeviceOptions, KernelSet, Tiles};
 use parking_lot::Mutex;
 
 use crate::Optional;
-use crate::case::Outcome;
+use crate::case::{Case, Outcome};
 use crate::wrappers::{Faults, Guard, Shared};
 
 type Open = dyn Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync;
@@ -19,6 +19,7 @@ pub struct Lab {
     /// The parts that the backend declares it does not have.
     pub lacks: Vec<Optional>,
     open: Box<Open>,
+    has_worst_arithmetic: OnceLock<bool>,
     opened: Mutex<Vec<(DeviceOptions, Arc<dyn Backend>)>>,
 }
 
@@ -33,10 +34,28 @@ impl Lab {
             table_options,
             lacks: lacks.into(),
             open: Box::new(open),
+            has_worst_arithmetic: OnceLock::new(),
             opened: Mutex::default(),
         };
         lab.backend(&DeviceOptions::default())?;
         Ok(lab)
+    }
+
+    /// Whether the option of that name has an effect. A backend that then fails to open has it,
+    /// so that its cases fail.
+    pub fn has_worst_arithmetic(&self) -> bool {
+        *self.has_worst_arithmetic.get_or_init(|| {
+            let mut options = DeviceOptions::default();
+            options.worst_arithmetic = true;
+            self.backend(&options).ok().is_none_or(|backend| {
+                backend.describe().features.iter().any(|own| own == DeviceInfo::WORST_ARITHMETIC)
+            })
+        })
+    }
+
+    /// Whether the case's mode means anything on this backend.
+    pub fn has_mode_of(&self, case: &Case) -> bool {
+        !case.is_worst() || self.has_worst_arithmetic()
     }
 
     /// A device with the default options, which queues work as it does for a user.
@@ -68,7 +87,8 @@ impl Lab {
 
     /// A device on a backend of its own, which closes when the device is dropped.
     pub fn unshared_device(&self) -> Outcome<Device> {
-        let options = DeviceOptions::default();
+        let mut options = DeviceOptions::default();
+        options.worst_arithmetic = self.table_options.worst_arithmetic;
         Ok(Device::from_backend((self.open)(&options)?, &options)?)
     }
 
@@ -76,6 +96,7 @@ impl Lab {
         // The engine applies the other options itself.
         let mut seen = DeviceOptions::default();
         seen.upload = options.upload;
+        seen.worst_arithmetic = options.worst_arithmetic || self.table_options.worst_arithmetic;
         if options.kernels == KernelSet::Portable {
             seen.kernels = KernelSet::Portable;
         }

@@ -26,7 +26,7 @@ pub struct Selection {
     /// How thorough the run is.
     pub tier: Tier,
     /// The options of the devices that run the op tables. A mode may lower `max_buffer`, or choose
-    /// other kernels. The engine's promises set their own.
+    /// other kernels. The engine's promises set their own, but for `worst_arithmetic`.
     pub options: DeviceOptions,
 }
 

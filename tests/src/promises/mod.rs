@@ -10,6 +10,7 @@ macro_rules! promises {
 }
 
 mod accuracy;
+mod arithmetic;
 mod errors;
 mod faults;
 mod indices;
@@ -52,6 +53,7 @@ pub fn cases() -> Vec<Case> {
         ("syntax", syntax::ALL),
         ("known", known::ALL),
         ("accuracy", accuracy::ALL),
+        ("arithmetic", arithmetic::ALL),
         ("sampling", sampling::ALL),
         ("errors", errors::ALL),
         ("refusals", refusals::ALL),
@@ -65,6 +67,7 @@ pub fn cases() -> Vec<Case> {
         ("kernel::grid", kernel::grid::ALL),
         ("kernel::op", kernel::ops::ALL),
         ("kernel::refuses", kernel::errors::ALL),
+        ("kernel::worst", kernel::worst::ALL),
     ];
     let quick = topics.into_iter().map(|(topic, promises)| (topic, promises, Tier::Quick));
     let large = [("known", known::LARGE), ("watchdog", watchdog::LARGE), ("tiles", tiles::LARGE)];

@@ -20,6 +20,8 @@ pub struct Mode {
     kernels: Option<KernelSet>,
     /// Whether a submission holds so little that steps are cut, and each goes alone.
     is_paced: bool,
+    /// Whether kernels are rewritten to do the worst arithmetic that the specs allow.
+    pub is_worst: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +49,16 @@ const PLAIN: Mode = Mode {
     shards: None,
     kernels: None,
     is_paced: false,
+    is_worst: false,
 };
 
 pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager), ..PLAIN };
 pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::Replayed), ..PLAIN };
 pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
+
+/// Only some backends have it, so it is never dealt in place of one of [`MODES`].
+pub const WORST: Mode = Mode { name: "worst", is_worst: true, ..PLAIN };
 
 pub const MODES: [Mode; 13] = [
     EAGER,
@@ -79,6 +85,7 @@ impl Mode {
         });
         let mut options = base.clone();
         options.kernels = self.kernels.unwrap_or(base.kernels);
+        options.worst_arithmetic |= self.is_worst;
         options.max_buffer =
             [base.max_buffer, problem.max_buffer, share].into_iter().flatten().min();
         if self.is_paced {

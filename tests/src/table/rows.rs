@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
 
-use super::mode::{EAGER, Execution, MODES, Mode, PORTABLE, REPLAYED, SHARDED};
+use super::mode::{EAGER, Execution, MODES, Mode, PORTABLE, REPLAYED, SHARDED, WORST};
 use super::types::Types;
 use super::{Experiment, Problem};
 use crate::Tier;
@@ -13,6 +13,9 @@ use crate::case::{Case, Check};
 /// How many random rows a table has, in the quick tier and in all.
 const QUICK_RANDOM_ROWS: usize = 3;
 const RANDOM_ROWS: usize = 24;
+
+/// The quick tier runs one row in so many with the worst arithmetic, from each table's first.
+const QUICK_WORST_STRIDE: usize = 12;
 
 /// One line of a table. In a table of several ops, its name is `op::what`. `spec` holds the sizes and options that its op needs.
 #[derive(Clone, Copy)]
@@ -118,7 +121,8 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
                 }));
             }
         }
-        for row in light {
+        for (number, row) in light.into_iter().enumerate() {
+            self.worsen(row, number.is_multiple_of(QUICK_WORST_STRIDE), &mut cases);
             let hand = match row.pinned {
                 Some(mode) => vec![mode],
                 None => deck.by_ref().take(hand_size).collect(),
@@ -166,6 +170,19 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
                 self.case((row.name, self.op(row.name)), row.spec, types, mode, tier)
             }));
         }
+    }
+
+    /// The cases with the worst arithmetic. They count for no op, so that all backends have as many.
+    fn worsen(&self, row: &Row<Spec>, is_sampled: bool, cases: &mut Vec<Case>) {
+        let every_type = if row.reach == Reach::ListedTypes { row.types } else { self.types };
+        cases.extend(every_type.iter().map(|&types| {
+            let tier = match row.types.iter().position(|&listed| listed == types) {
+                Some(0) if is_sampled => Tier::Quick,
+                Some(_) => Tier::Full,
+                None => Tier::Exhaustive,
+            };
+            self.case((row.name, None), row.spec, types, &WORST, tier)
+        }));
     }
 
     /// The one op that a row tests, if there is one.

@@ -4,6 +4,7 @@ pub mod errors;
 pub mod grid;
 pub mod ops;
 pub mod source;
+pub mod worst;
 
 use heapwise_core::kernel::{Args, Grid, Kernel, Rows, Typed};
 use heapwise_core::{Device, Element, Error, Tensor};
