@@ -7,10 +7,12 @@ mod backend;
 mod download;
 mod executable;
 mod health;
+mod heap;
 mod memory;
 mod pipeline;
 mod platform;
 mod queue;
+mod tally;
 mod timestamps;
 
 use heapwise_core::backend::{Backend, BackendError, BackendResult};
@@ -46,5 +48,5 @@ pub fn open_on(
         return Err(BackendError::Unavailable("it needs WebGPU's default limits".into()));
     }
     let gpu = platform::Gpu::new(device.clone(), queue.clone(), health::Health::default())?;
-    Ok(Box::new(backend::WgpuBackend::new(gpu, offer)?))
+    Ok(Box::new(backend::WgpuBackend::new(adapter, gpu, offer)?))
 }

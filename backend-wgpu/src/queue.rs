@@ -4,6 +4,7 @@
 //! something needs their results.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,6 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::memory::{DeviceBuffer, Staging};
 use crate::platform::{Gpu, Submission};
+use crate::tally::Tally;
 
 /// A queue that any thread may use.
 pub struct Queue {
@@ -27,11 +29,14 @@ pub struct State {
     // Declared before its encoder, which it must not outlive.
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
+    /// Whether a run of commands outside any pass is open.
+    is_copying: bool,
     held: Vec<Arc<dyn Send + Sync>>,
     backlog: Backlog,
     /// The latest submissions, oldest first.
     recent: VecDeque<Submission>,
     pub staging: Staging,
+    pub tally: Option<Tally>,
 }
 
 impl Queue {
@@ -63,9 +68,19 @@ impl Batch<'_> {
     ) -> &mut wgpu::ComputePass<'static> {
         self.held.push(buffers);
         self.backlog.add(dispatches, bytes);
-        let pass = self.pass.take().unwrap_or_else(|| {
-            self.encoder().begin_compute_pass(&Default::default()).forget_lifetime()
-        });
+        match self.pass.take() {
+            Some(open) => self.pass.insert(open),
+            None => self.begin_pass(&Default::default()),
+        }
+    }
+
+    /// A pass of its own, which the next command outside it ends.
+    pub fn begin_pass(
+        &mut self,
+        descriptor: &wgpu::ComputePassDescriptor<'_>,
+    ) -> &mut wgpu::ComputePass<'static> {
+        self.end_run();
+        let pass = self.open_encoder().begin_compute_pass(descriptor).forget_lifetime();
         self.pass.insert(pass)
     }
 
@@ -98,6 +113,16 @@ impl Batch<'_> {
         }
     }
 
+    /// Copies the tally, if there is one, to the start of `target`, and gives what it must total.
+    pub fn read_tally(&mut self, target: &DeviceBuffer) -> Option<u32> {
+        self.tally.as_ref()?;
+        // A run of its own raises the total, so that an earlier reading cannot pass for this one.
+        self.encoder();
+        self.end_run();
+        let State { tally, encoder, .. } = &mut *self.state;
+        Some(tally.as_ref()?.read(encoder.as_mut()?, target.for_device()))
+    }
+
     pub fn submit_if_due(&mut self) -> BackendResult<()> {
         if self.backlog.is_due() {
             self.submit()?;
@@ -107,8 +132,8 @@ impl Batch<'_> {
 
     /// Submits the commands if there are any, and gives the last submission.
     pub fn submit(&mut self) -> BackendResult<Submission> {
+        self.end_run();
         let (gpu, state) = (self.gpu, &mut *self.state);
-        state.pass = None;
         if let Some(encoder) = state.encoder.take() {
             let commands = encoder.finish();
             let submission = state.staging.around(|| gpu.submit(commands))?;
@@ -124,9 +149,38 @@ impl Batch<'_> {
 
     /// The encoder, outside any pass.
     pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
+        if !self.is_copying {
+            if self.pass.is_none() && self.tally.as_ref().is_some_and(Tally::needs_pass) {
+                self.begin_pass(&Default::default());
+            }
+            self.end_run();
+            self.is_copying = true;
+        }
+        self.open_encoder()
+    }
+
+    fn open_encoder(&mut self) -> &mut wgpu::CommandEncoder {
         let device = &self.gpu.device;
-        self.state.pass = None;
         self.state.encoder.get_or_insert_with(|| device.create_command_encoder(&Default::default()))
+    }
+
+    /// Ends the pass, or the run of copies.
+    fn end_run(&mut self) {
+        let State { pass, encoder, is_copying, tally, .. } = &mut *self.state;
+        let (pass, was_copying) = (pass.take(), mem::take(is_copying));
+        match (tally, pass, encoder) {
+            (Some(tally), Some(mut pass), _) => tally.count_pass(&mut pass),
+            (Some(tally), None, Some(encoder)) if was_copying => tally.count_copies(encoder),
+            _ => {}
+        }
+    }
+
+    /// Loses the commands since the last submission without a word, as Metal's failures do.
+    #[cfg(test)]
+    pub fn drop_commands(&mut self) {
+        self.end_run();
+        self.encoder = None;
+        self.open_encoder();
     }
 }
 

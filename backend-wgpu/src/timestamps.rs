@@ -23,7 +23,8 @@ pub fn around_passes(
     let queries = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
     let query_set = &gpu.make(|device| device.create_query_set(&queries))?;
     let resolved = DeviceBuffer::new(gpu, bytes, Uses::QUERY_RESOLVE | Uses::COPY_SRC)?;
-    let readable = DeviceBuffer::new(gpu, bytes, Uses::MAP_READ | Uses::COPY_DST)?;
+    let mut download =
+        WgpuDownload::new(queue.clone(), bytes, |bytes, uses| DeviceBuffer::new(gpu, bytes, uses))?;
 
     let mut batch = queue.batch()?;
     for at in 0..passes {
@@ -33,12 +34,12 @@ pub fn around_passes(
             end_of_pass_write_index: Some(2 * at as u32 + 1),
         });
         let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-        fill(at, &mut batch.encoder().begin_compute_pass(&descriptor));
+        fill(at, batch.begin_pass(&descriptor));
     }
     batch.encoder().resolve_query_set(query_set, 0..count, resolved.for_device(), 0);
     drop(batch);
 
-    let (mut download, mut ticks) = (WgpuDownload::new(queue.clone(), readable), Vec::new());
+    let mut ticks = Vec::new();
     download.start(&[Region { buffer: Buffer::new(bytes, resolved), offset: 0, bytes }])?;
     download.finish(&mut |bytes| {
         ticks.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));

@@ -10,22 +10,29 @@ use heapwise_core::backend::{
 use heapwise_core::{DeviceInfo, Residency, UploadPath};
 use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
+use parking_lot::Mutex;
 use wgpu::BufferUsages as Uses;
 
 use crate::adapter::{self, Offer};
 use crate::download::WgpuDownload;
 use crate::executable::WgpuExecutable;
 use crate::health::Health;
+use crate::heap::{self, HeapUse};
 use crate::memory::{self, DeviceBuffer, Importer, TENSOR_USES};
 use crate::pipeline::Pipeline;
 use crate::platform::Gpu;
 use crate::queue::Queue;
+use crate::tally::Tally;
 
 /// An open wgpu device.
 pub struct WgpuBackend {
     info: DeviceInfo,
     queue: Arc<Queue>,
     importer: Option<Importer>,
+    /// Asks about the heap, where there is no importer to do so.
+    heap_use: Box<dyn Fn() -> Option<HeapUse> + Send + Sync>,
+    /// Fetches the queue's tally for a wait, if it keeps one.
+    tally_reader: Option<Mutex<WgpuDownload>>,
     portable: bool,
     compiler: Compiler<Pipeline>,
 }
@@ -51,13 +58,46 @@ impl WgpuBackend {
             false => BackendError::Failed(format!("requesting the device failed: {error}")),
         })?;
         let health = Health::watch(&device);
-        Self::new(Gpu::new(device, queue, health)?, offer)
+        Self::new(adapter, Gpu::new(device, queue, health)?, offer)
     }
 
-    pub fn new(gpu: Gpu, offer: Offer) -> BackendResult<Self> {
+    pub fn new(adapter: &wgpu::Adapter, gpu: Gpu, offer: Offer) -> BackendResult<Self> {
         let (Offer { info, capabilities, portable, .. }, queue) = (offer, Queue::new(gpu));
-        let importer = Importer::new(&queue.gpu, &info)?;
-        Ok(Self { info, queue, importer, portable, compiler: Compiler::new(capabilities) })
+        let is_metal = adapter.get_info().backend == wgpu::Backend::Metal;
+        let adapter = adapter.clone();
+        let mut backend = Self {
+            importer: Importer::new(&queue.gpu, &info)?,
+            heap_use: Box::new(move || heap::query(&adapter)),
+            tally_reader: None,
+            compiler: Compiler::new(capabilities),
+            info,
+            queue,
+            portable,
+        };
+        if is_metal {
+            backend.keep_tally()?;
+        }
+        Ok(backend)
+    }
+
+    /// Makes every later read and wait check that all work before it ran.
+    fn keep_tally(&mut self) -> BackendResult<()> {
+        self.queue.batch()?.tally = Some(Tally::new(&self.queue.gpu)?);
+        // Made now, since a wait is how the engine recovers from a lack of memory.
+        self.tally_reader = Some(Mutex::new(self.new_download(0)?));
+        Ok(())
+    }
+
+    fn new_download(&self, capacity: u64) -> BackendResult<WgpuDownload> {
+        WgpuDownload::new(self.queue.clone(), capacity, |bytes, uses| self.buffer(bytes, uses))
+    }
+
+    /// A tensor's buffer, in memory of wgpu's choice.
+    fn tensor_buffer(&self, gpu: &Gpu, bytes: u64) -> BackendResult<Arc<DeviceBuffer>> {
+        if (self.heap_use)().is_some_and(|heap| !heap.has_room_for(bytes)) {
+            return Err(BackendError::OutOfMemory);
+        }
+        DeviceBuffer::new(gpu, bytes, TENSOR_USES)
     }
 
     /// Makes a buffer. Memory that only queued work or the staging ring holds counts as free.
@@ -88,7 +128,7 @@ impl Backend for WgpuBackend {
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         let Some(importer) = self.importer.as_ref().filter(|_| !self.portable) else {
-            return Ok(Buffer::new(bytes, self.buffer(bytes, TENSOR_USES)?));
+            return Ok(Buffer::new(bytes, self.with_room(|gpu| self.tensor_buffer(gpu, bytes))?));
         };
         let buffer = self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Device))?;
         if self.info.upload.path == UploadPath::Staged {
@@ -108,7 +148,10 @@ impl Backend for WgpuBackend {
     }
 
     fn free_bytes(&self, heap: usize) -> Option<u64> {
-        self.importer.as_ref()?.free_bytes(heap)
+        match (self.heap_use)() {
+            Some(only) => (heap == 0).then_some(only.free),
+            None => self.importer.as_ref()?.free_bytes(heap),
+        }
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
@@ -119,8 +162,7 @@ impl Backend for WgpuBackend {
     }
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
-        let target = self.buffer(capacity, Uses::MAP_READ | Uses::COPY_DST)?;
-        Ok(Box::new(WgpuDownload::new(self.queue.clone(), target)))
+        Ok(Box::new(self.new_download(capacity)?))
     }
 
     fn load(
@@ -149,7 +191,10 @@ impl Backend for WgpuBackend {
         batch.show_to_host(self.importer.as_ref().map(Importer::host_buffers).unwrap_or_default());
         let submission = batch.submit()?;
         drop(batch);
-        self.queue.gpu.wait(submission)
+        let Some(reader) = &self.tally_reader else { return self.queue.gpu.wait(submission) };
+        let mut reader = reader.lock();
+        reader.start(&[])?;
+        reader.finish(&mut |_| ())
     }
 
     fn release_kernels(&self) {
@@ -182,3 +227,6 @@ impl Sharing for WgpuBackend {
         Ok(Box::new(DeviceBuffer::of(buffer)?.for_device().clone()))
     }
 }
+
+#[cfg(test)]
+mod tests;
