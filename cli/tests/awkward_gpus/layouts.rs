@@ -73,7 +73,7 @@ fn tensors_stay_out_of_a_small_window_on_video_memory(test: &Test) {
         assert_eq!(device.memory().heaps[0].in_use, 1536 * MIB);
     };
     test.simulate(&gpu(&[(8192, VIDEO), (256, WINDOW), (16_384, SYSTEM)]), work, |report| {
-        assert!(peak(report, 0) >= 1536 && peak(report, 1) <= 64, "{report}");
+        assert!(peak(report, 0) >= 1536 && peak(report, 1) <= 64, "{report:?}");
     });
 }
 
@@ -87,7 +87,7 @@ fn an_integrated_gpu_looks_past_its_carve_out(test: &Test) {
             assert_eq!(row_sums(&tensor), [4096.0; 4096]);
         }
     };
-    test.simulate(&profile, work, |report| assert!(peak(report, 1) >= 1024, "{report}"));
+    test.simulate(&profile, work, |report| assert!(peak(report, 1) >= 1024, "{report:?}"));
 }
 
 fn video_memory_in_two_heaps_is_all_used(test: &Test) {
@@ -100,7 +100,7 @@ fn video_memory_in_two_heaps_is_all_used(test: &Test) {
         assert!(memory.heaps[0].in_use >= 256 * MIB);
     };
     test.simulate(&gpu(&[(512, VIDEO), (1024, VIDEO), (8192, SYSTEM)]), work, |report| {
-        assert!(peak(report, 0) + peak(report, 1) >= 1280 && peak(report, 2) <= 64, "{report}");
+        assert!(peak(report, 0) + peak(report, 1) >= 1280 && peak(report, 2) <= 64, "{report:?}");
     });
 }
 
@@ -113,8 +113,8 @@ fn a_hidden_cap_on_one_allocation_is_found(test: &Test) {
             assert_eq!(row_sums(&ones(device, &[24_576, 16_384])), [16_384.0; 24_576])
         };
         test.simulate(&profile, work, |report| {
-            let refused = report["refused_by"]["hidden_cap"].as_u64() > Some(0);
-            assert!(peak(report, 0) >= 1536 && (refused || cap > 128), "{report}");
+            let refused = report.refused_by.hidden_cap > 0;
+            assert!(peak(report, 0) >= 1536 && (refused || cap > 128), "{report:?}");
         });
     }
 }
@@ -127,7 +127,7 @@ fn ten_thousand_small_tensors_fit_in_4096_allocations(test: &Test) {
         }
     };
     test.simulate(&gpu(&[(8192, VIDEO), (8192, SYSTEM)]), work, |report| {
-        assert!(report["allocations"].as_u64() < Some(64), "{report}");
+        assert!(report.allocations < 64, "{report:?}");
     });
 }
 
@@ -173,7 +173,7 @@ fn loading_and_dropping_leaves_the_driver_where_it_began(test: &Test) {
         assert_eq!((free_after_trim(), device.memory().device.held()), (at_first, 0));
     };
     test.simulate(&gpu(&[(1024, VIDEO), (8192, SYSTEM)]), work, |report| {
-        assert_eq!(report["heaps"][0]["held_at_exit_bytes"], 0);
+        assert_eq!(report.heaps[0].held_at_exit_bytes, 0);
     });
 }
 
@@ -188,7 +188,7 @@ fn queued_products_are_submitted_by_their_cost(test: &Test) {
         assert!(last.unwrap().to_vec::<f32>().unwrap() == [1.0; 256 * 256]);
     };
     test.simulate(&gpu(&[(1024, VIDEO), (8192, SYSTEM)]), work, |report| {
-        assert!(report["submits"].as_u64() >= Some(50), "{report}");
+        assert!(report.submits >= 50, "{report:?}");
     });
 }
 
@@ -198,7 +198,7 @@ fn readback_goes_through_cached_memory_that_is_not_coherent(test: &Test) {
     let profile = gpu(&[(8192, VIDEO), (8192, &["VC"]), (4096, &["VH"])]);
     test.simulate(&profile, work, |report| {
         // wgpu maps its readback buffers itself, and takes only coherent memory for them.
-        assert!(test.backend == "wgpu" || peak(report, 2) >= 16, "{report}");
+        assert!(test.backend == "wgpu" || peak(report, 2) >= 16, "{report:?}");
     });
 }
 

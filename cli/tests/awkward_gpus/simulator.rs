@@ -1,11 +1,11 @@
 //! Runs a test on a GPU that does not exist: lavapipe under gpusim, a Vulkan layer that shows
-//! other heaps and limits, and enforces them. `HEAPWISE_GPUSIM` gives the path of its command.
+//! other heaps and limits, and enforces them.
 
-use std::ffi::OsString;
+use std::env;
 use std::process::Command;
-use std::{env, fs};
 
 use heapwise::prelude::*;
+use heapwise_gpusim::{Error, Options, Profile, Report, Simulation};
 use serde_json::{Value, json};
 
 /// The backends that run on Vulkan.
@@ -36,10 +36,22 @@ pub fn gpu(heaps: &[(u64, &[&str])]) -> Value {
     })
 }
 
-/// The simulator's command.
-pub fn command() -> OsString {
-    env::var_os("HEAPWISE_GPUSIM")
-        .unwrap_or_else(|| heapwise_conformance::skip("gpusim", "HEAPWISE_GPUSIM is not set"))
+/// Starts a simulation, or skips the calling trial on a machine that has no lavapipe.
+pub fn start(profile: Profile, options: &Options) -> Simulation {
+    match Simulation::new(profile, options) {
+        Err(Error::Unavailable(reason)) => heapwise_conformance::skip("gpusim", reason),
+        simulation => simulation.unwrap(),
+    }
+}
+
+/// Runs a command of a simulation, which must allocate, keep the GPU's rules and succeed.
+pub fn run(simulation: &Simulation, command: &mut Command) -> Report {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let report = simulation.report().unwrap();
+    assert!(output.status.success() && report.violation_count == 0, "{}: {text}", output.status);
+    assert!(report.allocations > 0, "nothing was simulated: {text}");
+    report
 }
 
 /// A trial that runs itself again under the simulator.
@@ -52,7 +64,8 @@ pub struct Test {
 macro_rules! simulated {
     ($($function:ident),* $(,)?) => {
         Vec::from_iter([$($crate::simulator::BACKENDS.map(|backend| {
-            let test = Test { name: format!("{}::{backend}", stringify!($function)), backend };
+            let module = module_path!().trim_start_matches("awkward_gpus::");
+            let test = Test { name: format!("{module}::{}::{backend}", stringify!($function)), backend };
             heapwise_conformance::trial(test.name.clone(), move || $function(&test))
         })),*].into_iter().flatten())
     };
@@ -61,25 +74,17 @@ pub(crate) use simulated;
 
 impl Test {
     /// Does `work` in a process under the simulator, and gives its report to `judge`.
-    pub fn simulate(&self, profile: &Value, work: impl Fn(&Device), judge: impl Fn(&Value)) {
+    pub fn simulate(&self, profile: &Value, work: impl Fn(&Device), judge: impl Fn(&Report)) {
         if env::var_os(INNER).is_some() {
             return work(&Device::open(self.backend, &DeviceOptions::default()).unwrap());
         }
-        let mut command = Command::new(command());
-        let folder = tempfile::tempdir().unwrap();
-        let [file, report] = ["profile.json", "report.json"].map(|name| folder.path().join(name));
-        fs::write(&file, profile.to_string()).unwrap();
-        command.arg(&file).arg("--report").arg(&report).arg("--").arg(env::current_exe().unwrap());
-        let output = command.args(["--exact", &self.name]).env(INNER, "1").output().unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success(), "{text}");
-        let report: Value = serde_json::from_slice(&fs::read(&report).unwrap()).unwrap();
-        assert!(report["allocations"].as_u64() > Some(0), "nothing was simulated: {text}");
-        judge(&report);
+        let simulation = start(profile.to_string().parse().unwrap(), &Options::default());
+        let mut command = simulation.command(env::current_exe().unwrap());
+        judge(&run(&simulation, command.args(["--exact", &self.name]).env(INNER, "1")));
     }
 }
 
-/// The most mebibytes that a heap held, by a report.
-pub fn peak(report: &Value, heap: usize) -> u64 {
-    report["heaps"][heap]["peak_bytes"].as_u64().unwrap() >> 20
+/// The most mebibytes that a heap held.
+pub fn peak(report: &Report, heap: usize) -> u64 {
+    report.heaps[heap].peak_bytes >> 20
 }
