@@ -12,7 +12,7 @@ build_tests() {
 use_lavapipe() {
     export LD_LIBRARY_PATH="$drivers/lib"
     export VK_DRIVER_FILES="$drivers/share/vulkan/icd.d/lvp_icd.x86_64.json"
-    export HEAPWISE_REQUIRE=cpu,vulkan,wgpu,nvrtc,gpusim
+    export HEAPWISE_REQUIRE=cpu,vulkan,wgpu,nvrtc,gpusim,cuda-stubs
 }
 
 use_validated_lavapipe() {
@@ -33,9 +33,10 @@ test_workspace() {
     cargo test --locked --workspace -- --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
 }
 
-# The unit tests that need a driver or NVRTC, less those that need a GPU.
+# The unit tests that need a driver or a tool, less those that need a GPU.
 test_ignored_units() {
     use_validated_lavapipe
+    export PATH="$PATH:$glsl/bin"
     local name skipped=()
     for name in $(git grep -h -A2 '#\[ignore = "needs a GPU' -- '*.rs' | sed -n 's/.*fn \(\w*\)(.*/\1/p'); do
         skipped+=(--skip "$name")
