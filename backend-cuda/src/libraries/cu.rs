@@ -1,8 +1,8 @@
 //! The driver's calls.
 //!
-//! Another library may be capturing a graph on any thread. `cuCtxSynchronize` and `cuCtxRecordEvent`
-//! would void its capture, and its own wait for the context could crash one of ours. So neither they
-//! nor stream capture belong here.
+//! Another library may be capturing a graph on any thread. `cuCtxSynchronize` and
+//! `cuCtxRecordEvent` would void its capture, and its own wait for the context could crash one of
+//! ours. So neither they nor stream capture belong here.
 
 #![allow(non_snake_case)]
 
@@ -45,7 +45,9 @@ calls! {
         fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
         fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
         fn cuMemFree_v2(address: u64);
-        fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+        fn cuMemAllocFromPoolAsync(
+            address: *mut u64, bytes: usize, pool: CUmemoryPool, stream: CUstream
+        );
         fn cuMemFreeAsync(address: u64, stream: CUstream);
         fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
         fn cuMemPoolDestroy(pool: CUmemoryPool);

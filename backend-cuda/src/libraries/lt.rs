@@ -31,7 +31,8 @@ calls! {
         );
         fn cublasLtMatrixLayoutDestroy(layout: Layout);
         fn cublasLtMatrixLayoutSetAttribute(
-            layout: Layout, name: cublasLtMatrixLayoutAttribute_t, value: *const c_void, bytes: usize
+            layout: Layout, name: cublasLtMatrixLayoutAttribute_t, value: *const c_void,
+            bytes: usize
         );
         fn cublasLtMatmulPreferenceCreate(preference: *mut Preference);
         fn cublasLtMatmulPreferenceDestroy(preference: Preference);

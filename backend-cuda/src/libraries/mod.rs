@@ -137,8 +137,8 @@ fn find<T>(
     };
     let majors = Vec::from_iter(majors.iter().rev().map(i32::to_string)).join(" or ");
     Err(BackendError::Unavailable(format!(
-        "{name} of CUDA {majors} was not found; run `pip install heapwise[cuda]` for Python, or put \
-         its folder on the library path (LD_LIBRARY_PATH, or PATH on Windows){refusals}"
+        "{name} of CUDA {majors} was not found; run `pip install heapwise[cuda]` for Python, or \
+         put its folder on the library path (LD_LIBRARY_PATH, or PATH on Windows){refusals}"
     )))
 }
 

@@ -20,7 +20,9 @@ calls! {
         fn nvrtcDestroyProgram(program: *mut nvrtcProgram);
         fn nvrtcAddNameExpression(program: nvrtcProgram, name: *const c_char);
         fn nvrtcCompileProgram(program: nvrtcProgram, count: i32, options: *const *const c_char);
-        fn nvrtcGetLoweredName(program: nvrtcProgram, name: *const c_char, lowered: *mut *const c_char);
+        fn nvrtcGetLoweredName(
+            program: nvrtcProgram, name: *const c_char, lowered: *mut *const c_char
+        );
         fn nvrtcGetProgramLogSize(program: nvrtcProgram, bytes: *mut usize);
         fn nvrtcGetProgramLog(program: nvrtcProgram, log: *mut c_char);
         fn nvrtcGetPTXSize(program: nvrtcProgram, bytes: *mut usize);

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OUT_OF_MEMORY = 2, RELAXED = 2, CAPTURING = 0xCA9 };
+enum { OUT_OF_MEMORY = 2, NOT_SUPPORTED = 801, RELAXED = 2, CAPTURING = 0xCA9 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct { const char* name; long count; } calls[128];
@@ -72,9 +72,12 @@ static int attribute(int name, int device) {
 
 CALL(cuDriverGetVersion, (int* version), *version = VERSION)
 CALL(cuInit, (void))
+// A real NVRTC calls this without asking whether it is there.
+CALL(cuGetExportTable, (void), return NOT_SUPPORTED)
 CALL(cuDeviceGetCount, (int* count), *count = (strlen(cards()) + 1) / 3)
 CALL(cuDeviceGet, (int* device, int ordinal), *device = ordinal)
-CALL(cuDeviceGetName, (char* name, int length, int device), snprintf(name, length, "Stub %d", device))
+CALL(cuDeviceGetName, (char* name, int length, int device),
+     snprintf(name, length, "Stub %d", device))
 CALL(cuDeviceGetAttribute, (int* value, int name, int device), *value = attribute(name, device))
 CALL(cuDeviceTotalMem_v2, (size_t* bytes), *bytes = (size_t)1 << 30)
 CALL(cuDevicePrimaryCtxRetain, (uintptr_t* context, int device), *context = 0x100 + device)

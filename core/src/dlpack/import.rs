@@ -22,8 +22,8 @@ const CUDA_MANAGED: i32 = 13;
 const MAX_SPAN: i128 = 1 << 48;
 
 impl Tensor {
-    /// A tensor on the producer's memory, which must be `device`'s, or on CUDA managed memory. There
-    /// the producer's work must be ordered before [`Device::dlpack_stream`].
+    /// A tensor on the producer's memory, which must be `device`'s, or on CUDA managed memory.
+    /// There the producer's work must be ordered before [`Device::dlpack_stream`].
     ///
     /// heapwise never writes to that memory. It makes a copy only if a stride is negative.
     pub fn from_dlpack(device: &Device, managed: ManagedTensor) -> Result<Self> {
