@@ -1,6 +1,7 @@
 //! `heapwise run` under a driver that refuses an allocation or loses the device, at each place.
 
 use std::path::Path;
+use std::thread;
 
 use heapwise_conformance::{Trial, trials};
 use heapwise_gpusim::{Options, Profile};
@@ -25,7 +26,7 @@ fn sweep(backend: &str, fault: fn(&mut Options) -> &mut Option<u64>, may_fail: b
     let case = &cases["cases"][1];
     let expected = case["tokens"].as_array().unwrap()[..STEPS].iter().map(Value::to_string);
     let expected = Vec::from_iter(expected).join(",") + "\n";
-    for number in 1.. {
+    let meets_fault = |number: u64| {
         let mut options = Options::default();
         *fault(&mut options) = Some(number);
         let simulation = start(Profile::load("amd-rx7900xt-no-rebar").unwrap(), &options);
@@ -42,11 +43,15 @@ fn sweep(backend: &str, fault: fn(&mut Options) -> &mut Option<u64>, may_fail: b
         let report = simulation.report().unwrap();
         let status = output.status;
         assert!(is_right && report.violation_count == 0, "at {number}: {status}: {out}{error}");
-        if report.refused_by.injected == 0 && report.devices_lost == 0 {
-            assert!(number > 1, "nothing was simulated");
-            break;
+        report.refused_by.injected > 0 || report.devices_lost > 0
+    };
+    assert!(meets_fault(1), "nothing was simulated");
+    // A run mostly compiles shaders, on one thread, so two go side by side.
+    thread::scope(|scope| {
+        for first in [2, 3] {
+            scope.spawn(move || (first..).step_by(2).find(|&number| !meets_fault(number)));
         }
-    }
+    });
 }
 
 fn any_one_refusal_ends_in_the_right_tokens(backend: &str) {

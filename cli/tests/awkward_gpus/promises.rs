@@ -1,4 +1,5 @@
-//! The conformance suite's promises, on the heaps and limits of real GPUs.
+//! The conformance suite's promises, on the heaps and limits of real GPUs. Each run takes
+//! minutes, so they are left out unless `--ignored` or `--include-ignored` is given.
 
 use heapwise_conformance::{Trial, trial};
 use heapwise_gpusim::{Options, Profile};
@@ -15,7 +16,11 @@ pub fn trials() -> Vec<Trial> {
             })
         })
     };
-    PROFILES.into_iter().flat_map(on_each_backend).collect()
+    PROFILES
+        .into_iter()
+        .flat_map(on_each_backend)
+        .map(|trial| trial.with_ignored_flag(true))
+        .collect()
 }
 
 fn keep_promises(profile: &str, backend: &str) {
