@@ -97,7 +97,7 @@ impl Launcher<'_> {
         let (steps, widest) = if self.capabilities.software { (1, 64) } else { (2, 256) };
         let (subgroups, sharers) = (2 * steps, subgroup / m);
         let queries = subgroups * m;
-        let keys = (steps * n.max(k)).max(8 * sharers).max(queries / 2);
+        let keys = (steps * n).max(k).max(8 * sharers).max(queries / 2);
         let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
         if !width.is_multiple_of(keys) || width > widest || !self.fits(memory) {
             return None;
