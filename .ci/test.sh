@@ -41,7 +41,21 @@ test_ignored_units() {
     for name in $(git grep -h -A2 '#\[ignore = "needs a GPU' -- '*.rs' | sed -n 's/.*fn \(\w*\)(.*/\1/p'); do
         skipped+=(--skip "$name")
     done
-    cargo test --locked --workspace --lib --bins -- --ignored "${skipped[@]}"
+    cargo test --locked --workspace --lib --bins --test modules -- --ignored "${skipped[@]}"
+}
+
+# `test_workspace` runs the rest of the simulated GPUs.
+test_promises_on_simulated_gpus() {
+    use_lavapipe
+    cargo test --locked --workspace --test awkward_gpus -- --ignored promises::
+}
+
+# Only on request. `test_workspace` has a case of this mode for each table.
+test_worst_arithmetic() {
+    use_lavapipe
+    for backend in vulkan wgpu; do
+        "$heapwise" conform --device "$backend" --worst-arithmetic
+    done
 }
 
 test_shader_compilers() {

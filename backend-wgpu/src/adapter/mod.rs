@@ -105,6 +105,7 @@ pub fn offer(
             }
         }
     }
+    info.heaps.extend(crate::heap::query(adapter).map(|own| own.heap));
     capabilities.software = kind == DeviceKind::Software;
     capabilities.browser = BROWSER;
     capabilities.custom_matrices_only = capabilities.spirv_version.is_none();

@@ -30,9 +30,7 @@ pub struct DeviceOptions {
     pub worst_arithmetic: bool,
     /// How large matrix products get their tiles. No choice changes a result.
     pub tiles: Tiles,
-    /// Makes CUDA launch kernels one by one, which is slower. Set it if another thread may call
-    /// `cudaDeviceSynchronize` or `cuCtxSynchronize`, which can crash the driver while a graph is
-    /// captured.
+    /// Makes CUDA launch kernels one by one, which is slower, for a debugger or a profiler.
     pub no_cuda_graphs: bool,
     /// Where compiled kernels and measured tiles are kept. The default is `heapwise` in the user's
     /// cache folder.

@@ -83,10 +83,11 @@ fn an_output_projection_of_another_dtype_or_shape_is_not_taken_for_the_embedding
     let widened = embedding.data().chunks(2).flat_map(|bf16| [0, 0, bf16[0], bf16[1]]);
     let mut table = Vec::from_iter(widened);
     table.rotate_right(96 * 4);
-    let [plain, shifted] = [load(path(QWEN3)), load(&with_tensor(OUTPUT, &[1000, 96], &table))]
-        .map(|decoder| sample_of(&decoder.unwrap()).unwrap()[0]);
+    let [plain, shifted] =
+        [load(path(QWEN3)), load(with_tensor(OUTPUT, &[1000, 96], &table).path())]
+            .map(|decoder| sample_of(&decoder.unwrap()).unwrap()[0]);
     assert_eq!(shifted.id, plain.id + 1);
-    assert_error(load(&with_tensor(OUTPUT, &[96, 1000], &table)), &[OUTPUT, "[96, 1000]"]);
+    assert_error(load(with_tensor(OUTPUT, &[96, 1000], &table).path()), &[OUTPUT, "[96, 1000]"]);
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn a_tensor_that_the_config_leaves_unused_is_refused_by_name() {
         "model.layers.0.self_attn.rotary_emb.scale",
     ];
     for name in unused {
-        assert_error(load(&with_tensor(name, &[1], &[0; 4])), &[name, "does not use"]);
+        assert_error(load(with_tensor(name, &[1], &[0; 4]).path()), &[name, "does not use"]);
     }
     let settings = [
         (QWEN3, "num_hidden_layers", json!(2), "model.layers.2."),
@@ -118,7 +119,10 @@ fn a_tensor_that_the_config_leaves_unused_is_refused_by_name() {
 fn buffers_that_follow_from_the_config_are_passed_over() {
     let plain = sample_of(&load(path(QWEN3)).unwrap()).unwrap();
     for name in ["model.layers.1.self_attn.rotary_emb.inv_freq", "model.rotary_emb.cos_cached"] {
-        assert_eq!(sample_of(&load(&with_tensor(name, &[1], &[0; 4])).unwrap()).unwrap(), plain);
+        assert_eq!(
+            sample_of(&load(with_tensor(name, &[1], &[0; 4]).path()).unwrap()).unwrap(),
+            plain
+        );
     }
 }
 

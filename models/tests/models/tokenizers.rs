@@ -41,7 +41,8 @@ fn every_kind() -> Vec<Tokenizer> {
     let names = ["listed", "legacy", "generic", "gpt2, prefix", "qwen2", "clean up, unigram"];
     let open = |name| {
         let case = expected["cases"].as_array().unwrap().iter().find(|case| case["name"] == name);
-        Tokenizer::open(&ModelFiles::open(&folder_of(&expected, case.unwrap())).unwrap()).unwrap()
+        Tokenizer::open(&ModelFiles::open(folder_of(&expected, case.unwrap()).path()).unwrap())
+            .unwrap()
     };
     let gguf = Tokenizer::open(&ModelFiles::open(path(GGUF)).unwrap()).unwrap();
     names.into_iter().map(open).chain([gguf]).collect()

@@ -34,7 +34,7 @@ fn pack_i8(bytes: vec4i) -> u32 {
 
 // The signed bytes of a table of 16. An array would be kept in memory.
 fn levels_of(table: vec4u, indices: vec4u) -> vec4i {
-    let odd = (indices & vec4u(4u)) != vec4u();
+    let odd = (indices & vec4u(4u)) != vec4u(0u);
     let words = select(select(table.xxxx, table.yyyy, odd), select(table.zzzz, table.wwww, odd), indices > vec4u(7u));
     return bitcast<vec4i>(words << (24u - 8u * (indices % 4u))) >> vec4u(24u);
 }
