@@ -17,7 +17,7 @@ from pathlib import Path
 import heapwise as hw
 from heapwise import nn
 
-SLOTS, STEPS, ROUNDS = 4096, 128, 5
+SLOTS, STEPS, ROUNDS = 4096, 128, 9
 PROMPT = [1, 4093, 198, 1780, 314, 260]
 
 
@@ -47,7 +47,9 @@ class Decoder:
 
     @hw.compile
     def step(self, token: hw.Tensor) -> hw.Tensor:
-        x = hw.astype(nn.embedding(self.embedding, token[None]), self.dtype, copy=False)
+        # A sampled token is always in the vocabulary.
+        x = hw.ignoring_bad_indices(nn.embedding(self.embedding, token[None]))
+        x = hw.astype(x, self.dtype, copy=False)
         for layer, (keys, values) in zip(self.layers, self.caches, strict=True):
             normed = nn.rms_norm(x, layer["input_layernorm"], eps=self.eps)
             q, k, v = (
@@ -66,15 +68,19 @@ class Decoder:
         normed = nn.rms_norm(x[0], self.norm, eps=self.eps)
         return nn.sample(nn.linear(normed, self.head, dtype=hw.float32), self.past)[0]
 
-    def decode(self, group: int) -> tuple[list[int], float]:
-        """The tokens and the seconds of a step, when the host reads `group` tokens at a time."""
+    def decode(self, ahead: int) -> tuple[list[int], float]:
+        """The tokens and the seconds of a step, with `ahead` steps queued behind the one read."""
+        copies = [hw.Readback(self.past.device) for _ in range(ahead + 1)]
         self.past[0] = 0
         for known in PROMPT:
             token = self.step(hw.asarray([known], dtype=hw.int32, device=self.past.device))
         tokens, start = [int(token)], time.perf_counter()
-        for _ in range(STEPS // group):
-            pending = [token := self.step(token) for _ in range(group)]
-            tokens += (hw.concat(pending) if group > 1 else token).tolist()
+        for at in range(STEPS + ahead):
+            if at < STEPS:
+                token = self.step(token)
+                copies[at % len(copies)].start(token)
+            if at >= ahead:
+                tokens.append(copies[(at - ahead) % len(copies)].wait()[0].item())
         return tokens, (time.perf_counter() - start) / STEPS
 
 
@@ -108,8 +114,8 @@ def main() -> None:
     decoder = Decoder(arguments.folder, device, dtype)
     runs: dict[str, Callable[[], tuple[list[int], float]]] = {
         "built in": lambda: built_in(model),
-        "Python, reading 16 tokens at a time": lambda: decoder.decode(16),
-        "Python, waiting for each token": lambda: decoder.decode(1),
+        "Python, queued ahead as that is": lambda: decoder.decode(2),
+        "Python, waiting for each token": lambda: decoder.decode(0),
     }
     # The prompts take different kernels, so in 16 bits a near tie may part the two later on.
     checked = STEPS if dtype is hw.float32 else 8

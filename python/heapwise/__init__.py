@@ -127,6 +127,7 @@ from ._indexing import (
 from ._linear import matmul, matrix_transpose, tensordot, vecdot
 from ._models import Model, generate
 from ._native import DeviceLostError, DeviceUnavailableError
+from ._readback import Readback
 from ._reductions import (
     all,
     any,
@@ -174,7 +175,7 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Model",
+    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Model", "Readback",
     "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
     "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",

@@ -122,8 +122,7 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             return np.asarray(np.from_dlpack(self, device="cpu", copy=False), dtype, copy=False)
-        lacks = self.dtype is _dtypes.bfloat16 or self.dtype not in _dtypes.ALL
-        own = _dtypes.float32 if lacks else self.dtype
+        own = in_numpy(self.dtype)
         return np.asarray(
             np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype
         )
@@ -323,6 +322,11 @@ def from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
     array = array.view(np.uint8) != 0 if own is _dtypes.bool else array
     tensor = _native.Tensor.from_bytes(device, carrier._native, array.shape, array.tobytes())
     return Tensor(tensor.astype(own._native))
+
+
+def in_numpy(dtype: DType) -> DType:
+    """The dtype itself, or float32 for one that NumPy lacks."""
+    return _dtypes.float32 if dtype is _dtypes.bfloat16 or dtype not in _dtypes.ALL else dtype
 
 
 def floating(dtype: DType) -> DType:

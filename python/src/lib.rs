@@ -11,6 +11,7 @@ mod model;
 mod nn;
 mod ops;
 mod program;
+mod readback;
 mod sampling;
 mod tensor;
 mod trace;
@@ -33,6 +34,7 @@ mod _native {
         },
         ops::{choose, elementwise, gather, join, reduce, scatter},
         program::{Forms, Program},
+        readback::Readback,
         sampling::sample,
         tensor::Tensor,
         trace::Trace,

@@ -48,7 +48,9 @@ def test_a_forked_child_computes_on_the_cpu_while_the_parent_is_busy():
     """)
 
 
-def test_a_forked_child_is_told_to_spawn_and_exits_cleanly(device):
+def test_a_forked_child_is_told_to_spawn_and_exits_cleanly(device, monkeypatch):
+    # The validation layer's own exit handler waits for a thread that the child lacks.
+    monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
     run(
         """
         double = hw.compile(lambda x: x * 2)
