@@ -298,10 +298,18 @@ fn a_closed_pipe_ends_cleanly() {
 #[test]
 fn ctrl_c_ends_the_command_at_once() {
     use std::io::Read;
-    use std::os::unix::process::ExitStatusExt;
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
     use std::process::Stdio;
 
     let mut command = run(data("tiny-qwen3"), "--tokens 1 --ignore-eos --max-tokens 30000");
+    // A shell's background job ignores the signal, and so would its children.
+    // SAFETY: `signal` may be called between a fork and an exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     finish(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]), 0);
