@@ -59,7 +59,7 @@ fn distances(x: mat2x4f, origin: f32) -> mat2x4f {
 #for i in range(held)
     if first + {{ i }}u * TEAM < octets {
         let octet = first + {{ i }}u * TEAM;
-        let x = distances(decode_x(held{{ i }}), origin);
+        let x = {{ "distances" ~ i if form == "layer_norm" else "decode_x(held" ~ i ~ ")" }};
         {{ statement }};
     }
 #endfor
@@ -80,6 +80,9 @@ fn run(group: u32, thread: u32) {
 #endfor
 
     let origin = {{ "load_x(min(row, params.rows - 1u), 0u)[0].x" if form == "layer_norm" else "0.0" }};
+#for i in range(held) if form == "layer_norm"
+    let distances{{ i }} = distances(decode_x(held{{ i }}), origin);
+#endfor
     var centre = 0.0;
 #if exponential
     var top = i32(-0x80000000);

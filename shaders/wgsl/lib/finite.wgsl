@@ -49,9 +49,13 @@ fn is_equal(a: f32, b: f32) -> bool {
     return select((size == INFINITE) & (bitcast<u32>(a) == bitcast<u32>(b)), a == b, size < INFINITE);
 }
 
+// As signed integers floats keep their order, unless both are negative. Only a negative NaN would lose.
 fn max_or_nan(a: f32, b: f32) -> f32 {
-    let is_above = ordered(bitcast<i32>(a)) < ordered(bitcast<i32>(b));
-    return bitcast<f32>(select(bitcast<u32>(a), bitcast<u32>(b), is_nan(b) | (is_above & !is_nan(a))));
+    let bits = bitcast<vec2u>(vec2(a, b));
+    let as_signed = max(bitcast<i32>(a), bitcast<i32>(b));
+    let larger = select(bitcast<u32>(as_signed), min(bits.x, bits.y), as_signed < 0);
+    let as_unsigned = max(bits.x, bits.y);
+    return bitcast<f32>(select(larger, as_unsigned, as_unsigned > 0xff800000u));
 }
 
 // Scores as `max` may take them for the peak of a softmax: -∞ becomes the least finite number.

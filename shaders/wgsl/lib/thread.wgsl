@@ -24,8 +24,8 @@ fn main(
     let thread = index;
 #elif subgroup_ids
     // Some drivers run smaller subgroups than `subgroup_size` says. The remainder only tells the
-    // compiler the range.
-    let thread = (subgroup * {{ subgroup ~ "u" if subgroup else "(THREADS / subgroups)" }} + lane) % THREADS;
+    // compiler the range, which is worth its cost in the tiles of matrices.
+    let thread = (subgroup * {{ subgroup ~ "u" if subgroup else "(THREADS / subgroups)" }} + lane){{ " % THREADS" if matrices }};
 #else
     if index == 0u {
         atomicStore(&numbered_threads, 0u);
