@@ -14,6 +14,8 @@ fn run(group: u32, thread: u32) {
     if is_index(source, params.table_rows) {
         store_out(row, at, load_table(source.x, params.skip + at));
     } else if params.keep_missing == 0u {
-        store_out(row, at, out_value());
+        // naga's HLSL would define the zero of an alias a second time.
+        var zero: out_value;
+        store_out(row, at, zero);
     }
 }
