@@ -138,6 +138,7 @@ fn wgsl_type(scalar: Scalar) -> &'static str {
 
 /// The WGSL of one node, in which `v3` is the value of node 3.
 fn expression(node: &Node, nodes: &[Node]) -> String {
+    let is_product = |at: usize| matches!(nodes[at].op, Op::Binary(BinaryOp::Mul, ..));
     match node.op {
         Op::Input(i) => format!("input{i}"),
         Op::Output => "out".into(),
@@ -162,6 +163,13 @@ fn expression(node: &Node, nodes: &[Node]) -> String {
             UnaryOp::ToF16 => format!("unpack_f16(bits_f16(v{a})).x"),
             UnaryOp::ToBf16 => format!("unpack_bf16(bits_bf16(v{a})).x"),
         },
+        // Compilers turn x s - y s into (x - y) s, which may overflow.
+        Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b)
+            if node.scalar == Scalar::F32 && a != b && is_product(a) && is_product(b) =>
+        {
+            let sign = if op == BinaryOp::Add { '+' } else { '-' };
+            format!("v{a} {sign} opaque(bitcast<u32>(v{b}))")
+        }
         Op::Binary(op, a, b) => binary(op, a, b, nodes[a].scalar),
         Op::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0u)"),
     }
@@ -170,7 +178,7 @@ fn expression(node: &Node, nodes: &[Node]) -> String {
 fn literal(Constant(bits): Constant, scalar: Scalar) -> String {
     let (low, high) = (bits as u32, bits >> 32);
     match scalar {
-        Scalar::F32 if !f32::from_bits(low).is_finite() => format!("not_finite({low}u)"),
+        Scalar::F32 if !f32::from_bits(low).is_finite() => format!("opaque({low}u)"),
         Scalar::F32 => format!("from_bits({low}u)"),
         Scalar::I32 => format!("i32({})", low.cast_signed()),
         Scalar::I64 => format!("vec2u({low}u, {high}u)"),

@@ -18,18 +18,18 @@ fn has_sign(value: f32) -> bool {
     return bitcast<i32>(value) < 0;
 }
 
-// A constant that is not finite may be folded away too. The compiler cannot tell that this is one,
-// though no dispatch has 2^31 workgroups.
-fn not_finite(bits: u32) -> f32 {
+// A float that the compiler cannot reason about, since it does not know that no dispatch has 2^31
+// workgroups. It might fold a constant that is not finite, or regroup a sum.
+fn opaque(bits: u32) -> f32 {
     return bitcast<f32>(bits | (params.groups >> 31u));
 }
 
 fn minus_infinity() -> f32 {
-    return not_finite(0xff800000u);
+    return opaque(0xff800000u);
 }
 
 fn not_a_number() -> f32 {
-    return not_finite(0x7fc00000u);
+    return opaque(0x7fc00000u);
 }
 
 // Turns the bits of a float into an integer of the same order, and back.
