@@ -122,6 +122,8 @@ pub fn before_fork(py: Python<'_>) {
 pub fn after_fork(in_child: bool) {
     if in_child {
         BUSY.store(0, SeqCst);
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        crate::exit::skip_inherited_handlers();
     }
     IS_ADMITTED.set(false);
     IS_FORKING.store(false, SeqCst);

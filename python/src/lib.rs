@@ -5,6 +5,8 @@ mod cell;
 mod device;
 mod dlpack;
 mod error;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod exit;
 mod files;
 mod gil;
 mod model;

@@ -48,9 +48,7 @@ def test_a_forked_child_computes_on_the_cpu_while_the_parent_is_busy():
     """)
 
 
-def test_a_forked_child_is_told_to_spawn_and_exits_cleanly(device, monkeypatch):
-    # The validation layer's own exit handler waits for a thread that the child lacks.
-    monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
+def test_a_forked_child_is_told_to_spawn_and_exits_cleanly(device):
     run(
         """
         double = hw.compile(lambda x: x * 2)
@@ -66,8 +64,8 @@ def test_a_forked_child_is_told_to_spawn_and_exits_cleanly(device, monkeypatch):
                     except RuntimeError as error:
                         assert "spawn" in str(error) and name != "cpu:0", error
                 assert not computes or float(hw.sum(hw.ones(1 << 20, device="cpu"))) == 1 << 20
-                sys.exit(0)
-            assert os.waitpid(child, 0)[1] == 0
+                sys.exit(7)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
         assert double(x + 1).tolist() == [4] * 4
         """,
         device.id,
