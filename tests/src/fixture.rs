@@ -65,7 +65,8 @@ fn the_oracle_agrees_with_pytorch_and_numpy_on_every_op() {
     let mut faults = Vec::new();
     for name in BTreeSet::from_iter(fixture.names().iter().filter_map(|key| key.split('/').next()))
     {
-        let case = cases.iter().find(|case| case.name.contains(&format!("{name}::")));
+        let mut plain = cases.iter().filter(|case| !case.is_worst());
+        let case = plain.find(|case| case.name.contains(&format!("{name}::")));
         let Some(Case { op: Some(op), check: Check::Experiment(experiment), .. }) = case else {
             panic!("no case of one op is named {name}");
         };
