@@ -11,7 +11,7 @@ from ._elementwise import where
 from ._keys import Key, Pick, parse
 from ._reductions import argsort, count_nonzero, only_axis
 from ._shapes import broadcast_to, moveaxis, reshape
-from ._tensor import Operand, Tensor, checked, from_host, handle, plain, side
+from ._tensor import ARRAYS, Operand, Tensor, checked, from_host, handle, plain, side
 
 
 def ignoring_bad_indices(x: Tensor, /) -> Tensor:
@@ -116,8 +116,7 @@ def read(x: Tensor, given: Any) -> Tensor:
 
 def _value(x: Tensor, value: Operand) -> Tensor | float:
     """In the dtype of `x`, and with no leading axis of length 1."""
-    is_array = isinstance(value, (np.ndarray, list, tuple))
-    own = from_host(value, x.dtype, x.device) if is_array else plain(value, x)
+    own = from_host(value, x.dtype, x.device) if isinstance(value, ARRAYS) else plain(value, x)
     if not isinstance(own, Tensor):
         kinds = {_dtypes.BOOL: bool, _dtypes.FLOAT: float}
         number: float = kinds.get(x.dtype._kind, int)(own)
@@ -150,16 +149,19 @@ def _written(view: Tensor, key: Key, value: Tensor | float) -> Tensor:
     return moveaxis(moved, range(key.place, key.place + len(picked)), picked)
 
 
+def _cuts_nothing(x: Tensor, key: Key) -> bool:
+    return all(
+        cut in ((None, None, 1), (0, n, 1)) for cut, n in zip(key.cuts, x.shape, strict=True)
+    )
+
+
 def write(x: Tensor, given: Any, operand: Operand) -> None:
     key, value = parse(x, given), _value(x, operand)
     if key.picks:
         value = _written(_view(x, key), key, value)
     if isinstance(value, Tensor) and key.new_axes:
         value = Tensor(broadcast_to(value, _view(x, key).shape)._handle.squeeze(key.new_axes))
-    is_whole = all(
-        cut in ((None, None, 1), (0, n, 1)) for cut, n in zip(key.cuts, x.shape, strict=True)
-    )
-    if key.picks and is_whole and isinstance(value, Tensor):
+    if key.picks and _cuts_nothing(x, key) and isinstance(value, Tensor):
         x._become(value)
     else:
         x._handle.assign(key.cuts, side(value, x.dtype))

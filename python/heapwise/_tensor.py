@@ -29,19 +29,18 @@ _MIRRORS |= {mirror: name for name, mirror in _MIRRORS.items()}
 _MIRRORS |= {name: name for name in ["add", "multiply", "equal", "not_equal", "maximum", "minimum"]}
 
 # NumPy's functions that stand behind its operators, and our names for them.
-_OPERATORS = {
-    name: name for name in ["subtract", "divide", "floor_divide", "remainder", "matmul", *_MIRRORS]
-}
+_ARITHMETIC = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "matmul"]
+_COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+_OPERATORS = {name: name for name in _ARITHMETIC + _COMPARISONS}
 _OPERATORS |= {f"bitwise_{name}": f"bitwise_{name}" for name in ["and", "or", "xor"]}
 _OPERATORS |= {name: f"bitwise_{name}" for name in ["left_shift", "right_shift"]} | {"power": "pow"}
-del _OPERATORS["maximum"], _OPERATORS["minimum"]
 
-_ARRAYS = (np.ndarray, list, tuple)
+ARRAYS = (np.ndarray, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     def method(self: Tensor, other: Operand) -> Tensor:
-        if not isinstance(other, (Tensor, int, float, np.generic, *_ARRAYS)):
+        if not isinstance(other, (Tensor, int, float, np.generic, *ARRAYS)):
             return NotImplemented
         return binary(name, other, self) if reflected else binary(name, self, other)
 
@@ -346,7 +345,7 @@ def plain(x: Operand, beside: object) -> Tensor | float:
     """Turns a scalar of NumPy's into Python's, and an array into a tensor on another's device."""
     if isinstance(x, (Tensor, int, float)):
         return x
-    if isinstance(x, _ARRAYS) and isinstance(beside, Tensor):
+    if isinstance(x, ARRAYS) and isinstance(beside, Tensor):
         return from_host(x, None, beside.device)
     number = x.item() if isinstance(x, np.generic) else x
     return number if isinstance(number, (int, float)) else checked(number)
