@@ -150,12 +150,15 @@ impl Device {
         // Queued work and stale recordings hold kernels too.
         self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))?;
         self.0.backend.release_kernels();
-        // lavapipe frees a pipeline only at the next submission.
+        // lavapipe frees a pipeline only as the next submission ends, so a second one waits for that.
         #[cfg(not(target_family = "wasm"))]
-        if self.info().kind == DeviceKind::Software
-            && let Err(stopped @ Error::Interrupted { .. }) = pollster::block_on(self.wait_async())
-        {
-            return Err(stopped);
+        if self.info().kind == DeviceKind::Software {
+            for _ in 0..2 {
+                let waited = pollster::block_on(self.wait_async());
+                if let Err(Error::Interrupted { .. }) = waited {
+                    return waited;
+                }
+            }
         }
         self.give_all_back().map_err(|fault| Site::on("trim", self).failed(fault))
     }
