@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult, Process};
+use heapwise_backend::{Backend, BackendError, BackendResult, Process};
 use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions};
 
 /// Every backend, built or not, the fastest first.

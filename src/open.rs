@@ -1,6 +1,6 @@
 //! Finds and opens devices.
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult};
+use heapwise_backend::{Backend, BackendError, BackendResult};
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions, Error, Result};
 
 use crate::backends;

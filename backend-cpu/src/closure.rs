@@ -4,14 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::OnceLock;
 
-use heapwise_core::backend::{
-    BackendError, BackendResult, Closure, Custom, Parameter, View, Workgroups,
+use heapwise_backend::{
+    BackendError, BackendResult, Closure, Custom, Frame, Lent, Parameter, View, Workgroups,
 };
-use heapwise_core::kernel::{Frame, Lent};
 
 use crate::kernels::Split;
 use crate::operand::Slots;
-use crate::team::{self, Schedule, Team};
+use crate::thread_pool::{self, Schedule, ThreadPool};
 
 /// One launch, as calls that may run at the same time.
 pub struct Calls {
@@ -34,11 +33,11 @@ impl Calls {
         Ok(Self { closure: closure.clone(), pieces, schedule })
     }
 
-    pub fn run(&self, team: &Team, slots: Slots<'_>) -> BackendResult<()> {
+    pub fn run(&self, pool: &ThreadPool, slots: Slots<'_>) -> BackendResult<()> {
         let failure = OnceLock::new();
-        team.run(&self.schedule, &|_, piece, _| {
+        pool.run(&self.schedule, &|_, piece, _| {
             let call = AssertUnwindSafe(|| self.call(&self.pieces[piece], slots));
-            if let Err(panic) = team::as_closure(|| catch_unwind(call)) {
+            if let Err(panic) = thread_pool::as_closure(|| catch_unwind(call)) {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
                 let name = self.pieces[piece].signature.name;

@@ -4,17 +4,16 @@ use std::any::Any;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    AddressSpace, Backend, BackendError, BackendResult, Buffer, Code, Download, Executable, Kernel,
-    Loaded, Plan, Region, Sharing, Signature, Source,
+use heapwise_backend::{
+    AddressSpace, Backend, BackendError, BackendResult, Buffer, Code, DeviceInfo, Download,
+    Executable, Loaded, Plan, Region, Sharing, Signature, Source, Step,
 };
 
 use crate::executable::CpuExecutable;
 use crate::kernels::{self, WORKSPACE};
 use crate::memory::Allocation;
 use crate::simd::Level;
-use crate::team::{self, Schedule, Team};
+use crate::thread_pool::{self, Schedule, ThreadPool};
 
 /// A longer write is shared among threads, since most of its time goes in page faults.
 const WRITE_PIECE: usize = 2 << 20;
@@ -30,15 +29,15 @@ pub struct Cpu {
 
 /// Orders the accesses to a device's buffers.
 pub struct Queue {
-    pub team: &'static Team,
-    /// One workspace for each member of the team.
+    pub pool: &'static ThreadPool,
+    /// One workspace for each member of the thread pool.
     workspaces: Mutex<Allocation>,
 }
 
 impl Queue {
     /// Waits for the device's earlier work, and lends the workspaces.
     pub fn lock(&self) -> BackendResult<MutexGuard<'_, Allocation>> {
-        if team::is_in_closure() {
+        if thread_pool::is_in_closure() {
             let problem = "a kernel's closure cannot use a CPU device, which is waiting for it";
             return Err(BackendError::Rejected(problem.into()));
         }
@@ -47,9 +46,9 @@ impl Queue {
 }
 
 impl Cpu {
-    pub fn new(info: DeviceInfo, level: Level, team: &'static Team) -> BackendResult<Self> {
-        let workspaces = Allocation::new((team.members() * WORKSPACE * size_of::<f32>()) as u64)?;
-        let queue = Arc::new(Queue { team, workspaces: Mutex::new(workspaces) });
+    pub fn new(info: DeviceInfo, level: Level, pool: &'static ThreadPool) -> BackendResult<Self> {
+        let workspaces = Allocation::new((pool.members() * WORKSPACE * size_of::<f32>()) as u64)?;
+        let queue = Arc::new(Queue { pool, workspaces: Mutex::new(workspaces) });
         Ok(Self { info, level, queue })
     }
 }
@@ -59,7 +58,7 @@ impl Backend for Cpu {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         kernels::supports(kernel)
     }
 
@@ -96,7 +95,7 @@ impl Backend for Cpu {
             copy(0, bytes);
             return Ok(());
         }
-        self.queue.team.run(&Schedule::new([bytes.len().div_ceil(WRITE_PIECE)]), &|_, task, _| {
+        self.queue.pool.run(&Schedule::new([bytes.len().div_ceil(WRITE_PIECE)]), &|_, task, _| {
             let at = task * WRITE_PIECE;
             copy(at, &bytes[at..bytes.len().min(at + WRITE_PIECE)]);
         })

@@ -1,9 +1,9 @@
-//! A plan as phases of tasks, ready for the team.
+//! A plan as phases of tasks, ready for the thread pool.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use heapwise_core::backend::{BackendResult, Buffer, Executable, Kernel, Plan, Recording, Timing};
+use heapwise_backend::{BackendResult, Buffer, Executable, Plan, Recording, Step, Timing};
 
 use crate::closure::Calls;
 use crate::device::Queue;
@@ -11,7 +11,7 @@ use crate::kernels::{Phase, Phases, WORKSPACE, Workspace};
 use crate::memory::Allocation;
 use crate::operand::Slots;
 use crate::simd::{Level, with_isa};
-use crate::team::Schedule;
+use crate::thread_pool::Schedule;
 
 pub struct CpuExecutable(Arc<Prepared>);
 
@@ -23,7 +23,7 @@ struct Prepared {
     scratch: Option<u64>,
 }
 
-/// What the team is recruited for. A closure has a stage to itself, so that no helper spins on a
+/// What the thread pool is recruited for. A closure has a stage to itself, so that no helper spins on a
 /// core that its own threads could use.
 enum Stage {
     Phases(Vec<Box<dyn Phase>>, Schedule),
@@ -32,11 +32,11 @@ enum Stage {
 
 impl CpuExecutable {
     pub fn new(plan: &Plan, level: Level, queue: Arc<Queue>) -> BackendResult<Self> {
-        let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.team.members());
-        let is_own = |step: &Kernel| !matches!(step, Kernel::Custom(_));
+        let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.pool.members());
+        let is_own = |step: &Step| !matches!(step, Step::Custom(_));
         let (numbered, mut owners) = (Vec::from_iter(plan.steps.iter().enumerate()), Vec::new());
         for steps in numbered.chunk_by(|first, second| is_own(first.1) && is_own(second.1)) {
-            if let [(at, Kernel::Custom(step))] = *steps {
+            if let [(at, Step::Custom(step))] = *steps {
                 owners.push((at, step.signature.name));
                 stages.push(Stage::Closure(Calls::new(step, threads)?));
                 continue;
@@ -60,8 +60,8 @@ impl Prepared {
     /// Notes in `starts`, unless that is empty, when each phase and closure began.
     fn run(&self, buffers: &[Buffer], starts: &[OnceLock<Instant>]) -> BackendResult<()> {
         let workspaces = self.queue.lock()?;
-        let (workspaces, team): (&Allocation, _) = (&workspaces, self.queue.team);
-        // SAFETY: the locked queue keeps other work off the buffers. The team finishes a phase
+        let (workspaces, pool): (&Allocation, _) = (&workspaces, self.queue.pool);
+        // SAFETY: the locked queue keeps other work off the buffers. The thread pool finishes a phase
         // before it starts the next, the tasks of a phase write different elements, and the
         // engine puts a slot that a step writes in none of its other operands.
         let slots = unsafe { Slots::new(buffers) };
@@ -71,11 +71,11 @@ impl Prepared {
             match stage {
                 Stage::Closure(calls) => {
                     note(done);
-                    calls.run(team, slots)?;
+                    calls.run(pool, slots)?;
                     done += 1;
                 }
                 Stage::Phases(phases, schedule) => {
-                    team.run(schedule, &|phase, task, member| {
+                    pool.run(schedule, &|phase, task, member| {
                         note(done + phase);
                         let start =
                             workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);

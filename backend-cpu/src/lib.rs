@@ -1,6 +1,6 @@
 //! The CPU backend of heapwise: kernels on rayon, with SIMD chosen at run time.
 //!
-//! `kernels` turns each step of a plan into phases of independent tasks, and `team` runs them on
+//! `kernels` turns each step of a plan into phases of independent tasks, and `pool` runs them on
 //! all cores. Kernels reach memory through `operand`, and are compiled once for each instruction
 //! set in `simd`. They compute in f32, and convert f16 and bf16 as they load and store.
 
@@ -11,18 +11,19 @@ mod kernels;
 mod memory;
 mod operand;
 mod simd;
-mod team;
+mod thread_pool;
 
 use std::sync::LazyLock;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult, SYSTEM_MEMORY, upload_policy};
-use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet};
-use heapwise_core::{UploadPath, UploadPolicy};
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet,
+    SYSTEM_MEMORY, UploadPath, UploadPolicy, upload_policy,
+};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::device::Cpu;
 use crate::simd::Level;
-use crate::team::{TEAM, Team};
+use crate::thread_pool::{POOL, ThreadPool};
 
 /// The largest slot that a plan may have.
 const MAX_BUFFER_BYTES: u64 = (1 << 31) - 256;
@@ -37,7 +38,7 @@ static NAME: LazyLock<String> = LazyLock::new(|| {
 
 /// Lists the one CPU device, which has all the cores that this process may use.
 pub fn list() -> BackendResult<Vec<DeviceInfo>> {
-    Ok(vec![describe(Level::fastest(), team::cores())])
+    Ok(vec![describe(Level::fastest(), thread_pool::cores())])
 }
 
 /// Opens the CPU, whose index is 0.
@@ -48,7 +49,7 @@ pub fn open(index: usize, options: &DeviceOptions) -> BackendResult<Box<dyn Back
     }
     let level =
         if options.kernels == KernelSet::Portable { Level::BASELINE } else { Level::fastest() };
-    open_with(level, &TEAM, options)
+    open_with(level, &POOL, options)
 }
 
 /// Opens the CPU with the narrowest vectors above the baseline, and `threads` threads that live as
@@ -59,20 +60,20 @@ pub fn narrowest_opener(
 ) -> impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync {
     let wide = Level::available().filter(|level| !matches!(level, Level::Baseline(_)));
     let level = wide.last().unwrap_or(Level::BASELINE);
-    let team: &'static Team = Box::leak(Box::new(Team::new(threads)));
-    move |options| open_with(level, team, options)
+    let pool: &'static ThreadPool = Box::leak(Box::new(ThreadPool::new(threads)));
+    move |options| open_with(level, pool, options)
 }
 
 fn open_with(
     level: Level,
-    team: &'static Team,
+    pool: &'static ThreadPool,
     options: &DeviceOptions,
 ) -> BackendResult<Box<dyn Backend>> {
-    let mut info = describe(level, team.members());
+    let mut info = describe(level, pool.members());
     if options.kernels == KernelSet::Portable {
         info.max_workgroups = DeviceInfo::PORTABLE_WORKGROUPS;
     }
-    Ok(Box::new(Cpu::new(info, level, team)?))
+    Ok(Box::new(Cpu::new(info, level, pool)?))
 }
 
 fn describe(level: Level, threads: usize) -> DeviceInfo {

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use heapwise_core::backend::{BackendError, BackendResult, Buffer, SYSTEM_MEMORY};
+use heapwise_backend::{BackendError, BackendResult, Buffer, SYSTEM_MEMORY};
 
 use crate::simd::LINE;
 

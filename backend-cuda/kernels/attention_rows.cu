@@ -1,8 +1,8 @@
 // attention_rows: attention for a few queries at a time, in any dtype, width and layout
 //
-// Tiling: see attention.cuh. A team of LANES lanes takes one key at a time, CHUNKS vectors of VEC
-// elements to a lane, with AHEAD keys and their values in flight. Each team keeps its own running
-// softmax for the ROWS rows; the teams of a warp merge by shuffles, and the warps in shared memory.
+// Tiling: see attention.cuh. A reduction group of LANES lanes takes one key at a time, CHUNKS vectors of VEC
+// elements to a lane, with AHEAD keys and their values in flight. Each reduction group keeps its own running
+// softmax for the ROWS rows; the reduction groups of a warp merge by shuffles, and the warps in shared memory.
 //
 // Macros: T, OUT; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
 //
@@ -10,11 +10,11 @@
 // - the last axes of q, k and v are aligned to VEC, and LANES * CHUNKS * VEC >= width
 #include "attention.cuh"
 
-constexpr u32 TEAMS = THREADS / LANES, WARPS = THREADS / WARP;
+constexpr u32 REDUCTION_GROUPS = THREADS / LANES, WARPS = THREADS / WARP;
 constexpr int HELD = CHUNKS * VEC;
 
-// Combines the same lane of every team in the warp.
-template <class Op> f32 across_teams(f32 value) {
+// Combines the same lane of every reduction group in the warp.
+template <class Op> f32 across_groups(f32 value) {
     UNROLL for (u32 distance = LANES; distance < WARP; distance *= 2) {
         value = Op::combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     }
@@ -24,7 +24,7 @@ template <class Op> f32 across_teams(f32 value) {
 KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     let_next_kernel_start();
     Tile<ROWS> tile(p);
-    const u32 team = threadIdx.x / LANES;
+    const u32 reduction_group = threadIdx.x / LANES;
     const auto column = [](int chunk) { return (chunk * LANES + threadIdx.x % LANES) * VEC; };
     const auto load_head = [&](Pack<T, VEC> (&to)[CHUNKS], const T* head, u32 stride, bool wanted) {
         UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -39,12 +39,12 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     Pack<T, VEC> q[ROWS][CHUNKS];
     UNROLL for (int r = 0; r < ROWS; r++) load_head(q[r], tile.query(r), p.q.stride[3], true);
     u32 begin, end, seen[ROWS];
-    tile.span(TEAMS, begin, end);
+    tile.span(REDUCTION_GROUPS, begin, end);
     f32 top[ROWS], total[ROWS] = {}, sums[ROWS][HELD] = {};
     UNROLL for (int r = 0; r < ROWS; r++) top[r] = -INFINITE, seen[r] = min(tile.seen(r), end);
 
-    _Pragma("unroll 1") for (u32 base = begin; base < end; base += AHEAD * TEAMS) {
-        const auto key = [&](int a) { return base + a * TEAMS + team; };
+    _Pragma("unroll 1") for (u32 base = begin; base < end; base += AHEAD * REDUCTION_GROUPS) {
+        const auto key = [&](int a) { return base + a * REDUCTION_GROUPS + reduction_group; };
         Pack<T, VEC> k[AHEAD][CHUNKS], v[AHEAD][CHUNKS];
         UNROLL for (int a = 0; a < AHEAD; a++) {
             load_head(k[a], p.k.at(tile.b, key(a), tile.kv_head, 0), p.k.stride[3], key(a) < end);
@@ -84,10 +84,10 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     alignas(16) __shared__ f32 found[WARPS][ROWS][PITCH];
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     UNROLL for (int r = 0; r < ROWS; r++) {
-        const f32 warp_top = across_teams<Max>(top[r]);
+        const f32 warp_top = across_groups<Max>(top[r]);
         const f32 decay = fast_exp2(top[r] - shift_for(warp_top));
-        const f32 warp_total = across_teams<Sum>(total[r] * decay);
-        UNROLL for (int e = 0; e < HELD; e++) sums[r][e] = across_teams<Sum>(sums[r][e] * decay);
+        const f32 warp_total = across_groups<Sum>(total[r] * decay);
+        UNROLL for (int e = 0; e < HELD; e++) sums[r][e] = across_groups<Sum>(sums[r][e] * decay);
         if (lane == 0) found[warp][r][COLUMNS] = warp_top, found[warp][r][COLUMNS + 1] = warp_total;
         UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
             if (lane < LANES) store<VEC>(&found[warp][r][column(chunk)], sums[r] + chunk * VEC);

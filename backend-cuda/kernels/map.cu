@@ -1,12 +1,12 @@
-// map: out[index] = formula(inputs[index], counters(index), constants)
+// map: out[index] = expression(inputs[index], counters(index), constants)
 //
 // Tiling: each thread computes VEC neighbours along the last axis.
 //
-// Macros: those of formula.cuh.
+// Macros: those of expr.cuh.
 //
 // Preconditions, checked by the launcher:
 // - the rows of `out` are aligned to VEC
-#include "formula.cuh"
+#include "expr.cuh"
 
 struct Params {
     View<OUT, RANK> out;

@@ -1,9 +1,9 @@
-// What the reductions share. Each gives out[r, s], the sum, product or maximum of a formula over
+// What the reductions share. Each gives out[r, s], the sum, product or maximum of an expression over
 // span s of row r. The launcher cuts long rows into spans, along gridDim.y, and then reduces those.
 //
-// Macros: those of formula.cuh; COMBINE, an expression of v0 and v1; and IDENTITY.
+// Macros: those of expr.cuh; COMBINE, an expression of v0 and v1; and IDENTITY.
 #pragma once
-#include "formula.cuh"
+#include "expr.cuh"
 
 struct Params {
     View<OUT, RANK> out;  // Its stride is 0 along the axes that are reduced.

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::cublaslt::sys;
-use heapwise_core::DType;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult, DType};
 use parking_lot::Mutex;
 
 use crate::driver::{Context, Stream};

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Sharing, Signature,
-    Source,
+use heapwise_backend::{
+    Backend, BackendResult, Buffer, DType, DeviceInfo, DeviceKind, DeviceOptions, Download,
+    Executable, KernelSet, Loaded, Plan, Sharing, Signature, Source, Step,
 };
-use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
 use parking_lot::Mutex;
 
 use crate::blas::Blas;
@@ -103,7 +102,7 @@ impl Backend for Device {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         schedule::supports(self.target, kernel)
     }
 

@@ -17,8 +17,9 @@ mod schedule;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceOptions, KernelSet};
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, DeviceInfo, DeviceOptions, KernelSet,
+};
 
 pub use crate::libraries::search_python_packages;
 

@@ -3,10 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Sharing, Signature, Source,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, DeviceInfo, Download, Executable, Loaded, Plan,
+    Sharing, Signature, Source, Step,
 };
 use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
@@ -60,11 +59,11 @@ impl Backend for VulkanBackend {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.compiler.supports(kernel)
     }
 
-    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    fn tilings(&self, kernel: &Step) -> Vec<u32> {
         self.compiler.tilings(kernel)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::{BackendResult, Download, Region};
+use heapwise_backend::{BackendResult, Download, Region};
 
 use crate::memory::DeviceBuffer;
 use crate::queue::Queue;

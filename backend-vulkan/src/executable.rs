@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::{Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
+use heapwise_backend::{Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 
 use crate::device::Context;
 use crate::memory::DeviceBuffer;
 use crate::pipeline::Pipeline;
-use crate::queue::{Barrier, Commands, Descriptors, Lane, Part, Queue, Timestamps};
+use crate::queue::{Barrier, Commands, Descriptors, Part, Queue, QueueRole, Timestamps};
 
 /// A plan that is ready to run.
 pub struct VulkanExecutable {
@@ -23,7 +23,7 @@ pub struct VulkanExecutable {
     written: Vec<bool>,
     set_layouts: Vec<vk::DescriptorSetLayout>,
     descriptors: Descriptors,
-    /// How to overlap the copies from host memory. Empty if there are none, or no copy lane.
+    /// How to overlap the copies from host memory. Empty if there are none, or no copy queue.
     actions: Vec<Action>,
 }
 
@@ -107,7 +107,7 @@ impl VulkanExecutable {
         sets: Vec<vk::DescriptorSet>,
         buffers: &[Arc<DeviceBuffer>],
     ) -> BackendResult<(Vec<Part>, Commands)> {
-        let mut copies = Commands::new(self.context.clone(), Lane::Copies)?;
+        let mut copies = Commands::new(self.context.clone(), QueueRole::Copies)?;
         let mut launches = self.compiled.launches.iter().zip(sets).peekable();
         let (mut parts, mut awaits, mut has_kernels) = (Vec::new(), 0, false);
         // SAFETY: Both command buffers are recording, and the plan keeps each copy inside its slots.
@@ -202,7 +202,7 @@ impl Executable for VulkanExecutable {
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         let buffers = self.natives(buffers)?;
-        let mut kernels = Commands::new(self.context.clone(), Lane::Main)?;
+        let mut kernels = Commands::new(self.context.clone(), QueueRole::Main)?;
         // SAFETY: The commands are new, and `Recorded` keeps them with their buffers and pipelines.
         let (parts, copies) = unsafe {
             kernels.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
@@ -223,7 +223,7 @@ impl Executable for VulkanExecutable {
     fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
         let (buffers, launches) = (self.natives(buffers)?, &self.compiled.launches);
         let clock = Arc::new(Timestamps::new(&self.context, launches.len() + 1)?);
-        let mut commands = Commands::new(self.context.clone(), Lane::Main)?;
+        let mut commands = Commands::new(self.context.clone(), QueueRole::Main)?;
         // SAFETY: The commands are new, and the queue holds them with all that they use.
         unsafe {
             commands.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;

@@ -11,8 +11,7 @@ mod memory;
 mod pipeline;
 mod queue;
 
-use heapwise_core::backend::{Backend, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_backend::{Backend, BackendResult, DeviceInfo, DeviceOptions};
 use heapwise_shaders::host;
 
 pub use ash;

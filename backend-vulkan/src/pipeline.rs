@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use ash::vk::{self, PipelineShaderStageCreateFlags as StageFlags};
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use heapwise_shaders::{Module, ParamsPath, spirv};
 use heapwise_vulkan_memory::During;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use heapwise_core::backend::{BackendError, BackendResult, Download, Region};
+use heapwise_backend::{BackendError, BackendResult, Download, Region};
 use wgpu::BufferUsages as Uses;
 
 use crate::memory::DeviceBuffer;

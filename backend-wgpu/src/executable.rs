@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendError, BackendResult, Buffer, Executable, Recording, Timing};
+use heapwise_backend::{BackendError, BackendResult, Buffer, Executable, Recording, Timing};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch, elapsed};
 use parking_lot::Mutex;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 /// The first fault after which a device's results cannot be trusted.
 #[derive(Clone, Default)]

@@ -2,7 +2,7 @@
 //!
 //! Such a device has one heap here, since wgpu can neither map a tensor nor keep one in host memory.
 
-use heapwise_core::Heap;
+use heapwise_backend::Heap;
 
 /// A device's heap, and how full it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +97,7 @@ pub fn query(_adapter: &wgpu::Adapter) -> Option<HeapUse> {
 
 #[cfg(test)]
 mod tests {
-    use heapwise_core::{DeviceInfo, DeviceKind, Residency, UploadPath};
+    use heapwise_backend::{DeviceInfo, DeviceKind, Residency, UploadPath};
     use heapwise_shaders::host::choose_upload;
 
     use super::*;

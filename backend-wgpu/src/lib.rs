@@ -15,8 +15,7 @@ mod queue;
 mod tally;
 mod timestamps;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_backend::{Backend, BackendError, BackendResult, DeviceInfo, DeviceOptions};
 use heapwise_shaders::host;
 
 pub use wgpu;

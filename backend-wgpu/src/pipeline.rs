@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use heapwise_shaders::{Arithmetic, Code, Module, ParamsPath, spirv};
 
 use crate::platform::Gpu;

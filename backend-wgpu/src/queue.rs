@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_shaders::host::{Backlog, MAX_IN_FLIGHT};
 use parking_lot::{Mutex, MutexGuard};
 

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use wgpu::BufferUsages as Uses;
 
 use crate::memory::DeviceBuffer;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer, Download, Region};
+use heapwise_backend::{BackendResult, Buffer, Download, Region};
 use wgpu::BufferUsages as Uses;
 
 use crate::download::WgpuDownload;

@@ -1,4 +1,4 @@
-//! How fast bytes move: within the device, and across its link.
+//! How fast bytes move: within the device, and over PCIe.
 
 use heapwise::kernel::{Args, Grid, Kernel, Typed};
 use heapwise::prelude::*;

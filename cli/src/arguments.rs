@@ -257,7 +257,7 @@ pub struct DeviceNames(pub Vec<String>);
 pub enum OverflowChoice {
     /// The fastest of the others on this machine
     Measured,
-    /// The GPU reads them across its link
+    /// The GPU reads them over PCIe
     Link,
     /// The CPU computes with them
     Cpu,

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::backend::BackendError;
+use heapwise_backend::BackendError;
+
 use crate::{Bytes, Residency};
 
 /// The result of a call that can fail.

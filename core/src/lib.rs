@@ -4,12 +4,9 @@
 //! An op (`ops`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
 //! graph into a plan, and the `runtime` gives that plan its `memory` and hands it to a `backend`.
 
-pub mod backend;
-mod bytes;
 mod device;
 #[cfg(not(target_family = "wasm"))]
 pub mod dlpack;
-mod dtype;
 mod error;
 mod graph;
 pub mod kernel;
@@ -22,15 +19,14 @@ mod runtime;
 mod tensor;
 mod tiling;
 
-pub use bytes::Bytes;
-pub use device::{
-    Counters, Device, DeviceInfo, DeviceKind, DeviceOptions, Heap, KernelSet, KernelTime, Tiles,
-    UploadPath, UploadPolicy,
-};
-pub use dtype::{DType, Element};
+pub use device::{Counters, Device, KernelTime};
 pub use error::{CallSite, Error, Result};
 pub use half::{bf16, f16};
-pub use memory::{Memory, MemoryUse, Residency};
+pub use heapwise_backend::{
+    Bytes, DType, DeviceInfo, DeviceKind, DeviceOptions, Element, Heap, Interrupt, KernelSet,
+    Residency, Tiles, UploadPath, UploadPolicy,
+};
+pub use memory::{Memory, MemoryUse};
 pub use ops::{Axes, Number, Operand, Slice, Slices};
-pub use runtime::{Interrupt, Program, Readback, Tracer, compile};
+pub use runtime::{Program, Readback, Tracer, compile};
 pub use tensor::Tensor;

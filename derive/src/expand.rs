@@ -24,7 +24,7 @@ impl Parts {
         let (slice_type, value) = match role {
             Role::Tensor { element, writes, whole, words } => {
                 let name = quote!(#ident).to_string();
-                self.parameters.push(quote!(#engine::backend::Parameter {
+                self.parameters.push(quote!(#engine::kernel::Parameter {
                     name: #name,
                     dtype: <#element as #engine::Element>::DTYPE,
                     writes: #writes,
@@ -84,7 +84,7 @@ pub fn expand(input: &DeriveInput, arguments: &Arguments<'_>) -> TokenStream {
             type Call<'call> = #ident<'call, #(#named),*>;
             type Slices<'call> = #slices<'call, #(#named),*>;
 
-            const SIGNATURE: &'static #engine::backend::Signature = &#engine::backend::Signature {
+            const SIGNATURE: &'static #engine::kernel::Signature = &#engine::kernel::Signature {
                 name: #name,
                 workgroup: match #workgroup {
                     [0, _, _] | [_, 0, _] | [_, _, 0] => panic!("a workgroup needs a thread"),

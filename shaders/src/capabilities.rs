@@ -1,6 +1,6 @@
 //! What a device offers to a kernel.
 
-use heapwise_core::{DType, DeviceInfo};
+use heapwise_backend::{DType, DeviceInfo};
 pub use rspirv::spirv::Capability as SpirvCapability;
 
 /// The features that a backend has enabled on its device, and the device's limits.

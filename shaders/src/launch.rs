@@ -1,7 +1,6 @@
 //! A dispatch as a kernel's launcher describes it, before its shader is written.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Blocks, Layout, View};
+use heapwise_backend::{Blocks, DType, Layout, View};
 use minijinja::{Value, context};
 
 use crate::{Binding, MatrixShape};

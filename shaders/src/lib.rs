@@ -13,25 +13,25 @@ pub mod host;
 mod kernels;
 mod launch;
 mod lower;
+mod reduction_group;
 mod render;
 mod schedule;
 pub mod spirv;
-mod team;
 mod worst;
 
-use heapwise_core::backend::Kernel;
+use heapwise_backend::Step;
 
 pub use capabilities::{Arithmetic, Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 pub use lower::lower;
 pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath, Schedule};
 
 /// Whether there is a kernel for this step on such a device.
-pub fn supports(capabilities: &Capabilities, kernel: &Kernel) -> bool {
+pub fn supports(capabilities: &Capabilities, kernel: &Step) -> bool {
     kernels::Launcher::new(capabilities, 0).launches(kernel).is_some()
 }
 
 /// The tilings that [`lower`] can give a step on such a device, starting with its own choice.
-pub fn tilings(capabilities: &Capabilities, kernel: &Kernel) -> Vec<u32> {
+pub fn tilings(capabilities: &Capabilities, kernel: &Step) -> Vec<u32> {
     let mut launcher = kernels::Launcher::new(capabilities, 0);
     launcher.launches(kernel);
     if launcher.scratch_bytes.is_empty() { launcher.offered } else { Vec::new() }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use heapwise_core::backend::{Kernel, Plan};
+use heapwise_backend::{Plan, Step};
 
 use crate::kernels::Launcher;
 use crate::render::render;
@@ -27,7 +27,7 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
     let transfers: HashSet<usize> = plan.transfers.iter().map(|transfer| transfer.step).collect();
     let mut steps = plan.steps.iter().enumerate().peekable();
     while let Some((at, step)) = steps.next() {
-        if let Kernel::Custom(step) = step {
+        if let Step::Custom(step) = step {
             let dispatch = custom::dispatch(at, step);
             let mut used = dispatch.bindings.clone();
             if let Grid::Indirect(slot) = dispatch.workgroups {

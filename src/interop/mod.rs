@@ -12,7 +12,7 @@ pub mod vulkan;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
 
-use heapwise_core::backend::{Backend, BackendResult};
+use heapwise_backend::{Backend, BackendResult};
 use heapwise_core::{Device, DeviceOptions, Error, Result};
 
 fn device(opened: BackendResult<Box<dyn Backend>>, options: &DeviceOptions) -> Result<Device> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
-use heapwise_core::backend::{Backend, BackendError, BackendResult, Kernel, Plan};
+use heapwise_backend::{Backend, BackendError, BackendResult, Plan, Step};
 use heapwise_core::{DeviceInfo, DeviceOptions};
 use libtest_mimic::{Arguments, Completion, Trial};
 use parking_lot::Mutex;
@@ -128,7 +128,7 @@ pub fn run(
 /// If the engine refuses a case.
 pub fn plans(
     info: &DeviceInfo,
-    supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
+    supports: impl Fn(&Step) -> bool + Send + Sync + 'static,
 ) -> Vec<Plan> {
     let recorder = Arc::new(Recorder::new(info.clone(), supports));
     for case in Case::list(Tier::Quick).into_iter().filter(|case| !case.is_worst()) {

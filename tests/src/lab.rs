@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use heapwise_core::backend::{Backend, BackendResult};
+use heapwise_backend::{Backend, BackendResult};
 use heapwise_core::{Device, DeviceInfo, DeviceOptions, KernelSet, Tiles};
 use parking_lot::Mutex;
 

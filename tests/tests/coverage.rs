@@ -1,6 +1,6 @@
 //! The quick tier reaches every kind of step that a backend can be given.
 
-use heapwise_core::backend::{Kernel, Linear, Mask, Op, Positions};
+use heapwise_backend::{Linear, Mask, Op, Positions, Step};
 use heapwise_core::{DeviceInfo, DeviceKind};
 
 fn is_fused(linear: &Linear) -> bool {
@@ -18,7 +18,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
             "no step is {}", stringify!($pattern $(if $condition)?)
         );)*};
     }
-    use Kernel::*;
+    use Step::*;
     assert_reaches!(
         Map(map) if map.out.rank() == 8,
         Map(map) if map.inputs.len() == 6,
@@ -52,7 +52,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Sample(sample) if sample.noise.as_ref().is_some_and(|noise| noise.keys.offset > 0),
     );
     let layer = ["linear", "rope", "attention", "linear", "linear", "linear"];
-    let names = |steps: &[Kernel]| Vec::from_iter(steps.iter().map(Kernel::name));
+    let names = |steps: &[Step]| Vec::from_iter(steps.iter().map(Step::name));
     let mut runs = plans.iter().flat_map(|plan| plan.steps.windows(layer.len()));
     assert!(runs.any(|steps| names(steps) == layer), "no decoder layer is wholly fused");
 }

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use half::{bf16, f16};
+use heapwise_backend::{
+    Backend, BackendResult, BinaryOp, Buffer, Download, Executable, Map, Mask, Node, Op, Plan,
+    Recording, Reduce, ReduceOp, Region, Scalar, Step, UnaryOp, View,
+};
 use heapwise_conformance::{Selection, run};
 use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    Backend, BackendResult, BinaryOp, Buffer, Download, Executable, Kernel, Map, Mask, Node, Op,
-    Plan, Recording, Reduce, ReduceOp, Region, Scalar, UnaryOp, View,
-};
 
 #[derive(Clone, Copy)]
 enum Fault {
     /// Changes each step before it is prepared.
-    Step(fn(&mut Kernel)),
+    Step(fn(&mut Step)),
     /// Changes each plan before it is prepared.
     Plan(fn(&mut Plan)),
     /// Gives a step a copy of one input, with each 32-bit word changed.
-    Input(fn(&Kernel) -> Option<&View>, fn(u32) -> u32),
+    Input(fn(&Step) -> Option<&View>, fn(u32) -> u32),
 }
 
 /// The CPU backend, with a fault.
@@ -28,7 +28,7 @@ impl Backend for Faulty {
         self.0.describe()
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.0.supports(kernel)
     }
 
@@ -141,11 +141,11 @@ fn catches(case: &str, words: &str, fault: Fault) {
     assert!(matches!(&failures[..], [failure] if failure.contains(words)), "{case}: {failures:#?}");
 }
 
-fn left_side(kernel: &Kernel) -> Option<&View> {
+fn left_side(kernel: &Step) -> Option<&View> {
     match kernel {
-        Kernel::MatMul(product) => Some(&product.a),
-        Kernel::Linear(linear) => Some(&linear.x),
-        Kernel::Attention(attention) => Some(&attention.k),
+        Step::MatMul(product) => Some(&product.a),
+        Step::Linear(linear) => Some(&linear.x),
+        Step::Attention(attention) => Some(&attention.k),
         _ => None,
     }
 }
@@ -178,7 +178,7 @@ fn f16_that_loses_its_last_bit() {
 #[test]
 fn a_rope_frequency_that_is_off_by_its_last_bit() {
     let fault = Fault::Input(
-        |kernel| if let Kernel::Rope(rope) = kernel { Some(&rope.frequencies) } else { None },
+        |kernel| if let Step::Rope(rope) = kernel { Some(&rope.frequencies) } else { None },
         |word| word ^ 1,
     );
     catches("rope::half_split::f32::eager", "elements are wrong", fault);
@@ -188,7 +188,7 @@ fn a_rope_frequency_that_is_off_by_its_last_bit() {
 #[test]
 fn an_attention_scale_that_is_a_little_off() {
     let fault = Fault::Step(|kernel| {
-        if let Kernel::Attention(attention) = kernel {
+        if let Step::Attention(attention) = kernel {
             attention.scale *= 1.005;
         }
     });
@@ -199,7 +199,7 @@ fn an_attention_scale_that_is_a_little_off() {
 #[test]
 fn a_mask_that_shows_one_key_too_many() {
     let fault = Fault::Step(|kernel| {
-        if let Kernel::Attention(attention) = kernel
+        if let Step::Attention(attention) = kernel
             && let Mask::Causal { offset, .. } = &mut attention.mask
         {
             *offset += 1;
@@ -211,7 +211,7 @@ fn a_mask_that_shows_one_key_too_many() {
 #[test]
 fn another_random_sequence() {
     let fault = Fault::Step(|kernel| {
-        if let Kernel::Sample(sample) = kernel
+        if let Step::Sample(sample) = kernel
             && let Some(noise) = &mut sample.noise
         {
             noise.keys.layout.strides[0] = 0;
@@ -223,7 +223,7 @@ fn another_random_sequence() {
 #[test]
 fn an_ignored_stride() {
     let fault = Fault::Step(|kernel| {
-        let (Kernel::Map(map) | Kernel::Reduce(Reduce { terms: map, .. })) = kernel else { return };
+        let (Step::Map(map) | Step::Reduce(Reduce { terms: map, .. })) = kernel else { return };
         for stride in map.inputs.iter_mut().filter_map(|input| input.layout.strides.last_mut()) {
             *stride = (*stride).min(1);
         }
@@ -238,7 +238,7 @@ fn an_ignored_stride() {
 /// Turns a sum of rows into a map for each column, which adds it to a total that is rounded to f16.
 fn accumulate_in_f16(plan: &mut Plan) {
     let steps = std::mem::take(&mut plan.steps).into_iter().flat_map(|step| {
-        let Kernel::Reduce(Reduce { op: ReduceOp::Sum, terms }) = &step else { return vec![step] };
+        let Step::Reduce(Reduce { op: ReduceOp::Sum, terms }) = &step else { return vec![step] };
         let last = terms.out.rank() - 1;
         let add = |column| {
             let mut map: Map = terms.with_layouts(|layout| layout.narrow(last, column, 1));
@@ -248,7 +248,7 @@ fn accumulate_in_f16(plan: &mut Plan) {
             map.expr
                 .nodes
                 .extend(ops.filter(|_| column > 0).map(|op| Node { op, scalar: Scalar::F32 }));
-            Kernel::Map(map)
+            Step::Map(map)
         };
         (0..terms.out.shape[last]).map(add).collect()
     });
@@ -263,8 +263,8 @@ fn an_f16_accumulator() {
     catches("layers::softmax::rows::f16::eager", "with a tolerance of", fault);
 }
 
-fn resize_map(kernel: &mut Kernel, change: isize) {
-    if let Kernel::Map(map) = kernel {
+fn resize_map(kernel: &mut Step, change: isize) {
+    if let Step::Map(map) = kernel {
         for view in map.inputs.iter_mut().chain([&mut map.out]) {
             view.layout.shape[0] = view.shape[0].strict_add_signed(change);
         }

@@ -7,8 +7,7 @@ use gpu_allocator::vulkan::{
     self, Allocation, AllocationCreateDesc, AllocationScheme, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult, DeviceInfo};
 use parking_lot::Mutex;
 
 use crate::policy::{BLOCK_BYTES, Purpose, block_for, memory_types};

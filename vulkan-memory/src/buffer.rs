@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{mem, slice};
 
 use ash::vk::{self, BufferUsageFlags as Uses};
-use heapwise_core::backend::{BackendError, BackendResult, Buffer, copy_in_parallel};
+use heapwise_backend::{BackendError, BackendResult, Buffer, copy_in_parallel};
 
 use crate::allocator::{ATOM_BYTES, Grant};
 use crate::error::During;

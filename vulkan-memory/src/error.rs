@@ -2,7 +2,7 @@
 
 use ash::prelude::VkResult;
 use ash::vk;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 /// Names the call that a result came from.
 pub trait During<T> {

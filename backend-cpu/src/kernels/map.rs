@@ -5,10 +5,9 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use heapwise_core::DType;
-use heapwise_core::backend::{BackendResult, Map, View};
+use heapwise_backend::{BackendResult, DType, Map, View};
 
-use super::formula::{Evaluator, block_for, for_each_run};
+use super::expr::{Evaluator, block_for, for_each_run};
 use super::{Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::Isa;
@@ -34,9 +33,9 @@ impl<S: Isa> Phase for MapPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let mut formula = Evaluator::new(self.isa, &self.map, self.block, slots, &mut workspace);
+        let mut evaluator = Evaluator::new(self.isa, &self.map, self.block, slots, &mut workspace);
         for indices in blocks(self.indices.piece(task), self.block) {
-            store(self.isa, slots, &self.map.out, &indices, formula.at(&indices));
+            store(self.isa, slots, &self.map.out, &indices, evaluator.at(&indices));
         }
     }
 }

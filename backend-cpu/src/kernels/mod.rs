@@ -1,10 +1,10 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
-mod formula;
+mod expr;
 mod map;
+mod matmul;
 mod norm;
-mod product;
 mod reduce;
 mod rope;
 mod rows;
@@ -16,8 +16,7 @@ mod tile;
 
 use std::ops::Range;
 
-use heapwise_core::DType;
-use heapwise_core::backend::{BackendError, BackendResult, Kernel, Layout, View};
+use heapwise_backend::{BackendError, BackendResult, DType, Layout, Step, View};
 
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES};
@@ -43,12 +42,12 @@ pub trait Phase: Send + Sync {
 }
 
 /// Whether a fused step has a kernel.
-pub fn supports(kernel: &Kernel) -> bool {
+pub fn supports(kernel: &Step) -> bool {
     match kernel {
-        Kernel::Attention(attention) => attention::supports(attention),
-        Kernel::Rope(rope) => rope::supports(rope),
-        Kernel::Linear(linear) => product::supports(linear),
-        Kernel::RmsNorm(_) | Kernel::Sample(_) | Kernel::Sort(_) => true,
+        Step::Attention(attention) => attention::supports(attention),
+        Step::Rope(rope) => rope::supports(rope),
+        Step::Linear(linear) => matmul::supports(linear),
+        Step::RmsNorm(_) | Step::Sample(_) | Step::Sort(_) => true,
         _ => kernel.is_primitive(),
     }
 }
@@ -66,7 +65,7 @@ impl Phases {
         Self { phases: Vec::new(), threads, scratch_slot: slots, scratch_bytes: 0 }
     }
 
-    pub fn add<S: Isa>(&mut self, isa: S, step: &Kernel) -> BackendResult<()> {
+    pub fn add<S: Isa>(&mut self, isa: S, step: &Step) -> BackendResult<()> {
         if !supports(step) {
             return Err(BackendError::Failed(format!(
                 "there is no kernel for this {}",
@@ -74,18 +73,18 @@ impl Phases {
             )));
         }
         match step {
-            Kernel::Map(step) => map::add(self, isa, step)?,
-            Kernel::Reduce(step) => reduce::add(self, isa, step)?,
-            Kernel::MatMul(step) => product::add_matmul(self, isa, step),
-            Kernel::Gather(step) => rows::add_gather(self, isa, step),
-            Kernel::Scatter(step) => rows::add_scatter(self, step),
-            Kernel::Sort(step) => sort::add(self, step),
-            Kernel::WriteRows(step) => rows::add_write(self, step),
-            Kernel::RmsNorm(step) => norm::add(self, isa, step),
-            Kernel::Linear(step) => product::add_linear(self, isa, step),
-            Kernel::Rope(step) => rope::add(self, isa, step),
-            Kernel::Attention(step) => attention::add(self, isa, step),
-            Kernel::Sample(step) => sample::add(self, isa, step),
+            Step::Map(step) => map::add(self, isa, step)?,
+            Step::Reduce(step) => reduce::add(self, isa, step)?,
+            Step::MatMul(step) => matmul::add_matmul(self, isa, step),
+            Step::Gather(step) => rows::add_gather(self, isa, step),
+            Step::Scatter(step) => rows::add_scatter(self, step),
+            Step::Sort(step) => sort::add(self, step),
+            Step::WriteRows(step) => rows::add_write(self, step),
+            Step::RmsNorm(step) => norm::add(self, isa, step),
+            Step::Linear(step) => matmul::add_linear(self, isa, step),
+            Step::Rope(step) => rope::add(self, isa, step),
+            Step::Attention(step) => attention::add(self, isa, step),
+            Step::Sample(step) => sample::add(self, isa, step),
             _ => unreachable!("it is no phase"),
         }
         Ok(())

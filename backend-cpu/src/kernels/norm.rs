@@ -2,7 +2,7 @@
 //!
 //! Tiling: a task takes some rows, and reads each twice, the second time from the cache.
 
-use heapwise_core::backend::RmsNorm;
+use heapwise_backend::RmsNorm;
 
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Row, Slots};

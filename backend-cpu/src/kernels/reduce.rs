@@ -1,15 +1,15 @@
-//! reduce: out[r] = the sum, product or maximum of a formula over row r
+//! reduce: out[r] = the sum, product or maximum of an expression over row r
 //!
-//! Tiling: a task takes some rows and a chunk of their columns. It evaluates the formula along a
+//! Tiling: a task takes some rows and a chunk of their columns. It evaluates the expression along a
 //! long row, and else across many rows for one column after another. When a few rows would leave
 //! threads idle there are several chunks, and a second phase reduces their results.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use heapwise_core::backend::{BackendResult, Dims, Map, Reduce, ReduceOp, Scalar, View};
+use heapwise_backend::{BackendResult, Dims, Map, Reduce, ReduceOp, Scalar, View};
 
-use super::formula::{BLOCK, Evaluator, block_for, values_mut};
+use super::expr::{BLOCK, Evaluator, block_for, values_mut};
 use super::{Phase, Phases, Split, Workspace, blocks, map};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, math};
@@ -87,7 +87,7 @@ impl<S: Isa> Phase for ReducePhase<S> {
 impl<S: Isa> ReducePhase<S> {
     fn reduce<T: Reducible>(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Self { isa, op, block, .. } = *self;
-        let mut formula = Evaluator::new(isa, &self.terms, block, slots, &mut workspace);
+        let mut evaluator = Evaluator::new(isa, &self.terms, block, slots, &mut workspace);
         let totals: &mut [T::Total] = cast_slice_mut(workspace.take(2 * block));
         let register: &mut [u64] = cast_slice_mut(workspace.take(2 * block));
         let identity = op.identity(self.out.dtype.into()).0;
@@ -99,7 +99,8 @@ impl<S: Isa> ReducePhase<S> {
             totals.fill(identity);
             if self.is_across {
                 for column in self.columns.piece(chunk) {
-                    let values = cast_slice(formula.at(&shifted(&rows, column * self.rows.items)));
+                    let values =
+                        cast_slice(evaluator.at(&shifted(&rows, column * self.rows.items)));
                     isa.vectorize(
                         #[inline(always)]
                         || with_op!(op, join => for (total, &value) in totals.iter_mut().zip(values) {
@@ -110,7 +111,7 @@ impl<S: Isa> ReducePhase<S> {
             } else {
                 for (row, total) in rows.clone().zip(&mut *totals) {
                     for columns in blocks(self.columns.piece(chunk), block) {
-                        let values = formula.at(&shifted(&columns, row * self.columns.items));
+                        let values = evaluator.at(&shifted(&columns, row * self.columns.items));
                         let values = &cast_slice(values)[..columns.len()];
                         *total = isa.vectorize(
                             #[inline(always)]

@@ -5,8 +5,7 @@
 //!
 //! Precondition: a head is at most `MAX_WIDTH` wide.
 
-use heapwise_core::backend::{Positions, Rope};
-use heapwise_core::nn::RopeLayout;
+use heapwise_backend::{Positions, Rope, RopeLayout};
 
 use super::rows::index_in;
 use super::{Phase, Phases, Split, WORKSPACE, Workspace, norm};

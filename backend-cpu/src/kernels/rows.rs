@@ -2,7 +2,7 @@
 //!
 //! Tiling: a task takes some of the rows that are copied.
 
-use heapwise_core::backend::{Gather, Scatter, WriteRows};
+use heapwise_backend::{Gather, Scatter, WriteRows};
 
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;

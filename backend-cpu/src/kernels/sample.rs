@@ -3,7 +3,7 @@
 //! Tiling: a task takes some rows, and passes over each once, a block at a time. It keeps the best
 //! score so far and a running sum of exponentials.
 
-use heapwise_core::backend::{Noise, Sample, uniform};
+use heapwise_backend::{Noise, Sample, uniform};
 
 use super::softmax::Softmax;
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};

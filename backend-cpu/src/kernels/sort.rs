@@ -2,7 +2,7 @@
 //!
 //! Tiling: a task takes some rows.
 
-use heapwise_core::backend::{Sort, View};
+use heapwise_backend::{Sort, View};
 
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use heapwise_core::DType;
+use heapwise_backend::DType;
 
 use super::Row;
 use crate::simd::blocks::{self, Format, with_format};

@@ -6,7 +6,7 @@
 mod matrix;
 mod row;
 
-use heapwise_core::backend::{Buffer, View};
+use heapwise_backend::{Buffer, View};
 
 use crate::memory::Allocation;
 pub use matrix::Matrix;

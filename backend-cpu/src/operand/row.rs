@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::slice;
 
 use bytemuck::Pod;
-use heapwise_core::DType;
+use heapwise_backend::DType;
 
 use super::Matrix;
 use crate::simd::{Float, Isa, with_float};

@@ -1,6 +1,6 @@
 //! Decodes quantised blocks into vectors, 16 elements at a time, as their table says.
 
-use heapwise_core::backend::{Blocks, Factors, Field, Plane};
+use heapwise_backend::{Blocks, Factors, Field, Plane};
 
 use super::{Isa, unroll};
 
@@ -16,7 +16,7 @@ pub trait Format {
 pub struct Quantized<const PLACE: usize>;
 
 impl<const PLACE: usize> Format for Quantized<PLACE> {
-    const BLOCKS: Blocks = *heapwise_core::DType::QUANTIZED[PLACE].blocks().unwrap();
+    const BLOCKS: Blocks = *heapwise_backend::DType::QUANTIZED[PLACE].blocks().unwrap();
 }
 
 /// Evaluates `$body` with the type `$F` standing for a quantised dtype.
@@ -25,7 +25,7 @@ macro_rules! with_format {
         with_format!($dtype, $F => $body; 0 1 2 3 4 5 6 7 8 9 10 11)
     };
     ($dtype:expr, $F:ident => $body:expr; $($place:literal)*) => {
-        match heapwise_core::DType::QUANTIZED.iter().position(|&own| own == $dtype) {
+        match heapwise_backend::DType::QUANTIZED.iter().position(|&own| own == $dtype) {
             $(Some($place) => {
                 type $F = $crate::simd::blocks::Quantized<$place>;
                 $body

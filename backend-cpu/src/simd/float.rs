@@ -9,11 +9,11 @@ use super::Isa;
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
         match $dtype {
-            heapwise_core::DType::F16 => {
+            heapwise_backend::DType::F16 => {
                 type $T = half::f16;
                 $body
             }
-            heapwise_core::DType::BF16 => {
+            heapwise_backend::DType::BF16 => {
                 type $T = half::bf16;
                 $body
             }

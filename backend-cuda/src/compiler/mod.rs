@@ -11,8 +11,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::thread;
 
-use heapwise_core::DeviceOptions;
-use heapwise_core::backend::{BackendResult, DiskCache, KernelCache};
+use heapwise_backend::{BackendResult, DeviceOptions, DiskCache, KernelCache};
 use parking_lot::Mutex;
 
 pub use self::nvrtc::{Nvrtc, Unit};

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
 use cudarc::nvrtc::sys;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 use super::source::{FILES, File, Variant};
 use crate::libraries::{self, Version, rtc};

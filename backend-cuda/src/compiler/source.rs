@@ -25,7 +25,7 @@ pub const FILES: &[File] = files![
     "blocks.cuh",
     "common.cuh",
     "decode.cu",
-    "formula.cuh",
+    "expr.cuh",
     "gather.cu",
     "linear.cuh",
     "map.cu",

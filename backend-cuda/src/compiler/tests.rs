@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions};
+use heapwise_backend::{DeviceInfo, DeviceKind, DeviceOptions};
 
 use super::{DiskCache, Nvrtc, Variant, image_of, in_parallel};
 use crate::memory;
@@ -27,7 +27,7 @@ fn every_kernel_compiles_for_an_old_and_a_new_gpu() {
         let nvrtc = Nvrtc::new(capability).unwrap();
         let mut variants = variants_of_the_suite(capability);
         if capability < 90 {
-            // Formulas make most variants. They are the same text on both GPUs, so some will do.
+            // Expressions make most variants. They are the same text on both GPUs, so some will do.
             let mut turns = (0..8).cycle();
             let has_formula = |kernel: &str| kernel == "map" || kernel.starts_with("reduce");
             variants.retain(|variant| !has_formula(variant.kernel) || turns.next() == Some(0));

@@ -1,6 +1,6 @@
 //! Turns a source into what the driver loads, and checks its interface. Nothing here needs a GPU.
 
-use heapwise_core::backend::{BackendError, BackendResult, Code, DiskCache, Signature, Source};
+use heapwise_backend::{BackendError, BackendResult, Code, DiskCache, Signature, Source};
 
 use super::interface;
 use crate::compiler::{Nvrtc, Unit};

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use heapwise_core::backend::{Declared, Interface, Signature};
+use heapwise_backend::{Declared, Interface, Signature};
 
 /// The element types that `kernels/probe.cuh` tells apart, from its kind 2 on.
 const KINDS: [&str; 8] = ["f32", "i32", "u32", "i64", "i8", "u8", "u16", "f64"];

@@ -6,7 +6,7 @@ mod interface;
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
-use heapwise_core::backend::{
+use heapwise_backend::{
     BackendError, BackendResult, Buffer, Custom, Loaded, Signature, Source, Workgroups,
 };
 use smallvec::SmallVec;

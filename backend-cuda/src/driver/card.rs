@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 use crate::libraries::{self, Version, cu};
 

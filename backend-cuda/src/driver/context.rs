@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUstreamCaptureMode};
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 
 use super::Card;
 use crate::libraries::cu;

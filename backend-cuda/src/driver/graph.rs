@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 
 use super::{Context, Event, KernelLaunch, Stream};
 use crate::libraries::cu;

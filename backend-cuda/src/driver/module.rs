@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 use super::Stream;
 use crate::libraries::cu;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 
 use super::Context;
 use crate::libraries::cu;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendError, BackendResult, Buffer, Custom, Workgroups};
+use heapwise_backend::{BackendError, BackendResult, Buffer, Custom, Workgroups};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::blas::{Blas, Product};

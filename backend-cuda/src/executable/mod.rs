@@ -5,9 +5,7 @@ mod replay;
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer,
-};
+use heapwise_backend::{BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer};
 
 use self::command::Command;
 pub use self::command::Queue;

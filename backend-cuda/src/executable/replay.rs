@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer, Recording};
+use heapwise_backend::{BackendResult, Buffer, Recording};
 use parking_lot::Mutex;
 
 use super::command::{Command, Queue};

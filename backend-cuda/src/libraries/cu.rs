@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use cudarc::driver::sys::*;
-use heapwise_core::backend::BackendError;
+use heapwise_backend::BackendError;
 
 use super::Version;
 use super::table::{calls, symbol};

@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 
 use cudarc::cublaslt::sys::*;
-use heapwise_core::backend::BackendError;
+use heapwise_backend::BackendError;
 use libloading::Library;
 
 use super::Version;

@@ -12,7 +12,7 @@ mod table;
 use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use libloading::Library;
 
 pub use self::search::search_python_packages;

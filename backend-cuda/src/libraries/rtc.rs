@@ -5,7 +5,7 @@
 use std::ffi::c_char;
 
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
-use heapwise_core::backend::BackendError;
+use heapwise_backend::BackendError;
 use libloading::Library;
 
 use super::Version;

@@ -61,10 +61,10 @@ macro_rules! calls {
     };
     (@call $name:ident($($arg:ident: $ty:ty),*), $find:expr) => {
         #[allow(clippy::too_many_arguments)]
-        pub unsafe fn $name($($arg: $ty),*) -> heapwise_core::backend::BackendResult<()> {
+        pub unsafe fn $name($($arg: $ty),*) -> heapwise_backend::BackendResult<()> {
             let Some(call) = LOADED.get().and_then($find) else {
                 let reason = concat!(stringify!($name), " is not loaded");
-                return Err(heapwise_core::backend::BackendError::Unavailable(reason.into()));
+                return Err(heapwise_backend::BackendError::Unavailable(reason.into()));
             };
             // SAFETY: the caller vouches for the arguments.
             match unsafe { call($($arg),*) } {

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendError, BackendResult, Download, Region};
+use heapwise_backend::{BackendError, BackendResult, Download, Region};
 use parking_lot::Mutex;
 
 use super::address_of;

@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use heapwise_core::backend::{SYSTEM_MEMORY, upload_policy};
-use heapwise_core::{DeviceInfo, DeviceKind, Heap};
+use heapwise_backend::{DeviceInfo, DeviceKind, Heap, SYSTEM_MEMORY, upload_policy};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::{MAX_BUFFER_BYTES, Mapped};

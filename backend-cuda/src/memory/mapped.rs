@@ -1,11 +1,11 @@
-//! Host memory that kernels reach across the link.
+//! Host memory that kernels reach over PCIe.
 
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendResult, copy_in_parallel};
+use heapwise_backend::{BackendResult, copy_in_parallel};
 
 use crate::driver::Stream;
 use crate::libraries::cu;
@@ -38,7 +38,7 @@ impl Mapped {
         self.start.cast()
     }
 
-    /// Waits for the work that may use the memory, then writes to it without crossing the link.
+    /// Waits for the work that may use the memory, then writes to it without crossing PCIe.
     ///
     /// # Safety
     /// The bytes must lie inside the allocation, which no other thread may be using.

@@ -13,7 +13,7 @@ mod quarantine;
 mod sharing;
 mod upload;
 
-use heapwise_core::backend::{BackendResult, Buffer};
+use heapwise_backend::{BackendResult, Buffer};
 
 pub use download::Downloads;
 pub use heaps::{describe, free_bytes, limit_pinning};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 use crate::driver::{Event, Stream};
 use crate::libraries::cu;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 use crate::driver::{Card, Stream};
 use crate::libraries::cu;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::sys;
-use heapwise_core::backend::{BackendResult, Buffer};
+use heapwise_backend::{BackendResult, Buffer};
 use parking_lot::Mutex;
 
 use crate::driver::Context;

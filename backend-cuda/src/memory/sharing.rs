@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use heapwise_core::backend::{AddressSpace, BackendError, BackendResult, Buffer, Sharing};
+use heapwise_backend::{AddressSpace, BackendError, BackendResult, Buffer, Sharing};
 
 use super::{Quarantine, address_of};
 use crate::driver::Stream;

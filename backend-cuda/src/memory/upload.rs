@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, copy_in_parallel};
+use heapwise_backend::{BackendResult, copy_in_parallel};
 
 use super::pinned::Pinned;
 use crate::driver::Stream;

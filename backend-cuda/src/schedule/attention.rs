@@ -1,8 +1,7 @@
 //! Flash attention. When there are too few queries to fill the device, blocks share out the keys
 //! as well, and a second kernel merges their results.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Attention, Mask, View};
+use heapwise_backend::{Attention, DType, Mask, View};
 
 use super::{Params, Schedule, Target, WARP, shape, vector_width};
 use crate::compiler::Variant;

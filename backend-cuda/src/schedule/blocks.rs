@@ -1,7 +1,6 @@
 //! Quantised weights: their types in `blocks.cuh`, and the kernel that makes floats of them.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Blocks, Factors, Field, Gather, Plane, View};
+use heapwise_backend::{Blocks, DType, Factors, Field, Gather, Plane, View};
 
 use super::{Params, Schedule, shape, thread_for_each};
 use crate::compiler::Variant;

@@ -1,6 +1,6 @@
 //! Kernels that move rows to or from places that only the device knows.
 
-use heapwise_core::backend::{Gather, Scatter, View, WriteRows};
+use heapwise_backend::{Gather, Scatter, View, WriteRows};
 
 use super::{Params, Schedule, full_vector, shape, thread_for_each, vector_width};
 use crate::compiler::Variant;

@@ -3,8 +3,7 @@
 //! It takes operands of one dtype, each with a stride of 1 along one axis. Any other operand is
 //! staged: converted, or decoded, to or from scratch memory, a tile at a time so that the scratch stays small.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Linear, LinearPart, MatMul, View};
+use heapwise_backend::{DType, Linear, LinearPart, MatMul, View};
 
 use super::{Address, Launch, Schedule, matvec, shape};
 

@@ -1,8 +1,6 @@
 //! Linear layers of a few rows, whose time goes into reading the weights.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Linear, View};
-use heapwise_core::nn::Activation;
+use heapwise_backend::{Activation, DType, Linear, View};
 
 use super::blocks::weight_type;
 use super::{Params, Schedule, Target, WARP, common_dtype, full_vector, shape, vector_width};
@@ -27,7 +25,6 @@ fn activation(linear: &Linear) -> Option<&'static str> {
     match linear.gate.as_ref().map(|gate| gate.activation) {
         None | Some(Activation::Silu) => Some("silu"),
         Some(Activation::GeluTanh) => Some("gelu_tanh"),
-        Some(_) => None,
     }
 }
 

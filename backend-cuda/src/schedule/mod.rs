@@ -3,7 +3,7 @@
 mod attention;
 mod blocks;
 mod copy;
-mod formula;
+mod expr;
 mod matmul;
 mod matvec;
 mod params;
@@ -17,11 +17,10 @@ mod tests;
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    Action, BackendError, BackendResult, Custom, Kernel, Layout, Normalize, Plan, RmsNorm,
-    Transfer, View,
+use heapwise_backend::{
+    Action, BackendError, BackendResult, Bytes, Custom, DType, Layout, Normalize, Plan, RmsNorm,
+    Step, Transfer, View,
 };
-use heapwise_core::{Bytes, DType};
 
 pub use self::matmul::{Gemm, Matrix};
 pub use self::params::{Address, Params};
@@ -94,27 +93,23 @@ impl Launch {
 }
 
 /// Whether there is a kernel for a step.
-pub fn supports(target: Target, kernel: &Kernel) -> bool {
+pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
-        Kernel::Linear(linear) => {
-            matvec::supports(target, linear) || matmul::is_one_product(linear)
-        }
-        Kernel::Rope(rope) => rope::supports(rope),
-        Kernel::Attention(attention) => attention::supports(attention),
-        Kernel::RmsNorm(RmsNorm { x, .. }) | Kernel::Normalize(Normalize { x, .. }) => {
+        Step::Linear(linear) => matvec::supports(target, linear) || matmul::is_one_product(linear),
+        Step::Rope(rope) => rope::supports(rope),
+        Step::Attention(attention) => attention::supports(attention),
+        Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
             rows::supports(x)
         }
-        Kernel::Map(_)
-        | Kernel::Reduce(_)
-        | Kernel::MatMul(_)
-        | Kernel::Gather(_)
-        | Kernel::Scatter(_)
-        | Kernel::Sort(_)
-        | Kernel::WriteRows(_)
-        | Kernel::Sample(_)
-        | Kernel::Custom(_) => true,
-        // A fused step that is newer than this backend runs as its parts.
-        _ => false,
+        Step::Map(_)
+        | Step::Reduce(_)
+        | Step::MatMul(_)
+        | Step::Gather(_)
+        | Step::Scatter(_)
+        | Step::Sort(_)
+        | Step::WriteRows(_)
+        | Step::Sample(_)
+        | Step::Custom(_) => true,
     }
 }
 
@@ -135,7 +130,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(target: Target, plan: &Plan) -> BackendResult<Self> {
         let mut written = vec![false; plan.slots.len()];
-        for output in plan.steps.iter().flat_map(Kernel::outputs) {
+        for output in plan.steps.iter().flat_map(Step::outputs) {
             written[output.slot] = true;
         }
         let (launches, steps, scratch) = Default::default();
@@ -165,7 +160,7 @@ impl Schedule {
         })
     }
 
-    fn add(&mut self, step: &Kernel) -> BackendResult<()> {
+    fn add(&mut self, step: &Step) -> BackendResult<()> {
         let name = step.name();
         let no_kernel = || BackendError::Failed(format!("CUDA has no kernel for this {name}"));
         if !supports(self.target, step) {
@@ -173,25 +168,24 @@ impl Schedule {
         }
         self.scratch_in_use = 0;
         match step {
-            Kernel::Map(map) => self.map(map),
-            Kernel::Reduce(reduce) => self.reduce(reduce),
-            Kernel::MatMul(product) => self.matmul(product),
-            Kernel::Gather(gather) if gather.table.dtype.is_quantized() => {
+            Step::Map(map) => self.map(map),
+            Step::Reduce(reduce) => self.reduce(reduce),
+            Step::MatMul(product) => self.matmul(product),
+            Step::Gather(gather) if gather.table.dtype.is_quantized() => {
                 self.decode(&gather.table, Some(gather), &gather.out);
             }
-            Kernel::Gather(gather) => self.gather(gather),
-            Kernel::Scatter(scatter) => self.scatter(scatter),
-            Kernel::Sort(sort) => self.sort(sort),
-            Kernel::WriteRows(write) => self.write_rows(write),
-            Kernel::RmsNorm(norm) => self.normalize(&norm.into()),
-            Kernel::Normalize(step) => self.normalize(step),
-            Kernel::Linear(linear) if matvec::supports(self.target, linear) => self.matvec(linear),
-            Kernel::Linear(linear) => self.linear_as_product(linear),
-            Kernel::Rope(rope) => self.rope(rope),
-            Kernel::Attention(attention) => self.attention(attention),
-            Kernel::Sample(sample) => self.sample(sample),
-            Kernel::Custom(step) => self.launches.push(Launch::Custom(Arc::new(step.clone()))),
-            _ => return Err(no_kernel()),
+            Step::Gather(gather) => self.gather(gather),
+            Step::Scatter(scatter) => self.scatter(scatter),
+            Step::Sort(sort) => self.sort(sort),
+            Step::WriteRows(write) => self.write_rows(write),
+            Step::RmsNorm(norm) => self.normalize(&norm.into()),
+            Step::Normalize(step) => self.normalize(step),
+            Step::Linear(linear) if matvec::supports(self.target, linear) => self.matvec(linear),
+            Step::Linear(linear) => self.linear_as_product(linear),
+            Step::Rope(rope) => self.rope(rope),
+            Step::Attention(attention) => self.attention(attention),
+            Step::Sample(sample) => self.sample(sample),
+            Step::Custom(step) => self.launches.push(Launch::Custom(Arc::new(step.clone()))),
         }
         match self.scratch.iter().find(|&&bytes| bytes > MAX_BUFFER_BYTES) {
             Some(&bytes) => Err(BackendError::Failed(format!(

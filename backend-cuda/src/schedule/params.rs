@@ -1,6 +1,6 @@
 //! The argument of a kernel, before its buffers are known.
 
-use heapwise_core::backend::{BackendError, BackendResult, Buffer, View};
+use heapwise_backend::{BackendError, BackendResult, Buffer, View};
 
 use crate::memory::address_of;
 

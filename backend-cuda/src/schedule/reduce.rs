@@ -1,8 +1,8 @@
-//! Reductions of a formula.
+//! Reductions of an expression.
 
-use heapwise_core::backend::{Layout, Op, Reduce, Scalar};
+use heapwise_backend::{Layout, Op, Reduce, Scalar};
 
-use super::formula::{terms, value, variant, widest_vector};
+use super::expr::{terms, value, variant, widest_vector};
 use super::rows::row_geometry;
 use super::{Params, Schedule, WARP, vector_width};
 use crate::driver::Geometry;

@@ -1,8 +1,6 @@
 //! Rotary position embedding, with its norms and cache writes, in one launch.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Positions, Rope, View};
-use heapwise_core::nn::RopeLayout;
+use heapwise_backend::{DType, Positions, Rope, RopeLayout, View};
 
 use super::{Params, Schedule, WARP, common_dtype, shape, vector_width};
 use crate::compiler::Variant;

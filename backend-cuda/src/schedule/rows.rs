@@ -1,6 +1,6 @@
 //! Kernels that normalise each row.
 
-use heapwise_core::backend::{Normalize, View};
+use heapwise_backend::{Normalize, View};
 
 use super::{Params, Schedule, WARP, full_vector, shape, vector_width};
 use crate::compiler::Variant;

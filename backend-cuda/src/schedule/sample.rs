@@ -1,7 +1,6 @@
 //! Sampling: many blocks summarise spans of a row, and one picks among them.
 
-use heapwise_core::DType;
-use heapwise_core::backend::Sample;
+use heapwise_backend::{DType, Sample};
 
 use super::{Params, Schedule, WARP, shape};
 use crate::compiler::Variant;

@@ -1,6 +1,6 @@
 //! A bitonic sort.
 
-use heapwise_core::backend::{Round, Sort};
+use heapwise_backend::{Round, Sort};
 
 use super::{Params, Schedule, thread_for_each};
 use crate::compiler::Variant;

@@ -1,6 +1,6 @@
 //! Choices that give right results on small cases even when they are wrong.
 
-use heapwise_core::backend::{Linear, LinearPart};
+use heapwise_backend::{Linear, LinearPart};
 
 use super::*;
 
@@ -10,13 +10,13 @@ fn matrix(slot: usize, dtype: DType, shape: [usize; 2]) -> View {
     View { slot, dtype, layout: Layout::dense(&shape) }
 }
 
-fn linear(x: &View, weight: &View, out_slot: usize) -> Kernel {
+fn linear(x: &View, weight: &View, out_slot: usize) -> Step {
     let out = matrix(out_slot, x.dtype, [x.shape[0], weight.shape[0]]);
     let parts = vec![LinearPart { weight: weight.clone(), addend: None, out }];
-    Kernel::Linear(Linear { x: x.clone(), norm: None, gate: None, parts })
+    Step::Linear(Linear { x: x.clone(), norm: None, gate: None, parts })
 }
 
-fn schedule(target: Target, steps: Vec<Kernel>) -> BackendResult<Schedule> {
+fn schedule(target: Target, steps: Vec<Step>) -> BackendResult<Schedule> {
     Schedule::new(target, &Plan { slots: vec![MAX_BUFFER_BYTES; 4], steps, ..Plan::default() })
 }
 

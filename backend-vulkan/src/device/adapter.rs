@@ -3,8 +3,9 @@
 use std::ffi::{CStr, FromBytesUntilNulError};
 
 use ash::{amd, khr, nv, vk};
-use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceKind, DeviceOptions, KernelSet};
+use heapwise_backend::{
+    BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, KernelSet,
+};
 use heapwise_shaders::{Capabilities, host};
 use heapwise_vulkan_memory::spirv_version;
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_core::{DeviceInfo, DeviceOptions, KernelSet};
+use heapwise_backend::{BackendError, BackendResult, DeviceInfo, DeviceOptions, KernelSet};
 
 use super::instance::{API_VERSION, Instance};
 use super::queues::{QueueId, Queues};

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use ash::{khr, vk};
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_vulkan_memory::During;
 
 use super::Adapter;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
-use heapwise_core::DType;
+use heapwise_backend::DType;
 use heapwise_shaders::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 
 use super::Adapter;
@@ -19,7 +19,7 @@ const MIN_WORKGROUP: u32 = 256;
 pub struct Features {
     pub capabilities: Capabilities,
     pub subgroup_control: SubgroupControl,
-    /// Whether semaphores can count, which the copy lane needs.
+    /// Whether semaphores can count, which the copy queue needs.
     pub timelines: bool,
     pub extensions: Vec<&'static CStr>,
 }

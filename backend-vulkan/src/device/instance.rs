@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::sync::LazyLock;
 
 use ash::{khr, vk};
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 
 /// The newest version whose features are used.
 pub const API_VERSION: u32 = vk::API_VERSION_1_3;

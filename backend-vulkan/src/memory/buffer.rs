@@ -4,8 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use ash::ext;
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{BackendResult, Buffer};
+use heapwise_backend::{BackendResult, Buffer, DeviceInfo};
 use heapwise_vulkan_memory::{Allocator, BoundBuffer, Handles, Purpose};
 
 use crate::device::Context;

@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use heapwise_core::UploadPath;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult, UploadPath};
 use heapwise_shaders::host::{STAGING_CHUNK_BYTES, STAGING_CHUNKS};
 use heapwise_vulkan_memory::{ATOM_BYTES, Allocator, Purpose};
 use parking_lot::Mutex;

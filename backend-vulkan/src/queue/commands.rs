@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::prelude::VkResult;
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_vulkan_memory::During;
 
 use crate::device::Context;
@@ -36,7 +36,7 @@ const POOL: Descriptors = Descriptors { sets: 64, buffers: 512 };
 
 /// The queue that commands are for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub enum QueueRole {
     Main,
     Copies,
 }
@@ -45,7 +45,7 @@ pub enum Lane {
 pub struct Commands {
     pub context: Arc<Context>,
     pub raw: vk::CommandBuffer,
-    lane: Lane,
+    role: QueueRole,
     pool: vk::CommandPool,
     descriptor_pools: Vec<DescriptorPool>,
 }
@@ -57,15 +57,15 @@ struct DescriptorPool {
 }
 
 impl Commands {
-    pub fn new(context: Arc<Context>, lane: Lane) -> BackendResult<Self> {
+    pub fn new(context: Arc<Context>, role: QueueRole) -> BackendResult<Self> {
         let queues = context.adapter.queues;
-        let queue = if lane == Lane::Main { queues.main } else { queues.copies };
+        let queue = if role == QueueRole::Main { queues.main } else { queues.copies };
         let info = vk::CommandPoolCreateInfo::default().queue_family_index(queue.family);
         // SAFETY: The device was opened with this queue family.
         let pool =
             unsafe { context.create_command_pool(&info, None) }.during("vkCreateCommandPool")?;
         let raw = vk::CommandBuffer::null();
-        let mut commands = Self { context, raw, lane, pool, descriptor_pools: Vec::new() };
+        let mut commands = Self { context, raw, role, pool, descriptor_pools: Vec::new() };
         commands.raw = commands.allocate()?;
         Ok(commands)
     }
@@ -110,7 +110,11 @@ impl Commands {
     pub unsafe fn end(&mut self) -> VkResult<()> {
         // SAFETY: The buffer is recording, and `&mut self` excludes other users of its pool.
         unsafe {
-            self.barrier(if self.lane == Lane::Main { Barrier::Host } else { Barrier::Copies });
+            self.barrier(if self.role == QueueRole::Main {
+                Barrier::Host
+            } else {
+                Barrier::Copies
+            });
             self.context.end_command_buffer(self.raw)
         }
     }
@@ -167,7 +171,7 @@ impl Commands {
             .src_access_mask(before.1 & (Access::SHADER_WRITE | Access::TRANSFER_WRITE))
             .dst_access_mask(after.1)];
         let flags = vk::DependencyFlags::empty();
-        // SAFETY: The buffer is recording, and the copy lane is given only its own stages.
+        // SAFETY: The buffer is recording, and the copy queue is given only its own stages.
         unsafe {
             self.context.cmd_pipeline_barrier(self.raw, before.0, after.0, flags, &memory, &[], &[])
         };

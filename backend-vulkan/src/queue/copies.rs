@@ -1,4 +1,4 @@
-//! The copy lane: a second queue, whose copies run beside the main queue's kernels.
+//! The copy queue: a second queue, whose copies run beside the main queue's kernels.
 //!
 //! Each queue counts its submissions on a semaphore that the other waits for. Every batch ends on
 //! the main queue, behind all its copies, so one fence still tells when the batch has finished.
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ash::prelude::VkResult;
 use ash::vk;
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_vulkan_memory::During;
 
 use crate::device::Context;
@@ -29,13 +29,13 @@ struct Counted {
 }
 
 /// Both queues. Whoever submits through it holds the lock of the batches.
-pub struct CopyLane {
+pub struct CopyQueue {
     context: Arc<Context>,
     main: Counted,
     copies: Counted,
 }
 
-impl CopyLane {
+impl CopyQueue {
     /// `None` if the device's semaphores cannot count.
     pub fn new(context: &Arc<Context>) -> BackendResult<Option<Self>> {
         if !context.features.timelines {
@@ -48,8 +48,8 @@ impl CopyLane {
             semaphore: vk::Semaphore::null(),
             submitted: 0,
         });
-        let mut lane = Self { context: context.clone(), main, copies };
-        for counted in [&mut lane.main, &mut lane.copies] {
+        let mut copy_queue = Self { context: context.clone(), main, copies };
+        for counted in [&mut copy_queue.main, &mut copy_queue.copies] {
             let mut kind =
                 vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
             let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
@@ -57,7 +57,7 @@ impl CopyLane {
             counted.semaphore =
                 unsafe { context.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
         }
-        Ok(Some(lane))
+        Ok(Some(copy_queue))
     }
 
     /// Submits uploads, which wait for nothing, and holds the main queue's later work behind them.
@@ -127,9 +127,9 @@ impl Counted {
     }
 }
 
-impl Drop for CopyLane {
+impl Drop for CopyQueue {
     fn drop(&mut self) {
-        // SAFETY: The lane goes with its queue, which nothing else uses by then. When the waits
+        // SAFETY: The copy queue goes with the main one, which nothing else uses by then. When the waits
         // return, even with the device lost, no semaphore is in use.
         unsafe {
             let both = [&self.copies, &self.main];

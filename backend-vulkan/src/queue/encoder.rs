@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_shaders::host::{Backlog, MAX_IN_FLIGHT};
 use parking_lot::MutexGuard;
 
-use super::copies::CopyLane;
+use super::copies::CopyQueue;
 use super::timeline::Timeline;
-use super::{Barrier, Commands, Lane, Part};
+use super::{Barrier, Commands, Part, QueueRole};
 use crate::device::Context;
 use crate::memory::DeviceBuffer;
 
@@ -19,7 +19,7 @@ const HELD_CAPACITY: usize = 256;
 /// A ring of batches, in which batch `n` is at `n % MAX_IN_FLIGHT`.
 pub struct Batches {
     // Declared first, since dropping it waits for copies that use the ring.
-    lane: Option<CopyLane>,
+    copy_queue: Option<CopyQueue>,
     ring: Vec<Batch>,
     /// The batch that takes commands now.
     open: u64,
@@ -36,7 +36,7 @@ pub struct Batches {
 
 struct Batch {
     commands: Commands,
-    /// Staged copies on the copy lane, which run before `commands`.
+    /// Staged copies on the copy queue, which run before `commands`.
     uploads: Commands,
     held: Vec<Arc<dyn Send + Sync>>,
 }
@@ -44,14 +44,14 @@ struct Batch {
 impl Batches {
     pub fn new(context: &Arc<Context>) -> BackendResult<Self> {
         let batch = |_| {
-            let commands = Commands::new(context.clone(), Lane::Main)?;
-            let uploads = Commands::new(context.clone(), Lane::Copies)?;
+            let commands = Commands::new(context.clone(), QueueRole::Main)?;
+            let uploads = Commands::new(context.clone(), QueueRole::Copies)?;
             Ok(Batch { commands, uploads, held: Vec::with_capacity(HELD_CAPACITY) })
         };
         let ring = (0..MAX_IN_FLIGHT).map(batch).collect::<BackendResult<_>>()?;
-        let (lane, backlog) = (CopyLane::new(context)?, Backlog::default());
+        let (copy_queue, backlog) = (CopyQueue::new(context)?, Backlog::default());
         Ok(Self {
-            lane,
+            copy_queue,
             ring,
             open: 1,
             recording: false,
@@ -98,7 +98,7 @@ impl<'a> Encoder<'a> {
         }
         for (buffer, writes) in buffers {
             buffer.usage.access(self.batches.epoch, writes);
-            if buffer.usage.join(self.batches.open, Lane::Main) {
+            if buffer.usage.join(self.batches.open, QueueRole::Main) {
                 self.hold(buffer.clone());
             }
         }
@@ -119,7 +119,7 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    /// Copies from a staging buffer: on the copy lane, unless the main queue has work on the target
+    /// Copies from a staging buffer: on the copy queue, unless the main queue has work on the target
     /// that must come first. The ranges must be inside the buffers.
     pub fn upload(
         &mut self,
@@ -130,7 +130,7 @@ impl<'a> Encoder<'a> {
         size: u64,
     ) -> BackendResult<()> {
         let is_idle = target.usage.last_main_batch() <= self.timeline.finished();
-        let commands = match is_idle && self.batches.lane.is_some() {
+        let commands = match is_idle && self.batches.copy_queue.is_some() {
             true => self.access_on_lane(source, target)?,
             false => self.access([(source, false), (target, true)].into_iter())?,
         };
@@ -155,7 +155,7 @@ impl<'a> Encoder<'a> {
             unsafe { self.open().uploads.barrier(Barrier::Copies) };
         }
         for buffer in [source, target] {
-            if buffer.usage.join(self.batches.open, Lane::Copies) {
+            if buffer.usage.join(self.batches.open, QueueRole::Copies) {
                 self.hold(buffer.clone());
             }
         }
@@ -188,7 +188,7 @@ impl<'a> Encoder<'a> {
     ///
     /// # Safety
     /// The parts must be executable and allow simultaneous use, and end with kernels that await
-    /// every copy. Without a copy lane there must be just one. `owner` must keep them and all that
+    /// every copy. Without a copy queue there must be just one. `owner` must keep them and all that
     /// they use alive, and `buffers` must be all of their buffers.
     pub unsafe fn replay(
         &mut self,
@@ -199,7 +199,7 @@ impl<'a> Encoder<'a> {
         self.make_room()?;
         self.hold(owner);
         for buffer in buffers {
-            buffer.usage.join(self.batches.open, Lane::Main);
+            buffer.usage.join(self.batches.open, QueueRole::Main);
         }
         // SAFETY: The batch now holds the owner.
         unsafe { self.submit_with(parts) }
@@ -235,7 +235,7 @@ impl<'a> Encoder<'a> {
     /// As for [`replay`](Self::replay), with the open batch as the owner.
     unsafe fn submit_with(&mut self, parts: &[Part]) -> BackendResult<()> {
         let timeline = self.timeline;
-        let Batches { lane, ring, open, recording, uploading, .. } = &mut *self.batches;
+        let Batches { copy_queue, ring, open, recording, uploading, .. } = &mut *self.batches;
         let batch = &mut ring[*open as usize % MAX_IN_FLIGHT];
         let mut list = [batch.commands.raw; 2];
         let mut count = usize::from(*recording);
@@ -245,16 +245,16 @@ impl<'a> Encoder<'a> {
             if *recording {
                 timeline.require(batch.commands.end(), "vkEndCommandBuffer")?;
             }
-            if let Some(lane) = lane.as_mut().filter(|_| *uploading) {
+            if let Some(copy_queue) = copy_queue.as_mut().filter(|_| *uploading) {
                 timeline.require(batch.uploads.end(), "vkEndCommandBuffer")?;
-                timeline.require(lane.upload(batch.uploads.raw), "vkQueueSubmit")?;
+                timeline.require(copy_queue.upload(batch.uploads.raw), "vkQueueSubmit")?;
             }
-            match (parts, lane) {
+            match (parts, copy_queue) {
                 (&[Part::Kernels { commands, .. }], _) => {
                     (list[count], count) = (commands, count + 1)
                 }
-                ([_, ..], Some(lane)) => {
-                    timeline.require(lane.run(&list[..count], parts), "vkQueueSubmit")?;
+                ([_, ..], Some(copy_queue)) => {
+                    timeline.require(copy_queue.run(&list[..count], parts), "vkQueueSubmit")?;
                     count = 0;
                 }
                 _ => {}

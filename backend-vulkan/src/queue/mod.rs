@@ -12,10 +12,10 @@ mod usage;
 
 use std::sync::Arc;
 
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use parking_lot::Mutex;
 
-pub use commands::{Barrier, Commands, Descriptors, Lane};
+pub use commands::{Barrier, Commands, Descriptors, QueueRole};
 pub use copies::Part;
 pub use encoder::Encoder;
 pub use timestamps::Timestamps;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use ash::prelude::VkResult;
 use ash::vk;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use heapwise_shaders::host::MAX_IN_FLIGHT;
 use heapwise_vulkan_memory::During;
 use parking_lot::RwLock;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ash::vk;
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use heapwise_shaders::host::elapsed;
 use heapwise_vulkan_memory::During;
 

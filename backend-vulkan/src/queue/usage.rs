@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Lane;
+use super::QueueRole;
 
 /// The last uses of one buffer, which change only under the queue's lock.
 ///
@@ -22,14 +22,14 @@ impl Usage {
         self.batch.load(Relaxed)
     }
 
-    /// The last batch that uses it for more than an upload on the copy lane.
+    /// The last batch that uses it for more than an upload on the copy queue.
     pub(super) fn last_main_batch(&self) -> u64 {
         self.main_batch.load(Relaxed)
     }
 
     /// Notes a use in a batch, and says whether it is the first there.
-    pub(super) fn join(&self, batch: u64, lane: Lane) -> bool {
-        if lane == Lane::Main {
+    pub(super) fn join(&self, batch: u64, role: QueueRole) -> bool {
+        if role == QueueRole::Main {
             self.main_batch.store(batch, Relaxed);
         }
         let first = self.last_batch() != batch;

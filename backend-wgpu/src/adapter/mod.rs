@@ -5,8 +5,10 @@ mod vulkan;
 
 use std::sync::LazyLock;
 
-use heapwise_core::backend::{BackendError, BackendResult};
-use heapwise_core::{DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, UploadPath};
+use heapwise_backend::{
+    BackendError, BackendResult, DType, DeviceInfo, DeviceKind, DeviceOptions, KernelSet,
+    UploadPath,
+};
 use heapwise_shaders::{Capabilities, MatrixShape, SpirvCapability, SubgroupSizes, host};
 use wgpu::Features;
 

@@ -1,7 +1,7 @@
 //! What Vulkan tells about an adapter and WebGPU does not.
 
 use ash::{amd, khr, nv, vk};
-use heapwise_core::Heap;
+use heapwise_backend::Heap;
 use heapwise_shaders::host::VulkanDriver;
 use heapwise_vulkan_memory::{heaps, spirv_version};
 

@@ -3,11 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Sharing, Signature, Source,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, DeviceInfo, Download, Executable, Loaded, Plan,
+    Residency, Sharing, Signature, Source, Step, UploadPath,
 };
-use heapwise_core::{DeviceInfo, Residency, UploadPath};
 use heapwise_shaders::custom::SpirvPath;
 use heapwise_shaders::host::Compiler;
 use parking_lot::Mutex;
@@ -101,7 +100,7 @@ impl WgpuBackend {
     }
 
     /// Makes a buffer. Memory that only queued work or the staging ring holds counts as free.
-    fn with_room<T>(&self, make: impl Fn(&Gpu) -> BackendResult<T>) -> BackendResult<T> {
+    fn with_free_memory<T>(&self, make: impl Fn(&Gpu) -> BackendResult<T>) -> BackendResult<T> {
         match make(&self.queue.gpu) {
             Err(BackendError::OutOfMemory) => self.trim().and_then(|()| make(&self.queue.gpu)),
             made => made,
@@ -109,7 +108,7 @@ impl WgpuBackend {
     }
 
     fn buffer(&self, bytes: u64, uses: Uses) -> BackendResult<Arc<DeviceBuffer>> {
-        self.with_room(|gpu| DeviceBuffer::new(gpu, bytes, uses))
+        self.with_free_memory(|gpu| DeviceBuffer::new(gpu, bytes, uses))
     }
 }
 
@@ -118,19 +117,23 @@ impl Backend for WgpuBackend {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.compiler.supports(kernel)
     }
 
-    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    fn tilings(&self, kernel: &Step) -> Vec<u32> {
         self.compiler.tilings(kernel)
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
         let Some(importer) = self.importer.as_ref().filter(|_| !self.portable) else {
-            return Ok(Buffer::new(bytes, self.with_room(|gpu| self.tensor_buffer(gpu, bytes))?));
+            return Ok(Buffer::new(
+                bytes,
+                self.with_free_memory(|gpu| self.tensor_buffer(gpu, bytes))?,
+            ));
         };
-        let buffer = self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Device))?;
+        let buffer =
+            self.with_free_memory(|gpu| importer.allocate(gpu, bytes, Residency::Device))?;
         if self.info.upload.path == UploadPath::Staged {
             // Counting as used keeps it from being written in place, should it be mapped.
             DeviceBuffer::of(&buffer)?.for_device();
@@ -140,7 +143,7 @@ impl Backend for WgpuBackend {
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
         let importer = self.importer.as_ref().ok_or(BackendError::OutOfMemory)?;
-        self.with_room(|gpu| importer.allocate(gpu, bytes, Residency::Host))
+        self.with_free_memory(|gpu| importer.allocate(gpu, bytes, Residency::Host))
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {

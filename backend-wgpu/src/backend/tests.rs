@@ -1,8 +1,7 @@
 //! What only Metal and Direct3D 12 turn on, on whatever adapter there is.
 
+use heapwise_backend::{DeviceOptions, KernelSet, Region};
 use heapwise_conformance::Selection;
-use heapwise_core::backend::Region;
-use heapwise_core::{DeviceOptions, KernelSet};
 
 use super::*;
 

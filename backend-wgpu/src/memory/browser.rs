@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use heapwise_shaders::host::STAGING_CHUNK_BYTES;
 
 use super::DeviceBuffer;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use heapwise_core::backend::{BackendResult, Buffer};
+use heapwise_backend::{BackendResult, Buffer};
 use wgpu::BufferUsages as Uses;
 
 use super::import::Imported;

@@ -3,8 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use ash::{ext, vk};
-use heapwise_core::backend::{BackendResult, Buffer};
-use heapwise_core::{DeviceInfo, Residency};
+use heapwise_backend::{BackendResult, Buffer, DeviceInfo, Residency};
 use heapwise_vulkan_memory::{Allocator, BoundBuffer, Handles, Purpose};
 use parking_lot::Mutex;
 use wgpu::hal::{api::Vulkan, vulkan};

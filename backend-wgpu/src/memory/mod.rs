@@ -24,5 +24,5 @@ pub use native::{Staging, write};
 
 /// The sizes of the blocks that wgpu takes from the driver. They
 /// are small because wgpu refuses a small buffer when a whole new block does not fit, and puts the
-/// staging ring's blocks in a small window on video memory if there is one.
+/// staging ring's blocks in a small BAR if there is one.
 pub const BLOCK_BYTES: std::ops::Range<u64> = 4 << 20..16 << 20;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use heapwise_core::backend::{BackendError, BackendResult, copy_in_parallel};
+use heapwise_backend::{BackendError, BackendResult, copy_in_parallel};
 use heapwise_shaders::host::{STAGING_CHUNK_BYTES, STAGING_CHUNKS};
 use wgpu::{BufferUsages, COPY_BUFFER_ALIGNMENT, MAP_ALIGNMENT, MapMode};
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{BackendResult, Buffer};
-use heapwise_core::{DeviceInfo, Residency};
+use heapwise_backend::{BackendResult, Buffer, DeviceInfo, Residency};
 
 use super::DeviceBuffer;
 use crate::platform::Gpu;

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use heapwise_core::backend::BackendResult;
+use heapwise_backend::BackendResult;
 use parking_lot::Mutex;
 
 use super::Submission;

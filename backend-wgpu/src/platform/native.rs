@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 
-use heapwise_core::backend::{BackendError, BackendResult};
+use heapwise_backend::{BackendError, BackendResult};
 use wgpu::wgc;
 use wgpu::wgt::PollType;
 

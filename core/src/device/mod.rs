@@ -1,8 +1,6 @@
 //! Devices.
 
 mod counters;
-mod info;
-mod options;
 mod profile;
 
 use std::fmt;
@@ -10,12 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use counters::Counters;
-pub use info::{DeviceInfo, DeviceKind, Heap, UploadPath, UploadPolicy};
-pub use options::{DeviceOptions, KernelSet, Tiles};
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, Step,
+};
 use parking_lot::Mutex;
 pub use profile::KernelTime;
 
-use crate::backend::{Backend, BackendError, BackendResult, Kernel};
 use crate::error::Fault;
 use crate::kernel::Library;
 use crate::memory::{
@@ -180,7 +178,7 @@ impl Device {
 
     /// Makes a backend call that needs memory of its own and is safe to repeat. If the driver has
     /// none, gives back what is idle and calls again.
-    pub(crate) fn with_room<T>(
+    pub(crate) fn with_free_memory<T>(
         &self,
         mut call: impl FnMut() -> BackendResult<T>,
     ) -> Result<T, Fault> {
@@ -206,7 +204,7 @@ impl Device {
         update(&mut self.0.activity.lock());
     }
 
-    pub(crate) fn supports(&self, kernel: &Kernel) -> bool {
+    pub(crate) fn supports(&self, kernel: &Step) -> bool {
         self.0.kernels != KernelSet::Primitive && self.0.backend.supports(kernel)
     }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use heapwise_backend::{Plan, Timing};
 use web_time::Instant;
 
 use super::Device;
-use crate::backend::{Plan, Timing};
 
 const MAX_KERNELS: usize = 1 << 20;
 

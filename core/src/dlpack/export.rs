@@ -2,9 +2,10 @@
 
 use std::ptr;
 
+use heapwise_backend::Backend;
+
 use super::abi::{Description, READ_ONLY};
 use super::{CODES, ManagedTensor, address_space};
-use crate::backend::Backend;
 use crate::memory::Writers;
 use crate::runtime::Site;
 use crate::{Result, Tensor};

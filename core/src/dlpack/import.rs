@@ -2,9 +2,10 @@
 
 use std::slice;
 
+use heapwise_backend::{Layout, MAX_RANK};
+
 use super::abi::Description;
 use super::{CODES, ManagedTensor, address_space};
-use crate::backend::{Layout, MAX_RANK};
 use crate::memory::{BUFFER_ALIGNMENT, Foreign, Storage, Writers};
 use crate::runtime::Site;
 use crate::tensor::Data;

@@ -7,7 +7,8 @@ mod import;
 
 pub use abi::ManagedTensor;
 
-use crate::backend::AddressSpace;
+use heapwise_backend::AddressSpace;
+
 use crate::runtime::Site;
 use crate::{DType, Device, Result};
 

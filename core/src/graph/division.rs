@@ -1,7 +1,8 @@
 //! Division with a remainder, and shifts, for every pair of operands.
 
+use heapwise_backend::{BinaryOp, Scalar, UnaryOp};
+
 use super::Term;
-use crate::backend::{BinaryOp, Scalar, UnaryOp};
 
 /// A quotient, and what is left over.
 pub(crate) struct Division<'a> {

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 
+use heapwise_backend::{Constant, Expr, Layout, Map, Node, Op, Scalar, Step, View};
+
 use super::Term;
-use crate::backend::{Constant, Expr, Kernel, Layout, Map, Node, Op, Scalar, View};
 
 /// The kernel that stores a formula's result in `out`, converted to its dtype.
-pub(crate) fn map(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>) -> Kernel {
-    Kernel::Map(write(out, formula))
+pub(crate) fn map(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>) -> Step {
+    Step::Map(write(out, formula))
 }
 
 pub(super) fn write(out: &View, formula: impl for<'a> FnOnce(&'a Formula) -> Term<'a>) -> Map {

@@ -5,10 +5,11 @@ use std::f32::consts::{
     FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2,
 };
 
+use heapwise_backend::Scalar::{F32, I32, U32};
+use heapwise_backend::UnaryOp;
+
 use super::Term;
 use super::term::SIGN;
-use crate::backend::Scalar::{F32, I32, U32};
-use crate::backend::UnaryOp;
 
 const INFINITY: f32 = f32::INFINITY;
 /// From here on, a square is unchanged by adding 1.

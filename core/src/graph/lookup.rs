@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use heapwise_backend::{Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
+
 use super::{Formula, Graph, Term, map, maps};
 use crate::DType::{self, I32, U32};
-use crate::backend::{Gather, Kernel, Layout, ReduceOp, Scalar, Scatter, View};
 
 /// Runs of a batch whose rows, at `rows` each, can be counted with an `i32`.
 fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
@@ -46,7 +47,7 @@ impl Graph {
                 self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
             let (table, out) = (self.stacked(&table), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
-            self.push(Kernel::Gather(Gather {
+            self.push(Step::Gather(Gather {
                 table,
                 ids,
                 base: 0,
@@ -69,7 +70,7 @@ impl Graph {
         for run in countable_runs(shape[0], 1) {
             let [table, out] = [&table, &rows].map(|all| all.part(0, run.start, run.len()));
             let ids = self.compute(I32, &[run.len()], |f| f.index(0));
-            self.push(Kernel::Gather(Gather {
+            self.push(Step::Gather(Gather {
                 table,
                 ids,
                 base: 0,
@@ -127,7 +128,7 @@ impl Graph {
             }));
             let (rows, out) = (self.stacked(&values), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
-            self.push(Kernel::Scatter(Scatter { rows, ids, base: 0, out }));
+            self.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
         }
         out
     }

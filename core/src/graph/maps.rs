@@ -1,28 +1,29 @@
 //! The maps that ops make and passes recognise.
 
+use heapwise_backend::{BinaryOp, Constant, Layout, Map, Step, UnaryOp, View};
+
 use super::map;
-use crate::backend::{BinaryOp, Constant, Kernel, Layout, Map, UnaryOp, View};
 use crate::nn::Activation;
 
 /// Copies a view, converting it to the dtype of `out`.
-pub(crate) fn convert(view: &View, out: &View) -> Kernel {
+pub(crate) fn convert(view: &View, out: &View) -> Step {
     map(out, |f| f.load(view))
 }
 
-pub(crate) fn fill(value: Constant, out: &View) -> Kernel {
+pub(crate) fn fill(value: Constant, out: &View) -> Step {
     map(out, |f| f.constant(out.dtype.into(), value))
 }
 
-pub(crate) fn zero(out: &View) -> Kernel {
+pub(crate) fn zero(out: &View) -> Step {
     fill(Constant(0), out)
 }
 
-pub(crate) fn binary(op: BinaryOp, left: &View, right: &View, out: &View) -> Kernel {
+pub(crate) fn binary(op: BinaryOp, left: &View, right: &View, out: &View) -> Step {
     map(out, |f| f.load(left).binary(op, f.load(right)))
 }
 
 /// `activation(gate) * up`.
-pub(crate) fn gated(activation: Activation, gate: &View, up: &View, out: &View) -> Kernel {
+pub(crate) fn gated(activation: Activation, gate: &View, up: &View, out: &View) -> Step {
     map(out, |f| {
         let x = f.load(gate);
         let activated = match activation {

@@ -20,14 +20,14 @@ pub(crate) use formula::{Formula, intern, map};
 pub(crate) use term::Term;
 
 use crate::DType;
-use crate::backend::{Dims, Kernel, Layout, View};
 use crate::memory::Sharding;
+use heapwise_backend::{Dims, Layout, Step, View};
 
 /// Steps in order. The slot of each view is the index of a value.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Graph {
     pub values: Vec<Value>,
-    pub steps: Vec<Kernel>,
+    pub steps: Vec<Step>,
 }
 
 /// A flat run of elements that steps read or write.
@@ -79,7 +79,7 @@ impl Graph {
     }
 
     /// Adds a step, unless it has nothing to write.
-    pub fn push(&mut self, kernel: Kernel) {
+    pub fn push(&mut self, kernel: Step) {
         if kernel.outputs().iter().any(|out| !out.is_empty()) {
             self.steps.push(kernel);
         }
@@ -150,10 +150,10 @@ impl Hash for Graph {
         self.values.hash(hasher);
         for step in &self.steps {
             (step.name(), step.operands()).hash(hasher);
-            if let Some(map) = step.formula() {
+            if let Some(map) = step.elementwise() {
                 (&map.expr, &map.constants).hash(hasher);
             }
-            if let Kernel::Custom(custom) = step {
+            if let Step::Custom(custom) = step {
                 (&custom.loaded, &custom.constants, &custom.grid).hash(hasher);
             }
         }

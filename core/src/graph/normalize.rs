@@ -1,7 +1,8 @@
 //! Softmax and the norms as reductions and a map, over any axes.
 
+use heapwise_backend::{Normalize, ReduceOp, RowForm, Scalar, UnaryOp, View};
+
 use super::{Formula, Graph, Term, map};
-use crate::backend::{Normalize, ReduceOp, RowForm, Scalar, UnaryOp, View};
 
 const SUM: (ReduceOp, Scalar) = (ReduceOp::Sum, Scalar::F32);
 

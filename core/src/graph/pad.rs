@@ -1,7 +1,8 @@
 //! Margins that hold one number.
 
+use heapwise_backend::{Constant, View};
+
 use super::{Graph, maps};
-use crate::backend::{Constant, View};
 
 impl Graph {
     /// Adds so many indices before and after each of the last axes.

@@ -6,8 +6,9 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
+use heapwise_backend::Scalar::{F32, I32, I64, U32};
+
 use super::Term;
-use crate::backend::Scalar::{F32, I32, I64, U32};
 
 /// `log2(1 + f) / f` within 2^-38 for 1 + f from √½ to √2, by Chebyshev interpolation, the highest
 /// power first. The terms that are small enough are floats, and the others Q38.

@@ -1,8 +1,9 @@
 //! The order of the elements of each line, found by sorting keys that end in their index.
 
+use heapwise_backend::{Layout, Scalar, Sort, Step, View};
+
 use super::{Graph, Term, map, maps};
 use crate::DType::{I32, I64, U32};
-use crate::backend::{Kernel, Layout, Scalar, Sort, View};
 
 /// A run of keys that every backend sorts in one pass.
 const TILE: usize = 1024;
@@ -58,7 +59,7 @@ impl Graph {
 
     fn sort_runs(&mut self, keys: &View, length: usize) -> View {
         let keys = keys.with_layout(Layout::dense(&[keys.len() / length, length]));
-        self.push(Kernel::Sort(Sort { keys: keys.clone(), sizes: 2..=length }));
+        self.push(Step::Sort(Sort { keys: keys.clone(), sizes: 2..=length }));
         keys
     }
 }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use heapwise_backend::{Dims, Reduce, ReduceOp, Scalar, Step, View};
+
 use super::{Formula, Graph, Term, formula, maps};
 use crate::DType::F32;
-use crate::backend::{Dims, Kernel, Reduce, ReduceOp, Scalar, View};
 
 /// The greatest size in each line. The unit is the power of two under it, so scaling is exact.
 #[derive(Clone)]
@@ -87,7 +88,7 @@ impl Graph {
             axes.contains(axis).then(|| Reverse(main.map(|main| main.strides[*axis])))
         });
         let terms = terms.with_layouts(|layout| layout.permute(&order));
-        self.push(Kernel::Reduce(Reduce { op, terms }));
+        self.push(Step::Reduce(Reduce { op, terms }));
         out
     }
 

@@ -1,7 +1,8 @@
 //! Running totals, in work that is linear in their length.
 
+use heapwise_backend::{Layout, ReduceOp, Scalar, View};
+
 use super::{Formula, Graph, Term, map, maps};
-use crate::backend::{Layout, ReduceOp, Scalar, View};
 
 /// Up to this many terms, one reduction for every total costs less than more launches would.
 const DIRECT_TERMS: usize = 1 << 16;

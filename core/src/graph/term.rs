@@ -2,9 +2,10 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
+use heapwise_backend::{BinaryOp, Constant, NodeId, Op, Scalar, UnaryOp};
+
 use super::Formula;
 use crate::DType;
-use crate::backend::{BinaryOp, Constant, NodeId, Op, Scalar, UnaryOp};
 
 pub(super) const SIGN: i64 = 1 << 31;
 

@@ -1,7 +1,8 @@
 //! How many workgroups a launch has.
 
+use heapwise_backend::{Extent, Signature, Workgroups};
+
 use super::Typed;
-use crate::backend::{Extent, Signature, Workgroups};
 use crate::runtime::Call;
 use crate::{DType, Result, Tensor};
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use heapwise_backend::{Custom, Source, Step, Workgroups};
 use smallvec::SmallVec;
 
 use super::{Grid, Lent, Operands, Rows};
-use crate::backend::{Custom, Kernel, Source, Workgroups};
 use crate::runtime::{Call, Site};
 use crate::{Result, Tensor};
 
@@ -41,7 +41,7 @@ pub(super) fn launch(
         if signature.rows.is_some() {
             step.set_rows(rows(&call, &step)?);
         }
-        let step = Kernel::Custom(step);
+        let step = Step::Custom(step);
         let written: SmallVec<[_; 2]> = step.outputs().into_iter().cloned().collect();
         call.graph.push(step);
         call.finish_all(&written)?
@@ -75,5 +75,5 @@ fn rows(site: &Site<'_>, step: &Custom) -> Result<Rows> {
              {count} rows"
         ),
     )?;
-    Ok(Rows { first: 0, count: count as u32 })
+    Ok(Rows::first(count as u32))
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use heapwise_backend::{Backend, BackendError, Loaded, Signature, Source};
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::backend::{Backend, BackendError, Loaded, Signature, Source};
 use crate::runtime::Site;
 
 /// Each loaded kernel by the address of its sources, which the weak handle keeps from being reused.
@@ -42,7 +42,9 @@ impl Library {
                 }
                 outcome => outcome,
             };
-            if let Some(loaded) = device.with_room(load).map_err(|fault| site.failed(fault))? {
+            if let Some(loaded) =
+                device.with_free_memory(load).map_err(|fault| site.failed(fault))?
+            {
                 let mut known = self.0.lock();
                 known.retain(|_, (sources, _)| sources.strong_count() > 0);
                 let entry = known.entry(address).or_insert((Arc::downgrade(sources), loaded));

@@ -13,17 +13,20 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-pub use args::{Args, Rows};
+pub use args::Args;
 #[doc(hidden)]
-pub use args::{Frame, Lent, Operands};
+pub use args::Operands;
 pub use grid::Grid;
+pub use heapwise_backend::Rows;
+#[doc(hidden)]
+pub use heapwise_backend::{Frame, Lent, Parameter, Signature};
 pub use heapwise_derive::Args;
 pub(crate) use library::Library;
 pub use typed::Typed;
 
-use crate::backend::{Code, Source};
 use crate::runtime::Site;
 use crate::{Device, Result};
+use heapwise_backend::{Code, Source};
 
 /// A kernel that takes the arguments `A`. A device runs the first of its sources that it can.
 ///

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use heapwise_backend::{Backend, BackendError, Buffer};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::ReplayCaches;
 use super::usage::{Change, Ledger};
-use crate::backend::{Backend, BackendError, Buffer};
 use crate::error::Fault;
 use crate::recovery::{Revocable, is_revoked};
 use crate::{Bytes, MemoryUse, Residency};

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock, Weak};
 
+use heapwise_backend::{Buffer, Recording};
 use parking_lot::Mutex;
 
 use super::Lease;
-use crate::backend::{Buffer, Recording};
 use crate::error::Fault;
 
 /// How many sets of buffers a program remembers.

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::backend::Layout;
+use heapwise_backend::Layout;
+
 use crate::{DType, Residency};
 
 /// Every buffer is a multiple of this size: the largest offset alignment that WebGPU allows.
@@ -16,7 +17,7 @@ const MAX_HOST_BUFFER: u64 = 32 << 20;
 
 /// The device memory that a plan may hold for copies from the host that are under way, on a device
 /// of this capacity. It always gets the room for one step's operands.
-pub fn ring_bytes(capacity: Option<u64>) -> u64 {
+pub(crate) fn ring_bytes(capacity: Option<u64>) -> u64 {
     (capacity.unwrap_or(u64::MAX) / 32).min(4 * MAX_HOST_BUFFER)
 }
 

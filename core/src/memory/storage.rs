@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use heapwise_backend::{Backend, Buffer};
 use smallvec::SmallVec;
 
 use super::{Lease, ReplayCaches, Sharding};
 use crate::Device;
-use crate::backend::{Backend, Buffer};
 use crate::error::Fault;
 use crate::recovery::{Revocable, Source, is_revoked};
 
@@ -116,7 +116,7 @@ impl Storage {
         let borrow = |shard| device.0.backend.borrow(self.buffer(shard));
         let buffers: Vec<_> = (0..self.sharding.count()).map(borrow).collect::<Option<_>>()?;
         buffers.iter().for_each(|buffer| owner.0.backend.lend(buffer));
-        let sharding = Sharding { residency: super::Residency::Device, ..self.sharding };
+        let sharding = Sharding { residency: crate::Residency::Device, ..self.sharding };
         let shards = Shards::Borrowed { buffers, borrower: device.clone(), _lender: self.clone() };
         Some(Self::of(sharding, shards))
     }

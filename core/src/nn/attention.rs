@@ -1,7 +1,8 @@
 //! Attention, and the cache of keys and values that it reads.
 
+use heapwise_backend::{self as backend, Attention, Step, WriteRows};
+
 use super::SEQUENCE;
-use crate::backend::{self, Attention, Kernel, WriteRows};
 use crate::graph::maps;
 use crate::passes::decompose;
 use crate::runtime::Call;
@@ -75,7 +76,7 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32)
     } else if bias.is_some() || value_width != width {
         decompose::attention(&mut call.graph, &step, bias.as_ref());
     } else {
-        call.graph.push(Kernel::Attention(step));
+        call.graph.push(Step::Attention(step));
     }
     call.finish_one(out)
 }
@@ -98,7 +99,7 @@ pub fn write_cache(cache: &mut Tensor, rows: &Tensor, past: &Tensor) -> Result<(
     }
     let out = call.update(cache);
     let (rows, start) = (call.input(rows), call.input(past));
-    call.graph.push(Kernel::WriteRows(WriteRows { rows, start, offset: 0, out: out.clone() }));
+    call.graph.push(Step::WriteRows(WriteRows { rows, start, offset: 0, out: out.clone() }));
     *cache = call.finish_one(out)?;
     Ok(())
 }

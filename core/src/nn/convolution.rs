@@ -1,7 +1,8 @@
 //! Convolutions, as matrix products with the unfolded input.
 
+use heapwise_backend::{Constant, Layout, MatMul, ReduceOp, Scalar, Step, View};
+
 use super::Window;
-use crate::backend::{Constant, Kernel, Layout, MatMul, ReduceOp, Scalar, View};
 use crate::graph::Graph;
 use crate::runtime::Call;
 use crate::{DType, Result, Tensor};
@@ -122,7 +123,7 @@ fn multiply_unfolded(
             let b = graph.reshape(&piece, &[images * groups, k, count * columns]);
             let out = out.part(0, image * groups, images * groups);
             let out = out.part(2, row * columns, count * columns);
-            graph.push(Kernel::MatMul(MatMul { a: a.clone(), b, out }));
+            graph.push(Step::MatMul(MatMul { a: a.clone(), b, out }));
         }
     }
     out

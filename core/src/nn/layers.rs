@@ -1,20 +1,11 @@
 //! Ops that treat each token alone.
 
-use crate::backend::{BinaryOp, Gather, Kernel, Layout, View};
+use heapwise_backend::{Activation, BinaryOp, Gather, Layout, Step, View};
+
 use crate::graph::maps;
 use crate::ops::push_linear;
 use crate::runtime::{Call, Site};
 use crate::{DType, Result, Tensor};
-
-/// The function that a gate passes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
-    /// `x * sigmoid(x)`, as in SwiGLU.
-    Silu,
-    /// `x * sigmoid(1.5957691216 * (x + 0.044715 x³))`: GELU's tanh form, as in GeGLU.
-    GeluTanh,
-}
 
 /// The leading axes and the last one.
 pub(super) fn rows<'a>(site: &Site<'_>, shape: &'a [usize]) -> Result<(&'a [usize], usize)> {
@@ -37,7 +28,7 @@ pub fn embedding(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     call.check_indices(&ids, 0..rows as i64);
     let kernel = match rows {
         0 => maps::zero(&out),
-        _ => Kernel::Gather(Gather {
+        _ => Step::Gather(Gather {
             table: call.input(table),
             base: 0,
             keep_missing: false,

@@ -18,10 +18,11 @@ mod window;
 
 pub use attention::{Mask, attention, write_cache};
 pub use convolution::{conv1d, conv2d};
-pub use layers::{Activation, embedding, gated, linear, linear_to_f32, linear_with_bias};
+pub use heapwise_backend::{Activation, RopeLayout};
+pub use layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
 pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
 pub use pooling::{avg_pool1d, avg_pool2d, max_pool1d, max_pool2d};
-pub use positions::{Positions, RopeLayout, next_positions, rope};
+pub use positions::{Positions, next_positions, rope};
 pub use resize::{Interpolation, resize};
 pub use sampling::{History, Sampling, sample, sample_with_history};
 pub use window::Window;

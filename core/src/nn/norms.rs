@@ -1,7 +1,8 @@
 //! Softmax and the norms. Their statistics are in f32.
 
+use heapwise_backend::{Layout, Norm, Normalize, RmsNorm, RowForm, Step, View};
+
 use super::layers::rows;
-use crate::backend::{Kernel, Layout, Norm, Normalize, RmsNorm, RowForm, View};
 use crate::runtime::{Call, Site, Takes};
 use crate::{Result, Tensor};
 
@@ -32,7 +33,7 @@ fn push_along(call: &mut Call<'_>, step: &Normalize, axis: usize) {
         let matrix =
             |view: &View| Some(view.with_layout(view.reshape(&[view.len() / columns, columns])?));
         let (x, out) = (matrix(&step.x)?, matrix(&step.out)?);
-        Some(Kernel::Normalize(Normalize { x, out, ..step.clone() }))
+        Some(Step::Normalize(Normalize { x, out, ..step.clone() }))
     };
     match by_rows().filter(|kernel| axis + 1 == step.x.rank() && call.device.supports(kernel)) {
         Some(kernel) => call.graph.push(kernel),
@@ -60,7 +61,7 @@ pub fn rms_norm(x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
         norm: Norm { weight: call.input(weight), eps },
         out: out.with_layout(Layout::dense(&matrix)),
     };
-    call.graph.push(Kernel::RmsNorm(kernel));
+    call.graph.push(Step::RmsNorm(kernel));
     call.finish_one(out)
 }
 

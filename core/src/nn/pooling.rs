@@ -1,7 +1,8 @@
 //! The greatest or the mean element under each place of a window.
 
+use heapwise_backend::{Layout, ReduceOp, Scalar};
+
 use super::Window;
-use crate::backend::{Layout, ReduceOp, Scalar};
 use crate::runtime::{Call, Takes};
 use crate::{Result, Tensor};
 

@@ -1,22 +1,13 @@
 //! Where tokens are, and the rotation that tells attention so.
 
+use heapwise_backend::{self as backend, Rope, RopeLayout, RopePart, Step};
+
 use super::SEQUENCE;
-use crate::backend::{self, Kernel, Rope, RopePart};
 use crate::graph::map;
 use crate::runtime::Call;
 use crate::{DType, Result, Tensor};
 
 const POSITION_DTYPES: [DType; 2] = [DType::I32, DType::I64];
-
-/// Which elements of a head rotate together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum RopeLayout {
-    /// Pair `i` is the elements `i` and `i + width / 2`, as in Hugging Face checkpoints.
-    HalfSplit,
-    /// Pair `i` is the elements `2i` and `2i + 1`, as in GPT-J.
-    Interleaved,
-}
 
 /// The position of token `t` in row `b`.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +57,7 @@ pub fn rope(
         parts.push(RopePart { x: call.input(x), norm: None, rotate: true, cached: false, out });
     }
     let frequencies = call.input(frequencies);
-    call.graph.push(Kernel::Rope(Rope { layout, positions, frequencies, parts }));
+    call.graph.push(Step::Rope(Rope { layout, positions, frequencies, parts }));
     call.finish(outs).map(Into::into)
 }
 

@@ -1,7 +1,8 @@
 //! Changes the size of images, one axis at a time.
 
+use heapwise_backend::{Scalar, View};
+
 use crate::DType::{F32, I32};
-use crate::backend::{Scalar, View};
 use crate::graph::{Formula, Graph, Term};
 use crate::runtime::{Call, Takes};
 use crate::{Result, Tensor};

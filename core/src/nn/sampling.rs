@@ -2,8 +2,9 @@
 
 use std::num::NonZeroUsize;
 
+use heapwise_backend::{Layout, Noise, ReduceOp, Sample, Scalar, Step, UnaryOp, View};
+
 use crate::DType::{F32, I32, U32};
-use crate::backend::{Kernel, Layout, Noise, ReduceOp, Sample, Scalar, UnaryOp, View};
 use crate::graph::Graph;
 use crate::runtime::{Call, Site};
 use crate::{Result, Tensor};
@@ -149,7 +150,7 @@ pub fn sample_with_history(
 fn draw(graph: &mut Graph, logits: &View, noise: Option<Noise>) -> [View; 2] {
     let outs = [I32, F32].map(|dtype| graph.temporary(dtype, &logits.shape[..1]));
     let [tokens, logprobs] = outs.clone();
-    graph.push(Kernel::Sample(Sample { logits: logits.clone(), noise, tokens, logprobs }));
+    graph.push(Step::Sample(Sample { logits: logits.clone(), noise, tokens, logprobs }));
     outs
 }
 

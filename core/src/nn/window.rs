@@ -1,7 +1,8 @@
 //! The windows that convolutions and pools slide over their input.
 
+use heapwise_backend::{Constant, Layout, View};
+
 use crate::Result;
-use crate::backend::{Constant, Layout, View};
 use crate::runtime::Call;
 
 /// How a window moves along `N` axes. The default takes every place that lies wholly inside.

@@ -1,7 +1,8 @@
 //! Elementwise arithmetic. Integers wrap.
 
+use heapwise_backend::{Scalar, UnaryOp};
+
 use super::elementwise::{Elementwise, Side, elementwise};
-use crate::backend::{Scalar, UnaryOp};
 use crate::graph::Term;
 use crate::runtime::Takes;
 use crate::{Operand, Result, Tensor};

@@ -2,8 +2,9 @@
 
 use std::ops::RangeFull;
 
+use heapwise_backend::Dims;
+
 use crate::Result;
-use crate::backend::Dims;
 use crate::runtime::Site;
 
 /// One axis such as `-1`, several such as `[0, 2]`, or `..` for all. A negative axis counts from

@@ -1,8 +1,9 @@
 //! Tensors that are computed from nothing, on the device.
 
+use heapwise_backend::{Scalar, View};
+
 use super::number::sealed::Literal;
 use super::number::{Number, constant};
-use crate::backend::{Scalar, View};
 use crate::graph::{Graph, map, maps};
 use crate::runtime::{Call, Site, Takes};
 use crate::{DType, Device, Result, Tensor};

@@ -1,10 +1,10 @@
 //! What the elementwise ops share: operands, broadcasting, and one formula for each.
 
 use half::{bf16, f16};
+use heapwise_backend::{Constant, Dims, View};
 
 use super::number::sealed::Literal;
 use super::number::{Number, constant};
-use crate::backend::{Constant, Dims, View};
 use crate::graph::{Formula, Term};
 use crate::runtime::{Call, Takes};
 use crate::{DType, Result, Tensor};

@@ -2,8 +2,9 @@
 
 use std::f32::consts::LOG10_E;
 
+use heapwise_backend::UnaryOp::{Cos, Rsqrt, Sigmoid, Sin};
+
 use super::elementwise::elementwise;
-use crate::backend::UnaryOp::{Cos, Rsqrt, Sigmoid, Sin};
 
 elementwise! {
     new:

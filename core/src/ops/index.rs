@@ -1,7 +1,8 @@
 //! Reads and writes at indices that a tensor holds.
 
+use heapwise_backend::{Layout, View};
+
 use super::sort::require_sortable;
-use crate::backend::{Layout, View};
 use crate::runtime::{Call, Takes};
 use crate::{Result, Tensor};
 

@@ -2,7 +2,8 @@
 
 use std::borrow::Borrow;
 
-use crate::backend::{Dims, View};
+use heapwise_backend::{Dims, View};
+
 use crate::graph::maps;
 use crate::runtime::{Call, Site};
 use crate::{Error, Result, Tensor};

@@ -1,10 +1,11 @@
 //! Comparisons, logic, bits and choice.
 
+use heapwise_backend::{BinaryOp, Dims, Scalar};
+
 use super::Operand;
 use super::elementwise::Side;
 use super::elementwise::elementwise;
 use super::number::sealed::Literal;
-use crate::backend::{BinaryOp, Dims, Scalar};
 use crate::runtime::{Call, Takes};
 use crate::{DType, Result, Tensor};
 

@@ -1,6 +1,7 @@
 //! Matrix products.
 
-use crate::backend::{Kernel, Layout, Linear, LinearPart, MatMul, ReduceOp, View};
+use heapwise_backend::{Layout, Linear, LinearPart, MatMul, ReduceOp, Step, View};
+
 use crate::graph::{Graph, maps};
 use crate::runtime::{Call, Takes};
 use crate::{Result, Tensor};
@@ -57,7 +58,7 @@ impl Tensor {
             let out = out.with_layout(Layout::dense(&[count, m, n]));
             let product = MatMul { a, b, out };
             match is_float {
-                true => call.graph.push(Kernel::MatMul(product)),
+                true => call.graph.push(Step::MatMul(product)),
                 false => push_integer_product(&mut call.graph, &product),
             }
         }
@@ -89,5 +90,5 @@ pub(crate) fn push_linear(graph: &mut Graph, x: &View, weight: &View, out: &View
     let x = graph.reshape(x, &[m, k]);
     let out = out.with_layout(Layout::dense(&[m, n]));
     let part = LinearPart { weight: weight.clone(), addend: None, out };
-    graph.push(Kernel::Linear(Linear { x, norm: None, gate: None, parts: vec![part] }));
+    graph.push(Step::Linear(Linear { x, norm: None, gate: None, parts: vec![part] }));
 }

@@ -1,6 +1,7 @@
 //! Numbers as arguments of ops.
 
-use crate::backend::Constant;
+use heapwise_backend::Constant;
+
 use crate::runtime::Site;
 use crate::{DType, Result};
 

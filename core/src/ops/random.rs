@@ -4,11 +4,12 @@
 use std::f32::consts::TAU;
 use std::ops::Range;
 
+use heapwise_backend::Scalar::{F32, I64};
+use heapwise_backend::{Layout, UnaryOp};
+
 use super::create::generate;
 use super::number::constant;
 use super::number::sealed::Literal;
-use crate::backend::Scalar::{F32, I64};
-use crate::backend::{Layout, UnaryOp};
 use crate::graph::{Formula, Term, map};
 use crate::runtime::{Site, Takes};
 use crate::{DType, Device, Result, Tensor};

@@ -1,9 +1,10 @@
 //! Copies that repeat, reverse, pad or blank elements.
 
+use heapwise_backend::{Dims, Layout, Scalar, View};
+
 use super::axes::{self, Axes};
 use super::number::{Number, constant};
 use crate::DType::I32;
-use crate::backend::{Dims, Layout, Scalar, View};
 use crate::graph::{Term, maps};
 use crate::runtime::Call;
 use crate::{Result, Tensor};

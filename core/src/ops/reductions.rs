@@ -1,9 +1,10 @@
 //! Reductions over any axes, and running totals along one.
 
+use heapwise_backend::ReduceOp::{Max, Product, Sum};
+use heapwise_backend::{Dims, Layout, ReduceOp, Scalar, View};
+
 use super::axes::{self, Axes};
 use crate::DType::{Bool, I64};
-use crate::backend::ReduceOp::{Max, Product, Sum};
-use crate::backend::{Dims, Layout, ReduceOp, Scalar, View};
 use crate::graph::Term;
 use crate::runtime::{Call, Takes};
 use crate::{DType, Result, Tensor};

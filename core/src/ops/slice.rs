@@ -2,9 +2,10 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
+use heapwise_backend::{Dims, Layout};
+
 use super::Operand;
 use super::elementwise::Source;
-use crate::backend::{Dims, Layout};
 use crate::graph::map;
 use crate::runtime::{Call, Site};
 use crate::{Result, Tensor};

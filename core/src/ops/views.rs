@@ -1,7 +1,8 @@
 //! Other ways to see a tensor's memory.
 
+use heapwise_backend::{Dims, Layout};
+
 use super::axes::{self, Axes};
-use crate::backend::{Dims, Layout};
 use crate::runtime::Site;
 use crate::{Result, Tensor};
 

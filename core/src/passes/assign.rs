@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use heapwise_backend::Plan;
+
 use super::shard::Sharded;
 use super::{Schedule, Shard, Target, transfers};
-use crate::backend::Plan;
 use crate::graph::Value;
 
 /// A slot up to this size rests for one step before it is reused, so that a backend can run two

@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
+use heapwise_backend::{Step, View};
+
 use super::Target;
 use crate::DType;
-use crate::backend::{Kernel, View};
 
 /// So many terms in a row stay within 1e-4 of an f32 result, or within the rounding of a 16-bit one.
 const F32_TERMS: usize = 1 << 12;
@@ -19,14 +20,11 @@ const SHARED_GAIN: usize = 32;
 const MAX_BLOCKS: usize = 256;
 
 /// The operand and axis of a step's sum, and its blocks, if it is too long for one.
-pub(super) fn blocks(
-    step: &Kernel,
-    target: Target<'_>,
-) -> Option<(usize, usize, Vec<Range<usize>>)> {
+pub(super) fn blocks(step: &Step, target: Target<'_>) -> Option<(usize, usize, Vec<Range<usize>>)> {
     let is_exact = |x: &View, weight: &View| x.dtype == DType::F32 && !weight.dtype.is_quantized();
     let (operand, axis, terms, is_exact, is_shared) = match step {
-        Kernel::MatMul(step) => (0, 2, step.a.shape[2], is_exact(&step.a, &step.b), false),
-        Kernel::Linear(step) => {
+        Step::MatMul(step) => (0, 2, step.a.shape[2], is_exact(&step.a, &step.b), false),
+        Step::Linear(step) => {
             let (x, weight) = (&step.x, &step.parts[0].weight);
             (
                 0,
@@ -36,7 +34,7 @@ pub(super) fn blocks(
                 x.shape[0] <= FEW_ROWS && weight.strides[1] == 1,
             )
         }
-        Kernel::Attention(step) => {
+        Step::Attention(step) => {
             (1, 1, step.k.shape[1], is_exact(&step.q, &step.k), step.q.shape[1] == 1)
         }
         _ => return None,

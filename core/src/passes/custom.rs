@@ -1,8 +1,9 @@
 //! Brings the tensors of a custom kernel into the one form that it takes.
 
+use heapwise_backend::{BackendError, Custom, Step, View};
+
 use super::Target;
 use crate::Bytes;
-use crate::backend::{BackendError, Custom, Kernel, View};
 use crate::error::Fault;
 use crate::graph::{Graph, maps};
 use crate::memory::BUFFER_ALIGNMENT;
@@ -20,7 +21,7 @@ pub(super) fn reform(graph: &mut Graph, step: &Custom, target: Target<'_>) -> Re
         && let Some((_, (_, view))) = straddling().find(|(_, (own, _))| has_rows && !own.whole)
     {
         let pieces = sharding(view).runs(view, 0).into_iter().map(|run| step.narrow(run));
-        pieces.for_each(|piece| graph.push(Kernel::Custom(piece)));
+        pieces.for_each(|piece| graph.push(Step::Custom(piece)));
         return Ok(true);
     }
     let unbindable = operands().find(|(_, (parameter, view))| {
@@ -46,12 +47,12 @@ pub(super) fn reform(graph: &mut Graph, step: &Custom, target: Target<'_>) -> Re
     let mut staged = step.clone();
     staged.tensors[index] = graph.copy(view);
     let back = parameter.writes.then(|| maps::convert(&staged.tensors[index], view));
-    [Kernel::Custom(staged)].into_iter().chain(back).for_each(|step| graph.push(step));
+    [Step::Custom(staged)].into_iter().chain(back).for_each(|step| graph.push(step));
     Ok(true)
 }
 
 fn require_least_bytes(step: &Custom) -> Result<(), BackendError> {
-    for &(binding, least) in step.loaded.1.iter() {
+    for &(binding, least) in step.loaded.least_bytes() {
         let (view, name) = (&step.tensors[binding], step.signature.tensors[binding].name);
         let bytes = ((view.len() * view.dtype.size()) as u64).next_multiple_of(4);
         if bytes < least {

@@ -1,12 +1,12 @@
 //! Each fused op as primitives, for a device that has no kernel for it and for rows that span
 //! shards.
 
-use crate::DType::{Bool, F32};
-use crate::backend::random::MIX_ROUNDS;
-use crate::backend::{
-    Attention, BinaryOp, Kernel, Layout, Linear, LinearPart, Mask, MatMul, Positions, ReduceOp,
-    Rope, Round, Sample, Scalar, Sort, UnaryOp, View,
+use heapwise_backend::{
+    Attention, BinaryOp, Layout, Linear, LinearPart, MIX_ROUNDS, Mask, MatMul, Positions, ReduceOp,
+    Rope, Round, Sample, Scalar, Sort, Step, UnaryOp, View,
 };
+
+use crate::DType::{Bool, F32};
 use crate::graph::{Formula, Graph, Term, map, maps};
 use crate::nn::RopeLayout;
 
@@ -14,15 +14,15 @@ use crate::nn::RopeLayout;
 const DECODED_ELEMENTS: usize = 1 << 21;
 
 /// Adds the parts of a fused op, as an op made it, to the graph.
-pub(super) fn decompose(graph: &mut Graph, step: &Kernel) {
+pub(super) fn decompose(graph: &mut Graph, step: &Step) {
     match step {
-        Kernel::RmsNorm(step) => graph.normalize(&step.into(), &[1]),
-        Kernel::Normalize(step) => graph.normalize(step, &[1]),
-        Kernel::Linear(step) => linear(graph, step),
-        Kernel::Rope(step) => rope(graph, step),
-        Kernel::Attention(step) => attention(graph, step, None),
-        Kernel::Sort(step) => sort(graph, step),
-        Kernel::Sample(step) => sample(graph, step),
+        Step::RmsNorm(step) => graph.normalize(&step.into(), &[1]),
+        Step::Normalize(step) => graph.normalize(step, &[1]),
+        Step::Linear(step) => linear(graph, step),
+        Step::Rope(step) => rope(graph, step),
+        Step::Attention(step) => attention(graph, step, None),
+        Step::Sort(step) => sort(graph, step),
+        Step::Sample(step) => sample(graph, step),
         _ => unreachable!("a primitive always runs, and can be cut along any axis"),
     }
 }
@@ -39,7 +39,7 @@ fn linear(graph: &mut Graph, Linear { x, parts, .. }: &Linear) {
         for first in (0..n).step_by(step) {
             let rows = weight.part(0, first, step.min(n - first));
             let rows = if is_packed { graph.decode(&rows, F32) } else { rows };
-            graph.push(Kernel::MatMul(MatMul {
+            graph.push(Step::MatMul(MatMul {
                 a: x.with_layout(x.insert_axis(0, 1)),
                 b: rows.with_layout(rows.transpose(0, 1).insert_axis(0, 1)),
                 out: out.with_layout(out.narrow(1, first, rows.shape[0]).insert_axis(0, 1)),
@@ -92,7 +92,7 @@ pub(crate) fn attention(graph: &mut Graph, step: &Attention, bias: Option<&View>
     let queries = graph.compute(F32, &q.shape, |f| f.load(&q));
     let dense_keys = matrices(&graph.compute(F32, &k.shape, |f| f.load(&k)), keys, width);
     let scores = graph.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
-    graph.push(Kernel::MatMul(MatMul {
+    graph.push(Step::MatMul(MatMul {
         a: matrices(&queries, group * tokens, width),
         b: dense_keys.transposed(1, 2),
         out: matrices(&scores, group * tokens, keys),
@@ -122,7 +122,7 @@ pub(crate) fn attention(graph: &mut Graph, step: &Attention, bias: Option<&View>
         hide(f, mask, 4, (|| f.word(tokens as u32 - 1), || f.index(2)), 0.0, f.load(&v))
     });
     let weighted = graph.temporary(F32, &[batch, kv_heads, group, tokens, value_width]);
-    graph.push(Kernel::MatMul(MatMul {
+    graph.push(Step::MatMul(MatMul {
         a: matrices(&scores, group * tokens, keys),
         b: matrices(&values, keys, value_width),
         out: matrices(&weighted, group * tokens, value_width),
@@ -192,7 +192,7 @@ fn sample(graph: &mut Graph, step: &Sample) {
     }));
 }
 
-/// [`crate::backend::uniform`] of each row and column.
+/// [`heapwise_backend::uniform`] of each row and column.
 fn uniform<'a>(f: &'a Formula, keys: &View) -> Term<'a> {
     let mix = |word: Term<'a>| {
         MIX_ROUNDS.iter().fold(word ^ (word >> f.word(16)), |word, &(factor, shift)| {

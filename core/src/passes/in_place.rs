@@ -1,8 +1,9 @@
 //! Computes a program's new state straight into the state's memory, where that is safe.
 
+use heapwise_backend::{Map, Node, Op, Step};
+
 use super::Target;
 use super::uses::Uses;
-use crate::backend::{Kernel, Map, Node, Op};
 use crate::graph::{Graph, intern, maps};
 
 /// Removes each copy of a whole temporary over a whole given value, by giving the temporary that
@@ -19,8 +20,8 @@ pub(super) fn update_in_place(graph: &mut Graph, target: Target<'_>) {
         stays[at] = bypass_copy(graph, &mut uses, at, target).is_none();
     }
     // An op that changes a part of a copy of the state has now copied the state over itself.
-    let is_idle = |step: &Kernel| match step {
-        Kernel::Map(map) => matches!(map.expr.nodes[..], [Node { op: Op::Output, .. }]),
+    let is_idle = |step: &Step| match step {
+        Step::Map(map) => matches!(map.expr.nodes[..], [Node { op: Op::Output, .. }]),
         _ => false,
     };
     let mut stays = stays.into_iter();
@@ -39,8 +40,8 @@ fn bypass_copy(graph: &mut Graph, uses: &mut Uses, at: usize, target: Target<'_>
         return None;
     }
     if uses.users[state].contains(&first) {
-        let Kernel::Map(map) = &graph.steps[first] else { return None };
-        graph.steps[first] = Kernel::Map(reading_its_output(map.clone(), state)?);
+        let Step::Map(map) = &graph.steps[first] else { return None };
+        graph.steps[first] = Step::Map(reading_its_output(map.clone(), state)?);
     }
     uses.remove(at, &graph.steps[at]);
     for user in uses.users[temporary].clone() {
@@ -54,8 +55,8 @@ fn bypass_copy(graph: &mut Graph, uses: &mut Uses, at: usize, target: Target<'_>
 }
 
 /// The source and the destination of a step that copies a temporary over a given value.
-fn whole_copy(graph: &Graph, step: &Kernel, target: Target<'_>) -> Option<(usize, usize)> {
-    let Kernel::Map(Map { inputs, out, .. }) = step else { return None };
+fn whole_copy(graph: &Graph, step: &Step, target: Target<'_>) -> Option<(usize, usize)> {
+    let Step::Map(Map { inputs, out, .. }) = step else { return None };
     let [input] = &inputs[..] else { return None };
     let (from, to) = (&graph.values[input.slot], &graph.values[out.slot]);
     let copies = from.is_temporary()

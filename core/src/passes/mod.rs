@@ -20,7 +20,8 @@ mod uses;
 
 pub(crate) use pace::Pace;
 
-use crate::backend::{Kernel, Plan};
+use heapwise_backend::{Plan, Step};
+
 use crate::error::Fault;
 use crate::graph::Graph;
 
@@ -33,7 +34,7 @@ pub(crate) struct Target<'a> {
     pub pace: Pace,
     pub is_cpu: bool,
     /// Whether the device runs a fused kernel.
-    pub supports: &'a dyn Fn(&Kernel) -> bool,
+    pub supports: &'a dyn Fn(&Step) -> bool,
 }
 
 /// One shard of one value.

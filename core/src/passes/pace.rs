@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use crate::backend::{Kernel, Plan, Transfer, View};
+use heapwise_backend::{Plan, Step, Transfer, View};
+
 use crate::{DType, DeviceInfo, DeviceKind, DeviceOptions};
 
 /// A discrete GPU of 100 GFLOP/s takes 0.7 seconds for this, and others get a quarter of it.
@@ -59,40 +60,40 @@ impl Pace {
 
     /// Whether a step's arithmetic is more than a submission. Its bytes cannot be much more, since
     /// each operand is under 2 GiB.
-    pub fn is_too_long(self, step: &Kernel) -> bool {
+    pub fn is_too_long(self, step: &Step) -> bool {
         self.arithmetic(step) > self.flops
     }
 
-    fn arithmetic(self, step: &Kernel) -> f64 {
+    fn arithmetic(self, step: &Step) -> f64 {
         let product = |x: &View, each: usize| {
             let is_fast = HALVES.into_iter().zip(self.is_fast).any(|half| half == (x.dtype, true));
             2.0 * x.len() as f64 * each as f64 / if is_fast { MATRIX_SPEEDUP } else { 1.0 }
         };
         match step {
-            Kernel::MatMul(step) => product(&step.a, step.b.shape[2]),
-            Kernel::Linear(step) => {
+            Step::MatMul(step) => product(&step.a, step.b.shape[2]),
+            Step::Linear(step) => {
                 let gate = step.gate.iter().map(|gate| &gate.weight);
                 let weights = step.parts.iter().map(|part| &part.weight).chain(gate);
                 product(&step.x, weights.map(|weight| weight.shape[0]).sum())
             }
-            Kernel::Attention(step) => product(&step.q, 2 * step.k.shape[1]),
-            Kernel::Sort(step) => {
+            Step::Attention(step) => product(&step.q, 2 * step.k.shape[1]),
+            Step::Sort(step) => {
                 let moved = 2 * step.keys.dtype.bytes(step.keys.len()) * step.passes() as u64;
                 moved as f64 * FLOPS_PER_BYTE
             }
-            _ => {
-                step.formula().map_or(0.0, |map| map.out.len() as f64 * map.expr.nodes.len() as f64)
-            }
+            _ => step
+                .elementwise()
+                .map_or(0.0, |map| map.out.len() as f64 * map.expr.nodes.len() as f64),
         }
     }
 
     /// The share of a submission that a step takes.
-    fn load(self, step: &Kernel) -> f64 {
+    fn load(self, step: &Step) -> f64 {
         let bytes = |view: &&View| view.dtype.bytes(view.len().min(view.span())) as f64;
         let moved: f64 = match step {
             // These touch only a few rows of a table or a cache.
-            Kernel::Gather(_) => 2.0 * step.outputs().iter().map(bytes).sum::<f64>(),
-            Kernel::Scatter(_) | Kernel::WriteRows(_) | Kernel::Rope(_) => {
+            Step::Gather(_) => 2.0 * step.outputs().iter().map(bytes).sum::<f64>(),
+            Step::Scatter(_) | Step::WriteRows(_) | Step::Rope(_) => {
                 2.0 * step.inputs().iter().map(bytes).sum::<f64>()
             }
             _ => step.operands().iter().map(bytes).sum(),
@@ -130,13 +131,13 @@ impl Pace {
 }
 
 /// Where to halve a step that is too long: an operand, one of its axes, and the two runs.
-pub(super) fn halves(step: &Kernel) -> Option<(usize, usize, [Range<usize>; 2])> {
+pub(super) fn halves(step: &Step) -> Option<(usize, usize, [Range<usize>; 2])> {
     let last = step.operands().len() - 1;
     let (operand, axes) = match step {
         // The batch and the tokens, and only then the keys, whose pieces need a merge.
-        Kernel::Attention(step) if step.q.shape[0] * step.q.shape[1] > 1 => (0, 2),
-        Kernel::Attention(_) => (1, 2),
-        Kernel::Sort(_) => (0, 1),
+        Step::Attention(step) if step.q.shape[0] * step.q.shape[1] > 1 => (0, 2),
+        Step::Attention(_) => (1, 2),
+        Step::Sort(_) => (0, 1),
         _ => (last, usize::MAX),
     };
     let shape = step.operands()[operand].shape.clone();

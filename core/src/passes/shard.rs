@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use heapwise_backend::{Map, Step, View};
+
 use super::{Shard, Target, custom, decompose, pace, split, stream};
-use crate::backend::{Kernel, Map, View};
 use crate::error::Fault;
 use crate::graph::{Graph, maps};
 use crate::memory::Sharding;
@@ -19,7 +20,7 @@ const MAX_INDICES: usize = i32::MAX as usize;
 #[derive(Default)]
 pub(super) struct Sharded {
     /// The slot of each view is an index into `shards`.
-    pub steps: Vec<Kernel>,
+    pub steps: Vec<Step>,
     pub shards: Vec<Shard>,
     /// The temporaries that hold copies from host memory.
     pub streamed: HashSet<usize>,
@@ -46,24 +47,24 @@ impl Pass<'_> {
         self.graph.values[view.slot].sharding(self.target.max_buffer)
     }
 
-    fn place(&mut self, mut step: Kernel) -> Result<(), Fault> {
-        step.formula_mut().into_iter().for_each(maps::merge_axes);
-        if let Kernel::Reduce(reduce) = &step
+    fn place(&mut self, mut step: Step) -> Result<(), Fault> {
+        step.elementwise_mut().into_iter().for_each(maps::merge_axes);
+        if let Step::Reduce(reduce) = &step
             && reduce.rows_and_columns().1 == 1
         {
-            step = Kernel::Map(reduce.terms.clone());
+            step = Step::Map(reduce.terms.clone());
         }
         let operands = step.operands();
         let most_shards = operands.iter().map(|view| view.span() / self.sharding(view).shard_len);
         // Inputs that repeat can give a reduction more indices than any buffer has elements.
-        let indices = step.formula().map_or(0, |map| map.out.len());
+        let indices = step.elementwise().map_or(0, |map| map.out.len());
         let pieces = most_shards.fold(indices / MAX_INDICES, usize::max);
         if self.done.steps.len() + pieces > MAX_STEPS {
             let max_buffer = Bytes(self.target.max_buffer);
             return Err(Fault::TooManyPieces { limit: MAX_STEPS, max_buffer });
         }
         let straddles = |view: &&View| self.sharding(view).shard_of(view).is_none();
-        if let Kernel::Custom(launch) = &step {
+        if let Step::Custom(launch) = &step {
             if !custom::reform(self.graph, launch, self.target)? {
                 let local = self.localise(step.clone());
                 self.done.steps.push(local);
@@ -76,7 +77,7 @@ impl Pass<'_> {
             if !split::split(self.graph, &step, operand, outermost, &runs) {
                 decompose::decompose(self.graph, &step);
             }
-        } else if let Some(map) = step.formula().filter(|_| indices > MAX_INDICES) {
+        } else if let Some(map) = step.elementwise().filter(|_| indices > MAX_INDICES) {
             let (axis, length) = map
                 .out
                 .shape
@@ -94,12 +95,12 @@ impl Pass<'_> {
             && let Some((operand, axis, halves)) = pace::halves(&step)
         {
             split::split(self.graph, &step, operand, axis, &halves);
-        } else if let Kernel::Sort(sort) = &step
+        } else if let Step::Sort(sort) = &step
             && !self.target.is_cpu
             && self.target.pace.is_too_long(&step)
             && let Some(halves) = sort.halves()
         {
-            halves.into_iter().for_each(|half| self.graph.push(Kernel::Sort(half)));
+            halves.into_iter().for_each(|half| self.graph.push(Step::Sort(half)));
         } else if let Some(copy) = stream::stream(self.graph, &step) {
             self.done.streamed.insert(copy);
         } else {
@@ -116,7 +117,7 @@ impl Pass<'_> {
     }
 
     /// Points each view at its shard instead of its value.
-    fn localise(&mut self, mut step: Kernel) -> Kernel {
+    fn localise(&mut self, mut step: Step) -> Step {
         for view in step.operands_mut() {
             let shard_len = self.sharding(view).shard_len;
             let shard = Shard { value: view.slot, index: view.offset / shard_len };
@@ -129,7 +130,7 @@ impl Pass<'_> {
             let too_large = view.layout.strides.iter_mut().filter(|s| **s > i32::MAX as usize);
             too_large.for_each(|stride| *stride = 0);
         }
-        if let Kernel::Map(copy) = &mut step
+        if let Step::Map(copy) = &mut step
             && copy.out.dtype.is_quantized()
         {
             *copy = copy_of_bytes(&copy.inputs[0], &copy.out);
@@ -155,10 +156,10 @@ fn copy_of_bytes(from: &View, to: &View) -> Map {
 }
 
 /// Whether fusion made this step, which it does only with the device's consent and whole operands.
-fn is_merged(step: &Kernel) -> bool {
+fn is_merged(step: &Step) -> bool {
     match step {
-        Kernel::Linear(_) => step.inputs().len() > 2,
-        Kernel::Rope(rope) => rope.parts.iter().any(|part| part.norm.is_some() || part.cached),
+        Step::Linear(_) => step.inputs().len() > 2,
+        Step::Rope(rope) => rope.parts.iter().any(|part| part.norm.is_some() || part.cached),
         _ => false,
     }
 }

@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use crate::DType;
-use crate::backend::{
-    Attention, BinaryOp, Gather, Kernel, Mask, Positions, Reduce, Rope, UnaryOp, View,
+use heapwise_backend::{
+    Attention, BinaryOp, Gather, Mask, Positions, Reduce, Rope, Step, UnaryOp, View,
 };
+
+use crate::DType;
 use crate::graph::{Formula, Graph, Term, map, maps};
 
 /// Adds the pieces of `step` to the graph, one for each run of an operand's axis. Says false if the
 /// step cannot be cut there, which a primitive always can.
 pub(super) fn split(
     graph: &mut Graph,
-    step: &Kernel,
+    step: &Step,
     operand: usize,
     axis: usize,
     runs: &[Range<usize>],
@@ -21,21 +22,21 @@ pub(super) fn split(
     let pieces = runs.iter().map(|run| narrow(step, name, run));
     match (step, name) {
         (_, b'-') => return false,
-        (Kernel::Reduce(reduce), _) if reduce.terms.out.strides[axis] == 0 => {
+        (Step::Reduce(reduce), _) if reduce.terms.out.strides[axis] == 0 => {
             merge_reductions(graph, pieces, reduce);
         }
-        (Kernel::MatMul(product), b'k') => accumulate(graph, pieces, &product.out),
-        (Kernel::Attention(attention), b'j') => merge_attention(graph, pieces, attention),
-        (Kernel::Attention(attention), b'g' | b'h') if attention.k.shape[2] > 1 => {
+        (Step::MatMul(product), b'k') => accumulate(graph, pieces, &product.out),
+        (Step::Attention(attention), b'j') => merge_attention(graph, pieces, attention),
+        (Step::Attention(attention), b'g' | b'h') if attention.k.shape[2] > 1 => {
             let group = attention.q.shape[2] / attention.k.shape[2];
             for head in 0..attention.k.shape[2] {
                 let keys = narrow(step, b'g', &(head..head + 1));
                 graph.push(narrow(&keys, b'h', &(head * group..(head + 1) * group)));
             }
         }
-        (Kernel::Rope(rope), b'h') if rope.parts.len() > 1 => {
+        (Step::Rope(rope), b'h') if rope.parts.len() > 1 => {
             for part in &rope.parts {
-                graph.push(Kernel::Rope(Rope { parts: vec![part.clone()], ..rope.clone() }));
+                graph.push(Step::Rope(Rope { parts: vec![part.clone()], ..rope.clone() }));
             }
         }
         _ => pieces.for_each(|piece| graph.push(piece)),
@@ -43,23 +44,21 @@ pub(super) fn split(
     true
 }
 
-/// Names the axes of each operand, in the order of [`Kernel::operands`]. Axes of one name are cut
+/// Names the axes of each operand, in the order of [`Step::operands`]. Axes of one name are cut
 /// together, and `-` cannot be cut. Steps that fusion made are never cut.
-fn axis_names(step: &Kernel) -> Vec<&'static str> {
+fn axis_names(step: &Step) -> Vec<&'static str> {
     match step {
-        Kernel::Map(_) | Kernel::Reduce(_) => vec!["01234567"; step.operands().len()],
-        Kernel::Scatter(_) => vec!["nc", "n", "rc"],
-        Kernel::Sort(_) => vec!["r-"],
-        Kernel::MatMul(_) => vec!["bmk", "bkn", "bmn"],
-        Kernel::Gather(_) => vec!["rc", "n", "nc"],
-        Kernel::WriteRows(_) => vec!["bthw", "b", "bjhw"],
-        Kernel::RmsNorm(_) => vec!["r-", "-", "r-"],
-        Kernel::Normalize(_) => {
-            [vec!["r-"], vec!["-"; step.inputs().len() - 1], vec!["r-"]].concat()
-        }
-        Kernel::Linear(_) => vec!["m-", "n-", "mn"],
-        Kernel::Rope(rope) => [vec!["bt", "-"], vec!["bth-"; 2 * rope.parts.len()]].concat(),
-        Kernel::Attention(attention) => {
+        Step::Map(_) | Step::Reduce(_) => vec!["01234567"; step.operands().len()],
+        Step::Scatter(_) => vec!["nc", "n", "rc"],
+        Step::Sort(_) => vec!["r-"],
+        Step::MatMul(_) => vec!["bmk", "bkn", "bmn"],
+        Step::Gather(_) => vec!["rc", "n", "nc"],
+        Step::WriteRows(_) => vec!["bthw", "b", "bjhw"],
+        Step::RmsNorm(_) => vec!["r-", "-", "r-"],
+        Step::Normalize(_) => [vec!["r-"], vec!["-"; step.inputs().len() - 1], vec!["r-"]].concat(),
+        Step::Linear(_) => vec!["m-", "n-", "mn"],
+        Step::Rope(rope) => [vec!["bt", "-"], vec!["bth-"; 2 * rope.parts.len()]].concat(),
+        Step::Attention(attention) => {
             let mut names = vec!["bth-", "bjg-", "bjg-"];
             names.extend(
                 matches!(attention.mask, Mask::Causal { past: Some(_), .. }).then_some("b"),
@@ -67,14 +66,14 @@ fn axis_names(step: &Kernel) -> Vec<&'static str> {
             names.extend(["bth-", "bth"]);
             names
         }
-        Kernel::Sample(sample) if sample.noise.is_none() => vec!["r-", "r", "r"],
-        Kernel::Sample(_) => vec!["r-", "r", "r", "r"],
-        Kernel::Custom(_) => unreachable!("a custom kernel is cut by its own pass"),
+        Step::Sample(sample) if sample.noise.is_none() => vec!["r-", "r", "r"],
+        Step::Sample(_) => vec!["r-", "r", "r", "r"],
+        Step::Custom(_) => unreachable!("a custom kernel is cut by its own pass"),
     }
 }
 
 /// Keeps one run of every axis of that name, and tells the kernel where the run starts.
-fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
+fn narrow(step: &Step, name: u8, run: &Range<usize>) -> Step {
     let mut piece = step.clone();
     for (view, names) in piece.operands_mut().into_iter().zip(axis_names(step)) {
         if let Some(axis) = names.bytes().take(view.rank()).position(|other| other == name) {
@@ -88,26 +87,26 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
         _ => 0,
     };
     match &mut piece {
-        Kernel::Map(map) | Kernel::Reduce(Reduce { terms: map, .. }) => {
+        Step::Map(map) | Step::Reduce(Reduce { terms: map, .. }) => {
             for counter in &mut map.counters {
                 *counter = counter.narrow(usize::from(name - b'0'), run.start, run.len());
             }
         }
-        Kernel::Gather(gather) if name == b'r' => {
+        Step::Gather(gather) if name == b'r' => {
             gather.base += run.start;
             gather.keep_missing |= run.start > 0;
         }
-        Kernel::Gather(gather) if name == b'c' && gather.table.dtype.is_quantized() => {
-            let Kernel::Gather(Gather { table, skip, .. }) = step else { unreachable!() };
+        Step::Gather(gather) if name == b'c' && gather.table.dtype.is_quantized() => {
+            let Step::Gather(Gather { table, skip, .. }) = step else { unreachable!() };
             let (block, start) = (table.dtype.block_len(), skip + run.start);
             gather.skip = start % block;
             let blocks = (gather.skip + run.len()).next_multiple_of(block);
             gather.table = table.part(1, start - gather.skip, blocks);
         }
-        Kernel::Scatter(scatter) if name == b'r' => scatter.base += run.start,
-        Kernel::WriteRows(write) => write.offset += shift,
-        Kernel::Rope(Rope { positions: Positions::After { offset, .. }, .. })
-        | Kernel::Attention(Attention { mask: Mask::Causal { offset, .. }, .. }) => {
+        Step::Scatter(scatter) if name == b'r' => scatter.base += run.start,
+        Step::WriteRows(write) => write.offset += shift,
+        Step::Rope(Rope { positions: Positions::After { offset, .. }, .. })
+        | Step::Attention(Attention { mask: Mask::Causal { offset, .. }, .. }) => {
             *offset += shift;
         }
         _ => {}
@@ -116,11 +115,11 @@ fn narrow(step: &Kernel, name: u8, run: &Range<usize>) -> Kernel {
 }
 
 /// The first piece writes the result, and each other is combined with that.
-fn merge_reductions(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, whole: &Reduce) {
+fn merge_reductions(graph: &mut Graph, pieces: impl Iterator<Item = Step>, whole: &Reduce) {
     let total = whole.results();
     let partial = graph.temporary(total.dtype, &total.shape);
     for (index, mut piece) in pieces.enumerate() {
-        if let Some(terms) = piece.formula_mut().filter(|_| index > 0) {
+        if let Some(terms) = piece.elementwise_mut().filter(|_| index > 0) {
             let reduced = terms.out.shape.iter().enumerate().skip(total.rank());
             let spread =
                 reduced.fold(partial.layout.clone(), |l, (axis, &n)| l.insert_axis(axis, n));
@@ -134,7 +133,7 @@ fn merge_reductions(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, who
 }
 
 /// Adds the results of pieces in f32, and rounds once.
-fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, out: &View) {
+fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Step>, out: &View) {
     let total = graph.temporary(DType::F32, &out.shape);
     let partial = graph.temporary(DType::F32, &out.shape);
     for (index, mut piece) in pieces.enumerate() {
@@ -150,13 +149,13 @@ fn accumulate(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, out: &Vie
 }
 
 /// Attends to each run of keys, and weighs the results by their log-sum-exp.
-fn merge_attention(graph: &mut Graph, pieces: impl Iterator<Item = Kernel>, whole: &Attention) {
+fn merge_attention(graph: &mut Graph, pieces: impl Iterator<Item = Step>, whole: &Attention) {
     let shape = &whole.out.shape;
     let [total, partial] = [(); 2].map(|()| graph.temporary(DType::F32, shape));
     let [total_lse, partial_lse] = [(); 2].map(|()| graph.temporary(DType::F32, &shape[..3]));
     let per_element = |lse: &View| lse.with_layout(lse.insert_axis(3, 1));
     for (index, mut piece) in pieces.enumerate() {
-        if let Kernel::Attention(attention) = &mut piece {
+        if let Step::Attention(attention) = &mut piece {
             let (out, lse) =
                 if index == 0 { (&total, &total_lse) } else { (&partial, &partial_lse) };
             (attention.out, attention.lse) = (out.clone(), Some(lse.clone()));

@@ -1,16 +1,17 @@
 //! Brings an operand from host memory to the device, for a kernel that would read it many times.
 
+use heapwise_backend::{Layout, Step};
+
 use crate::Residency;
-use crate::backend::{Kernel, Layout};
 use crate::graph::{Graph, Value};
 
 /// Adds to the graph a copy of one such operand of `step`, and then the step on that copy. Gives
 /// the copy's value. Each operand must lie in one shard, which bounds the copy.
-pub(super) fn stream(graph: &mut Graph, step: &Kernel) -> Option<usize> {
+pub(super) fn stream(graph: &mut Graph, step: &Step) -> Option<usize> {
     let reread = match step {
         // One row meets each element of the weight once.
-        Kernel::Linear(linear) if linear.x.shape[0] == 1 => 1,
-        Kernel::Linear(_) | Kernel::MatMul(_) => 2,
+        Step::Linear(linear) if linear.x.shape[0] == 1 => 1,
+        Step::Linear(_) | Step::MatMul(_) => 2,
         _ => return None,
     };
     let operand = step.inputs().iter().take(reread).position(|view| {

@@ -1,9 +1,9 @@
 //! Finds how early each copy from host memory may start.
 
-use crate::backend::{Kernel, Transfer};
+use heapwise_backend::{Step, Transfer};
 
 /// The steps that fill a slot of the ring. Nothing else writes to one.
-pub(super) fn find(steps: &[Kernel], ring: &[usize], slots: usize) -> Vec<Transfer> {
+pub(super) fn find(steps: &[Step], ring: &[usize], slots: usize) -> Vec<Transfer> {
     // For each slot, how many steps it takes to include its last use, and its last write.
     let (mut used, mut written) = (vec![0; slots], vec![0; slots]);
     let mut transfers: Vec<Transfer> = Vec::new();

@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 pub(crate) use revocable::{Revocable, is_revoked};
 
-use crate::backend::{Backend, BackendError, BackendResult};
 use crate::error::Fault;
 use crate::memory::Storage;
 use crate::runtime::Site;
 use crate::{Device, Result, Tensor};
+use heapwise_backend::{Backend, BackendError, BackendResult};
 
 /// Gives a tensor's bytes again.
 pub(crate) type Source =
@@ -97,7 +97,7 @@ impl Device {
         {
             let buffer = storage.buffer(shard);
             if is_revoked(buffer) {
-                self.with_room(|| self.0.backend.refill(buffer, sharding.residency, bytes))?;
+                self.with_free_memory(|| self.0.backend.refill(buffer, sharding.residency, bytes))?;
             }
         }
         Ok(())

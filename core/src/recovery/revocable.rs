@@ -10,12 +10,12 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Process,
+    Recording, Region, Sharing, Signature, Source, Step, Timing,
+};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Process, Recording, Region, Sharing, Signature, Source, Timing,
-};
 use crate::{DeviceInfo, DeviceKind, Residency};
 
 #[derive(Clone)]
@@ -227,11 +227,11 @@ impl Backend for Revocable {
         &self.0.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.0.current.read_recursive().backend.as_ref().is_some_and(|own| own.supports(kernel))
     }
 
-    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    fn tilings(&self, kernel: &Step) -> Vec<u32> {
         let current = self.0.current.read_recursive();
         current.backend.as_ref().map(|own| own.tilings(kernel)).unwrap_or_default()
     }
@@ -270,7 +270,7 @@ impl Backend for Revocable {
         source: &Source,
     ) -> BackendResult<Option<Loaded>> {
         let keep = |loaded: Loaded| {
-            let least = loaded.1.to_vec();
+            let least = loaded.least_bytes().to_vec();
             let kernel = KeptKernel { handle: self.handle(loaded), source: source.clone() };
             Loaded::with_least_bytes(kernel, least)
         };
@@ -309,8 +309,8 @@ struct KeptKernel {
 fn prepare(backend: &dyn Backend, plan: &Plan) -> BackendResult<Arc<dyn Executable>> {
     let mut plan = std::borrow::Cow::Borrowed(plan);
     for at in 0..plan.steps.len() {
-        if matches!(plan.steps[at], Kernel::Custom(_))
-            && let Kernel::Custom(step) = &mut plan.to_mut().steps[at]
+        if matches!(plan.steps[at], Step::Custom(_))
+            && let Step::Custom(step) = &mut plan.to_mut().steps[at]
         {
             let KeptKernel { handle, source } = step.loaded.native()?;
             let load = || backend.load(step.signature, source)?.ok_or_else(changed);

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use heapwise_backend::{Layout, View};
+
 use super::trace::Trace;
 use super::{Site, eager};
-use crate::backend::{Layout, View};
 use crate::graph::{Graph, Value};
 use crate::tensor::Data;
 use crate::{DType, Residency, Result, Tensor};

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use heapwise_backend::{Layout, View};
+
 use super::Site;
 use super::port::Port;
 use super::program::{Ports, Program, Source};
 use super::trace::Trace;
-use crate::backend::{Layout, View};
 use crate::graph::{Graph, maps};
 use crate::{Device, Error, Result, Tensor};
 

@@ -1,37 +1,11 @@
-//! Lets a caller stop a long call, as Ctrl-C does.
+//! Asks a device's interrupt whether to stop, between pieces of work.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::backend::{Backend, BackendError, BackendResult};
+use heapwise_backend::{Backend, BackendError, BackendResult, Interrupt};
+
 use crate::recovery::Revocable;
-
-/// A question that a device asks a few times a second while it is busy, on the thread of the call.
-/// If the answer is yes, that call gives [`Error::Interrupted`](crate::Error::Interrupted).
-#[derive(Clone)]
-pub struct Interrupt(Arc<dyn Fn() -> bool + Send + Sync>);
-
-impl Interrupt {
-    /// `should_stop` runs with no lock of the engine held.
-    pub fn new(should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self(Arc::new(should_stop))
-    }
-}
-
-impl PartialEq for Interrupt {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Interrupt {}
-
-impl fmt::Debug for Interrupt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Interrupt")
-    }
-}
 
 /// Queued work cannot be taken back, so this keeps the queue short, and asks before it adds more.
 pub(crate) struct Checkpoint {
@@ -54,6 +28,6 @@ impl Checkpoint {
         }
         self.backend.wait()?;
         self.queued.store(flops, Relaxed);
-        if (self.interrupt.0)() { Err(BackendError::Interrupted) } else { Ok(()) }
+        if self.interrupt.should_stop() { Err(BackendError::Interrupted) } else { Ok(()) }
     }
 }

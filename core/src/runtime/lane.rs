@@ -3,8 +3,9 @@
 use std::future::poll_fn;
 use std::ops::Range;
 
+use heapwise_backend::{Backend, Download, Layout, Region};
+
 use crate::Device;
-use crate::backend::{Backend, Download, Layout, Region};
 use crate::error::Fault;
 use crate::memory::{Sharding, Storage};
 
@@ -69,11 +70,11 @@ impl Lane {
             Some(large_enough) => self.download.insert(large_enough),
             None => {
                 let capacity = self.bytes.next_power_of_two().max(256);
-                let download = device.with_room(|| device.0.backend.download(capacity))?;
+                let download = device.with_free_memory(|| device.0.backend.download(capacity))?;
                 self.download.insert((capacity, download))
             }
         };
-        device.with_room(|| download.start(&self.regions))?;
+        device.with_free_memory(|| download.start(&self.regions))?;
         self.regions.clear();
         device.count(|counters| {
             counters.downloads += 1;

@@ -17,7 +17,6 @@ pub(crate) use call::Call;
 pub use compile::{Tracer, compile};
 pub(crate) use eager::PlanCache;
 pub(crate) use interrupt::Checkpoint;
-pub use interrupt::Interrupt;
 pub(crate) use lane::{Lane, spans};
 pub use program::Program;
 pub use readback::Readback;

@@ -1,7 +1,8 @@
 //! The form in which a plan takes an argument or gives a result.
 
+use heapwise_backend::Dims;
+
 use super::{Call, Site};
-use crate::backend::Dims;
 use crate::error::Fault;
 use crate::graph::maps;
 use crate::memory::{Sharding, Storage};

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use heapwise_backend::{Buffer, Executable, Plan, Recording};
+
 use super::stretches;
-use crate::backend::{Buffer, Executable, Plan, Recording};
 use crate::error::Fault;
 use crate::graph::{Graph, Value};
 use crate::memory::{BUFFER_ALIGNMENT, Lease, Sharding, ring_bytes};
@@ -87,7 +88,7 @@ impl Prepared {
         buffers: &[Buffer],
     ) -> Result<Option<Box<dyn Recording>>, Fault> {
         let Some(executable) = &self.executable else { return Ok(None) };
-        device.with_room(|| executable.record(buffers)).map(Some)
+        device.with_free_memory(|| executable.record(buffers)).map(Some)
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use heapwise_backend::{Buffer, View};
+
 use super::Site;
 use super::port::Port;
 use super::prepared::Prepared;
-use crate::backend::{Buffer, View};
 use crate::error::Fault;
 use crate::graph::Graph;
 use crate::memory::{Binding, Lease, ReplayCache, Storage};

@@ -1,6 +1,7 @@
 //! Checks a call's arguments, and names the call in its errors.
 
-use crate::backend::{BackendError, Dims, Layout, MAX_RANK};
+use heapwise_backend::{BackendError, Dims, Layout, MAX_RANK};
+
 use crate::error::Fault;
 use crate::{CallSite, DType, Device, Error, Result, Tensor};
 

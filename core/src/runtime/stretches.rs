@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use heapwise_backend::{Backend, BackendResult, Buffer, Executable, Plan, Recording, Timing};
+
 use super::Checkpoint;
 use crate::Device;
-use crate::backend::{Backend, BackendResult, Buffer, Executable, Plan, Recording, Timing};
 use crate::error::Fault;
 
 struct Stretches {
@@ -45,7 +46,7 @@ pub(super) fn prepare(
     let (mut parts, mut scratch) = (Vec::new(), Vec::new());
     for (first_step, mut stretch) in device.0.pace.stretches(plan) {
         device.0.tiler.choose(device, &mut stretch)?;
-        let executable = device.with_room(|| device.0.backend.prepare(&stretch))?;
+        let executable = device.with_free_memory(|| device.0.backend.prepare(&stretch))?;
         scratch.resize(scratch.len().max(executable.scratch().len()), 0);
         scratch.iter_mut().zip(executable.scratch()).for_each(|(all, &own)| *all = own.max(*all));
         let gate = Gate {

@@ -7,9 +7,10 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
+use heapwise_backend::{BinaryOp, Layout, ReduceOp, Scalar, View};
+
 use super::{Data, Tensor, host};
 use crate::DType::U32;
-use crate::backend::{BinaryOp, Layout, ReduceOp, Scalar, View};
 use crate::error::Fault;
 use crate::graph::Graph;
 use crate::runtime::{Call, Site};

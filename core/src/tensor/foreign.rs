@@ -2,8 +2,9 @@
 
 use std::any::Any;
 
+use heapwise_backend::{BackendError, Layout};
+
 use super::{Data, Tensor};
-use crate::backend::{BackendError, Layout};
 use crate::memory::{BUFFER_ALIGNMENT, Foreign, Sharding, Storage, Writers};
 use crate::runtime::Site;
 use crate::{Bytes, DType, Device, Result};
@@ -12,7 +13,7 @@ impl Tensor {
     /// A tensor at the start of a buffer of `bytes`.
     ///
     /// # Safety
-    /// As [`Sharing::import`](crate::backend::Sharing::import), for as long as `owner` lives.
+    /// As [`Sharing::import`](heapwise_backend::Sharing::import), for as long as `owner` lives.
     #[doc(hidden)]
     pub unsafe fn from_handle(
         device: &Device,

@@ -1,7 +1,8 @@
 //! Moves tensors between the host and a device.
 
+use heapwise_backend::{Backend, Buffer, Layout};
+
 use super::Tensor;
-use crate::backend::{Backend, Buffer, Layout};
 use crate::error::Fault;
 use crate::memory::{Placement, Sharding, Storage};
 use crate::runtime::{Site, spans};
@@ -190,7 +191,7 @@ pub(super) fn upload_pieces<T: Element>(
 }
 
 fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
-    device.with_room(|| device.0.backend.write(buffer, offset, bytes))?;
+    device.with_free_memory(|| device.0.backend.write(buffer, offset, bytes))?;
     device.count(|counters| {
         counters.uploads += 1;
         counters.uploaded_bytes += bytes.len() as u64;

@@ -5,6 +5,7 @@ mod display;
 pub(crate) mod doubt;
 mod foreign;
 mod host;
+mod packers;
 mod quantize;
 #[cfg(not(target_family = "wasm"))]
 mod relocate;
@@ -13,11 +14,11 @@ use std::fmt;
 
 pub(crate) use data::Data;
 
-use crate::backend::{Layout, View};
 use crate::error::Fault;
 use crate::memory::{Placement, Storage};
 use crate::runtime::Site;
 use crate::{DType, Device, Residency, Result};
+use heapwise_backend::{Layout, View};
 
 /// An array of up to 8 axes on one device.
 ///

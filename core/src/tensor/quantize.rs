@@ -5,7 +5,6 @@ use half::{bf16, f16};
 use parking_lot::Mutex;
 
 use super::{Tensor, host};
-use crate::dtype::quantize;
 use crate::runtime::{Site, Takes};
 use crate::{DType, Device, Result};
 
@@ -22,7 +21,8 @@ impl Tensor {
         (from, bytes): (DType, &[u8]),
     ) -> Result<Self> {
         let site = Site::making("quantize", device, dtype, shape);
-        let pack = quantize::packer(dtype).ok_or_else(|| site.invalid("it makes q8_0 or q4_0"))?;
+        let pack =
+            super::packers::packer(dtype).ok_or_else(|| site.invalid("it makes q8_0 or q4_0"))?;
         site.require_dtype(Takes::Floats, from)?;
         host::require_bytes(&site, from, shape, bytes)?;
         host::create(&site, device.placement(), dtype, shape, |storage| {
@@ -31,7 +31,7 @@ impl Tensor {
                 let floats = bytes[first * from.size()..].chunks(TASK_BLOCKS * row);
                 let tasks = piece.chunks_mut(TASK_BLOCKS * packed).zip(floats);
                 let (count, tasks) = (tasks.len(), Mutex::new(tasks));
-                crate::memory::in_parallel(count, |_| {
+                heapwise_backend::in_parallel(count, |_| {
                     let Some((blocks, floats)) = tasks.lock().next() else { return };
                     let blocks = blocks.chunks_mut(packed).zip(floats.chunks(row));
                     blocks.for_each(|(block, floats)| pack(&widen(from, floats), block));

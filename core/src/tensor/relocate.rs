@@ -1,7 +1,8 @@
 //! Moves tensors between devices, and between the two memories of one.
 
+use heapwise_backend::{Backend, Layout};
+
 use super::{Data, Tensor, host};
-use crate::backend::{Backend, Layout};
 use crate::graph::maps;
 use crate::memory::Placement;
 use crate::runtime::{Call, Site};

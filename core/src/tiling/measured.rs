@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use heapwise_backend::{Backend, DiskCache, Step, View};
 use parking_lot::Mutex;
 
 use super::trial;
-use crate::backend::{Backend, DiskCache, Kernel, View};
 use crate::error::Fault;
 use crate::{Device, DeviceInfo, DeviceKind, DeviceOptions};
 
@@ -24,7 +24,7 @@ impl Winners {
     }
 
     /// The fastest tiling of a step, or `None` to leave it to the backend.
-    pub fn of(&self, device: &Device, step: &Kernel) -> Result<Option<u32>, Fault> {
+    pub fn of(&self, device: &Device, step: &Step) -> Result<Option<u32>, Fault> {
         let (info, backend) = (device.info(), &device.0.backend);
         if info.kind == DeviceKind::Software || multiplications(step) < WORTH_MEASURING {
             return Ok(None);
@@ -55,17 +55,17 @@ impl Winners {
     }
 }
 
-fn multiplications(step: &Kernel) -> u64 {
+fn multiplications(step: &Step) -> u64 {
     let depth = match step {
-        Kernel::MatMul(step) => step.a.shape[2],
-        Kernel::Linear(step) => step.x.shape[1],
+        Step::MatMul(step) => step.a.shape[2],
+        Step::Linear(step) => step.x.shape[1],
         _ => return 0,
     };
     step.outputs().iter().map(|out| out.len() as u64 * depth as u64).sum()
 }
 
 /// All that the winner depends on.
-fn key(info: &DeviceInfo, step: &Kernel, offered: &[u32]) -> String {
+fn key(info: &DeviceInfo, step: &Step, offered: &[u32]) -> String {
     let form = |view: &View| {
         let shape = Vec::from_iter(view.shape.iter().copied().map(coarse));
         (view.dtype, shape, view.has_contiguous_rows(), view.has_aligned_rows(8))

@@ -5,7 +5,8 @@ mod measured;
 #[cfg(not(target_family = "wasm"))]
 mod trial;
 
-use crate::backend::{Backend, Plan};
+use heapwise_backend::{Backend, Plan};
+
 use crate::error::Fault;
 use crate::{Device, DeviceOptions, Tiles};
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::backend::{Backend, BackendError, Buffer, Executable, Kernel, Plan, Region, View, mix};
+use heapwise_backend::{Backend, BackendError, Buffer, Executable, Plan, Region, Step, View, mix};
+
 use crate::error::Fault;
 use crate::memory::BUFFER_ALIGNMENT;
 use crate::{DType, Device, Residency};
@@ -26,7 +27,7 @@ const CACHE_BYTES: u64 = 128 << 20;
 const SAMPLE_BYTES: u64 = 1 << 20;
 
 /// The fastest of `offered` among those that give the same bits as the first.
-pub(super) fn fastest(device: &Device, step: &Kernel, offered: &[u32]) -> Result<u32, Fault> {
+pub(super) fn fastest(device: &Device, step: &Step, offered: &[u32]) -> Result<u32, Fault> {
     let mut step = step.clone();
     let slots = Vec::from_iter(step.operands_mut().into_iter().enumerate().map(|(slot, view)| {
         view.slot = slot;
@@ -62,7 +63,7 @@ pub(super) fn fastest(device: &Device, step: &Kernel, offered: &[u32]) -> Result
 struct Trial<'a> {
     device: &'a Device,
     /// Each operand has the slot of its own index.
-    step: &'a Kernel,
+    step: &'a Step,
     slots: &'a [u64],
     /// The buffers of each turn, which differ only in the inputs after the first.
     sets: VecDeque<Vec<Buffer>>,

@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use heapwise_core::backend::*;
+use heapwise_backend::*;
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions};
 
 #[derive(Clone)]
 pub struct Dry {
     pub info: DeviceInfo,
-    pub supports: fn(&Kernel) -> bool,
+    pub supports: fn(&Step) -> bool,
     /// Refuses larger allocations, whatever `info` says.
     pub hidden_cap: u64,
     pub capacity: u64,
@@ -55,7 +55,7 @@ impl Backend for Dry {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         assert!(!kernel.is_primitive());
         (self.supports)(kernel)
     }
@@ -96,9 +96,9 @@ impl Backend for Dry {
             for out in step.outputs() {
                 assert_eq!(step.operands().iter().filter(|view| view.slot == out.slot).count(), 1);
                 let repeats = out.axes().any(|(length, stride)| length > 1 && stride == 0);
-                assert_eq!(repeats, matches!(step, Kernel::Reduce(_)), "{step:?}");
+                assert_eq!(repeats, matches!(step, Step::Reduce(_)), "{step:?}");
             }
-            if let Some(map) = step.formula() {
+            if let Some(map) = step.elementwise() {
                 assert!(map.inputs.len() <= Map::MAX_INPUTS && map.out.len() < 1 << 31, "{step:?}");
                 assert!(map.counters.len() <= Map::MAX_COUNTERS, "{step:?}");
                 assert!(
@@ -127,7 +127,7 @@ impl Checked {
     fn check(&self, buffers: &[Buffer]) {
         assert_eq!(buffers.len(), self.0.slots.len());
         assert!(buffers.iter().zip(&self.0.slots).all(|(buffer, &least)| buffer.bytes() >= least));
-        for out in self.0.steps.iter().flat_map(Kernel::outputs) {
+        for out in self.0.steps.iter().flat_map(Step::outputs) {
             assert_eq!(buffers.iter().filter(|&buffer| *buffer == buffers[out.slot]).count(), 1);
         }
     }

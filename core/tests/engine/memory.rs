@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapwise_core::backend::Action;
+use heapwise_backend::Action;
 use heapwise_core::{DType, Device, Error, Residency, Result, Tensor, compile, nn};
 
 use crate::dry::Dry;

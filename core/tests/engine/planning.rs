@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapwise_core::backend::Kernel;
+use heapwise_backend::Step;
 use heapwise_core::nn::{self, Activation, Mask, Positions, RopeLayout};
 use heapwise_core::{DType, Device, Program, Result, Tensor, compile};
 
@@ -84,7 +84,7 @@ fn temporaries_do_not_grow_with_the_layers() {
 
 #[test]
 fn a_declined_fusion_leaves_its_parts() {
-    let supports = |kernel: &Kernel| !matches!(kernel, Kernel::Linear(l) if l.norm.is_some());
+    let supports = |kernel: &Step| !matches!(kernel, Step::Linear(l) if l.norm.is_some());
     let program = decoder(&Dry { supports, ..Dry::default() }.open(|_| ()), 1, 1);
     let expected = "rms_norm linear rope attention linear rms_norm linear linear map sample map";
     assert_eq!(steps(&program).join(" "), expected);
@@ -94,7 +94,7 @@ fn a_declined_fusion_leaves_its_parts() {
 #[test]
 fn any_size_of_buffer_gives_a_plan_that_keeps_the_contract() {
     let whole = steps(&decoder(&Dry::default().open(|_| ()), 1, 5)).len();
-    for supports in [|_: &Kernel| true, |_: &Kernel| false] {
+    for supports in [|_: &Step| true, |_: &Step| false] {
         for max_buffer in [256, 768, 2048] {
             let dry = Dry { supports, ..Dry::default() };
             let device = dry.open(|options| options.max_buffer = Some(max_buffer));

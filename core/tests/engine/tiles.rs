@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use heapwise_core::backend::*;
+use heapwise_backend::*;
 use heapwise_core::{DType, Device, DeviceInfo, DeviceKind, DeviceOptions, Tensor, Tiles};
 
 use crate::dry::Dry;
@@ -53,11 +53,11 @@ impl Backend for Timed {
         self.dry.describe()
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.dry.supports(kernel)
     }
 
-    fn tilings(&self, _: &Kernel) -> Vec<u32> {
+    fn tilings(&self, _: &Step) -> Vec<u32> {
         (0..self.tilings.len() as u32).collect()
     }
 

@@ -9,17 +9,16 @@
 //! # Ok::<(), heapwise_core::Error>(())
 //! ```
 
-mod formula;
+mod expr;
 mod primitives;
 mod slots;
 
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan, Recording,
-    Region,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, DeviceInfo, DeviceKind, Download, Executable,
+    Heap, Plan, Recording, Region, Step,
 };
-use heapwise_core::{DeviceInfo, DeviceKind, Heap};
 use parking_lot::Mutex;
 
 use slots::{Memory, Slots};
@@ -46,7 +45,7 @@ impl Backend for Minimal {
     }
 
     /// The engine runs each fused step as its primitives.
-    fn supports(&self, _: &Kernel) -> bool {
+    fn supports(&self, _: &Step) -> bool {
         false
     }
 
@@ -86,7 +85,7 @@ impl Backend for Minimal {
 
 #[derive(Clone)]
 struct Steps {
-    steps: Arc<[Kernel]>,
+    steps: Arc<[Step]>,
     queue: Queue,
 }
 

@@ -1,22 +1,22 @@
 //! The six kernels that every backend runs.
 
-use heapwise_core::backend::{
-    BackendError, BackendResult, BinaryOp, Gather, Kernel, MatMul, Reduce, Scatter, WriteRows,
+use heapwise_backend::{
+    BackendError, BackendResult, BinaryOp, Gather, MatMul, Reduce, Scatter, Step, WriteRows,
 };
 
-use crate::formula::{Value, binary, evaluate};
+use crate::expr::{Value, binary, evaluate};
 use crate::slots::{Slots, for_each_index, place};
 
-pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
+pub fn run(step: &Step, slots: &mut Slots) -> BackendResult<()> {
     let values = &mut Vec::new();
     match step {
-        Kernel::Map(map) => for_each_index(&map.out.shape, |index| {
+        Step::Map(map) => for_each_index(&map.out.shape, |index| {
             let value = evaluate(map, slots, index, values);
             slots.set(&map.out, index, value);
         }),
-        Kernel::Reduce(step) => reduce(step, slots),
-        Kernel::MatMul(step) => multiply(step, slots),
-        Kernel::Gather(Gather { table, ids, base, keep_missing, skip, out }) => {
+        Step::Reduce(step) => reduce(step, slots),
+        Step::MatMul(step) => multiply(step, slots),
+        Step::Gather(Gather { table, ids, base, keep_missing, skip, out }) => {
             for_each_index(&out.shape, |index| {
                 let row = row_of(slots.get(ids, &index[..1]), -(*base as i64), table.shape[0]);
                 match row.map(|row| slots.get(table, &[row, skip + index[1]])) {
@@ -25,12 +25,12 @@ pub fn run(step: &Kernel, slots: &mut Slots) -> BackendResult<()> {
                 }
             });
         }
-        Kernel::Scatter(Scatter { rows, ids, base, out }) => for_each_index(&rows.shape, |index| {
+        Step::Scatter(Scatter { rows, ids, base, out }) => for_each_index(&rows.shape, |index| {
             if let Some(row) = row_of(slots.get(ids, &index[..1]), -(*base as i64), out.shape[0]) {
                 slots.set(out, &[row, index[1]], slots.get(rows, index));
             }
         }),
-        Kernel::WriteRows(WriteRows { rows, start, offset, out }) => {
+        Step::WriteRows(WriteRows { rows, start, offset, out }) => {
             for_each_index(&rows.shape, |index| {
                 let shift = i64::from(*offset) + index[1] as i64;
                 if let Some(row) = row_of(slots.get(start, &index[..1]), shift, out.shape[1]) {

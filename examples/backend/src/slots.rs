@@ -1,10 +1,9 @@
 //! Reads and writes the elements of a step's operands.
 
-use heapwise_core::backend::{BackendResult, Buffer, Kernel, Layout, View};
-use heapwise_core::{DType, bf16, f16};
+use heapwise_backend::{BackendResult, Buffer, DType, Layout, Step, View, bf16, f16};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::formula::Value::{self, Float, Integer};
+use crate::expr::Value::{self, Float, Integer};
 
 pub type Memory = Mutex<Vec<u8>>;
 
@@ -35,7 +34,7 @@ pub struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    pub fn of(step: &Kernel, buffers: &'a [Buffer]) -> BackendResult<Self> {
+    pub fn of(step: &Step, buffers: &'a [Buffer]) -> BackendResult<Self> {
         let (mut distinct, mut places) = (Vec::new(), vec![0; buffers.len()]);
         for view in step.operands() {
             let known = distinct.iter().position(|&known| known == &buffers[view.slot]);

@@ -40,7 +40,7 @@ pub struct WeightBytes {
     pub resident: u64,
     /// Embedding and output tables that the device reads in place from host memory.
     pub host: u64,
-    /// Layers' weights in host memory, which cross the link in each step.
+    /// Layers' weights in host memory, which cross PCIe in each step.
     pub streamed: u64,
     /// Weights that the CPU computes with on a GPU's behalf.
     pub cpu: u64,

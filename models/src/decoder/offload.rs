@@ -12,7 +12,7 @@ impl Decoder {
     /// The same model, in which the CPU runs each feed-forward block whose matrices it can read in
     /// a GPU's host memory. They are not copied. `None` if there is no such block.
     ///
-    /// The GPU keeps the fraction `kept` of each, which it reads across its link meanwhile.
+    /// The GPU keeps the fraction `kept` of each, which it reads over PCIe meanwhile.
     pub(crate) fn offloaded(&self, kept: f64) -> Result<Option<Self>, Error> {
         if self.weight_bytes().streamed == 0 {
             return Ok(None);

@@ -16,7 +16,7 @@ pub enum Overflow {
     /// runs, and with it the rounding.
     #[default]
     Measured,
-    /// The device reads them across its link.
+    /// The device reads them over PCIe.
     Link,
     /// The CPU runs the feed-forward blocks whose matrices it can read there.
     Cpu,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use heapwise::backend::{Backend, BackendError};
 use heapwise::{DeviceOptions, open_backend};
+use heapwise_backend::{Backend, BackendError};
 use heapwise_conformance::{Fault, Faults, skip};
 use heapwise_models::{Generator, Result};
 

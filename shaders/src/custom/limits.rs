@@ -1,7 +1,6 @@
 //! Whether a device can run a custom shader.
 
-use heapwise_core::Bytes;
-use heapwise_core::backend::Signature;
+use heapwise_backend::{Bytes, Signature};
 
 use super::reflect::Reflection;
 use crate::{Capabilities, SpirvCapability};

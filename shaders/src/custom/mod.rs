@@ -9,8 +9,8 @@ mod translate;
 use std::any::Any;
 use std::sync::Arc;
 
-use heapwise_core::backend::{
-    self, Custom, Loaded, Parameter, Signature, Source, View, Workgroups,
+use heapwise_backend::{
+    self as backend, Custom, Loaded, Parameter, Signature, Source, View, Workgroups,
 };
 pub use translate::checked_spirv;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use heapwise_core::backend::{Declared, Interface};
+use heapwise_backend::{Declared, Interface};
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{
     self, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass, Word,

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use heapwise_core::backend::{
-    BackendError, BackendResult, Kernel, KernelCache, Loaded, Plan, Signature, Source, Timing,
+use heapwise_backend::{
+    BackendError, BackendResult, KernelCache, Loaded, Plan, Signature, Source, Step, Timing,
 };
 
 use crate::custom::{self, SpirvPath};
@@ -66,12 +66,12 @@ impl<P: Send + Sync + 'static> Compiler<P> {
     }
 
     /// Whether there is a kernel for this step.
-    pub fn supports(&self, kernel: &Kernel) -> bool {
+    pub fn supports(&self, kernel: &Step) -> bool {
         crate::supports(&self.capabilities, kernel)
     }
 
     /// The tilings that a plan may ask for this step.
-    pub fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    pub fn tilings(&self, kernel: &Step) -> Vec<u32> {
         crate::tilings(&self.capabilities, kernel)
     }
 
@@ -109,7 +109,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
                 offset
             });
             let pipeline = match &plan.steps[dispatch.step] {
-                Kernel::Custom(step) => custom::pipeline(step).native.clone().downcast().ok(),
+                Step::Custom(step) => custom::pipeline(step).native.clone().downcast().ok(),
                 _ => dispatch.module.key.map(|key| pipelines[&key].clone()),
             };
             Launch { pipeline: pipeline.expect("it was built here"), dispatch, uniform_offset }

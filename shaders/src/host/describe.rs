@@ -1,7 +1,9 @@
 //! The parts of a device's description that do not depend on its API.
 
-use heapwise_core::backend::{BackendError, BackendResult, upload_policy};
-use heapwise_core::{DType, DeviceInfo, DeviceKind, UploadPath, UploadPolicy};
+use heapwise_backend::{
+    BackendError, BackendResult, DType, DeviceInfo, DeviceKind, UploadPath, UploadPolicy,
+    upload_policy,
+};
 
 use crate::kernels::Matrices;
 use crate::{Arithmetic, Capabilities};
@@ -69,7 +71,7 @@ pub fn select<D>(backend: &str, devices: Vec<D>, index: usize) -> BackendResult<
 
 #[cfg(test)]
 mod tests {
-    use heapwise_core::Heap;
+    use heapwise_backend::Heap;
 
     use super::*;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub use compiler::{Compiled, Compiler, Launch};
 pub use describe::{choose_upload, describe, has_minimum_limits, rank, select};
 pub use driver::VulkanDriver;
-use heapwise_core::backend::Plan;
+use heapwise_backend::Plan;
 
 /// The submissions that may be in flight. Queueing one more waits for the oldest.
 pub const MAX_IN_FLIGHT: usize = 16;

@@ -1,9 +1,8 @@
 //! Flash attention.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Attention, Mask, Positions, Rope, View};
+use heapwise_backend::{Attention, DType, Mask, Positions, Rope, View};
 
-use super::rope::{bind_rope_inputs, rope_team};
+use super::rope::{bind_rope_inputs, rope_group};
 use super::{Launcher, Matrices, THREADS, shape, with_axis};
 use crate::launch::Launch;
 
@@ -104,7 +103,7 @@ impl Launcher<'_> {
         }
         let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
         matrices.configure(&mut launch);
-        launch.team(self.capabilities, sharers).set("keys", keys);
+        launch.reduction_group(self.capabilities, sharers).set("keys", keys);
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
         bind(&mut launch, step, &Results::of(step));
         Some(launch)
@@ -115,20 +114,20 @@ impl Launcher<'_> {
         let [batch, tokens, heads, width] = shape(&step.q);
         let [_, keys, kv_heads, _] = shape(&step.k);
         let queries = batch * tokens * heads;
-        let team = width.div_ceil(8).next_power_of_two().max(4);
+        let reduction_group = width.div_ceil(8).next_power_of_two().max(4);
         // A thread needs up to five vectors of workgroup memory.
         let roomy = self.capabilities.workgroup_invocations >= 512 && self.fits(5 * 512);
         let threads = match self.capabilities.software {
-            true => THREADS.min(8 * team),
-            false if roomy && keys * team > 16 * THREADS => 512,
+            true => THREADS.min(8 * reduction_group),
+            false if roomy && keys * reduction_group > 16 * THREADS => 512,
             false => THREADS,
         };
-        let blocks = keys.div_ceil(4 * threads / team);
+        let blocks = keys.div_ceil(4 * threads / reduction_group);
         let wanted = self.units() * 512 / threads.max(THREADS);
         // Query heads share their loads only once there are workgroups to spare.
         let shared = [4, 3, 2].into_iter().find(|&shared| {
             (heads / kv_heads).is_multiple_of(shared)
-                && (rope.is_none() || (shared + 2) * rope_team(width) <= threads)
+                && (rope.is_none() || (shared + 2) * rope_group(width) <= threads)
                 && queries / shared * blocks.div_ceil(2).min(MAX_SPLITS) >= 2 * wanted
         });
         let shared = shared.unwrap_or(1);
@@ -137,14 +136,19 @@ impl Launcher<'_> {
 
         let kernel = if rope.is_some() { "attention/rope_split" } else { "attention/split" };
         let mut scan = Launch::new(kernel, threads, queries / shared * splits);
-        scan.team(self.capabilities, team).spread_team(self.capabilities, "teams", team, threads);
+        scan.reduction_group(self.capabilities, reduction_group).spread_reduction_group(
+            self.capabilities,
+            "reduction_groups",
+            reduction_group,
+            threads,
+        );
         scan.set("heads", shared).set("splits", splits);
         if let Some(rope) = rope {
-            if (shared + 2) * rope_team(width) > threads || !self.fits(5 * threads) {
+            if (shared + 2) * rope_group(width) > threads || !self.fits(5 * threads) {
                 return None;
             }
             bind_rope_inputs(&mut scan, rope)?;
-            scan.spread_team(self.capabilities, "rope_team", 1, rope_team(width));
+            scan.spread_reduction_group(self.capabilities, "rope_group", 1, rope_group(width));
             scan.set("format", step.q.dtype.name());
             scan.output("q", &step.q, 8).output("k", &step.k, 8).output("v", &step.v, 8);
         } else {

@@ -1,8 +1,8 @@
 //! Which of a device's cooperative matrices the kernels use.
 
-use heapwise_core::DType;
+use heapwise_backend::DType;
 
-use super::product::has_tile;
+use super::matmul::has_tile;
 use crate::launch::Launch;
 use crate::{Capabilities, MatrixShape};
 

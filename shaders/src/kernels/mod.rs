@@ -1,17 +1,16 @@
 //! The launchers, which choose a step's kernels and their tiling by its shapes and the device.
 
 mod attention;
-mod formula;
+mod expr;
+mod matmul;
 mod matrices;
 mod normalize;
-mod product;
 mod rope;
 mod rows;
 mod sample;
 mod sort;
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Kernel, Layout, View};
+use heapwise_backend::{DType, Layout, Step, View};
 
 use crate::Capabilities;
 use crate::launch::Launch;
@@ -42,29 +41,29 @@ impl<'a> Launcher<'a> {
     }
 
     /// The launches of a step, or `None` if it is fused in a way that this device cannot run.
-    pub fn launches(&mut self, kernel: &Kernel) -> Option<Vec<Launch>> {
+    pub fn launches(&mut self, kernel: &Step) -> Option<Vec<Launch>> {
         let launches = match kernel {
-            Kernel::Map(step) => vec![formula::map(step)],
-            Kernel::Reduce(step) => self.reduce(step),
-            Kernel::MatMul(step) => self.matmul(step),
-            Kernel::Gather(step) => vec![rows::gather(step)],
-            Kernel::Scatter(step) => vec![rows::scatter(step)],
-            Kernel::Sort(step) => sort::sort(step),
-            Kernel::WriteRows(step) => vec![rows::write_rows(step)],
-            Kernel::RmsNorm(step) => vec![self.normalize(&step.into())?],
-            Kernel::Normalize(step) => vec![self.normalize(step)?],
-            Kernel::Linear(step) => vec![self.linear(step)?],
-            Kernel::Rope(step) => vec![self.rope(step)?],
-            Kernel::Attention(step) => self.attention(step)?,
-            Kernel::Sample(step) => self.sample(step),
-            _ => return None,
+            Step::Map(step) => vec![expr::map(step)],
+            Step::Reduce(step) => self.reduce(step),
+            Step::MatMul(step) => self.matmul(step),
+            Step::Gather(step) => vec![rows::gather(step)],
+            Step::Scatter(step) => vec![rows::scatter(step)],
+            Step::Sort(step) => sort::sort(step),
+            Step::WriteRows(step) => vec![rows::write_rows(step)],
+            Step::RmsNorm(step) => vec![self.normalize(&step.into())?],
+            Step::Normalize(step) => vec![self.normalize(step)?],
+            Step::Linear(step) => vec![self.linear(step)?],
+            Step::Rope(step) => vec![self.rope(step)?],
+            Step::Attention(step) => self.attention(step)?,
+            Step::Sample(step) => self.sample(step),
+            Step::Custom(_) => return None,
         };
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }
 
     /// The launches of two neighbouring steps together, where that takes fewer.
-    pub fn merged_launches(&mut self, first: &Kernel, second: &Kernel) -> Option<Vec<Launch>> {
-        let (Kernel::Rope(rope), Kernel::Attention(attention)) = (first, second) else {
+    pub fn merged_launches(&mut self, first: &Step, second: &Step) -> Option<Vec<Launch>> {
+        let (Step::Rope(rope), Step::Attention(attention)) = (first, second) else {
             return None;
         };
         let launches = self.rope_attention(rope, attention)?;
@@ -97,8 +96,8 @@ impl<'a> Launcher<'a> {
         self.capabilities.compute_units.map_or(guess, |units| units.max(1) as usize)
     }
 
-    /// A team of about `wanted` threads. On a CPU it stays within one vector: barriers are slow.
-    fn team_size(&self, wanted: usize) -> usize {
+    /// A reduction group of about `wanted` threads. On a CPU it stays within one vector: barriers are slow.
+    fn reduction_group_size(&self, wanted: usize) -> usize {
         wanted.next_power_of_two().min(if self.capabilities.software { 8 } else { THREADS })
     }
 

@@ -1,7 +1,6 @@
 //! Rotary position embedding.
 
-use heapwise_core::backend::{Positions, Rope, View};
-use heapwise_core::nn::RopeLayout;
+use heapwise_backend::{Positions, Rope, RopeLayout, View};
 use minijinja::{Value, context};
 
 use super::{Launcher, THREADS, shape};
@@ -10,18 +9,18 @@ use crate::launch::Launch;
 impl Launcher<'_> {
     pub(super) fn rope(&self, step: &Rope) -> Option<Launch> {
         let [batch, tokens, _, width] = shape(&step.parts[0].x);
-        let team = rope_team(width);
-        if team > THREADS {
+        let reduction_group = rope_group(width);
+        if reduction_group > THREADS {
             return None;
         }
-        let threads = team.max(128);
+        let threads = reduction_group.max(128);
         let rows = batch * tokens;
-        let blocks = |x: &View| (rows * x.shape[2]).div_ceil(threads / team);
+        let blocks = |x: &View| (rows * x.shape[2]).div_ceil(threads / reduction_group);
         let groups = step.parts.iter().map(|part| blocks(&part.x)).sum();
 
         let mut launch = Launch::new("fused/rope", threads, groups);
         let pairing = bind_rope_inputs(&mut launch, step)?;
-        launch.team(self.capabilities, team);
+        launch.reduction_group(self.capabilities, reduction_group);
         launch.param("rows", rows).param("tokens", tokens).param("width", width);
         match &step.positions {
             Positions::After { past, offset } => {
@@ -44,7 +43,7 @@ impl Launcher<'_> {
 }
 
 /// The threads that share a head, two pairs each.
-pub(super) fn rope_team(width: usize) -> usize {
+pub(super) fn rope_group(width: usize) -> usize {
     width.div_ceil(4).next_power_of_two()
 }
 
@@ -59,7 +58,6 @@ pub(super) fn bind_rope_inputs(launch: &mut Launch, step: &Rope) -> Option<Pairi
     let pairing @ Pairing { view, lanes } = match step.layout {
         RopeLayout::Interleaved => Pairing { view: View::clone, lanes: 4 },
         RopeLayout::HalfSplit => Pairing { view: split_halves, lanes: 2 },
-        _ => return None,
     };
     launch.set("interleaved", step.layout == RopeLayout::Interleaved);
     launch.input("frequencies", &step.frequencies, 2);

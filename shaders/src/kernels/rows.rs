@@ -1,7 +1,6 @@
 //! Kernels that copy whole rows.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{Gather, Scatter, View, WriteRows};
+use heapwise_backend::{DType, Gather, Scatter, View, WriteRows};
 
 use super::{THREADS, shape};
 use crate::launch::Launch;

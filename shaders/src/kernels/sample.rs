@@ -1,7 +1,6 @@
 //! Drawing tokens.
 
-use heapwise_core::DType;
-use heapwise_core::backend::Sample;
+use heapwise_backend::{DType, Sample};
 
 use super::{Launcher, shape};
 use crate::launch::Launch;
@@ -13,7 +12,7 @@ impl Launcher<'_> {
     pub(super) fn sample(&mut self, step: &Sample) -> Vec<Launch> {
         let [rows, columns] = shape(&step.logits);
         let quads = columns.div_ceil(4);
-        let threads = self.team_size(quads);
+        let threads = self.reduction_group_size(quads);
         // Short chunks while the device has room for them, but not a second launch to save little.
         let per_thread = (rows * quads).div_ceil(2 * self.units() * threads);
         let per_thread = if quads <= 4 * threads { 4 } else { per_thread };
@@ -22,7 +21,7 @@ impl Launcher<'_> {
         let summaries = (chunks > 1).then(|| self.scratch(0, DType::U32, &[rows, 4 * chunks]));
         let start = |groups, finishes: bool| {
             let mut launch = Launch::new("fused/sample", threads, groups);
-            launch.team(self.capabilities, threads).set("finishes", finishes);
+            launch.reduction_group(self.capabilities, threads).set("finishes", finishes);
             launch.param("chunks", chunks).input("logits", &step.logits, 4);
             if finishes {
                 launch.output("tokens", &step.tokens, 1).output("logprobs", &step.logprobs, 1);

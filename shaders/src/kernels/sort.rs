@@ -1,6 +1,6 @@
 //! A bitonic sort.
 
-use heapwise_core::backend::{Layout, Round, Sort};
+use heapwise_backend::{Layout, Round, Sort};
 
 use super::THREADS;
 use crate::launch::Launch;

@@ -1,6 +1,6 @@
 //! The capabilities of devices on Metal, Direct3D 12 and Vulkan, and in a browser.
 
-use heapwise_core::DType::{F16, F32};
+use heapwise_backend::DType::{F16, F32};
 use heapwise_shaders::{Arithmetic, Capabilities, MatrixShape, SubgroupSizes};
 
 fn native(immediate_bytes: u32, storage_bindings: u32) -> Capabilities {

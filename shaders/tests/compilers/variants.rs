@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use heapwise_core::backend::{Kernel, Plan};
-use heapwise_core::{DType, DeviceInfo, DeviceKind};
+use heapwise_backend::{DType, DeviceInfo, DeviceKind, Plan, Step};
 use heapwise_shaders::{Capabilities, Code, Module, lower, supports, tilings};
 
 use crate::decoder::decoder;
@@ -40,7 +39,7 @@ fn model_plans(capabilities: &Capabilities) -> [Plan; 4] {
 }
 
 /// The plan with each tile that autotuning may choose, and first with none chosen.
-fn in_each_tiling(plan: Plan, offered: impl Fn(&Kernel) -> Vec<u32>) -> Vec<Plan> {
+fn in_each_tiling(plan: Plan, offered: impl Fn(&Step) -> Vec<u32>) -> Vec<Plan> {
     let offered: Vec<_> = plan.steps.iter().map(offered).collect();
     let others = (1..offered.iter().map(Vec::len).max().unwrap_or(0)).map(|nth| {
         let steps = offered.iter().enumerate();

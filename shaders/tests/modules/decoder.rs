@@ -1,11 +1,9 @@
 //! The steps of a decoder in Qwen3-0.6B's shapes, which are too large for the conformance suite.
 
-use heapwise_core::DType;
-use heapwise_core::backend::{
-    Attention, Gate, Gather, Kernel, Layout, Linear, LinearPart, Mask, Norm, Plan, Positions,
-    RmsNorm, Rope, RopePart, Sample, View,
+use heapwise_backend::{
+    Activation, Attention, DType, Gate, Gather, Layout, Linear, LinearPart, Mask, Norm, Plan,
+    Positions, RmsNorm, Rope, RopeLayout, RopePart, Sample, Step, View,
 };
-use heapwise_core::nn::{Activation, RopeLayout};
 use heapwise_shaders::{Capabilities, supports};
 
 /// The embedding, one layer and the head, with bf16 weights and a slot for every view.
@@ -26,7 +24,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             out: view(dtype, &[m, n]),
         };
         let gate = || Gate { weight: view(DType::BF16, &[ns[0], k]), activation: Activation::Silu };
-        Kernel::Linear(Linear {
+        Step::Linear(Linear {
             x: view(dtype, &[m, k]),
             norm: (normed && m == 1).then(|| norm(k)),
             gate: gated.then(gate),
@@ -58,11 +56,11 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         frequencies: view(DType::F32, &[64]),
         parts: vec![q, k, v],
     };
-    if !supports(capabilities, &Kernel::Rope(rope.clone())) {
+    if !supports(capabilities, &Step::Rope(rope.clone())) {
         rope.parts.pop();
     }
     let steps = vec![
-        Kernel::Gather(Gather {
+        Step::Gather(Gather {
             table: view(DType::BF16, &[151_936, 1024]),
             ids: view(DType::I32, &[tokens]),
             base: 0,
@@ -70,17 +68,17 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             skip: 0,
             out: view(DType::BF16, &[tokens, 1024]),
         }),
-        Kernel::RmsNorm(RmsNorm { x: rows(1024), norm: norm(1024), out: rows(1024) }),
+        Step::RmsNorm(RmsNorm { x: rows(1024), norm: norm(1024), out: rows(1024) }),
         linear(tokens, 1024, &[2048, 1024, 1024], true, false, false),
-        Kernel::Rope(rope),
-        Kernel::Attention(attention),
+        Step::Rope(rope),
+        Step::Attention(attention),
         linear(tokens, 2048, &[1024], false, false, true),
         linear(tokens, 1024, &[3072], true, true, false),
         linear(tokens, 3072, &[1024], false, false, true),
         linear(1, 1024, &[151_936], true, false, false),
-        Kernel::Sample(Sample {
+        Step::Sample(Sample {
             logits: view(dtype, &[1, 151_936]),
-            noise: Some(heapwise_core::backend::Noise {
+            noise: Some(heapwise_backend::Noise {
                 keys: view(DType::U32, &[1]),
                 logit_scale: 1.0,
                 noise_scale: 0.7,

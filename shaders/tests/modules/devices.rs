@@ -1,6 +1,6 @@
 //! The capabilities of some kinds of device.
 
-use heapwise_core::DType;
+use heapwise_backend::DType;
 use heapwise_shaders::{Arithmetic, Capabilities, MatrixShape, SubgroupSizes};
 
 fn with_subgroups(min: u32, max: u32) -> Capabilities {

@@ -7,8 +7,7 @@ mod matrices;
 
 use std::collections::HashSet;
 
-use heapwise_core::backend::{Kernel, Plan};
-use heapwise_core::{DType, DeviceInfo, DeviceKind};
+use heapwise_backend::{DType, DeviceInfo, DeviceKind, Plan, Step};
 use heapwise_shaders::{Capabilities, Module, ParamsPath, lower, supports};
 use naga::valid::{Capabilities as Features, ValidationFlags, Validator};
 
@@ -160,7 +159,7 @@ fn a_rope_joins_its_attention_unless_the_result_would_overwrite_its_input() {
     let capabilities = devices::h100();
     let mut plan = decoder(&capabilities, DType::F16, 1, 512);
     assert!(kernels(&capabilities, &plan).contains(&"attention/rope_split"));
-    let [.., Kernel::Rope(rope), Kernel::Attention(attention)] = &mut plan.steps[..5] else {
+    let [.., Step::Rope(rope), Step::Attention(attention)] = &mut plan.steps[..5] else {
         panic!("the layer has changed");
     };
     attention.out.slot = rope.parts[0].x.slot;

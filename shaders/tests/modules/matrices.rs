@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use heapwise_core::{DType, DeviceInfo, DeviceKind};
+use heapwise_backend::{DType, DeviceInfo, DeviceKind};
 use heapwise_shaders::{Arithmetic, Capabilities, Module, host, lower, spirv};
 use rspirv::dr::{self, Operand};
 use rspirv::spirv::{ExecutionMode, Op};

@@ -13,21 +13,21 @@
 // - the tile of queries has no more rows than those of the keys and values together
 #include "attention/common.wgsl"
 #from "lib/halves.wgsl" import factors, halves, matrix_at, matrix_types
-#from "lib/team.wgsl" import team_reduce, team_sum
+#from "lib/reduction_group.wgsl" import group_reduce, group_sum
 {{ matrix_types() }}
 {{ halves("q") }}
 {{ halves("k") }}
 {{ halves("v") }}
-{{ team_sum("f32", team) }}
-{{ team_reduce("team_max", "f32", "max", team) }}
+{{ group_sum("f32", reduction_group) }}
+{{ group_reduce("group_max", "f32", "max", reduction_group) }}
 
 #set passes = (keys * width // 8 + threads - 1) // threads
-#set own_quads = keys // 4 // team.size
+#set own_quads = keys // 4 // reduction_group.size
 #set n, k = matrices.n, matrices.k
 #set steps, key_steps = width // n, keys // n
 const KEYS = {{ keys }}u;
 const QUERIES = {{ tile_queries }}u;
-const SHARERS = {{ team.size }}u;
+const SHARERS = {{ reduction_group.size }}u;
 const SLACK = 8.0;
 const PITCH = OCTETS + 1u;
 const VALUES = KEYS * PITCH;
@@ -122,7 +122,7 @@ fn run(group: u32, thread: u32) {
         let scores{{ i }} = select(vec4f(LOWEST), scores[own_scores + {{ i }}u] * params.scale, seen{{ i }});
         highest = max(highest, peak_of(scores{{ i }}));
 #endfor
-        highest = team_max(highest, thread);
+        highest = group_max(highest, thread);
         let raises = highest > peak + SLACK;
         let scales = subgroupMax(f32(raises && peak > LOWEST));
         if thread % SUBGROUP == 0u {
@@ -170,7 +170,7 @@ fn run(group: u32, thread: u32) {
 #endfor
 #endfor
     }
-    total = team_sum(total, thread);
+    total = group_sum(total, thread);
 #for strip in range(0, steps, key_steps)
 #for j in range(key_steps)
     coopStoreT(sums{{ strip + j }}, {{ score_matrix(j) | trim }});

@@ -1,12 +1,12 @@
 // The rope of a single token, as the start of its split attention, which saves a dispatch.
 //
-// Every workgroup rotates the heads that it needs into workgroup memory, a team of threads a head:
+// Every workgroup rotates the heads that it needs into workgroup memory, a reduction group a head:
 // its queries, then the key, then the value. One workgroup writes each of them out. None reads the
 // token's row of the caches, so none depends on that write.
 //
-// Preconditions: WIDTH is a multiple of 8, and there is a team for each of those heads.
+// Preconditions: WIDTH is a multiple of 8, and there is a reduction group for each of those heads.
 #from "lib/rotary.wgsl" import load_pairs, rotation
-#from "lib/team.wgsl" import team_reduce
+#from "lib/reduction_group.wgsl" import group_reduce
 #include "attention/split.wgsl"
 
 const NEW_KEY = {{ heads }}u;
@@ -17,7 +17,7 @@ var<workgroup> newest: array<vec2f, (NEW_VALUE + 1u) * WIDTH / 2u>;
 fn add_squares(a: f32, b: f32) -> f32 {
     return a + b;
 }
-{{ team_reduce("head_sum", "f32", "add_squares", rope_team) }}
+{{ group_reduce("head_sum", "f32", "add_squares", rope_group) }}
 
 // Rounds as a store would, so that the result is that of the two steps apart.
 fn rounded(pair: vec2f) -> vec2f {
@@ -29,9 +29,9 @@ fn rounded(pair: vec2f) -> vec2f {
 }
 
 fn rotate_newest(batch: u32, head: u32, kv_head: u32, position: vec2u, thread: u32) {
-    let which = thread / {{ rope_team.size }}u;
-    let at = min(thread % {{ rope_team.size }}u, QUADS - 1u);
-    let inside = at == thread % {{ rope_team.size }}u && which <= NEW_VALUE;
+    let which = thread / {{ rope_group.size }}u;
+    let at = min(thread % {{ rope_group.size }}u, QUADS - 1u);
+    let inside = at == thread % {{ rope_group.size }}u && which <= NEW_VALUE;
     let frequencies = load_frequencies(at);
     var pairs = vec4f();
     var weight = vec4f(1.0);

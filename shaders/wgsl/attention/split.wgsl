@@ -1,22 +1,22 @@
 // attention for few queries, bound by the speed at which keys and values arrive
 //
 // Tiling: a workgroup takes one token, `heads` query heads that share a key head, and every
-// `splits`th block of the keys that the token sees. A team of threads takes four keys of a block,
-// and a thread eight columns. It fetches the next block while it works. Each team keeps its own
+// `splits`th block of the keys that the token sees. A reduction group takes four keys of a block,
+// and a thread eight columns. It fetches the next block while it works. Each reduction group keeps its own
 // softmax, and they are merged at the end. `parts` is set where `rope_split.wgsl` includes this.
 //
-// Preconditions: a team has at least WIDTH / 8 threads, and there are at least two teams.
+// Preconditions: a reduction group has at least WIDTH / 8 threads, and there are at least two reduction groups.
 #include "attention/common.wgsl"
-#from "lib/team.wgsl" import team_reduce, team_sum
+#from "lib/reduction_group.wgsl" import group_reduce, group_sum
 
-const TEAM = {{ team.size }}u;
-const TEAMS = THREADS / TEAM;
-const BLOCK = 4u * TEAMS;
-{{ team_sum("vec4f", team) }}
-{{ team_reduce("largest_of_teams", "f32", "max", teams) }}
+const REDUCTION_GROUP = {{ reduction_group.size }}u;
+const REDUCTION_GROUPS = THREADS / REDUCTION_GROUP;
+const BLOCK = 4u * REDUCTION_GROUPS;
+{{ group_sum("vec4f", reduction_group) }}
+{{ group_reduce("largest_of_groups", "f32", "max", reduction_groups) }}
 
-var<workgroup> team_sums: array<vec4f, 2u * THREADS>;
-var<workgroup> team_totals: array<f32, TEAMS>;
+var<workgroup> group_sums: array<vec4f, 2u * THREADS>;
+var<workgroup> group_totals: array<f32, REDUCTION_GROUPS>;
 
 // The softmax of one query so far. Sums are weighted by 2^(score - peak).
 struct Softmax {
@@ -25,21 +25,21 @@ struct Softmax {
     total: f32,
 }
 
-fn merge_teams(batch: u32, token: u32, head: u32, split: u32, own: Softmax, thread: u32) {
-    let peak = largest_of_teams(own.peak, thread);
+fn merge_groups(batch: u32, token: u32, head: u32, split: u32, own: Softmax, thread: u32) {
+    let peak = largest_of_groups(own.peak, thread);
     let weight = exp2(own.peak - peak);
-    team_sums[2u * thread] = own.sums[0] * weight;
-    team_sums[2u * thread + 1u] = own.sums[1] * weight;
-    if thread % TEAM == 0u {
-        team_totals[thread / TEAM] = own.total * weight;
+    group_sums[2u * thread] = own.sums[0] * weight;
+    group_sums[2u * thread + 1u] = own.sums[1] * weight;
+    if thread % REDUCTION_GROUP == 0u {
+        group_totals[thread / REDUCTION_GROUP] = own.total * weight;
     }
     workgroupBarrier();
     if thread < QUADS {
         var sums = vec4f();
         var total = 0.0;
-#for other in range(threads // team.size)
-        sums += team_sums[{{ 2 * other }}u * TEAM + thread];
-        total += team_totals[{{ other }}];
+#for other in range(threads // reduction_group.size)
+        sums += group_sums[{{ 2 * other }}u * REDUCTION_GROUP + thread];
+        total += group_totals[{{ other }}];
 #endfor
         finish(batch, token, head, split, thread, sums, peak, total);
     }
@@ -52,20 +52,20 @@ struct Fetched {
 #endfor
 }
 
-// A team's keys and values, `first` and every TEAMSth after it, as far as they are before `end`.
+// A reduction group's keys and values, `first` and every REDUCTION_GROUPS-th after it, as far as they are before `end`.
 fn fetch(batch: u32, kv_head: u32, octet: u32, first: u32, end: u32) -> Fetched {
     var fetched = Fetched();
 #for i in range(4)
-    if first + {{ i }}u * TEAMS < end {
-        fetched.k{{ i }} = fetch_k(batch, first + {{ i }}u * TEAMS, kv_head, octet);
-        fetched.v{{ i }} = fetch_v(batch, first + {{ i }}u * TEAMS, kv_head, octet);
+    if first + {{ i }}u * REDUCTION_GROUPS < end {
+        fetched.k{{ i }} = fetch_k(batch, first + {{ i }}u * REDUCTION_GROUPS, kv_head, octet);
+        fetched.v{{ i }} = fetch_v(batch, first + {{ i }}u * REDUCTION_GROUPS, kv_head, octet);
     }
 #endfor
     return fetched;
 }
 
 fn scores_of(products: vec4f, thread: u32) -> vec4f {
-    return team_sum(select(vec4f(), products, thread % TEAM < OCTETS), thread) * params.scale;
+    return group_sum(select(vec4f(), products, thread % REDUCTION_GROUP < OCTETS), thread) * params.scale;
 }
 
 fn run(group: u32, thread: u32) {
@@ -76,8 +76,8 @@ fn run(group: u32, thread: u32) {
     let token = group / SPLITS / head_groups % params.tokens;
     let batch = group / SPLITS / head_groups / params.tokens;
     let kv_head = head / params.heads_per_kv;
-    let octet = min(thread % TEAM, OCTETS - 1u);
-    let team = thread / TEAM;
+    let octet = min(thread % REDUCTION_GROUP, OCTETS - 1u);
+    let reduction_group = thread / REDUCTION_GROUP;
 #if parts
     let position = position_after(load_past(batch), params.offset, 0u);
     let has_row = is_index(position, params.keys);
@@ -85,7 +85,7 @@ fn run(group: u32, thread: u32) {
 #else
     let end = visible_keys(batch, token);
 #endif
-    var next = fetch(batch, kv_head, octet, split * BLOCK + team, end);
+    var next = fetch(batch, kv_head, octet, split * BLOCK + reduction_group, end);
 #if parts
     rotate_newest(batch, head, kv_head, position, thread);
     if split == 0u {
@@ -97,7 +97,7 @@ fn run(group: u32, thread: u32) {
 #if parts
     let q{{ h }} = load_newest({{ h }}u, octet);
     let newest_score{{ h }} = scores_of(vec4f(dot8(q{{ h }}, load_newest(NEW_KEY, octet))), thread).x;
-    if has_row && split == 0u && team == 0u {
+    if has_row && split == 0u && reduction_group == 0u {
         let peak = peak_candidates(vec4f(newest_score{{ h }})).x;
         let weight = exp2(newest_score{{ h }} - peak);
         softmax{{ h }} = Softmax(load_newest(NEW_VALUE, octet) * weight, peak, weight);
@@ -108,8 +108,8 @@ fn run(group: u32, thread: u32) {
 #endfor
     for (var first = split * BLOCK; first < end; first += SPLITS * BLOCK) {
         let fetched = next;
-        next = fetch(batch, kv_head, octet, first + SPLITS * BLOCK + team, end);
-        let seen = first + team + vec4u(0u, 1u, 2u, 3u) * TEAMS < vec4u(end);
+        next = fetch(batch, kv_head, octet, first + SPLITS * BLOCK + reduction_group, end);
+        let seen = first + reduction_group + vec4u(0u, 1u, 2u, 3u) * REDUCTION_GROUPS < vec4u(end);
 #for h in range(heads)
         {
             let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(fetched.k{{ i }})), {% endfor %});
@@ -129,6 +129,6 @@ fn run(group: u32, thread: u32) {
 #if not loop.first
     workgroupBarrier();
 #endif
-    merge_teams(batch, token, head + {{ h }}u, split, softmax{{ h }}, thread);
+    merge_groups(batch, token, head + {{ h }}u, split, softmax{{ h }}, thread);
 #endfor
 }

@@ -15,8 +15,8 @@ var<workgroup> weights: array<vec4f, 4u * THREADS>;
 fn run(group: u32, thread: u32) {
     let tile = find_tile(group);
     let lane = thread % 16u;
-    let team = thread / 16u;
-    let first_token = tile.token + 4u * team;
+    let reduction_group = thread / 16u;
+    let first_token = tile.token + 4u * reduction_group;
     let tokens = min(first_token + vec4u(0u, 1u, 2u, 3u), vec4u(params.tokens - 1u));
     let visible = vec4u({% for i in range(4) %}visible_keys(tile.batch, tokens[{{ i }}]), {% endfor %});
     var peak = vec4f(LOWEST);
@@ -54,10 +54,10 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
         let old_peak = peak;
 #for other in range(16)
-        peak = max(peak, peaks[16u * team + {{ other }}u]);
+        peak = max(peak, peaks[16u * reduction_group + {{ other }}u]);
 #endfor
 #for j in range(4)
-        weights[64u * team + lane + {{ 16 * j }}u] = select(vec4f(), exp2(scores{{ j }} - peak), vec4u(key{{ j }}) < visible);
+        weights[64u * reduction_group + lane + {{ 16 * j }}u] = select(vec4f(), exp2(scores{{ j }} - peak), vec4u(key{{ j }}) < visible);
 #endfor
         workgroupBarrier();
         let kept = exp2(old_peak - peak);
@@ -70,7 +70,7 @@ fn run(group: u32, thread: u32) {
         for (var step = 0u; step < min(64u, tile.keys - first); step += {{ 4 * unroll }}u) {
 #for j in range(4 * unroll)
             {
-                let weight = weights[64u * team + step + {{ j }}u];
+                let weight = weights[64u * reduction_group + step + {{ j }}u];
                 let key = min(first + step + {{ j }}u, tile.keys - 1u);
                 total += weight;
 #for s in range(strips)

@@ -1,15 +1,15 @@
 // normalize: out[r, :] = form(x[r, :]) * weight + bias, for a softmax or a norm
 //
-// Tiling: a team of threads takes a row, eight columns a thread at a time. A thread keeps its first
+// Tiling: a reduction group takes a row, eight columns a thread at a time. A thread keeps its first
 // `held` groups in registers, and reads any others again for each pass, from the cache.
 #include "lib/math.wgsl"
-#from "lib/team.wgsl" import team_reduce, team_sum
+#from "lib/reduction_group.wgsl" import group_reduce, group_sum
 
-const TEAM = {{ team.size }}u;
-{{ team_sum("f32", team) }}
+const REDUCTION_GROUP = {{ reduction_group.size }}u;
+{{ group_sum("f32", reduction_group) }}
 #set exponential = "softmax" in form
 #if exponential
-{{ team_reduce("team_max", "i32", "max", team) }}
+{{ group_reduce("group_max", "i32", "max", reduction_group) }}
 #endif
 
 // The terms that a pass combines, with `other` in place of those past the end of the row.
@@ -57,14 +57,14 @@ fn distances(x: mat2x4f, origin: f32) -> mat2x4f {
 // Repeats a statement for each of the thread's groups, `x`, and its place, `octet`.
 #macro each(statement)
 #for i in range(held)
-    if first + {{ i }}u * TEAM < octets {
-        let octet = first + {{ i }}u * TEAM;
+    if first + {{ i }}u * REDUCTION_GROUP < octets {
+        let octet = first + {{ i }}u * REDUCTION_GROUP;
         let x = {{ "distances" ~ i if form == "layer_norm" else "decode_x(held" ~ i ~ ")" }};
         {{ statement }};
     }
 #endfor
 #if loops
-    for (var octet = first + {{ held }}u * TEAM; octet < octets; octet += TEAM) {
+    for (var octet = first + {{ held }}u * REDUCTION_GROUP; octet < octets; octet += REDUCTION_GROUP) {
         let x = distances(load_x(row, octet), origin);
         {{ statement }};
     }
@@ -72,11 +72,11 @@ fn distances(x: mat2x4f, origin: f32) -> mat2x4f {
 #endmacro
 
 fn run(group: u32, thread: u32) {
-    let row = group * (THREADS / TEAM) + thread / TEAM;
+    let row = group * (THREADS / REDUCTION_GROUP) + thread / REDUCTION_GROUP;
     let octets = select(0u, ceil_div(params.columns, 8u), row < params.rows);
-    let first = thread % TEAM;
+    let first = thread % REDUCTION_GROUP;
 #for i in range(held)
-    let held{{ i }} = fetch_x(min(row, params.rows - 1u), min(first + {{ i }}u * TEAM, (params.columns - 1u) / 8u));
+    let held{{ i }} = fetch_x(min(row, params.rows - 1u), min(first + {{ i }}u * REDUCTION_GROUP, (params.columns - 1u) / 8u));
 #endfor
 
     let origin = {{ "load_x(min(row, params.rows - 1u), 0u)[0].x" if form == "layer_norm" else "0.0" }};
@@ -87,15 +87,15 @@ fn run(group: u32, thread: u32) {
 #if exponential
     var top = i32(-0x80000000);
 {{ each("top = max(top, max(top_of(x[0], 8u * octet), top_of(x[1], 8u * octet + 4u)))") }}
-    centre = bitcast<f32>(ordered(team_max(top, thread)));
+    centre = bitcast<f32>(ordered(group_max(top, thread)));
 #elif form == "layer_norm"
 {{ each("centre += sum_of(x, octet)") }}
-    centre = team_sum(centre, thread) / f32(params.columns);
+    centre = group_sum(centre, thread) / f32(params.columns);
 #endif
 
     var spread = 0.0;
 {{ each("spread += spread_of(x, octet, centre)") }}
-    spread = team_sum(spread, thread);
+    spread = group_sum(spread, thread);
 #if exponential
     let factor = {{ "1.0 / spread" if form == "softmax" else "precise_log(spread)" }};
 #else

@@ -1,29 +1,29 @@
 // rope: normalises and rotates the heads of up to three tensors, and writes them out or to caches
 //
-// Tiling: a workgroup takes some heads of one tensor, a team of threads one head, and a thread two
+// Tiling: a workgroup takes some heads of one tensor, a reduction group one head, and a thread two
 // pairs.
 //
-// Preconditions: a team has at least width / 4 threads.
+// Preconditions: a reduction group has at least width / 4 threads.
 #include "lib/math.wgsl"
 #include "lib/i64.wgsl"
 #from "lib/rotary.wgsl" import load_pairs, rotation
-#from "lib/team.wgsl" import team_sum
+#from "lib/reduction_group.wgsl" import group_sum
 
-const TEAM = {{ team.size }}u;
-{{ team_sum("f32", team) }}
+const REDUCTION_GROUP = {{ reduction_group.size }}u;
+{{ group_sum("f32", reduction_group) }}
 
 {{ rotation() }}
 
 #for part in parts
 #set p = loop.index0
 fn run_part{{ p }}(block: u32, thread: u32) {
-    let task = block * (THREADS / TEAM) + thread / TEAM;
+    let task = block * (THREADS / REDUCTION_GROUP) + thread / REDUCTION_GROUP;
     let row = min(task / params.heads{{ p }}, params.rows - 1u);
     let head = task % params.heads{{ p }};
     let token = row % params.tokens;
     let batch = row / params.tokens;
-    let at = min(thread % TEAM, (params.width - 1u) / 4u);
-    let inside = at == thread % TEAM && row == task / params.heads{{ p }};
+    let at = min(thread % REDUCTION_GROUP, (params.width - 1u) / 4u);
+    let inside = at == thread % REDUCTION_GROUP && row == task / params.heads{{ p }};
 #if id_type is defined
     let position = i64_from_{{ id_type }}(load_positions(batch, token));
 #else
@@ -33,7 +33,7 @@ fn run_part{{ p }}(block: u32, thread: u32) {
     var pairs = {{ load_pairs("x" ~ p, "batch, token, head, ") | trim }};
 #if part.norm
     let weight = {{ load_pairs("weight" ~ p) | trim }};
-    let squares = team_sum(select(0.0, dot(pairs, pairs), inside), thread);
+    let squares = group_sum(select(0.0, dot(pairs, pairs), inside), thread);
     pairs *= inverseSqrt(squares / f32(params.width) + params.eps{{ p }}) * weight;
 #endif
 #if part.rotate

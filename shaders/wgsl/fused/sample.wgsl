@@ -3,7 +3,7 @@
 // Tiling: a workgroup summarises one chunk of a row, four columns a thread at a time. If a row has
 // several chunks, a second launch with `merges` set combines their summaries.
 #include "lib/math.wgsl"
-#from "lib/team.wgsl" import team_reduce
+#from "lib/reduction_group.wgsl" import group_reduce
 
 // The best score as `rank` orders it, its column, the largest logit, and the sum of
 // exp(logit - largest). The last two are the bits of floats.
@@ -16,7 +16,7 @@ fn combine(a: Summary, b: Summary) -> Summary {
     let total = dot(bitcast<vec2f>(vec2u(a.w, b.w)), exp(peaks - peak));
     return Summary(best, bitcast<u32>(peak), bitcast<u32>(total));
 }
-{{ team_reduce("team_combine", "Summary", "combine", team) }}
+{{ group_reduce("group_combine", "Summary", "combine", reduction_group) }}
 
 #if not merges
 // Orders scores as unsigned integers above 0, with NaN highest and the two zeros equal.
@@ -72,7 +72,7 @@ fn run(group: u32, thread: u32) {
 #endfor
     }
 #endif
-    summary = team_combine(summary, thread);
+    summary = group_combine(summary, thread);
     if thread == 0u {
 #if finishes
         let logit = load_logits(row, summary.y / 4u)[summary.y % 4u];

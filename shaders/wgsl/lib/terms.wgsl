@@ -1,4 +1,4 @@
-// Statements that evaluate the formula for group `rest` of neighbours along the last axis. They
+// Statements that evaluate the expression for group `rest` of neighbours along the last axis. They
 // leave its coordinates in `c0`, `c1` and so on, and its values in `term0` and so on.
 #for axis in range(1, rank) | reverse
     let c{{ axis }} = rest % params.length{{ axis }};
@@ -21,5 +21,5 @@
 #endif
 #endfor
 #for lane in {1: [""], 4: [".x", ".y", ".z", ".w"], 8: ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]}[lanes]
-    let term{{ loop.index0 }} = formula({% for argument in arguments %}{{ argument.name }}{{ lane }}, {% endfor %});
+    let term{{ loop.index0 }} = evaluate({% for argument in arguments %}{{ argument.name }}{{ lane }}, {% endfor %});
 #endfor

@@ -1,10 +1,10 @@
-// map: out[i] = formula(inputs[i], counters[i], constants)
+// map: out[i] = expression(inputs[i], counters[i], constants)
 //
 // Tiling: a thread takes `lanes` neighbours along the last axis.
 //
 // Preconditions: the last axis is a multiple of the lanes. With 4, no operand is i64; with 8, all are
 // floats and there is no counter.
-#include "lib/formula.wgsl"
+#include "lib/expr.wgsl"
 
 fn run(group: u32, thread: u32) {
     var rest = group * THREADS + thread;

@@ -1,20 +1,20 @@
-// reduce: out[row, chunk] = the sum, product or maximum of a formula over one chunk of a row
+// reduce: out[row, chunk] = the sum, product or maximum of an expression over one chunk of a row
 //
-// Tiling: a team of threads takes a chunk, `lanes` columns a thread at a time. With `across`, the
-// last axis is one that is kept, and a team is one thread with `lanes` rows, which count as one. A
+// Tiling: a reduction group takes a chunk, `lanes` columns a thread at a time. With `across`, the
+// last axis is one that is kept, and a reduction group is one thread with `lanes` rows, which count as one. A
 // row of several chunks is finished by another launch over their results.
-#include "lib/formula.wgsl"
-#from "lib/team.wgsl" import team_reduce
+#include "lib/expr.wgsl"
+#from "lib/reduction_group.wgsl" import group_reduce
 
-const TEAM = {{ team.size }}u;
+const REDUCTION_GROUP = {{ reduction_group.size }}u;
 
 fn combine(v0: {{ result }}, v1: {{ result }}) -> {{ result }} {
     return {{ combine }};
 }
-{{ team_reduce("team_combine", result, "combine", team) }}
+{{ group_reduce("group_combine", result, "combine", reduction_group) }}
 
 fn run(group: u32, thread: u32) {
-    let wanted = group * (THREADS / TEAM) + thread / TEAM;
+    let wanted = group * (THREADS / REDUCTION_GROUP) + thread / REDUCTION_GROUP;
     let task = min(wanted, params.rows * params.chunks - 1u);
     var row = task {{ "% params.rows" if across else "/ params.chunks" }};
     let chunk = task {{ "/ params.rows" if across else "% params.chunks" }};
@@ -25,7 +25,7 @@ fn run(group: u32, thread: u32) {
 #endfor
     let step = {{ "params.length" ~ (rank - 1) if across else "1u" }};
     let first = row / step * params.row_groups * step + row % step;
-    for (var at = chunk * params.chunk_groups + thread % TEAM; at < end; at += TEAM) {
+    for (var at = chunk * params.chunk_groups + thread % REDUCTION_GROUP; at < end; at += REDUCTION_GROUP) {
         var rest = first + at * step;
 #include "lib/terms.wgsl"
 #set quad = "combine(combine(term0, term1), combine(term2, term3))"
@@ -34,8 +34,8 @@ fn run(group: u32, thread: u32) {
         result{{ i }} = combine(result{{ i }}, {{ "term" ~ i if across else all }});
 #endfor
     }
-    result0 = team_combine(result0, thread);
-    if thread % TEAM == 0u && wanted == task {
+    result0 = group_combine(result0, thread);
+    if thread % REDUCTION_GROUP == 0u && wanted == task {
 #if across
         let last = row % step * {{ lanes }}u;
         row /= step;

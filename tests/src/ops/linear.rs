@@ -190,7 +190,7 @@ const QUANTIZED_FUSED: &[Row<Layer>] = &[
 
     large("bytes_gated_in_one_pass", &[F16.with(Q8_0)], mkn(1, 4096, 2049).gated(Silu).normed()),
     large("bytes_gated_by_tens",     &[F32.with(Q8_0)], mkn(1, 2560, 2050).gated(GeluTanh)),
-    large("bytes_in_wide_teams",     &[F16.with(Q8_0)], mkn(1, 4096, 2048).and(1027).and(1024).normed().plus(Addend::Bias)),
+    large("bytes_in_wide_groups",     &[F16.with(Q8_0)], mkn(1, 4096, 2048).and(1027).and(1024).normed().plus(Addend::Bias)),
 ];
 
 pub fn cases() -> Vec<Case> {

@@ -33,7 +33,6 @@ pub fn rope(
             let (pair, first, second) = match layout {
                 RopeLayout::HalfSplit => (column % half, column % half, column % half + half),
                 RopeLayout::Interleaved => (column / 2, column & !1, column | 1),
-                other => panic!("the oracle does not know {other:?}"),
             };
             // The angle is defined as an f32 product, since that is what models are trained with.
             let frequency = frequencies.at(&[pair]).real().value as f32;

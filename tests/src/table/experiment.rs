@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use heapwise_core::backend::Backend;
+use heapwise_backend::Backend;
 use heapwise_core::{Device, DeviceOptions, Error, Program, Tensor, compile};
 
 use super::Problem;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll};
 
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Recording, Region, Signature, Source,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Recording,
+    Region, Signature, Source, Step,
 };
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions, Result};
 use parking_lot::Mutex;
@@ -168,7 +168,7 @@ impl Backend for Faulty {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.backend.supports(kernel)
     }
 
@@ -201,8 +201,8 @@ impl Backend for Faulty {
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
         self.life.allocate()?;
         let operations = plan.steps.iter().map(|step| match step {
-            Kernel::MatMul(step) => 2 * step.a.len() as u64 * step.b.shape[2] as u64,
-            Kernel::Linear(step) => {
+            Step::MatMul(step) => 2 * step.a.len() as u64 * step.b.shape[2] as u64,
+            Step::Linear(step) => {
                 let columns = step.parts.iter().map(|part| part.weight.shape[0] as u64);
                 2 * step.x.len() as u64 * columns.sum::<u64>()
             }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::{Context, Poll};
 
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan,
-    Recording, Region, Signature, Source, View,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Recording,
+    Region, Signature, Source, Step, View,
 };
+use heapwise_core::DeviceInfo;
 use parking_lot::Mutex;
 
 /// The bytes added to the end of each buffer.
@@ -41,11 +41,11 @@ impl Backend for Guard {
         self.0.backend.describe()
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.0.backend.supports(kernel)
     }
 
-    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    fn tilings(&self, kernel: &Step) -> Vec<u32> {
         self.0.backend.tilings(kernel)
     }
 
@@ -141,7 +141,7 @@ impl Watcher {
         for (slot, buffer) in slots.iter().enumerate() {
             starts.push(starts[slot] + buffer.bytes() as usize);
         }
-        for view in plan.steps.iter().flat_map(Kernel::outputs) {
+        for view in plan.steps.iter().flat_map(Step::outputs) {
             let start = starts[view.slot];
             for_each_run(view, 0, view.offset, &mut |bytes| {
                 expected[start..][bytes.clone()].copy_from_slice(&actual[start..][bytes]);

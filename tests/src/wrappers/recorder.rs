@@ -2,25 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Kernel, Plan, Recording,
+use heapwise_backend::{
+    Backend, BackendError, BackendResult, Buffer, Download, Executable, Plan, Recording, Step,
 };
+use heapwise_core::DeviceInfo;
 use parking_lot::Mutex;
 
 /// Holds no memory and runs nothing.
 pub struct Recorder {
     info: DeviceInfo,
-    supports: Box<dyn Fn(&Kernel) -> bool + Send + Sync>,
+    supports: Box<dyn Fn(&Step) -> bool + Send + Sync>,
     /// Keyed by their text, so that each is kept once.
     plans: Mutex<BTreeMap<String, Plan>>,
 }
 
 impl Recorder {
-    pub fn new(
-        info: DeviceInfo,
-        supports: impl Fn(&Kernel) -> bool + Send + Sync + 'static,
-    ) -> Self {
+    pub fn new(info: DeviceInfo, supports: impl Fn(&Step) -> bool + Send + Sync + 'static) -> Self {
         Self { info, supports: Box::new(supports), plans: Mutex::default() }
     }
 
@@ -34,7 +31,7 @@ impl Backend for Recorder {
         &self.info
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         (self.supports)(kernel)
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use heapwise_core::DeviceInfo;
-use heapwise_core::backend::{
-    Backend, BackendResult, Buffer, Download, Executable, Kernel, Loaded, Plan, Signature, Source,
+use heapwise_backend::{
+    Backend, BackendResult, Buffer, Download, Executable, Loaded, Plan, Signature, Source, Step,
 };
+use heapwise_core::DeviceInfo;
 
 /// Passes every call on, so that each case can have its own pools, counters and limits while
 /// all share the backend's compiled kernels.
@@ -16,11 +16,11 @@ impl Backend for Shared {
         self.0.describe()
     }
 
-    fn supports(&self, kernel: &Kernel) -> bool {
+    fn supports(&self, kernel: &Step) -> bool {
         self.0.supports(kernel)
     }
 
-    fn tilings(&self, kernel: &Kernel) -> Vec<u32> {
+    fn tilings(&self, kernel: &Step) -> Vec<u32> {
         self.0.tilings(kernel)
     }
 

@@ -1,7 +1,7 @@
 //! Chooses a memory type for each purpose, from the device's heaps alone.
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
-use heapwise_core::{DeviceInfo, Heap, Residency, UploadPath};
+use heapwise_backend::{DeviceInfo, Heap, Residency, UploadPath};
 
 /// What a buffer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub fn memory_types(
     let homes = info.heaps_for(Residency::Device);
     let place =
         |kind: &vk::MemoryType| homes.iter().position(|&heap| heap == kind.heap_index as usize);
-    // Other device memory is a small window for the host, which the driver needs for itself.
+    // Other device memory is a small BAR, which the driver needs for itself.
     let is_window = |kind: &vk::MemoryType| {
         kind.property_flags.contains(Flags::DEVICE_LOCAL) && place(kind).is_none()
     };

@@ -1,7 +1,7 @@
 //! The policy on the memory of real GPUs, and on layouts that are legal but rare.
 
-use heapwise_core::DeviceKind::{self, Discrete, Integrated};
-use heapwise_core::UploadPath::{Direct, Staged};
+use heapwise_backend::DeviceKind::{self, Discrete, Integrated};
+use heapwise_backend::UploadPath::{Direct, Staged};
 use heapwise_shaders::host::choose_upload;
 
 use super::*;

@@ -12,7 +12,7 @@ mod tiled;
 
 use std::ops::Range;
 
-use heapwise_core::backend::{Attention, Mask, View};
+use heapwise_backend::{Attention, Mask, View};
 
 use super::softmax::{Softmax, scale};
 use super::stream::{self, FEW_ROWS, Rows};

@@ -1,8 +1,9 @@
 //! Makes one formula of a chain of maps, or of those that feed a reduction.
 
+use heapwise_backend::{Dims, Expr, Layout, Map, Node, NodeId, Op, Step, UnaryOp, View};
+
 use super::Merger;
 use crate::DType;
-use crate::backend::{Dims, Expr, Kernel, Layout, Map, Node, NodeId, Op, UnaryOp, View};
 use crate::graph::{intern, maps};
 
 /// A longer formula would cost more in compiling and registers than it saves.
@@ -12,10 +13,10 @@ const MAX_REPEATED_NODES: usize = 3;
 
 /// Computes an input of a map or a reduction where it is used, if a map made it for that alone.
 pub(super) fn inline(merger: &mut Merger<'_>, at: usize) -> Option<()> {
-    (0..merger.step(at)?.formula()?.inputs.len()).find_map(|input| {
+    (0..merger.step(at)?.elementwise()?.inputs.len()).find_map(|input| {
         let mut merged = merger.step(at)?.clone();
-        let user = merged.formula_mut()?;
-        let (maker_at, Kernel::Map(maker)) = merger.sole_writer(&user.inputs[input])? else {
+        let user = merged.elementwise_mut()?;
+        let (maker_at, Step::Map(maker)) = merger.sole_writer(&user.inputs[input])? else {
             return None;
         };
         let repeats =

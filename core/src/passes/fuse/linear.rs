@@ -1,8 +1,9 @@
 //! Fuses a linear layer's prologue and epilogue.
 
+use heapwise_backend::{BinaryOp, Gate, Linear, Map, Step, View};
+
 use super::Merger;
 use super::merge::REACH;
-use crate::backend::{BinaryOp, Gate, Kernel, Linear, Map, View};
 use crate::graph::maps;
 use crate::nn::Activation;
 
@@ -11,14 +12,14 @@ const MAX_PARTS: usize = 3;
 /// The product that makes all of `view`, if nothing has been fused into it.
 fn plain_product<'a>(merger: &'a Merger<'_>, view: &View) -> Option<(usize, &'a Linear)> {
     match merger.maker(view)? {
-        (at, step @ Kernel::Linear(linear)) if step.inputs().len() == 2 => Some((at, linear)),
+        (at, step @ Step::Linear(linear)) if step.inputs().len() == 2 => Some((at, linear)),
         _ => None,
     }
 }
 
 /// The two inputs and the output of a map.
-fn binary_operands(step: &Kernel) -> Option<[&View; 3]> {
-    let Kernel::Map(Map { inputs, out, .. }) = step else { return None };
+fn binary_operands(step: &Step) -> Option<[&View; 3]> {
+    let Step::Map(Map { inputs, out, .. }) = step else { return None };
     let [left, right] = &inputs[..] else { return None };
     Some([left, right, out])
 }
@@ -42,7 +43,7 @@ pub(super) fn gate(merger: &mut Merger<'_>, at: usize) -> Option<()> {
     let mut merged = up_product.clone();
     merged.gate = Some(Gate { weight: gate_product.parts[0].weight.clone(), activation });
     merged.parts[0].out = as_result(out, up_product)?;
-    merger.offer(&[at, gate_at, up_at], Kernel::Linear(merged))
+    merger.offer(&[at, gate_at, up_at], Step::Linear(merged))
 }
 
 /// A product plus a bias or a residual.
@@ -50,7 +51,7 @@ pub(super) fn addend(merger: &mut Merger<'_>, at: usize) -> Option<()> {
     [(0, 1), (1, 0)].into_iter().find_map(|(product, other)| {
         let step = merger.step(at)?;
         let operands @ [left, right, out] = binary_operands(step)?;
-        let (product_at, Kernel::Linear(linear)) = merger.maker(operands[product])? else {
+        let (product_at, Step::Linear(linear)) = merger.maker(operands[product])? else {
             return None;
         };
         let is_free = linear.parts.len() == 1 && linear.parts[0].addend.is_none();
@@ -60,14 +61,14 @@ pub(super) fn addend(merger: &mut Merger<'_>, at: usize) -> Option<()> {
         let mut merged = linear.clone();
         merged.parts[0].addend = Some(as_result(operands[other], linear)?);
         merged.parts[0].out = as_result(out, linear)?;
-        merger.offer(&[at, product_at], Kernel::Linear(merged))
+        merger.offer(&[at, product_at], Step::Linear(merged))
     })
 }
 
 /// Products of one input, such as Q, K and V.
 pub(super) fn siblings(merger: &mut Merger<'_>, at: usize) -> Option<()> {
     let ungated = |at: usize| match merger.step(at)? {
-        Kernel::Linear(linear) if linear.gate.is_none() => Some((at, linear)),
+        Step::Linear(linear) if linear.gate.is_none() => Some((at, linear)),
         _ => None,
     };
     let (_, linear) = ungated(at)?;
@@ -79,16 +80,16 @@ pub(super) fn siblings(merger: &mut Merger<'_>, at: usize) -> Option<()> {
         return None;
     }
     let merged = Linear { parts, ..linear.clone() };
-    merger.offer(&[sibling_at, at], Kernel::Linear(merged))
+    merger.offer(&[sibling_at, at], Step::Linear(merged))
 }
 
 /// The norm that makes a product's input.
 pub(super) fn norm(merger: &mut Merger<'_>, at: usize) -> Option<()> {
-    let Kernel::Linear(linear @ Linear { norm: None, .. }) = merger.step(at)? else { return None };
-    let (norm_at, Kernel::RmsNorm(norm)) = merger.maker(&linear.x)? else { return None };
+    let Step::Linear(linear @ Linear { norm: None, .. }) = merger.step(at)? else { return None };
+    let (norm_at, Step::RmsNorm(norm)) = merger.maker(&linear.x)? else { return None };
     if norm.out.shape != linear.x.shape {
         return None;
     }
     let merged = Linear { x: norm.x.clone(), norm: Some(norm.norm.clone()), ..linear.clone() };
-    merger.offer(&[at, norm_at], Kernel::Linear(merged))
+    merger.offer(&[at, norm_at], Step::Linear(merged))
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use heapwise_backend::{Step, View};
+
 use crate::Residency;
-use crate::backend::{Kernel, View};
 use crate::graph::Value;
 use crate::passes::uses::Uses;
 use crate::passes::{Target, blocking};
@@ -14,22 +15,22 @@ pub(super) const REACH: usize = 64;
 /// Steps at fixed places, and the places that use each value.
 pub(super) struct Merger<'a> {
     values: &'a [Value],
-    steps: Vec<Option<Kernel>>,
+    steps: Vec<Option<Step>>,
     uses: Uses,
     target: Target<'a>,
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(values: &'a [Value], steps: Vec<Kernel>, target: Target<'a>) -> Self {
+    pub fn new(values: &'a [Value], steps: Vec<Step>, target: Target<'a>) -> Self {
         let uses = Uses::new(values.len(), &steps);
         Self { values, steps: steps.into_iter().map(Some).collect(), uses, target }
     }
 
-    pub fn into_steps(self) -> Vec<Kernel> {
+    pub fn into_steps(self) -> Vec<Step> {
         self.steps.into_iter().flatten().collect()
     }
 
-    pub fn step(&self, at: usize) -> Option<&Kernel> {
+    pub fn step(&self, at: usize) -> Option<&Step> {
         self.steps[at].as_ref()
     }
 
@@ -39,14 +40,14 @@ impl<'a> Merger<'a> {
     }
 
     /// The step that makes a temporary, if `view` is all of it, in order.
-    pub fn maker(&self, view: &View) -> Option<(usize, &Kernel)> {
+    pub fn maker(&self, view: &View) -> Option<(usize, &Step)> {
         let value = &self.values[view.slot];
         let at = *self.users(view).first()?;
         (value.is_temporary() && view.is_whole(value.len())).then_some((at, self.step(at)?))
     }
 
     /// The one step that writes a temporary, if that writes all of it, in order.
-    pub fn sole_writer(&self, view: &View) -> Option<(usize, &Kernel)> {
+    pub fn sole_writer(&self, view: &View) -> Option<(usize, &Step)> {
         let value = &self.values[view.slot];
         let writers = &self.uses.writers[view.slot];
         let at = *writers.first().filter(|_| value.is_temporary() && writers.len() == 1)?;
@@ -55,7 +56,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Puts `merged` in place of the `members`, if that is safe and the device runs it.
-    pub fn offer(&mut self, members: &[usize], merged: Kernel) -> Option<()> {
+    pub fn offer(&mut self, members: &[usize], merged: Step) -> Option<()> {
         let distinct = members.iter().collect::<BTreeSet<_>>().len() == members.len();
         if !distinct || !self.has_plain_operands(&merged) || !self.loses_nothing(members, &merged) {
             return None;
@@ -75,7 +76,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Whether each operand is one buffer on the device, and no output is another operand too.
-    fn has_plain_operands(&self, step: &Kernel) -> bool {
+    fn has_plain_operands(&self, step: &Step) -> bool {
         let operands = step.operands();
         let uses = |out: &View| operands.iter().filter(|view| view.slot == out.slot).count();
         let is_plain = |view: &View| {
@@ -87,8 +88,8 @@ impl<'a> Merger<'a> {
     }
 
     /// Whether each result that `merged` does not write is a temporary that only members use.
-    fn loses_nothing(&self, members: &[usize], merged: &Kernel) -> bool {
-        let results = members.iter().filter_map(|&at| self.step(at)).flat_map(Kernel::outputs);
+    fn loses_nothing(&self, members: &[usize], merged: &Step) -> bool {
+        let results = members.iter().filter_map(|&at| self.step(at)).flat_map(Step::outputs);
         results.filter(|out| !writes(merged, out.slot)).all(|lost| {
             self.values[lost.slot].is_temporary()
                 && self.users(lost).iter().all(|user| members.contains(user))
@@ -112,12 +113,12 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn put(&mut self, at: usize, step: Kernel) {
+    fn put(&mut self, at: usize, step: Step) {
         self.uses.add(at, &step);
         self.steps[at] = Some(step);
     }
 }
 
-fn writes(step: &Kernel, value: usize) -> bool {
+fn writes(step: &Step, value: usize) -> bool {
     step.outputs().iter().any(|out| out.slot == value)
 }

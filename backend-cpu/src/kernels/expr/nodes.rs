@@ -1,0 +1,160 @@
+//! The loop of each kind of node.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::bf16;
+use heapwise_backend::{BinaryOp, Constant, Node, NodeId, Op, Scalar, UnaryOp};
+
+use crate::simd::{Float, Isa, math};
+
+/// The values of earlier nodes. Those of 32 bits fill the first half of their register.
+pub struct Registers<'a> {
+    pub memory: &'a [u64],
+    pub nodes: &'a [Node],
+    pub block: usize,
+    pub len: usize,
+}
+
+impl Registers<'_> {
+    #[inline(always)]
+    fn values<T: Pod>(&self, node: NodeId) -> &[T] {
+        &cast_slice(&self.memory[node * self.block..])[..self.len]
+    }
+}
+
+#[inline(always)]
+pub fn values_mut<T: Pod>(register: &mut [u64]) -> &mut [T] {
+    let len = register.len();
+    &mut cast_slice_mut(register)[..len]
+}
+
+pub fn fill(register: &mut [u64], scalar: Scalar, Constant(bits): Constant) {
+    if scalar == Scalar::I64 { register.fill(bits) } else { values_mut(register).fill(bits as u32) }
+}
+
+/// Sets each value of `$to` to `$body`, in which each name is the value of the node of that name.
+macro_rules! each {
+    ($to:ident, $registers:ident, |$($node:ident: $type:ty),+| $body:expr) => {{
+        let to = &mut values_mut($to)[..$registers.len];
+        $(let $node = $registers.values::<$type>($node);)+
+        for (index, to) in to.iter_mut().enumerate() {
+            $(let $node = $node[index];)+
+            *to = $body;
+        }
+    }};
+}
+
+pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64]) {
+    isa.vectorize(
+        #[inline(always)]
+        || match node.op {
+            Op::Cast(x) => cast(node.scalar, x, from, to),
+            Op::Bits(x) => each!(to, from, |x: u32| x),
+            Op::Unary(op, x) => unary(isa, op, x, from, to),
+            Op::Binary(op, a, b) => binary(op, a, b, from, to),
+            Op::Select(test, a, b) if node.scalar == Scalar::I64 => {
+                each!(to, from, |test: u32, a: u64, b: u64| if test != 0 { a } else { b });
+            }
+            Op::Select(test, a, b) => {
+                each!(to, from, |test: u32, a: u32, b: u32| if test != 0 { a } else { b });
+            }
+            Op::Input(_) | Op::Output | Op::Counter(_) | Op::Constant(_) | Op::Literal(_) => {}
+        },
+    );
+}
+
+#[inline(always)]
+fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+    use Scalar::{F32, I32, I64, U32};
+    match (from.nodes[x].scalar, scalar) {
+        (F32, I32) => each!(to, from, |x: f32| x as i32),
+        (F32, U32) => each!(to, from, |x: f32| x as u32),
+        (F32, I64) => each!(to, from, |x: f32| x as i64),
+        (I32, F32) => each!(to, from, |x: i32| x as f32),
+        (U32, F32) => each!(to, from, |x: u32| x as f32),
+        (I64, F32) => each!(to, from, |x: i64| x as f32),
+        (I32, I64) => each!(to, from, |x: i32| i64::from(x)),
+        (U32, I64) => each!(to, from, |x: u32| i64::from(x)),
+        (I64, I32 | U32) => each!(to, from, |x: i64| x as u32),
+        (I64, I64) => each!(to, from, |x: i64| x),
+        (F32, F32) | (I32 | U32, I32 | U32) => each!(to, from, |x: u32| x),
+    }
+}
+
+#[inline(always)]
+fn mend_large_angles(angles: &[f32], results: &mut [f32], exact: fn(f64) -> f64) {
+    let is_large = |angle: &f32| angle.abs() > math::MAX_ANGLE;
+    // With no early exit, the search is vectorised.
+    if angles.iter().fold(false, |any, angle| any | is_large(angle)) {
+        for (&angle, result) in angles.iter().zip(results).filter(|(angle, _)| is_large(angle)) {
+            *result = exact(angle.into()) as f32;
+        }
+    }
+}
+
+#[inline(always)]
+fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+    match op {
+        UnaryOp::Exp => each!(to, from, |x: f32| math::exp(isa, x)),
+        UnaryOp::Log => each!(to, from, |x: f32| math::log(isa, x)),
+        UnaryOp::Rsqrt => each!(to, from, |x: f32| 1.0 / x.sqrt()),
+        UnaryOp::Sin => {
+            each!(to, from, |x: f32| math::sin_cos(isa, x).0);
+            mend_large_angles(from.values(x), values_mut(to), f64::sin);
+        }
+        UnaryOp::Cos => {
+            each!(to, from, |x: f32| math::sin_cos(isa, x).1);
+            mend_large_angles(from.values(x), values_mut(to), f64::cos);
+        }
+        UnaryOp::Sigmoid => each!(to, from, |x: f32| math::sigmoid(isa, x)),
+        UnaryOp::Sqrt => each!(to, from, |x: f32| x.sqrt()),
+        UnaryOp::Floor => each!(to, from, |x: f32| x.floor()),
+        UnaryOp::RoundEven => each!(to, from, |x: f32| x.round_ties_even()),
+        UnaryOp::ToF16 => each!(to, from, |x: f32| math::to_f16(x)),
+        UnaryOp::ToBf16 => each!(to, from, |x: f32| bf16::narrow(x).widen()),
+    }
+}
+
+#[inline(always)]
+fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+    use BinaryOp::*;
+    use Scalar::{F32, I32, I64, U32};
+    match (op, from.nodes[a].scalar) {
+        (Add, F32) => each!(to, from, |a: f32, b: f32| a + b),
+        (Add, I64) => each!(to, from, |a: i64, b: i64| a.wrapping_add(b)),
+        (Add, I32 | U32) => each!(to, from, |a: u32, b: u32| a.wrapping_add(b)),
+        (Sub, F32) => each!(to, from, |a: f32, b: f32| a - b),
+        (Sub, I64) => each!(to, from, |a: i64, b: i64| a.wrapping_sub(b)),
+        (Sub, I32 | U32) => each!(to, from, |a: u32, b: u32| a.wrapping_sub(b)),
+        (Mul, F32) => each!(to, from, |a: f32, b: f32| a * b),
+        (Mul, I64) => each!(to, from, |a: i64, b: i64| a.wrapping_mul(b)),
+        (Mul, I32 | U32) => each!(to, from, |a: u32, b: u32| a.wrapping_mul(b)),
+        (Less, F32) => each!(to, from, |a: f32, b: f32| u32::from(a < b)),
+        (Less, I64) => each!(to, from, |a: i64, b: i64| u32::from(a < b)),
+        (Less, I32) => each!(to, from, |a: i32, b: i32| u32::from(a < b)),
+        (Less, U32) => each!(to, from, |a: u32, b: u32| u32::from(a < b)),
+        (Equal, F32) => each!(to, from, |a: f32, b: f32| u32::from(a == b)),
+        (Equal, I64) => each!(to, from, |a: i64, b: i64| u32::from(a == b)),
+        (Equal, I32 | U32) => each!(to, from, |a: u32, b: u32| u32::from(a == b)),
+        (Div, F32) => each!(to, from, |a: f32, b: f32| a / b),
+        (Div, I64) => each!(to, from, |a: i64, b: i64| a.checked_div(b).unwrap_or(0)),
+        // A double holds the quotient closely enough to truncate, and divides in vectors.
+        (Div, I32) => each!(to, from, |a: i32, b: i32| (f64::from(a) / f64::from(b)) as i32),
+        (Div, U32) => each!(to, from, |a: u32, b: u32| (f64::from(a) / f64::from(b)) as u32),
+        (Rem, _) => each!(to, from, |a: f32, b: f32| a % b),
+        (Max, F32) => each!(to, from, |a: f32, b: f32| math::max(a, b)),
+        (Max, I64) => each!(to, from, |a: i64, b: i64| a.max(b)),
+        (Max, I32) => each!(to, from, |a: i32, b: i32| a.max(b)),
+        (Max, U32) => each!(to, from, |a: u32, b: u32| a.max(b)),
+        (And, I64) => each!(to, from, |a: u64, b: u64| a & b),
+        (And, _) => each!(to, from, |a: u32, b: u32| a & b),
+        (Or, I64) => each!(to, from, |a: u64, b: u64| a | b),
+        (Or, _) => each!(to, from, |a: u32, b: u32| a | b),
+        (Xor, I64) => each!(to, from, |a: u64, b: u64| a ^ b),
+        (Xor, _) => each!(to, from, |a: u32, b: u32| a ^ b),
+        (ShiftLeft, I64) => each!(to, from, |a: u64, b: u64| a.wrapping_shl(b as u32)),
+        (ShiftLeft, _) => each!(to, from, |a: u32, b: u32| a.wrapping_shl(b)),
+        (ShiftRight, I64) => each!(to, from, |a: i64, b: u64| a.wrapping_shr(b as u32)),
+        (ShiftRight, I32) => each!(to, from, |a: i32, b: u32| a.wrapping_shr(b)),
+        (ShiftRight, _) => each!(to, from, |a: u32, b: u32| a.wrapping_shr(b)),
+    }
+}

@@ -1,0 +1,204 @@
+//! matmul and linear: out = activation(norm(x) × gateᵀ) * (norm(x) × weightᵀ) + addend
+//!
+//! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
+//! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides.
+
+mod quantized;
+mod thin;
+mod tiled;
+
+use std::ops::Range;
+
+use heapwise_backend::{Activation, Linear, LinearPart, MatMul, View};
+
+use super::stream::FEW_ROWS;
+use super::{Phase, Phases, Split, Workspace, norm};
+use crate::operand::{Matrix, Row, Slots};
+use crate::simd::{Isa, math};
+
+pub fn supports(linear: &Linear) -> bool {
+    let known = |activation| matches!(activation, Activation::Silu | Activation::GeluTanh);
+    linear.gate.as_ref().is_none_or(|gate| known(gate.activation))
+}
+
+pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
+    let mut product = linear.clone();
+    let batched = |view: &mut View| view.layout = view.insert_axis(0, 1);
+    batched(&mut product.x);
+    product.gate.iter_mut().for_each(|gate| batched(&mut gate.weight));
+    for part in &mut product.parts {
+        [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend).for_each(batched);
+    }
+    add(phases, isa, product);
+}
+
+pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &MatMul) {
+    let (mut x, mut weight, mut out) = (a.clone(), b.transposed(1, 2), out.clone());
+    let (m, n) = (x.shape[1], weight.shape[1]);
+    // The two sides can change places. `thin` wants x to be the short one, and `tiled` wants the
+    // weight to be contiguous along k.
+    let exchange = match m.min(n) {
+        ..=FEW_ROWS => n < m,
+        _ => x.has_contiguous_rows() && !weight.has_contiguous_rows(),
+    };
+    if exchange {
+        (x, weight, out) = (weight, x, out.transposed(1, 2));
+    }
+    let parts = vec![LinearPart { weight, addend: None, out }];
+    add(phases, isa, Linear { x, norm: None, gate: None, parts });
+}
+
+/// Adds a linear whose matrices all have a batch axis in front.
+fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear) {
+    let (batch, m, k) = (product.x.shape[0], product.x.shape[1], product.x.shape[2]);
+    let n = product.parts.iter().map(|part| part.out.shape[2]).sum();
+    let matrices = 1 + usize::from(product.gate.is_some());
+    let gate = product.gate.iter().map(|gate| &gate.weight);
+    let mut weights = product.parts.iter().map(|part| &part.weight).chain(gate);
+    let streams = |weight: &View| weight.has_contiguous_rows() || weight.strides[1] == 1;
+    let thin = m <= FEW_ROWS && weights.all(streams);
+
+    // A multiply-add in a tile costs about an eighth of an element's trip from memory.
+    let cost = (k * matrices).saturating_mul(m.div_ceil(FEW_ROWS));
+    let tasks = phases.split(batch.saturating_mul(n), cost).pieces().div_ceil(batch);
+    let [height, width] = match thin {
+        true => [m, thin::block_width(n, tasks)],
+        false => tiled::block_shape::<S>([m, n], matrices, tasks),
+    };
+    let rows = Split { items: m, size: height };
+    let columns = product.parts.iter().map(|part| Split { items: part.out.shape[2], size: width });
+    let columns: Vec<Split> = columns.collect();
+    let strips: usize = columns.iter().map(|columns| columns.pieces()).sum();
+    let blocks = batch * strips * rows.pieces();
+    // Only the blocks of a batch of small products are grouped.
+    let blocks = if tasks > 1 {
+        Split { items: blocks, size: 1 }
+    } else {
+        phases.split(blocks, cost.saturating_mul(width.min(n)))
+    };
+    phases.push(MatMulPhase { isa, product, thin, rows, columns, strips, blocks });
+}
+
+struct MatMulPhase<S> {
+    isa: S,
+    product: Linear,
+    thin: bool,
+    rows: Split,
+    /// The columns of each part.
+    columns: Vec<Split>,
+    /// The pieces of `columns`, over all parts.
+    strips: usize,
+    /// The blocks, ordered by batch, strip and rows, as tasks.
+    blocks: Split,
+}
+
+impl<S: Isa> Phase for MatMulPhase<S> {
+    fn tasks(&self) -> usize {
+        self.blocks.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
+        for index in self.blocks.piece(task) {
+            let block = self.block(index, slots);
+            match self.thin {
+                true => thin::multiply(self.isa, &block, workspace.lend()),
+                false => tiled::multiply(self.isa, &block, workspace.lend()),
+            }
+        }
+    }
+}
+
+impl<S: Isa> MatMulPhase<S> {
+    fn block<'a>(&self, index: usize, slots: Slots<'a>) -> Block<'a> {
+        let rows = self.rows.piece(index % self.rows.pieces());
+        let index = index / self.rows.pieces();
+        let (batch, mut strip, mut part) = (index / self.strips, index % self.strips, 0);
+        while strip >= self.columns[part].pieces() {
+            strip -= self.columns[part].pieces();
+            part += 1;
+        }
+        let columns = self.columns[part].piece(strip);
+        let Linear { x, norm, gate, parts } = &self.product;
+        let depth = 0..x.shape[2];
+        let matrix = |view: &View, rows: &Range<usize>, columns: &Range<usize>| {
+            slots.matrix(view, &[batch]).narrow(rows.clone(), columns.clone())
+        };
+        Block {
+            x: matrix(x, &rows, &depth),
+            norm: norm.as_ref().map(|norm| (slots.row(&norm.weight, &[]), norm.eps)),
+            weight: matrix(&parts[part].weight, &columns, &depth),
+            gate: gate
+                .as_ref()
+                .map(|gate| (matrix(&gate.weight, &columns, &depth), gate.activation)),
+            addend: parts[part].addend.as_ref().map(|addend| matrix(addend, &rows, &columns)),
+            out: matrix(&parts[part].out, &rows, &columns),
+        }
+    }
+}
+
+/// The operands of one block of an output.
+struct Block<'a> {
+    x: Matrix<'a>,
+    /// The weight and the epsilon.
+    norm: Option<(Row<'a>, f32)>,
+    weight: Matrix<'a>,
+    gate: Option<(Matrix<'a>, Activation)>,
+    addend: Option<Matrix<'a>>,
+    out: Matrix<'a>,
+}
+
+impl<'a> Block<'a> {
+    /// The weight, and then the gate's if there is one.
+    fn weights(&self) -> impl Iterator<Item = Matrix<'a>> + Clone {
+        std::iter::once(self.weight).chain(self.gate.map(|(gate, _)| gate))
+    }
+
+    /// Fills `factors` with the norm's factor for each row of x, if there is a norm.
+    fn norm_factors<S: Isa>(&self, isa: S, factors: &mut [f32], mut workspace: Workspace<'_>) {
+        if let Some((_, eps)) = self.norm {
+            for (row, factor) in factors[..self.x.rows()].iter_mut().enumerate() {
+                *factor = norm::factor(isa, self.x.row(row), eps, workspace.lend());
+            }
+        }
+    }
+
+    /// Multiplies `sums` by the activation of `gates`, if there is a gate.
+    fn apply_gate<S: Isa>(&self, isa: S, sums: &mut [f32], gates: &[f32]) {
+        let Some((_, activation)) = self.gate else { return };
+        // Both activations are `x * sigmoid(x * (linear + cubic * x²))`.
+        let (linear, cubic) = match activation {
+            Activation::GeluTanh => (1.595_769_2, 1.595_769_2 * 0.044_715),
+            _ => (1.0, 0.0),
+        };
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                for (sum, &gate) in sums.iter_mut().zip(gates) {
+                    *sum *= gate * math::sigmoid(isa, gate * isa.fma(cubic * gate, gate, linear));
+                }
+            },
+        );
+    }
+}
+
+/// Writes `sums + addend` to `out`.
+fn store<S: Isa>(
+    isa: S,
+    sums: &mut [f32],
+    addend: Option<Row<'_>>,
+    out: Row<'_>,
+    mut workspace: Workspace<'_>,
+) {
+    if let Some(addend) = addend {
+        let addend = addend.read(isa, workspace.take(addend.len()));
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                for (sum, addend) in sums.iter_mut().zip(addend) {
+                    *sum += *addend;
+                }
+            },
+        );
+    }
+    out.write(isa, sums);
+}

@@ -1,0 +1,64 @@
+//! The linear layer, with its prologue and epilogue.
+
+use crate::{Norm, View};
+
+/// Fused: products of one input with weights, and the steps before and after them.
+///
+/// With `h = norm(x)`, each part is `out = activation(h × gateᵀ) * (h × weightᵀ) + addend`, less
+/// what is absent. Intermediates may or may not be rounded to the dtype of `x`; otherwise the rules
+/// of [`MatMul`](crate::MatMul) hold. The planner offers each fusion in turn, and keeps those that are supported.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Linear {
+    /// Float `[m, k]`, with `k` at least 1.
+    pub x: View,
+    /// Applied to `x` first.
+    pub norm: Option<Norm>,
+    /// Only with a single part.
+    pub gate: Option<Gate>,
+    /// One to three products.
+    pub parts: Vec<LinearPart>,
+}
+
+/// One product of a [`Linear`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct LinearPart {
+    /// Float or quantised `[n, k]`. Parts may differ in `n`.
+    pub weight: View,
+    /// Float `[m, n]`: a residual, or a bias with stride 0 along `m`.
+    pub addend: Option<View>,
+    /// `[m, n]`, in f32 or the dtype of `x`, and alike in all parts.
+    pub out: View,
+}
+
+/// The gate of a [`Linear`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    /// Float or quantised `[n, k]`.
+    pub weight: View,
+    /// Applied to the gate's product.
+    pub activation: Activation,
+}
+
+/// The function that a gate passes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activation {
+    /// `x * sigmoid(x)`, as in SwiGLU.
+    Silu,
+    /// `x * sigmoid(1.5957691216 * (x + 0.044715 x³))`: GELU's tanh form, as in GeGLU.
+    GeluTanh,
+}
+
+operands!(Linear, |Linear { x, norm, gate, parts }, inputs, outputs| {
+    inputs.push(x);
+    if let Some(Norm { weight, .. }) = norm {
+        inputs.push(weight);
+    }
+    if let Some(Gate { weight, .. }) = gate {
+        inputs.push(weight);
+    }
+    for LinearPart { weight, addend, out } in parts {
+        inputs.push(weight);
+        inputs.extend(addend);
+        outputs.push(out);
+    }
+});

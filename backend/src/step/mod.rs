@@ -1,0 +1,169 @@
+//! The steps that a plan is made of.
+//!
+//! A float operand is f32, f16 or bf16, whatever the other operands are, unless its field says
+//! otherwise. Kernels accumulate in f32. Every view may have any offset and strides, so a
+//! primitive handles them all, and a backend declines the fused steps that it cannot run.
+//!
+//! A quantised view counts elements like any other, and its rows are contiguous and made of whole
+//! blocks. Only a gather's table and the weights of a linear step can be quantised.
+
+/// Lists a step's inputs and outputs once, for shared and for mutable references.
+macro_rules! operands {
+    ($step:ty, |$fields:pat_param, $inputs:ident, $outputs:ident| $body:block) => {
+        impl $step {
+            pub(super) fn list<'a>(
+                &'a self,
+                $inputs: &mut super::Operands<&'a $crate::View>,
+                $outputs: &mut super::Operands<&'a $crate::View>,
+            ) {
+                let $fields = self;
+                $body
+            }
+
+            pub(super) fn list_mut<'a>(
+                &'a mut self,
+                $inputs: &mut super::Operands<&'a mut $crate::View>,
+                $outputs: &mut super::Operands<&'a mut $crate::View>,
+            ) {
+                let $fields = self;
+                $body
+            }
+        }
+    };
+}
+
+mod attention;
+mod custom;
+mod linear;
+mod map;
+mod matmul;
+mod normalize;
+mod reduce;
+mod rope;
+mod rows;
+mod sample;
+mod sort;
+
+pub use attention::*;
+pub use custom::*;
+pub use linear::*;
+pub use map::*;
+pub use matmul::*;
+pub use normalize::*;
+pub use reduce::*;
+pub use rope::*;
+pub use rows::*;
+pub use sample::*;
+use smallvec::SmallVec;
+pub use sort::*;
+
+use crate::View;
+
+/// Some of a step's views.
+pub type Operands<V> = SmallVec<[V; 8]>;
+
+/// Declares [`Step`], with a variant for each type of step and the name that messages give it.
+macro_rules! steps {
+    ($($kind:ident = |$step:pat_param| $name:expr,)*) => {
+        /// One step of a plan.
+        #[derive(Clone, Debug, PartialEq)]
+        #[allow(missing_docs, clippy::large_enum_variant)]
+        pub enum Step {
+            $($kind($kind),)*
+        }
+
+        impl Step {
+            /// The step's name, for messages and profiles.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$kind($step) => $name,)*
+                }
+            }
+
+            fn inputs_and_outputs(&self) -> [Operands<&View>; 2] {
+                let [mut inputs, mut outputs] = [Operands::new(), Operands::new()];
+                match self {
+                    $(Self::$kind(step) => step.list(&mut inputs, &mut outputs),)*
+                }
+                [inputs, outputs]
+            }
+
+            /// As [`operands`](Self::operands), to change them.
+            pub fn operands_mut(&mut self) -> Operands<&mut View> {
+                let [mut inputs, mut outputs] = [Operands::new(), Operands::new()];
+                match self {
+                    $(Self::$kind(step) => step.list_mut(&mut inputs, &mut outputs),)*
+                }
+                inputs.extend(outputs);
+                inputs
+            }
+        }
+    };
+}
+
+steps! {
+    Map = |_| "map",
+    Reduce = |_| "reduce",
+    MatMul = |_| "matmul",
+    Gather = |_| "gather",
+    Scatter = |_| "scatter",
+    WriteRows = |_| "write_rows",
+    RmsNorm = |_| "rms_norm",
+    Normalize = |step| step.form.name(),
+    Linear = |_| "linear",
+    Rope = |_| "rope",
+    Attention = |_| "attention",
+    Sample = |_| "sample",
+    Sort = |_| "sort",
+    Custom = |step| step.signature.name,
+}
+
+impl Step {
+    /// Whether every backend must run this step. The others decompose into primitives.
+    pub fn is_primitive(&self) -> bool {
+        matches!(
+            self,
+            Self::Map(_)
+                | Self::Reduce(_)
+                | Self::MatMul(_)
+                | Self::Gather(_)
+                | Self::Scatter(_)
+                | Self::WriteRows(_)
+        )
+    }
+
+    /// The views that the step only reads.
+    pub fn inputs(&self) -> Operands<&View> {
+        let [inputs, _] = self.inputs_and_outputs();
+        inputs
+    }
+
+    /// The views that the step writes.
+    pub fn outputs(&self) -> Operands<&View> {
+        let [_, outputs] = self.inputs_and_outputs();
+        outputs
+    }
+
+    /// The inputs, then the outputs.
+    pub fn operands(&self) -> Operands<&View> {
+        let [mut inputs, outputs] = self.inputs_and_outputs();
+        inputs.extend(outputs);
+        inputs
+    }
+
+    /// The expression of a map or a reduction, with its operands.
+    pub fn elementwise(&self) -> Option<&Map> {
+        match self {
+            Self::Map(map) | Self::Reduce(Reduce { terms: map, .. }) => Some(map),
+            _ => None,
+        }
+    }
+
+    /// As [`elementwise`](Self::elementwise), to change it.
+    pub fn elementwise_mut(&mut self) -> Option<&mut Map> {
+        match self {
+            Self::Map(map) | Self::Reduce(Reduce { terms: map, .. }) => Some(map),
+            _ => None,
+        }
+    }
+}

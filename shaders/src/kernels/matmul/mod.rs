@@ -1,0 +1,157 @@
+//! Matrix products. Here every matrix of a [`Linear`] has a batch axis in front.
+
+mod matvec;
+mod tiles;
+
+use heapwise_backend::{Activation, DType, Linear, LinearPart, MatMul, View};
+use minijinja::Value;
+
+use super::{Launcher, Matrices, shape, with_axis};
+use crate::launch::Launch;
+pub(super) use tiles::has_tile;
+
+/// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
+const MAX_DEPTH: usize = 1 << 17;
+
+/// The part of the result that a workgroup takes, and how it reads and writes.
+struct Tiling {
+    threads: usize,
+    rows: usize,
+    columns: usize,
+    in_lanes: usize,
+    out_lanes: usize,
+}
+
+impl Launcher<'_> {
+    /// Longer sums go in pieces, each of which adds the result of the last.
+    pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
+        let k = step.a.shape[2];
+        let mut addend = None;
+        let pieces = (0..k).step_by(MAX_DEPTH).enumerate().map(|(piece, first)| {
+            let depth = MAX_DEPTH.min(k - first);
+            let out = match first + depth == k {
+                true => step.out.clone(),
+                false => self.scratch(piece % 2, DType::F32, &step.out.shape),
+            };
+            let x = step.a.with_layout(step.a.narrow(2, first, depth));
+            let weight = step.b.with_layout(step.b.transpose(1, 2).narrow(2, first, depth));
+            let parts = vec![LinearPart { weight, addend: addend.replace(out.clone()), out }];
+            self.product(&Linear { x, norm: None, gate: None, parts })
+        });
+        pieces.collect()
+    }
+
+    pub(super) fn linear(&mut self, step: &Linear) -> Option<Launch> {
+        let mut linear = step.clone();
+        let parts = linear.parts.iter_mut();
+        let matrices = parts
+            .flat_map(|part| [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend));
+        let gate = linear.gate.as_mut().map(|gate| &mut gate.weight);
+        for matrix in matrices.chain(gate).chain([&mut linear.x]) {
+            *matrix = with_axis(matrix, 0);
+        }
+        let known = linear.gate.iter().all(|gate| activation_name(gate.activation).is_some());
+        // A tile would repeat the norm for each block of columns, and fetches all weights alike.
+        let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
+        let alike = weights(&linear).all(|weight| form(weight) == form(&linear.parts[0].weight));
+        let runs = self.has_few_rows(&linear) || (linear.norm.is_none() && alike);
+        (known && runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
+    }
+
+    fn matrices_for(&self, linear: &Linear) -> Option<Matrices> {
+        self.matrices().filter(|_| linear.x.dtype == DType::F16)
+    }
+
+    /// Whether the matvec beats tiles, which need many rows or many columns to fill the device.
+    fn has_few_rows(&self, linear: &Linear) -> bool {
+        let m = linear.x.shape[1];
+        let most = match self.matrices_for(linear) {
+            _ if self.capabilities.software => 0,
+            Some(_) => 64,
+            None => 128,
+        };
+        let columns: usize = weights(linear).map(|weight| weight.shape[1]).sum();
+        let tiles = linear.x.shape[0] * m.div_ceil(64) * columns.div_ceil(64);
+        match linear.parts[0].weight.has_contiguous_rows() {
+            true => m <= 8 || (m <= most && 2 * tiles < self.units()),
+            false => m <= 4,
+        }
+    }
+
+    fn product(&mut self, linear: &Linear) -> Launch {
+        if self.has_few_rows(linear) {
+            return self.matvec(linear);
+        }
+        // A tile would waste all its columns but one.
+        if let Some(row) = column_as_row(linear) {
+            return self.matvec(&row);
+        }
+        let matrices = self.matrices_for(linear);
+        matrices.and_then(|m| self.cooperative(linear, m)).unwrap_or_else(|| self.tiled(linear))
+    }
+}
+
+impl Tiling {
+    fn blocks(&self, part: &LinearPart) -> usize {
+        part.out.shape[2].div_ceil(self.columns)
+    }
+
+    fn groups(&self, linear: &Linear) -> usize {
+        let [batch, m, _] = shape(&linear.x);
+        let blocks: usize = linear.parts.iter().map(|part| self.blocks(part)).sum();
+        batch * m.div_ceil(self.rows) * blocks
+    }
+}
+
+/// The transpose of a plain product whose result is one column.
+fn column_as_row(linear: &Linear) -> Option<Linear> {
+    let Linear { x, norm: None, gate: None, parts } = linear else { return None };
+    let [LinearPart { weight, addend, out }] = &parts[..] else { return None };
+    let transpose = |view: &View| view.transposed(1, 2);
+    (weight.shape[1] == 1 && weight.dtype == x.dtype).then(|| {
+        let addend = addend.as_ref().map(transpose);
+        let parts = vec![LinearPart { weight: x.clone(), addend, out: transpose(out) }];
+        Linear { x: weight.clone(), norm: None, gate: None, parts }
+    })
+}
+
+fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
+    linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
+}
+
+fn activation_name(activation: Activation) -> Option<&'static str> {
+    match activation {
+        Activation::Silu => Some("silu"),
+        Activation::GeluTanh => Some("gelu_tanh"),
+    }
+}
+
+/// A launch with all that `matmul/common.wgsl` needs.
+fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: bool) -> Launch {
+    let &Tiling { threads, rows, columns, in_lanes, out_lanes } = tiling;
+    let [batch, m, k] = shape(&linear.x);
+    let mut launch = Launch::new(kernel, threads, tiling.groups(linear));
+    launch.set("tile_rows", rows).set("tile_columns", columns).set("out_lanes", out_lanes);
+    // Saves divisions where a launch is short enough for them to count.
+    launch.set("one_row_tile", batch == 1 && m == 1);
+    launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
+    launch.input("x", &linear.x, in_lanes);
+    if let Some(gate) = &linear.gate {
+        launch.set("activation", activation_name(gate.activation));
+        launch.input("gate", &gate.weight, in_lanes);
+    }
+    let mut blocks = 0;
+    for (p, part) in linear.parts.iter().enumerate() {
+        let layout = if transposed { &part.weight.transpose(1, 2) } else { &part.weight.layout };
+        launch.input(format!("weight{p}"), &part.weight.with_layout(layout.clone()), in_lanes);
+        if let Some(addend) = &part.addend {
+            launch.input(format!("addend{p}"), addend, out_lanes);
+        }
+        launch.output(format!("out{p}"), &part.out, out_lanes);
+        launch.param(format!("n{p}"), part.out.shape[2]).param(format!("first_block{p}"), blocks);
+        blocks += tiling.blocks(part);
+    }
+    let addends: Value = linear.parts.iter().map(|part| part.addend.is_some()).collect();
+    launch.set("addends", addends).param("blocks", blocks);
+    launch
+}
