@@ -68,7 +68,8 @@ impl Calls {
         };
         if !workgroups.contains(&0) {
             let tensors = step.tensors.iter().zip(step.signature.tensors).map(lend);
-            (self.closure)(Frame::new(step.signature, tensors, &step.constants), workgroups);
+            let constants = step.push_constants(slots.arguments);
+(self.closure)(Frame::new(step.signature, tensors, &constants), workgroups);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use heapwise_backend::{BackendResult, Buffer, Executable, Plan, Recording, Step, Timing};
+use heapwise_backend::{Constant, BackendResult, Buffer, Executable, Plan, Recording, Step, Timing};
 
 use crate::closure::Calls;
 use crate::device::Queue;
@@ -58,13 +58,13 @@ impl CpuExecutable {
 
 impl Prepared {
     /// Notes in `starts`, unless that is empty, when each phase and closure began.
-    fn run(&self, buffers: &[Buffer], starts: &[OnceLock<Instant>]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant], starts: &[OnceLock<Instant>]) -> BackendResult<()> {
         let workspaces = self.queue.lock()?;
         let (workspaces, pool): (&Allocation, _) = (&workspaces, self.queue.pool);
         // SAFETY: the locked queue keeps other work off the buffers. The thread pool finishes a phase
         // before it starts the next, the tasks of a phase write different elements, and the
         // engine puts a slot that a step writes in none of its other operands.
-        let slots = unsafe { Slots::new(buffers) };
+        let slots = unsafe { Slots::new(buffers, arguments) };
         let note = |at: usize| _ = starts.get(at).map(|start| start.get_or_init(Instant::now));
         let mut done = 0;
         for stage in &self.stages {
@@ -100,15 +100,15 @@ impl Executable for CpuExecutable {
         self.0.scratch.as_slice()
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         check(buffers)?;
-        self.0.run(buffers, &[])
+        self.0.run(buffers, arguments, &[])
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         check(buffers)?;
         let (origin, starts) = (Instant::now(), vec![OnceLock::new(); self.0.steps.len()]);
-        self.0.run(buffers, &starts)?;
+        self.0.run(buffers, arguments, &starts)?;
         let mut end = origin.elapsed();
         let timing = |(&(step, kernel), start): (_, &OnceLock<Instant>)| {
             let start = start.get().map_or(end, |start| *start - origin);
@@ -132,6 +132,6 @@ struct CpuRecording {
 
 impl Recording for CpuRecording {
     fn replay(&self) -> BackendResult<()> {
-        self.prepared.run(&self.buffers, &[])
+        self.prepared.run(&self.buffers, &[], &[])
     }
 }

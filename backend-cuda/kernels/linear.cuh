@@ -1,16 +1,18 @@
 // What the kernels for a few rows share. Each computes, for each of up to three parts,
 //
-//     out = activation(h x gate^T) * (h x weight^T) + addend, with h = norm(x)
+//     out = gated(h x gate^T, h x weight^T) + addend, with h = norm(x)
 //
 // A block takes some columns of one part. Its first loads of weights are made before the earlier
 // kernels have ended, if `fetch_early` says that none of them writes the weights.
 //
-// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; NORMED, GATED, ACTIVATION.
+// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; NORMED, GATED; and GATE,
+// the statements of the gate's expression.
 //
 // Preconditions, checked by the launcher:
 // - the gate has the type of the weight
 #pragma once
 #include "blocks.cuh"
+#include "scalar.cuh"
 
 struct Part {
     View<const void, 2> weight;
@@ -28,8 +30,13 @@ struct Params {
     Part parts[3];
 };
 
-inline f32 silu(f32 x) { return x * sigmoid(x); }
-inline f32 gelu_tanh(f32 x) { return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x)); }
+inline f32 gated(f32 gate, f32 sum) {
+    const f32 input0[] = {gate}, input1[] = {sum};
+    constexpr int e = 0;
+    f32 result[] = {sum};
+    GATE
+    return result[e];
+}
 
 // Each kernel defines it.
 template <class Weight> __forceinline__ void multiply(const Params& p, const Part& part);

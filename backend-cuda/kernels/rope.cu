@@ -3,10 +3,10 @@
 // Tiling: blockDim.x lanes share a head, and a block takes blockDim.y heads. A lane keeps CHUNKS
 // times VEC pairs in registers, each chunk as two vectors of VEC elements.
 //
-// Macros: T, NORM, POSITION; VEC, CHUNKS, INTERLEAVED.
+// Macros: T, NORM, POSITION, TABLE; VEC, CHUNKS, INTERLEAVED, HAS_TABLE.
 //
 // Preconditions, checked by the launcher:
-// - the last axes of all float operands are aligned to VEC, and `pairs` is a multiple of it
+// - the last axes of all float operands but the tables are aligned to VEC, and `pairs` is a multiple of it
 // - blockDim.x is a power of two up to 32, and blockDim.x * VEC * CHUNKS >= pairs
 #include "common.cuh"
 
@@ -22,6 +22,7 @@ struct Part {
 struct Params {
     View<const POSITION, 2> positions;
     View<const f32, 1> frequencies;
+    View<const TABLE, 4> cos, sin;
     Divisor tokens, heads;
     u32 batch, pairs, fetch_early;
     // Token t is at positions[b, t] + offset + t * advance.
@@ -50,14 +51,15 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
     Pack<NORM, VEC> norm[CHUNKS][2] = {};
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
         if (!present(chunk)) continue;
-        frequencies[chunk] = load<VEC>(p.frequencies.at(first_pair(chunk)));
+        if (!HAS_TABLE) frequencies[chunk] = load<VEC>(p.frequencies.at(first_pair(chunk)));
         UNROLL for (int half = 0; half < 2; half++) {
             if (part.norm.data) norm[chunk][half] = load<VEC>(part.norm.at(column(chunk, half)));
         }
     }
     if (p.fetch_early) wait_for_earlier_kernels();
 
-    const POSITION start = b < p.batch ? *p.positions.at(b, token) : 0;
+    const POSITION start =
+        b < p.batch && (!HAS_TABLE || p.positions.data) ? *p.positions.at(b, token) : 0;
     Pack<T, VEC> x[CHUNKS][2] = {};
     UNROLL for (int i = 0; i < 2 * CHUNKS; i++) {
         if (!present(i / 2)) continue;
@@ -83,10 +85,18 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
             UNROLL for (int i = 0; i < VEC; i++) {
                 const int first = INTERLEAVED ? 2 * i : i, second = first + (INTERLEAVED ? 1 : VEC);
                 const f32 u = values[first], v = values[second];
-                f32 sine, cosine;
-                sine_and_cosine(f32(position) * frequencies[chunk][i], sine, cosine);
-                values[first] = u * cosine - v * sine;
-                values[second] = v * cosine + u * sine;
+                f32 sine[2], cosine[2];
+                if constexpr (HAS_TABLE) {
+                    UNROLL for (int member = 0; member < 2; member++) {
+                        cosine[member] = read(p.cos.at(b, token, member, first_pair(chunk) + i));
+                        sine[member] = read(p.sin.at(b, token, member, first_pair(chunk) + i));
+                    }
+                } else {
+                    sine_and_cosine(f32(position) * frequencies[chunk][i], sine[0], cosine[0]);
+                    sine[1] = sine[0], cosine[1] = cosine[0];
+                }
+                values[first] = u * cosine[0] - v * sine[0];
+                values[second] = v * cosine[1] + u * sine[1];
             }
         }
         UNROLL for (int half = 0; half < 2; half++) {

@@ -24,7 +24,7 @@ pub struct VulkanBackend {
     context: Arc<Context>,
     queue: Arc<Queue>,
     allocator: Arc<Allocator>,
-    uploader: Uploader,
+    uploader: Arc<Uploader>,
     compiler: Compiler<Pipeline>,
 }
 
@@ -33,7 +33,7 @@ impl VulkanBackend {
         let allocator = memory::allocator(&context, &info)?;
         Ok(Self {
             queue: Queue::new(&context)?,
-            uploader: Uploader::new(allocator.clone(), info.upload.path),
+            uploader: Arc::new(Uploader::new(allocator.clone(), info.upload.path)),
             compiler: Compiler::new(context.features.capabilities.clone()),
             info,
             context,
@@ -111,7 +111,7 @@ impl Backend for VulkanBackend {
             self.uploader.write(&self.queue, buffer, 0, &compiled.uniforms)?;
         }
         let (context, queue) = (self.context.clone(), self.queue.clone());
-        Ok(Box::new(VulkanExecutable::new(context, queue, plan, compiled, uniforms)))
+        Ok(Box::new(VulkanExecutable::new(context, queue, self.uploader.clone(), plan, compiled, uniforms)))
     }
 
     fn wait(&self) -> BackendResult<()> {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_backend::{Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
+use heapwise_backend::{Constant, Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 
 use crate::device::Context;
-use crate::memory::DeviceBuffer;
+use crate::memory::{DeviceBuffer, Uploader};
 use crate::pipeline::Pipeline;
 use crate::queue::{Barrier, Commands, Descriptors, Part, Queue, QueueRole, Timestamps};
 
@@ -16,6 +16,7 @@ use crate::queue::{Barrier, Commands, Descriptors, Part, Queue, QueueRole, Times
 pub struct VulkanExecutable {
     context: Arc<Context>,
     queue: Arc<Queue>,
+    uploader: Arc<Uploader>,
     compiled: Arc<Compiled<Pipeline>>,
     /// Holds the parameters that are not immediates.
     uniforms: Option<Arc<DeviceBuffer>>,
@@ -31,6 +32,7 @@ impl VulkanExecutable {
     pub fn new(
         context: Arc<Context>,
         queue: Arc<Queue>,
+        uploader: Arc<Uploader>,
         plan: &Plan,
         compiled: Compiled<Pipeline>,
         uniforms: Option<Arc<DeviceBuffer>>,
@@ -46,7 +48,7 @@ impl VulkanExecutable {
         let compiled = Arc::new(compiled);
         let overlaps = context.features.timelines && !plan.transfers.is_empty();
         let actions = if overlaps { plan.actions() } else { Vec::new() };
-        Self { context, queue, compiled, uniforms, written, set_layouts, descriptors, actions }
+        Self { context, queue, uploader, compiled, uniforms, written, set_layouts, descriptors, actions }
     }
 
     /// The buffer of each slot, and then the uniforms.
@@ -64,6 +66,7 @@ impl VulkanExecutable {
         commands: &mut Commands,
         launches: impl Iterator<Item = (&'a Launch<Pipeline>, vk::DescriptorSet)>,
         buffers: &[Arc<DeviceBuffer>],
+        arguments: &[Constant],
     ) {
         let (device, raw, point) = (&self.context, commands.raw, vk::PipelineBindPoint::COMPUTE);
         let mut bound = vk::Pipeline::null();
@@ -83,7 +86,8 @@ impl VulkanExecutable {
                 device.cmd_bind_descriptor_sets(raw, point, pipeline.layout, 0, &[set], &[]);
                 if uniform_offset.is_none() && !dispatch.params.is_empty() {
                     let stage = vk::ShaderStageFlags::COMPUTE;
-                    device.cmd_push_constants(raw, pipeline.layout, stage, 0, &dispatch.params);
+                    let params = dispatch.params_for(arguments);
+device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
                 }
                 match dispatch.workgroups {
                     Grid::Direct([x, y, z]) => device.cmd_dispatch(raw, x, y, z),
@@ -106,6 +110,7 @@ impl VulkanExecutable {
         kernels: &mut Commands,
         sets: Vec<vk::DescriptorSet>,
         buffers: &[Arc<DeviceBuffer>],
+        arguments: &[Constant],
     ) -> BackendResult<(Vec<Part>, Commands)> {
         let mut copies = Commands::new(self.context.clone(), QueueRole::Copies)?;
         let mut launches = self.compiled.launches.iter().zip(sets).peekable();
@@ -122,7 +127,7 @@ impl VulkanExecutable {
                     Action::Run(step) => {
                         let due = || launches.next_if(|(launch, _)| launch.dispatch.step <= step);
                         let own = std::iter::from_fn(due);
-                        self.encode(kernels, own.filter(|(l, _)| l.dispatch.step == step), buffers);
+                        self.encode(kernels, own.filter(|(l, _)| l.dispatch.step == step), buffers, arguments);
                         has_kernels = true;
                     }
                     Action::Start(transfer) => {
@@ -141,6 +146,67 @@ impl VulkanExecutable {
             parts.push(Part::Kernels { commands: kernels.cut()?, awaits });
         }
         Ok((parts, copies))
+    }
+
+    fn write_uniforms(&self, bytes: &[u8]) -> BackendResult<()> {
+        self.uniforms.iter().try_for_each(|own| self.uploader.write(&self.queue, own, 0, bytes))
+    }
+
+    fn queue_run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        if !self.actions.is_empty() {
+            return self.record_run(buffers, arguments)?.replay();
+        }
+        let buffers = self.natives(buffers)?;
+        let written = self.written.iter().copied().chain([false]);
+        let mut encoder = self.queue.encoder()?;
+        let commands = encoder.access(buffers.iter().zip(written))?;
+        let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
+        // SAFETY: The commands are recording, and the batch holds the buffers and the pipelines.
+        unsafe { self.encode(commands, self.compiled.launches.iter().zip(sets), &buffers, arguments) };
+        encoder.hold(self.compiled.clone());
+        encoder.added(self.compiled.launches.len(), self.compiled.bytes)
+    }
+
+    fn record_run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Box<dyn Recording>> {
+        let buffers = self.natives(buffers)?;
+        let mut kernels = Commands::new(self.context.clone(), QueueRole::Main)?;
+        // SAFETY: The commands are new, and `Recorded` keeps them with their buffers and pipelines.
+        let (parts, copies) = unsafe {
+            kernels.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+            let sets = kernels.descriptor_sets(&self.set_layouts, self.descriptors)?;
+            if self.actions.is_empty() {
+                self.encode(&mut kernels, self.compiled.launches.iter().zip(sets), &buffers, arguments);
+                (vec![Part::Kernels { commands: kernels.cut()?, awaits: 0 }], None)
+            } else {
+                let (parts, copies) = self.encode_overlapped(&mut kernels, sets, &buffers, arguments)?;
+                (parts, Some(copies))
+            }
+        };
+        let (_commands, _pipelines) = ((kernels, copies), self.compiled.clone());
+        let recorded = Arc::new(Recorded { parts, _commands, buffers, _pipelines });
+        Ok(Box::new(VulkanRecording { queue: self.queue.clone(), recorded }))
+    }
+
+    fn time_run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
+        let (buffers, launches) = (self.natives(buffers)?, &self.compiled.launches);
+        let clock = Arc::new(Timestamps::new(&self.context, launches.len() + 1)?);
+        let mut commands = Commands::new(self.context.clone(), QueueRole::Main)?;
+        // SAFETY: The commands are new, and the queue holds them with all that they use.
+        unsafe {
+            commands.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+            let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
+            clock.write(&mut commands, 0);
+            for (at, launch) in launches.iter().zip(sets).enumerate() {
+                self.encode(&mut commands, [launch].into_iter(), &buffers, arguments);
+                clock.write(&mut commands, at + 1);
+            }
+            let parts = [Part::Kernels { commands: commands.cut()?, awaits: 0 }];
+            let held = (commands, buffers.clone(), self.compiled.clone(), clock.clone());
+            self.queue.encoder()?.replay(&parts, &buffers, Arc::new(held))?;
+        }
+        self.queue.wait()?;
+        let times = clock.read()?;
+        Ok(launches.iter().zip(times.windows(2)).map(Launch::timing).collect())
     }
 
     /// Points a new descriptor set at the buffers of a launch.
@@ -185,62 +251,20 @@ impl Executable for VulkanExecutable {
         &self.compiled.scratch
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        if !self.actions.is_empty() {
-            return self.record(buffers)?.replay();
-        }
-        let buffers = self.natives(buffers)?;
-        let written = self.written.iter().copied().chain([false]);
-        let mut encoder = self.queue.encoder()?;
-        let commands = encoder.access(buffers.iter().zip(written))?;
-        let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
-        // SAFETY: The commands are recording, and the batch holds the buffers and the pipelines.
-        unsafe { self.encode(commands, self.compiled.launches.iter().zip(sets), &buffers) };
-        encoder.hold(self.compiled.clone());
-        encoder.added(self.compiled.launches.len(), self.compiled.bytes)
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        let write = |bytes: &[u8]| self.write_uniforms(bytes);
+        self.compiled.with_arguments(arguments, write, || self.queue_run(buffers, arguments))
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
-        let buffers = self.natives(buffers)?;
-        let mut kernels = Commands::new(self.context.clone(), QueueRole::Main)?;
-        // SAFETY: The commands are new, and `Recorded` keeps them with their buffers and pipelines.
-        let (parts, copies) = unsafe {
-            kernels.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
-            let sets = kernels.descriptor_sets(&self.set_layouts, self.descriptors)?;
-            if self.actions.is_empty() {
-                self.encode(&mut kernels, self.compiled.launches.iter().zip(sets), &buffers);
-                (vec![Part::Kernels { commands: kernels.cut()?, awaits: 0 }], None)
-            } else {
-                let (parts, copies) = self.encode_overlapped(&mut kernels, sets, &buffers)?;
-                (parts, Some(copies))
-            }
-        };
-        let (_commands, _pipelines) = ((kernels, copies), self.compiled.clone());
-        let recorded = Arc::new(Recorded { parts, _commands, buffers, _pipelines });
-        Ok(Box::new(VulkanRecording { queue: self.queue.clone(), recorded }))
+        self.record_run(buffers, &[])
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
-        let (buffers, launches) = (self.natives(buffers)?, &self.compiled.launches);
-        let clock = Arc::new(Timestamps::new(&self.context, launches.len() + 1)?);
-        let mut commands = Commands::new(self.context.clone(), QueueRole::Main)?;
-        // SAFETY: The commands are new, and the queue holds them with all that they use.
-        unsafe {
-            commands.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
-            let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
-            clock.write(&mut commands, 0);
-            for (at, launch) in launches.iter().zip(sets).enumerate() {
-                self.encode(&mut commands, [launch].into_iter(), &buffers);
-                clock.write(&mut commands, at + 1);
-            }
-            let parts = [Part::Kernels { commands: commands.cut()?, awaits: 0 }];
-            let held = (commands, buffers.clone(), self.compiled.clone(), clock.clone());
-            self.queue.encoder()?.replay(&parts, &buffers, Arc::new(held))?;
-        }
-        self.queue.wait()?;
-        let times = clock.read()?;
-        Ok(launches.iter().zip(times.windows(2)).map(Launch::timing).collect())
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
+        let write = |bytes: &[u8]| self.write_uniforms(bytes);
+        self.compiled.with_arguments(arguments, write, || self.time_run(buffers, arguments))
     }
+
 }
 
 struct VulkanRecording {

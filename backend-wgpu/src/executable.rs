@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use heapwise_backend::{BackendError, BackendResult, Buffer, Executable, Recording, Timing};
+use heapwise_backend::{Constant, BackendError, BackendResult, Buffer, Executable, Recording, Timing};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch, elapsed};
 use parking_lot::Mutex;
 
-use crate::memory::DeviceBuffer;
+use crate::memory::{self, DeviceBuffer};
 use crate::pipeline::Pipeline;
 use crate::queue::{Batch, Queue};
 use crate::timestamps::{MAX_PASSES, around_passes};
@@ -55,6 +55,17 @@ impl WgpuExecutable {
             queue: self.queue.clone(),
             compiled: self.compiled.clone(),
         })
+    }
+
+    fn with_arguments<T>(
+        &self,
+        arguments: &[Constant],
+        queue: impl FnOnce() -> BackendResult<T>,
+    ) -> BackendResult<T> {
+        let write = |bytes: &[u8]| {
+            self.uniforms.iter().try_for_each(|own| memory::write(&self.queue, own, 0, bytes))
+        };
+        self.compiled.with_arguments(arguments, write, queue)
     }
 
     fn cached_groups(&self, buffers: &[Arc<DeviceBuffer>]) -> BackendResult<Groups> {
@@ -110,23 +121,23 @@ impl Executable for WgpuExecutable {
         &self.compiled.scratch
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        self.bind(buffers, Self::cached_groups)?.encode()?.submit_if_due()
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        let bound = self.bind(buffers, Self::cached_groups)?;
+self.with_arguments(arguments, || bound.encode(arguments)?.submit_if_due())
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         Ok(Box::new(self.bind(buffers, Self::new_groups)?))
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         let period = self.queue.gpu.timestamp_period().ok_or_else(BackendError::no_timestamps)?;
         let (bound, launches) = (self.bind(buffers, Self::cached_groups)?, &self.compiled.launches);
         let mut ticks = Vec::new();
         for first in (0..launches.len()).step_by(MAX_PASSES) {
             let passes = MAX_PASSES.min(launches.len() - first);
-            ticks.extend(around_passes(&self.queue, passes, |at, pass| {
-                bound.dispatch(first + at, pass)
-            })?);
+            let dispatch = |at, pass: &mut wgpu::ComputePass<'_>| bound.dispatch(first + at, pass, arguments);
+ticks.extend(self.with_arguments(arguments, || around_passes(&self.queue, passes, dispatch))?);
         }
         let times = elapsed(&ticks, period, u64::BITS);
         Ok(launches.iter().zip(times.chunks(2)).map(Launch::timing).collect())
@@ -143,20 +154,20 @@ struct Bound {
 
 impl Bound {
     /// Adds the dispatches to the open batch. wgpu places the barriers.
-    fn encode(&self) -> BackendResult<Batch<'_>> {
+    fn encode(&self, arguments: &[Constant]) -> BackendResult<Batch<'_>> {
         let Compiled { launches, bytes, .. } = &*self.compiled;
         let mut batch = self.queue.batch()?;
         let pass = batch.pass(self.buffers.clone(), launches.len(), *bytes);
-        (0..launches.len()).for_each(|at| self.dispatch(at, pass));
+        (0..launches.len()).for_each(|at| self.dispatch(at, pass, arguments));
         Ok(batch)
     }
 
-    fn dispatch(&self, at: usize, pass: &mut wgpu::ComputePass<'_>) {
+    fn dispatch(&self, at: usize, pass: &mut wgpu::ComputePass<'_>, arguments: &[Constant]) {
         let launch = &self.compiled.launches[at];
         pass.set_pipeline(&launch.pipeline.raw);
         pass.set_bind_group(0, &self.groups[at], &[]);
         if launch.uniform_offset.is_none() && !launch.dispatch.params.is_empty() {
-            pass.set_immediates(0, &launch.dispatch.params);
+            pass.set_immediates(0, &launch.dispatch.params_for(arguments));
         }
         match launch.dispatch.workgroups {
             Grid::Direct([x, y, z]) => pass.dispatch_workgroups(x, y, z),
@@ -169,6 +180,6 @@ impl Bound {
 
 impl Recording for Bound {
     fn replay(&self) -> BackendResult<()> {
-        self.encode()?.submit().map(drop)
+        self.encode(&[])?.submit().map(drop)
     }
 }

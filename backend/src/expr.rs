@@ -49,8 +49,34 @@ impl Scalar {
 }
 
 /// The bits of a [`Scalar`], in the low half unless it is an `I64`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Constant(pub u64);
+
+/// A number that is the same at every index, and is no part of a compiled kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Uniform {
+    /// The plan holds it.
+    Fixed(Constant),
+    /// Each run gives it, at this place among its [arguments](crate::Executable::run).
+    Argument(usize),
+}
+
+impl Uniform {
+    /// Its value in a run with these arguments.
+    pub fn value(self, arguments: &[Constant]) -> Constant {
+        match self {
+            Self::Fixed(constant) => constant,
+            Self::Argument(index) => arguments[index],
+        }
+    }
+}
+
+impl From<Constant> for Uniform {
+    fn from(constant: Constant) -> Self {
+        Self::Fixed(constant)
+    }
+}
 
 /// The position of a node in [`Expr::nodes`].
 pub type NodeId = usize;
@@ -77,8 +103,8 @@ pub struct Node {
 pub enum Op {
     /// The element of [`Map::inputs`](crate::Map::inputs)`[i]`.
     Input(usize),
-    /// The element that the output holds before the kernel writes it.
-    Output,
+    /// The element that one of [`Map::outputs`](super::Map::outputs) holds before it is written.
+    Output(usize),
     /// The element number that [`Map::counters`](crate::Map::counters)`[i]` maps this index to,
     /// as a `U32` that wraps.
     Counter(usize),

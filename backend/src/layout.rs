@@ -189,6 +189,32 @@ impl Layout {
         Some(layout)
     }
 
+    /// What this layout becomes when its indices, counted in row-major order, are seen through
+    /// `view`. `None` if strides cannot say it, or if either is empty.
+    pub fn compose(&self, view: &Self) -> Option<Self> {
+        if self.is_empty() || view.is_empty() {
+            return None;
+        }
+        let runs = self.runs();
+        let dense = Self::dense(&Dims::from_iter(runs.iter().map(|&(length, _)| length)));
+        let mut last =
+            Dims::from_iter(dense.axes().map(|(length, stride)| view.offset / stride % length));
+        let skipped = last.iter().zip(&runs).map(|(index, (_, stride))| index * stride);
+        let offset = self.offset + skipped.sum::<usize>();
+        // Each axis of the view must stay inside one run.
+        let stride = |(length, stride): (usize, usize)| {
+            if length == 1 || stride == 0 {
+                return Some(0);
+            }
+            let run = dense.strides.iter().position(|&own| stride.is_multiple_of(own))?;
+            let step = stride / dense.strides[run];
+            last[run] += step * (length - 1);
+            (last[run] < dense.shape[run]).then_some(step * runs[run].1)
+        };
+        let strides = view.axes().map(stride).collect::<Option<_>>()?;
+        Some(Self { shape: view.shape.clone(), strides, offset })
+    }
+
     /// The fewest axes that visit the same elements in the same order.
     fn runs(&self) -> SmallVec<[(usize, usize); 4]> {
         let mut runs = SmallVec::<[(usize, usize); 4]>::new();
@@ -221,6 +247,17 @@ mod tests {
         assert_eq!(columns.reshape(&[96]), None);
         assert_eq!(columns.reshape(&[32, 3]), None);
         assert_eq!(Layout::dense(&[2, 3]).transpose(0, 1).reshape(&[6]), None);
+    }
+
+    #[test]
+    fn a_composition_visits_the_elements_that_the_view_names() {
+        let inner = Layout::dense(&[4, 6, 10]).narrow(2, 2, 4).transpose(0, 1);
+        let all = Layout::dense(&inner.shape);
+        for view in [all.transpose(0, 2), all.select(1, 3), all.split_axis(0, 2).narrow(3, 1, 2)] {
+            let named = Vec::from_iter(elements(&view).into_iter().map(|at| elements(&inner)[at]));
+            assert_eq!(elements(&inner.compose(&view).unwrap()), named);
+        }
+        assert_eq!(inner.compose(&Layout::dense(&[96])), None);
     }
 
     #[test]

@@ -90,6 +90,7 @@ pub trait Backend: Send + Sync {
 
     /// Whether the backend has a kernel for this fused step. Where it has none, the engine runs
     /// the step's parts. Never asked of a [primitive](Step::is_primitive) or a custom kernel.
+    /// The answer must be the same for steps of one [form](Step::form).
     fn supports(&self, kernel: &Step) -> bool;
 
     /// The tilings that it could run a step with, by numbers of its own that keep their meaning,
@@ -105,6 +106,7 @@ pub trait Backend: Send + Sync {
 
     /// As [`allocate`](Self::allocate), but in system memory, which kernels reach over PCIe.
     /// It never takes video memory. Every call that takes a buffer takes one of these too.
+    /// Called only if the device [reads host memory](DeviceInfo::reads_host_memory).
     fn allocate_host(&self, _bytes: u64) -> BackendResult<Buffer> {
         Err(BackendError::OutOfMemory)
     }
@@ -160,14 +162,16 @@ pub trait Executable: Send + Sync {
     /// is at most the device's own limit. Their contents are undefined when a run starts.
     fn scratch(&self) -> &[u64];
 
-    /// Queues one run. The backend may hold it back until the next download or wait.
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()>;
+    /// Queues one run. The backend may hold it back until the next download or wait. `arguments`
+    /// are the numbers that the plan [leaves open](Uniform::Argument).
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()>;
 
     /// Records a run on these buffers, without queueing it, in the form that is cheapest to repeat.
+    /// The plan takes no arguments.
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>>;
 
     /// Makes one run with a timestamp of the device around each kernel, and waits for it.
-    fn time(&self, _buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+    fn time(&self, _buffers: &[Buffer], _arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         Err(BackendError::no_timestamps())
     }
 }

@@ -185,22 +185,10 @@ pub(crate) enum Fault {
     HostRefused(Bytes),
     #[error("{needed} is more than {capacity}")]
     NeverFits { needed: Bytes, capacity: Bytes, free: Bytes },
-    #[error(
-        "it would be cut into more than {limit} pieces of at most {max_buffer}; use smaller \
-         tensors or a larger `max_buffer`"
-    )]
-    TooManyPieces { limit: usize, max_buffer: Bytes },
-    #[error(
-        "{what}`{tensor}` takes {bytes}, so it is sharded into buffers of {max_buffer}, but \
-         `{kernel}` needs it in one; use a smaller tensor, or a row-wise kernel with rows that fit"
-    )]
-    Sharded {
-        what: &'static str,
-        tensor: &'static str,
-        kernel: &'static str,
-        bytes: Bytes,
-        max_buffer: Bytes,
-    },
+    #[error(transparent)]
+Compile(#[from] heapwise_compiler::Error),
+#[error("{0}")]
+Invalid(String),
 }
 
 impl Fault {
@@ -209,7 +197,7 @@ impl Fault {
             Self::Backend(BackendError::OutOfMemory) => {
                 Error::OutOfMemory { call, reason: "the driver refused memory".into() }
             }
-            Self::Backend(BackendError::Rejected(problem)) => {
+            Self::Backend(BackendError::Rejected(problem)) | Self::Compile(heapwise_compiler::Error::TooFewBytes(problem)) => {
                 Error::InvalidKernel { call, problem }
             }
             Self::Backend(BackendError::Lost(reason)) => {
@@ -233,7 +221,7 @@ impl Fault {
             Self::NeverFits { needed, capacity, free } => {
                 Error::NeverFits { call, needed, capacity, free }
             }
-            Self::TooManyPieces { .. } | Self::Sharded { .. } | Self::LargeGrid => {
+            Self::Compile(_) | Self::Invalid(_) | Self::LargeGrid => {
                 Error::InvalidArgument { call, problem: self.to_string() }
             }
         }

@@ -1,23 +1,22 @@
-//! Tensors, devices and the planner of heapwise. Applications use the `heapwise` crate, which
+//! Tensors, devices and programs of heapwise. Applications use the `heapwise` crate, which
 //! re-exports this one and finds the devices.
 //!
-//! An op (`ops`, `nn`) checks its arguments and adds kernels to a `graph`. The `passes` turn a
-//! graph into a plan, and the `runtime` gives that plan its `memory` and hands it to a `backend`.
+//! A call in `ops` or `nn` names an op of `heapwise-graph`. The `runtime` adds that to a trace, or
+//! has `heapwise-compiler` plan it, gives the plan its `memory`, and hands it to a backend.
 
+mod autotune;
 mod device;
 #[cfg(not(target_family = "wasm"))]
 pub mod dlpack;
 mod error;
-mod graph;
 pub mod kernel;
 mod memory;
 pub mod nn;
 mod ops;
-mod passes;
+pub mod random;
 mod recovery;
 mod runtime;
 mod tensor;
-mod tiling;
 
 pub use device::{Counters, Device, KernelTime};
 pub use error::{CallSite, Error, Result};
@@ -28,5 +27,7 @@ pub use heapwise_backend::{
 };
 pub use memory::{Memory, MemoryUse};
 pub use ops::{Axes, Number, Operand, Slice, Slices};
-pub use runtime::{Program, Readback, Tracer, compile};
+#[doc(hidden)]
+pub use ops::{Literal, Side};
+pub use runtime::{Dynamic, Length, Program, Readback, Tracer, compile, compile_dynamic, cond, scan};
 pub use tensor::Tensor;

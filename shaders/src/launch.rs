@@ -1,9 +1,9 @@
 //! A dispatch as a kernel's launcher describes it, before its shader is written.
 
-use heapwise_backend::{Blocks, DType, Layout, View};
+use heapwise_backend::{Blocks, DType, Constant, Layout, Uniform, View};
 use minijinja::{Value, context};
 
-use crate::{Binding, MatrixShape};
+use crate::{Binding, MatrixShape, Patch};
 
 /// Everything that decides the source of a shader on one device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +54,7 @@ pub(crate) struct Launch {
     pub shader: Shader,
     pub bindings: Vec<Binding>,
     pub params: Vec<u32>,
+    pub patches: Vec<Patch>,
     pub groups: usize,
     copies_bits: bool,
 }
@@ -69,8 +70,8 @@ impl Launch {
             operands: Vec::new(),
             params: Vec::new(),
         };
-        let mut launch =
-            Self { shader, bindings: Vec::new(), params: Vec::new(), groups, copies_bits: false };
+        let (bindings, params, patches) = Default::default();
+let mut launch = Self { shader, bindings, params, patches, groups, copies_bits: false };
         launch.param("groups", groups);
         launch
     }
@@ -99,6 +100,19 @@ impl Launch {
 
     pub fn param_f32(&mut self, name: impl Into<String>, value: f32) -> &mut Self {
         self.word(name.into(), "f32", value.to_bits())
+    }
+
+    /// Adds the low and the high word of a number, as `u32` parameters.
+    pub fn uniform(&mut self, [low, high]: [String; 2], uniform: Uniform) -> &mut Self {
+        let bits = match uniform {
+            Uniform::Fixed(Constant(bits)) => bits,
+            Uniform::Argument(index) => {
+                let from = index * size_of::<Constant>()..(index + 1) * size_of::<Constant>();
+                self.patches.push(Patch { to: size_of_val(&self.params[..]), from });
+                0
+            }
+        };
+        self.word(low, "u32", bits as u32).word(high, "u32", (bits >> 32) as u32)
     }
 
     fn word(&mut self, name: String, wgsl_type: &'static str, bits: u32) -> &mut Self {

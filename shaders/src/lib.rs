@@ -23,7 +23,7 @@ use heapwise_backend::Step;
 
 pub use capabilities::{Arithmetic, Capabilities, MatrixShape, SpirvCapability, SubgroupSizes};
 pub use lower::lower;
-pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath, Schedule};
+pub use schedule::{Binding, Code, Dispatch, Grid, Module, ModuleKey, ParamsPath, Patch, Schedule};
 
 /// Whether there is a kernel for this step on such a device.
 pub fn supports(capabilities: &Capabilities, kernel: &Step) -> bool {

@@ -1,13 +1,14 @@
 //! Turns the launches of a plan's steps into dispatches.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use heapwise_backend::{Plan, Step};
+use foldhash::fast::RandomState;
+use heapwise_backend::{KernelCache, Plan, Step};
 
 use crate::kernels::Launcher;
+use crate::launch::{Launch, Shader};
 use crate::render::render;
-use crate::{Binding, Capabilities, Dispatch, Grid, Schedule, custom};
+use crate::{Binding, Capabilities, Dispatch, Grid, Module, Schedule, custom};
 
 /// The most workgroups along an axis that every device allows.
 const MAX_GROUPS: usize = 65_535;
@@ -17,10 +18,27 @@ const MAX_GROUPS: usize = 65_535;
 /// # Panics
 /// If a step is not [supported](crate::supports) or is another backend's custom kernel, which the engine never asks for.
 pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
+    lower_with(capabilities, &Modules::default(), plan)
+}
+
+/// The shaders that have been written for one device.
+pub(crate) type Modules = KernelCache<Shader, Module>;
+
+/// As [`lower`], writing only the shaders that are not among `modules`.
+pub(crate) fn lower_with(capabilities: &Capabilities, modules: &Modules, plan: &Plan) -> Schedule {
     let mut launcher = Launcher::new(capabilities, plan.slots.len());
-    // The hash of a template's variable follows its contents, which never change.
-    #[allow(clippy::mutable_key_type)]
-    let mut modules = HashMap::new();
+    let dispatch = |launch: Launch| {
+        let module = modules.get(&launch.shader).unwrap_or_else(|| {
+            let module = render(capabilities, &launch.shader);
+            modules.insert(launch.shader, module)
+        });
+        let mut params = bytemuck::cast_slice(&launch.params).to_vec();
+        params.resize(module.params_bytes as usize, 0);
+        let (bindings, patches) = (launch.bindings, launch.patches);
+        let workgroups = Grid::Direct(grid(launch.groups));
+        Dispatch { step: 0, module, barrier: false, bindings, params, patches, workgroups }
+    };
+    let mut by_form = HashMap::<_, Vec<Dispatch>, RandomState>::default();
     let mut hazards = Hazards::default();
     let mut dispatches = Vec::new();
     // A backend may leave these to a copy engine, so each keeps its own dispatches.
@@ -37,26 +55,28 @@ pub fn lower(capabilities: &Capabilities, plan: &Plan) -> Schedule {
             continue;
         }
         launcher.tiling = plan.tilings.get(&at).copied();
-        let next = steps.peek().filter(|(next, _)| transfers.is_disjoint(&[at, *next].into()));
+        let is_kernel = |step: usize| !transfers.contains(&step);
+        let next = steps.peek().filter(|&&(next, _)| is_kernel(at) && is_kernel(next));
         let merged = next.and_then(|(_, next)| launcher.merged_launches(step, next));
-        if merged.is_some() {
+        let own = if let Some(launches) = merged {
             steps.next();
-        }
-        let launches = merged.or_else(|| launcher.launches(step));
-        for launch in launches.expect("every step is supported") {
-            let module = modules
-                .entry(launch.shader)
-                .or_insert_with_key(|shader| Arc::new(render(capabilities, shader)));
-            let mut params = bytemuck::cast_slice(&launch.params).to_vec();
-            params.resize(module.params_bytes as usize, 0);
-            dispatches.push(Dispatch {
-                step: at,
-                module: module.clone(),
-                barrier: hazards.needs_barrier(&launch.bindings),
-                bindings: launch.bindings,
-                params,
-                workgroups: Grid::Direct(grid(launch.groups)),
+            Vec::from_iter(launches.into_iter().map(dispatch))
+        } else {
+            let (form, slots) = step.form();
+            let known = by_form.entry((form, launcher.tiling)).or_insert_with_key(|(form, _)| {
+                let launches = launcher.launches(form).expect("every step is supported");
+                launches.into_iter().map(dispatch).collect()
             });
+            let mut own = known.clone();
+            // Scratch buffers have the same slots in a form as in the plan.
+            for binding in own.iter_mut().flat_map(|dispatch| &mut dispatch.bindings) {
+                binding.slot = slots.get(binding.slot).copied().unwrap_or(binding.slot);
+            }
+            own
+        };
+        for dispatch in own {
+            let barrier = hazards.needs_barrier(&dispatch.bindings);
+            dispatches.push(Dispatch { step: at, barrier, ..dispatch });
         }
     }
     Schedule { scratch: launcher.scratch_bytes, dispatches }
@@ -71,8 +91,8 @@ fn grid(groups: usize) -> [u32; 3] {
 /// The slots that the dispatches since the last barrier use.
 #[derive(Default)]
 struct Hazards {
-    used: HashSet<usize>,
-    written: HashSet<usize>,
+    used: HashSet<usize, RandomState>,
+    written: HashSet<usize, RandomState>,
 }
 
 impl Hazards {

@@ -1,7 +1,10 @@
 //! What a backend is asked to dispatch.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
+
+use heapwise_backend::Constant;
 
 use crate::{Arithmetic, MatrixShape};
 
@@ -25,11 +28,33 @@ pub struct Dispatch {
     pub bindings: Vec<Binding>,
     /// The parameters, [`Module::params_bytes`] of them.
     pub params: Vec<u8>,
+    /// Those of them that each run gives.
+    pub patches: Vec<Patch>,
     /// How many workgroups run.
     pub workgroups: Grid,
     /// Whether it must wait for the dispatches before it, and see what they wrote. Never true of
     /// the first: ordering a run after earlier work is up to the backend.
     pub barrier: bool,
+}
+
+impl Dispatch {
+    /// The parameters in a run with these arguments.
+    pub fn params_for(&self, arguments: &[Constant]) -> Cow<'_, [u8]> {
+        let (mut params, given) = (Cow::from(&self.params), bytemuck::cast_slice(arguments));
+        for Patch { to, from } in &self.patches {
+            params.to_mut()[*to..][..from.len()].copy_from_slice(&given[from.clone()]);
+        }
+        params
+    }
+}
+
+/// Some bytes of a run's arguments that are parameters of a dispatch.
+#[derive(Clone, Debug)]
+pub struct Patch {
+    /// Where they start in the parameters.
+    pub to: usize,
+    /// Which they are.
+    pub from: Range<usize>,
 }
 
 /// The number of workgroups along each axis, within the device's limit.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use heapwise_backend::{BackendResult, DType, Map, View};
+use heapwise_backend::{BackendResult, DType, Map, SideOutput, View};
 
 use super::expr::{Evaluator, block_for, for_each_run};
 use super::{Phase, Phases, Split, Workspace, blocks};
@@ -36,6 +36,9 @@ impl<S: Isa> Phase for MapPhase<S> {
         let mut evaluator = Evaluator::new(self.isa, &self.map, self.block, slots, &mut workspace);
         for indices in blocks(self.indices.piece(task), self.block) {
             store(self.isa, slots, &self.map.out, &indices, evaluator.at(&indices));
+            for SideOutput { node, out } in &self.map.side_outputs {
+                store(self.isa, slots, out, &indices, evaluator.register(*node, indices.len()));
+            }
         }
     }
 }

@@ -46,8 +46,7 @@ pub fn supports(kernel: &Step) -> bool {
     match kernel {
         Step::Attention(attention) => attention::supports(attention),
         Step::Rope(rope) => rope::supports(rope),
-        Step::Linear(linear) => matmul::supports(linear),
-        Step::RmsNorm(_) | Step::Sample(_) | Step::Sort(_) => true,
+        Step::Map(_) | Step::Linear(_) | Step::RmsNorm(_) | Step::Sample(_) | Step::Sort(_) => true,
         _ => kernel.is_primitive(),
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! Precondition: a head is at most `MAX_WIDTH` wide.
 
-use heapwise_backend::{Positions, Rope, RopeLayout};
+use heapwise_backend::{Angles, Positions, Rope, RopeLayout};
 
 use super::rows::index_in;
 use super::{Phase, Phases, Split, WORKSPACE, Workspace, norm};
@@ -15,8 +15,7 @@ use crate::simd::{Isa, math};
 const MAX_WIDTH: usize = WORKSPACE / 8;
 
 pub fn supports(rope: &Rope) -> bool {
-    matches!(rope.layout, RopeLayout::HalfSplit | RopeLayout::Interleaved)
-        && rope.parts[0].x.shape[3] <= MAX_WIDTH
+    rope.parts[0].x.shape[3] <= MAX_WIDTH
 }
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, rope: &Rope) {
@@ -39,10 +38,14 @@ impl<S: Isa> Phase for RopePhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let (isa, Rope { layout, positions, frequencies, parts }) = (self.isa, &self.rope);
+        let (isa, Rope { layout, positions, angles, parts }) = (self.isa, &self.rope);
         let (tokens, width) = (parts[0].x.shape[1], parts[0].x.shape[3]);
-        let frequencies = slots.row(frequencies, &[]).read(isa, workspace.take(width / 2));
-        let (sines, cosines) = (workspace.take(width / 2), workspace.take(width / 2));
+        let frequencies = match angles {
+            Angles::Frequencies(view) => &*slots.row(view, &[]).read(isa, workspace.take(width / 2)),
+            Angles::Table { .. } => &[],
+        };
+        // Each holds the factors of the new u, and then those of the new v.
+        let (sines, cosines) = (workspace.take(width), workspace.take(width));
         let (values, weights) = (workspace.take(width), workspace.take(width));
         for index in self.tokens.piece(task) {
             let (batch, token) = (index / tokens, index % tokens);
@@ -51,8 +54,19 @@ impl<S: Isa> Phase for RopePhase<S> {
                     slots.row(past, &[]).integer(batch) + i64::from(*offset) + token as i64
                 }
                 Positions::Ids(ids) => slots.row(ids, &[batch]).integer(token),
+                Positions::Tokens => token as i64,
             };
-            angles(isa, position as f32, frequencies, sines, cosines);
+            if let Angles::Table { cos, sin } = angles {
+                for (table, factors) in [(cos, &mut *cosines), (sin, &mut *sines)] {
+                    for (member, factors) in factors.chunks_mut(width / 2).enumerate() {
+                        slots.row(table, &[batch, token, member]).read(isa, factors);
+                    }
+                }
+            } else {
+                sines_and_cosines(isa, position as f32, frequencies, sines, cosines);
+                sines.copy_within(..width / 2, width / 2);
+                cosines.copy_within(..width / 2, width / 2);
+            }
             for part in parts {
                 let place = if part.cached { position } else { token as i64 };
                 let Some(place) = index_in(place, part.out.shape[1]) else { continue };
@@ -77,7 +91,7 @@ impl<S: Isa> Phase for RopePhase<S> {
     }
 }
 
-fn angles<S: Isa>(
+fn sines_and_cosines<S: Isa>(
     isa: S,
     position: f32,
     frequencies: &[f32],
@@ -98,15 +112,17 @@ fn rotate<S: Isa>(isa: S, layout: RopeLayout, head: &mut [f32], sines: &[f32], c
     isa.vectorize(
         #[inline(always)]
         move || {
-            let angles = sines.iter().zip(cosines);
+            let half = head.len() / 2;
+            let of_member = |first: usize| sines[first..][..half].iter().zip(&cosines[first..]);
+            let angles = of_member(0).zip(of_member(half));
             if layout == RopeLayout::Interleaved {
-                for ([u, v], (sin, cos)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
-                    (*u, *v) = (*u * cos - *v * sin, *v * cos + *u * sin);
+                for ([u, v], ((sin_u, cos_u), (sin_v, cos_v))) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+                    (*u, *v) = (*u * cos_u - *v * sin_u, *v * cos_v + *u * sin_v);
                 }
             } else {
-                let (first, second) = head.split_at_mut(sines.len());
-                for ((u, v), (sin, cos)) in first.iter_mut().zip(second).zip(angles) {
-                    (*u, *v) = (*u * cos - *v * sin, *v * cos + *u * sin);
+                let (first, second) = head.split_at_mut(half);
+                for ((u, v), ((sin_u, cos_u), (sin_v, cos_v))) in first.iter_mut().zip(second).zip(angles) {
+                    (*u, *v) = (*u * cos_u - *v * sin_u, *v * cos_v + *u * sin_v);
                 }
             }
         },

@@ -6,27 +6,30 @@
 mod matrix;
 mod row;
 
-use heapwise_backend::{Buffer, View};
+use heapwise_backend::{Buffer, Constant, View};
 
 use crate::memory::Allocation;
 pub use matrix::Matrix;
 pub use row::Row;
 
-/// The buffers of a run.
+/// The buffers of a run, and its arguments.
 #[derive(Clone, Copy)]
-pub struct Slots<'a>(&'a [Buffer]);
+pub struct Slots<'a> {
+    buffers: &'a [Buffer],
+    pub arguments: &'a [Constant],
+}
 
 impl<'a> Slots<'a> {
     /// # Safety
     /// While a task uses these slots, nothing else may touch an element that it writes, or write
     /// one that it reads.
-    pub unsafe fn new(buffers: &'a [Buffer]) -> Self {
-        Self(buffers)
+    pub unsafe fn new(buffers: &'a [Buffer], arguments: &'a [Constant]) -> Self {
+        Self { buffers, arguments }
     }
 
     /// The whole slot of a view, as one row of its dtype.
     pub fn whole(self, view: &View) -> Row<'a> {
-        let memory = self.0[view.slot].native::<Allocation>().expect("checked before the run");
+        let memory = self.buffers[view.slot].native::<Allocation>().expect("checked before the run");
         Row::new(
             memory.start(),
             view.dtype,

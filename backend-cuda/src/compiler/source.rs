@@ -40,6 +40,7 @@ pub const FILES: &[File] = files![
     "sample.cuh",
     "sample_pick.cu",
     "sample_spans.cu",
+    "scalar.cuh",
     "scatter.cu",
     "sort.cu",
     "warp_groups.cuh",

@@ -5,7 +5,7 @@ mod replay;
 
 use std::sync::Arc;
 
-use heapwise_backend::{BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer};
+use heapwise_backend::{Constant, BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer};
 
 use self::command::Command;
 pub use self::command::Queue;
@@ -26,18 +26,22 @@ enum Ready {
 }
 
 impl Ready {
-    fn bind(&self, buffers: &[Buffer], may_overlap: bool) -> BackendResult<Command> {
+    fn bind(&self, buffers: &[Buffer], arguments: &[Constant], may_overlap: bool) -> BackendResult<Command> {
         Ok(match self {
             Self::Kernel { module, geometry, params, overlap } => Command::Kernel {
                 module: module.clone(),
                 geometry: *geometry,
-                params: params.resolve(buffers)?,
+                params: params.resolve(buffers, arguments)?,
                 overlap: *overlap && may_overlap,
             },
             Self::Gemm { blas, product, operands } => {
                 let [a, b, addend, out] = operands.map(|operand| operand.resolve(buffers));
                 let operands = [a?, b?, addend?, out?];
                 Command::Gemm { blas: blas.clone(), product: product.clone(), operands }
+            }
+            Self::Custom(step) if step.takes_arguments => {
+                let constants = step.push_constants(arguments);
+                Command::Custom(Arc::new(Custom { constants, ..Custom::clone(step) }))
             }
             Self::Custom(step) => Command::Custom(step.clone()),
             Self::Transfer(transfer) => Command::Transfer {
@@ -101,10 +105,10 @@ impl Executable for Launches {
         &self.scratch
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         self.queue.submit(buffers, |submission| {
             self.launches.iter().try_for_each(|launch| {
-                let command = launch.bind(buffers, self.queue.overlap)?;
+                let command = launch.bind(buffers, arguments, self.queue.overlap)?;
                 // SAFETY: it was just made for these buffers.
                 unsafe { submission.push(&command) }
             })
@@ -112,20 +116,20 @@ impl Executable for Launches {
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
-        let commands = self.launches.iter().map(|launch| launch.bind(buffers, self.queue.overlap));
+        let commands = self.launches.iter().map(|launch| launch.bind(buffers, &[], self.queue.overlap));
         let commands = commands.collect::<BackendResult<_>>()?;
         // SAFETY: they were just made for these buffers.
         Ok(Box::new(unsafe { Replay::new(&self.queue, commands, buffers) }?))
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         let stream = &self.queue.stream;
         let marks =
             (0..=self.launches.len()).map(|_| Event::timestamp(&stream.context).map(Arc::new));
         let marks = marks.collect::<BackendResult<Vec<_>>>()?;
         let mut commands = vec![Command::Timestamp(marks[0].clone())];
         for (launch, end) in self.launches.iter().zip(&marks[1..]) {
-            commands.extend([launch.bind(buffers, false)?, Command::Timestamp(end.clone())]);
+            commands.extend([launch.bind(buffers, arguments, false)?, Command::Timestamp(end.clone())]);
         }
         // In a graph, no kernel waits for the host to launch it.
         // SAFETY: the commands were just made for these buffers.

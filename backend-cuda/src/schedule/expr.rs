@@ -1,6 +1,6 @@
 //! Maps, and the code and parameters of an expression.
 
-use heapwise_backend::{BinaryOp, Expr, Map, Node, Op, Scalar, UnaryOp, View};
+use heapwise_backend::{BinaryOp, Constant, Expr, Map, Node, Op, Scalar, SideOutput, UnaryOp, View};
 
 use super::{Params, Schedule, full_vector, thread_for_each, vector_width};
 use crate::compiler::Variant;
@@ -11,7 +11,7 @@ const WORTH_SPLITTING: usize = 1 << 16;
 impl Schedule {
     pub(super) fn map(&mut self, map: &Map) {
         let length = map.out.shape[map.out.rank() - 1];
-        let vector = widest_vector(map, &map.out);
+        let vector = widest_result(map);
         let whole = length / vector * vector;
         if map.out.len() >= WORTH_SPLITTING && 0 < whole && whole < length {
             let columns =
@@ -32,14 +32,12 @@ impl Schedule {
         self.map(&Map {
             expr: Expr { nodes: ops.map(|op| Node { op, scalar: Scalar::F32 }).collect() },
             inputs: [from].into_iter().chain(addend).cloned().collect(),
-            counters: Vec::new(),
-            constants: Vec::new(),
-            out: out.clone(),
+            ..Map::empty(out.clone())
         });
     }
 
     fn launch_map(&mut self, map: &Map) {
-        let vector = vector_width(widest_vector(map, &map.out), [&map.out]);
+        let vector = vector_width(widest_result(map), map.outputs());
         let vectors = map.out.len() / vector;
         let params = Params::default().view(&map.out).numbers([vectors]);
         self.launch(
@@ -55,18 +53,28 @@ pub(super) fn widest_vector(map: &Map, view: &View) -> usize {
     full_vector(view.dtype).min(if map.expr.nodes.len() <= 96 { 8 } else { 2 })
 }
 
+fn widest_result(map: &Map) -> usize {
+    map.outputs().map(|out| widest_vector(map, out)).min().unwrap_or(1)
+}
+
 /// A kernel with the macros of `expr.cuh`.
 pub(super) fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
     let inputs = map.inputs.iter().enumerate().map(|(number, input)| {
         let packed = vector > 1 && input.has_aligned_rows(vector);
         format!("INPUT({number}, {}, {packed}) ", input.dtype)
     });
+    let (mut sides, mut expression) = (String::new(), statements(&map.expr));
+    for (number, SideOutput { node, out }) in (1..).zip(&map.side_outputs) {
+        sides += &format!("SIDE({number}, {}) ", out.dtype);
+        expression += &format!(" result{number}[e] = v{node};");
+    }
     Variant::new(kernel)
         .define("OUT", map.out.dtype)
         .define("RANK", map.out.rank())
         .define("VEC", vector)
         .define("INPUTS", inputs.collect::<String>())
-        .define("EXPRESSION", statements(&map.expr))
+        .define("SIDES", sides)
+.define("EXPRESSION", expression)
 }
 
 /// Adds the `Terms` of `expr.cuh`, whose arrays have the contract's limits as their lengths.
@@ -75,9 +83,11 @@ pub(super) fn terms(mut params: Params, map: &Map, vector: usize) -> Params {
     for number in 0..Map::MAX_INPUTS {
         params = params.optional(map.inputs.get(number), rank);
     }
+    for number in 0..Map::MAX_SIDE_OUTPUTS {
+        params = params.optional(map.side_outputs.get(number).map(|side| &side.out), rank);
+    }
     for number in 0..Map::MAX_CONSTANTS {
-        let bits = map.constants.get(number).map_or(0, |constant| constant.0);
-        params = params.word(bits as u32).word((bits >> 32) as u32);
+        params = params.uniform(map.constants.get(number).copied().unwrap_or(Constant(0).into()));
     }
     for number in 0..Map::MAX_COUNTERS {
         let counter = map.counters.get(number).unwrap_or(&map.out);
@@ -89,7 +99,7 @@ pub(super) fn terms(mut params: Params, map: &Map, vector: usize) -> Params {
 }
 
 /// One line of statements, in the terms of `expr.cuh`.
-fn statements(expr: &Expr) -> String {
+pub(super) fn statements(expr: &Expr) -> String {
     let statement = |(number, node): (usize, &Node)| {
         format!("const {} v{number} = {}; ", node.scalar.dtype(), value(node.op, node.scalar))
     };
@@ -101,7 +111,7 @@ pub(super) fn value(op: Op, scalar: Scalar) -> String {
     let scalar = scalar.dtype();
     match op {
         Op::Input(number) => format!("input{number}[e]"),
-        Op::Output => "load<VEC>(out)[e]".into(),
+        Op::Output(number) => format!("load<VEC>(out{number})[e]"),
         Op::Counter(number) => format!("count(p.counters[{number}], index, e)"),
         Op::Constant(number) => format!("constant<{scalar}>(p.constants[{number}])"),
         Op::Literal(constant) => format!("from_bits<{scalar}>({}ull)", constant.0),

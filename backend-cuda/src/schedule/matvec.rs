@@ -1,8 +1,9 @@
 //! Linear layers of a few rows, whose time goes into reading the weights.
 
-use heapwise_backend::{Activation, DType, Linear, View};
+use heapwise_backend::{DType, Linear, View};
 
 use super::blocks::weight_type;
+use super::expr::statements;
 use super::{Params, Schedule, Target, WARP, common_dtype, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -18,14 +19,6 @@ fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
 
 fn addend_dtype(linear: &Linear) -> Option<DType> {
     common_dtype(linear.parts.iter().flat_map(|part| &part.addend), linear.x.dtype)
-}
-
-/// The function of `linear.cuh` that the gate passes through.
-fn activation(linear: &Linear) -> Option<&'static str> {
-    match linear.gate.as_ref().map(|gate| gate.activation) {
-        None | Some(Activation::Silu) => Some("silu"),
-        Some(Activation::GeluTanh) => Some("gelu_tanh"),
-    }
 }
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
@@ -45,7 +38,6 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         && (!dtype.is_quantized() || is_aligned(linear, 8))
         && weights(linear).all(|weight| weight.has_contiguous_rows())
         && addend_dtype(linear).is_some()
-        && activation(linear).is_some()
 }
 
 fn is_aligned(linear: &Linear, elements: usize) -> bool {
@@ -141,7 +133,7 @@ impl Schedule {
             .define("OUT", parts[0].out.dtype)
             .define("NORMED", norm.is_some())
             .define("GATED", gate.is_some())
-            .define("ACTIVATION", activation(linear).unwrap_or_default());
+            .define("GATE", gate.as_ref().map_or(String::new(), |gate| statements(&gate.expr)));
 
         let mut params = Params::default()
             .view(x)

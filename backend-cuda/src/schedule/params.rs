@@ -1,6 +1,6 @@
 //! The argument of a kernel, before its buffers are known.
 
-use heapwise_backend::{BackendError, BackendResult, Buffer, View};
+use heapwise_backend::{BackendError, BackendResult, Buffer, Constant, Uniform, View};
 
 use crate::memory::address_of;
 
@@ -29,6 +29,8 @@ pub struct Params {
     words: Vec<u32>,
     /// The first word of each pointer, and where it points.
     pointers: Vec<(usize, Address)>,
+    /// The first word of each number that a run gives, and its place among the arguments.
+    arguments: Vec<(usize, usize)>,
 }
 
 impl Params {
@@ -70,6 +72,18 @@ impl Params {
         self
     }
 
+    /// Adds a `u32[2]`.
+    pub fn uniform(mut self, uniform: Uniform) -> Self {
+        let bits = match uniform {
+            Uniform::Fixed(Constant(bits)) => bits,
+            Uniform::Argument(index) => {
+                self.arguments.push((self.words.len(), index));
+                0
+            }
+        };
+        self.word(bits as u32).word((bits >> 32) as u32)
+    }
+
     /// Pads the struct as C does, and gives its size in bytes.
     pub fn finish(&mut self) -> usize {
         self.align();
@@ -81,11 +95,14 @@ impl Params {
     }
 
     /// The struct, pointing into these buffers.
-    pub fn resolve(&self, buffers: &[Buffer]) -> BackendResult<Vec<u32>> {
+    pub fn resolve(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<u32>> {
         let mut words = self.words.clone();
         for &(at, address) in &self.pointers {
             let pointer: [u32; 2] = bytemuck::cast(address.resolve(buffers)?);
             words[at..at + 2].copy_from_slice(&pointer);
+        }
+        for &(at, index) in &self.arguments {
+            words[at..at + 2].copy_from_slice(&bytemuck::cast::<_, [u32; 2]>(arguments[index]));
         }
         Ok(words)
     }

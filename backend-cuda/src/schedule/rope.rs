@@ -1,6 +1,6 @@
 //! Rotary position embedding, with its norms and cache writes, in one launch.
 
-use heapwise_backend::{DType, Positions, Rope, RopeLayout, View};
+use heapwise_backend::{Angles, DType, Positions, Rope, RopeLayout, View};
 
 use super::{Params, Schedule, WARP, common_dtype, shape, vector_width};
 use crate::compiler::Variant;
@@ -16,8 +16,7 @@ fn norm_weights(rope: &Rope) -> impl Iterator<Item = &View> {
 }
 
 pub fn supports(rope: &Rope) -> bool {
-    matches!(rope.layout, RopeLayout::HalfSplit | RopeLayout::Interleaved)
-        && rope.parts[0].x.shape[3] <= MAX_WIDTH
+    rope.parts[0].x.shape[3] <= MAX_WIDTH
         && common_dtype(norm_weights(rope), DType::F32).is_some()
 }
 
@@ -29,27 +28,37 @@ impl Schedule {
         let heads: usize = rope.parts.iter().map(|part| part.x.shape[2]).sum();
         let (positions, offset, advance) = match &rope.positions {
             Positions::After { past, offset } => {
-                (past.with_layout(past.insert_axis(1, tokens)), *offset, 1)
+                (Some(past.with_layout(past.insert_axis(1, tokens))), *offset, 1)
             }
-            Positions::Ids(ids) => (ids.clone(), 0, 0),
+            Positions::Ids(ids) => (Some(ids.clone()), 0, 0),
+            Positions::Tokens => (None, 0, 1),
+        };
+        let (frequencies, cos, sin) = match &rope.angles {
+            Angles::Frequencies(frequencies) => (Some(frequencies), None, None),
+            Angles::Table { cos, sin } => (None, Some(cos), Some(sin)),
         };
 
         // A few heads are done soonest with little work for each lane, and many with wide loads.
         let few = batch * tokens * heads <= 4 * self.target.multiprocessors;
-        let constants = || norm_weights(rope).chain([&rope.frequencies]);
+        let constants = || norm_weights(rope).chain(frequencies);
         let tensors = rope.parts.iter().flat_map(|part| [&part.x, &part.out]);
-        let vector = vector_width(if few { 2 } else { 4 }, tensors.chain(constants()));
+        let wanted = if few { 2 } else { 4 };
+        let wanted = if pairs.is_multiple_of(wanted) { wanted } else { 1 };
+        let vector = vector_width(wanted, tensors.chain(constants()));
         let lanes = (pairs / vector).next_power_of_two().min(WARP);
         let variant = Variant::new("rope")
             .define("T", dtype)
             .define("NORM", norm_weights(rope).next().map_or(dtype, |weight| weight.dtype))
-            .define("POSITION", positions.dtype)
+            .define("POSITION", positions.as_ref().map_or(DType::I32, |view| view.dtype))
+.define("TABLE", cos.map_or(DType::F32, |view| view.dtype))
+.define("HAS_TABLE", cos.is_some())
             .define("VEC", vector)
             .define("CHUNKS", pairs.div_ceil(lanes * vector))
             .define("INTERLEAVED", rope.layout == RopeLayout::Interleaved);
 
         let fetch_early = self.never_written(constants());
-        let mut params = Params::default().view(&positions).view(&rope.frequencies);
+        let mut params = Params::default().optional(positions.as_ref(), 2).optional(frequencies, 1);
+params = params.optional(cos, 4).optional(sin, 4);
         params = params.divisors([tokens, heads]).numbers([batch, pairs, fetch_early.into()]);
         params = params.word(offset).word(advance);
         let mut first_head = 0;

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use crate::DType;
 
 /// The interface that a struct of arguments declares.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
     /// The struct's name.
     pub name: &'static str,
@@ -22,7 +22,7 @@ pub struct Signature {
 }
 
 /// One tensor of a [`Signature`].
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     /// The field's name.
     pub name: &'static str,

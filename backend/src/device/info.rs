@@ -26,6 +26,9 @@ pub struct DeviceInfo {
     pub max_workgroups: [u32; 3],
     /// Whether the driver may reset the device when one submission takes seconds.
     pub has_watchdog: bool,
+    /// Whether kernels can read and write tensors in host memory. Where they cannot, the engine
+    /// uploads such a tensor again for each use.
+    pub reads_host_memory: bool,
     /// How weights reach the device, and why.
     pub upload: UploadPolicy,
     /// The 16-bit types in which this device computes faster than in f32, the best first.
@@ -54,6 +57,7 @@ impl DeviceInfo {
             max_buffer_bytes: 128 << 20,
             max_workgroups: Self::PORTABLE_WORKGROUPS,
             has_watchdog: !matches!(kind, DeviceKind::Cpu | DeviceKind::Software),
+            reads_host_memory: false,
             upload: crate::upload_policy(kind, &[]),
             fast_dtypes: Vec::new(),
             features: Vec::new(),

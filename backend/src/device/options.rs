@@ -8,9 +8,12 @@ use crate::{Interrupt, UploadPath};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceOptions {
-    /// The most bytes of device memory to hold. An op that needs more returns an error.
-    /// Tensors in host memory do not count.
+    /// The most bytes of device memory to hold. Tensors that do not fit go to host memory, which
+    /// does not count.
     pub budget: Option<u64>,
+    /// Makes it an error when the device or its budget is full, where tensors would otherwise go
+    /// to host memory.
+    pub no_host_overflow: bool,
     /// The most bytes in one buffer, if less than the device allows; at least 256. Larger tensors
     /// are held in shards.
     pub max_buffer: Option<u64>,

@@ -10,8 +10,9 @@ pub enum Residency {
     Device,
     /// System memory, which the device reads over PCIe. It does not count against the budget.
     ///
-    /// A product with one row reads such a weight in place. A larger one first copies it to the
-    /// device, at most 32 MiB at a time. Ops on it are not fused.
+    /// A matvec reads such a weight in place. A larger matmul first copies it to the device, at most
+    /// 32 MiB at a time, as every step does where kernels cannot read host memory. Ops on it are
+    /// not fused.
     Host,
 }
 

@@ -21,7 +21,7 @@ pub struct Attention {
     /// The shape of `q`, in its dtype; or in f32, when there is an `lse`.
     pub out: View,
     /// f32 `[batch, tokens, heads]`: the log of the sum of the exponentials of a query's scaled
-    /// scores, or -∞ if it sees no key. The planner merges shards of a cache by it.
+    /// scores, or -∞ if it sees no key. The compiler merges shards of a cache by it.
     pub lse: Option<View>,
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{Loaded, Rows, Signature, View};
+use crate::{Constant, Loaded, Rows, Signature, View};
 
 /// One launch of a kernel that the backend [loaded](crate::Backend::load).
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Custom {
     pub tensors: Vec<View>,
     /// The push constants, as long as the signature says.
     pub constants: SmallVec<[u8; 32]>,
+    /// Whether a run's arguments replace them, but for the rows. See [`Self::push_constants`].
+    pub takes_arguments: bool,
     /// How many workgroups run.
     pub grid: Workgroups,
 }
@@ -68,6 +70,20 @@ impl Extent {
 }
 
 impl Custom {
+    /// The bytes of the push constants that are the same bytes of a run's arguments.
+    pub fn argument_bytes(&self) -> impl Iterator<Item = Range<usize>> {
+        let end = if self.takes_arguments { self.constants.len() } else { 0 };
+        let rows = self.signature.rows_offset().unwrap_or(end).min(end);
+        [0..rows, rows + size_of::<Rows>()..end].into_iter().filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The push constants in a run with these arguments.
+    pub fn push_constants(&self, arguments: &[Constant]) -> SmallVec<[u8; 32]> {
+        let (mut constants, given) = (self.constants.clone(), bytemuck::cast_slice(arguments));
+        self.argument_bytes().for_each(|at| constants[at.clone()].copy_from_slice(&given[at]));
+        constants
+    }
+
     /// The rows that a row-wise launch covers.
     pub fn rows(&self) -> Option<Rows> {
         let at = self.signature.rows_offset()?;

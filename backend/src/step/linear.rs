@@ -1,12 +1,12 @@
 //! The linear layer, with its prologue and epilogue.
 
-use crate::{Norm, View};
+use crate::{Expr, Norm, View};
 
 /// Fused: products of one input with weights, and the steps before and after them.
 ///
-/// With `h = norm(x)`, each part is `out = activation(h × gateᵀ) * (h × weightᵀ) + addend`, less
+/// With `h = norm(x)`, each part is `out = gate.expr(h × gate.weightᵀ, h × weightᵀ) + addend`, less
 /// what is absent. Intermediates may or may not be rounded to the dtype of `x`; otherwise the rules
-/// of [`MatMul`](crate::MatMul) hold. The planner offers each fusion in turn, and keeps those that are supported.
+/// of [`MatMul`](crate::MatMul) hold. The compiler offers each fusion in turn, and keeps those that are supported.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Linear {
     /// Float `[m, k]`, with `k` at least 1.
@@ -35,17 +35,14 @@ pub struct LinearPart {
 pub struct Gate {
     /// Float or quantised `[n, k]`.
     pub weight: View,
-    /// Applied to the gate's product.
-    pub activation: Activation,
+    /// The epilogue: an `F32` from input 0, the gate's sum, and input 1, the part's. It has no
+    /// counter, constant or output, and at most [`MAX_NODES`](Self::MAX_NODES) nodes.
+    pub expr: Expr,
 }
 
-/// The function that a gate passes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Activation {
-    /// `x * sigmoid(x)`, as in SwiGLU.
-    Silu,
-    /// `x * sigmoid(1.5957691216 * (x + 0.044715 x³))`: GELU's tanh form, as in GeGLU.
-    GeluTanh,
+impl Gate {
+    /// The most nodes in its expression.
+    pub const MAX_NODES: usize = 128;
 }
 
 operands!(Linear, |Linear { x, norm, gate, parts }, inputs, outputs| {

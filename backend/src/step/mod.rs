@@ -44,6 +44,8 @@ mod rows;
 mod sample;
 mod sort;
 
+use std::hash::{Hash, Hasher};
+
 pub use attention::*;
 pub use custom::*;
 pub use linear::*;
@@ -121,15 +123,22 @@ steps! {
 impl Step {
     /// Whether every backend must run this step. The others decompose into primitives.
     pub fn is_primitive(&self) -> bool {
-        matches!(
-            self,
-            Self::Map(_)
-                | Self::Reduce(_)
-                | Self::MatMul(_)
-                | Self::Gather(_)
-                | Self::Scatter(_)
-                | Self::WriteRows(_)
-        )
+        match self {
+            Self::Map(map) => map.side_outputs.is_empty(),
+            Self::Reduce(_)
+            | Self::MatMul(_)
+            | Self::Gather(_)
+            | Self::Scatter(_)
+            | Self::WriteRows(_) => true,
+            Self::RmsNorm(_)
+            | Self::Normalize(_)
+            | Self::Linear(_)
+            | Self::Rope(_)
+            | Self::Attention(_)
+            | Self::Sample(_)
+            | Self::Sort(_)
+            | Self::Custom(_) => false,
+        }
     }
 
     /// The views that the step only reads.
@@ -151,6 +160,19 @@ impl Step {
         inputs
     }
 
+    /// The same step on slots that are numbered as it meets them, and the slot that each stands
+    /// for. A model's layers have equal forms, so what is worked out for one serves them all.
+    pub fn form(&self) -> (Self, Operands<usize>) {
+        let (mut form, mut slots) = (self.clone(), Operands::new());
+        for view in form.operands_mut() {
+            view.slot = slots.iter().position(|&slot| slot == view.slot).unwrap_or_else(|| {
+                slots.push(view.slot);
+                slots.len() - 1
+            });
+        }
+        (form, slots)
+    }
+
     /// The expression of a map or a reduction, with its operands.
     pub fn elementwise(&self) -> Option<&Map> {
         match self {
@@ -164,6 +186,18 @@ impl Step {
         match self {
             Self::Map(map) | Self::Reduce(Reduce { terms: map, .. }) => Some(map),
             _ => None,
+        }
+    }
+}
+
+// No setting of a step is NaN.
+impl Eq for Step {}
+
+impl Hash for Step {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.name(), self.operands()).hash(hasher);
+        if let Some(map) = self.elementwise() {
+            (&map.expr, &map.counters, &map.constants).hash(hasher);
         }
     }
 }

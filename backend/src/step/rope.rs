@@ -4,17 +4,17 @@ use crate::{Norm, View};
 
 /// Fused: rotary position embedding of several tensors in one dispatch.
 ///
-/// Pair `i` of a head, `(u, v)`, becomes `(u cos θ - v sin θ, v cos θ + u sin θ)`, where `θ` is the
-/// f32 product of the position and `frequencies[i]`. A plain rope has the parts Q and K. The
-/// planner then offers to fold in their norms, the write of K to its cache, and the write of V.
+/// Pair `i` of a head, `(u, v)`, becomes `(u cos θ - v sin θ, v cos θ + u sin θ)`, by the
+/// [`Angles`]. A plain rope has the parts Q and K. The compiler then offers to fold in their norms,
+/// the write of K to its cache, and the write of V.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
     /// Which elements of a head make a pair.
     pub layout: RopeLayout,
     /// Where each token is.
     pub positions: Positions,
-    /// f32 `[width / 2]`.
-    pub frequencies: View,
+    /// How far each pair turns.
+    pub angles: Angles,
     /// One to three tensors, of one dtype, that differ only in their number of heads.
     pub parts: Vec<RopePart>,
 }
@@ -40,6 +40,19 @@ pub enum Positions {
     },
     /// `ids[b, t]`, from an i32 or i64 `[batch, tokens]`.
     Ids(View),
+    /// `t`. Only with [`Angles::Table`].
+    Tokens,
+}
+
+/// How far each pair of a [`Rope`] turns.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Angles {
+    /// `θ` is the f32 product of the position and the pair's element of this f32 `[width / 2]`.
+    Frequencies(View),
+    /// The factors themselves, as floats `[batch, tokens, 2, width / 2]` of one dtype. The third
+    /// axis tells those of the new `u` from those of the new `v`.
+    #[allow(missing_docs)]
+    Table { cos: View, sin: View },
 }
 
 /// One tensor of a [`Rope`].
@@ -58,9 +71,15 @@ pub struct RopePart {
     pub out: View,
 }
 
-operands!(Rope, |Rope { positions, frequencies, parts, .. }, inputs, outputs| {
-    let (Positions::After { past: positions, .. } | Positions::Ids(positions)) = positions;
-    inputs.extend([positions, frequencies]);
+operands!(Rope, |Rope { positions, angles, parts, .. }, inputs, outputs| {
+    match positions {
+        Positions::After { past: view, .. } | Positions::Ids(view) => inputs.push(view),
+        Positions::Tokens => {}
+    }
+    match angles {
+        Angles::Frequencies(frequencies) => inputs.push(frequencies),
+        Angles::Table { cos, sin } => inputs.extend([cos, sin]),
+    }
     for RopePart { x, norm, out, .. } in parts {
         inputs.push(x);
         if let Some(Norm { weight, .. }) = norm {

@@ -9,20 +9,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use counters::Counters;
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, KernelSet, Step,
+    Backend, BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, KernelSet,
 };
 use parking_lot::Mutex;
 pub use profile::KernelTime;
 
 use crate::error::Fault;
 use crate::kernel::Library;
-use crate::memory::{
-    BUFFER_ALIGNMENT, Ledger, MAX_BUFFER, Placement, Pool, ReplayCaches, Sharding,
-};
-use crate::passes::Pace;
+use crate::memory::{DownloadBuffer, Ledger, Overflow, Placement, Pool, ReplayCaches};
 use crate::recovery::{Recovery, Revocable};
-use crate::runtime::{Checkpoint, Lane, PlanCache, Site};
-use crate::tiling::Tiler;
+use crate::runtime::{Checkpoint, OpContext, PlanCache};
+use heapwise_compiler::{BUFFER_ALIGNMENT, Limits, MAX_BUFFER, Pace, Sharding};
+use crate::autotune::Autotuner;
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
 
 /// A refusal of this size or less means that memory is full, not that one allocation is capped.
@@ -43,18 +41,19 @@ pub(crate) struct Shared {
     pub checkpoint: Option<Arc<Checkpoint>>,
     pub library: Library,
     /// Paths to the host that no read is using.
-    pub lanes: Mutex<Vec<Lane>>,
+    pub downloads: Mutex<Vec<DownloadBuffer>>,
     device_pool: Arc<Pool>,
     host_pool: Arc<Pool>,
     ledger: Arc<Ledger>,
     pub backend: Revocable,
     pub recovery: Recovery,
+pub overflow: Overflow,
     pub pace: Pace,
-    pub tiler: Tiler,
+    pub autotuner: Autotuner,
     activity: Mutex<Counters>,
     profile: Mutex<Option<profile::Profile>>,
     max_buffer: AtomicU64,
-    kernels: KernelSet,
+    pub kernels: KernelSet,
 }
 
 impl Device {
@@ -78,10 +77,11 @@ impl Device {
         };
         let checkpoint = |interrupt| Checkpoint::new(interrupt, backend.clone(), period);
         let shared = Shared {
+overflow: Overflow::new(backend.describe(), options),
             plans: PlanCache::default(),
             checkpoint: options.interrupt.clone().map(checkpoint),
             library: Library::default(),
-            lanes: Mutex::default(),
+            downloads: Mutex::default(),
             device_pool: pool(Residency::Device, options.budget),
             host_pool: pool(Residency::Host, None),
             ledger,
@@ -89,17 +89,17 @@ impl Device {
             backend,
             recovery: Recovery::default(),
             pace,
-            tiler: Tiler::new(options),
+            autotuner: Autotuner::new(options),
             activity: Mutex::default(),
             profile: Mutex::default(),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
             kernels: options.kernels,
         };
-        Ok(Self(Arc::new(shared), Placement::In(Residency::Device)))
+        Ok(Self(Arc::new(shared), Placement::USUAL))
     }
 
     /// The same device, on which constructors such as [`Tensor::from_slice`] make their tensors in
-    /// this memory. Ops take tensors of either residency, and put their results on the device.
+    /// this memory, where they then stay. Ops take tensors of either residency.
     pub fn with_residency(&self, residency: Residency) -> Self {
         Self(self.0.clone(), Placement::In(residency))
     }
@@ -107,8 +107,19 @@ impl Device {
     /// The same device, on which constructors use its own memory while that leaves `reserve` bytes
     /// for the results of ops, and host memory once it would not, or when the driver refuses.
     pub fn with_overflow(&self, reserve: u64) -> Self {
-        Self(self.0.clone(), Placement::Overflow { reserve })
-    }
+        Self(self.0.clone(), Placement::Movable { priority: 0, reserve })
+}
+
+/// The same device, on which constructors give their tensors this priority, and not 0. When
+/// memory is short, those with the lowest go to host memory first.
+pub fn with_priority(&self, priority: i32) -> Self {
+Self(self.0.clone(), Placement::Movable { priority, reserve: 0 })
+}
+
+/// The same device, as tensors hold it.
+pub(crate) fn plain(&self) -> Self {
+Self(self.0.clone(), Placement::USUAL)
+}
 
     /// How much memory the device holds, by residency and by heap.
     pub fn memory(&self) -> Memory {
@@ -133,7 +144,7 @@ impl Device {
     /// Blocks until all queued work has finished.
     #[cfg(not(target_family = "wasm"))]
     pub fn wait(&self) -> Result<()> {
-        self.0.backend.wait().map_err(|error| Site::on("wait", self).failed(error))
+        self.0.backend.wait().map_err(|error| OpContext::on("wait", self).failed(error))
     }
 
     /// Waits until all queued work has finished. It yields only on the web, and blocks elsewhere.
@@ -146,7 +157,7 @@ impl Device {
     pub fn trim(&self) -> Result<()> {
         self.0.plans.clear();
         // Queued work and stale recordings hold kernels too.
-        self.release_idle().map_err(|fault| Site::on("trim", self).failed(fault))?;
+        self.release_idle().map_err(|fault| OpContext::on("trim", self).failed(fault))?;
         self.0.backend.release_kernels();
         // lavapipe frees a pipeline only as the next submission ends, so a second one waits for that.
         #[cfg(not(target_family = "wasm"))]
@@ -158,7 +169,7 @@ impl Device {
                 }
             }
         }
-        self.give_all_back().map_err(|fault| Site::on("trim", self).failed(fault))
+        self.give_all_back().map_err(|fault| OpContext::on("trim", self).failed(fault))
     }
 
     fn give_all_back(&self) -> Result<(), Fault> {
@@ -172,7 +183,7 @@ impl Device {
     }
 
     fn release_idle(&self) -> Result<(), Fault> {
-        self.0.lanes.lock().clear();
+        self.0.downloads.lock().clear();
         self.0.host_pool.trim().and_then(|()| self.0.device_pool.trim())
     }
 
@@ -204,42 +215,43 @@ impl Device {
         update(&mut self.0.activity.lock());
     }
 
-    pub(crate) fn supports(&self, kernel: &Step) -> bool {
-        self.0.kernels != KernelSet::Primitive && self.0.backend.supports(kernel)
-    }
-
     pub(crate) fn max_buffer(&self) -> u64 {
         self.0.max_buffer.load(Ordering::Relaxed)
     }
 
     /// Cuts a new tensor into shards, unless the device could never hold it.
-    pub(crate) fn sharding(
-        &self,
-        residency: Residency,
-        dtype: DType,
-        shape: &[usize],
-        max_buffer: u64,
-    ) -> Result<Sharding, Fault> {
-        let sharding = Sharding::within(residency, dtype, shape, max_buffer);
-        self.pool(residency).check_fits(sharding.bytes())?;
-        if sharding.count() > MAX_SHARDS {
-            return Err(Fault::TooManyPieces { limit: MAX_SHARDS, max_buffer: Bytes(max_buffer) });
-        }
-        Ok(sharding)
-    }
+    pub(crate) fn sharding(&self, limits: Limits, residency: Residency, dtype: DType, shape: &[usize]) -> Result<Sharding, Fault> {
+let sharding = limits.sharding(residency, dtype, shape);
+self.check_sharding(limits, sharding).map(|()| sharding)
+}
+
+pub(crate) fn check_sharding(&self, limits: Limits, sharding: Sharding) -> Result<(), Fault> {
+self.pool(sharding.residency).check_fits(sharding.bytes())?;
+if sharding.count() > MAX_SHARDS {
+let max_buffer = Bytes(limits.max_buffer);
+return Err(heapwise_compiler::Error::TooManyPieces { limit: MAX_SHARDS, max_buffer }.into());
+}
+Ok(())
+}
+
+pub(crate) fn limits(&self) -> Limits {
+Limits { max_buffer: self.max_buffer(), capacity: self.0.device_pool.capacity }
+}
 
     /// Calls `attempt` with the largest size of buffer, then with smaller ones while the driver
     /// refuses a large one: some cap an allocation below what they advertise. A size that works
     /// is remembered.
     pub(crate) fn retry_smaller<T>(
         &self,
-        mut attempt: impl FnMut(u64) -> Result<T, Fault>,
+        mut attempt: impl FnMut(Limits) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut max_buffer = self.max_buffer();
         loop {
-            match attempt(max_buffer) {
+            match attempt(Limits { max_buffer, ..self.limits() }) {
                 Ok(done) => {
-                    self.0.max_buffer.fetch_min(max_buffer, Ordering::Relaxed);
+                    if max_buffer < self.max_buffer() {
+self.0.max_buffer.fetch_min(max_buffer, Ordering::Relaxed);
+}
                     return Ok(done);
                 }
                 Err(Fault::Refused { bytes: Bytes(bytes), .. })

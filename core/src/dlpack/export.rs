@@ -7,7 +7,7 @@ use heapwise_backend::Backend;
 use super::abi::{Description, READ_ONLY};
 use super::{CODES, ManagedTensor, address_space};
 use crate::memory::Writers;
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 use crate::{Result, Tensor};
 
 /// The stream by which a consumer asks for no ordering.
@@ -35,7 +35,7 @@ impl Tensor {
     /// the tensor and its views, while a write by heapwise first makes a copy.
     pub fn to_dlpack(&self) -> Result<ManagedTensor> {
         let managed = self.lend()?;
-        self.device.0.backend.wait().map_err(|e| Site::on("to_dlpack", &self.device).failed(e))?;
+        self.device.0.backend.wait().map_err(|e| OpContext::on("to_dlpack", &self.device).failed(e))?;
         Ok(managed)
     }
 
@@ -48,21 +48,21 @@ impl Tensor {
         if self.device.dlpack_stream().is_none() {
             return self.to_dlpack();
         }
-        let (managed, site) = (self.lend()?, Site::on("to_dlpack", &self.device));
-        site.require(stream >= UNORDERED, format_args!("there is no stream {stream}"))?;
+        let (managed, context) = (self.lend()?, OpContext::on("to_dlpack", &self.device));
+        context.require(stream >= UNORDERED, format_args!("there is no stream {stream}"))?;
         if stream != UNORDERED {
             // SAFETY: the caller answers for the stream.
             let ordered = self.device.0.backend.share(|own| unsafe { own.precede(stream) });
-            ordered.map_err(|error| site.failed(error))?;
+            ordered.map_err(|error| context.failed(error))?;
         }
         Ok(managed)
     }
 
     fn lend(&self) -> Result<ManagedTensor> {
         let operands = [self];
-        let site = Site::new("to_dlpack", &operands)?;
-        let (space, storage) = (address_space(&site)?, self.data.stored(&site)?);
-        let (address, offset) = if self.is_empty() { (0u64, 0) } else { self.exported(&site)? };
+        let context = OpContext::new("to_dlpack", &operands)?;
+        let (space, storage) = (address_space(&context)?, self.data.stored(&context)?);
+        let (address, offset) = if self.is_empty() { (0u64, 0) } else { self.exported(&context)? };
         let signed = |numbers: &[usize]| numbers.iter().map(|&number| number as i64).collect();
         let (shape, strides) = (signed(self.shape()), signed(&self.layout.strides));
         // With streams, the consumer's kernels may still be queued when it lets go.
@@ -78,7 +78,7 @@ impl Tensor {
             data: ptr::with_exposed_provenance_mut((address + offset) as usize),
             device: space.device.into(),
             rank: self.rank() as i32,
-            code: code.ok_or_else(|| site.invalid("DLPack has no such dtype"))?.1,
+            code: code.ok_or_else(|| context.invalid("DLPack has no such dtype"))?.1,
             bits: 8 * self.dtype.size() as u8,
             lanes: 1,
             shape: lent.shape.as_ptr(),

@@ -4,10 +4,13 @@ use std::slice;
 
 use heapwise_backend::{Layout, MAX_RANK};
 
+use heapwise_graph::check;
+
 use super::abi::Description;
 use super::{CODES, ManagedTensor, address_space};
-use crate::memory::{BUFFER_ALIGNMENT, Foreign, Storage, Writers};
-use crate::runtime::Site;
+use crate::memory::{Foreign, Storage, Writers};
+use heapwise_compiler::BUFFER_ALIGNMENT;
+use crate::runtime::OpContext;
 use crate::tensor::Data;
 use crate::{DType, Device, Residency, Result, Tensor};
 
@@ -28,23 +31,23 @@ impl Tensor {
     ///
     /// heapwise never writes to that memory. It makes a copy only if a stride is negative.
     pub fn from_dlpack(device: &Device, managed: ManagedTensor) -> Result<Self> {
-        let site = Site::on("from_dlpack", device);
-        let (given, _) = managed.contents().ok_or_else(|| site.invalid("it is not DLPack 1"))?;
-        let (own, [kind, index]) = (address_space(&site)?.device, given.device);
+        let context = OpContext::on("from_dlpack", device);
+        let (given, _) = managed.contents().ok_or_else(|| context.invalid("it is not DLPack 1"))?;
+        let (own, [kind, index]) = (address_space(&context)?.device, given.device);
         let is_host = [own.0, kind].iter().all(|kind| HOST_TYPES.contains(kind));
-        site.require(
+        context.require(
             own == (kind, index) || is_host || (own.0, kind) == (CUDA, CUDA_MANAGED),
             format_args!("it is on DLPack device {:?}, and this is {own:?}", (kind, index)),
         )?;
-        let dtype = dtype_of(&site, &given)?;
-        let (mut layout, backwards) = layout_of(&site, &given)?;
+        let dtype = dtype_of(&context, &given)?;
+        let (mut layout, backwards) = layout_of(&context, &given)?;
         if layout.is_empty() {
             return Self::zeros(device, dtype, &layout.shape);
         }
         let before = backwards.iter().map(|&axis| (layout.shape[axis] - 1) * layout.strides[axis]);
         let first = (given.data.expose_provenance() as u64).wrapping_add(given.byte_offset);
         let first = first.wrapping_sub(dtype.bytes(before.sum()));
-        site.require(
+        context.require(
             first != 0 && first.is_multiple_of(dtype.size() as u64),
             "its address is null, or no multiple of an element's size; copy it first",
         )?;
@@ -54,8 +57,8 @@ impl Tensor {
         let start = first - first % BUFFER_ALIGNMENT;
         layout.offset = (first - start) as usize / dtype.size();
         let flat = [layout.offset + layout.span()];
-        let sharding = device.sharding(Residency::Device, dtype, &flat, device.max_buffer());
-        let sharding = sharding.map_err(|fault| site.failed(fault))?;
+        let sharding = device.sharding(device.limits(), Residency::Device, dtype, &flat);
+        let sharding = sharding.map_err(|fault| context.failed(fault))?;
         let import = |shard| {
             let address = start + dtype.bytes(shard * sharding.shard_len);
             // SAFETY: `managed` keeps the elements alive, and nothing is written around them.
@@ -63,7 +66,7 @@ impl Tensor {
         };
         let buffers = (0..sharding.count()).map(import).collect::<Result<_, _>>();
         let foreign = Foreign {
-            buffers: buffers.map_err(|error| site.refused(error))?,
+            buffers: buffers.map_err(|error| context.refused(error))?,
             writers: if managed.is_read_only() { Writers::Nobody } else { Writers::OtherLibraries },
             owner: Some(Box::new(managed)),
             device: device.clone(),
@@ -75,7 +78,7 @@ impl Tensor {
 }
 
 fn dtype_of(
-    site: &Site<'_>,
+    context: &OpContext<'_>,
     &Description { code, bits, lanes, .. }: &Description,
 ) -> Result<DType> {
     let fits =
@@ -84,14 +87,14 @@ fn dtype_of(
     CODES.iter().find(fits).map(|&(dtype, _)| dtype).ok_or_else(|| {
         let name =
             kind.map_or(format!("type {code} in {bits} bits"), |kind| format!("{kind}{bits}"));
-        site.invalid(format_args!("there is no dtype for {lanes} × {name}; convert it first"))
+        context.invalid(format_args!("there is no dtype for {lanes} × {name}; convert it first"))
     })
 }
 
 /// The layout with the sizes of the strides, and the axes whose strides are negative.
-fn layout_of(site: &Site<'_>, given: &Description) -> Result<(Layout, Vec<usize>)> {
+fn layout_of(context: &OpContext<'_>, given: &Description) -> Result<(Layout, Vec<usize>)> {
     let rank = usize::try_from(given.rank).unwrap_or(usize::MAX);
-    site.require(
+    context.require(
         rank <= MAX_RANK,
         format_args!("it has {} axes, not 0 to {MAX_RANK}", given.rank),
     )?;
@@ -100,8 +103,8 @@ fn layout_of(site: &Site<'_>, given: &Description) -> Result<(Layout, Vec<usize>
         |at: *const i64| (!at.is_null()).then(|| unsafe { slice::from_raw_parts(at, rank) });
     let lengths = numbers(given.shape).unwrap_or_default().iter();
     let shape = Vec::from_iter(lengths.filter_map(|&length| usize::try_from(length).ok()));
-    site.require(shape.len() == rank, "a length is missing or negative")?;
-    site.require_shape(&shape)?;
+    context.require(shape.len() == rank, "a length is missing or negative")?;
+    context.check(check::shape(&shape))?;
     let (mut layout, mut backwards, mut span) = (Layout::dense(&shape), Vec::new(), 0);
     for (axis, &stride) in numbers(given.strides).unwrap_or_default().iter().enumerate() {
         if shape[axis] > 1 {
@@ -110,6 +113,6 @@ fn layout_of(site: &Site<'_>, given: &Description) -> Result<(Layout, Vec<usize>
             backwards.extend((stride < 0).then_some(axis));
         }
     }
-    site.require(span <= MAX_SPAN, "its strides reach past any memory")?;
+    context.require(span <= MAX_SPAN, "its strides reach past any memory")?;
     Ok((layout, backwards))
 }

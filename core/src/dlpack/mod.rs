@@ -9,7 +9,7 @@ pub use abi::ManagedTensor;
 
 use heapwise_backend::AddressSpace;
 
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 use crate::{DType, Device, Result};
 
 /// Each dtype, and its `DLDataTypeCode`.
@@ -28,18 +28,18 @@ const CODES: [(DType, u8); 9] = [
 impl Device {
     /// Its `DLDeviceType` and index, unless its tensors have no addresses.
     pub fn dlpack_device(&self) -> Option<(i32, i32)> {
-        address_space(&Site::on("dlpack", self)).ok().map(|space| space.device)
+        address_space(&OpContext::on("dlpack", self)).ok().map(|space| space.device)
     }
 
     /// The CUDA stream that a producer must order its work before.
     pub fn dlpack_stream(&self) -> Option<isize> {
-        address_space(&Site::on("dlpack", self)).ok()?.stream
+        address_space(&OpContext::on("dlpack", self)).ok()?.stream
     }
 }
 
-fn address_space(site: &Site<'_>) -> Result<AddressSpace> {
-    let space = site.device.0.backend.share(|sharing| Ok(sharing.address_space()));
-    space.map_err(|error| site.refused(error))?.ok_or_else(|| {
-        site.invalid("only the CPU and CUDA share memory by DLPack; copy with `to_device`")
+fn address_space(context: &OpContext<'_>) -> Result<AddressSpace> {
+    let space = context.device.0.backend.share(|sharing| Ok(sharing.address_space()));
+    space.map_err(|error| context.refused(error))?.ok_or_else(|| {
+        context.invalid("only the CPU and CUDA share memory by DLPack; copy with `to_device`")
     })
 }

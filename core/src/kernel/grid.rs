@@ -1,10 +1,10 @@
 //! How many workgroups a launch has.
 
-use heapwise_backend::{Extent, Signature, Workgroups};
+use heapwise_graph::ops::LaunchGrid;
 
 use super::Typed;
-use crate::runtime::Call;
-use crate::{DType, Result, Tensor};
+use crate::runtime::OpContext;
+use crate::{Result, Tensor};
 
 /// The size of a launch. One with no threads does nothing.
 #[derive(Clone, Copy, Debug)]
@@ -55,20 +55,21 @@ impl<'a> Grid<'a> {
         if let Size::Indirect { counts, .. } = self.0 { Some(counts) } else { None }
     }
 
-    /// Checks the grid against the device, and gives it unless it is empty.
+    /// The counts of an indirect grid, if it is an error for one to be past its limit.
+    pub(super) fn uncapped_tensor(self) -> Option<&'a Tensor> {
+        if let Size::Indirect { counts, is_capped: false } = self.0 { Some(counts) } else { None }
+    }
+
     pub(super) fn resolve(
         self,
-        call: &mut Call<'a>,
-        signature: &Signature,
-    ) -> Result<Option<Workgroups>> {
-        let (device, workgroup) = (call.device.info().max_workgroups, signature.workgroup);
-        // The number of every thread fits in a `u32`.
-        let limit = [0, 1, 2].map(|axis| device[axis].min(u32::MAX / workgroup[axis]));
-        let (items, per_workgroup) = match self.0 {
+        context: &OpContext<'_>,
+        workgroup: [u32; 3],
+    ) -> Result<LaunchGrid> {
+        let ([x, y, z], per_workgroup) = match self.0 {
             Size::Threads(counts) => (counts, workgroup),
             Size::Workgroups(counts) => (counts, [1; 3]),
             Size::Capped(count) => {
-                call.require(
+                context.require(
                     workgroup[1..] == [1, 1],
                     format_args!(
                         "a capped grid needs one-dimensional workgroups, not {workgroup:?}; use \
@@ -77,41 +78,13 @@ impl<'a> Grid<'a> {
                 )?;
                 ([count, 1, 1], workgroup)
             }
-            Size::Indirect { counts, is_capped } => {
-                return indirect(call, counts, limit, is_capped).map(Some);
-            }
+            Size::Indirect { .. } => return Ok(LaunchGrid::Indirect),
         };
-        let extent = Extent { items, per_workgroup, limit };
-        let wanted = extent.wanted();
-        if wanted.contains(&0) {
-            return Ok(None);
-        }
-        call.require(
-            matches!(self.0, Size::Capped(_)) || extent.counts().map(|n| n as usize) == wanted,
-            format_args!(
-                "the grid has {wanted:?} workgroups, past the limit of {limit:?}; use \
-                 `Grid::capped` with a kernel that strides, or spread it over more axes"
-            ),
-        )?;
-        Ok(Some(Workgroups::Direct(extent)))
+        let items = [context.dim(x)?, context.dim(y)?, context.dim(z)?];
+        Ok(LaunchGrid::Direct {
+            items,
+            per_workgroup,
+            is_capped: matches!(self.0, Size::Capped(_)),
+        })
     }
-}
-
-/// Copies the counts, each within its limit: a driver may do anything with a larger one.
-fn indirect<'a>(
-    call: &mut Call<'a>,
-    counts: &'a Tensor,
-    limit: [u32; 3],
-    is_capped: bool,
-) -> Result<Workgroups> {
-    call.require_form("the indirect grid", counts, &[DType::U32], &[3])?;
-    let counts = call.input(counts);
-    if !is_capped {
-        let doubt = call.graph.grid_doubt(&counts, limit);
-        call.add_doubt(doubt);
-    }
-    Ok(Workgroups::Indirect(call.graph.compute(DType::U32, &[3], |f| {
-        let ([x, y, z], axis) = (limit.map(|most| f.word(most)), f.index(0));
-        f.load(&counts).minimum(x.unless(axis.equals(1), y).unless(axis.equals(2), z))
-    })))
 }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use heapwise_backend::{Custom, Source, Step, Workgroups};
+use heapwise_backend::{Constant, Source};
+use heapwise_graph::Number;
+use heapwise_graph::ops::{CheckGrid, Launch};
 use smallvec::SmallVec;
 
-use super::{Grid, Lent, Operands, Rows};
-use crate::runtime::{Call, Site};
+use super::{Grid, Lent, Operands};
+use crate::runtime::OpContext;
+use crate::tensor::error_flag;
 use crate::{Result, Tensor};
 
 pub(super) fn launch(
@@ -14,37 +17,28 @@ pub(super) fn launch(
     grid: Grid<'_>,
     Operands { signature, mut tensors, constants }: Operands<'_>,
 ) -> Result<()> {
-    let results: SmallVec<[Tensor; 2]> = {
+    let results = {
         let given = tensors.iter().map(|lent| match lent {
             Lent::Read(tensor) => *tensor,
             Lent::Write(tensor) => &**tensor,
         });
         let operands: SmallVec<[&Tensor; 8]> = given.chain(grid.tensor()).collect();
-        let mut call = Call::new(signature.name, &operands)?;
-        let loaded = call.device.0.library.load(&call, signature, sources)?;
-        let Some(grid) = grid.resolve(&mut call, signature)? else { return Ok(()) };
-        let parameters = || signature.tensors.iter().zip(&operands);
-        if parameters().all(|(parameter, tensor)| !parameter.writes || tensor.is_empty()) {
-            return Ok(());
+        let context = OpContext::new(signature.name, &operands)?;
+        let loaded = context.device.0.library.load(&context, signature, sources)?;
+        let (most, workgroup) = (context.device.info().max_workgroups, signature.workgroup);
+        // The number of every thread fits in a `u32`.
+        let limit = [0, 1, 2].map(|axis| most[axis].min(u32::MAX / workgroup[axis]));
+        let op = Launch { loaded, signature, grid: grid.resolve(&context, workgroup)?, limit };
+        let writes = |place: usize| signature.tensors.get(place).is_some_and(|own| own.writes);
+        let mut results = context.update(op, &operands, &words(&constants), writes)?;
+        if let Some(counts) = grid.uncapped_tensor() {
+            context.flag(
+                CheckGrid { limit, code: error_flag::LARGE_GRID },
+                counts,
+                &mut results,
+            )?;
         }
-        if let Some((parameter, _)) = parameters().find(|(_, tensor)| tensor.is_empty()) {
-            let name = parameter.name;
-            return Err(call.invalid(format_args!(
-                "`{name}` is empty, and a GPU cannot bind that; give it an element"
-            )));
-        }
-        let views = parameters().map(|(parameter, tensor)| match parameter.writes {
-            true => call.update(tensor),
-            false => call.input(tensor),
-        });
-        let mut step = Custom { loaded, signature, tensors: views.collect(), constants, grid };
-        if signature.rows.is_some() {
-            step.set_rows(rows(&call, &step)?);
-        }
-        let step = Step::Custom(step);
-        let written: SmallVec<[_; 2]> = step.outputs().into_iter().cloned().collect();
-        call.graph.push(step);
-        call.finish_all(&written)?
+        results
     };
     let written = tensors.iter_mut().filter_map(|lent| match lent {
         Lent::Read(_) => None,
@@ -54,26 +48,12 @@ pub(super) fn launch(
     Ok(())
 }
 
-/// The rows of a row-wise launch. It is checked even if nothing is sharded, so that what runs on a
-/// large device runs on a small one.
-fn rows(site: &Site<'_>, step: &Custom) -> Result<Rows> {
-    let all = step.signature.tensors.iter().zip(&step.tensors);
-    let mut lengths =
-        all.filter(|(parameter, _)| !parameter.whole).map(|(_, view)| view.shape.first());
-    let first = lengths.next().flatten();
-    let Some(&count) = first.filter(|_| lengths.all(|length| length == first)) else {
-        return Err(site.invalid(
-            "the tensors of a row-wise kernel must share the length of axis 0; mark the others \
-             `#[whole]`",
-        ));
+/// The push constants as an op's numbers, so that one plan serves all their values.
+fn words(constants: &[u8]) -> SmallVec<[Number; 8]> {
+    let word = |chunk: &[u8]| {
+        let mut bytes = [0; 8];
+        bytes[..chunk.len()].copy_from_slice(chunk);
+        Number::from(Constant(u64::from_ne_bytes(bytes)))
     };
-    site.require_countable("the number of rows", count)?;
-    site.require(
-        matches!(step.grid, Workgroups::Direct(extent) if extent.items[0].is_multiple_of(count)),
-        format_args!(
-            "a row-wise kernel needs a grid that is not indirect, and whose x is a multiple of its \
-             {count} rows"
-        ),
-    )?;
-    Ok(Rows::first(count as u32))
+    constants.chunks(8).map(word).collect()
 }

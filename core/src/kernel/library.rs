@@ -7,7 +7,7 @@ use heapwise_backend::{Backend, BackendError, Loaded, Signature, Source};
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 
 /// Each loaded kernel by the address of its sources, which the weak handle keeps from being reused.
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Library {
     /// Loads the first of the sources that the device takes, once.
     pub fn load(
         &self,
-        site: &Site<'_>,
+        context: &OpContext<'_>,
         signature: &'static Signature,
         sources: &Arc<Vec<Source>>,
     ) -> Result<Loaded> {
@@ -29,12 +29,12 @@ impl Library {
         }
         let (bytes, most) = (signature.constant_bytes(), Signature::MAX_CONSTANT_BYTES);
         if bytes > most {
-            return Err(site.failed(BackendError::Rejected(format!(
+            return Err(context.failed(BackendError::Rejected(format!(
                 "it has {bytes} bytes of push constants, past the limit of {most}; move some to a \
                  tensor"
             ))));
         }
-        let device = site.device;
+        let device = context.device;
         for source in sources.iter() {
             let load = || match device.0.backend.load(signature, source) {
                 Err(BackendError::Rejected(why)) => {
@@ -43,7 +43,7 @@ impl Library {
                 outcome => outcome,
             };
             if let Some(loaded) =
-                device.with_free_memory(load).map_err(|fault| site.failed(fault))?
+                device.with_free_memory(load).map_err(|fault| context.failed(fault))?
             {
                 let mut known = self.0.lock();
                 known.retain(|_, (sources, _)| sources.strong_count() > 0);
@@ -51,7 +51,7 @@ impl Library {
                 return Ok(entry.1.clone());
             }
         }
-        Err(site.failed(BackendError::Rejected(format!(
+        Err(context.failed(BackendError::Rejected(format!(
             "the kernel has [{}], and this device runs none of them; add a closure for cpu, WGSL or \
              SPIR-V for vulkan and wgpu, or CUDA C++ or PTX for cuda",
             list(sources)

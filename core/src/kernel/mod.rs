@@ -24,7 +24,7 @@ pub use heapwise_derive::Args;
 pub(crate) use library::Library;
 pub use typed::Typed;
 
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 use crate::{Device, Result};
 use heapwise_backend::{Code, Source};
 
@@ -102,8 +102,8 @@ impl<A: Args> Kernel<A> {
     /// Compiles the kernel for a device, and compares its interface with `A`. The first launch
     /// there does it otherwise.
     pub fn load(&self, device: &Device) -> Result<()> {
-        let site = Site::on(A::SIGNATURE.name, device);
-        device.0.library.load(&site, A::SIGNATURE, &self.sources).map(drop)
+        let context = OpContext::on(A::SIGNATURE.name, device);
+        device.0.library.load(&context, A::SIGNATURE, &self.sources).map(drop)
     }
 
     /// Queues the kernel on the device of its tensors, in order with other ops.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 use crate::{Device, Element, Error, Result, Tensor};
 
 /// A [`Tensor`] that holds `T`. It dereferences to the tensor, so every op takes it.
@@ -36,7 +36,7 @@ impl Tensor {
     /// The same tensor as an argument of a [custom kernel](crate::kernel), if it holds `T`.
     pub fn typed<T: Element>(self) -> Result<Typed<T>> {
         let operands = [&self];
-        self.require_element::<T>(&Site::new("typed", &operands)?)?;
+        self.require_element::<T>(&OpContext::new("typed", &operands)?)?;
         Ok(Typed { tensor: self, element: PhantomData })
     }
 }

@@ -1,17 +1,17 @@
-//! Device memory: how bytes get there, in how many pieces, and who holds them.
+//! Device memory: who holds it, how bytes get there, and what leaves when it is short.
 
+mod download;
+mod placement;
 mod pool;
 mod replays;
-mod residency;
-mod shards;
 mod storage;
+pub(crate) mod transfer;
 mod usage;
 
+pub(crate) use download::{DownloadBuffer, spans};
+pub(crate) use placement::{Overflow, Placement};
 pub(crate) use pool::{Lease, Pool};
-pub(crate) use replays::{Binding, ReplayCache, ReplayCaches};
-pub(crate) use residency::Placement;
-pub(crate) use shards::ring_bytes;
-pub(crate) use shards::{BUFFER_ALIGNMENT, MAX_BUFFER, Sharding};
-pub(crate) use storage::{Foreign, Storage, Writers};
+pub(crate) use replays::{Binding, Bindings, ReplayCaches, Workspace};
+pub(crate) use storage::{Foreign, Shards, Storage, Writers};
 pub(crate) use usage::Ledger;
 pub use usage::{Memory, MemoryUse};

@@ -7,6 +7,7 @@ use heapwise_backend::{Backend, BackendError, Buffer};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::ReplayCaches;
+use super::transfer::HostBytes;
 use super::usage::{Change, Ledger};
 use crate::error::Fault;
 use crate::recovery::{Revocable, is_revoked};
@@ -63,8 +64,13 @@ impl Pool {
         budget: Option<u64>,
     ) -> Arc<Self> {
         let info = backend.describe();
-        let heaps = info.heaps_for(residency);
-        let capacity = info.capacity(residency).into_iter().chain(budget).min();
+        let is_unreachable = residency == Residency::Host && !info.reads_host_memory;
+let heaps = if is_unreachable { Vec::new() } else { info.heaps_for(residency) };
+let size = match info.capacity(residency).filter(|_| !is_unreachable) {
+None if residency == Residency::Host => heapwise_backend::SYSTEM_MEMORY.map(|own| own.ram),
+size => size,
+};
+let capacity = size.into_iter().chain(budget).min();
         let state = Mutex::default();
         Arc::new(Self { state, residency, heaps, ledger, budget, capacity, backend, replay_caches })
     }
@@ -87,6 +93,15 @@ impl Pool {
             }
             outcome => outcome,
         }
+    }
+
+    /// Lends all of some buffers, or none. A budget's refusal counts those that were still to come.
+    pub fn lease_all<C: FromIterator<Lease>>(self: &Arc<Self>, mut sizes: impl Iterator<Item = u64>) -> Result<C, Fault> {
+        let mut leases = sizes.by_ref().map(|bytes| self.lease(bytes)).collect();
+        if let Err(Fault::OverBudget { bytes, .. }) = &mut leases {
+            bytes.0 += sizes.sum::<u64>();
+        }
+        leases
     }
 
     fn try_to_lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
@@ -128,7 +143,12 @@ impl Pool {
             }
             let buffer = match self.residency {
                 Residency::Device => self.backend.allocate(bytes),
-                Residency::Host => self.backend.allocate_host(bytes),
+                Residency::Host if self.backend.describe().reads_host_memory => self.backend.allocate_host(bytes),
+Residency::Host => usize::try_from(bytes)
+.ok()
+.and_then(|length| bytemuck::try_zeroed_vec(length).ok())
+.map(|host| Buffer::new(bytes, HostBytes(Mutex::new(host))))
+.ok_or(BackendError::OutOfMemory),
             }?;
             if has_headroom() { Ok(buffer) } else { Err(BackendError::OutOfMemory.into()) }
         };
@@ -169,6 +189,10 @@ impl Pool {
         Ok(self.backend.trim()?)
     }
 
+    pub fn in_use(&self) -> u64 {
+self.state.lock().usage.in_use
+}
+
     pub fn usage(&self) -> MemoryUse {
         let usage = self.state.lock().usage;
         self.with_limits(usage)
@@ -189,9 +213,9 @@ impl Pool {
 /// Whether the process could still grow, under a limit such as `ulimit -v`. It touches no page.
 fn has_headroom() -> bool {
     let mut probe = Vec::<u8>::new();
-    let has_room = cfg!(target_family = "wasm") || probe.try_reserve_exact(HEADROOM).is_ok();
+    let has_space = cfg!(target_family = "wasm") || probe.try_reserve_exact(HEADROOM).is_ok();
     std::hint::black_box(probe);
-    has_room
+    has_space
 }
 
 /// A buffer that goes back to its pool when dropped. Work may still be queued on it then: the next

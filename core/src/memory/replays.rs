@@ -6,102 +6,117 @@ use std::sync::{Arc, OnceLock, Weak};
 use heapwise_backend::{Buffer, Recording};
 use parking_lot::Mutex;
 
-use super::Lease;
+use super::{Lease, Pool};
 use crate::error::Fault;
 
-/// How many sets of buffers a program remembers.
+/// How many sets of buffers a plan remembers.
 const BINDINGS: usize = 4;
 
-/// A set of buffers that a program has run on. It keeps their memory from the driver.
+/// A set of buffers that a plan has run on. It keeps their memory from the driver.
 pub(crate) struct Binding {
     pub buffers: Vec<Buffer>,
-    /// Holds `None` if the program has no steps.
-    pub recording: OnceLock<Option<Box<dyn Recording>>>,
+    /// One for each part of the plan.
+    pub recordings: OnceLock<Vec<Box<dyn Recording>>>,
 }
 
-/// One program's bindings and workspace. Neither lock is held across a call to anything else.
-pub(crate) struct ReplayCache {
-    /// The most recently used comes first.
-    bindings: Mutex<Vec<Arc<Binding>>>,
-    workspace: Mutex<Option<Arc<[Lease]>>>,
-    is_evictable: bool,
-}
+/// One plan's bindings, the most recently used first. Its lock is held across no other call.
+pub(crate) struct Bindings(Mutex<Vec<Arc<Binding>>>);
 
-impl ReplayCache {
+impl Bindings {
     /// The binding of these buffers, and whether it is new.
-    pub fn binding<'a>(
-        &self,
-        buffers: impl Iterator<Item = &'a Buffer> + Clone,
-    ) -> (Arc<Binding>, bool) {
-        let mut bindings = self.bindings.lock();
+    pub fn get<'a>(&self, buffers: impl Iterator<Item = &'a Buffer> + Clone) -> (Arc<Binding>, bool) {
+        let mut bindings = self.0.lock();
         if let Some(at) = bindings.iter().position(|own| buffers.clone().eq(&own.buffers)) {
             bindings[..=at].rotate_right(1);
             return (bindings[0].clone(), false);
         }
-        let new = Binding { buffers: buffers.cloned().collect(), recording: OnceLock::new() };
-        bindings.insert(0, Arc::new(new));
-        let new = bindings[0].clone();
+        let new = Arc::new(Binding { buffers: buffers.cloned().collect(), recordings: OnceLock::new() });
+        bindings.insert(0, new.clone());
         let oldest = (bindings.len() > BINDINGS).then(|| bindings.pop());
         drop(bindings);
         drop(oldest);
         (new, true)
     }
+}
 
-    /// The workspace, which `lease` makes again if it was taken back.
-    pub fn workspace(
-        &self,
-        lease: impl FnOnce() -> Result<Vec<Lease>, Fault>,
-    ) -> Result<Arc<[Lease]>, Fault> {
-        let held = self.workspace.lock().clone();
-        held.map_or_else(|| lease().map(|new| self.workspace.lock().insert(new.into()).clone()), Ok)
+/// The temporaries that all of one program's plans take turns with, the largest first.
+pub(crate) struct Workspace {
+    leases: Mutex<Option<Arc<[Lease]>>>,
+    is_evictable: bool,
+}
+
+impl Workspace {
+    /// Buffers of at least these sizes, which stay while they are held. It grows to them if it can,
+    /// and otherwise gives up what only other plans need.
+    pub fn fit(&self, pool: &Arc<Pool>, sizes: &[u64]) -> Result<Arc<[Lease]>, Fault> {
+        let held = self.leases.lock().clone().unwrap_or_default();
+        let old = |at: usize| held.get(at).map_or(0, |lease| lease.buffer.bytes());
+        if sizes.iter().enumerate().all(|(at, &bytes)| bytes <= old(at)) {
+            return Ok(held);
+        }
+        let larger = |at: usize| old(at).max(sizes.get(at).copied().unwrap_or(0));
+        let grown = Vec::from_iter((0..held.len().max(sizes.len())).map(larger));
+        self.clear();
+        drop(held);
+        let leases: Vec<_> = match pool.lease_all(grown.iter().copied()) {
+            Err(_) if grown != sizes => pool.lease_all(sizes.iter().copied()),
+            leases => leases,
+        }?;
+        Ok(self.leases.lock().insert(leases.into()).clone())
     }
 
     pub fn clear(&self) {
-        let bindings = std::mem::take(&mut *self.bindings.lock());
-        let workspace = self.workspace.lock().take();
-        drop((bindings, workspace));
+        let leases = self.leases.lock().take();
+        drop(leases);
     }
 }
 
-/// The caches of a device's live programs.
+/// Those of a device's live programs.
 #[derive(Default)]
-pub(crate) struct ReplayCaches(Mutex<Vec<Weak<ReplayCache>>>);
+pub(crate) struct ReplayCaches {
+    bindings: Mutex<Vec<Weak<Bindings>>>,
+    workspaces: Mutex<Vec<Weak<Workspace>>>,
+}
+
+fn add<T>(all: &Mutex<Vec<Weak<T>>>, new: T) -> Arc<T> {
+    let (new, mut all) = (Arc::new(new), all.lock());
+    if all.len() == all.capacity() {
+        all.retain(|own| own.strong_count() > 0);
+    }
+    all.push(Arc::downgrade(&new));
+    new
+}
+
+fn live<T>(all: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
+    all.lock().iter().filter_map(Weak::upgrade).collect()
+}
 
 impl ReplayCaches {
-    pub fn add(&self, workspace: Vec<Lease>, is_evictable: bool) -> Arc<ReplayCache> {
-        let bindings = Mutex::new(Vec::with_capacity(BINDINGS + 1));
-        let workspace = Mutex::new(Some(workspace.into()));
-        let cache = Arc::new(ReplayCache { bindings, workspace, is_evictable });
-        let mut all = self.0.lock();
-        if all.len() == all.capacity() {
-            all.retain(|cache| cache.strong_count() > 0);
-        }
-        all.push(Arc::downgrade(&cache));
-        cache
+    pub fn new_bindings(&self) -> Arc<Bindings> {
+        add(&self.bindings, Bindings(Mutex::new(Vec::with_capacity(BINDINGS + 1))))
     }
 
-    fn live(&self) -> Vec<Arc<ReplayCache>> {
-        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    pub fn new_workspace(&self, is_evictable: bool) -> Arc<Workspace> {
+        add(&self.workspaces, Workspace { leases: Mutex::default(), is_evictable })
     }
 
-    /// Drops each binding that has one of these buffers, which no tensor will have again. The
-    /// caller must not hold a pool's lock, since it may end up with the last handle to a workspace.
+    /// Drops each binding that has one of these buffers, which no tensor will have again.
     pub fn forget(&self, buffers: &[Buffer]) {
-        let caches = if buffers.is_empty() { Vec::new() } else { self.live() };
+        let all = if buffers.is_empty() { Vec::new() } else { live(&self.bindings) };
         let gone: HashSet<usize> = buffers.iter().map(Buffer::id).collect();
         let is_stale = |own: &mut Arc<Binding>| own.buffers.iter().any(|b| gone.contains(&b.id()));
-        for cache in caches {
-            let stale = Vec::from_iter(cache.bindings.lock().extract_if(.., is_stale));
+        for bindings in all {
+            let stale = Vec::from_iter(bindings.0.lock().extract_if(.., is_stale));
             drop(stale);
         }
     }
 
-    /// Returns the workspace of each idle, evictable program to its pool. False if there is none.
+    /// Returns each idle, evictable workspace to its pool. False if there is none.
     pub fn evict(&self) -> bool {
-        let take = |cache: Arc<ReplayCache>| {
+        let take = |workspace: Arc<Workspace>| {
             let is_idle = |own: &mut Arc<[Lease]>| Arc::strong_count(own) == 1 && !own.is_empty();
-            cache.workspace.lock().take_if(|own| cache.is_evictable && is_idle(own))
+            workspace.leases.lock().take_if(|own| workspace.is_evictable && is_idle(own))
         };
-        self.live().into_iter().filter_map(take).count() > 0
+        live(&self.workspaces).into_iter().filter_map(take).count() > 0
     }
 }

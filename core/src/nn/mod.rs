@@ -8,24 +8,29 @@
 
 mod attention;
 mod convolution;
+mod dropout;
 mod layers;
 mod norms;
 mod pooling;
 mod positions;
 mod resize;
 mod sampling;
-mod window;
 
 pub use attention::{Mask, attention, write_cache};
 pub use convolution::{conv1d, conv2d};
-pub use heapwise_backend::{Activation, RopeLayout};
+pub use dropout::dropout;
+pub use heapwise_backend::RopeLayout;
+pub use heapwise_graph::ops::{Activation, Interpolation, Sampling, Window};
 pub use layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
 pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
 pub use pooling::{avg_pool1d, avg_pool2d, max_pool1d, max_pool2d};
 pub use positions::{Positions, next_positions, rope};
-pub use resize::{Interpolation, resize};
-pub use sampling::{History, Sampling, sample, sample_with_history};
-pub use window::Window;
+pub use resize::resize;
+pub use sampling::{History, sample, sample_with_history};
 
-/// The axes of a sequence.
-const SEQUENCE: [&str; 4] = ["batch", "tokens", "heads", "width"];
+/// The operands of an op, less the optional ones that are not given.
+fn given<const N: usize>(
+    operands: [Option<&crate::Tensor>; N],
+) -> smallvec::SmallVec<[&crate::Tensor; 6]> {
+    operands.into_iter().flatten().collect()
+}

@@ -1,9 +1,12 @@
 //! Softmax and the norms. Their statistics are in f32.
 
-use heapwise_backend::{Layout, Norm, Normalize, RmsNorm, RowForm, Step, View};
+use heapwise_backend::RowForm;
+use heapwise_graph::Float;
+use heapwise_graph::ops::{Affine, BatchNorm, GroupNorm, Norm};
 
-use super::layers::rows;
-use crate::runtime::{Call, Site, Takes};
+use super::given;
+use crate::ops::specialized;
+use crate::runtime::OpContext;
 use crate::{Result, Tensor};
 
 /// `e^x` over its sum along an axis. A line that is all -∞ gives NaN.
@@ -17,52 +20,40 @@ pub fn log_softmax(x: &Tensor, axis: isize) -> Result<Tensor> {
 }
 
 fn exponentials(form: RowForm, x: &Tensor, axis: isize) -> Result<Tensor> {
-    Call::run(form.name(), [x], |call, [x]| {
-        call.require_dtype(Takes::Floats, x.dtype)?;
-        let (axis, out) = (call.axis(x.rank(), axis)?, call.output(x.dtype, &x.shape)?);
-        let step = Normalize { x, form, eps: 0.0, weight: None, bias: None, out };
-        push_along(call, &step, axis);
-        Ok(step.out)
-    })
+    let operands = [x];
+    let context = OpContext::new(form.name(), &operands)?;
+    let axis = context.axis(x.rank(), axis)?;
+    context.apply_one(
+        Norm { form, axis, eps: Float(0.0), affine: Affine::default() },
+        &operands,
+        &[],
+    )
 }
 
-/// Adds one kernel if the device has it, and otherwise the parts, which can then fuse with others.
-fn push_along(call: &mut Call<'_>, step: &Normalize, axis: usize) {
-    let by_rows = || {
-        let columns = *step.x.shape.last().filter(|_| !step.x.is_empty())?;
-        let matrix =
-            |view: &View| Some(view.with_layout(view.reshape(&[view.len() / columns, columns])?));
-        let (x, out) = (matrix(&step.x)?, matrix(&step.out)?);
-        Some(Step::Normalize(Normalize { x, out, ..step.clone() }))
+fn affine(weight: Option<&Tensor>, bias: Option<&Tensor>) -> Affine {
+    Affine { has_weight: weight.is_some(), has_bias: bias.is_some() }
+}
+
+fn by_rows(
+    name: &'static str,
+    form: RowForm,
+    x: &Tensor,
+    [weight, bias]: [Option<&Tensor>; 2],
+    eps: f32,
+) -> Result<Tensor> {
+    let operands = given([Some(x), weight, bias]);
+    let op = Norm {
+        form,
+        axis: x.rank().saturating_sub(1),
+        eps: Float(eps),
+        affine: affine(weight, bias),
     };
-    match by_rows().filter(|kernel| axis + 1 == step.x.rank() && call.device.supports(kernel)) {
-        Some(kernel) => call.graph.push(kernel),
-        None => call.graph.normalize(step, &[axis]),
-    }
-}
-
-fn require_eps(site: &Site<'_>, eps: f32) -> Result<()> {
-    let problem = format_args!("`eps` must be finite and at least 0, not {eps}");
-    site.require(eps.is_finite() && eps >= 0.0, problem)
+    OpContext::new(name, &operands)?.apply_one(op, &operands, &[])
 }
 
 /// `x * weight / sqrt(mean(x²) + eps)` along the last axis, with one weight for each column.
 pub fn rms_norm(x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
-    let operands = [x, weight];
-    let mut call = Call::new("rms_norm", &operands)?;
-    call.require_floats(&operands)?;
-    let (leading, width) = rows(&call, x.shape())?;
-    call.require_form("weight", weight, &[weight.dtype()], &[width])?;
-    require_eps(&call, eps)?;
-    let out = call.output(x.dtype(), x.shape())?;
-    let matrix = [leading.iter().product(), width];
-    let kernel = RmsNorm {
-        x: call.input_as(x, &matrix),
-        norm: Norm { weight: call.input(weight), eps },
-        out: out.with_layout(Layout::dense(&matrix)),
-    };
-    call.graph.push(Step::RmsNorm(kernel));
-    call.finish_one(out)
+    by_rows("rms_norm", RowForm::RootMeanSquare, x, [Some(weight), None], eps)
 }
 
 /// `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis, with one weight and one
@@ -73,12 +64,7 @@ pub fn layer_norm(
     bias: Option<&Tensor>,
     eps: f32,
 ) -> Result<Tensor> {
-    let operands = Vec::from_iter([Some(x), weight, bias].into_iter().flatten());
-    let mut call = Call::new("layer_norm", &operands)?;
-    let (_, width) = rows(&call, x.shape())?;
-    let step = standard(&mut call, [weight, bias], width, eps)?;
-    push_along(&mut call, &step, x.rank() - 1);
-    call.finish_one(step.out)
+    by_rows("layer_norm", RowForm::Standard, x, [weight, bias], eps)
 }
 
 /// As [`layer_norm`] for `[batch, channels, ..]`, with statistics over each of so many `groups` of
@@ -90,22 +76,10 @@ pub fn group_norm(
     bias: Option<&Tensor>,
     eps: f32,
 ) -> Result<Tensor> {
-    let operands = Vec::from_iter([Some(x), weight, bias].into_iter().flatten());
-    let mut call = Call::new("group_norm", &operands)?;
-    let channels = x.shape()[call.axis(x.rank(), 1)?];
-    call.require(
-        (1..=channels.max(1)).contains(&groups) && channels.is_multiple_of(groups),
-        format_args!("{channels} channels do not divide into {groups} groups"),
-    )?;
-    let mut step = standard(&mut call, [weight, bias], channels, eps)?;
-    for vector in step.weight.iter_mut().chain(&mut step.bias) {
-        *vector = vector.with_layout(vector.split_axis(0, groups)).leading(3);
-    }
-    let (planes, out) = (call.graph.around(&step.x, 1), step.out.clone());
-    step.x = planes.with_layout(planes.split_axis(1, groups));
-    step.out.layout = Layout::dense(&step.x.shape);
-    call.graph.normalize(&step, &[2, 3]);
-    call.finish_one(out)
+    let operands = given([Some(x), weight, bias]);
+    let op =
+        GroupNorm { groups: specialized(groups), eps: Float(eps), affine: affine(weight, bias) };
+    OpContext::new("group_norm", &operands)?.apply_one(op, &operands, &[])
 }
 
 /// As [`layer_norm`] for `[batch, channels, ..]`, with a given mean, variance, weight and bias for
@@ -118,33 +92,7 @@ pub fn batch_norm(
     bias: Option<&Tensor>,
     eps: f32,
 ) -> Result<Tensor> {
-    let operands = Vec::from_iter([x, mean, variance].into_iter().chain(weight).chain(bias));
-    let mut call = Call::new("batch_norm", &operands)?;
-    let channels = x.shape()[call.axis(x.rank(), 1)?];
-    call.require_form("mean", mean, &[mean.dtype()], &[channels])?;
-    call.require_form("variance", variance, &[variance.dtype()], &[channels])?;
-    let by_channel = |view: &View| view.leading(x.rank() - 1);
-    let mut step = standard(&mut call, [weight, bias], channels, eps)?;
-    step.weight.iter_mut().chain(&mut step.bias).for_each(|vector| *vector = by_channel(vector));
-    let [mean, variance] = [mean, variance].map(|tensor| by_channel(&call.input(tensor)));
-    call.graph.standardise(&step, &variance, |f| f.load(&step.x) - f.load(&mean));
-    call.finish_one(step.out)
-}
-
-/// A norm that centres the call's first operand, with a weight and a bias of this length.
-fn standard<'a>(
-    call: &mut Call<'a>,
-    vectors: [Option<&'a Tensor>; 2],
-    length: usize,
-    eps: f32,
-) -> Result<Normalize> {
-    call.require_floats(call.operands)?;
-    require_eps(call, eps)?;
-    for (name, vector) in ["weight", "bias"].into_iter().zip(vectors) {
-        vector.map_or(Ok(()), |own| call.require_form(name, own, &[own.dtype()], &[length]))?;
-    }
-    let [weight, bias] = vectors.map(|vector| vector.map(|vector| call.input(vector)));
-    let x = call.input(call.operands[0]);
-    let out = call.output(x.dtype, &x.shape)?;
-    Ok(Normalize { x, form: RowForm::Standard, eps, weight, bias, out })
+    let operands = given([Some(x), Some(mean), Some(variance), weight, bias]);
+    let op = BatchNorm { eps: Some(Float(eps)), affine: affine(weight, bias) };
+    OpContext::new("batch_norm", &operands)?.apply_one(op, &operands, &[])
 }

@@ -5,7 +5,7 @@ use std::ops::RangeFull;
 use heapwise_backend::Dims;
 
 use crate::Result;
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 
 /// One axis such as `-1`, several such as `[0, 2]`, or `..` for all. A negative axis counts from
 /// the last.
@@ -47,11 +47,12 @@ impl sealed::Sealed for RangeFull {
 }
 
 /// The axes as indices, in rising order.
-pub(super) fn resolve(site: &Site<'_>, rank: usize, axes: &impl Axes) -> Result<Dims> {
+pub(super) fn resolve(context: &OpContext<'_>, rank: usize, axes: &impl Axes) -> Result<Dims> {
     let Some(listed) = axes.listed() else { return Ok((0..rank).collect()) };
-    let mut indices = listed.iter().map(|&axis| site.axis(rank, axis)).collect::<Result<Dims>>()?;
+    let mut indices =
+        listed.iter().map(|&axis| context.axis(rank, axis)).collect::<Result<Dims>>()?;
     indices.sort_unstable();
     let are_distinct = indices.windows(2).all(|pair| pair[0] < pair[1]);
-    site.require(are_distinct, format_args!("the axes {listed:?} name one axis twice"))?;
+    context.require(are_distinct, format_args!("the axes {listed:?} name one axis twice"))?;
     Ok(indices)
 }

@@ -1,42 +1,92 @@
 //! Tensors that are computed from nothing, on the device.
 
-use heapwise_backend::{Scalar, View};
+use heapwise_backend::Scalar;
+use heapwise_graph::check::DTypeClass;
+use heapwise_graph::ops::{Create, Pattern};
 
-use super::number::sealed::Literal;
-use super::number::{Number, constant};
-use crate::graph::{Graph, map, maps};
-use crate::runtime::{Call, Site, Takes};
-use crate::{DType, Device, Result, Tensor};
+use super::{Literal, Number, specialized};
+use crate::runtime::OpContext;
+use crate::{DType, Device, Length, Result, Tensor};
 
-/// Makes a tensor where its device places new ones, and has `write` fill it.
-pub(super) fn generate(
-    site: Site<'_>,
+fn fill(
+    name: &'static str,
+    device: &Device,
     dtype: DType,
     shape: &[usize],
-    write: impl FnOnce(&mut Graph, &View),
+    value: impl Number,
 ) -> Result<Tensor> {
-    site.require_plain(dtype)?;
-    let tensor = Tensor::allocate(&site, site.device.placement(), dtype, shape)?;
-    let mut call = Call::from(site);
-    let out = call.input(&tensor);
-    write(&mut call.graph, &out);
-    call.finish_one(out)
+    let context = OpContext::making(name, device, dtype, shape);
+    let value = value.literal().resolve(&context, dtype)?;
+    let op = Create { pattern: Pattern::Full, dtype, shape: context.shape(shape)? };
+    context.apply_one(op, &[], &[value])
 }
 
-fn fill(site: Site<'_>, dtype: DType, shape: &[usize], value: impl Number) -> Result<Tensor> {
-    let value = constant(&site, value.literal(), dtype)?;
-    generate(site, dtype, shape, |graph, out| graph.push(maps::fill(value, out)))
+/// How many numbers a range has, with its start and its step.
+struct Progression {
+    count: usize,
+    numbers: [heapwise_graph::Number; 2],
+}
+
+impl Progression {
+    fn new(
+        context: &OpContext<'_>,
+        dtype: DType,
+        [start, stop, step]: [Literal; 3],
+    ) -> Result<Self> {
+        let step = step.specialize();
+        let length = |literal| match literal {
+            Literal::Length(length) => Some(Length::from(length)),
+            Literal::Integer(integer) => isize::try_from(integer)
+                .ok()
+                .and_then(|n| usize::try_from(n).ok())
+                .map(Length::from),
+            Literal::Float(_) => None,
+        };
+        // Whether a dtype of one byte holds the last number depends on the lengths.
+        let stays_symbolic = (start.is_symbolic() || stop.is_symbolic()) && dtype.size() > 1;
+        let (true, [Some(first), Some(end), Some(gap)]) =
+            (stays_symbolic, [start, stop, step].map(length))
+        else {
+            return Self::fixed(context, dtype, [start.specialize(), stop.specialize(), step]);
+        };
+        Self::fixed(context, dtype, [first, end, gap].map(|own| Literal::Length(own.example())))?;
+        let count = (end - first.min(end) + (gap - 1usize)).div_floor(gap).get();
+        Ok(Self { count, numbers: [start.resolve(context, dtype)?, step.resolve(context, dtype)?] })
+    }
+
+    fn fixed(
+        context: &OpContext<'_>,
+        dtype: DType,
+        [start, stop, step]: [Literal; 3],
+    ) -> Result<Self> {
+        if dtype.is_float() {
+            let count = ((stop.float() - start.float()) / step.float()).ceil() as usize;
+            let numbers = [start.resolve(context, dtype)?, step.resolve(context, dtype)?];
+            return Ok(Self { count, numbers });
+        }
+        let whole = |number: Literal| {
+            number.constant(context, DType::I64).map(|bits| i128::from(bits.0 as i64))
+        };
+        let (start, stop, step) = (whole(start)?, whole(stop)?, whole(step)?);
+        let count = ((stop - start + step - step.signum()) / step).max(0);
+        for end in [start, start + (count - 1) * step].into_iter().filter(|_| count > 0) {
+            Literal::Integer(end as i64).constant(context, dtype)?;
+        }
+        let numbers =
+            [start, step].map(|number| Scalar::from(dtype).constant(number as i64).into());
+        Ok(Self { count: usize::try_from(count).unwrap_or(usize::MAX), numbers })
+    }
 }
 
 impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        fill(Site::making("zeros", device, dtype, shape), dtype, shape, 0)
+        fill("zeros", device, dtype, shape, 0)
     }
 
     /// A tensor of ones.
     pub fn ones(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        fill(Site::making("ones", device, dtype, shape), dtype, shape, 1)
+        fill("ones", device, dtype, shape, 1)
     }
 
     /// A tensor that holds one number everywhere.
@@ -46,16 +96,15 @@ impl Tensor {
         shape: &[usize],
         value: impl Number,
     ) -> Result<Self> {
-        fill(Site::making("full", device, dtype, shape), dtype, shape, value)
+        fill("full", device, dtype, shape, value)
     }
 
     /// A matrix of zeros, with ones on the diagonal that is `k` above the main one.
     pub fn eye(device: &Device, dtype: DType, shape: [usize; 2], k: isize) -> Result<Self> {
-        let site = Site::making("eye", device, dtype, &shape);
-        shape.iter().try_for_each(|&length| site.require_countable("a length", length))?;
-        generate(site, dtype, &shape, |graph, out| {
-            graph.push(map(out, |f| f.diagonal().equals(f.long(k as i64))));
-        })
+        let context = OpContext::making("eye", device, dtype, &shape);
+        let height = Literal::Integer(k as i64).resolve(&context, DType::I64)?;
+        let op = Create { pattern: Pattern::Eye, dtype, shape: context.shape(&shape)? };
+        context.apply_one(op, &[], &[height])
     }
 
     /// The numbers from `start`, `step` apart, that come before `stop`.
@@ -66,36 +115,24 @@ impl Tensor {
         stop: T,
         step: T,
     ) -> Result<Self> {
-        let site = Site::making("arange", device, dtype, &[]);
-        site.require_dtype(Takes::Numbers, dtype)?;
-        let literals @ [start, stop, step] = [start, stop, step].map(|number| number.literal());
+        let context = OpContext::making("arange", device, dtype, &[]);
+        context.check(DTypeClass::Numbers.check(dtype))?;
+        context.check(heapwise_graph::check::plain(dtype))?;
+        let literals = [start, stop, step].map(|number| number.literal());
+        for literal in literals {
+            match literal {
+                Literal::Length(length) => context.dim(length).map(drop)?,
+                Literal::Float(_) | Literal::Integer(_) => context.check_number(literal.float())?,
+            }
+        }
         let is_finite = literals.iter().all(|number| number.float().is_finite());
-        site.require(
-            is_finite && step.float() != 0.0,
+        context.require(
+            is_finite && literals[2].float() != 0.0,
             "it takes finite numbers, and a step that is not 0",
         )?;
-        let (count, scalar, [start, step]) = if dtype.is_float() {
-            let count = ((stop.float() - start.float()) / step.float()).ceil() as usize;
-            let numbers = [constant(&site, start, dtype)?, constant(&site, step, dtype)?];
-            (count, Scalar::F32, numbers)
-        } else {
-            let whole =
-                |number| constant(&site, number, DType::I64).map(|n| i128::from(n.0 as i64));
-            let (start, stop, step) = (whole(start)?, whole(stop)?, whole(step)?);
-            let count = ((stop - start + step - step.signum()) / step).max(0);
-            for end in [start, start + (count - 1) * step].into_iter().filter(|_| count > 0) {
-                constant(&site, Literal::Integer(end as i64), dtype)?;
-            }
-            let scalar = Scalar::from(dtype);
-            let count = usize::try_from(count).unwrap_or(usize::MAX);
-            (count, scalar, [start, step].map(|number| scalar.constant(number as i64)))
-        };
-        site.require_countable("the number of elements", count)?;
-        generate(site, dtype, &[count], |graph, out| {
-            graph.push(map(out, |f| {
-                f.index(0).cast(scalar) * f.constant(scalar, step) + f.constant(scalar, start)
-            }));
-        })
+        let Progression { count, numbers } = Progression::new(&context, dtype, literals)?;
+        let op = Create { pattern: Pattern::Arange, dtype, shape: context.shape(&[count])? };
+        context.apply_one(op, &[], &numbers)
     }
 
     /// `count` evenly spaced floats, from `start` to `stop` and with both.
@@ -106,20 +143,13 @@ impl Tensor {
         stop: f64,
         count: usize,
     ) -> Result<Self> {
-        let shape = [count];
-        let site = Site::making("linspace", device, dtype, &shape);
-        site.require_dtype(Takes::Floats, dtype)?;
-        site.require_countable("`count`", count)?;
-        let last = count.saturating_sub(1).max(1);
-        generate(site, dtype, &shape, |graph, out| {
-            graph.push(map(out, |f| {
-                // Each is measured from the nearer end, so both ends are exact.
-                let step = f.float(((stop - start) / last as f64) as f32);
-                let (before, after) = (f.index(0), f.word(last as u32) - f.index(0));
-                let rising = f.float(start as f32) + before.cast(Scalar::F32) * step;
-                let falling = f.float(stop as f32) - after.cast(Scalar::F32) * step;
-                rising.unless(after.less(before), falling)
-            }));
-        })
+        // The step depends on the count.
+        let shape = [specialized(count)];
+        let context = OpContext::making("linspace", device, dtype, &shape);
+        let step = (stop - start) / shape[0].saturating_sub(1).max(1) as f64;
+        let [start, stop, step] =
+            [start, stop, step].map(|float| Literal::Float(float).resolve(&context, DType::F32));
+        let op = Create { pattern: Pattern::Linspace, dtype, shape: context.shape(&shape)? };
+        context.apply_one(op, &[], &[start?, stop?, step?])
     }
 }

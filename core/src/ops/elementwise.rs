@@ -1,33 +1,31 @@
-//! What the elementwise ops share: operands, broadcasting, and one formula for each.
+//! The elementwise ops. Most are made from the table of functions in `heapwise_graph`.
 
-use half::{bf16, f16};
-use heapwise_backend::{Constant, Dims, View};
+use heapwise_graph::Numbers;
+use heapwise_graph::check::DTypeClass;
+use heapwise_graph::ops::{Cast, Elementwise, Function, NumberPlaces, Where};
+use smallvec::SmallVec;
 
-use super::number::sealed::Literal;
-use super::number::{Number, constant};
-use crate::graph::{Formula, Term};
-use crate::runtime::{Call, Takes};
-use crate::{DType, Result, Tensor};
+use super::{Literal, Number};
+use crate::runtime::OpContext;
+use crate::{DType, Error, Result, Tensor};
 
 /// A further operand of an elementwise op: a [`Number`], or a tensor of the same dtype, which is
 /// broadcast with the others by NumPy's rules.
 pub trait Operand: sealed::Sealed {}
 
-pub(super) mod sealed {
-    use super::{Literal, Tensor};
-
-    #[derive(Clone, Copy)]
-    pub enum Side<'a> {
-        Tensor(&'a Tensor),
-        Number(Literal),
-    }
-
-    pub trait Sealed {
-        fn side(&self) -> Side<'_>;
-    }
+/// Any [`Operand`], for bindings.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Side<'a> {
+    Tensor(&'a Tensor),
+    Number(Literal),
 }
 
-pub(super) use sealed::Side;
+pub(super) mod sealed {
+    pub trait Sealed {
+        fn side(&self) -> super::Side<'_>;
+    }
+}
 
 impl Operand for Tensor {}
 impl sealed::Sealed for Tensor {
@@ -43,6 +41,13 @@ impl sealed::Sealed for &Tensor {
     }
 }
 
+impl Operand for Side<'_> {}
+impl sealed::Sealed for Side<'_> {
+    fn side(&self) -> Side<'_> {
+        *self
+    }
+}
+
 impl<T: Number> Operand for T {}
 impl<T: Number> sealed::Sealed for T {
     fn side(&self) -> Side<'_> {
@@ -50,136 +55,112 @@ impl<T: Number> sealed::Sealed for T {
     }
 }
 
-impl<'a> Side<'a> {
-    pub(super) fn tensor(self) -> Option<&'a Tensor> {
-        match self {
-            Self::Tensor(tensor) => Some(tensor),
-            Self::Number(_) => None,
+pub(super) fn tensors<'a>(sides: &[Side<'a>]) -> SmallVec<[&'a Tensor; 3]> {
+    let tensor = |side: &Side<'a>| match *side {
+        Side::Tensor(tensor) => Some(tensor),
+        Side::Number(_) => None,
+    };
+    sides.iter().filter_map(tensor).collect()
+}
+
+/// The numbers among some operands, and their places.
+fn numbers(
+    sides: &[Side<'_>],
+    resolve: impl Fn(Literal) -> Result<heapwise_graph::Number>,
+) -> Result<(Numbers, NumberPlaces)> {
+    let (mut numbers, mut places) = (Numbers::new(), NumberPlaces::default());
+    for (place, &side) in sides.iter().enumerate() {
+        if let Side::Number(literal) = side {
+            numbers.push(resolve(literal)?);
+            places = places.with(place);
         }
     }
-
-    /// A number as a tensor of `dtype` would hold it, so that the two can be equal.
-    pub(super) fn rounded(self, dtype: DType) -> Self {
-        let Self::Number(number) = self else { return self };
-        Self::Number(match dtype {
-            DType::F16 => Literal::Float(f16::from_f32(number.float() as f32).into()),
-            DType::BF16 => Literal::Float(bf16::from_f32(number.float() as f32).into()),
-            _ => number,
-        })
-    }
-
-    /// Checks that it suits `dtype`, and broadcasts `shape` with its own.
-    pub(super) fn resolve(
-        self,
-        call: &mut Call<'a>,
-        dtype: DType,
-        shape: &mut Dims,
-    ) -> Result<Source> {
-        match self {
-            Self::Number(number) => Ok(Source::Number(dtype, constant(call, number, dtype)?)),
-            Self::Tensor(tensor) => {
-                call.require_same_dtype(dtype, tensor.dtype)?;
-                *shape = call.broadcast(shape, tensor.shape())?;
-                Ok(Source::View(call.input(tensor)))
-            }
-        }
-    }
+    Ok((numbers, places))
 }
 
-/// Where a formula finds an operand.
-pub(super) enum Source {
-    View(View),
-    Number(DType, Constant),
+/// `sides` are as many as the function takes.
+pub(super) fn apply(function: Function, sides: &[Side<'_>]) -> Result<Tensor> {
+    let operands = tensors(sides);
+    let Some(dtype) = operands.first().map(|tensor| tensor.dtype()) else {
+        return Err(Error::without_operands(function.name(), "it needs at least one tensor"));
+    };
+    let context = OpContext::new(function.name(), &operands)?;
+    context.check(function.takes().check(dtype))?;
+    // A product is exact where the power is, and far cheaper.
+    let (function, sides) = match (function, sides) {
+        (Function::Pow, [_, Side::Number(power)]) if !power.is_symbolic() => match power.float() {
+            2.0 => (Function::Square, &sides[..1]),
+            3.0 => (Function::Cube, &sides[..1]),
+            _ => (function, sides),
+        },
+        _ => (function, sides),
+    };
+    // Arithmetic keeps a number in f32, and a comparison first rounds it to the tensor's dtype.
+    let (numbers, places) = numbers(sides, |literal| match function.is_test() {
+        true => literal.rounded(&context, dtype)?.resolve(&context, dtype),
+        false => literal.resolve(&context, dtype),
+    })?;
+    context.apply_one(Elementwise { function, numbers: places }, &operands, &numbers)
 }
 
-impl Source {
-    pub fn term<'a>(&self, f: &'a Formula) -> Term<'a> {
-        match self {
-            Self::View(view) => f.load(view),
-            Self::Number(dtype, number) => f.constant((*dtype).into(), *number),
-        }
-    }
-}
-
-/// An elementwise op whose operands have one dtype.
-#[derive(Clone, Copy)]
-pub(super) struct Elementwise {
-    pub name: &'static str,
-    pub takes: Takes,
-    /// The dtype of the result, if it is not that of the operands.
-    pub gives: Option<DType>,
-}
-
-impl Elementwise {
-    pub const fn new(name: &'static str, takes: Takes) -> Self {
-        Self { name, takes, gives: None }
-    }
-
-    pub const fn test(name: &'static str, takes: Takes) -> Self {
-        Self { name, takes, gives: Some(DType::Bool) }
-    }
-
-    /// Arithmetic keeps a number in f32, and a comparison first rounds it to the tensor's dtype.
-    pub fn prepare(self, side: Side<'_>, dtype: DType) -> Side<'_> {
-        if self.gives.is_some() { side.rounded(dtype) } else { side }
-    }
-
-    /// At least one side is a tensor.
-    pub fn apply<const N: usize>(
-        self,
-        sides: [Side<'_>; N],
-        formula: for<'a> fn([Term<'a>; N]) -> Term<'a>,
-    ) -> Result<Tensor> {
-        let operands = Vec::from_iter(sides.iter().filter_map(|side| side.tensor()));
-        let (mut call, dtype) = (Call::new(self.name, &operands)?, operands[0].dtype);
-        call.require_dtype(self.takes, dtype)?;
-        let (mut shape, mut sources) = (Dims::new(), Vec::new());
-        for side in sides {
-            sources.push(side.resolve(&mut call, dtype, &mut shape)?);
-        }
-        call.require_shape(&shape)?;
-        let out = call.graph.compute(self.gives.unwrap_or(dtype), &shape, |f| {
-            formula(std::array::from_fn(|side| sources[side].term(f)))
-        });
-        call.finish_one(out)
-    }
-}
-
-/// Defines methods of [`Tensor`], each as `Takes name(further operands) = |terms| formula;`.
-macro_rules! elementwise {
-    ($kind:ident: $($(#[$meta:meta])* $takes:ident $name:ident($($other:ident),*) = $formula:expr;)*) => {
-        impl $crate::Tensor {$(
-            $(#[$meta])*
-            pub fn $name(&self $(, $other: impl $crate::Operand)*) -> $crate::Result<Self> {
-                use $crate::ops::elementwise::{Elementwise, Side};
-                let op = Elementwise::$kind(stringify!($name), $crate::runtime::Takes::$takes);
-                op.apply([Side::Tensor(self) $(, op.prepare($other.side(), self.dtype))*], $formula)
+macro_rules! methods {
+    ($($(#[$doc:meta])* $variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr;)*
+     ; $($rest:tt)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            pub fn $name(&self $(, $other: impl Operand)*) -> Result<Self> {
+                apply(Function::$variant, &[Side::Tensor(self) $(, $other.side())*])
             }
         )*}
     };
 }
-pub(super) use elementwise;
+
+heapwise_graph::elementwise_functions!(methods);
 
 impl Tensor {
+    /// `self` to a power. A float result is exact if an f32 can hold it. An integer to a negative
+    /// power is truncated, so it is mostly 0.
+    pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
+        apply(Function::Pow, &[Side::Tensor(self), exponent.side()])
+    }
+
+    /// Applies the elementwise function of this name. A number may stand at any place.
+    #[doc(hidden)]
+    pub fn elementwise(name: &str, operands: &[Side<'_>]) -> Result<Self> {
+        let Some(function) = Function::named(name) else {
+            let problem = format!("there is no function `{name}`");
+            return Err(Error::without_operands("elementwise", &problem));
+        };
+        if operands.len() != function.arity() {
+            let problem = format!("it takes {} operands, not {}", function.arity(), operands.len());
+            return Err(Error::without_operands(function.name(), &problem));
+        }
+        apply(function, operands)
+    }
+
+    /// `yes` where this bool tensor is true, and `no` elsewhere. Two numbers give i64 if both are
+    /// integers, and else f32.
+    pub fn r#where(&self, yes: impl Operand, no: impl Operand) -> Result<Self> {
+        let sides = [Side::Tensor(self), yes.side(), no.side()];
+        let operands = tensors(&sides);
+        let context = OpContext::new("where", &operands)?;
+        context.check(DTypeClass::Bool.check(self.dtype()))?;
+        let has_float = sides.iter().any(|side| matches!(side, Side::Number(Literal::Float(_))));
+        let of_numbers = if has_float { DType::F32 } else { DType::I64 };
+        let dtype = operands.get(1).map_or(of_numbers, |tensor| tensor.dtype());
+        let (numbers, places) = numbers(&sides, |literal| literal.resolve(&context, dtype))?;
+        context.apply_one(Where { dtype, numbers: places }, &operands, &numbers)
+    }
+
     /// Converts the elements. Floats round to the nearest, ties to even. A float becomes an
     /// integer as with Rust's `as`: it truncates and saturates, and NaN gives 0. Integers wrap,
     /// and whatever is not zero is `true`. A quantised tensor converts to floats.
     pub fn astype(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype { Ok(self.clone()) } else { self.convert("astype", dtype) }
+        if dtype == self.dtype() { Ok(self.clone()) } else { self.convert("astype", dtype) }
     }
 
     /// A dense copy in `dtype`.
     pub(crate) fn convert(&self, op: &'static str, dtype: DType) -> Result<Self> {
-        Call::run_packed(op, [self], |call, [x]| {
-            if dtype == x.dtype {
-                return Ok(call.graph.copy(&x));
-            }
-            call.require_plain(dtype)?;
-            if x.dtype.is_quantized() {
-                call.require(dtype.is_float(), "quantised elements convert to f32, f16 or bf16")?;
-                return Ok(call.graph.decode(&x, dtype));
-            }
-            Ok(call.graph.convert(&x, dtype))
-        })
+        OpContext::packed(op, &[self])?.apply_one(Cast(dtype), &[self], &[])
     }
 }

@@ -1,14 +1,12 @@
 //! The methods of [`Tensor`](crate::Tensor), with the names and meanings of the Python array API
-//! standard where it has them. Each checks its arguments and adds kernels to a graph.
+//! standard where it has them. Each resolves its arguments and applies an op of `heapwise_graph`,
+//! which holds the checks and the lowering.
 
-mod arithmetic;
 mod axes;
 mod create;
 mod elementwise;
-mod functions;
 mod index;
 mod join;
-mod logic;
 mod matmul;
 mod number;
 mod operators;
@@ -20,7 +18,15 @@ mod sort;
 mod views;
 
 pub use axes::Axes;
-pub use elementwise::Operand;
-pub(crate) use matmul::push_linear;
-pub use number::Number;
+pub use elementwise::{Operand, Side};
+pub(crate) use index::flag_bad_indices;
+pub(crate) use number::specialized;
+pub use number::{Literal, Number};
+pub(crate) use random::{Draw, seed_numbers, seed_words};
 pub use slice::{Slice, Slices};
+
+/// The results of an op that gives two.
+pub(crate) fn pair<T>(results: impl IntoIterator<Item = T>) -> (T, T) {
+    let mut results = results.into_iter();
+    results.next().zip(results.next()).expect("the op gives two results")
+}

@@ -2,11 +2,11 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
+use heapwise_graph::ops::Function;
+
 use super::Operand;
-use super::arithmetic::truncated_remainder;
-use super::elementwise::Elementwise;
+use super::elementwise::apply;
 use super::elementwise::sealed::Sealed;
-use crate::runtime::Takes;
 use crate::{Result, Tensor};
 
 /// Implements an operator for a tensor, owned or borrowed, beside an operand or a `Result`.
@@ -52,28 +52,28 @@ binary!(
 /// Implements an operator with a number on its left. One float and one integer type have it, so
 /// that the type of a literal can be inferred.
 macro_rules! after_a_number {
-    ($($trait:ident $method:ident $name:literal $takes:ident $formula:expr;)*) => {$(
-        after_a_number!(@each $trait $method $name $takes $formula;
+    ($($trait:ident $method:ident $function:ident;)*) => {$(
+        after_a_number!(@each $trait $method $function;
             f64: Tensor, f64: &Tensor, i64: Tensor, i64: &Tensor);
     )*};
-    (@each $trait:ident $method:ident $name:literal $takes:ident $formula:expr;
+    (@each $trait:ident $method:ident $function:ident;
         $($number:ty: $tensor:ty),*) => {$(
         impl $trait<$tensor> for $number {
             type Output = Result<Tensor>;
 
             fn $method(self, tensor: $tensor) -> Result<Tensor> {
-                Elementwise::new($name, Takes::$takes).apply([self.side(), tensor.side()], $formula)
+                apply(Function::$function, &[self.side(), tensor.side()])
             }
         }
     )*};
 }
 
 after_a_number! {
-    Add add "add" Numbers |[a, b]| a + b;
-    Sub sub "subtract" Numbers |[a, b]| a - b;
-    Mul mul "multiply" Numbers |[a, b]| a * b;
-    Div div "divide" Floats |[a, b]| a / b;
-    Rem rem "fmod" Numbers truncated_remainder;
+    Add add Add;
+    Sub sub Subtract;
+    Mul mul Multiply;
+    Div div Divide;
+    Rem rem Fmod;
 }
 
 macro_rules! unary {

@@ -2,34 +2,87 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use heapwise_backend::{Dims, Layout};
+use heapwise_graph::ops::{self, Assign, Cut, Position};
 
-use super::Operand;
-use super::elementwise::Source;
-use crate::graph::map;
-use crate::runtime::{Call, Site};
-use crate::{Result, Tensor};
+use super::elementwise::tensors;
+use super::{Operand, Side};
+use crate::runtime::OpContext;
+use crate::{Length, Result, Tensor};
 
 /// What to keep of one axis: a range such as `2..5` or `-3..`, or one index, which drops the axis.
-/// A negative number counts from the end, and a range stops at the ends of its axis.
+/// A negative number counts from the end, and a range stops at the ends of its axis. A [`Length`]
+/// may stand for a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slice(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    Index(isize),
-    Range { start: Option<isize>, stop: Option<isize>, step: isize },
+    Index(Index),
+    Range { start: Option<Index>, stop: Option<Index>, step: isize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Index {
+    Signed(isize),
+    /// Past `isize::MAX`, where the placeholders of symbolic lengths are.
+    Symbolic(usize),
+}
+
+impl Index {
+    const fn optional(index: Option<isize>) -> Option<Self> {
+        match index {
+            Some(index) => Some(Self::Signed(index)),
+            None => None,
+        }
+    }
+
+    fn narrow(index: i32) -> Self {
+        Self::Signed(index as isize)
+    }
+
+    fn unsigned(index: usize) -> Self {
+        isize::try_from(index).map_or(Self::Symbolic(index), Self::Signed)
+    }
+
+    fn length(index: Length) -> Self {
+        Self::unsigned(index.get())
+    }
+
+    fn resolve(self, context: &OpContext<'_>) -> Result<Position> {
+        match self {
+            Self::Symbolic(length) => context.dim(length).map(Position::FromStart),
+            Self::Signed(index @ 0..) => Ok(Position::FromStart(index.unsigned_abs().into())),
+            Self::Signed(index) => {
+                context.check_number(index as f64)?;
+                Ok(Position::FromEnd(index.unsigned_abs()))
+            }
+        }
+    }
 }
 
 impl Slice {
     /// Python's `start:stop:step`. A negative step walks backwards.
     pub const fn new(start: Option<isize>, stop: Option<isize>, step: isize) -> Self {
-        Self(Kind::Range { start, stop, step })
+        Self(Kind::Range { start: Index::optional(start), stop: Index::optional(stop), step })
     }
 
     /// Python's `::step`.
     pub const fn step(step: isize) -> Self {
         Self::new(None, None, step)
+    }
+
+    fn between(start: Option<Index>, stop: Option<Index>) -> Self {
+        Self(Kind::Range { start, stop, step: 1 })
+    }
+
+    fn resolve(self, context: &OpContext<'_>) -> Result<Cut> {
+        let end = |index: Option<Index>| index.map(|index| index.resolve(context)).transpose();
+        Ok(match self.0 {
+            Kind::Index(index) => Cut::Index(index.resolve(context)?),
+            Kind::Range { start, stop, step } => {
+                Cut::Range { start: end(start)?, stop: end(stop)?, step }
+            }
+        })
     }
 }
 
@@ -39,39 +92,35 @@ impl From<RangeFull> for Slice {
     }
 }
 
-fn signed(index: impl TryInto<isize>) -> isize {
-    index.try_into().unwrap_or(isize::MAX)
-}
-
 macro_rules! slices_of {
-    ($($integer:ty),*) => {$(
+    ($($integer:ty => $index:path),*) => {$(
         impl From<$integer> for Slice {
             fn from(index: $integer) -> Self {
-                Self(Kind::Index(signed(index)))
+                Self(Kind::Index($index(index)))
             }
         }
 
         impl From<Range<$integer>> for Slice {
             fn from(range: Range<$integer>) -> Self {
-                Self::new(Some(signed(range.start)), Some(signed(range.end)), 1)
+                Self::between(Some($index(range.start)), Some($index(range.end)))
             }
         }
 
         impl From<RangeFrom<$integer>> for Slice {
             fn from(range: RangeFrom<$integer>) -> Self {
-                Self::new(Some(signed(range.start)), None, 1)
+                Self::between(Some($index(range.start)), None)
             }
         }
 
         impl From<RangeTo<$integer>> for Slice {
             fn from(range: RangeTo<$integer>) -> Self {
-                Self::new(None, Some(signed(range.end)), 1)
+                Self::between(None, Some($index(range.end)))
             }
         }
     )*};
 }
 
-slices_of!(i32, isize, usize);
+slices_of!(i32 => Index::narrow, isize => Index::Signed, usize => Index::unsigned, Length => Index::length);
 
 /// A [`Slice`] for each of the first axes: one, a tuple such as `(.., -1, 2..5)`, or a list.
 pub trait Slices: sealed::Sealed {}
@@ -120,76 +169,31 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H);
 
-/// The elements that slices keep, in the order of memory, and the axes that they walk backwards.
-fn cut(site: &Site<'_>, layout: &Layout, slices: &[Slice]) -> Result<(Layout, Dims)> {
-    let (count, rank) = (slices.len(), layout.rank());
-    site.require(count <= rank, format_args!("{count} slices are too many for {rank} axes"))?;
-    let (mut layout, mut backwards) = (layout.clone(), Dims::new());
-    for (given, &Slice(kind)) in slices.iter().enumerate() {
-        let axis = given + layout.rank() - rank;
-        let length = layout.shape[axis] as isize;
-        let from_start = |index: isize| if index < 0 { index + length } else { index };
-        match kind {
-            Kind::Index(index) => {
-                site.require(
-                    (0..length).contains(&from_start(index)),
-                    format_args!("there is no index {index} in axis {given}, which has {length}"),
-                )?;
-                layout = layout.select(axis, from_start(index) as usize);
-            }
-            Kind::Range { start, stop, step } => {
-                site.require(step != 0, "the step of a slice cannot be 0")?;
-                // Walking backwards, `start` is the upper end, and each end lies one further on.
-                let (low, high) = if step > 0 { (start, stop) } else { (stop, start) };
-                let end =
-                    |index| from_start(index).saturating_add((step < 0).into()).clamp(0, length);
-                let (low, high) = (low.map_or(0, end) as usize, high.map_or(length, end) as usize);
-                let gap = step.unsigned_abs();
-                let count = high.saturating_sub(low).div_ceil(gap);
-                let first = if step < 0 && count > 0 { high - 1 - (count - 1) * gap } else { low };
-                layout = layout.stepped(axis, first, count, gap);
-                backwards.extend((step < 0 && count > 1).then_some(axis));
-            }
-        }
-    }
-    backwards.iter().try_for_each(|&axis| site.require_indexable(&layout.shape, axis))?;
-    Ok((layout, backwards))
+fn cuts(context: &OpContext<'_>, slices: impl Slices) -> Result<Vec<Cut>> {
+    slices.listed().into_iter().map(|slice| slice.resolve(context)).collect()
 }
 
 impl Tensor {
     /// Python's `x[slices]`. It is a view, unless a step is negative.
     pub fn slice(&self, slices: impl Slices) -> Result<Self> {
         let operands = [self];
-        let (layout, backwards) =
-            cut(&Site::new("slice", &operands)?, &self.layout, &slices.listed())?;
-        if backwards.is_empty() {
-            return Ok(self.with_layout(layout));
-        }
-        Call::run("slice", [self], |call, [x]| {
-            Ok(backwards.iter().fold(x.with_layout(layout), |x, &axis| call.graph.flip(&x, axis)))
-        })
+        let context = OpContext::new("slice", &operands)?;
+        context.apply_one(ops::Slice(cuts(&context, slices)?), &operands, &[])
     }
 
     /// Python's `x[slices] = value`, where `value` is broadcast. The tensor is changed in place
     /// unless another shares its memory.
     pub fn assign(&mut self, slices: impl Slices, value: impl Operand) -> Result<()> {
-        let (slices, value) = (slices.listed(), value.side());
-        let operands = Vec::from_iter([&*self].into_iter().chain(value.tensor()));
-        let mut call = Call::new("assign", &operands)?;
-        let whole = call.update(self);
-        let (place, backwards) = cut(&call, &whole, &slices)?;
-        let mut shape = place.shape.clone();
-        let mut source = value.resolve(&mut call, self.dtype, &mut shape)?;
-        call.require(
-            shape == place.shape,
-            format_args!("the value must broadcast to the slice's shape, {:?}", place.shape),
-        )?;
-        if let Source::View(view) = &mut source {
-            let repeated = view.with_layout(view.repeat(&shape));
-            *view = backwards.iter().fold(repeated, |x, &axis| call.graph.flip(&x, axis));
-        }
-        call.graph.push(map(&whole.with_layout(place), |f| source.term(f)));
-        *self = call.finish_one(whole)?;
+        *self = {
+            let operands = tensors(&[Side::Tensor(self), value.side()]);
+            let context = OpContext::new("assign", &operands)?;
+            let op = Assign(cuts(&context, slices)?);
+            let number = match value.side() {
+                Side::Number(literal) => Some(literal.resolve(&context, self.dtype())?),
+                Side::Tensor(_) => None,
+            };
+            context.update(op, &operands, number.as_slice(), |place| place == 0)?.remove(0)
+        };
         Ok(())
     }
 }

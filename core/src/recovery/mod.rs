@@ -10,7 +10,7 @@ pub(crate) use revocable::{Revocable, is_revoked};
 
 use crate::error::Fault;
 use crate::memory::Storage;
-use crate::runtime::Site;
+use crate::runtime::OpContext;
 use crate::{Device, Result, Tensor};
 use heapwise_backend::{Backend, BackendError, BackendResult};
 
@@ -55,7 +55,7 @@ impl Device {
     /// After an error, another call takes up what is left.
     pub fn recover(&self) -> Result<()> {
         let (recovery, backend) = (&self.0.recovery, &self.0.backend);
-        let (_turn, site) = (recovery.turn.lock(), Site::on("recover", self));
+        let (_turn, context) = (recovery.turn.lock(), OpContext::on("recover", self));
         // A loss may not have been noticed yet.
         #[cfg(not(target_family = "wasm"))]
         let _ = backend.wait();
@@ -64,18 +64,18 @@ impl Device {
             (Some(BackendError::Lost(_)), Some(open)) => {
                 // Counted first, so that no program takes its old buffers for good ones.
                 recovery.count.fetch_add(1, Ordering::AcqRel);
-                backend.replace(open).map_err(|error| site.failed(error))?;
+                backend.replace(open).map_err(|error| context.failed(error))?;
                 self.trim()?;
             }
             (Some(BackendError::Lost(reason)), None) => {
-                return Err(site.failed(BackendError::LostForGood(reason)));
+                return Err(context.failed(BackendError::LostForGood(reason)));
             }
-            (Some(loss), _) => return Err(site.failed(loss)),
+            (Some(loss), _) => return Err(context.failed(loss)),
         }
         let sourced = Vec::from_iter(recovery.sourced.lock().iter().filter_map(Weak::upgrade));
         // One source that fails does not keep the others from being restored.
         let restored = sourced.iter().map(|storage| self.restore(storage));
-        restored.fold(Ok(()), Result::and).map_err(|fault| site.failed(fault))
+        restored.fold(Ok(()), Result::and).map_err(|fault| context.failed(fault))
     }
 
     fn restore(&self, storage: &Storage) -> Result<(), Fault> {
@@ -83,25 +83,27 @@ impl Device {
             return Ok(());
         };
         self.0.backend.loss().map_or(Ok(()), Err)?;
-        let (bytes, sharding) =
-            (source().map_err(|cause| Fault::Source(cause.to_string()))?, storage.sharding);
-        if bytes.len() as u64 != sharding.bytes() {
-            return Err(Fault::Source(format!(
-                "it gave {} bytes, not {}",
-                bytes.len(),
-                sharding.bytes()
-            )));
-        }
+let shards = storage.pin();
+        let sharding = shards.sharding;
+        let bytes = read_source(source, sharding.bytes())?;
         for (shard, bytes) in
             bytes.chunks(sharding.dtype.bytes(sharding.shard_len) as usize).enumerate()
         {
-            let buffer = storage.buffer(shard);
+            let buffer = shards.buffer(shard);
             if is_revoked(buffer) {
                 self.with_free_memory(|| self.0.backend.refill(buffer, sharding.residency, bytes))?;
             }
         }
         Ok(())
     }
+}
+
+pub(crate) fn read_source(source: &Source, wanted: u64) -> Result<Vec<u8>, Fault> {
+    let bytes = source().map_err(|cause| Fault::Source(cause.to_string()))?;
+    if bytes.len() as u64 != wanted {
+        return Err(Fault::Source(format!("it gave {} bytes, not {wanted}", bytes.len())));
+    }
+    Ok(bytes)
 }
 
 impl Tensor {
@@ -118,10 +120,10 @@ impl Tensor {
         + 'static,
     ) -> Result<Self> {
         let operands = [&self];
-        let site = Site::packed("with_source", &operands)?;
-        let storage = self.data.stored(&site)?;
-        site.require(
-            self.layout.is_whole(storage.sharding.len) && storage.is_owned(),
+        let context = OpContext::packed("with_source", &operands)?;
+        let storage = self.data.stored(&context)?;
+        context.require(
+            self.layout.is_whole(storage.len) && storage.is_owned(),
             "it is a view of another tensor's memory; give that one the source",
         )?;
         if storage.source.set(Box::new(source)).is_ok() {

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Process,
+    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Loaded, Plan, Process,
     Recording, Region, Sharing, Signature, Source, Step, Timing,
 };
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -19,9 +19,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use crate::{DeviceInfo, DeviceKind, Residency};
 
 #[derive(Clone)]
-pub(crate) struct Revocable(Arc<Link>);
+pub(crate) struct Revocable(Arc<Shared>);
 
-struct Link {
+struct Shared {
     info: DeviceInfo,
     owner: Owner,
     /// Held for reading through each call, so that no call mixes the objects of two backends.
@@ -35,7 +35,7 @@ struct Current {
     loss: OnceLock<BackendError>,
 }
 
-impl Drop for Link {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.owner.dispose(self.current.get_mut().backend.take());
     }
@@ -99,7 +99,7 @@ fn inner(buffer: &Buffer) -> BackendResult<Buffer> {
     buffer.native::<Handle<Buffer>>()?.lock().clone().ok_or(BackendError::Revoked)
 }
 
-fn inners(buffers: &[Buffer]) -> BackendResult<Vec<Buffer>> {
+fn inners(buffers: &[Buffer]) -> BackendResult<smallvec::SmallVec<[Buffer; 4]>> {
     buffers.iter().map(inner).collect()
 }
 
@@ -113,7 +113,7 @@ impl Revocable {
         let info = backend.describe().clone();
         let current = RwLock::new(Current { backend: Some(backend), loss: OnceLock::new() });
         let owner = Owner((info.kind != DeviceKind::Cpu).then(Process::current));
-        Self(Arc::new(Link { info, owner, current, handles: Mutex::default() }))
+        Self(Arc::new(Shared { info, owner, current, handles: Mutex::default() }))
     }
 
     pub fn loss(&self) -> Option<BackendError> {
@@ -261,7 +261,7 @@ impl Backend for Revocable {
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         let handle = self.call(|backend| Ok(self.handle(backend.download(capacity)?)))?;
-        Ok(Box::new(KeptDownload { link: self.clone(), handle, capacity, regions: Vec::new() }))
+        Ok(Box::new(KeptDownload { revocable: self.clone(), handle, capacity, regions: Vec::new() }))
     }
 
     fn load(
@@ -280,8 +280,8 @@ impl Backend for Revocable {
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
         self.call(|backend| {
             let prepared = prepare(backend, plan)?;
-            let (link, plan, scratch) = (self.clone(), plan.clone(), prepared.scratch().into());
-            Ok(Box::new(KeptPlan { handle: self.handle(prepared), link, plan, scratch }) as _)
+            let (revocable, plan, scratch) = (self.clone(), plan.clone(), prepared.scratch().into());
+            Ok(Box::new(KeptPlan { handle: self.handle(prepared), revocable, plan, scratch }) as _)
         })
     }
 
@@ -328,7 +328,7 @@ struct KeptPlan {
     handle: Handle<Arc<dyn Executable>>,
     plan: Plan,
     scratch: Vec<u64>,
-    link: Revocable,
+    revocable: Revocable,
 }
 
 impl KeptPlan {
@@ -337,7 +337,7 @@ impl KeptPlan {
         buffers: &[Buffer],
         call: impl FnOnce(&dyn Executable, &[Buffer]) -> BackendResult<T>,
     ) -> BackendResult<T> {
-        self.link.call(|backend| {
+        self.revocable.call(|backend| {
             let is_alike = |again: &Arc<dyn Executable>| again.scratch() == self.scratch;
             let again = || Some(prepare(backend, &self.plan)?).filter(is_alike).ok_or_else(changed);
             let buffers = inners(buffers)?;
@@ -351,42 +351,42 @@ impl Executable for KeptPlan {
         &self.scratch
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        self.on(buffers, |executable, buffers| executable.run(buffers))
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        self.on(buffers, |executable, buffers| executable.run(buffers, arguments))
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
-        let handle = self.on(buffers, |own, buffers| Ok(self.link.handle(own.record(buffers)?)))?;
-        Ok(Box::new(KeptRecording { handle, link: self.link.clone() }))
+        let handle = self.on(buffers, |own, buffers| Ok(self.revocable.handle(own.record(buffers)?)))?;
+        Ok(Box::new(KeptRecording { handle, revocable: self.revocable.clone() }))
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
-        self.on(buffers, |executable, buffers| executable.time(buffers))
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
+        self.on(buffers, |executable, buffers| executable.time(buffers, arguments))
     }
 }
 
 struct KeptRecording {
     handle: Handle<Box<dyn Recording>>,
-    link: Revocable,
+    revocable: Revocable,
 }
 
 impl Recording for KeptRecording {
     fn replay(&self) -> BackendResult<()> {
-        self.link.call(|_| self.handle.lock().as_ref().ok_or(BackendError::Revoked)?.replay())
+        self.revocable.call(|_| self.handle.lock().as_ref().ok_or(BackendError::Revoked)?.replay())
     }
 }
 
 struct KeptDownload {
     handle: Handle<Box<dyn Download>>,
     capacity: u64,
-    /// Empty between calls, and kept for its room.
+    /// Empty between calls, and kept for its capacity.
     regions: Vec<Region>,
-    link: Revocable,
+    revocable: Revocable,
 }
 
 impl Download for KeptDownload {
     fn start(&mut self, regions: &[Region]) -> BackendResult<()> {
-        let started = self.link.call(|backend| {
+        let started = self.revocable.call(|backend| {
             for region in regions {
                 self.regions.push(Region { buffer: inner(&region.buffer)?, ..*region });
             }
@@ -403,7 +403,7 @@ impl Download for KeptDownload {
     }
 
     fn finish(&mut self, receive: &mut dyn FnMut(&[u8])) -> BackendResult<()> {
-        self.link
+        self.revocable
             .call(|_| self.handle.lock().as_mut().ok_or(BackendError::Revoked)?.finish(receive))
     }
 }

@@ -1,19 +1,18 @@
 //! Traces a function into a program.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use heapwise_backend::{Layout, View};
+use heapwise_graph::Dim;
+use parking_lot::Mutex;
 
-use super::Site;
-use super::port::Port;
-use super::program::{Ports, Program, Source};
+use super::OpContext;
+use super::program::{Function, Port, Program};
 use super::trace::Trace;
-use crate::graph::{Graph, maps};
+use crate::tensor::error_flag;
 use crate::{Device, Error, Result, Tensor};
 
-/// Traces `function` once, and plans its ops as a whole: steps are fused, temporaries share
-/// memory, and the result replays without planning or allocating.
+/// Traces `function` once, and plans its ops as a whole: fast forms are found, steps are fused,
+/// temporaries share memory, and the result replays without planning or allocating.
 ///
 /// `inputs` and `state` are examples that fix the shapes and dtypes. The function is given
 /// stand-ins for them, which have no values to read. It may capture other tensors, such as weights,
@@ -24,25 +23,57 @@ pub fn compile(
     state: &[Tensor],
     function: impl FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Program> {
-    compile_boxed(inputs, state, Box::new(function))
+    compile_dynamic(inputs, state, &[], function)
 }
 
-type Function<'a> = Box<dyn FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + 'a>;
+/// An axis of an input that may have any length up to a bound.
+#[derive(Clone, Copy, Debug)]
+pub struct Dynamic {
+    input: usize,
+    axis: usize,
+    bound: usize,
+}
+
+impl Dynamic {
+    /// `input` is a place among the inputs.
+    pub const fn new(input: usize, axis: usize, bound: usize) -> Self {
+        Self { input, axis, bound }
+    }
+}
+
+/// As [`compile`], where one trace serves every length of some axes.
+///
+/// In the function, the shape of a stand-in has a placeholder for such a length. Every op takes
+/// that, and [`Length`](crate::Length) computes with it.
+pub fn compile_dynamic(
+    inputs: &[Tensor],
+    state: &[Tensor],
+    dynamic: &[Dynamic],
+    function: impl FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Program> {
+    compile_boxed(inputs, state, dynamic, Box::new(function))
+}
+
+type Boxed<'a> = Box<dyn FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + 'a>;
 
 /// Not generic, so that each caller does not build a copy of it.
-fn compile_boxed(inputs: &[Tensor], state: &[Tensor], function: Function) -> Result<Program> {
+fn compile_boxed(inputs: &[Tensor], state: &[Tensor], dynamic: &[Dynamic], function: Boxed) -> Result<Program> {
     let Some(device) = inputs.iter().chain(state).next().map(Tensor::device) else {
         let problem = "a program needs an input or state, which tells its device";
         return Err(Error::without_operands("compile", problem));
     };
-    let mut tracer = Tracer::new(device);
-    let mut stand_ins = |examples: &[Tensor], writable| -> Result<Vec<Tensor>> {
-        examples.iter().map(|example| tracer.add(example, writable)).collect()
-    };
-    let (traced_inputs, mut new_state) = (stand_ins(inputs, false)?, stand_ins(state, true)?);
-    let returned = function(&traced_inputs, &mut new_state)?;
+    if let Some(Dynamic { input, .. }) = dynamic.iter().find(|own| own.input >= inputs.len()) {
+        return Err(OpContext::on("compile", device).invalid(format_args!("there is no input {input} to make dynamic")));
+    }
+    let (mut tracer, mut stand_ins) = (Tracer::new(device), Vec::new());
+    for (place, example) in inputs.iter().chain(state).enumerate() {
+        let bounds = dynamic.iter().filter(|own| own.input == place).map(|own| (own.axis, own.bound));
+        stand_ins.push(tracer.dynamic(example, &Vec::from_iter(bounds))?);
+    }
+    let mut new_state = stand_ins.split_off(inputs.len());
+    let returned = function(&stand_ins, &mut new_state)?;
     let written = inputs.iter().map(|_| None).chain(new_state.into_iter().map(Some));
-    tracer.build(&returned, &Vec::from_iter(written), Some((inputs, state)))
+    tracer.build(&returned, &Vec::from_iter(written), false)
 }
 
 /// [`compile`] in parts, for a framework that learns a function's arguments, and which of them it
@@ -50,14 +81,20 @@ fn compile_boxed(inputs: &[Tensor], state: &[Tensor], function: Function) -> Res
 pub struct Tracer {
     device: Device,
     trace: Arc<Trace>,
-    /// The form of each stand-in, and its value in the graph.
-    arguments: Vec<(Port, usize)>,
+    /// The form of each stand-in and its example, until the trace ends.
+    arguments: Mutex<Vec<(Port, Tensor)>>,
+    rewrites: bool,
 }
 
 impl Tracer {
     /// Starts a trace with no arguments.
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), trace: Trace::new(), arguments: Vec::new() }
+        Self { device: device.plain(), trace: Trace::new(false), arguments: Mutex::default(), rewrites: true }
+    }
+
+    /// Has the program compute its ops as they are written, to find a fault in a rewrite.
+    pub fn without_rewrites(self) -> Self {
+        Self { rewrites: false, ..self }
     }
 
     /// The device of the program.
@@ -67,17 +104,24 @@ impl Tracer {
 
     /// Adds an argument like `example`, and gives its stand-in. Ops on that join the trace.
     pub fn stand_in(&mut self, example: &Tensor) -> Result<Tensor> {
-        self.add(example, true)
+        self.add(example, &[], false)
+    }
+
+    /// As [`stand_in`](Self::stand_in), where each `(axis, bound)` is [dynamic](Dynamic).
+    pub fn dynamic(&mut self, example: &Tensor, bounds: &[(usize, usize)]) -> Result<Tensor> {
+        self.add(example, bounds, false)
+    }
+
+    /// As [`stand_in`](Self::stand_in), for an input that seldom changes, such as a module's mask.
+    /// Rewrites may read it, and the program is planned again if it then changes.
+    pub fn captured(&mut self, example: &Tensor) -> Result<Tensor> {
+        self.add(example, &[], true)
     }
 
     /// A stand-in that is no argument: the program keeps this tensor, and reads it where it lies on
     /// each run. Ops on a captured tensor itself would run only once, while it is traced.
     pub fn constant(&self, tensor: &Tensor) -> Result<Tensor> {
-        let operands = [tensor];
-        let site = Site::packed("compile", &operands)?;
-        Site::on("compile", &self.device).require_here(tensor)?;
-        let stand_in = Tensor { data: self.trace.constant(&site, &tensor.data)?, ..tensor.clone() };
-        if tensor.has_loose_bools() { stand_in.not_equal(false) } else { Ok(stand_in) }
+        self.trace.constant(&OpContext::on("compile", &self.device), tensor)
     }
 
     /// Whether some tensor is still a stand-in of this trace, or was computed from one.
@@ -91,93 +135,40 @@ impl Tracer {
     /// The program is made for a cache of them: it gives up its temporaries whenever the device is
     /// short of memory, and takes them again when it runs.
     pub fn finish(&self, returned: &[Tensor], written: &[Option<Tensor>]) -> Result<Program> {
-        self.build(returned, written, None)
+        self.build(returned, written, true)
     }
 
-    fn add(&mut self, example: &Tensor, writable: bool) -> Result<Tensor> {
-        let site = Site::on("compile", &self.device);
-        let port = Port::like(&site, example)?;
-        let (value, data) = self.trace.argument(&site, port.sharding, writable)?;
-        let stand_in = port.tensor(&self.device, data);
-        self.arguments.push((port, value));
+    fn add(&mut self, example: &Tensor, bounds: &[(usize, usize)], is_steady: bool) -> Result<Tensor> {
+        let context = OpContext::on("compile", &self.device);
+        context.require_here(example)?;
+        example.data.stored(&context)?;
+        let mut ty = example.ty();
+        for &(axis, _) in bounds {
+            let rank = ty.rank();
+            context.require(axis < rank, format_args!("there is no axis {axis} to make dynamic in a tensor of {rank} axes"))?;
+            ty.shape[axis] = Dim::symbol(example.shape()[axis]);
+        }
+        let stand_in = self.trace.argument(&context, ty.clone())?;
+        self.arguments.get_mut().push((Port { ty, bounds: bounds.into(), is_steady }, example.clone()));
         Ok(stand_in)
     }
 
-    fn build(
-        &self,
-        returned: &[Tensor],
-        written: &[Option<Tensor>],
-        examples: Option<(&[Tensor], &[Tensor])>,
-    ) -> Result<Program> {
-        let site = Site::on("compile", &self.device);
-        let (wanted, given) = (self.arguments.len(), written.len());
-        site.require(wanted == given, format_args!("there are {wanted} stand-ins, not {given}"))?;
-        let mut tape = self.trace.end(&site)?;
-        let mut view_of = |tensor: &Tensor| -> Result<View> {
-            site.require_here(tensor)?;
-            Ok(tensor.view(self.trace.value_of(&site, &mut tape, &tensor.data)?))
-        };
-        let (mut ports, mut sources, mut new_state) = (Ports::default(), Vec::new(), Vec::new());
-        for ((port, value), new) in self.arguments.iter().zip(written) {
-            if let Some(new) = new {
-                port.check(&site, "the new state", ports.state.len(), new)?;
-                new_state.push((*value, view_of(new)?));
-                sources.push((*value, Source::State(ports.state.len())));
-                ports.state.push(port.clone());
-            } else {
-                sources.push((*value, Source::Input(ports.inputs.len())));
-                ports.inputs.push(port.clone());
-            }
-        }
-        let mut seen = HashSet::new();
-        let doubts = returned.iter().chain(written.iter().flatten());
-        ports.is_doubted = doubts.clone().map(|tensor| tensor.open_doubt().is_some()).collect();
-        let doubts = doubts.filter_map(Tensor::doubt_tensor).filter(|d| seen.insert(d.data.id()));
-        let doubts = doubts.map(|doubt| view_of(&doubt)).collect::<Result<Vec<_>>>()?;
-        let results = returned.iter().map(view_of).collect::<Result<Vec<_>>>()?;
+    fn build(&self, returned: &[Tensor], written: &[Option<Tensor>], is_cached: bool) -> Result<Program> {
+        let context = OpContext::on("compile", &self.device);
+        let (wanted, given) = (self.arguments.lock().len(), written.len());
+        let results = || returned.iter().chain(written.iter().flatten());
+        let flag = error_flag::join(&context, results().filter_map(Tensor::open_error_flag))?;
+        let flag = flag.map(|flag| Tensor::dense(&self.device, &[1], flag));
+        let tape = self.trace.end(&context, returned.iter().chain(&flag).chain(written.iter().flatten()))?;
+        context.require(wanted == given, format_args!("there are {wanted} stand-ins, not {given}"))?;
 
-        let graph = &mut tape.graph;
-        let doubt = graph.join_doubts(doubts);
-        let outputs = Vec::from_iter(results.iter().chain(&doubt).map(|v| keep_output(graph, v)));
-        write_back(graph, &new_state);
-
-        let constants = tape.constants.into_values().map(|(at, own)| (at, Source::Constant(own)));
-        let results = outputs.iter().enumerate().map(|(at, view)| (view.slot, Source::Output(at)));
-        let mut by_value = vec![None; graph.values.len()];
-        for (value, source) in sources.into_iter().chain(constants).chain(results) {
-            by_value[value] = Some(source);
+        let (mut ports, mut inputs, mut state) = (Vec::new(), Vec::new(), Vec::new());
+        for ((port, example), new) in std::mem::take(&mut *self.arguments.lock()).into_iter().zip(written) {
+            ports.push((port, new.is_some()));
+            if new.is_some() { &mut state } else { &mut inputs }.push(example);
         }
-        let mut targets = graph.steps.iter().flat_map(|step| step.outputs());
-        site.require(
-            !targets.any(|out| matches!(by_value[out.slot], Some(Source::Input(_)))),
-            "an input was written in place; make it state",
-        )?;
-        Program::new(&site, graph, ports, by_value, (&outputs, returned.len()), examples)
+        let is_flagged = results().map(|tensor| tensor.open_error_flag().is_some()).collect();
+        let function = Function::new(tape, ports, is_flagged, self.rewrites);
+        Program::new(&context, function, &inputs, &state, is_cached)
     }
-}
-
-/// Gives a returned tensor a dense value of its own that outlives the run.
-fn keep_output(graph: &mut Graph, view: &View) -> View {
-    let value = &graph.values[view.slot];
-    let owned = value.is_temporary() && view.is_whole(value.len());
-    let slot = if owned { view.slot } else { graph.copy(view).slot };
-    graph.keep(slot);
-    View { slot, dtype: view.dtype, layout: Layout::dense(&view.shape) }
-}
-
-/// Ends the graph with a copy over each state that was assigned, given as its value and its new
-/// contents. Planning removes the copies that are not needed.
-fn write_back(graph: &mut Graph, new_state: &[(usize, View)]) {
-    let states: HashSet<usize> = new_state.iter().map(|&(slot, _)| slot).collect();
-    let mut copies = Vec::new();
-    for &(slot, ref new) in new_state {
-        if new.slot == slot && new.is_contiguous() {
-            continue;
-        }
-        // Every state is read before any is written, so that two can change places.
-        let source = if states.contains(&new.slot) { graph.copy(new) } else { new.clone() };
-        let out = View { slot, dtype: new.dtype, layout: Layout::dense(&new.shape) };
-        copies.push(maps::convert(&source, &out));
-    }
-    copies.into_iter().for_each(|copy| graph.push(copy));
 }

@@ -1,24 +1,40 @@
-//! Runs one op at once, by a cached plan.
+//! Runs one op at once, by a plan that is cached for its layouts. Its numbers are arguments of the run.
 
-use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use heapwise_backend::{Buffer, Constant, Uniform, View};
+use heapwise_compiler::{Destination, Given, Limits, Made, Request};
+use heapwise_graph::{Graph, Number, Op, Type};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
-use super::Site;
-use super::prepared::Prepared;
+use super::submission::{Prepared, Run};
+use super::{OpContext, Tensors};
 use crate::error::Fault;
-use crate::graph::Graph;
-use crate::memory::Storage;
+use crate::memory::{Lease, Placement, Shards, Storage};
 use crate::tensor::Data;
-use crate::{Device, Result};
+use crate::{DType, Residency, Result, Tensor};
 
 /// How many plans each generation of the cache holds.
 const GENERATION: usize = 1024;
+/// Up to so many operands, a search costs less than a hash table.
+const FEW: usize = 16;
 
-/// The plans of recent ops. One that goes unused for a whole generation is dropped.
+type Few<T> = SmallVec<[T; 4]>;
+
+/// The plans of recent ops, by a hash. One that goes unused for a whole generation is dropped.
 #[derive(Default)]
-pub(crate) struct PlanCache(Mutex<[HashMap<Graph, Arc<Prepared>>; 2]>);
+pub(crate) struct PlanCache(Mutex<[HashMap<u64, Arc<Entry>>; 2]>);
+
+struct Entry {
+    op: Box<dyn Op>,
+    given: Vec<Given>,
+    arguments: Vec<View>,
+    placement: (Residency, u64),
+    prepared: Arc<Prepared>,
+}
 
 impl PlanCache {
     pub fn clear(&self) {
@@ -26,54 +42,164 @@ impl PlanCache {
         drop(plans);
     }
 
-    fn get(&self, device: &Device, graph: &Graph, max_buffer: u64) -> Result<Arc<Prepared>, Fault> {
-        let is_current = |prepared: &Arc<Prepared>| prepared.max_buffer == max_buffer;
+    fn get(
+        &self,
+        op: &dyn Op,
+        request: &Request<'_>,
+        limits: Limits,
+        prepare: impl FnOnce() -> Result<Prepared, Fault>,
+    ) -> Result<Arc<Prepared>, Fault> {
+        let (placement, mut hasher) = ((request.residency, limits.max_buffer), foldhash::fast::FixedState::default().build_hasher());
+        op.hash_into(&mut hasher);
+        (request.given, request.arguments, placement).hash(&mut hasher);
+        let hash = hasher.finish();
+        let fits = |entry: &Entry| {
+            entry.op.equals(op) && entry.given == request.given && entry.arguments == request.arguments && entry.placement == placement
+        };
         let older = {
             let [young, old] = &mut *self.0.lock();
-            if let Some(prepared) = young.get(graph).cloned().filter(is_current) {
-                return Ok(prepared);
+            if let Some(entry) = young.get(&hash).filter(|entry| fits(entry)) {
+                return Ok(entry.prepared.clone());
             }
-            old.remove(graph).filter(is_current)
+            old.remove(&hash).filter(|entry| fits(entry))
         };
         // Compiling is slow, so other threads go on meanwhile.
-        let prepared = match older {
-            Some(prepared) => prepared,
-            None => Arc::new(Prepared::new(device, graph, max_buffer)?),
+        let entry = match older {
+            Some(entry) => entry,
+            None => {
+                let (given, arguments) = (request.given.into(), request.arguments.into());
+                Arc::new(Entry { prepared: Arc::new(prepare()?), op: op.boxed(), given, arguments, placement })
+            }
         };
         let [young, old] = &mut *self.0.lock();
         if young.len() == GENERATION {
             *old = std::mem::take(young);
         }
-        young.insert(graph.clone(), prepared.clone());
-        Ok(prepared)
+        young.insert(hash, entry.clone());
+        Ok(entry.prepared.clone())
     }
 }
 
-/// Queues a graph, and gives the memory of each value that it makes and keeps.
-pub(super) fn run(
-    site: &Site<'_>,
-    graph: &Graph,
-    given: &[(usize, &Data)],
-) -> Result<Vec<(usize, Data)>> {
-    let device = site.device;
-    let mut storages = vec![None; graph.values.len()];
-    for &(value, data) in given {
-        storages[value] = Some(data.stored(site)?.clone());
-    }
-    let attempt = |max_buffer| {
-        let prepared = device.0.plans.get(device, graph, max_buffer)?;
-        let (mut storages, mut made) = (storages.clone(), Vec::new());
-        for &(value, sharding) in &prepared.results {
-            let storage = storages[value].insert(Storage::new(device, sharding)?);
-            made.push((value, Data::Stored(storage.clone())));
+/// One op on tensors that have values.
+pub(super) struct Call<'a> {
+    pub op: &'a dyn Op,
+    pub inputs: &'a [&'a Tensor],
+    pub numbers: &'a [Number],
+    /// Whether the caller replaces the input at a place.
+    pub writes: &'a dyn Fn(usize) -> bool,
+    pub placement: Placement,
+}
+
+impl Call<'_> {
+    pub fn run(&self, context: &OpContext<'_>) -> Result<Tensors> {
+        let device = context.device;
+        let mut wanted = self.placement;
+        if self.inputs.is_empty() {
+            let made = &context.check(self.op.result_types(&[]))?[0];
+            wanted = wanted.of_new(device, made.dtype.bytes(made.elements()));
         }
-        let workspace = prepared.lease_workspace(device)?;
-        let bound = prepared.bound.iter();
-        let bound =
-            bound.filter_map(|shard| Some(storages[shard.value].as_ref()?.buffer(shard.index)));
-        let buffers = bound.chain(workspace.iter().map(|lease| &lease.buffer));
-        prepared.run(device, &buffers.cloned().collect::<Vec<_>>(), None)?;
-        Ok(made)
+        let prepare = |request: &Request<'_>, limits| {
+            device.0.plans.get(self.op, request, limits, || {
+                let graph = self.graph()?;
+                let destinations = &vec![Destination::Anywhere; graph.results.len()];
+                Prepared::new(device, &graph, &Request { destinations, ..*request }, limits)
+            })
+        };
+        let value = |number: &Number| match *number {
+            Number::Uniform(uniform) => uniform.value(&[]),
+            Number::Length(dim, scalar) => scalar.constant(dim.get() as i64),
+        };
+        let arguments = Few::from_iter(self.numbers.iter().map(value));
+        let operands = Operands::new(context, self.inputs, self.writes)?;
+        operands.run(context, [wanted, self.placement], &arguments, prepare)
+    }
+
+    fn graph(&self) -> Result<Graph, Fault> {
+        let mut graph = Graph::default();
+        let types = self.inputs.iter().map(|input| Type::fixed(input.dtype, input.shape()));
+        let inputs = types.map(|ty| graph.add_parameter(ty)).collect();
+        let numbers = (0..self.numbers.len()).map(|place| Number::Uniform(Uniform::Argument(place)));
+        let results = graph.add(self.op.boxed().into(), inputs, numbers.collect()).map_err(Fault::Invalid)?.results();
+        graph.results.extend(results);
+        Ok(graph)
+    }
+}
+
+/// Runs a graph once, and gives its results as new tensors.
+pub(super) fn run_graph(context: &OpContext<'_>, graph: &Graph, arguments: &[&Tensor]) -> Result<Tensors> {
+    let destinations = &vec![Destination::Dense; graph.results.len()];
+    let prepare = |request: &Request<'_>, limits| {
+        Prepared::new(context.device, graph, &Request { destinations, ..*request }, limits).map(Arc::new)
     };
-    device.retry_smaller(attempt).map_err(|fault| site.failed(fault))
+    Operands::new(context, arguments, &|_| false)?.run(context, [Placement::Result; 2], &[], prepare)
+}
+
+/// What the compiler is told of a tensor that exists.
+pub(super) fn given(storage: &Storage, shards: &Shards, is_writable: bool) -> Given {
+    let has_loose_bools = storage.dtype == DType::Bool && storage.is_imported();
+    Given { sharding: shards.sharding, is_writable, has_loose_bools }
+}
+
+/// Some tensors, as views of their distinct storages.
+struct Operands<'a> {
+    storages: Few<&'a Arc<Storage>>,
+    is_writable: Few<bool>,
+    views: Few<View>,
+}
+
+impl<'a> Operands<'a> {
+    fn new(context: &OpContext<'_>, tensors: &[&'a Tensor], writes: &dyn Fn(usize) -> bool) -> Result<Self> {
+        let mut own = Self { storages: Few::new(), is_writable: Few::new(), views: Few::new() };
+        let mut later = None::<HashMap<usize, usize>>;
+        for (place, tensor) in tensors.iter().enumerate() {
+            let (storage, next) = (tensor.data.stored(context)?, own.storages.len());
+            let slot = match own.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
+                None if next >= FEW => *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next),
+                known => known.unwrap_or(next),
+            };
+            if slot == next {
+                own.storages.push(storage);
+                own.is_writable.push(writes(place) && storage.is_exclusive());
+            }
+            own.views.push(View { slot, dtype: tensor.dtype, layout: tensor.layout.clone() });
+        }
+        Ok(own)
+    }
+
+    /// The first placement is for now, and the second is what new tensors keep.
+    fn run(
+        &self,
+        context: &OpContext<'_>,
+        [wanted, placement]: [Placement; 2],
+        arguments: &[Constant],
+        prepare: impl Fn(&Request<'_>, Limits) -> Result<Arc<Prepared>, Fault>,
+    ) -> Result<Tensors> {
+        let device = context.device;
+        device.touch(self.storages.iter().copied());
+        let claimed = device.place(wanted, |limits, residency| {
+            let mut pins = Few::from_iter(self.storages.iter().map(|storage| storage.pin()));
+            let known = (0..pins.len()).map(|at| given(self.storages[at], &pins[at], self.is_writable[at]));
+            let given = &Few::from_iter(known);
+            let prepared = prepare(&Request { given, arguments: &self.views, destinations: &[], residency }, limits)?;
+            let mut made = SmallVec::<[_; 2]>::new();
+            for Made { shape, sharding } in &prepared.compiled.made {
+                let (storage, pin) = Storage::pinned(device, *sharding, shape, placement)?;
+                made.push(storage);
+                pins.push(pin);
+            }
+            let workspace: Vec<Lease> = device.pool(Residency::Device).lease_all(prepared.workspace.iter().copied())?;
+            Ok((prepared, made, pins, workspace))
+        });
+        let (prepared, made, pins, workspace) = claimed.map_err(|fault| context.failed(fault))?;
+
+        let bound = prepared.compiled.bound.iter().map(|shard| pins[shard.tensor].buffer(shard.index));
+        let buffers = &Few::<Buffer>::from_iter(bound.chain(workspace.iter().map(|lease| &lease.buffer)).cloned());
+        prepared.run(&Run { device, buffers, arguments, recordings: None }).map_err(|fault| context.failed(fault))?;
+        let tensor = |View { slot, dtype, layout }: &View| {
+            let storage = self.storages.get(*slot).copied().unwrap_or_else(|| &made[slot - self.storages.len()]);
+            let data = Data::Stored(storage.clone());
+            Tensor { dtype: *dtype, layout: layout.clone(), data, error_flag: None, device: device.plain() }
+        };
+        Ok(prepared.compiled.results.iter().map(tensor).collect())
+    }
 }

@@ -1,24 +1,25 @@
-//! Runs graphs on a device: at once, op by op, or traced into a program that replays.
+//! Runs ops on a device: at once, or traced into a program that replays.
 
-mod call;
 mod compile;
+mod context;
+mod control;
 mod eager;
 mod interrupt;
-mod lane;
-mod port;
-mod prepared;
+mod length;
 mod program;
 mod readback;
-mod site;
-mod stretches;
+mod submission;
 mod trace;
 
-pub(crate) use call::Call;
-pub use compile::{Tracer, compile};
+pub use compile::{Dynamic, Tracer, compile, compile_dynamic};
+pub(crate) use context::OpContext;
+pub use control::{cond, scan};
 pub(crate) use eager::PlanCache;
 pub(crate) use interrupt::Checkpoint;
-pub(crate) use lane::{Lane, spans};
+pub use length::Length;
 pub use program::Program;
 pub use readback::Readback;
-pub(crate) use site::{Site, Takes};
 pub(crate) use trace::Traced;
+
+/// The results of one op.
+type Tensors = smallvec::SmallVec<[crate::Tensor; 2]>;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::memory::{Sharding, Storage, Writers};
-use crate::runtime::{Site, Traced};
+use crate::memory::Storage;
+use crate::runtime::{OpContext, Traced};
 
 #[derive(Clone)]
 pub(crate) enum Data {
@@ -13,12 +13,13 @@ pub(crate) enum Data {
 }
 
 impl Data {
-    pub fn sharding(&self) -> Sharding {
-        match self {
-            Self::Stored(storage) => storage.sharding,
-            Self::Traced(traced) => traced.sharding,
-        }
-    }
+pub fn dtype(&self) -> crate::DType {
+match self {
+Self::Stored(storage) => storage.dtype,
+Self::Traced(traced) => traced.ty.dtype,
+}
+}
+
 
     /// Tells this memory from all other, while it lives.
     pub fn id(&self) -> usize {
@@ -30,13 +31,8 @@ impl Data {
 
     /// Whether a write would be seen through this handle alone.
     pub fn is_exclusive(&self) -> bool {
-        match self {
-            Self::Stored(storage) => {
-                storage.writers() == Writers::All && Arc::strong_count(storage) == 1
-            }
-            Self::Traced(traced) => traced.writable && Arc::strong_count(traced) == 1,
-        }
-    }
+self.storage().is_some_and(Storage::is_exclusive)
+}
 
     pub fn storage(&self) -> Option<&Arc<Storage>> {
         match self {
@@ -46,9 +42,9 @@ impl Data {
     }
 
     /// The memory, for a call that cannot be traced.
-    pub fn stored(&self, site: &Site<'_>) -> Result<&Arc<Storage>> {
+    pub fn stored(&self, context: &OpContext<'_>) -> Result<&Arc<Storage>> {
         self.storage().ok_or_else(|| {
-            site.invalid(
+            context.invalid(
                 "a stand-in from `compile` has no values; return it from the traced function, and \
                  use what `Program::run` gives",
             )

@@ -4,9 +4,12 @@ use std::any::Any;
 
 use heapwise_backend::{BackendError, Layout};
 
+use heapwise_graph::check;
+
 use super::{Data, Tensor};
-use crate::memory::{BUFFER_ALIGNMENT, Foreign, Sharding, Storage, Writers};
-use crate::runtime::Site;
+use crate::memory::{Foreign, Storage, Writers};
+use heapwise_compiler::{BUFFER_ALIGNMENT, Sharding};
+use crate::runtime::OpContext;
 use crate::{Bytes, DType, Device, Result};
 
 impl Tensor {
@@ -21,14 +24,14 @@ impl Tensor {
         (dtype, shape): (DType, &[usize]),
         owner: Option<Box<dyn Send + Sync>>,
     ) -> Result<Self> {
-        let site = Site::making("wrap", device, dtype, shape);
-        site.require_shape(shape)?;
-        site.require_blocks(dtype, &Layout::dense(shape))?;
+        let context = OpContext::making("wrap", device, dtype, shape);
+        context.check(check::shape(shape))?;
+        context.check(check::blocks(dtype, &Layout::dense(shape)))?;
         let sharding = Sharding::new(dtype, shape, device.max_buffer());
         let most = Bytes(device.max_buffer());
-        site.require(sharding.count() == 1, format_args!("it must hold 1 byte to {most}"))?;
+        context.require(sharding.count() == 1, format_args!("it must hold 1 byte to {most}"))?;
         let needed = sharding.buffer_bytes(0);
-        site.require(
+        context.require(
             needed <= bytes,
             format_args!(
                 "the buffer has {bytes} bytes, and needs {needed}: kernels take whole blocks of \
@@ -37,7 +40,7 @@ impl Tensor {
         )?;
         // SAFETY: the caller answers for the memory, and it is large enough.
         let buffer = unsafe { device.0.backend.import(handle, needed) };
-        let buffers = vec![buffer.map_err(|error| site.refused(error))?];
+        let buffers = vec![buffer.map_err(|error| context.refused(error))?];
         let foreign = Foreign { buffers, writers: Writers::All, owner, device: device.clone() };
         Ok(Self::dense(device, shape, Data::Stored(Storage::foreign(sharding, foreign))))
     }
@@ -46,23 +49,23 @@ impl Tensor {
     #[doc(hidden)]
     pub fn handle<T: Any>(&self) -> Result<(T, u64)> {
         let operands = [self];
-        let site = Site::packed("buffer_of", &operands)?;
-        site.require(self.layout.is_contiguous(), "it is not contiguous; call `contiguous`")?;
-        self.exported(&site)
+        let context = OpContext::packed("buffer_of", &operands)?;
+        context.require(self.layout.is_contiguous(), "it is not contiguous; call `contiguous`")?;
+        self.exported(&context)
     }
 
     /// As [`handle`](Self::handle), for any strides.
-    pub(crate) fn exported<T: Any>(&self, site: &Site<'_>) -> Result<(T, u64)> {
-        let storage = self.data.stored(site)?;
-        site.require(!self.is_empty(), "an empty tensor has no buffer")?;
-        let shard = storage.sharding.shard_of(&self.layout).ok_or_else(|| {
-            site.invalid("it is held in several buffers; share it in parts, with `narrow`")
+    pub(crate) fn exported<T: Any>(&self, context: &OpContext<'_>) -> Result<(T, u64)> {
+        let shards = self.data.stored(context)?.export();
+        context.require(!self.is_empty(), "an empty tensor has no buffer")?;
+        let shard = shards.sharding.shard_of(&self.layout).ok_or_else(|| {
+            context.invalid("it is held in several buffers; share it in parts, with `narrow`")
         })?;
         #[cfg(not(target_family = "wasm"))]
-        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
-        let handle = self.device.0.backend.export(storage.buffer(shard));
+        pollster::block_on(self.check_error_flag()).map_err(|fault| context.failed(fault))?;
+        let handle = self.device.0.backend.export(shards.buffer(shard));
         let handle = handle.and_then(|any| any.downcast().or(Err(BackendError::foreign_handle())));
-        let offset = self.dtype.bytes(self.layout.offset % storage.sharding.shard_len);
-        Ok((*handle.map_err(|error| site.refused(error))?, offset))
+        let offset = self.dtype.bytes(self.layout.offset % shards.sharding.shard_len);
+        Ok((*handle.map_err(|error| context.refused(error))?, offset))
     }
 }

@@ -2,7 +2,7 @@
 
 mod data;
 mod display;
-pub(crate) mod doubt;
+pub(crate) mod error_flag;
 mod foreign;
 mod host;
 mod packers;
@@ -14,11 +14,13 @@ use std::fmt;
 
 pub(crate) use data::Data;
 
-use crate::error::Fault;
+
+use heapwise_backend::Layout;
+use heapwise_graph::{Type, check};
+
 use crate::memory::{Placement, Storage};
-use crate::runtime::Site;
-use crate::{DType, Device, Residency, Result};
-use heapwise_backend::{Layout, View};
+use crate::runtime::OpContext;
+use crate::{DType, Device, Length, Residency, Result};
 
 /// An array of up to 8 axes on one device.
 ///
@@ -31,63 +33,61 @@ pub struct Tensor {
     /// Where the elements are in `data`.
     pub(crate) layout: Layout,
     pub(crate) data: Data,
-    /// Whether the indices that it was made with were good. See [`doubt`].
-    pub(crate) doubt: Option<Data>,
+    /// Whether the indices that it was made with were good. See [`error_flag`].
+    pub(crate) error_flag: Option<Data>,
     pub(crate) device: Device,
 }
 
 impl Tensor {
     /// All of `data`, in row-major order.
     pub(crate) fn dense(device: &Device, shape: &[usize], data: Data) -> Self {
-        let dtype = data.sharding().dtype;
+        let dtype = data.dtype();
         Self {
             dtype,
             layout: Layout::dense(shape),
             data,
-            doubt: None,
-            device: device.with_residency(Residency::Device),
+            error_flag: None,
+            device: device.plain(),
         }
     }
 
     /// A new tensor with undefined contents.
     pub(crate) fn allocate(
-        site: &Site<'_>,
+        context: &OpContext<'_>,
         placement: Placement,
         dtype: DType,
         shape: &[usize],
     ) -> Result<Self> {
-        site.require_shape(shape)?;
-        site.require_blocks(dtype, &Layout::dense(shape))?;
-        let device = site.device;
-        let within = |residency| {
-            device.retry_smaller(|max_buffer| {
-                Storage::new(device, device.sharding(residency, dtype, shape, max_buffer)?)
-            })
-        };
-        let storage = match placement {
-            Placement::In(residency) => within(residency),
-            Placement::Overflow { reserve } => {
-                let bytes = dtype.bytes(shape.iter().product());
-                let available = device.pool(Residency::Device).usage().available();
-                let fits = available.is_none_or(|room| room >= bytes.saturating_add(reserve));
-                match fits.then(|| within(Residency::Device)) {
-                    None | Some(Err(Fault::Refused { .. } | Fault::OverBudget { .. })) => {
-                        within(Residency::Host)
-                    }
-                    Some(outcome) => outcome,
-                }
-            }
-        };
-        let storage = storage.map_err(|fault| site.failed(fault))?;
+        context.check(check::shape(shape))?;
+        context.check(check::blocks(dtype, &Layout::dense(shape)))?;
+        let device = context.device;
+        let bytes = dtype.bytes(shape.iter().product());
+let storage = device.place(placement.of_new(device, bytes), |limits, residency| {
+Storage::new(device, device.sharding(limits, residency, dtype, shape)?, shape, placement)
+});
+let storage = storage.map_err(|fault| context.failed(fault))?;
         Ok(Self::dense(device, shape, Data::Stored(storage)))
     }
 
-    /// The tensor as a kernel's operand, given the graph's value for its data.
-    pub(crate) fn view(&self, slot: usize) -> View {
-        View { slot, dtype: self.dtype, layout: self.layout.clone() }
-    }
+pub(crate) fn with_layout(&self, layout: Layout) -> Self {
+// An empty view touches nothing, wherever it was cut from.
+Self { layout: if layout.is_empty() { Layout::dense(&layout.shape) } else { layout }, ..self.clone() }
+}
 
-    /// The length of each axis.
+pub(crate) fn ty(&self) -> Type {
+match &self.data {
+Data::Stored(_) => Type::fixed(self.dtype, self.shape()),
+Data::Traced(traced) => traced.ty.clone(),
+}
+}
+
+/// The length of one axis, in a form that can be computed with even if it is symbolic.
+pub fn length(&self, axis: isize) -> Result<Length> {
+let operands = [self];
+Ok(self.shape()[OpContext::packed("length", &operands)?.axis(self.rank(), axis)?].into())
+}
+
+/// The length of each axis. That of a [dynamic](crate::Dynamic) one is a placeholder.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape
     }
@@ -102,9 +102,9 @@ impl Tensor {
         &self.device
     }
 
-    /// The memory that holds it. See [`Device::with_residency`].
+    /// The memory that holds it now. It may move, unless [`Device::with_residency`] made it.
     pub fn residency(&self) -> Residency {
-        self.data.sharding().residency
+        self.data.storage().map_or(Residency::Device, |storage| storage.pin().sharding.residency)
     }
 
     /// The number of axes.
@@ -114,12 +114,15 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.layout.len()
+match self.data {
+Data::Stored(_) => self.layout.len(),
+Data::Traced(_) => self.shape().iter().fold(Length::from(1), |count, &length| count * length).get(),
+}
     }
 
     /// The bytes that its elements take when they lie in row-major order.
     pub fn bytes(&self) -> u64 {
-        self.dtype.bytes(self.len())
+        self.dtype.bytes(Length::from(self.len()).specialize())
     }
 
     /// Whether some axis has length 0.
@@ -130,7 +133,7 @@ impl Tensor {
     /// Whether it shows only a part of its memory, or shows it in another order. A program copies
     /// such an argument on each run.
     pub fn is_view(&self) -> bool {
-        !self.layout.is_whole(self.data.sharding().len)
+        self.data.storage().is_some_and(|storage| !self.layout.is_whole(storage.len))
     }
 
     /// Whether it is another library's bools, in which any byte but 0 is true.
@@ -140,12 +143,12 @@ impl Tensor {
 
     /// The number of buffers that hold it, or the tensor that it is a view of.
     pub fn shard_count(&self) -> usize {
-        self.data.sharding().count()
+        self.data.storage().map_or(1, |storage| storage.pin().sharding.count())
     }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({}{:?} on {})", self.dtype, self.shape(), self.device)
+        write!(f, "Tensor({} on {})", self.ty(), self.device)
     }
 }

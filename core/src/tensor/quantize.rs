@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use parking_lot::Mutex;
 
 use super::{Tensor, host};
-use crate::runtime::{Site, Takes};
+use crate::runtime::OpContext;
 use crate::{DType, Device, Result};
 
 /// The fewest blocks that are worth handing to another thread.
@@ -20,13 +20,13 @@ impl Tensor {
         shape: &[usize],
         (from, bytes): (DType, &[u8]),
     ) -> Result<Self> {
-        let site = Site::making("quantize", device, dtype, shape);
+        let context = OpContext::making("quantize", device, dtype, shape);
         let pack =
-            super::packers::packer(dtype).ok_or_else(|| site.invalid("it makes q8_0 or q4_0"))?;
-        site.require_dtype(Takes::Floats, from)?;
-        host::require_bytes(&site, from, shape, bytes)?;
-        host::create(&site, device.placement(), dtype, shape, |storage| {
-            host::upload_pieces(device, storage, |first, piece: &mut [u8]| {
+            super::packers::packer(dtype).ok_or_else(|| context.invalid("it makes q8_0 or q4_0"))?;
+        context.check(heapwise_graph::check::DTypeClass::Floats.check(from))?;
+        host::require_bytes(&context, from, shape, bytes)?;
+        host::create(&context, device.placement(), dtype, shape, |shards| {
+            crate::memory::transfer::upload_pieces(device, shards, |first, piece: &mut [u8]| {
                 let (row, packed) = (32 * from.size(), dtype.size());
                 let floats = bytes[first * from.size()..].chunks(TASK_BLOCKS * row);
                 let tasks = piece.chunks_mut(TASK_BLOCKS * packed).zip(floats);

@@ -2,11 +2,10 @@
 
 use heapwise_backend::{Backend, Layout};
 
-use super::{Data, Tensor, host};
-use crate::graph::maps;
-use crate::memory::Placement;
-use crate::runtime::{Call, Site};
-use crate::{Device, Residency, Result};
+use super::{Data, Tensor};
+use crate::memory::{Placement, transfer};
+use crate::runtime::OpContext;
+use crate::{Device, Result};
 
 impl Tensor {
     /// The same values on another device, or in the memory that [`Device::with_residency`] chose.
@@ -15,33 +14,30 @@ impl Tensor {
     /// Between two devices it blocks, and the bytes pass through the host 4 MiB at a time.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         let operands = [self];
-        let site = Site::packed("to_device", &operands)?;
+        let context = OpContext::packed("to_device", &operands)?;
         let stays = self.device == *device;
         match device.placement() {
             Placement::In(residency) if residency != self.residency() => {}
             _ if stays => return Ok(self.clone()),
             _ => {}
         }
-        self.data.stored(&site)?;
-        let target = Site::making("to_device", device, self.dtype, self.shape());
-        let copy = Self::allocate(&target, device.placement(), self.dtype, self.shape())?;
-        if stays {
-            let mut call = Call::from(site);
-            let (from, to) = (call.input(self), call.input(&copy));
-            call.graph.push(maps::convert(&from, &to));
-            return call.finish_one(to);
-        }
-        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
+        self.data.stored(&context)?;
+        let target = OpContext::making("to_device", device, self.dtype, self.shape());
+if stays {
+return context.copy(self, device.placement());
+}
+let copy = Self::allocate(&target, device.placement(), self.dtype, self.shape())?;
+        pollster::block_on(self.check_error_flag()).map_err(|fault| context.failed(fault))?;
         let dense = self.contiguous()?;
-        let source = dense.data.stored(&site)?;
+        let source = &dense.data.stored(&context)?.pin();
         // A failure is laid at the door of the device that had it.
         let mut culprit = &target;
         let moved =
-            host::upload_pieces(device, copy.data.stored(&target)?, |first, piece: &mut [u8]| {
+            transfer::upload_pieces(device, &copy.data.stored(&target)?.pin(), |first, piece: &mut [u8]| {
                 let flat = Layout::dense(&[self.dtype.fitting(piece.len())]);
                 let layout = Layout { offset: dense.layout.offset + first, ..flat };
-                let read = host::read(&self.device, source, &layout, piece);
-                pollster::block_on(read).inspect_err(|_| culprit = &site)
+                let read = transfer::read(&self.device, source, &layout, piece);
+                pollster::block_on(read).inspect_err(|_| culprit = &context)
             });
         moved.map(|()| copy).map_err(|fault| culprit.failed(fault))
     }
@@ -49,20 +45,20 @@ impl Tensor {
     /// The same tensor on the CPU with no copy, so that both it and a GPU can compute on one weight.
     /// It blocks until the tensor is computed.
     ///
-    /// Gives `None` unless the tensor has [`Residency::Host`] and `device` can read that memory at
+    /// Gives `None` unless the tensor has [`Residency::Host`](crate::Residency::Host) and `device` can read that memory at
     /// full speed. The two remain values: a write to either first makes a copy.
     pub fn share_with(&self, device: &Device) -> Result<Option<Self>> {
         let operands = [self];
-        let site = Site::packed("share_with", &operands)?;
-        let storage = self.data.stored(&site)?;
+        let context = OpContext::packed("share_with", &operands)?;
+        let storage = self.data.stored(&context)?;
         let Some(lent) =
-            storage.lend(&self.device, device).filter(|_| self.residency() == Residency::Host)
+            storage.lend(&self.device, device)
         else {
             return Ok(None);
         };
-        pollster::block_on(self.settle_doubt()).map_err(|fault| site.failed(fault))?;
-        self.device.0.backend.wait().map_err(|error| site.failed(error))?;
-        let device = device.with_residency(Residency::Device);
-        Ok(Some(Self { data: Data::Stored(lent), device, doubt: None, ..self.clone() }))
+        pollster::block_on(self.check_error_flag()).map_err(|fault| context.failed(fault))?;
+        self.device.0.backend.wait().map_err(|error| context.failed(error))?;
+        let device = device.plain();
+        Ok(Some(Self { data: Data::Stored(lent), device, error_flag: None, ..self.clone() }))
     }
 }

@@ -13,6 +13,10 @@ pub struct Dry {
     /// Refuses larger allocations, whatever `info` says.
     pub hidden_cap: u64,
     pub capacity: u64,
+    /// Refuses larger allocations of host memory.
+    pub host_cap: u64,
+    /// Whether a download gives zeros. Otherwise it loses the device.
+    pub can_download: bool,
     pub tally: Arc<Tally>,
 }
 
@@ -29,8 +33,16 @@ impl Default for Dry {
     fn default() -> Self {
         let mut info = DeviceInfo::new("dry", 0, "Dry".into(), DeviceKind::Discrete);
         info.max_buffer_bytes = 4 << 30;
-        let tally = Arc::default();
-        Self { info, supports: |_| true, hidden_cap: u64::MAX, capacity: u64::MAX, tally }
+        info.reads_host_memory = true;
+        Self {
+            info,
+            supports: |_| true,
+            hidden_cap: u64::MAX,
+            capacity: u64::MAX,
+            host_cap: u64::MAX,
+            can_download: false,
+            tally: Arc::default(),
+        }
     }
 }
 
@@ -71,6 +83,10 @@ impl Backend for Dry {
     }
 
     fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
+        assert!(self.info.reads_host_memory);
+        if bytes > self.host_cap {
+            return Err(BackendError::OutOfMemory);
+        }
         Ok(Buffer::new(bytes, ()))
     }
 
@@ -80,7 +96,10 @@ impl Backend for Dry {
     }
 
     fn download(&self, _: u64) -> BackendResult<Box<dyn Download>> {
-        Err(BackendError::Lost("it has no values".into()))
+        match self.can_download {
+            true => Ok(Box::new(Zeros(0))),
+            false => Err(BackendError::Lost("it has no values".into())),
+        }
     }
 
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
@@ -120,6 +139,22 @@ impl Backend for Dry {
     }
 }
 
+/// A download of so many bytes.
+struct Zeros(u64);
+
+impl Download for Zeros {
+    fn start(&mut self, regions: &[Region]) -> BackendResult<()> {
+        assert!(regions.iter().all(|region| region.offset + region.bytes <= region.buffer.bytes()));
+        self.0 = regions.iter().map(|region| region.bytes).sum();
+        Ok(())
+    }
+
+    fn finish(&mut self, receive: &mut dyn FnMut(&[u8])) -> BackendResult<()> {
+        receive(&vec![0; self.0 as usize]);
+        Ok(())
+    }
+}
+
 #[derive(Clone)]
 struct Checked(Plan, Arc<Tally>);
 
@@ -138,7 +173,7 @@ impl Executable for Checked {
         &[]
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], _: &[Constant]) -> BackendResult<()> {
         self.check(buffers);
         self.1.runs.fetch_add(1, Relaxed);
         Ok(())

@@ -3,5 +3,7 @@
 
 mod dry;
 mod memory;
+mod placement;
 mod planning;
+mod rewrites;
 mod tiles;

@@ -47,7 +47,7 @@ fn a_tensor_past_32_bits_is_held_in_shards() {
 #[test]
 fn the_cache_is_released_before_giving_up() {
     let dry = Dry { capacity: 10 * MIB, ..Dry::default() };
-    let device = dry.open(|_| ());
+    let device = dry.open(|options| options.no_host_overflow = true);
     drop(mebibytes(&device, 4).unwrap());
     let held = mebibytes(&device, 8).unwrap();
     let error = mebibytes(&device, 4).unwrap_err();
@@ -58,7 +58,8 @@ fn the_cache_is_released_before_giving_up() {
 
 #[test]
 fn the_cache_is_released_when_the_backend_needs_memory_too() {
-    let device = Dry { capacity: 10 * MIB, ..Dry::default() }.open(|_| ());
+    let dry = Dry { capacity: 10 * MIB, ..Dry::default() };
+    let device = dry.open(|options| options.no_host_overflow = true);
     let x = mebibytes(&device, 2).unwrap();
     drop(Tensor::from_pieces::<f32>(&device, &[8, 1 << 18], |_, _| ()).unwrap());
     x.add(1).unwrap();
@@ -66,7 +67,8 @@ fn the_cache_is_released_when_the_backend_needs_memory_too() {
 
 #[test]
 fn a_budget_tells_never_from_not_now() {
-    let device = Dry::default().open(|options| options.budget = Some(10 * MIB));
+    let device = Dry::default()
+        .open(|options| (options.budget, options.no_host_overflow) = (Some(10 * MIB), true));
     assert_eq!(
         mebibytes(&device, 11).unwrap_err().to_string(),
         "zeros(f32[11, 262144]) on dry:0 (Dry): out of memory: it needs 11 MiB (11,534,336 bytes), \

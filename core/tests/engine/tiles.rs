@@ -105,17 +105,17 @@ impl Executable for Tiled {
         &[]
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        self.0.run(buffers)
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        self.0.run(buffers, arguments)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
         self.0.record(buffers)
     }
 
-    fn time(&self, buffers: &[Buffer]) -> BackendResult<Vec<Timing>> {
+    fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         let Self(checked, (microseconds, mark), backend) = self;
-        checked.run(buffers)?;
+        checked.run(buffers, arguments)?;
         backend.mark.store(*mark, Relaxed);
         backend.timed_runs.fetch_add(1, Relaxed);
         let end = Duration::from_micros(microseconds.ok_or_else(BackendError::no_timestamps)?);

@@ -52,9 +52,11 @@ pub fn evaluate(map: &Map, slots: &Slots, index: &[usize], values: &mut Vec<Valu
     for node in &map.expr.nodes {
         let value = match node.op {
             Op::Input(input) => slots.get(&map.inputs[input], index),
-            Op::Output => slots.get(&map.out, index),
+            Op::Output(_) => slots.get(&map.out, index),
             Op::Counter(counter) => Integer(place(&map.counters[counter], index) as i64),
-            Op::Constant(constant) => Value::from_bits(node.scalar, map.constants[constant]),
+            Op::Constant(constant) => {
+                Value::from_bits(node.scalar, map.constants[constant].value(slots.arguments))
+            }
             Op::Literal(bits) => Value::from_bits(node.scalar, bits),
             Op::Bits(x) => match values[x] {
                 Float(x) => Value::from_bits(node.scalar, Constant(x.to_bits().into())),

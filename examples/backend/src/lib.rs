@@ -16,8 +16,8 @@ mod slots;
 use std::sync::Arc;
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, DeviceInfo, DeviceKind, Download, Executable,
-    Heap, Plan, Recording, Region, Step,
+    Backend, BackendError, BackendResult, Buffer, Constant, DeviceInfo, DeviceKind, Download,
+    Executable, Heap, Plan, Recording, Region, Step,
 };
 use parking_lot::Mutex;
 
@@ -56,10 +56,6 @@ impl Backend for Minimal {
         Ok(Buffer::new(bytes, Memory::new(memory)))
     }
 
-    fn allocate_host(&self, bytes: u64) -> BackendResult<Buffer> {
-        self.allocate(bytes)
-    }
-
     fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> BackendResult<()> {
         let _turn = self.queue.lock();
         buffer.native::<Memory>()?.lock()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
@@ -94,9 +90,11 @@ impl Executable for Steps {
         &[]
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         let _turn = self.queue.lock();
-        self.steps.iter().try_for_each(|step| primitives::run(step, &mut Slots::of(step, buffers)?))
+        self.steps
+            .iter()
+            .try_for_each(|step| primitives::run(step, &mut Slots::of(step, buffers, arguments)?))
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
@@ -108,7 +106,7 @@ struct Recorded(Steps, Vec<Buffer>);
 
 impl Recording for Recorded {
     fn replay(&self) -> BackendResult<()> {
-        self.0.run(&self.1)
+        self.0.run(&self.1, &[])
     }
 }
 

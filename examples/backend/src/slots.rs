@@ -1,6 +1,6 @@
 //! Reads and writes the elements of a step's operands.
 
-use heapwise_backend::{BackendResult, Buffer, DType, Layout, Step, View, bf16, f16};
+use heapwise_backend::{BackendResult, Buffer, Constant, DType, Layout, Step, View, bf16, f16};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::expr::Value::{self, Float, Integer};
@@ -31,10 +31,16 @@ pub struct Slots<'a> {
     locked: Vec<MutexGuard<'a, Vec<u8>>>,
     /// The place in `locked` of each slot. Two slots may hold one buffer.
     places: Vec<usize>,
+    /// The numbers that the run was given.
+    pub arguments: &'a [Constant],
 }
 
 impl<'a> Slots<'a> {
-    pub fn of(step: &Step, buffers: &'a [Buffer]) -> BackendResult<Self> {
+    pub fn of(
+        step: &Step,
+        buffers: &'a [Buffer],
+        arguments: &'a [Constant],
+    ) -> BackendResult<Self> {
         let (mut distinct, mut places) = (Vec::new(), vec![0; buffers.len()]);
         for view in step.operands() {
             let known = distinct.iter().position(|&known| known == &buffers[view.slot]);
@@ -42,7 +48,7 @@ impl<'a> Slots<'a> {
             distinct.extend(known.is_none().then_some(&buffers[view.slot]));
         }
         let locked = distinct.into_iter().map(|buffer| buffer.native().map(Memory::lock));
-        Ok(Self { locked: locked.collect::<BackendResult<_>>()?, places })
+        Ok(Self { locked: locked.collect::<BackendResult<_>>()?, places, arguments })
     }
 
     pub fn get(&self, view: &View, index: &[usize]) -> Value {

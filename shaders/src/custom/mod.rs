@@ -14,7 +14,7 @@ use heapwise_backend::{
 };
 pub use translate::checked_spirv;
 
-use crate::{Arithmetic, Binding, Capabilities, Code, Dispatch, Grid, Module, ParamsPath};
+use crate::{Arithmetic, Binding, Capabilities, Code, Dispatch, Grid, Module, ParamsPath, Patch};
 
 /// What a backend does with SPIR-V that is not marked for passthrough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +117,7 @@ pub(crate) fn dispatch(at: usize, step: &Custom) -> Dispatch {
         module,
         bindings: step.tensors.iter().zip(step.signature.tensors).map(binding).collect(),
         params,
+        patches: step.argument_bytes().map(|from| Patch { to: from.start, from }).collect(),
         workgroups: match &step.grid {
             Workgroups::Direct(extent) => Grid::Direct(extent.counts()),
             Workgroups::Indirect(counts) => Grid::Indirect(counts.slot),

@@ -6,10 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use heapwise_backend::{
-    BackendError, BackendResult, KernelCache, Loaded, Plan, Signature, Source, Step, Timing,
+    BackendError, BackendResult, Constant, KernelCache, Loaded, Plan, Signature, Source, Step, Timing,
 };
 
 use crate::custom::{self, SpirvPath};
+use crate::lower::{Modules, lower_with};
 use crate::{Capabilities, Dispatch, Module, ModuleKey, ParamsPath};
 
 /// The largest alignment that either API may ask of a uniform binding.
@@ -21,6 +22,7 @@ const STACK_BYTES: usize = 8 << 20;
 /// One device's capabilities, and its pipelines of type `P`.
 pub struct Compiler<P> {
     capabilities: Capabilities,
+    modules: Modules,
     pipelines: KernelCache<ModuleKey, P>,
 }
 
@@ -34,6 +36,35 @@ pub struct Compiled<P> {
     pub uniforms: Vec<u8>,
     /// What a run adds to a [`Backlog`](super::Backlog).
     pub bytes: u64,
+    /// The arguments that the uniform buffer holds, if it holds any.
+    arguments: Option<Mutex<Vec<Constant>>>,
+}
+
+impl<P> Compiled<P> {
+    /// Calls `queue` once the uniform buffer is right for these arguments. `write` must queue new
+    /// contents for it.
+    pub fn with_arguments<T>(
+        &self,
+        arguments: &[Constant],
+        write: impl FnOnce(&[u8]) -> BackendResult<()>,
+        queue: impl FnOnce() -> BackendResult<T>,
+    ) -> BackendResult<T> {
+        // Held throughout, so that another thread's arguments cannot come between.
+        let mut held = self.arguments.as_ref().map(lock);
+        if let Some(held) = held.as_deref_mut().filter(|held| *held != arguments) {
+            let mut uniforms = self.uniforms.clone();
+            for Launch { dispatch, uniform_offset, .. } in &self.launches {
+                if let Some(offset) = *uniform_offset {
+                    let params = dispatch.params_for(arguments);
+                    uniforms[offset as usize..][..params.len()].copy_from_slice(&params);
+                }
+            }
+            held.clear();
+            write(&uniforms)?;
+            held.extend(arguments);
+        }
+        queue()
+    }
 }
 
 /// A dispatch with its pipeline.
@@ -57,12 +88,13 @@ impl<P> Launch<P> {
 impl<P: Send + Sync + 'static> Compiler<P> {
     /// Starts with no pipelines.
     pub fn new(capabilities: Capabilities) -> Self {
-        Self { capabilities, pipelines: KernelCache::default() }
+        Self { capabilities, modules: Modules::default(), pipelines: KernelCache::default() }
     }
 
     /// Frees the pipelines that no plan uses.
     pub fn release_idle(&self) {
-        self.pipelines.release_idle();
+        self.modules.release_idle();
+self.pipelines.release_idle();
     }
 
     /// Whether there is a kernel for this step.
@@ -98,7 +130,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
         plan: &Plan,
         build: impl Fn(&Module) -> BackendResult<P> + Sync,
     ) -> BackendResult<Compiled<P>> {
-        let schedule = crate::lower(&self.capabilities, plan);
+        let schedule = lower_with(&self.capabilities, &self.modules, plan);
         let pipelines = self.pipelines_of(&schedule.dispatches, build)?;
         let mut uniforms = Vec::new();
         let launches = schedule.dispatches.into_iter().map(|dispatch| {
@@ -114,8 +146,11 @@ impl<P: Send + Sync + 'static> Compiler<P> {
             };
             Launch { pipeline: pipeline.expect("it was built here"), dispatch, uniform_offset }
         });
-        let launches = launches.collect();
+        let launches = Vec::from_iter(launches);
+        let is_patched =
+            |own: &Launch<P>| own.uniform_offset.is_some() && !own.dispatch.patches.is_empty();
         Ok(Compiled {
+            arguments: launches.iter().any(is_patched).then(Mutex::default),
             scratch: schedule.scratch,
             launches,
             uniforms,

@@ -147,7 +147,7 @@ impl Launcher<'_> {
             if (shared + 2) * rope_group(width) > threads || !self.fits(5 * threads) {
                 return None;
             }
-            bind_rope_inputs(&mut scan, rope)?;
+            bind_rope_inputs(&mut scan, rope);
             scan.spread_reduction_group(self.capabilities, "rope_group", 1, rope_group(width));
             scan.set("format", step.q.dtype.name());
             scan.output("q", &step.q, 8).output("k", &step.k, 8).output("v", &step.v, 8);

@@ -1,6 +1,6 @@
 //! Kernels that are generated from an expression: maps and reductions.
 
-use heapwise_backend::{BinaryOp, Constant, DType, Map, Node, Op, Reduce, Scalar, UnaryOp};
+use heapwise_backend::{Expr, SideOutput, View, BinaryOp, Constant, DType, Map, Node, Op, Reduce, Scalar, UnaryOp};
 use minijinja::{Value, context};
 
 use super::{Launcher, THREADS, with_axis};
@@ -13,19 +13,26 @@ const MAX_REPEATED_NODES: usize = 384;
 
 pub(super) fn map(map: &Map) -> Launch {
     let copies = match map.expr.nodes[..] {
-        [Node { op: Op::Input(i), .. }] => {
+        [Node { op: Op::Input(i), .. }] if map.side_outputs.is_empty() => {
             map.inputs[i].dtype == map.out.dtype && map.out.dtype.is_float()
         }
         _ => false,
     };
-    let lanes = match map.out.dtype {
+    let most = |out: &View| match out.dtype {
         DType::I64 => 1,
-        dtype if copies || !dtype.is_float() => lanes(map).min(4),
-        _ => lanes(map),
+        dtype if copies || !dtype.is_float() => 4,
+        _ => 8,
     };
+    let lanes = map.outputs().map(most).fold(lanes(map), usize::min);
     let mut launch = Launch::flat("primitives/map", THREADS, map.out.len() / lanes);
     describe(&mut launch, map, lanes, copies);
-    launch.output("out", &map.out, lanes);
+    for (number, out) in map.outputs().enumerate() {
+        launch.output(output_name(number), out, lanes);
+    }
+    let sides = map.side_outputs.iter().map(|SideOutput { node, out }| {
+        context! { node, type => wgsl_type(out.dtype.into()) }
+    });
+    launch.set("sides", sides.collect::<Value>());
     launch
 }
 
@@ -100,7 +107,7 @@ fn lanes(map: &Map) -> usize {
 
 /// Gives a launch what `lib/expr.wgsl` and `lib/terms.wgsl` need. One that `copies` moves bits.
 fn describe(launch: &mut Launch, map: &Map, lanes: usize, copies: bool) {
-    let Map { expr, inputs, counters, constants, out } = map;
+    let Map { expr, inputs, counters, constants, out, .. } = map;
     let rank = out.rank();
     for (axis, &length) in out.shape.iter().enumerate().skip(1) {
         launch.param(format!("length{axis}"), length / if axis == rank - 1 { lanes } else { 1 });
@@ -122,16 +129,30 @@ fn describe(launch: &mut Launch, map: &Map, lanes: usize, copies: bool) {
         arguments.push(context! { name, type => "u32", counter => true });
         launch.layout(&name, counter);
     }
-    if uses(Op::Output) {
-        arguments.push(context! { name => "out", type => value_type(out.dtype) });
+    for (i, out) in map.outputs().enumerate().filter(|&(i, _)| uses(Op::Output(i))) {
+        arguments.push(context! { name => output_name(i), type => value_type(out.dtype) });
     }
-    for (i, constant) in constants.iter().enumerate() {
-        launch.param(format!("low{i}"), constant.0 as u32 as usize);
-        launch.param(format!("high{i}"), (constant.0 >> 32) as usize);
+    for (i, &constant) in constants.iter().enumerate() {
+        launch.uniform([format!("low{i}"), format!("high{i}")], constant);
     }
-    let nodes: Value = expr.nodes.iter().map(|node| expression(node, &expr.nodes)).collect();
+    let nodes = statements(expr);
     launch.set("result", value_type(out.dtype));
     launch.set("nodes", nodes).set("arguments", arguments).set("rank", rank).set("lanes", lanes);
+}
+
+/// Gives a matmul's launch what `lib/expr.wgsl` needs for its gate.
+pub(super) fn describe_gate(launch: &mut Launch, expr: &Expr) {
+    let arguments = ["input0", "input1"].map(|name| context! { name, type => "f32" });
+    launch.set("has_gate", true).set("result", "f32");
+    launch.set("nodes", statements(expr)).set("arguments", Value::from_iter(arguments));
+}
+
+fn statements(expr: &Expr) -> Value {
+    expr.nodes.iter().map(|node| expression(node, &expr.nodes)).collect()
+}
+
+fn output_name(number: usize) -> String {
+    if number == 0 { "out".into() } else { format!("out{number}") }
 }
 
 fn wgsl_type(scalar: Scalar) -> &'static str {
@@ -148,7 +169,7 @@ fn expression(node: &Node, nodes: &[Node]) -> String {
     let is_product = |at: usize| matches!(nodes[at].op, Op::Binary(BinaryOp::Mul, ..));
     match node.op {
         Op::Input(i) => format!("input{i}"),
-        Op::Output => "out".into(),
+        Op::Output(i) => output_name(i),
         Op::Counter(i) => format!("counter{i}"),
         Op::Constant(i) if node.scalar == Scalar::I64 => {
             format!("vec2u(params.low{i}, params.high{i})")

@@ -1,6 +1,6 @@
 //! Rotary position embedding.
 
-use heapwise_backend::{Positions, Rope, RopeLayout, View};
+use heapwise_backend::{Angles, Positions, Rope, RopeLayout, View};
 use minijinja::{Value, context};
 
 use super::{Launcher, THREADS, shape};
@@ -19,13 +19,14 @@ impl Launcher<'_> {
         let groups = step.parts.iter().map(|part| blocks(&part.x)).sum();
 
         let mut launch = Launch::new("fused/rope", threads, groups);
-        let pairing = bind_rope_inputs(&mut launch, step)?;
+        let pairing = bind_rope_inputs(&mut launch, step);
         launch.reduction_group(self.capabilities, reduction_group);
         launch.param("rows", rows).param("tokens", tokens).param("width", width);
         match &step.positions {
             Positions::After { past, offset } => {
                 launch.input("positions", past, 1).param_i32("offset", *offset)
             }
+            Positions::Tokens => launch.set("has_no_positions", true),
             Positions::Ids(ids) => {
                 launch.input("positions", ids, 1).set("id_type", ids.dtype.name())
             }
@@ -53,14 +54,19 @@ pub(super) struct Pairing {
     lanes: usize,
 }
 
-/// Binds the frequencies, and each part's tensor and norm. `None` for an unknown layout.
-pub(super) fn bind_rope_inputs(launch: &mut Launch, step: &Rope) -> Option<Pairing> {
+/// Binds the angles, and each part's tensor and norm.
+pub(super) fn bind_rope_inputs(launch: &mut Launch, step: &Rope) -> Pairing {
     let pairing @ Pairing { view, lanes } = match step.layout {
         RopeLayout::Interleaved => Pairing { view: View::clone, lanes: 4 },
         RopeLayout::HalfSplit => Pairing { view: split_halves, lanes: 2 },
     };
     launch.set("interleaved", step.layout == RopeLayout::Interleaved);
-    launch.input("frequencies", &step.frequencies, 2);
+    match &step.angles {
+        Angles::Frequencies(frequencies) => launch.input("frequencies", frequencies, 2),
+        Angles::Table { cos, sin } => {
+            launch.set("has_table", true).input("cosines", cos, 2).input("sines", sin, 2)
+        }
+    };
     for (p, part) in step.parts.iter().enumerate() {
         launch.input(format!("x{p}"), &view(&part.x), lanes);
         if let Some(norm) = &part.norm {
@@ -72,7 +78,7 @@ pub(super) fn bind_rope_inputs(launch: &mut Launch, step: &Rope) -> Option<Pairi
         context! { norm => part.norm.is_some(), rotate => part.rotate, cached => part.cached }
     });
     launch.set("parts", parts.collect::<Value>());
-    Some(pairing)
+    pairing
 }
 
 /// Makes the last axis two: which half, and the place in it.

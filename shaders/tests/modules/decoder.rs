@@ -1,7 +1,7 @@
 //! The steps of a decoder in Qwen3-0.6B's shapes, which are too large for the conformance suite.
 
 use heapwise_backend::{
-    Activation, Attention, DType, Gate, Gather, Layout, Linear, LinearPart, Mask, Norm, Plan,
+    Angles, BinaryOp, Expr, Node, Op, Scalar, UnaryOp, Attention, DType, Gate, Gather, Layout, Linear, LinearPart, Mask, Norm, Plan,
     Positions, RmsNorm, Rope, RopeLayout, RopePart, Sample, Step, View,
 };
 use heapwise_shaders::{Capabilities, supports};
@@ -23,7 +23,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             addend: residual.then(|| rows(n)),
             out: view(dtype, &[m, n]),
         };
-        let gate = || Gate { weight: view(DType::BF16, &[ns[0], k]), activation: Activation::Silu };
+        let gate = || Gate { weight: view(DType::BF16, &[ns[0], k]), expr: swiglu() };
         Step::Linear(Linear {
             x: view(dtype, &[m, k]),
             norm: (normed && m == 1).then(|| norm(k)),
@@ -53,7 +53,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
     let mut rope = Rope {
         layout: RopeLayout::HalfSplit,
         positions: Positions::After { past, offset: 0 },
-        frequencies: view(DType::F32, &[64]),
+        angles: Angles::Frequencies(view(DType::F32, &[64])),
         parts: vec![q, k, v],
     };
     if !supports(capabilities, &Step::Rope(rope.clone())) {
@@ -88,4 +88,15 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         }),
     ];
     Plan { slots: slots.into_inner(), steps, ..Plan::default() }
+}
+
+fn swiglu() -> Expr {
+    let ops = [
+        Op::Input(0),
+        Op::Input(1),
+        Op::Unary(UnaryOp::Sigmoid, 0),
+        Op::Binary(BinaryOp::Mul, 0, 2),
+        Op::Binary(BinaryOp::Mul, 3, 1),
+    ];
+    Expr { nodes: ops.map(|op| Node { op, scalar: Scalar::F32 }).into() }
 }

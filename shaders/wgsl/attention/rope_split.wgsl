@@ -12,7 +12,7 @@
 const NEW_KEY = {{ heads }}u;
 const NEW_VALUE = NEW_KEY + 1u;
 var<workgroup> newest: array<vec2f, (NEW_VALUE + 1u) * WIDTH / 2u>;
-{{ rotation() }}
+{{ rotation(has_table) }}
 
 fn add_squares(a: f32, b: f32) -> f32 {
     return a + b;
@@ -32,7 +32,7 @@ fn rotate_newest(batch: u32, head: u32, kv_head: u32, position: vec2u, thread: u
     let which = thread / {{ rope_group.size }}u;
     let at = min(thread % {{ rope_group.size }}u, QUADS - 1u);
     let inside = at == thread % {{ rope_group.size }}u && which <= NEW_VALUE;
-    let frequencies = load_frequencies(at);
+    let angles = load_angles(batch, 0u, at);
     var pairs = vec4f();
     var weight = vec4f(1.0);
 #for part in parts
@@ -51,7 +51,7 @@ fn rotate_newest(batch: u32, head: u32, kv_head: u32, position: vec2u, thread: u
 #endif
     if inside {
         if which != NEW_VALUE {
-            pairs = rotate(pairs, f32_from_i64(position) * frequencies);
+            pairs = rotate(pairs, angles, position);
         }
 #if interleaved
         newest[which * WIDTH / 2u + 2u * at] = rounded(pairs.xz);

@@ -12,7 +12,7 @@
 const REDUCTION_GROUP = {{ reduction_group.size }}u;
 {{ group_sum("f32", reduction_group) }}
 
-{{ rotation() }}
+{{ rotation(has_table) }}
 
 #for part in parts
 #set p = loop.index0
@@ -24,12 +24,14 @@ fn run_part{{ p }}(block: u32, thread: u32) {
     let batch = row / params.tokens;
     let at = min(thread % REDUCTION_GROUP, (params.width - 1u) / 4u);
     let inside = at == thread % REDUCTION_GROUP && row == task / params.heads{{ p }};
-#if id_type is defined
+#if has_no_positions
+    let position = i64_from_u32(token);
+#elif id_type is defined
     let position = i64_from_{{ id_type }}(load_positions(batch, token));
 #else
     let position = position_after(load_positions(batch), params.offset, token);
 #endif
-    let frequencies = load_frequencies(at);
+    let angles = load_angles(batch, token, at);
     var pairs = {{ load_pairs("x" ~ p, "batch, token, head, ") | trim }};
 #if part.norm
     let weight = {{ load_pairs("weight" ~ p) | trim }};
@@ -37,7 +39,7 @@ fn run_part{{ p }}(block: u32, thread: u32) {
     pairs *= inverseSqrt(squares / f32(params.width) + params.eps{{ p }}) * weight;
 #endif
 #if part.rotate
-    pairs = rotate(pairs, f32_from_i64(position) * frequencies);
+    pairs = rotate(pairs, angles, position);
 #endif
     let out_row = {{ "position" if part.cached else "i64_from_u32(token)" }};
     if inside && is_index(out_row, params.out_rows{{ p }}) {

@@ -58,9 +58,16 @@ fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
 
+#for side in sides
+var<private> side{{ loop.index }}: {{ side.type }};
+#endfor
+
 fn evaluate({% for argument in arguments %}{{ argument.name }}: {{ argument.type }}, {% endfor %}) -> {{ result }} {
 #for node in nodes
     let v{{ loop.index0 }} = {{ node }};
+#endfor
+#for side in sides
+    side{{ loop.index }} = v{{ side.node }};
 #endfor
     return v{{ nodes | length - 1 }};
 }

@@ -1,10 +1,10 @@
-// What the product kernels share. Each computes, for up to three parts,
+// What the matmul kernels share. Each computes, for up to three parts,
 //
-//     out[b, r, c] = activation(x[b, r, :] · gate[b, c, :]) * (x[b, r, :] · weight[b, c, :]) + addend[b, r, c]
+//     out[b, r, c] = gated(x[b, r, :] · gate[b, c, :], x[b, r, :] · weight[b, c, :]) + addend[b, r, c]
 //
 // less what is absent. A workgroup takes one tile of one part's result. Neighbouring workgroups
 // take the same columns, so that they find the weights in the cache.
-#include "lib/math.wgsl"
+#include "lib/expr.wgsl" if has_gate else "lib/math.wgsl"
 
 struct Tile {
     part: u32,
@@ -34,14 +34,9 @@ fn find_tile(group: u32) -> Tile {
     return tile;
 }
 
-#if activation
-fn activate(x: vec4f) -> vec4f {
-#if activation == "silu"
-    let y = x;
-#else
-    let y = 1.5957691216 * (x + 0.044715 * x * x * x);
-#endif
-    return x * vec4f(sigmoid(y.x), sigmoid(y.y), sigmoid(y.z), sigmoid(y.w));
+#if has_gate
+fn gated(gates: vec4f, sums: vec4f) -> vec4f {
+    return vec4f({% for lane in "xyzw" %}evaluate(gates.{{ lane }}, sums.{{ lane }}), {% endfor %});
 }
 #endif
 

@@ -128,12 +128,12 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
         let pair_row = first_row + pair / {{ wide // 2 }}u * M;
         let pair_column = first_column + pair % {{ wide // 2 }}u * N;
-        for (var at = thread % SUBGROUP; at < {{ 1 if activation else 2 }}u * M * QUADS; at += SUBGROUP) {
+        for (var at = thread % SUBGROUP; at < {{ 1 if has_gate else 2 }}u * M * QUADS; at += SUBGROUP) {
             let quad = at % QUADS;
             let row = at / QUADS % M;
             let half = at / QUADS / M;
             let slot = own + row * PAIR_PITCH + half * QUADS + quad;
-            let products = pairs[slot]{{ " * activate(pairs[slot + QUADS])" if activation }};
+            let products = {{ "gated(pairs[slot + QUADS], pairs[slot])" if has_gate else "pairs[slot]" }};
             finish(tile, pair_row + row, pair_column + half * COLUMNS / 2u + 4u * quad, products);
         }
         workgroupBarrier();

@@ -12,7 +12,7 @@
 const REDUCTION_GROUP = {{ reduction_group.size }}u;
 
 // What a reduction group adds up. A row has a sum for each column, and with a gate, the gate's start at z.
-#set width = 4 if activation else out_lanes
+#set width = 4 if has_gate else out_lanes
 #set totals = namespace(all=[])
 #for r in range(tile_rows)
 #set totals.all = totals.all + [["sums" ~ r, "vec" ~ width ~ "f"]] + ([["squares" ~ r, "f32"]] if norm else [])
@@ -40,7 +40,7 @@ fn dot_{{ operand.name }}(raw: {{ operand.name }}_raw, x: mat2x4f) -> f32 {
 #endfor
 
 #for p in range(addends | length)
-#set weights = ["weight" ~ p, "gate"] if activation else ["weight" ~ p]
+#set weights = ["weight" ~ p, "gate"] if has_gate else ["weight" ~ p]
 fn run_part{{ p }}(tile: Tile, thread: u32) {
     let tile_column = thread / REDUCTION_GROUP * {{ out_lanes }}u;
 #for c in range(out_lanes)
@@ -97,8 +97,8 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #if norm
         sums{{ r }} *= inverseSqrt(squares{{ r }} / f32(params.k) + params.eps);
 #endif
-#if activation
-        sums{{ r }} *= activate(sums{{ r }}.zwzw);
+#if has_gate
+        sums{{ r }} = gated(sums{{ r }}.zwzw, sums{{ r }}.xyxy);
 #endif
         let result = sums{{ r }}.{{ "xyzw"[:out_lanes] }}{{ " + decode_addend" ~ p ~ "(addend" ~ r ~ ")" if addends[p] }};
         store_out{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u, result);

@@ -47,7 +47,7 @@ fn fetch(tile: Tile, first_quad: u32, x_share: vec2u, weight_share: vec2u) -> Fe
 #for p in range(addends | length)
     if tile.part == {{ p }}u && 4u * quad < params.k {
 #for j in range(column_blocks)
-#set source, skip = ("gate", 0) if activation and j == 1 else ("weight" ~ p, 64 * j)
+#set source, skip = ("gate", 0) if has_gate and j == 1 else ("weight" ~ p, 64 * j)
         fetched.weight{{ j }} = fetch_{{ source }}(tile.batch, min(column + {{ skip }}u, tile.columns - 1u), quad);
 #endfor
     }
@@ -97,8 +97,8 @@ fn run(group: u32, thread: u32) {
     }
 #for r in range(4 * row_blocks)
 #set tile_row = "row + " ~ (r // 4 * 64 + r % 4) ~ "u"
-#if activation
-    finish(tile, {{ tile_row }}, column, sums{{ r }}_0 * activate(sums{{ r }}_1));
+#if has_gate
+    finish(tile, {{ tile_row }}, column, gated(sums{{ r }}_1, sums{{ r }}_0));
 #else
 #for j in range(column_blocks)
     finish(tile, {{ tile_row }}, column + {{ 64 * j }}u, sums{{ r }}_{{ j }});

@@ -13,4 +13,8 @@ fn run(group: u32, thread: u32) {
     }
 #include "lib/terms.wgsl"
     store_out({% for axis in range(rank) %}c{{ axis }}, {% endfor %}out_value({% for lane in range(lanes) %}term{{ lane }}, {% endfor %}));
+#for side in sides
+#set number = loop.index
+    store_out{{ number }}({% for axis in range(rank) %}c{{ axis }}, {% endfor %}out{{ number }}_value({% for lane in range(lanes) %}side{{ number }}_{{ lane }}, {% endfor %}));
+#endfor
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll};
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Recording,
-    Region, Signature, Source, Step,
+    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Loaded, Plan,
+    Recording, Region, Signature, Source, Step,
 };
 use heapwise_core::{Device, DeviceInfo, DeviceKind, DeviceOptions, Result};
 use parking_lot::Mutex;
@@ -239,9 +239,9 @@ impl Executable for Submitted<Box<dyn Executable>> {
         self.inner.scratch()
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         self.life.submit(self.work)?;
-        self.inner.run(&self.own(buffers)?)
+        self.inner.run(&self.own(buffers)?, arguments)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {

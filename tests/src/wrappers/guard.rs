@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::{Context, Poll};
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Loaded, Plan, Recording,
-    Region, Signature, Source, Step, View,
+    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Loaded, Plan,
+    Recording, Region, Signature, Source, Step, View,
 };
 use heapwise_core::DeviceInfo;
 use parking_lot::Mutex;
@@ -203,9 +203,9 @@ impl Executable for GuardedExecutable {
         self.executable.scratch()
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         let buffers = whole_buffers(buffers)?;
-        self.watcher.watch(&self.plan, &buffers, || self.executable.run(&buffers))
+        self.watcher.watch(&self.plan, &buffers, || self.executable.run(&buffers, arguments))
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {

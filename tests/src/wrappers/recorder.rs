@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, Download, Executable, Plan, Recording, Step,
+    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Plan, Recording,
+    Step,
 };
 use heapwise_core::DeviceInfo;
 use parking_lot::Mutex;
@@ -72,7 +73,7 @@ impl Executable for Idle {
         &[]
     }
 
-    fn run(&self, _: &[Buffer]) -> BackendResult<()> {
+    fn run(&self, _: &[Buffer], _: &[Constant]) -> BackendResult<()> {
         Ok(())
     }
 

@@ -6,7 +6,7 @@ mod nodes;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use heapwise_backend::{
+use heapwise_backend::{Expr, Gate, NodeId, 
     BackendError, BackendResult, DType, Layout, MAX_RANK, Map, Op, Scalar, View,
 };
 
@@ -59,16 +59,42 @@ impl<'a, S: Isa> Evaluator<'a, S> {
             let to = &mut rest[..len];
             match node.op {
                 Op::Input(input) => load(isa, slots, &map.inputs[input], indices, to),
-                Op::Output => load(isa, slots, &map.out, indices, to),
+                Op::Output(output) => load(isa, slots, map.output(output), indices, to),
                 Op::Counter(counter) => count(&map.counters[counter], indices, to),
                 Op::Constant(_) | Op::Literal(_) if len <= self.filled => {}
-                Op::Constant(constant) => fill(to, node.scalar, map.constants[constant]),
+                Op::Constant(constant) => fill(to, node.scalar, map.constants[constant].value(slots.arguments)),
                 Op::Literal(constant) => fill(to, node.scalar, constant),
                 _ => compute(isa, *node, &Registers { memory: earlier, nodes, block, len }, to),
             }
         }
         self.filled = self.filled.max(len);
-        &self.memory[(nodes.len() - 1) * block..][..len]
+        self.register(nodes.len() - 1, len)
+    }
+
+    /// The values of a node, for the `len` indices of the last call to [`at`](Self::at).
+    pub fn register(&self, node: NodeId, len: usize) -> &[u64] {
+        &self.memory[node * self.block..][..len]
+    }
+}
+
+/// Replaces each of `sums` with a gate's expression of it and of the same one of `gates`.
+pub fn apply_gate<S: Isa>(isa: S, Expr { nodes }: &Expr, sums: &mut [f32], gates: &[f32]) {
+    // A matmul's tiles take all of its workspace.
+    let mut memory = [0; Gate::MAX_NODES * 2 * MAX_LANES];
+    let block = memory.len() / nodes.len() / MAX_LANES * MAX_LANES;
+    for (index, (sums, gates)) in sums.chunks_mut(block).zip(gates.chunks(block)).enumerate() {
+        let len = sums.len();
+        for (id, node) in nodes.iter().enumerate() {
+            let (earlier, rest) = memory.split_at_mut(id * block);
+            let to = &mut rest[..len];
+            match node.op {
+                Op::Input(input) => values_mut(to).copy_from_slice([&gates[..len], sums][input]),
+                Op::Literal(_) if index > 0 => {}
+                Op::Literal(constant) => fill(to, node.scalar, constant),
+                _ => compute(isa, *node, &Registers { memory: earlier, nodes, block, len }, to),
+            }
+        }
+        sums.copy_from_slice(values_mut(&mut memory[(nodes.len() - 1) * block..][..len]));
     }
 }
 

@@ -57,7 +57,7 @@ pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64])
             Op::Select(test, a, b) => {
                 each!(to, from, |test: u32, a: u32, b: u32| if test != 0 { a } else { b });
             }
-            Op::Input(_) | Op::Output | Op::Counter(_) | Op::Constant(_) | Op::Literal(_) => {}
+            Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_) | Op::Literal(_) => {}
         },
     );
 }

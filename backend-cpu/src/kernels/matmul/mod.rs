@@ -1,4 +1,4 @@
-//! matmul and linear: out = activation(norm(x) × gateᵀ) * (norm(x) × weightᵀ) + addend
+//! matmul and linear: out = gated(norm(x) × gateᵀ, norm(x) × weightᵀ) + addend
 //!
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
 //! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides.
@@ -9,17 +9,12 @@ mod tiled;
 
 use std::ops::Range;
 
-use heapwise_backend::{Activation, Linear, LinearPart, MatMul, View};
+use heapwise_backend::{Expr, Linear, LinearPart, MatMul, View};
 
 use super::stream::FEW_ROWS;
-use super::{Phase, Phases, Split, Workspace, norm};
+use super::{Phase, Phases, Split, Workspace, expr, norm};
 use crate::operand::{Matrix, Row, Slots};
-use crate::simd::{Isa, math};
-
-pub fn supports(linear: &Linear) -> bool {
-    let known = |activation| matches!(activation, Activation::Silu | Activation::GeluTanh);
-    linear.gate.as_ref().is_none_or(|gate| known(gate.activation))
-}
+use crate::simd::Isa;
 
 pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
     let mut product = linear.clone();
@@ -109,7 +104,7 @@ impl<S: Isa> Phase for MatMulPhase<S> {
 }
 
 impl<S: Isa> MatMulPhase<S> {
-    fn block<'a>(&self, index: usize, slots: Slots<'a>) -> Block<'a> {
+    fn block<'a>(&'a self, index: usize, slots: Slots<'a>) -> Block<'a> {
         let rows = self.rows.piece(index % self.rows.pieces());
         let index = index / self.rows.pieces();
         let (batch, mut strip, mut part) = (index / self.strips, index % self.strips, 0);
@@ -129,7 +124,7 @@ impl<S: Isa> MatMulPhase<S> {
             weight: matrix(&parts[part].weight, &columns, &depth),
             gate: gate
                 .as_ref()
-                .map(|gate| (matrix(&gate.weight, &columns, &depth), gate.activation)),
+                .map(|gate| (matrix(&gate.weight, &columns, &depth), &gate.expr)),
             addend: parts[part].addend.as_ref().map(|addend| matrix(addend, &rows, &columns)),
             out: matrix(&parts[part].out, &rows, &columns),
         }
@@ -142,7 +137,7 @@ struct Block<'a> {
     /// The weight and the epsilon.
     norm: Option<(Row<'a>, f32)>,
     weight: Matrix<'a>,
-    gate: Option<(Matrix<'a>, Activation)>,
+    gate: Option<(Matrix<'a>, &'a Expr)>,
     addend: Option<Matrix<'a>>,
     out: Matrix<'a>,
 }
@@ -162,22 +157,11 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Multiplies `sums` by the activation of `gates`, if there is a gate.
+    /// Combines `sums` with `gates`, if there is a gate.
     fn apply_gate<S: Isa>(&self, isa: S, sums: &mut [f32], gates: &[f32]) {
-        let Some((_, activation)) = self.gate else { return };
-        // Both activations are `x * sigmoid(x * (linear + cubic * x²))`.
-        let (linear, cubic) = match activation {
-            Activation::GeluTanh => (1.595_769_2, 1.595_769_2 * 0.044_715),
-            _ => (1.0, 0.0),
-        };
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for (sum, &gate) in sums.iter_mut().zip(gates) {
-                    *sum *= gate * math::sigmoid(isa, gate * isa.fma(cubic * gate, gate, linear));
-                }
-            },
-        );
+        if let Some((_, gate)) = self.gate {
+            expr::apply_gate(isa, gate, sums, gates);
+        }
     }
 }
 

@@ -36,11 +36,11 @@ fn nest(words: &[String], axes: &[(usize, bool)], depth: usize) -> String {
     if !inner.is_empty() {
         return format!("[{}]", parts.join(&("\n".repeat(inner.len()) + &indent)));
     }
-    // Each line leaves room for the brackets that may close it.
-    let (room, mut lines) = (LINE_WIDTH - 2 * indent.len(), Vec::<String>::new());
+    // Each line leaves space for the brackets that may close it.
+    let (space, mut lines) = (LINE_WIDTH - 2 * indent.len(), Vec::<String>::new());
     for word in parts {
         match lines.last_mut() {
-            Some(line) if line.len() + 1 + word.len() <= room => *line += &format!(" {word}"),
+            Some(line) if line.len() + 1 + word.len() <= space => *line += &format!(" {word}"),
             last => {
                 last.into_iter().for_each(|line| line.truncate(line.trim_end().len()));
                 lines.push(word);

@@ -3,7 +3,7 @@
 mod matvec;
 mod tiles;
 
-use heapwise_backend::{Activation, DType, Linear, LinearPart, MatMul, View};
+use heapwise_backend::{DType, Linear, LinearPart, MatMul, View};
 use minijinja::Value;
 
 use super::{Launcher, Matrices, shape, with_axis};
@@ -50,12 +50,11 @@ impl Launcher<'_> {
         for matrix in matrices.chain(gate).chain([&mut linear.x]) {
             *matrix = with_axis(matrix, 0);
         }
-        let known = linear.gate.iter().all(|gate| activation_name(gate.activation).is_some());
         // A tile would repeat the norm for each block of columns, and fetches all weights alike.
         let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
         let alike = weights(&linear).all(|weight| form(weight) == form(&linear.parts[0].weight));
         let runs = self.has_few_rows(&linear) || (linear.norm.is_none() && alike);
-        (known && runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
+        (runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
     }
 
     fn matrices_for(&self, linear: &Linear) -> Option<Matrices> {
@@ -119,13 +118,6 @@ fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
     linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
 }
 
-fn activation_name(activation: Activation) -> Option<&'static str> {
-    match activation {
-        Activation::Silu => Some("silu"),
-        Activation::GeluTanh => Some("gelu_tanh"),
-    }
-}
-
 /// A launch with all that `matmul/common.wgsl` needs.
 fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: bool) -> Launch {
     let &Tiling { threads, rows, columns, in_lanes, out_lanes } = tiling;
@@ -137,7 +129,7 @@ fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: boo
     launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
     launch.input("x", &linear.x, in_lanes);
     if let Some(gate) = &linear.gate {
-        launch.set("activation", activation_name(gate.activation));
+        super::expr::describe_gate(&mut launch, &gate.expr);
         launch.input("gate", &gate.weight, in_lanes);
     }
     let mut blocks = 0;

@@ -1,0 +1,168 @@
+//! Gives each shard a slot. Temporaries whose lives do not overlap share one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use heapwise_backend::Step;
+use heapwise_graph::steps::{Control, Life, Steps};
+
+use crate::legalize::Legal;
+use crate::{Context, Shard};
+
+/// A slot up to this size rests for one step before it is reused, so that a backend can run two
+/// neighbouring steps as one kernel without the second overwriting an input of the first.
+const MAX_RESTING_BYTES: u64 = 64 << 10;
+/// The most copies from host memory that are under way or in use at once.
+const RING_SLOTS: usize = 4;
+
+/// Steps on numbered buffers.
+pub(crate) struct Assigned {
+    pub steps: Vec<Step>,
+    /// Where each block ends, and what stands between it and the next.
+    pub ends: Vec<usize>,
+    pub control: Vec<Control>,
+    pub sizes: Vec<u64>,
+    /// What the first slots hold. The other slots are for temporaries.
+    pub bound: Vec<Shard>,
+    /// The slots that take copies of inputs from host memory, and nothing else.
+    pub ring: Vec<usize>,
+}
+
+pub(crate) fn assign(lowered: &Steps, legal: Legal, context: &Context<'_>) -> Assigned {
+    let lives = lives(lowered, &legal);
+    let Legal { mut steps, ends, shards, streamed } = legal;
+    let bytes = |shard: Shard| context.sharding(&lowered.slots, shard.tensor).buffer_bytes(shard.index);
+    let mut slots = Slots { ring_bytes: context.target.limits.ring_bytes(), ..Slots::default() };
+    let lasts = |&id: &usize| matches!(lowered.slots[shards[id].tensor].life, Life::Given | Life::Result);
+    let (bound, mut starting): (Vec<_>, Vec<_>) = (0..shards.len()).partition(lasts);
+    let mut slot_of = vec![0; shards.len()];
+    bound.iter().for_each(|&id| slot_of[id] = slots.take(bytes(shards[id])));
+
+    let mut ending = starting.clone();
+    starting.sort_by_key(|&id| lives[id].start);
+    ending.sort_by_key(|&id| lives[id].end);
+    let [mut starting, mut ending] = [starting, ending].map(|ids| ids.into_iter().peekable());
+    let mut resting = Vec::new();
+    for (at, step) in steps.iter_mut().enumerate() {
+        while let Some(id) = starting.next_if(|&id| lives[id].start <= at) {
+            slot_of[id] = match streamed.contains(&shards[id].tensor) {
+                true => slots.take_from_ring(bytes(shards[id])),
+                false => slots.take(bytes(shards[id])),
+            };
+        }
+        step.operands_mut().into_iter().for_each(|view| view.slot = slot_of[view.slot]);
+        resting.drain(..).for_each(|slot| slots.release(slot));
+        while let Some(id) = ending.next_if(|&id| lives[id].end <= at + 1) {
+            match slots.sizes[slot_of[id]] <= MAX_RESTING_BYTES {
+                true => resting.push(slot_of[id]),
+                false => slots.release(slot_of[id]),
+            }
+        }
+    }
+
+    let mut control = lowered.control.clone();
+    if !control.is_empty() {
+        let by_tensor = foldhash::HashMap::from_iter(shards.iter().map(|own| own.tensor).zip(&slot_of));
+        for own in &mut control {
+            if let Control::If(condition) = own {
+                *condition = *by_tensor[&*condition];
+            }
+        }
+    }
+    let bound = bound.into_iter().map(|id| shards[id]).collect();
+    Assigned { steps, ends, control, sizes: slots.sizes, bound, ring: slots.ring }
+}
+
+/// For each shard, the steps during which its contents matter.
+fn lives(lowered: &Steps, legal: &Legal) -> Vec<Range<usize>> {
+    // For each block, the steps of the loops around it, the outermost first.
+    let (mut loops, mut around, mut open) = (Vec::new(), vec![Vec::new()], Vec::new());
+    let mut conditions = foldhash::HashMap::default();
+    for (control, &at) in lowered.control.iter().zip(&legal.ends) {
+        match *control {
+            Control::Repeat(_) => {
+                open.push(Some(loops.len()));
+                loops.push(at..at);
+            }
+            Control::If(condition) => {
+                open.push(None);
+                conditions.insert(condition, at);
+            }
+            Control::Else => {}
+            Control::End => open.pop().flatten().into_iter().for_each(|own| loops[own].end = at),
+        }
+        around.push(open.iter().flatten().copied().collect());
+    }
+
+    let mut lives: Vec<Option<Range<usize>>> = vec![None; legal.shards.len()];
+    for (at, step) in legal.steps.iter().enumerate() {
+        let around = around[legal.ends.partition_point(|&end| end <= at)].iter().map(|&own| &loops[own]);
+        for view in step.operands() {
+            let tensor = legal.shards[view.slot].tensor;
+            let life = lives[view.slot].get_or_insert_with(|| {
+                let is_carried = lowered.slots[tensor].life == Life::Carried;
+                around.clone().next_back().filter(|_| is_carried).map_or(at..at, Range::clone)
+            });
+            // Every turn of a loop reads what was made before it.
+            let later_loop = around.clone().find(|own| own.start > life.start).map(|own| own.end);
+            let ends = later_loop.into_iter().chain(conditions.get(&tensor).copied());
+            life.end = ends.fold(life.end.max(at + 1), usize::max);
+        }
+    }
+    lives.into_iter().flatten().collect()
+}
+
+#[derive(Default)]
+struct Slots {
+    sizes: Vec<u64>,
+    /// Copies from host memory keep to slots of their own, or every slot would grow to their size.
+    ring: Vec<usize>,
+    ring_bytes: u64,
+    /// The free slots of the ring, and the others by size, each in the order of their release.
+    free_in_ring: VecDeque<usize>,
+    free: BTreeMap<u64, VecDeque<usize>>,
+}
+
+impl Slots {
+    fn release(&mut self, slot: usize) {
+        match self.ring.contains(&slot) {
+            true => self.free_in_ring.push_back(slot),
+            false => self.free.entry(self.sizes[slot]).or_default().push_back(slot),
+        }
+    }
+
+    /// Takes the free slot that needs to grow least, and then the smallest, or else a new one.
+    fn take(&mut self, bytes: u64) -> usize {
+        let best = self.free.range(bytes..).next().or(self.free.last_key_value());
+        let slot = best.map(|(&size, _)| size).and_then(|size| {
+let slots = self.free.get_mut(&size)?;
+let slot = slots.pop_front();
+if slots.is_empty() {
+self.free.remove(&size);
+}
+slot
+});
+        self.grow(slot, bytes)
+    }
+
+    /// Takes the slot that has been free longest, so that its copy can start the soonest.
+    fn take_from_ring(&mut self, bytes: u64) -> usize {
+        let largest = self.ring.iter().map(|&slot| self.sizes[slot]).fold(bytes, u64::max);
+        let count = self.ring.len() + 1;
+        let has_room = count <= RING_SLOTS && largest * count as u64 <= self.ring_bytes;
+        let oldest = if has_room { None } else { self.free_in_ring.pop_front() };
+        let slot = self.grow(oldest, bytes);
+        if !self.ring.contains(&slot) {
+            self.ring.push(slot);
+        }
+        slot
+    }
+
+    /// Makes a slot, or a new one, large enough.
+    fn grow(&mut self, slot: Option<usize>, bytes: u64) -> usize {
+        let slot = slot.unwrap_or(self.sizes.len());
+        self.sizes.resize(self.sizes.len().max(slot + 1), 0);
+        self.sizes[slot] = self.sizes[slot].max(bytes);
+        slot
+    }
+}

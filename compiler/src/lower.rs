@@ -1,0 +1,63 @@
+//! Turns a graph into steps that leave each result where it is wanted.
+
+use heapwise_backend::{DType, Layout, Step, View};
+use heapwise_graph::steps::{Life, Steps};
+use heapwise_graph::{Argument, Graph};
+
+use crate::steps::rules;
+use crate::{Context, Destination};
+
+/// The given tensors are the first slots.
+pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) {
+    let (request, target) = (context.request, context.target);
+    let mut steps = Steps::new(target.limits.max_buffer, target.can_wait);
+    let wholes = Vec::from_iter(request.given.iter().map(|given| {
+        steps.slot(given.sharding.dtype, &[given.sharding.len], Life::Given)
+    }));
+    let arguments = Vec::from_iter(request.arguments.iter().map(|view| {
+        let (given, mut view) = (request.given[view.slot], view.clone());
+        if given.has_loose_bools {
+            let bytes = &wholes[view.slot];
+            view.slot = steps.compute(DType::Bool, &bytes.shape, |f| !f.load(bytes).equals(0)).slot;
+        }
+        Argument { view, is_writable: given.is_writable }
+    }));
+
+    let mut results = graph.lower(&mut steps, &arguments);
+    let (mut targets, mut contents) = (Vec::new(), Vec::new());
+    for (result, &destination) in results.iter_mut().zip(request.destinations) {
+        let slot = &steps.slots[result.slot];
+        let is_spare = matches!(slot.life, Life::Temporary | Life::Carried);
+        match destination {
+            Destination::Anywhere if !is_spare => continue,
+            Destination::Anywhere => {}
+            Destination::Dense if is_spare && result.is_whole(slot.elements()) => {
+                result.layout = Layout::dense(&result.shape);
+            }
+            Destination::Dense => *result = steps.copy(result),
+            Destination::Over(given) => {
+                targets.push(wholes[given].with_layout(Layout::dense(&result.shape)));
+                contents.push(std::mem::replace(result, targets[targets.len() - 1].clone()));
+                continue;
+            }
+        }
+        steps.slots[result.slot].life = Life::Result;
+    }
+    steps.write_back(&targets, &contents);
+    decompose_declined_norms(&mut steps, context);
+    (steps, results)
+}
+
+/// Done early, so that the parts can fuse with their neighbours.
+fn decompose_declined_norms(steps: &mut Steps, context: &Context<'_>) {
+    let is_declined = |step: &Step| matches!(step, Step::Normalize(_)) && !context.runs(step);
+    if !steps.blocks.iter().flatten().any(is_declined) {
+        return;
+    }
+    for block in std::mem::take(&mut steps.blocks) {
+        steps.blocks.push(Vec::new());
+        for step in block {
+            if is_declined(&step) { rules(&step).decompose(steps) } else { steps.push(step) }
+        }
+    }
+}

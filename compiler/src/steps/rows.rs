@@ -1,0 +1,74 @@
+//! The steps that move rows by their indices. They touch only a few rows of a table or a cache.
+
+use std::ops::Range;
+
+use heapwise_backend::{Gather, Scatter, Step, WriteRows};
+use heapwise_graph::steps::Steps;
+
+use super::{AxisNames, Rules, bytes_of, position_shift, primitive};
+
+impl Rules for Gather {
+    fn axis_names(&self) -> AxisNames {
+        ["rc", "n", "nc"].into_iter().collect()
+    }
+
+    fn shift(&mut self, name: u8, run: &Range<usize>) {
+        if name == b'r' {
+            self.base += run.start;
+            self.keep_missing |= run.start > 0;
+        } else if name == b'c' && self.table.dtype.is_quantized() {
+            // The table grows to whole blocks again.
+            let (block, table) = (self.table.dtype.block_len(), &mut self.table.layout);
+            let skip = (self.skip + run.start) % block;
+            table.offset = table.offset + self.skip - skip;
+            table.shape[1] = (skip + run.len()).next_multiple_of(block);
+            self.skip = skip;
+        }
+    }
+
+    fn bytes_moved(&self, _: &Step) -> u64 {
+        2 * bytes_of(&[&self.out])
+    }
+
+    fn decompose(&self, _: &mut Steps) {
+        primitive();
+    }
+}
+
+impl Rules for Scatter {
+    fn axis_names(&self) -> AxisNames {
+        ["nc", "n", "rc"].into_iter().collect()
+    }
+
+    fn shift(&mut self, name: u8, run: &Range<usize>) {
+        if name == b'r' {
+            self.base += run.start;
+        }
+    }
+
+    fn bytes_moved(&self, step: &Step) -> u64 {
+        2 * bytes_of(&step.inputs())
+    }
+
+    fn decompose(&self, _: &mut Steps) {
+        primitive();
+    }
+}
+
+impl Rules for WriteRows {
+    fn axis_names(&self) -> AxisNames {
+        ["bthw", "b", "bjhw"].into_iter().collect()
+    }
+
+    fn shift(&mut self, name: u8, run: &Range<usize>) {
+        self.offset += position_shift(name, run);
+    }
+
+    fn bytes_moved(&self, step: &Step) -> u64 {
+        2 * bytes_of(&step.inputs())
+    }
+
+    fn decompose(&self, _: &mut Steps) {
+        primitive();
+    }
+}

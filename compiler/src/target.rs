@@ -1,0 +1,49 @@
+//! What the passes know of a device.
+
+use heapwise_backend::{DType, Residency, Step};
+
+use crate::{BUFFER_ALIGNMENT, Pace, Sharding};
+
+/// The largest buffer in host memory, which bounds the device memory that streaming it takes.
+const MAX_HOST_BUFFER: u64 = 32 << 20;
+/// A smaller copy costs little more than its launch.
+const MIN_HOST_BUFFER: u64 = 64 << 10;
+
+pub struct Target<'a> {
+    pub limits: Limits,
+    pub pace: Pace,
+    pub is_cpu: bool,
+    pub reads_host_memory: bool,
+    /// Whether a run can wait for a value, which it cannot in a browser.
+    pub can_wait: bool,
+    /// Whether the device runs a fused step. With `None`, every fusion is made and then
+    /// decomposed, so that only primitives run.
+    pub supports: Option<&'a dyn Fn(&Step) -> bool>,
+}
+
+/// The sizes that decide how tensors are cut.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_buffer: u64,
+    /// The device's memory, or its budget if that is less.
+    pub capacity: Option<u64>,
+}
+
+impl Limits {
+    pub fn sharding(self, residency: Residency, dtype: DType, shape: &[usize]) -> Sharding {
+        let most = match residency {
+            Residency::Device => self.max_buffer,
+            Residency::Host => {
+                let share = self.capacity.unwrap_or(u64::MAX) / 8 / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+                share.clamp(MIN_HOST_BUFFER, MAX_HOST_BUFFER).min(self.max_buffer)
+            }
+        };
+        Sharding { residency, ..Sharding::new(dtype, shape, most) }
+    }
+
+    /// The device memory that a plan may hold for copies from the host that are under way. It always
+    /// gets enough for one step's operands.
+    pub(crate) fn ring_bytes(self) -> u64 {
+        (self.capacity.unwrap_or(u64::MAX) / 32).min(4 * MAX_HOST_BUFFER)
+    }
+}

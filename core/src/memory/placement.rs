@@ -1,0 +1,221 @@
+//! Decides which tensors are in device memory. When that is short, some are evicted to the host,
+//! and they come back once there is plenty again.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use heapwise_backend::BackendError;
+use heapwise_compiler::Limits;
+use parking_lot::Mutex;
+
+use super::{Shards, Storage, transfer};
+use crate::error::Fault;
+use crate::{Bytes, Device, DeviceInfo, DeviceKind, DeviceOptions, Residency};
+
+/// A smaller tensor is not worth a move.
+const MIN_MOVED_BYTES: u64 = 4 << 10;
+/// The most that a refusal frees beyond what was asked for, since the driver needs memory too.
+const DRIVER_BYTES: u64 = 256 << 20;
+
+/// Where a tensor is to be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Placement {
+    /// There for good.
+    In(Residency),
+    /// On the device if that leaves `reserve` bytes, at the cost of tensors with a lower priority.
+    Movable { priority: i32, reserve: u64 },
+    /// On the device, at the cost of any movable tensor. It then has the priority 0.
+    Result,
+}
+
+impl Placement {
+    pub const USUAL: Self = Self::Movable { priority: 0, reserve: 0 };
+
+    /// What a constructor asks for, given the size of its tensor.
+    pub fn of_new(self, device: &Device, bytes: u64) -> Self {
+        let Self::Movable { reserve, .. } = self else { return self };
+        let free = || device.pool(Residency::Device).usage().available();
+        if reserve > 0 && free().is_some_and(|free| free < bytes.saturating_add(reserve)) {
+            return Self::In(Residency::Host);
+        }
+        if bytes < MIN_MOVED_BYTES { Self::Result } else { self }
+    }
+
+    fn priority(self) -> Option<i32> {
+        match self {
+            Self::In(_) => None,
+            Self::Movable { priority, .. } => Some(priority),
+            Self::Result => Some(0),
+        }
+    }
+}
+
+/// How one tensor has been used.
+#[derive(Default)]
+pub(super) struct History {
+    last_use: AtomicU64,
+    /// The uses with memory to spare that it waits for in host memory. 0 if it is not waiting.
+    patience: AtomicU32,
+    evictions: AtomicU32,
+}
+
+/// One device's movable tensors.
+pub(crate) struct Overflow {
+    is_allowed: bool,
+    /// Whether the host's memory is other memory, so that a move helps with a driver's refusal.
+    has_second_heap: bool,
+    movable: Mutex<Vec<Weak<Storage>>>,
+    clock: AtomicU64,
+    /// What was in use when the driver last refused.
+    refused_at: AtomicU64,
+}
+
+impl Overflow {
+    pub fn new(info: &DeviceInfo, options: &DeviceOptions) -> Self {
+        let [device, host] = [Residency::Device, Residency::Host].map(|own| info.heaps_for(own));
+        let has_second_heap = !host.iter().any(|heap| device.contains(heap));
+        let can_help = info.kind != DeviceKind::Cpu && (has_second_heap || options.budget.is_some());
+        let (movable, clock, refused_at) = (Mutex::default(), AtomicU64::new(0), AtomicU64::new(u64::MAX));
+        Self { is_allowed: can_help && !options.no_host_overflow, has_second_heap, movable, clock, refused_at }
+    }
+
+    pub(super) fn register(&self, storage: &Arc<Storage>, residency: Residency) {
+        let is_large = storage.dtype.bytes(storage.len) >= MIN_MOVED_BYTES;
+        if !self.is_allowed || !is_large || storage.placement.priority().is_none() {
+            return;
+        }
+        storage.history.last_use.store(self.clock.fetch_add(1, Relaxed), Relaxed);
+        storage.history.patience.store((residency == Residency::Host).into(), Relaxed);
+        let mut movable = self.movable.lock();
+        if movable.len() == movable.capacity() {
+            movable.retain(|storage| storage.strong_count() > 0);
+            let live = movable.len();
+            movable.reserve(live);
+        }
+        movable.push(Arc::downgrade(storage));
+    }
+}
+
+impl Device {
+    /// Calls `attempt`, which takes the memory for some work, until it has it. It is told where to
+    /// put new tensors. After a failure it must hold no pin, so that its operands can move too.
+    pub(crate) fn place<T>(
+        &self,
+        placement: Placement,
+        mut attempt: impl FnMut(Limits, Residency) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut residency = if let Placement::In(residency) = placement { residency } else { Residency::Device };
+        let mut first_fault = None;
+        loop {
+            let fault = match self.retry_smaller(|limits| attempt(limits, residency)) {
+                Ok(done) => return Ok(done),
+                Err(fault) => fault,
+            };
+            let Some(shortfall) = self.shortfall(&fault) else { return Err(fault) };
+            let below = match placement {
+                Placement::Movable { priority, .. } if residency == Residency::Device => priority.into(),
+                _ => i64::MAX,
+            };
+            if self.evict(shortfall, below)? {
+                continue;
+            }
+            if residency == Residency::Host || placement.priority().is_none() {
+                // What fits in neither memory is told of the device's.
+                let is_hopeless = matches!(fault, Fault::NeverFits { .. });
+                return Err(first_fault.filter(|_| is_hopeless).unwrap_or(fault));
+            }
+            (residency, first_fault) = (Residency::Host, Some(fault));
+        }
+    }
+
+    /// The bytes that must be freed, and those that had better be. `None` if host memory is no remedy.
+    fn shortfall(&self, fault: &Fault) -> Option<[u64; 2]> {
+        let overflow = Some(&self.0.overflow).filter(|own| own.is_allowed)?;
+        let refused = |bytes: u64, in_use: u64| {
+            overflow.refused_at.store(in_use, Relaxed);
+            overflow.has_second_heap.then(|| [1, bytes + DRIVER_BYTES.min(in_use / 16).max(1)])
+        };
+        match *fault {
+            Fault::NeverFits { .. } => Some([u64::MAX; 2]),
+            Fault::OverBudget { bytes, free, .. } => Some([bytes.0.saturating_sub(free.0).max(1); 2]),
+            Fault::Refused { bytes: Bytes(bytes), in_use, residency: Residency::Device, .. } => refused(bytes, in_use.0),
+            Fault::Backend(BackendError::OutOfMemory) => refused(0, self.pool(Residency::Device).in_use()),
+            _ => None,
+        }
+    }
+
+    /// Moves tensors with a priority under `below` to the host, and says whether any has moved.
+    fn evict(&self, [least, wanted]: [u64; 2], below: i64) -> Result<bool, Fault> {
+        let all = Vec::from_iter(self.0.overflow.movable.lock().iter().filter_map(Weak::upgrade));
+        let rank = |storage: Arc<Storage>| {
+            let priority = storage.placement.priority().filter(|&own| i64::from(own) < below)?;
+            // A browser cannot wait for a download.
+            let has_copy = !cfg!(target_family = "wasm") || storage.source.get().is_some();
+            let is_idle = |own: &Arc<Shards>| {
+                Arc::strong_count(own) == 1 && own.sharding.residency == Residency::Device && !own.is_lost()
+            };
+            let can_move = has_copy && storage.is_private() && is_idle(&*storage.shards.try_lock()?);
+            can_move.then(|| ((priority, storage.history.last_use.load(Relaxed)), storage))
+        };
+        let mut candidates = Vec::from_iter(all.into_iter().filter_map(rank));
+        let bytes = |storage: &Storage| storage.dtype.bytes(storage.len);
+        if candidates.iter().map(|(_, storage)| bytes(storage)).sum::<u64>() < least {
+            return Ok(false);
+        }
+        candidates.sort_by_key(|&(rank, _)| rank);
+        let mut freed = 0;
+        for (_, storage) in candidates {
+            if freed < wanted && self.relocate(&storage, Residency::Host)? {
+                // Each return waits longer, so that no pattern of use keeps a tensor moving.
+                let evictions = storage.history.evictions.fetch_add(1, Relaxed);
+                storage.history.patience.store(1 << (2 * evictions.min(10)), Relaxed);
+                freed += bytes(&storage);
+            }
+        }
+        Ok(freed > 0)
+    }
+
+    /// Notes that some tensors are about to be used, the most important last, and brings back
+    /// those that have been waiting for the memory.
+    pub(crate) fn touch<'a>(&self, storages: impl Iterator<Item = &'a Arc<Storage>>) {
+        let overflow = &self.0.overflow;
+        for storage in storages.take_while(|_| overflow.is_allowed) {
+            let History { last_use, patience, .. } = &storage.history;
+            last_use.store(overflow.clock.fetch_add(1, Relaxed), Relaxed);
+            let left = patience.load(Relaxed);
+            if left == 0 {
+                continue;
+            }
+            let pool = self.pool(Residency::Device);
+            let limit = overflow.refused_at.load(Relaxed).min(pool.capacity.unwrap_or(u64::MAX));
+            if pool.in_use() + storage.dtype.bytes(storage.len) > limit / 4 * 3 {
+                continue;
+            }
+            // After a failure it works where it is, and a lost device is noticed by the work itself.
+            let left = match (left == 1).then(|| self.relocate(storage, Residency::Device)) {
+                None | Some(Ok(true)) => left - 1,
+                Some(Ok(false)) => left,
+                Some(Err(_)) => u32::from(u16::MAX),
+            };
+            patience.store(left, Relaxed);
+        }
+    }
+
+    /// Moves a tensor unless something holds it where it is, and says whether it has.
+    fn relocate(&self, storage: &Storage, residency: Residency) -> Result<bool, Fault> {
+        let Some(mut held) = storage.shards.try_lock() else { return Ok(false) };
+        if Arc::strong_count(&held) > 1 || !storage.is_private() || held.sharding.residency == residency {
+            return Ok(false);
+        }
+        let new = Shards::new(self, self.sharding(self.limits(), residency, storage.dtype, &storage.shape)?)?;
+        match storage.source.get() {
+            Some(source) if cfg!(target_family = "wasm") && residency == Residency::Host => {
+                transfer::upload(self, &new, &crate::recovery::read_source(source, new.sharding.bytes())?)?;
+            }
+            _ => transfer::copy(self, &held, &new)?,
+        }
+        *held = Arc::new(new);
+        Ok(true)
+    }
+}

@@ -1,0 +1,222 @@
+//! The functions of floats that backends lack, as expressions. Written once, they have the same
+//! special cases everywhere, and keep their relative accuracy near zero, where a GPU's own do not.
+
+use std::f32::consts::{
+    FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2,
+};
+
+use heapwise_backend::Scalar::{F32, I32, U32};
+use heapwise_backend::UnaryOp;
+
+use super::ExprRef;
+use super::handle::SIGN;
+
+const INFINITY: f32 = f32::INFINITY;
+/// From here on, a square is unchanged by adding 1.
+const HUGE: f32 = 8192.0;
+
+/// A least-squares fit of `erfc(x) e^(x²) / t` in `2t - 1`, where `t = 2 / (2 + x)`, the highest
+/// power first. Its relative error is under 1e-7 for every x from 0.
+#[rustfmt::skip]
+const ERFC: [f32; 11] = [
+    4.218_304e-5, -3.663_364_6e-5, -2.994_437_8e-4, 4.307_414_4e-4, 1.529_217_9e-3, -3.243_504_6e-3,
+    -1.075_165_2e-2, 1.822_168_4e-2, 0.139_735_74, 0.343_580_3, 0.510_791_36,
+];
+
+fn factorial(n: u8) -> f32 {
+    (1..=n).map(f32::from).product()
+}
+
+fn alternating(n: u8) -> f32 {
+    if n.is_multiple_of(2) { 1.0 } else { -1.0 }
+}
+
+impl ExprRef<'_> {
+    /// The polynomial with these coefficients, the highest power first.
+    pub(super) fn polynomial(self, coefficients: impl IntoIterator<Item = f32>) -> Self {
+        let mut terms = coefficients.into_iter().map(|coefficient| self.number(coefficient));
+        let highest = terms.next().unwrap_or(self);
+        terms.fold(highest, |sum, coefficient| sum * self + coefficient)
+    }
+
+    /// The sum of `coefficient(n) x^(2n + 1)` for each n below `count`.
+    fn odd_series(self, count: u8, coefficient: impl Fn(u8) -> f32) -> Self {
+        self * (self * self).polynomial((0..count).rev().map(coefficient))
+    }
+
+    pub fn is_nan(self) -> Self {
+        !self.equals(self)
+    }
+
+    pub fn is_infinite(self) -> Self {
+        self.abs().equals(INFINITY)
+    }
+
+    pub fn is_finite(self) -> Self {
+        self.abs().less(INFINITY)
+    }
+
+    pub fn sign_bit(self) -> Self {
+        self.bits(I32).less(0)
+    }
+
+    pub fn abs(self) -> Self {
+        match self.scalar {
+            F32 => (self.bits(U32) & (SIGN - 1)).bits(F32),
+            _ => self.unless(self.less(0), -self),
+        }
+    }
+
+    pub fn copy_sign(self, from: Self) -> Self {
+        ((self.bits(U32) & (SIGN - 1)) | (from.bits(U32) & SIGN)).bits(F32)
+    }
+
+    pub fn floor(self) -> Self {
+        self.unary(UnaryOp::Floor)
+    }
+
+    pub fn reciprocal(self) -> Self {
+        self.number(1.0) / self
+    }
+
+    /// WGSL leaves the root and the logarithm of a negative number undefined.
+    pub fn of_positive(self, op: UnaryOp) -> Self {
+        self.unary(op).unless(self.less(0.0), f32::NAN)
+    }
+
+    pub fn sqrt(self) -> Self {
+        self.of_positive(UnaryOp::Sqrt)
+    }
+
+    pub fn log(self) -> Self {
+        self.of_positive(UnaryOp::Log)
+    }
+
+    pub fn exp(self) -> Self {
+        self.unary(UnaryOp::Exp)
+    }
+
+    pub fn expm1(self) -> Self {
+        let series = self * self.polynomial((1..=9).rev().map(|n| factorial(n).recip()));
+        (self.exp() - 1.0).unless(self.abs().less(0.5), series)
+    }
+
+    pub fn log1p(self) -> Self {
+        // The series of 2 atanh, since 1 + x would lose the last digits of x.
+        let series = (self / (self + 2.0)).odd_series(8, |n| 2.0 / f32::from(2 * n + 1));
+        (self + 1.0).log().unless(self.greater(-0.5) & self.less(1.0), series)
+    }
+
+    /// Exact for a power of two.
+    pub fn log2(self) -> Self {
+        let power = (self.bits(I32) - i64::from(FRAC_1_SQRT_2.to_bits())) >> 23;
+        let is_normal = self.greater(f32::MIN_POSITIVE) & self.less(INFINITY);
+        let power = power.unless(!is_normal, 0);
+        (self.bits(I32) - (power << 23)).bits(F32).log() * LOG2_E + power.cast(F32)
+    }
+
+    pub fn sinh(self) -> Self {
+        let (size, grown) = (self.abs(), self.abs().expm1());
+        let near = (grown + grown / (grown + 1.0)) * 0.5;
+        near.unless(size.greater(20.0), size.half_exp()).copy_sign(self)
+    }
+
+    pub fn cosh(self) -> Self {
+        let (size, grown) = (self.abs(), self.abs().exp());
+        ((grown + grown.reciprocal()) * 0.5).unless(size.greater(20.0), size.half_exp())
+    }
+
+    /// `e^x / 2`, which is finite for a while after `e^x` is not.
+    fn half_exp(self) -> Self {
+        (self - LN_2).exp()
+    }
+
+    pub fn tanh(self) -> Self {
+        let shrunk = (self.abs() * -2.0).expm1();
+        (shrunk / (shrunk + 2.0)).copy_sign(self)
+    }
+
+    pub fn asinh(self) -> Self {
+        let (size, square) = (self.abs(), self * self);
+        let near = (size + square / ((square + 1.0).sqrt() + 1.0)).log1p();
+        near.unless(size.greater(HUGE), size.log() + LN_2).copy_sign(self)
+    }
+
+    pub fn acosh(self) -> Self {
+        let excess = self - 1.0;
+        let near = (excess + (excess * (self + 1.0)).sqrt()).log1p();
+        near.unless(self.greater(HUGE), self.log() + LN_2).unless(self.less(1.0), f32::NAN)
+    }
+
+    pub fn atanh(self) -> Self {
+        let size = self.abs();
+        ((size * 2.0 / (self.number(1.0) - size)).log1p() * 0.5).copy_sign(self)
+    }
+
+    /// The angle of the point (x, self).
+    pub fn atan2(self, x: Self) -> Self {
+        let (rise, run) = (self.abs(), x.abs());
+        // Equal sizes may be zeros or infinities, which have no quotient.
+        let slope =
+            (rise / run).unless(rise.equals(run), 1.0).unless(rise.equals(0.0) & !x.is_nan(), 0.0);
+        // Turns the angle by a multiple of π/4, to within π/8 of zero.
+        let (is_middle, is_steep) = (slope.greater(SQRT_2 - 1.0), slope.greater(SQRT_2 + 1.0));
+        let rest = slope.unless(is_middle, (slope - 1.0) / (slope + 1.0));
+        let rest = rest.unless(is_steep, -slope.reciprocal());
+        let turned = self.number(0.0).unless(is_middle, FRAC_PI_4).unless(is_steep, FRAC_PI_2);
+        let angle = turned + rest.odd_series(9, |n| alternating(n) / f32::from(2 * n + 1));
+        angle.unless(x.sign_bit(), self.number(PI) - angle).copy_sign(self)
+    }
+
+    /// The other leg of a right triangle whose hypotenuse is 1.
+    pub fn other_leg(self) -> Self {
+        ((self.number(1.0) - self) * (self + 1.0)).sqrt()
+    }
+
+    /// The complementary error function of `|x|`.
+    fn erfc_of_size(self) -> Self {
+        let t = self.number(2.0) / (self.abs() + 2.0);
+        t * (t * 2.0 - 1.0).polynomial(ERFC) * (-(self * self)).exp()
+    }
+
+    pub fn erf(self) -> Self {
+        let coefficient =
+            |n| FRAC_2_SQRT_PI * alternating(n) / (factorial(n) * f32::from(2 * n + 1));
+        let far = (self.number(1.0) - self.erfc_of_size()).copy_sign(self);
+        far.unless(self.abs().less(0.5), self.odd_series(7, coefficient))
+    }
+
+    pub fn silu(self) -> Self {
+        self * self.unary(UnaryOp::Sigmoid)
+    }
+
+    pub fn gelu(self) -> Self {
+        let tail = (self * FRAC_1_SQRT_2).erfc_of_size() * 0.5;
+        self * tail.unless(self.greater(0.0), self.number(1.0) - tail)
+    }
+
+    pub fn gelu_tanh(self) -> Self {
+        self * ((self + self * self * self * 0.044_715) * 1.595_769_2).unary(UnaryOp::Sigmoid)
+    }
+
+    pub fn log_add_exp(self, other: Self) -> Self {
+        // Equal values may be infinities, which have no difference.
+        let gap = (self - other).abs().unless(self.equals(other), 0.0);
+        self.maximum(other) + (-gap).exp().log1p()
+    }
+
+    pub fn hypot(self, other: Self) -> Self {
+        let (long, short) = (self.abs().maximum(other.abs()), self.abs().minimum(other.abs()));
+        let ratio = (short / long).unless(long.equals(0.0), 0.0);
+        (long * (ratio * ratio + 1.0).sqrt())
+            .unless(self.is_infinite() | other.is_infinite(), INFINITY)
+    }
+
+    /// This to the power of the low `bits` bits of an integer.
+    pub fn repeated_product(self, count: Self, bits: u32) -> Self {
+        let step = |(product, square): (Self, Self), bit: u32| {
+            (product.unless(!(count & (1 << bit)).equals(0), product * square), square * square)
+        };
+        (0..bits).fold((self.number(1), self), step).0
+    }
+}

@@ -1,0 +1,13 @@
+//! Scalar expressions, written as Rust arithmetic, and the functions that backends lack.
+
+mod builder;
+mod division;
+mod functions;
+mod handle;
+mod power;
+mod threefry;
+
+pub(crate) use builder::write;
+pub use builder::{ExprBuilder, intern, map};
+pub use handle::ExprRef;
+pub use threefry::threefry;

@@ -1,0 +1,149 @@
+//! Softmax and the norms. Their statistics are in f32.
+
+use heapwise_backend::{self as backend, Layout, Normalize, RmsNorm, RowForm, Step, View};
+
+use crate::check::{self, Checked};
+use crate::steps::Steps;
+use crate::{Dim, Float, Op, Operands, Type, Types, Views};
+
+/// Which of a weight and a bias are a norm's last operands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Affine {
+    pub has_weight: bool,
+    pub has_bias: bool,
+}
+
+impl Affine {
+    fn of<T>(self, operands: &[T]) -> [Option<&T>; 2] {
+        let mut last = operands.iter().rev();
+        let bias = self.has_bias.then(|| last.next()).flatten();
+        [self.has_weight.then(|| last.next()).flatten(), bias]
+    }
+
+    fn check(self, inputs: &[&Type], length: Dim, Float(eps): Float) -> Checked<Types> {
+        check::floats(inputs)?;
+        for (name, vector) in ["weight", "bias"].into_iter().zip(self.of(inputs)) {
+            vector.map_or(Ok(()), |vector| check::vector(name, vector, length))?;
+        }
+        require!(eps.is_finite() && eps >= 0.0, "`eps` must be finite and at least 0, not {eps}");
+        check::one(inputs[0].dtype, &inputs[0].shape)
+    }
+
+    fn step(self, steps: &mut Steps, operands: &Operands<'_>, form: RowForm, eps: f32) -> Normalize {
+        let [weight, bias] = self.of(operands.inputs).map(Option::<&View>::cloned);
+        let (x, out) = (operands.inputs[0].clone(), operands.output(steps));
+        Normalize { x, form, eps, weight, bias, out }
+    }
+}
+
+/// Scales each line along an axis by its own statistics. With a weight or a bias, that is the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Norm {
+    pub form: RowForm,
+    pub axis: usize,
+    pub eps: Float,
+    pub affine: Affine,
+}
+
+impl Op for Norm {
+    fn name(&self) -> &'static str {
+        self.form.name()
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::rows(inputs[0])?;
+        self.affine.check(inputs, inputs[0].shape[self.axis], self.eps)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let step = self.affine.step(steps, operands, self.form, self.eps.0);
+        let Normalize { x, out, .. } = &step;
+        if x.is_empty() {
+            return [step.out].into();
+        }
+        let matrix = [x.len() / x.shape[self.axis], x.shape[self.axis]];
+        let rows = x.reshape(&matrix).filter(|_| self.axis + 1 == x.rank());
+        let out = out.with_layout(Layout::dense(&matrix));
+        match (self.form, &step.weight, &step.bias, rows) {
+            (RowForm::RootMeanSquare, Some(weight), None, _) => {
+                let norm = backend::Norm { weight: weight.clone(), eps: step.eps };
+                let x = steps.reshape(x, &matrix);
+                steps.push(Step::RmsNorm(RmsNorm { x, norm, out }));
+            }
+            (.., Some(rows)) => {
+                steps.push(Step::Normalize(Normalize { x: x.with_layout(rows), out, ..step.clone() }));
+            }
+            (.., None) => steps.normalize(&step, &[self.axis]),
+        }
+        [step.out].into()
+    }
+}
+
+/// A layer norm over each of so many groups of the channels of `[batch, channels, ..]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupNorm {
+    pub groups: usize,
+    pub eps: Float,
+    pub affine: Affine,
+}
+
+impl Op for GroupNorm {
+    fn name(&self) -> &'static str {
+        "group_norm"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let (channels, groups) = (inputs[0].shape[check::axis(inputs[0].rank(), 1)?], self.groups);
+        require!(
+            (1..=channels.get().max(1)).contains(&groups) && channels.get().is_multiple_of(groups),
+            "{channels:?} channels do not divide into {groups} groups"
+        );
+        self.affine.check(inputs, channels, self.eps)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let mut step = self.affine.step(steps, operands, RowForm::Standard, self.eps.0);
+        for vector in step.weight.iter_mut().chain(&mut step.bias) {
+            *vector = vector.with_layout(vector.split_axis(0, self.groups)).leading(3);
+        }
+        let planes = steps.around(&step.x, 1);
+        step.x = planes.with_layout(planes.split_axis(1, self.groups));
+        step.out.layout = Layout::dense(&step.x.shape);
+        steps.normalize(&step, &[2, 3]);
+        operands.reshaped(&step.out)
+    }
+}
+
+/// Takes a given mean from each channel of `[batch, channels, ..]`, and scales by a given variance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BatchNorm {
+    /// `None` once the variance is folded into the weight, and so is no operand.
+    pub eps: Option<Float>,
+    pub affine: Affine,
+}
+
+impl Op for BatchNorm {
+    fn name(&self) -> &'static str {
+        "batch_norm"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let channels = inputs[0].shape[check::axis(inputs[0].rank(), 1)?];
+        check::vector("mean", inputs[1], channels)?;
+        self.eps.map_or(Ok(()), |_| check::vector("variance", inputs[2], channels))?;
+        self.affine.check(inputs, channels, self.eps.unwrap_or(Float(0.0)))
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let eps = self.eps.map_or(0.0, |eps| eps.0);
+        let mut step = self.affine.step(steps, operands, RowForm::Standard, eps);
+        let by_channel = |view: &View| view.leading(operands.inputs[0].rank() - 1);
+        step.weight.iter_mut().chain(&mut step.bias).for_each(|own| *own = by_channel(own));
+        let mean = by_channel(&operands.inputs[1]);
+        match self.eps.map(|_| by_channel(&operands.inputs[2])) {
+            Some(variance) => steps.standardise(&step, &variance, |f| f.load(&step.x) - f.load(&mean)),
+            None => steps.finish_norm(&step, |f| f.load(&step.x) - f.load(&mean)),
+        }
+        [step.out].into()
+    }
+}

@@ -1,0 +1,171 @@
+//! Copies that join, turn, pad or blank elements.
+
+use heapwise_backend::DType::I32;
+use heapwise_backend::Scalar;
+
+use crate::check::{self, Checked};
+use crate::steps::{Steps, maps};
+use crate::{Dim, Op, Operands, Type, Types, Views};
+
+/// Joins its operands along an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Concat(pub usize);
+
+impl Op for Concat {
+    fn name(&self) -> &'static str {
+        "concat"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let (Self(axis), first) = (*self, inputs[0]);
+        let mut shape = first.shape.clone();
+        for other in &inputs[1..] {
+            check::same_dtype(first.dtype, other.dtype)?;
+            let agrees = |at: usize| other.shape[at].get() == first.shape[at].get() || at == axis;
+            require!(
+                other.rank() == first.rank() && (0..first.rank()).all(agrees),
+                "the shapes {:?} and {:?} must match, except along the axis that is joined",
+                first.shape,
+                other.shape
+            );
+            shape[axis] = shape[axis] + other.shape[axis];
+        }
+        check::one(first.dtype, &shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let (Self(axis), out, mut start) = (*self, operands.output(steps), 0);
+        for part in operands.inputs {
+            steps.push(maps::convert(part, &out.part(axis, start, part.shape[axis])));
+            start += part.shape[axis];
+        }
+        [out].into()
+    }
+}
+
+/// Moves each index of an axis on. Those that pass the end come in at the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Roll {
+    pub axis: usize,
+    pub shift: isize,
+}
+
+impl Op for Roll {
+    fn name(&self) -> &'static str {
+        "roll"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::one(inputs[0].dtype, &inputs[0].shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let (Self { axis, shift }, [x], out) = (*self, operands.first(), operands.output(steps));
+        let wrapped = shift.rem_euclid(x.shape[axis].max(1) as isize) as usize;
+        let rest = x.shape[axis] - wrapped;
+        steps.push(maps::convert(&x.part(axis, rest, wrapped), &out.part(axis, 0, wrapped)));
+        steps.push(maps::convert(&x.part(axis, 0, rest), &out.part(axis, wrapped, rest)));
+        [out].into()
+    }
+}
+
+/// What the margins of a [`Pad`] hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Padding {
+    /// The op's number.
+    Constant,
+    /// Copies of the nearest element.
+    Edge,
+    /// The elements, mirrored in the first and the last.
+    Reflect,
+}
+
+/// Adds `[before, after]` indices to each of the last axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pad {
+    pub padding: Padding,
+    pub margins: Vec<[Dim; 2]>,
+}
+
+impl Op for Pad {
+    fn name(&self) -> &'static str {
+        "pad"
+    }
+
+    fn lengths_mut(&mut self) -> Vec<&mut Dim> {
+        self.margins.iter_mut().flatten().collect()
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let x = inputs[0];
+        let (count, rank, mut shape) = (self.margins.len(), x.rank(), x.shape.clone());
+        require!(count <= rank, "{count} margins are too many for {rank} axes");
+        let axes = || (rank - count..rank).zip(&self.margins);
+        axes().for_each(|(axis, &[before, after])| shape[axis] = shape[axis] + before + after);
+        for (axis, [before, after]) in axes().rev() {
+            let (length, margin) = (x.shape[axis].get(), before.get().max(after.get()));
+            let widest = match self.padding {
+                Padding::Edge if margin > 0 => length.saturating_mul(usize::MAX),
+                Padding::Reflect if margin > 0 => length.saturating_sub(1),
+                Padding::Constant | Padding::Edge | Padding::Reflect => continue,
+            };
+            check::indexable(&shape, axis)?;
+            require!(
+                margin <= widest,
+                "axis {axis}, of length {length}, cannot fill a margin of {margin}"
+            );
+        }
+        check::one(x.dtype, &shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let (mut x, shape) = (operands.inputs[0].clone(), operands.shape());
+        let margins = Vec::from_iter(self.margins.iter().map(|margin| margin.map(Dim::get)));
+        if self.padding == Padding::Constant {
+            return [steps.pad(&x, &margins, operands.numbers[0])].into();
+        }
+        let axes = (0..x.rank()).rev().zip(margins.into_iter().rev());
+        for (axis, [before, _]) in axes.filter(|&(_, margin)| margin != [0, 0]) {
+            let ids = steps.compute(I32, &[shape[axis]], |f| {
+                let at = (f.index(0) - f.word(before as u32)).cast(Scalar::I32);
+                let last = f.word(x.shape[axis] as u32 - 1).cast(Scalar::I32);
+                match self.padding == Padding::Edge {
+                    true => at.maximum(0).minimum(last),
+                    false => last - (last - at.abs()).abs(),
+                }
+            });
+            x = steps.take(&x, axis, &ids);
+        }
+        [x].into()
+    }
+}
+
+/// Zeroes one side of a diagonal of the last two axes. Its number is that diagonal's height.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Triangle {
+    pub keeps_lower: bool,
+}
+
+impl Op for Triangle {
+    fn name(&self) -> &'static str {
+        if self.keeps_lower { "tril" } else { "triu" }
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let x = inputs[0];
+        for axis in [-2, -1] {
+            check::countable("a length", x.shape[check::axis(x.rank(), axis)?])?;
+        }
+        check::one(x.dtype, &x.shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let [x] = operands.first();
+        let out = steps.compute(x.dtype, &x.shape, |f| {
+            let (element, diagonal) = (f.load(x), f.diagonal());
+            let edge = f.constant(Scalar::I64, operands.numbers[0]);
+            element.unless(if self.keeps_lower { diagonal.greater(edge) } else { diagonal.less(edge) }, 0)
+        });
+        [out].into()
+    }
+}

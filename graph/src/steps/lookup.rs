@@ -1,0 +1,136 @@
+//! Reads and writes rows by their ids, in batches.
+
+use std::ops::Range;
+
+use heapwise_backend::{Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
+
+use super::{Steps, maps};
+use crate::expr::{ExprBuilder, ExprRef, map};
+use heapwise_backend::DType::{self, I32, U32};
+
+/// Runs of a batch whose rows, at `rows` each, can be counted with an `i32`.
+fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let most = (i32::MAX as usize / rows).max(1);
+    (0..batch).step_by(most).map(move |start| start..batch.min(start + most))
+}
+
+/// The row that an id names, as a `U32`, or `rows` if it names none. One below 0 counts from the end.
+fn row_of<'a>(f: &'a ExprBuilder, id: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
+    let (id, rows) = (id.cast(Scalar::I64), f.long(rows as i64));
+    let row = id.unless(id.less(0), id + rows);
+    row.unless(row.less(0) | row.greater(rows), rows).cast(Scalar::U32)
+}
+
+/// A row's number in its whole batch, which is axis 0, or -1 if it is past the end.
+fn flat_row<'a>(f: &'a ExprBuilder, row: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
+    let rows = f.word(rows as u32);
+    (f.index(0) * rows + row).cast(Scalar::I32).unless(!row.less(rows), -1)
+}
+
+impl Steps {
+    /// Joins the first two of three axes.
+    fn stacked(&mut self, view: &View) -> View {
+        self.reshape(view, &[view.shape[0] * view.shape[1], view.shape[2]])
+    }
+
+    /// From a `[batch, rows, width]` table and `[batch, count, 1]` ids, a dense
+    /// `[batch, count, width]`. An id that names no row gives zeros.
+    pub fn lookup(&mut self, table: &View, ids: &View) -> View {
+        let ([batch, rows, width], count) = ([0, 1, 2].map(|at| table.shape[at]), ids.shape[1]);
+        let out = self.temporary(table.dtype, &[batch, count, width]);
+        if rows == 0 || out.is_empty() {
+            self.push(maps::zero(&out));
+            return out;
+        }
+        for run in countable_runs(batch, rows) {
+            let [table, ids, out] = [table, ids, &out].map(|all| all.part(0, run.start, run.len()));
+            let flat =
+                self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
+            let (table, out) = (self.stacked(&table), self.stacked(&out));
+            let ids = flat.with_layout(Layout::dense(&[flat.len()]));
+            self.push(Step::Gather(Gather {
+                table,
+                ids,
+                base: 0,
+                keep_missing: false,
+                skip: 0,
+                out,
+            }));
+        }
+        out
+    }
+
+    /// The elements of a quantised view, as dense floats.
+    pub fn decode(&mut self, x: &View, dtype: DType) -> View {
+        let (out, width) = (self.temporary(dtype, &x.shape), x.shape[x.rank() - 1]);
+        if out.is_empty() {
+            return out;
+        }
+        let shape = [x.len() / width, width];
+        let (table, rows) = (self.reshape(x, &shape), out.with_layout(Layout::dense(&shape)));
+        for run in countable_runs(shape[0], 1) {
+            let [table, out] = [&table, &rows].map(|all| all.part(0, run.start, run.len()));
+            let ids = self.compute(I32, &[run.len()], |f| f.index(0));
+            self.push(Step::Gather(Gather {
+                table,
+                ids,
+                base: 0,
+                keep_missing: false,
+                skip: 0,
+                out,
+            }));
+        }
+        out
+    }
+
+    /// The indices of one axis that a vector of ids names.
+    pub fn take(&mut self, x: &View, axis: usize, ids: &View) -> View {
+        let (table, mut shape) = (self.around(x, axis), x.shape.clone());
+        shape[axis] = ids.len();
+        let ids = ids.with_layout(ids.insert_axis(0, table.shape[0]).insert_axis(2, 1));
+        self.lookup(&table, &ids).with_layout(Layout::dense(&shape))
+    }
+
+    /// The same indices of an axis, from the last to the first.
+    pub fn flip(&mut self, x: &View, axis: usize) -> View {
+        let ids = self.compute(I32, &[x.shape[axis]], |f| f.index(0).mirrored());
+        self.take(x, axis, &ids)
+    }
+
+    /// A copy of a `[batch, rows, width]` table, with `[batch, count, width]` values written over,
+    /// or added to, the rows that `[batch, count, 1]` ids name.
+    ///
+    /// Sorting by row brings the values of each together, so the last one wins, and a sum has the
+    /// same order on every run. Atomics would give neither.
+    pub fn scatter(&mut self, table: &View, ids: &View, values: &View, adds: bool) -> View {
+        let (out, [batch, rows]) = (self.copy(table), [0, 1].map(|axis| table.shape[axis]));
+        if out.is_empty() || values.is_empty() {
+            return out;
+        }
+        let (count, shape) = (ids.shape[1], &ids.shape);
+        let targets = self.compute(U32, shape, |f| row_of(f, f.load(ids), rows));
+        let order = self.rank(&targets, count, false);
+        let (targets, mut values) = (self.lookup(&targets, &order), self.lookup(values, &order));
+        if adds {
+            let sums = self.running_totals((ReduceOp::Sum, table.dtype.into()), &values, Some(&targets));
+            let old = self.lookup(table, &targets);
+            values = self.compute(table.dtype, &sums.shape, |f| f.load(&old) + f.load(&sums));
+        }
+        for run in countable_runs(batch, rows) {
+            let [targets, values, out] =
+                [&targets, &values, &out].map(|all| all.part(0, run.start, run.len()));
+            let flat = self.temporary(I32, &targets.shape);
+            self.push(map(&flat.part(1, 0, count - 1), |f| {
+                let [own, next] = [0, 1].map(|start| f.load(&targets.part(1, start, count - 1)));
+                flat_row(f, own, rows).unless(own.equals(next), -1)
+            }));
+            self.push(map(&flat.part(1, count - 1, 1), |f| {
+                flat_row(f, f.load(&targets.part(1, count - 1, 1)), rows)
+            }));
+            let (rows, out) = (self.stacked(&values), self.stacked(&out));
+            let ids = flat.with_layout(Layout::dense(&[flat.len()]));
+            self.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
+        }
+        out
+    }
+}

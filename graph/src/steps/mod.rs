@@ -1,0 +1,153 @@
+//! What ops are lowered to: steps on whole tensors, before any has shards or memory.
+
+mod attention;
+mod control;
+mod lookup;
+pub mod maps;
+mod matmul;
+mod normalize;
+mod pad;
+mod prefix;
+mod ranking;
+mod reduce;
+
+pub use control::Control;
+use heapwise_backend::{DType, Dims, Layout, Step, View};
+
+use crate::expr::{ExprBuilder, ExprRef, map};
+
+/// Steps in order. The slot of each view is an index into `slots`.
+#[derive(Debug)]
+pub struct Steps {
+    pub slots: Vec<Slot>,
+    /// The straight runs of steps. New steps join the last.
+    pub blocks: Vec<Vec<Step>>,
+    /// What stands between each block and the next.
+    pub control: Vec<Control>,
+    /// The most bytes that an op should unfold at a time.
+    pub max_buffer: u64,
+    /// Whether a run can wait for a value, which it cannot in a browser.
+    pub can_wait: bool,
+    /// The slots that nothing reads after the op that is being lowered.
+    pub(crate) overwritable: Vec<usize>,
+}
+
+/// A flat run of elements that steps read or write.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub dtype: DType,
+    /// Shards are cut between its rows.
+    pub shape: Dims,
+    pub life: Life,
+}
+
+/// When a slot's contents matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// It exists before the run, and after it.
+    Given,
+    /// From the step that first writes it to the last that reads it.
+    Temporary,
+    /// A temporary that passes between the turns of a loop, or out of a branch.
+    Carried,
+    /// The run makes it for the caller.
+    Result,
+}
+
+impl Slot {
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
+impl Steps {
+    pub fn new(max_buffer: u64, can_wait: bool) -> Self {
+        let (slots, control, overwritable) = Default::default();
+        Self { slots, blocks: vec![Vec::new()], control, max_buffer, can_wait, overwritable }
+    }
+
+    /// Adds a slot, and gives all of it.
+    pub fn slot(&mut self, dtype: DType, shape: &[usize], life: Life) -> View {
+        self.slots.push(Slot { dtype, shape: shape.into(), life });
+        View { slot: self.slots.len() - 1, dtype, layout: Layout::dense(shape) }
+    }
+
+    pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> View {
+        self.slot(dtype, shape, Life::Temporary)
+    }
+
+    /// Adds a step, unless it has nothing to write.
+    pub fn push(&mut self, step: Step) {
+        if step.outputs().iter().any(|out| !out.is_empty()) {
+            self.last_block().push(step);
+        }
+    }
+
+    pub fn last_block(&mut self) -> &mut Vec<Step> {
+        self.blocks.last_mut().expect("there is always a block")
+    }
+
+    /// An operand to change: itself if nothing could tell, else a copy.
+    pub fn update(&mut self, view: &View) -> View {
+        let repeats = view.axes().any(|(length, stride)| length > 1 && stride == 0);
+        let is_free = self.overwritable.contains(&view.slot) && !repeats;
+        if is_free { view.clone() } else { self.copy(view) }
+    }
+
+    /// Adds a step that copies a view to a new, dense slot.
+    pub fn copy(&mut self, view: &View) -> View {
+        self.compute(view.dtype, &view.shape, |f| f.load(view))
+    }
+
+    /// Adds a step that stores an expression in a new, dense slot.
+    pub fn compute(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        expr: impl for<'a> FnOnce(&'a ExprBuilder) -> ExprRef<'a>,
+    ) -> View {
+        let out = self.temporary(dtype, shape);
+        self.push(map(&out, expr));
+        out
+    }
+
+    /// The same elements under another shape, copied only if strides cannot say it.
+    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
+        match view.reshape(shape) {
+            Some(layout) => view.with_layout(layout),
+            None => self.copy(view).with_layout(Layout::dense(shape)),
+        }
+    }
+
+    /// The view as three axes: those before `axis`, that one, and those after it.
+    pub fn around(&mut self, view: &View, axis: usize) -> View {
+        let (before, after) = (&view.shape[..axis], &view.shape[axis + 1..]);
+        self.reshape(view, &[before.iter().product(), view.shape[axis], after.iter().product()])
+    }
+
+    /// Runs `change` on the lines along an axis, as `[lines, length, 1]`, and gives each of its
+    /// dense results the other axes back.
+    pub fn along<const N: usize, const M: usize>(
+        &mut self,
+        views: [&View; N],
+        axis: usize,
+        change: impl FnOnce(&mut Self, [View; N]) -> [View; M],
+    ) -> [View; M] {
+        let (mut shape, last) = (views[0].shape.clone(), views[0].rank() - 1);
+        let lines = views.map(|view| self.around(&view.transposed(axis, last), last));
+        shape.swap(axis, last);
+        change(self, lines).map(|result| {
+            shape[last] = result.shape[1];
+            result.with_layout(Layout::dense(&shape).transpose(axis, last))
+        })
+    }
+
+    /// The view in `dtype`, copied only if it has another.
+    pub fn convert(&mut self, view: &View, dtype: DType) -> View {
+        if view.dtype == dtype {
+            return view.clone();
+        }
+        self.compute(dtype, &view.shape, |f| f.load(view))
+    }
+
+}
