@@ -158,5 +158,5 @@ impl Projection<Tensor> {
 }
 
 fn last_token(x: &Tensor) -> Result<Tensor, Error> {
-    x.narrow(1, x.shape()[1] - 1, 1)
+    x.narrow(1, (x.length(1)? - 1).get(), 1)
 }

@@ -25,7 +25,7 @@ impl Decoder {
         let total = plan.weights.iter().map(|weight| weight.bytes).sum();
         let mut report = Progress { item: "weights", done: 0, total };
         progress(report);
-        Self::place(devices, &checkpoint.config, plan, &mut |device, name, _| {
+        Self::place(devices, &checkpoint.config, &plan, &mut |device, name, _| {
             let tensor = checkpoint.upload(device, name)?;
             // The embedding comes first, also when a load starts again.
             report.done = tensor.bytes() + if name == EMBEDDING { 0 } else { report.done };

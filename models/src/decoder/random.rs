@@ -23,7 +23,7 @@ impl Decoder {
         let devices = devices.as_ref();
         let targets = Vec::from_iter(devices.iter().map(MemoryTarget::of));
         let plan = MemoryPlan::for_config(config, dtype, &targets, room_for)?;
-        Self::place(devices, config, plan, &mut |device, name, shape| {
+        Self::place(devices, config, &plan, &mut |device, name, shape| {
             // A weight may be made twice, so its values follow from its name.
             let seed = name.bytes().fold(seed, |seed, byte| scramble(seed ^ u64::from(byte)));
             let (mean, deviation) = match *shape {

@@ -4,7 +4,7 @@ use heapwise::nn::{self, History, Sampling};
 use heapwise::{DType, Error, Tensor};
 
 use super::rows::Row;
-use super::state::{COUNTS, LAST_SEEN, PAST, STREAM};
+use super::state::{COUNTS, KEY, LAST_SEEN, PAST, STREAM};
 
 /// Gives the tokens and their logprobs. `PAST` must be their position, which a draw depends on, so
 /// that it does not depend on how the prompt was chunked.
@@ -14,6 +14,7 @@ pub(super) fn draw(
     sampling: &Sampling,
 ) -> Result<(Tensor, Tensor), Error> {
     let mut history = History::default();
+    history.key = Some(&state[KEY]);
     history.streams = Some(&state[STREAM]);
     history.last_seen = Some(&state[LAST_SEEN]);
     history.counts = Some(&state[COUNTS]);
@@ -33,8 +34,16 @@ pub(super) fn draw(
 }
 
 /// Makes the history that of these rows.
-pub(super) fn write_history(state: &mut [Tensor], rows: &[Row]) -> Result<(), Error> {
-    state[STREAM].write(&Vec::from_iter(rows.iter().map(|row| row.stream.cast_signed())))?;
+pub(super) fn write_history(
+    state: &mut [Tensor],
+    rows: &[Row],
+    sampling: &Sampling,
+) -> Result<(), Error> {
+    if sampling.temperature > 0.0 {
+        // In place, since a new tensor would have the decode step recorded again.
+        state[KEY].write(&[sampling.seed as u32, (sampling.seed >> 32) as u32])?;
+        state[STREAM].write(&Vec::from_iter(rows.iter().map(|row| row.stream.cast_signed())))?;
+    }
     write_table(&mut state[LAST_SEEN], rows, -1, |row, positions| {
         (0..).zip(&row.tokens).for_each(|(position, &id)| positions[id as usize] = position);
     })?;

@@ -1,4 +1,5 @@
-//! Generation: a compiled prefill, then a compiled step that feeds itself on the device.
+//! Generation: one compiled prefill for every prompt length, then a compiled decode step that feeds
+//! itself on the device.
 
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
@@ -88,7 +89,7 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// Makes the cache and compiles the decode step.
+    /// Makes the KV cache, and compiles the decode step and the prefill.
     pub fn new(decoder: &Decoder, options: &GeneratorOptions) -> Result<Self> {
         let start = Instant::now();
         let device = decoder.device();
@@ -139,6 +140,11 @@ impl Generator {
         self.first_place = place;
     }
 
+    /// Gives later calls this seed in place of that of the options. Nothing is compiled again.
+    pub fn set_seed(&mut self, seed: u64) {
+        self.programs.options.sampling.seed = seed;
+    }
+
     /// The type of the activations and the cache, on the decoder's own device.
     pub fn dtype(&self) -> DType {
         self.programs.dtype()
@@ -146,7 +152,7 @@ impl Generator {
 
     /// How a decode step reaches the weights.
     pub fn weight_bytes(&self) -> WeightBytes {
-        self.programs.decode.weight_bytes
+        self.programs.decode.decoder.weight_bytes()
     }
 
     /// The compiled decode step, as one program for each stretch on one device. Each lists and
@@ -236,7 +242,7 @@ impl Generator {
             self.rebuild()?;
         }
         let prefill = plan(&self.rows);
-        self.programs.compile_prefill(prefill.length)?;
+        self.programs.plan_prefill(prefill.length)?;
         timings.compile = start.elapsed();
 
         // Steps that an earlier generation queued and never read are no part of this prefill.

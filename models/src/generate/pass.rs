@@ -1,17 +1,38 @@
 //! One trip through the model, as a program for each run of blocks on one device.
 
-use heapwise::{DType, Error, Program, Readback, Tensor, compile};
+use heapwise::{
+    DType, Device, Dynamic, Error, Length, Program, Readback, Tensor, compile, compile_dynamic,
+};
 
 use super::GeneratorOptions;
 use super::state::{CACHE, END, PAST, State, States, TOKEN};
 use crate::Decoder;
 use crate::decoder::Block;
 
+/// The axis of the ids and of the hidden state that counts tokens.
+const TOKEN_AXIS: usize = 1;
+
 /// Adds some tokens to the cache, and may draw the next.
 #[derive(Default)]
 pub(super) struct Pass {
     stages: Vec<Stage>,
-    pub tokens: usize,
+}
+
+/// The tokens of each row that a pass takes.
+#[derive(Clone, Copy)]
+pub(super) enum Tokens {
+    /// The one that was drawn last, which is on the device.
+    Newest,
+    Exactly(usize),
+    UpTo(usize),
+}
+
+/// What a stage takes from the host.
+struct InputType {
+    dtype: DType,
+    /// A dynamic length is at its bound.
+    shape: Vec<usize>,
+    is_dynamic: bool,
 }
 
 struct Stage {
@@ -19,6 +40,8 @@ struct Stage {
     state: usize,
     /// The ids or the hidden state, unless it takes the newest token from its state.
     input: Vec<Tensor>,
+    /// Whether the input's length follows the prompt's.
+    is_dynamic: bool,
     program: Program,
     /// Brings its hidden state to the host, for the next stage.
     handover: Readback,
@@ -32,6 +55,33 @@ struct Share {
     result: Readback,
     /// Its result plus the stage's own.
     sum: Vec<f32>,
+}
+
+impl InputType {
+    fn of_ids(batch: usize, tokens: Tokens) -> Option<Self> {
+        let (count, is_dynamic) = match tokens {
+            Tokens::Newest => return None,
+            Tokens::Exactly(count) => (count, false),
+            Tokens::UpTo(bound) => (bound, bound > 1),
+        };
+        Some(Self { dtype: DType::U32, shape: vec![batch, count], is_dynamic })
+    }
+
+    fn of_hidden(x: &Tensor) -> Self {
+        let shape = x.shape().iter().map(|&length| Length::from(length).example()).collect();
+        let is_dynamic = Length::is_placeholder(x.shape()[TOKEN_AXIS]);
+        Self { dtype: DType::F32, shape, is_dynamic }
+    }
+
+    fn dynamic(&self) -> Option<Dynamic> {
+        self.is_dynamic.then(|| Dynamic::new(0, TOKEN_AXIS, self.shape[TOKEN_AXIS]))
+    }
+}
+
+/// An input to be written. It is uploaded, because `Tensor::zeros` would plan a kernel for its shape.
+fn blank(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor, Error> {
+    let bytes = vec![0; dtype.size() * shape.iter().product::<usize>()];
+    Tensor::from_bytes(device, dtype, shape, &bytes)
 }
 
 impl Share {
@@ -65,12 +115,11 @@ impl Share {
 }
 
 impl Pass {
-    /// Compiles a pass over so many prompt tokens of each row, or with `None` over the newest token.
-    /// It draws the next if it is given the options for that.
+    /// Traces a pass. It draws the next token if it is given the options for that.
     pub fn new(
         decoder: &Decoder,
         states: &States,
-        prompt_tokens: Option<usize>,
+        tokens: Tokens,
         draw: Option<&GeneratorOptions>,
     ) -> Result<Self, Error> {
         let mut blocks = decoder.blocks();
@@ -82,32 +131,35 @@ impl Pass {
             decoder.device_of(a) == decoder.device_of(b)
                 && decoder.share_of(a).or(decoder.share_of(b)).is_none()
         }));
-        let (batch, tokens) = (states.0[0].tensors[PAST].len(), prompt_tokens.unwrap_or(1));
+        let batch = states.0[0].tensors[PAST].len();
         let ends =
             draw.filter(|_| batch > 1).map(|options| end_tokens(decoder, options)).transpose()?;
-        let mut form = prompt_tokens.map(|tokens| (DType::U32, vec![batch, tokens]));
+        let mut next_input = InputType::of_ids(batch, tokens);
         let mut stages = Vec::new();
         for (at, run) in runs.iter().enumerate() {
             let device = decoder.device_of(run[0]);
             let state = states.place_of(device);
             let State { dtype, tensors, .. } = &states.0[state];
-            let input = form.take().map(|(dtype, shape)| Tensor::zeros(device, dtype, &shape));
+            let input_type = next_input.take();
+            let dynamic = input_type.as_ref().and_then(InputType::dynamic);
+            let input = input_type.map(|own| blank(device, own.dtype, &own.shape));
             let input = Vec::from_iter(input.transpose()?);
             let later = &runs[at + 1..];
-            let program = compile(&input, tensors, |input, state| {
+            let program = compile_dynamic(&input, tensors, dynamic.as_slice(), |input, state| {
                 let (counters, cache) = state.split_at_mut(CACHE);
                 let mut x = input
                     .first()
                     .cloned()
                     .map_or_else(|| counters[TOKEN].reshape(&[batch, 1]), Ok)?;
+                let count = x.length(TOKEN_AXIS as isize)?;
                 for &block in *run {
                     x = decoder.apply(block, &x, *dtype, (&counters[PAST], cache))?;
                 }
-                if later.iter().all(|run| decoder.device_of(run[0]) != device) {
-                    counters[PAST] = counters[PAST].add(tokens as i32)?;
+                if advances_past(decoder, &runs, at) {
+                    counters[PAST] = counters[PAST].add(count)?;
                 }
                 if !later.is_empty() {
-                    form = Some((DType::F32, x.shape().to_vec()));
+                    next_input = Some(InputType::of_hidden(&x));
                     return Ok(vec![x.astype(DType::F32)?]);
                 }
                 let Some(options) = draw else { return Ok(Vec::new()) };
@@ -122,9 +174,24 @@ impl Pass {
             let share = decoder.share_of(run[0]);
             let share = share.map(|block| Share::new(decoder, states, block, input[0].shape()));
             let (handover, share) = (Readback::new(device), share.transpose()?);
-            stages.push(Stage { state, input, program, handover, share });
+            let is_dynamic = dynamic.is_some();
+            stages.push(Stage { state, input, is_dynamic, program, handover, share });
         }
-        Ok(Self { stages, tokens })
+        Ok(Self { stages })
+    }
+
+    /// Readies a pass of [`Tokens::UpTo`] to run on so many tokens of each row.
+    pub fn plan(&mut self, tokens: usize, states: &mut States) -> Result<(), Error> {
+        for stage in &mut self.stages {
+            let input = &mut stage.input[0];
+            if stage.is_dynamic && input.shape()[TOKEN_AXIS] != tokens {
+                let mut shape = input.shape().to_vec();
+                shape[TOKEN_AXIS] = tokens;
+                *input = blank(input.device(), input.dtype(), &shape)?;
+            }
+            stage.program.plan(&stage.input, &mut states.0[stage.state].tensors)?;
+        }
+        Ok(())
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
@@ -159,6 +226,17 @@ impl Pass {
         }
         Ok(())
     }
+}
+
+/// Whether a run is the last on its device to see every token. Only the last token goes past the
+/// last attention, so a later run could not count them.
+fn advances_past(decoder: &Decoder, runs: &[&[Block]], at: usize) -> bool {
+    let device = decoder.device_of(runs[at][0]);
+    let sees_every_token = |run: &&[Block]| {
+        decoder.device_of(run[0]) == device
+            && run.iter().any(|block| matches!(block, Block::Embed | Block::Attend(_)))
+    };
+    runs.iter().rposition(sees_every_token) == Some(at)
 }
 
 /// i32 `[count]`, with one more that is no token.

@@ -3,7 +3,7 @@
 use heapwise::{DType, Error, Readback};
 
 use super::GeneratorOptions;
-use super::pass::Pass;
+use super::pass::{Pass, Tokens};
 use super::route::Route;
 use super::rows::Prefill;
 use super::state::{END, PAST, States, TOKEN};
@@ -14,10 +14,10 @@ pub(super) struct Programs {
     pub options: GeneratorOptions,
     pub decode: Route,
     pub states: States,
-    /// Takes a whole chunk of a long prompt, and draws no token.
+    /// Takes a whole chunk of a long prompt, and draws no token. The first long prompt makes it.
     early_prefill: Option<Pass>,
-    /// Takes the last chunk of a prompt. Only that of the latest length is kept.
-    last_prefill: Option<Pass>,
+    /// Takes the last chunk of a prompt, of any length.
+    last_prefill: Pass,
 }
 
 impl Programs {
@@ -27,8 +27,10 @@ impl Programs {
         let decode = Route::choose(decoder, &mut states, &options)?;
         #[cfg(target_family = "wasm")]
         let decode = Route::new(decoder, &mut states, &options)?;
+        let tokens = Tokens::UpTo(options.chunk().min(options.context));
+        let last_prefill = Pass::new(decoder, &states, tokens, Some(&options))?;
         let decoder = decoder.clone();
-        Ok(Self { decoder, options, decode, states, early_prefill: None, last_prefill: None })
+        Ok(Self { decoder, options, decode, states, early_prefill: None, last_prefill })
     }
 
     /// The type of the activations on the decoder's own device.
@@ -39,6 +41,7 @@ impl Programs {
     /// Gives up the cache and the programs, to make room for new ones.
     pub fn release(&mut self) {
         (self.early_prefill, self.last_prefill, self.decode.step) = Default::default();
+        self.decode.decoder = self.decoder.clone();
         self.states.0.clear();
     }
 
@@ -52,41 +55,43 @@ impl Programs {
         readback.start(&[&state[TOKEN], &state[PAST]])
     }
 
-    /// Compiles what a prompt of this length needs and is not there yet.
-    pub fn compile_prefill(&mut self, length: usize) -> Result<(), Error> {
-        let Self { decoder, states, options, .. } = self;
-        let chunk = options.chunk();
-        if length > chunk && self.early_prefill.is_none() {
-            self.early_prefill = Some(Pass::new(decoder, states, Some(chunk), None)?);
-        }
-        let last = (length - 1) % chunk + 1;
-        self.last_prefill.take_if(|prefill| prefill.tokens != last);
-        if self.last_prefill.is_none() {
-            self.last_prefill = Some(Pass::new(decoder, states, Some(last), Some(options))?);
-        }
-        Ok(())
+    /// How many of a prompt's tokens are in its last chunk.
+    fn last_chunk(&self, length: usize) -> usize {
+        (length - 1) % self.options.chunk() + 1
     }
 
-    /// Queues the prompts, after [`compile_prefill`](Self::compile_prefill) of their length, and
-    /// starts to read the first new tokens and their logprobs.
+    /// Plans what a prompt of this length needs and is not there yet.
+    pub fn plan_prefill(&mut self, length: usize) -> Result<(), Error> {
+        let chunk = self.options.chunk();
+        if length > chunk && self.early_prefill.is_none() {
+            let early = Pass::new(&self.decoder, &self.states, Tokens::Exactly(chunk), None)?;
+            self.early_prefill = Some(early);
+        }
+        self.last_prefill.plan(self.last_chunk(length), &mut self.states)
+    }
+
+    /// Queues the prompts, after [`plan_prefill`](Self::plan_prefill) of their length, and starts to
+    /// read the first new tokens and their logprobs.
     pub async fn prefill(
         &mut self,
         prompts: &Prefill,
         readback: &mut Readback,
     ) -> Result<(), Error> {
         self.states.seek(&prompts.starts())?;
-        super::draw::write_history(&mut self.states.0[0].tensors, &prompts.rows)?;
+        let state = &mut self.states.0[0].tensors;
+        super::draw::write_history(state, &prompts.rows, &self.options.sampling)?;
         if prompts.rows.len() > 1 {
-            self.states.0[0].tensors[END].write(&prompts.ends())?;
+            state[END].write(&prompts.ends())?;
         }
-        let last = self.last_prefill.as_mut().expect("the prefill is compiled first");
-        let early_tokens = prompts.length - last.tokens;
+        let (chunk, last_chunk) = (self.options.chunk(), self.last_chunk(prompts.length));
+        let early_tokens = prompts.length - last_chunk;
         if let Some(early) = &mut self.early_prefill {
-            for first in (0..early_tokens).step_by(early.tokens) {
-                early.run(&prompts.ids(first, early.tokens), &mut self.states, readback).await?;
+            for first in (0..early_tokens).step_by(chunk) {
+                early.run(&prompts.ids(first, chunk), &mut self.states, readback).await?;
             }
         }
-        last.run(&prompts.ids(early_tokens, last.tokens), &mut self.states, readback).await
+        let ids = prompts.ids(early_tokens, last_chunk);
+        self.last_prefill.run(&ids, &mut self.states, readback).await
     }
 
     /// Queues one decode step, and starts to read its tokens and logprobs.

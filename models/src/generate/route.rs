@@ -3,9 +3,9 @@
 use heapwise::Error;
 
 use super::GeneratorOptions;
-use super::pass::Pass;
+use super::pass::{Pass, Tokens};
 use super::state::States;
-use crate::{Decoder, WeightBytes};
+use crate::Decoder;
 
 /// What decodes with the weights in host memory. A prompt always streams them to the device, where
 /// each serves many tokens.
@@ -28,7 +28,8 @@ pub enum Overflow {
 /// A decode step, and how it reaches the weights.
 pub(super) struct Route {
     pub step: Pass,
-    pub weight_bytes: WeightBytes,
+    /// The model as the step runs it, with any blocks that the CPU took.
+    pub decoder: Decoder,
 }
 
 impl Route {
@@ -38,7 +39,7 @@ impl Route {
         options: &GeneratorOptions,
     ) -> Result<Self, Error> {
         states.cover(decoder, options)?;
-        let step = Pass::new(decoder, states, None, Some(options))?;
-        Ok(Self { step, weight_bytes: decoder.weight_bytes() })
+        let step = Pass::new(decoder, states, Tokens::Newest, Some(options))?;
+        Ok(Self { step, decoder: decoder.clone() })
     }
 }

@@ -1,6 +1,6 @@
 //! What each device remembers of a batch.
 
-use heapwise::{DType, Device, Error, Tensor, compile};
+use heapwise::{DType, Device, Error, Tensor, compile, random};
 
 use super::GeneratorOptions;
 use crate::Decoder;
@@ -14,11 +14,13 @@ pub(super) const TOKEN: usize = 1;
 pub(super) const END: usize = 2;
 /// The place of the number of each row's random sequence, i32 `[batch]`.
 pub(super) const STREAM: usize = 3;
+/// The place of the random key, u32 `[2]`.
+pub(super) const KEY: usize = 4;
 /// The places of what the penalties need, each i32 `[batch, vocabulary]`, or empty if none does.
-pub(super) const LAST_SEEN: usize = 4;
-pub(super) const COUNTS: usize = 5;
-/// The cache is the rest of a state.
-pub(super) const CACHE: usize = 6;
+pub(super) const LAST_SEEN: usize = 5;
+pub(super) const COUNTS: usize = 6;
+/// The KV cache is the rest of a state.
+pub(super) const CACHE: usize = 7;
 
 /// The state of one device's programs.
 pub(super) struct State {
@@ -39,7 +41,8 @@ impl States {
             if self.0.iter().all(|state| state.device != *device) {
                 let (dtype, batch) = (options.dtype_on(device.info()), options.batch.get());
                 let counter = || Tensor::zeros(device, DType::I32, &[batch]);
-                let mut tensors = vec![counter()?, counter()?, counter()?, counter()?];
+                let key = random::key(device, options.sampling.seed)?;
+                let mut tensors = vec![counter()?, counter()?, counter()?, counter()?, key];
                 for is_needed in
                     [options.sampling.needs_last_seen(), options.sampling.needs_counts()]
                 {

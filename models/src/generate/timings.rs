@@ -7,7 +7,8 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Timings {
-    /// Planning and compiling programs. A generator's first generation includes its making.
+    /// Planning the prefill for a new length, and compiling any kernel that it needs. A generator's
+    /// first generation includes its making.
     pub compile: Duration,
     /// From the prompt's upload to the first new token.
     pub prefill: Duration,

@@ -53,6 +53,13 @@ enum Role {
     Lookup,
 }
 
+impl PlannedWeight {
+    /// For `Device::with_priority`. It is negative, so the KV cache and activations come first.
+    pub(crate) fn priority(&self) -> i32 {
+        -1 - self.role as i32
+    }
+}
+
 impl MemoryPlan {
     /// Plans the weights of a model, from the headers of its files, with room for a generator.
     pub fn for_files(

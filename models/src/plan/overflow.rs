@@ -13,14 +13,16 @@ impl MemoryPlan {
         if !self.devices[device].can_overflow() || self.device_bytes(device) <= room {
             return;
         }
-        if self.device_bytes(device) - lookup > room {
-            self.make_room_to_stream(device);
+        // Kernels that can read host memory need no staging buffers for the embedding and output.
+        let streams_layers =
+            !self.devices[device].layers.is_empty() && self.device_bytes(device) - lookup > room;
+        if streams_layers || !self.devices[device].reads_host_memory {
+            self.devices[device].working += self.devices[device].streaming;
         }
         let mut left =
             room.saturating_sub(self.devices[device].cache + self.devices[device].working);
-        // A step reads every weight once, so evicting would only throw out what is needed next, and
-        // the choice is made once. Reversed bits spread it evenly over the layers, which lets
-        // copies run beside the resident layers' kernels.
+        // Reversed bits spread the host weights evenly over the layers, which lets copies run beside
+        // the resident layers' kernels.
         let mut own =
             Vec::from_iter(self.weights.iter_mut().filter(|weight| weight.device == device));
         own.sort_by_key(|weight| (weight.role, weight.layer.map(usize::reverse_bits)));
@@ -30,14 +32,6 @@ impl MemoryPlan {
             } else {
                 weight.residency = Residency::Host;
             }
-        }
-    }
-
-    /// Adds to a device's working memory what streaming a layer's weights takes, once.
-    pub(crate) fn make_room_to_stream(&mut self, device: usize) {
-        let device = &mut self.devices[device];
-        if !device.layers.is_empty() && device.can_overflow() {
-            device.working += std::mem::take(&mut device.streaming);
         }
     }
 }

@@ -68,12 +68,11 @@ pub struct DevicePlan {
     pub device_room: Option<u64>,
     /// The bytes of host memory that there are for weights, if that is known.
     pub host_room: Option<u64>,
-    /// The bytes of device memory that are left for the driver.
-    pub(crate) driver: u64,
     /// What `working` grows by if a layer's weight is in host memory.
     pub(super) streaming: u64,
     pub(super) layer_cache: u64,
     pub(super) is_cpu: bool,
+    pub(super) reads_host_memory: bool,
     pub(super) name: String,
 }
 
@@ -109,8 +108,8 @@ impl DevicePlan {
             Some(heap) if device.heaps_for(Residency::Device).contains(heap) => {
                 usable.zip(device_room).map(|(usable, taken)| usable - taken)
             }
-            Some(_) => target.host_free,
-            None => Some(0),
+            // With no host heap, the engine keeps plain bytes and uploads them for each use.
+            _ => target.host_free,
         };
 
         let piece = largest.min(STREAMED_BYTES);
@@ -135,16 +134,16 @@ impl DevicePlan {
                 + SCRATCH_BYTES,
             device_room,
             host_room,
-            driver: if device_room == usable { margin } else { 0 },
             streaming: prefills * ring
                 + product(&[stages, batch, splits, config.heads, config.head_dim, 4]),
             layer_cache: product(&[2, batch, context, config.kv_heads, config.head_dim, size]),
             is_cpu,
+            reads_host_memory: device.reads_host_memory,
             name: target.name.clone(),
         }
     }
 
-    pub(crate) fn can_overflow(&self) -> bool {
+    pub(super) fn can_overflow(&self) -> bool {
         self.host_room != Some(0)
     }
 }

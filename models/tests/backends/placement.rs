@@ -18,9 +18,11 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
         memory_that_other_programs_hold_is_not_planned_for,
         half_of_what_a_nearly_full_card_has_left_is_used,
         a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free,
+        a_device_with_no_host_heap_overflows_too_and_keeps_room_to_upload,
         gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest,
         a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route on GPUS,
         a_model_split_among_devices_gives_the_tokens_of_its_resident_run on GPUS,
+        weights_yield_to_a_cache_that_was_not_planned_for on GPUS,
     ]
 }
 
@@ -30,6 +32,7 @@ const GPUS: [&str; 3] = ["cuda", "vulkan", "wgpu"];
 fn describe(kind: DeviceKind, heaps: Vec<Heap>) -> DeviceInfo {
     let mut device = DeviceInfo::new("vulkan", 0, String::new(), kind);
     (device.heaps, device.upload.heap, device.fast_dtypes) = (heaps, Some(0), vec![DType::F16]);
+    device.reads_host_memory = true;
     device
 }
 
@@ -115,6 +118,22 @@ fn a_model_that_fits_nowhere_says_what_it_needs_and_what_is_free() {
     );
 }
 
+fn a_device_with_no_host_heap_overflows_too_and_keeps_room_to_upload() {
+    let device = DeviceInfo::new("wgpu", 0, String::new(), DeviceKind::OtherGpu);
+    let within = |gibibytes: u64| {
+        let mut target = MemoryTarget::new(&device);
+        target.budget = Some(gibibytes * GIB);
+        let plan = plan_for(&[target], 4096);
+        plan.check().unwrap();
+        plan
+    };
+    let (roomy, tight) = (within(24), within(16));
+    assert!(overflow_of(&roomy).is_empty());
+    assert_eq!(overflow_of(&tight)[0], "model.embed_tokens.weight");
+    assert!(tight.devices[0].working > roomy.devices[0].working);
+    assert!(within(8).weight_bytes(0, Host) > 7 * GIB);
+}
+
 fn gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest() {
     let layers = |devices: &[DeviceInfo]| {
         let plan = plan_8b(devices, 4096);
@@ -193,4 +212,21 @@ fn a_model_split_among_devices_gives_the_tokens_of_its_resident_run(backend: &st
     assert_agrees(&tokens, backend);
     assert!(bytes.resident > 0 && bytes.cpu > 0 && bytes.streamed == 0, "{backend}: {bytes:?}");
     assert_eq!(stages, 3, "{backend}");
+}
+
+fn weights_yield_to_a_cache_that_was_not_planned_for(backend: &str) {
+    let mut options = GeneratorOptions::new(32);
+    (options.dtype, options.overflow) = (Some(DType::F32), Overflow::Link);
+    options.prefill_chunk = 8.try_into().unwrap();
+    let device = within(backend, 24);
+    let decoder = Decoder::random(&device, &config(), &options, DType::BF16, 5).unwrap();
+    assert_eq!(decoder.weight_bytes().streamed, 0);
+    // The KV cache takes 16 MiB, and the weights 9.3.
+    options.context = 2048;
+    let mut generator = Generator::new(&decoder, &options).unwrap();
+    let prompts = [Vec::from_iter(1..=20), Vec::from_iter(30..39)];
+    let tokens = prompts.map(|prompt| generate(&mut generator, &prompt, 6).unwrap()).concat();
+    assert_agrees(&tokens, backend);
+    let bytes = generator.weight_bytes();
+    assert!(bytes.streamed > 0 && bytes.host == 0, "{backend}: {bytes:?}");
 }

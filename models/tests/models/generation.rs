@@ -91,6 +91,36 @@ fn draws_follow_the_seed_and_not_the_chunk_size() {
 }
 
 #[test]
+fn a_new_seed_gives_the_draws_of_a_generator_made_with_it_and_plans_nothing() {
+    let decoder = load(path(QWEN3)).unwrap();
+    let seeded = |seed| {
+        let mut options = GeneratorOptions::new(40);
+        (options.sampling.temperature, options.sampling.seed) = (1.5, seed);
+        Generator::new(&decoder, &options).unwrap()
+    };
+    let (prompt, other_seed) = ([1, 2, 3], 7 << 32 | 5);
+    let expected = ids(&mut seeded(other_seed), &prompt, 20);
+    let mut generator = seeded(1);
+    assert_ne!(ids(&mut generator, &prompt, 20), expected);
+    let before = decoder.device().counters().plans_prepared;
+    generator.set_seed(other_seed);
+    assert_eq!(ids(&mut generator, &prompt, 20), expected);
+    assert_eq!(decoder.device().counters().plans_prepared, before);
+}
+
+#[test]
+fn one_generator_gives_the_reference_token_at_every_prompt_length() {
+    let case = &cases(QWEN3)[0];
+    let text = [&case.prompt_tokens[..], &case.tokens].concat();
+    let mut generator = generator(text.len(), |_| {});
+    let lengths = case.prompt_tokens.len()..text.len();
+    for length in lengths.clone().rev().chain(lengths) {
+        let expected = &text[length..text.len().min(length + 2)];
+        assert_eq!(ids(&mut generator, &text[..length], 2), expected, "{length} tokens");
+    }
+}
+
+#[test]
 fn generators_on_several_threads_share_one_decoder() {
     let (decoder, cases) = (load(path(QWEN3)).unwrap(), cases(QWEN3));
     std::thread::scope(|scope| {
@@ -123,10 +153,12 @@ fn a_layer_is_six_steps() {
 }
 
 #[test]
-fn a_prompt_of_the_same_length_compiles_nothing() {
+fn a_prompt_of_a_length_that_came_before_plans_nothing() {
     let decoder = load(path(QWEN3)).unwrap();
     let mut generator = Generator::new(&decoder, &GeneratorOptions::new(16)).unwrap();
-    generate(&mut generator, &[1, 2, 3], 4).unwrap();
+    for prompt in [&[1, 2, 3][..], &[1; 7], &[3, 2, 1], &[2; 7]] {
+        generate(&mut generator, prompt, 4).unwrap();
+    }
     let before = decoder.device().counters();
     let mut generation = generator.generate(&[4, 5, 6], 4).unwrap();
     assert_eq!(generation.by_ref().count(), 4);
