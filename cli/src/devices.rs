@@ -94,6 +94,7 @@ fn device_json(device: &DeviceInfo) -> Value {
         "driver": device.driver,
         "heaps": device.heaps.iter().map(heap).collect::<Vec<_>>(),
         "max_buffer_bytes": device.max_buffer_bytes,
+        "reads_host_memory": device.reads_host_memory,
         "upload": {"path": upload.path.to_string(), "heap": upload.heap, "reason": upload.reason},
         "fast_dtypes": fast_dtypes(device),
         "features": device.features,

@@ -374,6 +374,7 @@ fn plan_takes_the_saved_devices_of_another_machine() {
     let heap = |gibibytes: u64, local: bool| json!({"bytes": gibibytes << 30, "device_local": local, "host_visible": !local});
     (card["id"], card["name"], card["kind"]) =
         (json!("vulkan:0"), json!("Card"), json!("discrete GPU"));
+    card["reads_host_memory"] = json!(true);
     (card["heaps"], card["fast_dtypes"]) =
         (json!([heap(8, true), heap(16, false)]), json!(["f16"]));
     listing["backends"][0]["devices"][0]["heaps"][0]["bytes"] = json!(32u64 << 30);
@@ -425,6 +426,19 @@ fn bench_saves_figures_that_it_can_show_again_with_a_chart_and_a_trace() {
     assert!(table.contains("small, decode 8 alone"), "{table}");
     let chart = fs::read_to_string(folder.path().join("chart.svg")).unwrap();
     assert!(chart.contains("decode 8 alone (tokens/s)"), "{chart}");
+}
+
+#[test]
+fn bench_times_the_first_token_at_new_lengths() {
+    let figures = json_of(&mut heapwise("bench --small --device cpu --warm-up 0 --only first"));
+    let [bandwidth, median, worst] = &figures.as_array().unwrap()[..] else { panic!("{figures}") };
+    let keys = |figure: &Value| Vec::from_iter(figure.as_object().unwrap().keys().cloned());
+    for (figure, which) in [(median, "median"), (worst, "worst")] {
+        assert_eq!(figure["work"], format!("first token at a new length, {which}"));
+        assert_eq!((&figure["unit"], keys(figure)), (&json!("microseconds"), keys(bandwidth)));
+    }
+    let [median, worst] = [median, worst].map(|figure| figure["median"].as_f64().unwrap());
+    assert!(0.0 < median && median <= worst, "{figures}");
 }
 
 #[test]

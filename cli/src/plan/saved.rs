@@ -33,6 +33,8 @@ struct Saved {
     name: String,
     kind: String,
     heaps: Vec<SavedHeap>,
+    #[serde(default)]
+    reads_host_memory: bool,
     upload: Upload,
     fast_dtypes: Vec<String>,
 }
@@ -70,6 +72,7 @@ pub fn device(file: &Path, wanted: &str) -> Result<(String, DeviceInfo)> {
     let mut info = DeviceInfo::new("saved", 0, saved.name, KINDS[rank]);
     let heap = |heap: &SavedHeap| Heap::new(heap.bytes, heap.device_local, heap.host_visible);
     info.heaps = saved.heaps.iter().map(heap).collect();
+    info.reads_host_memory = saved.reads_host_memory;
     info.upload.heap = saved.upload.heap;
     let dtype = |name: &String| [DType::F16, DType::BF16].into_iter().find(|d| d.name() == name);
     info.fast_dtypes = saved.fast_dtypes.iter().filter_map(dtype).collect();

@@ -1,5 +1,7 @@
 //! `heapwise bench`.
 
+mod first_token;
+
 use std::io::{self, Write};
 use std::mem;
 use std::path::Path;
@@ -10,6 +12,7 @@ use heapwise_benches::{Figure, Harness, Settings, Suite, Table, Unit, chart};
 use crate::arguments::{Bench, Common};
 use crate::error::{Error, Result};
 use crate::{model, profile, terminal};
+use first_token::FirstToken;
 
 pub fn run(arguments: &Bench, common: &Common) -> Result<()> {
     let settings = settings(arguments)?;
@@ -35,10 +38,15 @@ pub fn run(arguments: &Bench, common: &Common) -> Result<()> {
         ([], []) => &[Suite::Model],
         (suites, _) => suites,
     };
-    let mut harness = Harness::new(settings);
+    let first_token = FirstToken::new(&settings, arguments.small);
+    let (mut harness, options) = (Harness::new(settings.clone()), common.device_options());
     for device in common.device_names.0.iter().filter(|_| !suites.is_empty()) {
-        if let Err(error) = harness.run(device, &common.device_options(), suites, &mut report) {
-            report(device, Err(error));
+        match harness.run(device, &options, suites, &mut report) {
+            Ok(()) if suites.contains(&Suite::Model) => {
+                first_token.run(device, &options, &mut report)
+            }
+            Ok(()) => {}
+            Err(error) => report(device, Err(error)),
         }
     }
     saved.into_iter().for_each(|figure| report("", Ok(figure)));
