@@ -4,6 +4,7 @@ from math import e, inf, nan, pi
 
 from . import _inspection, _native, _tensor, nn, random
 from ._compile import compile
+from ._control import cond, scan
 from ._creation import (
     arange,
     asarray,
@@ -11,6 +12,7 @@ from ._creation import (
     empty,
     empty_like,
     eye,
+    from_dlpack,
     full,
     full_like,
     linspace,
@@ -23,7 +25,6 @@ from ._creation import (
     zeros_like,
 )
 from ._devices import Device, DeviceInfo, device, devices
-from ._dlpack import from_dlpack
 from ._dtypes import (
     DType,
     bfloat16,
@@ -114,7 +115,7 @@ from ._elementwise import (
     where,
 )
 from ._files import load, metadata, save
-from ._indexing import (
+from ._gather import (
     ignoring_bad_indices,
     index_add,
     index_copy,
@@ -124,6 +125,7 @@ from ._indexing import (
     take,
     take_along_axis,
 )
+from ._lengths import Length
 from ._linear import matmul, matrix_transpose, tensordot, vecdot
 from ._models import Model, generate
 from ._native import DeviceLostError, DeviceUnavailableError
@@ -175,12 +177,12 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Model", "Readback",
-    "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
+    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Length", "Model",
+    "Readback", "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
     "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
     "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "clip",
-    "compile", "concat", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
+    "compile", "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
     "cumulative_sum", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
     "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
     "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "greater",
@@ -191,7 +193,7 @@ __all__ = [
     "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
     "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod",
     "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
-    "round", "rsqrt", "save", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",
+    "round", "rsqrt", "save", "scan", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",
     "sort", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "take",
     "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
     "trunc_divide", "uint8", "uint32", "unstack", "var", "vecdot", "vector_norm", "where",

@@ -1,12 +1,16 @@
 """Makes tensors."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
+
+import numpy as np
 
 from . import _dtypes, _native
 from ._devices import DeviceLike
 from ._devices import device as open_device
-from ._dtypes import DType, float32, native
+from ._dlpack import borrow
+from ._dtypes import DType, float32, native, of_native
+from ._lengths import Length
 from ._tensor import Tensor, checked, copied, from_host, handle
 
 Shape: TypeAlias = int | Sequence[int]
@@ -27,8 +31,6 @@ def asarray(
     An array is copied, unless `copy` is false. Without `dtype`, float64 becomes float32.
     """
     if copy is False and not isinstance(obj, Tensor):
-        from ._dlpack import from_dlpack
-
         try:
             obj = from_dlpack(obj, device=device, copy=False)
         except (AttributeError, BufferError) as error:
@@ -39,7 +41,24 @@ def asarray(
         if copy is False:
             raise ValueError("another dtype or device needs a copy")
         return astype(obj, dtype or obj.dtype, device=device)
+    if isinstance(obj, Length):
+        return full((), cast(int, obj), dtype=dtype, device=device)
     return from_host(obj, dtype, open_device(device))
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's array, on the CPU or CUDA.
+
+    The producer's later writes show in it. heapwise never writes there. Unless `copy` is False, an
+    array that cannot be shared, such as one on another kind of GPU, is copied by its producer.
+    """
+    target = None if device is None else open_device(device)
+    tensor = +x if isinstance(x, Tensor) else Tensor(borrow(x, target, copy is not False))
+    if target is None or target == tensor.device:
+        return copied(tensor) if copy else tensor
+    if copy is False:
+        raise BufferError(f"it is on {tensor.device.id}, and another device needs a copy")
+    return tensor.to_device(target)
 
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
@@ -100,6 +119,13 @@ def arange(
     """The numbers from `start`, `step` apart, that come before `stop`."""
     numbers = [0, start, step] if stop is None else [start, stop, step]
     kind = native(dtype or _dtypes.result_type(_dtypes.int64, *numbers))
+    if isinstance(numbers[0], Length) or isinstance(numbers[1], Length):
+        # Only lengths stay symbolic, so any other range is made of those from 0 up.
+        first, last = numbers[:2]
+        is_whole = not any(isinstance(number, (float, np.floating)) for number in numbers)
+        if is_whole and step != 0 and (step < 0 or first < 0 or last < 0):
+            count = max(-((first - last) // step), 0)
+            return astype(arange(count, device=device) * step + first, of_native(kind), copy=False)
     return Tensor(_native.Tensor.arange(open_device(device), kind, numbers))
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from . import _native
-from ._devices import Device, DeviceLike
+from ._devices import Device
 from ._devices import device as open_device
-from ._tensor import Tensor, copied
+from ._handles import Handle, copied
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _WITHOUT_ADDRESSES = {"vulkan": 7, "wgpu": 15}
@@ -47,7 +47,7 @@ def _home_of(place: tuple[int, int], given: Device | None) -> Device | None:
 
 
 def export(
-    x: Tensor,
+    x: Handle,
     stream: int | None,
     max_version: tuple[int, int] | None,
     dl_device: tuple[int, int] | None,
@@ -63,10 +63,10 @@ def export(
     elif copy:
         x = copied(x)
     versioned = max_version is not None and max_version[0] >= 1
-    return _native.to_dlpack(x._handle, stream or _LEGACY_DEFAULT_STREAM, versioned, bool(copy))
+    return _native.to_dlpack(x, stream or _LEGACY_DEFAULT_STREAM, versioned, bool(copy))
 
 
-def _borrow(x: Any, given: Device | None, may_copy: bool) -> Tensor:
+def borrow(x: Any, given: Device | None, may_copy: bool) -> Handle:
     kind, ordinal = x.__dlpack_device__()
     place = int(kind), ordinal
     home = _home_of(place, given)
@@ -79,7 +79,7 @@ def _borrow(x: Any, given: Device | None, may_copy: bool) -> Tensor:
         except TypeError:
             capsule = x.__dlpack__(stream=stream)
         try:
-            return Tensor(_native.from_dlpack(home, capsule))
+            return _native.from_dlpack(home, capsule)
         except BufferError as error:
             refusal = error
     if not may_copy:
@@ -92,21 +92,4 @@ def _borrow(x: Any, given: Device | None, may_copy: bool) -> Tensor:
     except TypeError:
         # A producer from before DLPack 1 makes no copies.
         raise refusal from None
-    return Tensor(_native.from_dlpack(target, capsule))
-
-
-def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, on the CPU or CUDA.
-
-    The producer's later writes show in it. heapwise never writes there. Unless `copy` is False, an
-    array that cannot be shared, such as one on another kind of GPU, is copied by its producer.
-    """
-    if isinstance(x, Tensor):
-        tensor = +x
-    else:
-        tensor = _borrow(x, None if device is None else open_device(device), copy is not False)
-    if device is None or open_device(device) == tensor.device:
-        return copied(tensor) if copy else tensor
-    if copy is False:
-        raise BufferError(f"it is on {tensor.device.id}, and another device needs a copy")
-    return tensor.to_device(device)
+    return _native.from_dlpack(target, capsule)

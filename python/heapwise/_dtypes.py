@@ -5,12 +5,14 @@ from __future__ import annotations
 import builtins
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ._tensor import Tensor
+from ._lengths import Length
+
+#: What takes the dtype of the tensor that it meets.
+NUMBERS = (int, float, Length)
 
 BOOL, SIGNED, UNSIGNED, FLOAT = "bool", "signed integer", "unsigned integer", "real floating"
 
@@ -30,6 +32,13 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         # There is one object for each dtype, and a copy or a pickle gives that one.
         return of_native, (self._native,)
+
+
+class Typed(Protocol):
+    """A tensor."""
+
+    @property
+    def dtype(self) -> DType: ...
 
 
 bool = DType("bool", "bool", BOOL, 8)
@@ -74,9 +83,14 @@ def native(dtype: DType) -> str:
 
 
 def of_scalar(value: float) -> DType:
-    return (
-        bool if isinstance(value, builtins.bool) else int64 if isinstance(value, int) else float32
-    )
+    if isinstance(value, builtins.bool):
+        return bool
+    return int64 if isinstance(value, (int, Length)) else float32
+
+
+def in_numpy(dtype: DType) -> DType:
+    """The dtype itself, or float32 for one that NumPy lacks."""
+    return float32 if dtype is bfloat16 or dtype not in ALL else dtype
 
 
 def promote(first: DType, second: DType) -> DType:
@@ -101,20 +115,20 @@ def with_scalar(dtype: DType, value: float) -> DType:
     return own if _RANKS[own._kind] > _RANKS.get(dtype._kind, 2) else dtype
 
 
-def _of(x: DType | Tensor) -> DType:
+def _of(x: DType | Typed) -> DType:
     return x if isinstance(x, DType) else x.dtype
 
 
-def result_type(*arrays_and_dtypes: Tensor | DType | float) -> DType:
+def result_type(*arrays_and_dtypes: Typed | DType | float) -> DType:
     """The dtype that an op on all of these gives."""
-    dtypes = [_of(x) for x in arrays_and_dtypes if not isinstance(x, (int, float))]
+    dtypes = [_of(x) for x in arrays_and_dtypes if not isinstance(x, NUMBERS)]
     if not dtypes:
         raise ValueError("result_type needs at least one tensor or dtype")
-    numbers = (x for x in arrays_and_dtypes if isinstance(x, (int, float)))
+    numbers = (x for x in arrays_and_dtypes if isinstance(x, NUMBERS))
     return reduce(with_scalar, numbers, reduce(promote, dtypes))
 
 
-def can_cast(from_: DType | Tensor, to: DType, /) -> builtins.bool:
+def can_cast(from_: DType | Typed, to: DType, /) -> builtins.bool:
     """Whether promotion within one kind of number leads from one dtype to the other."""
     source = _of(from_)
     return _RANKS.get(source._kind) == _RANKS.get(to._kind) and promote(source, to) == to
@@ -147,7 +161,7 @@ class IntegerInfo:
     dtype: DType
 
 
-def finfo(type: DType | Tensor, /) -> FloatInfo:
+def finfo(type: DType | Typed, /) -> FloatInfo:
     """The limits of a floating-point dtype."""
     dtype = _of(type)
     if dtype._kind != FLOAT:
@@ -157,7 +171,7 @@ def finfo(type: DType | Tensor, /) -> FloatInfo:
     return FloatInfo(dtype._bits, 2.0**-fraction, largest, -largest, 2.0 ** (1 - exponent), dtype)
 
 
-def iinfo(type: DType | Tensor, /) -> IntegerInfo:
+def iinfo(type: DType | Typed, /) -> IntegerInfo:
     """The limits of an integer dtype."""
     dtype = _of(type)
     if dtype._kind not in (SIGNED, UNSIGNED):

@@ -1,167 +1,124 @@
-"""Reads and writes by index. An index in a tensor is checked when the result is read."""
+"""Reads and writes between square brackets. An index in a tensor is checked when the result is read."""
 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from . import _dtypes, _native
-from ._creation import arange, full
-from ._elementwise import where
-from ._keys import Key, Pick, parse
-from ._reductions import argsort, count_nonzero, only_axis
-from ._shapes import broadcast_to, moveaxis, reshape
-from ._tensor import ARRAYS, Operand, Tensor, checked, from_host, handle, plain, side
-
-
-def ignoring_bad_indices(x: Tensor, /) -> Tensor:
-    """The same tensor, with no report of an index outside its axis, which read zeros or wrote nothing."""
-    return Tensor(handle(x).ignoring_bad_indices())
-
-
-def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
-    """The parts of an axis that the indices name."""
-    return Tensor(_native.gather(handle(x), handle(indices), only_axis(x, axis), False))
-
-
-def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
-    """For each line along an axis, the elements that the same line of `indices` names."""
-    return Tensor(_native.gather(handle(x), handle(indices), axis, True))
-
-
-def _scatter(name: str, x: Tensor, indices: Tensor, values: Tensor, axis: int) -> Tensor:
-    return Tensor(
-        _native.scatter(name, handle(x), handle(indices), checked(values)._as(x.dtype), axis)
-    )
-
-
-def scatter(x: Tensor, indices: Tensor, values: Tensor, /, *, axis: int = -1) -> Tensor:
-    """A copy with `values` where `take_along_axis` would read. Of several, the last wins."""
-    return _scatter("scatter", x, indices, values, axis)
-
-
-def scatter_add(x: Tensor, indices: Tensor, values: Tensor, /, *, axis: int = -1) -> Tensor:
-    """As `scatter`, but it adds all the values, in the same order on every run."""
-    return _scatter("scatter_add", x, indices, values, axis)
-
-
-def index_copy(x: Tensor, indices: Tensor, values: Tensor, /, *, axis: int = 0) -> Tensor:
-    """A copy with `values` where `take` would read. Of several, the last wins."""
-    return _scatter("index_copy", x, indices, values, axis)
-
-
-def index_add(x: Tensor, indices: Tensor, values: Tensor, /, *, axis: int = 0) -> Tensor:
-    """As `index_copy`, but it adds all the values, in the same order on every run."""
-    return _scatter("index_add", x, indices, values, axis)
-
-
-def _true_places(mask: Tensor) -> Tensor:
-    return argsort(reshape(mask, [mask.size]), descending=True)[: int(count_nonzero(mask))]
-
-
-def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
-    """The indices along each axis of the elements that are not zero. It waits for their count."""
-    if checked(x).ndim == 0:
-        raise ValueError("nonzero needs at least one axis")
-    places = _true_places(Tensor(x._as(_dtypes.bool)))
-    return tuple(places // math.prod(x.shape[axis + 1 :]) % x.shape[axis] for axis in range(x.ndim))
+from . import _native
+from ._handles import Handle, moved
+from ._keys import WHOLE, Key, Pick, parse
+from ._lengths import broadcast_shapes, is_fixed_at, shape_of
 
 
 class _Lines(NamedTuple):
     """A view with the picked axes joined into one, at the key's place, and the indices along that."""
 
-    tensor: Tensor
-    indices: Tensor
+    tensor: Handle
+    indices: Handle
     picked: list[int]
 
 
-def _view(x: Tensor, key: Key) -> Tensor:
-    view = x._handle.slice(key.cuts)
+def _flat(x: Handle) -> Handle:
+    return x.reshape([math.prod(shape_of(x))])
+
+
+def true_places(mask: Handle) -> Handle:
+    """Where the flattened mask is true. It waits for their count."""
+    flat = _flat(mask)
+    count = memoryview(_native.reduce("sum", flat, [0], False, 0).to_bytes()).cast("q")[0]
+    return flat.sort(True, 0, True).slice([(0, count)])
+
+
+def _view(x: Handle, key: Key) -> Handle:
+    view = x.slice(key.cuts)
     for axis in key.new_axes:
         view = view.expand_dims(axis)
-    return Tensor(view)
+    return view
 
 
 def _axes_of(pick: Pick) -> range:
     return range(pick.axis, pick.axis + (pick.indices.ndim if pick.is_mask else 1))
 
 
-def _lines(view: Tensor, key: Key) -> _Lines:
-    lengths = [math.prod(view.shape[axis] for axis in _axes_of(pick)) for pick in key.picks]
-    each = [_true_places(pick.indices) if pick.is_mask else pick.indices for pick in key.picks]
-    flat = each[0]
-    if len(each) > 1:
-        try:
-            shape = np.broadcast_shapes(*(indices.shape for indices in each))
-        except ValueError as error:
-            raise IndexError(f"the indices do not broadcast: {error}") from None
-        flat = full((), 0, device=view.device)
-        for indices, length in zip(each, lengths, strict=True):
-            # Looking an index up in a range checks it, and makes it count from the start.
-            indices = broadcast_to(indices, shape) if 0 in shape else indices
-            flat = flat * length + take(arange(length, device=view.device), indices)
+def _joined(each: list[Handle], lengths: list[int]) -> Handle:
+    """Indices along several axes, as indices along the one axis that those make together."""
+    try:
+        shape = broadcast_shapes(*map(shape_of, each))
+    except ValueError as error:
+        raise IndexError(f"the indices do not broadcast: {error}") from None
+    is_empty = any(is_fixed_at(length, 0) for length in shape)
+    device = each[0].device
+    flat = _native.Tensor.full(device, "i64", (), 0)
+    for indices, length in zip(each, lengths, strict=True):
+        # Looking an index up in a range checks it, and makes it count from the start.
+        places = _native.Tensor.arange(device, "i64", [0, length, 1])
+        found = _native.gather(
+            places, indices.broadcast_to(shape) if is_empty else indices, 0, False
+        )
+        flat = _native.elementwise("add", _native.elementwise("multiply", flat, length), found)
+    return flat
+
+
+def _lines(view: Handle, key: Key) -> _Lines:
+    shape = shape_of(view)
+    lengths = [math.prod(shape[axis] for axis in _axes_of(pick)) for pick in key.picks]
+    each = [true_places(pick.indices) if pick.is_mask else pick.indices for pick in key.picks]
+    flat = each[0] if len(each) == 1 else _joined(each, lengths)
     picked = [axis for pick in key.picks for axis in _axes_of(pick)]
-    moved = moveaxis(view, picked, range(key.place, key.place + len(picked)))
-    shape = (*moved.shape[: key.place], math.prod(lengths), *moved.shape[key.place + len(picked) :])
-    return _Lines(reshape(moved, shape), flat, picked)
+    end = key.place + len(picked)
+    together = moved(view, picked, list(range(key.place, end)))
+    shape = shape_of(together)
+    lines = together.reshape([*shape[: key.place], math.prod(lengths), *shape[end:]])
+    return _Lines(lines, flat, picked)
 
 
-def read(x: Tensor, given: Any) -> Tensor:
-    key = parse(x, given)
+def read(x: Handle, parts: list[Any]) -> Handle:
+    key = parse(x, parts)
     if not key.picks:
         return _view(x, key)
     lines = _lines(_view(x, key), key)
-    return take(lines.tensor, lines.indices, axis=key.place)
+    return _native.gather(lines.tensor, lines.indices, key.place, False)
 
 
-def _value(x: Tensor, value: Operand) -> Tensor | float:
-    """In the dtype of `x`, and with no leading axis of length 1."""
-    own = from_host(value, x.dtype, x.device) if isinstance(value, ARRAYS) else plain(value, x)
-    if not isinstance(own, Tensor):
-        kinds = {_dtypes.BOOL: bool, _dtypes.FLOAT: float}
-        number: float = kinds.get(x.dtype._kind, int)(own)
-        return number
-    ones = next((axis for axis, length in enumerate(own.shape) if length != 1), own.ndim)
-    return Tensor(own._as(x.dtype).squeeze(range(ones)))
+def _without_leading_ones(x: Handle) -> Handle:
+    others = (axis for axis, length in enumerate(shape_of(x)) if not is_fixed_at(length, 1))
+    return x.squeeze(range(next(others, x.ndim)))
 
 
-def _written(view: Tensor, key: Key, value: Tensor | float) -> Tensor:
+def _written(view: Handle, key: Key, value: Handle | float) -> Handle:
     """A copy of the view, with the value where the key's picks are."""
     pick, *others = key.picks
-    after = view.ndim - _axes_of(pick).stop
-    rank = value.ndim if isinstance(value, Tensor) else 0
+    shape, after = shape_of(view), view.ndim - _axes_of(pick).stop
+    rank = value.ndim if isinstance(value, Handle) else 0
     if pick.is_mask and not others and rank <= after:
         # Each place gets the same, so nothing waits for their count.
-        mask = reshape(pick.indices, [*pick.indices.shape, *[1] * after])
-        trailing = view.shape[view.ndim - after :]
-        return where(
-            mask, broadcast_to(value, trailing) if isinstance(value, Tensor) else value, view
-        )
+        mask = pick.indices.reshape([*shape_of(pick.indices), *[1] * after])
+        trailing = shape[view.ndim - after :]
+        chosen = value.broadcast_to(trailing) if isinstance(value, Handle) else value
+        return _native.choose(mask, chosen, view)
     lines, indices, picked = _lines(view, key)
-    before, after_picks = lines.shape[: key.place], lines.shape[key.place + 1 :]
-    if isinstance(value, Tensor):
-        values = broadcast_to(value, [*before, *indices.shape, *after_picks])
-        values = reshape(values, [*before, indices.size, *after_picks])
+    before, after_picks = shape_of(lines)[: key.place], shape_of(lines)[key.place + 1 :]
+    flat = _flat(indices)
+    if isinstance(value, Handle):
+        values = value.broadcast_to([*before, *shape_of(indices), *after_picks])
+        values = values.reshape([*before, *shape_of(flat), *after_picks])
     else:
-        values = full((), value, dtype=view.dtype, device=view.device)
-    lines = index_copy(lines, reshape(indices, [indices.size]), values, axis=key.place)
-    moved = reshape(lines, [*before, *(view.shape[axis] for axis in picked), *after_picks])
-    return moveaxis(moved, range(key.place, key.place + len(picked)), picked)
+        values = _native.Tensor.full(view.device, view.kind, (), value)
+    lines = _native.scatter("index_copy", lines, flat, values, key.place)
+    together = lines.reshape([*before, *(shape[axis] for axis in picked), *after_picks])
+    return moved(together, list(range(key.place, key.place + len(picked))), picked)
 
 
-def _cuts_nothing(x: Tensor, key: Key) -> bool:
-    return all(
-        cut in ((None, None, 1), (0, n, 1)) for cut, n in zip(key.cuts, x.shape, strict=True)
-    )
-
-
-def write(x: Tensor, given: Any, operand: Operand) -> None:
-    key, value = parse(x, given), _value(x, operand)
+def write(x: Handle, parts: list[Any], value: Handle | float) -> None:
+    """The value has the dtype of `x`."""
+    key = parse(x, parts)
+    value = _without_leading_ones(value) if isinstance(value, Handle) else value
     if key.picks:
-        value = _written(_view(x, key), key, value)
-    if isinstance(value, Tensor) and key.new_axes:
-        value = Tensor(broadcast_to(value, _view(x, key).shape)._handle.squeeze(key.new_axes))
-    if key.picks and _cuts_nothing(x, key) and isinstance(value, Tensor):
-        x._become(value)
-    else:
-        x._handle.assign(key.cuts, side(value, x.dtype))
+        written = _written(_view(x, key), key, value).squeeze(key.new_axes)
+        if all(cut is WHOLE for cut in key.cuts):
+            x.replace(written)
+        else:
+            x.assign(key.cuts, written)
+        return
+    if isinstance(value, Handle) and key.new_axes:
+        value = value.broadcast_to(shape_of(_view(x, key))).squeeze(key.new_axes)
+    x.assign(key.cuts, value)

@@ -18,7 +18,8 @@ _Turns: TypeAlias = Sequence[Mapping[str, Any]]
 class Model:
     """A language model on a device: a folder, a GGUF file, or a name on the Hugging Face hub.
 
-    It leaves room on the device for `context` tokens. `dtype` is that of the activations.
+    It leaves free memory for a KV cache of `context` tokens, and keeps that cache and its compiled
+    programs from one `generate` to the next. `dtype` is that of the activations.
     """
 
     def __init__(

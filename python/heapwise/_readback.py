@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from . import _native
 from ._devices import DeviceLike
 from ._devices import device as open_device
-from ._tensor import Tensor, checked, in_numpy
+from ._dtypes import in_numpy
+from ._tensor import Tensor, checked
 
 
 class Readback:

@@ -8,6 +8,8 @@ import numpy as np
 
 from . import _dtypes, _native
 from ._creation import lengths
+from ._handles import moved
+from ._lengths import Length, broadcast_shapes, combine, example, is_fixed_at
 from ._tensor import Tensor, checked, copied, handle
 
 Axes: TypeAlias = int | Sequence[int]
@@ -25,9 +27,12 @@ def axes_of(x: Tensor, axis: Axes | None) -> list[int]:
 def reshape(x: Tensor, /, shape: Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements under another shape, in which one length may be -1."""
     listed = list(shape) if isinstance(shape, Sequence) else [shape]
-    known = -math.prod(listed)
-    if listed.count(-1) == 1 and known > 0 and checked(x).size % known == 0:
-        listed[listed.index(-1)] = x.size // known
+    free = [axis for axis, length in enumerate(listed) if is_fixed_at(length, -1)]
+    if len(free) == 1:
+        size, known = checked(x).size, math.prod(listed[: free[0]] + listed[free[0] + 1 :])
+        if example(known) > 0 and example(size) % example(known) == 0:
+            is_symbolic = isinstance(size, Length) or isinstance(known, Length)
+            listed[free[0]] = combine("div_exact", size, known) if is_symbolic else size // known
     result = Tensor(handle(x).reshape(lengths(listed)))
     return copied(result) if copy else result
 
@@ -39,7 +44,7 @@ def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
 
 def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
     """The tensors, each broadcast to their common shape."""
-    shape = np.broadcast_shapes(*(checked(x).shape for x in arrays))
+    shape = broadcast_shapes(*(checked(x).shape for x in arrays))
     return [broadcast_to(x, shape) for x in arrays]
 
 
@@ -83,11 +88,7 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
 
 def moveaxis(x: Tensor, source: Axes, destination: Axes, /) -> Tensor:
     """Moves some axes, and keeps the order of the others."""
-    sources = axes_of(x, source)
-    order = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(axes_of(x, destination), sources, strict=True)):
-        order.insert(place, axis)
-    return permute_dims(x, order)
+    return Tensor(moved(handle(x), axes_of(x, source), axes_of(x, destination)))
 
 
 def flip(x: Tensor, /, *, axis: Axes | None = None) -> Tensor:

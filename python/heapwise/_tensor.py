@@ -11,22 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dtypes, _native, _temporaries
+from . import _dlpack, _dtypes, _handles, _indexing, _native, _printing, _temporaries
 from ._devices import Device, DeviceLike
 from ._devices import device as open_device
-from ._dtypes import FLOAT, DType
+from ._dtypes import FLOAT, NUMBERS, DType
+from ._lengths import Length, shape_of
+from ._native import unpromoted
 
 API_VERSION = "2024.12"
 Operand: TypeAlias = "Tensor | float | NDArray[Any] | list[Any] | tuple[Any, ...]"
 
 # The ops that take only floats, for which integers become float32.
 _OF_FLOATS = frozenset(["atan2", "copysign", "divide", "hypot", "logaddexp"])
-
-
-# The op that gives the same with its operands exchanged.
-_MIRRORS = {"less": "greater", "less_equal": "greater_equal"}
-_MIRRORS |= {mirror: name for name, mirror in _MIRRORS.items()}
-_MIRRORS |= {name: name for name in ["add", "multiply", "equal", "not_equal", "maximum", "minimum"]}
 
 # NumPy's functions that stand behind its operators, and our names for them.
 _ARITHMETIC = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "matmul"]
@@ -39,10 +35,20 @@ ARRAYS = (np.ndarray, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    only_floats = name in _OF_FLOATS
+
+    # Eager code spends its time here, so the usual operands take one native call.
     def method(self: Tensor, other: Operand) -> Tensor:
-        if not isinstance(other, (Tensor, int, float, np.generic, *ARRAYS)):
+        given = other._handle if type(other) is Tensor else other
+        if reflected:
+            result = unpromoted(name, given, self._handle, only_floats)
+        else:
+            result = unpromoted(name, self._handle, given, only_floats)
+        if result is not None:
+            return Tensor(result)
+        if not isinstance(other, (Tensor, *NUMBERS, np.generic, *ARRAYS)):
             return NotImplemented
-        return binary(name, other, self) if reflected else binary(name, self, other)
+        return _promoted(name, other, self) if reflected else _promoted(name, self, other)
 
     return method
 
@@ -54,31 +60,31 @@ def _in_place(name: str) -> Callable[[Tensor, Operand], Tensor]:
 class Tensor:
     """An array on one device. It is a value: a write to it shows in no other tensor."""
 
-    __slots__ = ("_device", "_dtype", "_handle", "_shape")
+    __slots__ = ("_handle",)
 
     def __init__(self, handle: _native.Tensor, /) -> None:
-        shape, dtype, self._device = handle.describe()
-        self._handle, self._shape, self._dtype = handle, tuple(shape), _dtypes.of_native(dtype)
+        self._handle = handle
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        """While a function is traced, the length of a dynamic axis is a `Length`."""
+        return shape_of(self._handle)
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return _dtypes.of_native(self._handle.kind)
 
     @property
     def device(self) -> Device:
-        return self._device
+        return self._handle.device
 
     @property
     def ndim(self) -> int:
-        return len(self._shape)
+        return self._handle.ndim
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Tensor:
@@ -101,10 +107,10 @@ class Tensor:
         return self.__array__().tolist()
 
     def _as(self, dtype: DType) -> _native.Tensor:
-        return self._handle if dtype is self._dtype else self._handle.astype(_dtypes.native(dtype))
+        return _handles.converted(self._handle, dtype)
 
     def _become(self, result: Tensor) -> Tensor:
-        if result.dtype != self.dtype:
+        if result.dtype is not self.dtype:
             raise TypeError(f"an op in place cannot turn {self.dtype} into {result.dtype}")
         if result.shape != self.shape:
             raise ValueError(
@@ -121,10 +127,7 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             return np.asarray(np.from_dlpack(self, device="cpu", copy=False), dtype, copy=False)
-        own = in_numpy(self.dtype)
-        return np.asarray(
-            np.frombuffer(self._as(own).to_bytes(), own.name).reshape(self.shape), dtype
-        )
+        return np.asarray(_handles.download(self._handle), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """`array + tensor` is a tensor. NumPy's other functions get a copy on the host."""
@@ -157,25 +160,17 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from ._dlpack import export
-
-        return export(self, stream, max_version, dl_device, copy)
+        return _dlpack.export(self._handle, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from ._dlpack import place_of
-
-        return place_of(self.device)
+        return _dlpack.place_of(self.device)
 
     def __getitem__(self, key: Any, /) -> Tensor:
-        from ._indexing import read
-
-        return read(self, key)
+        return Tensor(_indexing.read(self._handle, _parts(key)))
 
     def __setitem__(self, key: Any, value: Operand, /) -> None:
-        from ._indexing import write
-
         _temporaries.refuse(self, _temporaries.AS_SUBSCRIPT)
-        write(self, key, value)
+        _indexing.write(self._handle, _parts(key), _assigned(self, value))
 
     def __copy__(self) -> Tensor:
         return Tensor(self._handle.alias())
@@ -212,10 +207,8 @@ class Tensor:
         return int(self)
 
     def __repr__(self) -> str:
-        from ._printing import text_of
-
         try:
-            values = text_of(self, prefix="Tensor(")
+            values = _printing.text_of(self._handle, prefix="Tensor(")
         except (ValueError, IndexError, RuntimeError):
             values = f"shape={self.shape}"
         return f"Tensor({values}, dtype={self.dtype.name}, device={self.device.id!r})"
@@ -305,27 +298,27 @@ def handle(x: Tensor) -> _native.Tensor:
 
 def copied(x: Tensor) -> Tensor:
     """The same values in new memory, which no other library sees."""
-    if checked(x).dtype not in _dtypes.ALL:
-        # Quantised memory is never lent.
-        return +x
-    return Tensor(_native.join([x._handle], 0, x.ndim == 0).reshape(x.shape))
+    return Tensor(_handles.copied(handle(x)))
 
 
 def from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
     """Uploads an array, or numbers in nested lists."""
-    own = dtype or _dtypes.of_numpy(np.asarray(obj).dtype)
-    carrier = _dtypes.float32 if _dtypes.native(own) == "bf16" else own
-    with np.errstate(over="ignore"):
-        array = np.asarray(obj, carrier.name)
-    # NumPy takes any byte but 0 for true.
-    array = array.view(np.uint8) != 0 if own is _dtypes.bool else array
-    tensor = _native.Tensor.from_bytes(device, carrier._native, array.shape, array.tobytes())
-    return Tensor(tensor.astype(own._native))
+    return Tensor(_handles.upload(obj, dtype, device))
 
 
-def in_numpy(dtype: DType) -> DType:
-    """The dtype itself, or float32 for one that NumPy lacks."""
-    return _dtypes.float32 if dtype is _dtypes.bfloat16 or dtype not in _dtypes.ALL else dtype
+def _parts(key: Any) -> list[Any]:
+    listed = key if isinstance(key, tuple) else [key]
+    return [part._handle if isinstance(part, Tensor) else part for part in listed]
+
+
+def _assigned(x: Tensor, value: Operand) -> _native.Tensor | float:
+    """What is written to `x`, in its dtype."""
+    own = from_host(value, x.dtype, x.device) if isinstance(value, ARRAYS) else plain(value, x)
+    if isinstance(own, Tensor) or x.dtype._kind == FLOAT:
+        return side(own, x.dtype)
+    if x.dtype is _dtypes.bool:
+        return bool(own)
+    return int(own) if isinstance(own, float) else own
 
 
 def floating(dtype: DType) -> DType:
@@ -343,7 +336,7 @@ def of_float(name: str, x: Tensor) -> Tensor:
 
 def plain(x: Operand, beside: object) -> Tensor | float:
     """Turns a scalar of NumPy's into Python's, and an array into a tensor on another's device."""
-    if isinstance(x, (Tensor, int, float)):
+    if isinstance(x, (Tensor, int, float, Length)):
         return x
     if isinstance(x, ARRAYS) and isinstance(beside, Tensor):
         return from_host(x, None, beside.device)
@@ -355,29 +348,20 @@ def side(x: Tensor | float, dtype: DType) -> _native.Tensor | float:
     """An operand as the engine takes it."""
     if isinstance(x, Tensor):
         return x._as(dtype)
-    return float(x) if dtype._kind == FLOAT else x
+    return float(x) if dtype._kind == FLOAT and not isinstance(x, Length) else x
 
 
 def binary(name: str, first: Operand, second: Operand) -> Tensor:
+    x1 = first._handle if type(first) is Tensor else first
+    x2 = second._handle if type(second) is Tensor else second
+    result = unpromoted(name, x1, x2, name in _OF_FLOATS)
+    return _promoted(name, first, second) if result is None else Tensor(result)
+
+
+def _promoted(name: str, first: Operand, second: Operand) -> Tensor:
     x1, x2 = plain(first, second), plain(second, first)
-    if isinstance(x1, Tensor):
-        dtype = (
-            _dtypes.promote(x1._dtype, x2._dtype)
-            if isinstance(x2, Tensor)
-            else _dtypes.with_scalar(x1._dtype, x2)
-        )
-        dtype = floating(dtype) if name in _OF_FLOATS else dtype
-        return Tensor(_native.elementwise(name, x1._as(dtype), side(x2, dtype)))
-    if not isinstance(x2, Tensor):
+    if not (isinstance(x1, Tensor) or isinstance(x2, Tensor)):
         raise TypeError(f"{name} needs at least one tensor")
-    if name in _MIRRORS:
-        return binary(_MIRRORS[name], x2, x1)
-    dtype = _dtypes.with_scalar(x2.dtype, x1)
+    dtype = _dtypes.result_type(x1, x2)
     dtype = floating(dtype) if name in _OF_FLOATS else dtype
-    # A number keeps all of float32, as it does on the right, and the result is rounded once.
-    wide = _dtypes.float32 if dtype._kind == FLOAT else dtype
-    number = _native.Tensor.full(
-        x2.device, wide._native, (), float(x1) if wide._kind == FLOAT else x1
-    )
-    result = Tensor(_native.elementwise(name, number, x2._as(wide)))
-    return Tensor(result._as(dtype)) if result.dtype is wide else result
+    return Tensor(_native.elementwise(name, side(x1, dtype), side(x2, dtype)))

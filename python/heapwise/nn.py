@@ -14,6 +14,7 @@ __all__ = [
     "avg_pool",
     "batch_norm",
     "conv",
+    "dropout",
     "elu",
     "embedding",
     "gated",
@@ -122,6 +123,14 @@ def batch_norm(
     return Tensor(_native.normalize(norm, handle(x), _optional(weight), _optional(bias), eps))
 
 
+def dropout(x: Tensor, probability: float, /, key: Tensor) -> Tensor:
+    """Zeroes each element with this probability, and scales the others so that the mean stays.
+
+    One key always drops the same elements, so give it `random.next_key(key)`.
+    """
+    return Tensor(_native.dropout(handle(x), probability, handle(key)))
+
+
 def embedding(table: Tensor, ids: Tensor, /) -> Tensor:
     """The rows of a table, which may be quantised."""
     return Tensor(_native.embedding(handle(table), handle(ids)))
@@ -159,7 +168,8 @@ def sample(
     top_p: float | None = None,
     min_p: float | None = None,
     temperature_last: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
+    key: Tensor | None = None,
     streams: Tensor | None = None,
     repetition_penalty: float | None = None,
     repetition_window: int | None = None,
@@ -174,7 +184,10 @@ def sample(
     past length, that tells one draw from the next. Each row has its own noise, or that of its
     number in `streams`. The repetition penalty needs `last_seen`, each token's latest position or
     -1, and the other two need `counts`, how often each was drawn: both int32 `[rows, columns]`.
+    The noise follows from `seed`, which is 0 by default, or from a `key` of `random`.
     """
+    if seed is not None and key is not None:
+        raise TypeError("give either `seed` or `key`")
     choices = {
         "temperature": temperature,
         "top_k": top_k,
@@ -183,9 +196,9 @@ def sample(
         "repetition_penalty": repetition_penalty,
         "presence_penalty": presence_penalty,
         "frequency_penalty": frequency_penalty,
-        "seed": seed,
+        "seed": 0 if seed is None else seed,
     }
-    tables = [_optional(table) for table in (streams, last_seen, counts)]
+    tables = [_optional(table) for table in (streams, last_seen, counts, key)]
     tokens, logprobs = _native.sample(
         [handle(logits), handle(counter)], choices, tables, repetition_window, temperature_last
     )
@@ -229,7 +242,7 @@ def rope(
 
 
 def _each_axis(x: Tensor, *settings: _Sizes) -> list[list[int]]:
-    axes = len(handle(x).describe()[0]) - 2
+    axes = checked(x).ndim - 2
     listed = [lengths(own if isinstance(own, Sequence) else [own] * axes) for own in settings]
     if axes not in (1, 2) or any(len(own) != axes for own in listed):
         raise ValueError(

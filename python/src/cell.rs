@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::error::Result;
 use crate::gil::{self, Unlock};
-use crate::trace;
+use crate::{control, trace};
 
 pub const HELD: &str = "only a drop or a holder of the lock takes the value";
 
@@ -54,11 +54,12 @@ impl Cell {
     }
 
     /// Changes what [`read`](Self::read) gives.
-    pub fn write(
+    pub fn write<T: Send>(
         self: &Arc<Self>,
         py: Python<'_>,
-        change: impl FnOnce(&mut heapwise::Tensor) -> heapwise::Result<()> + Send,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut heapwise::Tensor) -> heapwise::Result<T> + Send,
+    ) -> Result<T> {
+        control::require_writable(self)?;
         let shadow = trace::shadow(py, self, true)?;
         let cell = shadow.as_ref().unwrap_or(self);
         py.unlocked(|| {

@@ -2,6 +2,7 @@
 //! array API standard's names and rules. Every call that may wait gives up the GIL.
 
 mod cell;
+mod control;
 mod device;
 mod dlpack;
 mod error;
@@ -9,10 +10,12 @@ mod error;
 mod exit;
 mod files;
 mod gil;
+mod length;
 mod model;
 mod nn;
 mod ops;
 mod program;
+mod random;
 mod readback;
 mod sampling;
 mod tensor;
@@ -24,18 +27,21 @@ use pyo3::prelude::*;
 mod _native {
     #[pymodule_export]
     use super::{
+        control::{cond, scan},
         device::{Device, cuda_index, devices, search_packages},
         dlpack::{from_dlpack, to_dlpack},
         error::{DeviceLostError, DeviceUnavailableError},
         files::{load, metadata, save},
         gil::{after_fork, before_fork},
+        length::{combine_lengths, compare_lengths, is_placeholder, length_example},
         model::Model,
         nn::{
-            attention, convolve, embedding, gated, linear, normalize, pool, resize, rope, softmax,
-            write_cache,
+            attention, convolve, dropout, embedding, gated, linear, normalize, pool, resize, rope,
+            softmax, write_cache,
         },
-        ops::{choose, elementwise, gather, join, reduce, scatter},
+        ops::{choose, elementwise, gather, join, reduce, scatter, unpromoted},
         program::{Forms, Program},
+        random::{draw_by_key, draw_by_seed, key, next_key, split_key},
         readback::Readback,
         sampling::sample,
         tensor::Tensor,

@@ -9,6 +9,7 @@ use heapwise_models::{
     ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, ModelFiles, SamplingChoices,
     Tokenizer,
 };
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -26,6 +27,25 @@ pub struct Model {
     options: GeneratorOptions,
     tokenizer: heapwise_models::Result<Tokenizer>,
     template: heapwise_models::Result<Option<ChatTemplate>>,
+    /// What the last call generated with. A call takes it, so one that overlaps makes its own.
+    idle: Mutex<Option<Compiled>>,
+}
+
+/// A generator, and the options that it was made with.
+struct Compiled {
+    generator: Generator,
+    options: GeneratorOptions,
+}
+
+impl Compiled {
+    /// Whether it does for a request, once it has that one's seed.
+    fn serves(&self, wanted: &GeneratorOptions) -> bool {
+        let mut sampling = wanted.sampling;
+        sampling.seed = self.options.sampling.seed;
+        self.options.context >= wanted.context
+            && self.options.sampling == sampling
+            && self.options.end_tokens == wanted.end_tokens
+    }
 }
 
 #[derive(FromPyObject)]
@@ -51,6 +71,12 @@ fn find(name: PathBuf) -> Result<ModelFiles> {
     }
 }
 
+fn is_out_of_memory(error: &heapwise_models::Error) -> bool {
+    use heapwise::Error::{NeverFits, OutOfMemory};
+    use heapwise_models::Error::{DoesNotFit, Engine};
+    matches!(error, DoesNotFit { .. } | Engine(NeverFits { .. } | OutOfMemory { .. }))
+}
+
 impl Model {
     fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Raised::from)
@@ -64,6 +90,29 @@ impl Model {
         let files = (!request.ignore_model_sampling).then_some(&self.files);
         options.sampling = SamplingChoices::from(request.sampling).resolve(files)?;
         Ok(options)
+    }
+
+    /// The idle generator if it serves, and else one with a context that later calls may need.
+    fn compiled(&self, wanted: GeneratorOptions) -> Result<Compiled> {
+        let idle = self.idle.lock().take();
+        // One that does not serve is dropped here, which frees its KV cache for the next.
+        if let Some(mut compiled) = idle.filter(|own| own.serves(&wanted)) {
+            compiled.generator.set_seed(wanted.sampling.seed);
+            return Ok(compiled);
+        }
+        let mut roomy = wanted.clone();
+        roomy.context = match wanted.context <= self.options.context {
+            true => self.options.context,
+            false => wanted.context.next_power_of_two().min(self.decoder.config().max_context()),
+        };
+        let compile = |options: GeneratorOptions| {
+            Generator::new(&self.decoder, &options).map(|generator| Compiled { generator, options })
+        };
+        let has_spare = roomy.context > wanted.context;
+        match compile(roomy) {
+            Err(error) if has_spare && is_out_of_memory(&error) => Ok(compile(wanted)?),
+            outcome => Ok(outcome?),
+        }
     }
 }
 
@@ -85,7 +134,7 @@ impl Model {
             options.sampling = files.sampling();
             let (tokenizer, template) = (Tokenizer::open(&files), ChatTemplate::open(&files));
             let decoder = Decoder::load(&device.0, &files, &options, |_| {})?;
-            Ok(Self { files, decoder, options, tokenizer, template })
+            Ok(Self { files, decoder, options, tokenizer, template, idle: Mutex::default() })
         })
     }
 
@@ -126,14 +175,22 @@ impl Model {
                 None => None,
             };
             let max_tokens = request.max_tokens;
-            let mut generator = Generator::new(&self.decoder, &self.options(&prompt, request)?)?;
-            for token in generator.generate(&prompt, max_tokens)? {
-                let token = token?;
-                // An end token is no part of the text, whether or not the tokenizer calls it special.
-                let stream = text.as_mut().filter(|_| !token.is_end);
-                let piece = stream.map(|text| text.push(token.id)).transpose()?;
-                report(Some(token.id), piece.unwrap_or_default())?;
-            }
+            let mut compiled = self.compiled(self.options(&prompt, request)?)?;
+            let mut stream_tokens = || -> Result<()> {
+                for token in compiled.generator.generate(&prompt, max_tokens)? {
+                    let token = token?;
+                    // An end token is no part of the text, even if the tokenizer has text for it.
+                    let stream = text.as_mut().filter(|_| !token.is_end);
+                    let piece = stream.map(|text| text.push(token.id)).transpose()?;
+                    report(Some(token.id), piece.unwrap_or_default())?;
+                }
+                Ok(())
+            };
+            let outcome = stream_tokens();
+            // Dropping a generator may wait, so the lock is given up first.
+            let displaced = self.idle.lock().replace(compiled);
+            drop(displaced);
+            outcome?;
             Ok(report(None, text.map(|text| text.finish()).transpose()?.unwrap_or_default())?)
         })
     }

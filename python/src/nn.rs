@@ -50,6 +50,11 @@ pub fn normalize(
 }
 
 #[pyfunction]
+pub fn dropout(py: Python<'_>, x: Given, probability: f32, key: Given) -> Result<Tensor> {
+    make(py, || nn::dropout(&x.0, probability, &key.0))
+}
+
+#[pyfunction]
 pub fn embedding(py: Python<'_>, table: Given, ids: Given) -> Result<Tensor> {
     make(py, || nn::embedding(&table.0, &ids.0))
 }

@@ -1,14 +1,34 @@
 //! The families of ops, each called by name.
 
+use heapwise::{DType, Length, Literal, Side};
 use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt};
 
 use crate::error::{Result, unknown};
+use crate::length::placeholder;
 use crate::tensor::{Given, Tensor, make};
 
-#[derive(Clone, Copy, FromPyObject)]
+#[derive(Clone, Copy)]
 pub enum Number {
     Integer(i64),
     Float(f64),
+    Length(Length),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Number {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyFloat>() {
+            return object.extract().map(Self::Float);
+        }
+        match placeholder(object)? {
+            Some(length) => Ok(Self::Length(length.into())),
+            None => {
+                object.extract().map(Self::Integer).or_else(|_| object.extract().map(Self::Float))
+            }
+        }
+    }
 }
 
 impl Number {
@@ -16,6 +36,15 @@ impl Number {
         match self {
             Self::Integer(integer) => integer as f64,
             Self::Float(float) => float,
+            Self::Length(length) => length.specialize() as f64,
+        }
+    }
+
+    pub fn length(self) -> Option<Length> {
+        match self {
+            Self::Integer(integer) => usize::try_from(integer).ok().map(Length::from),
+            Self::Float(_) => None,
+            Self::Length(length) => Some(length),
         }
     }
 }
@@ -32,11 +61,22 @@ impl<'py> FromPyObject<'_, 'py> for Operand {
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         Ok(if object.is_instance_of::<Tensor>() {
             Self::Tensor(object.extract::<Given>()?.0)
-        } else if object.is_instance_of::<pyo3::types::PyFloat>() {
-            Self::Number(Number::Float(object.extract()?))
-        } else {
+        } else if object.is_instance_of::<PyInt>() {
             Self::Number(Number::Integer(object.extract()?))
+        } else {
+            Self::Number(object.extract()?)
         })
+    }
+}
+
+impl Operand {
+    fn side(&self) -> Side<'_> {
+        match self {
+            Self::Tensor(tensor) => Side::Tensor(tensor),
+            Self::Number(Number::Integer(integer)) => Side::Number(Literal::Integer(*integer)),
+            Self::Number(Number::Float(float)) => Side::Number(Literal::Float(*float)),
+            Self::Number(Number::Length(length)) => Side::Number(Literal::Length(length.get())),
+        }
     }
 }
 
@@ -46,6 +86,7 @@ macro_rules! with_number {
         match $name {
             $crate::ops::Number::Integer($name) => $body,
             $crate::ops::Number::Float($name) => $body,
+            $crate::ops::Number::Length($name) => $body,
         }
     };
 }
@@ -64,26 +105,52 @@ pub(crate) use {with_number, with_operand};
 
 #[pyfunction]
 #[pyo3(signature = (name, x, other = None))]
-pub fn elementwise(py: Python<'_>, name: &str, x: Given, other: Option<Operand>) -> Result<Tensor> {
-    macro_rules! by_name {
-        (one: $($unary:ident)*; two: $($binary:ident)*) => {
-            match (name, other) {
-                $((stringify!($unary), None) => make(py, move || x.0.$unary()),)*
-                $((stringify!($binary), Some(y)) => make(py, move || with_operand!(y => x.0.$binary(y))),)*
-                _ => Err(unknown("elementwise op", name)),
-            }
-        };
+pub fn elementwise(
+    py: Python<'_>,
+    name: &str,
+    x: Operand,
+    other: Option<Operand>,
+) -> Result<Tensor> {
+    make(py, move || match other {
+        None => heapwise::Tensor::elementwise(name, &[x.side()]),
+        Some(other) => heapwise::Tensor::elementwise(name, &[x.side(), other.side()]),
+    })
+}
+
+/// A binary op in one call, or `None` if its operands must first be promoted or converted.
+#[pyfunction]
+pub fn unpromoted(
+    py: Python<'_>,
+    name: &str,
+    first: &Bound<'_, PyAny>,
+    second: &Bound<'_, PyAny>,
+    only_floats: bool,
+) -> Result<Option<Tensor>> {
+    let operand = |object: &Bound<'_, PyAny>| -> Result<Option<Operand>> {
+        Ok(if let Ok(tensor) = object.cast_exact::<Tensor>() {
+            Some(Operand::Tensor(tensor.get().0.read(py)?))
+        } else if let Ok(float) = object.cast_exact::<PyFloat>() {
+            Some(Operand::Number(Number::Float(float.value())))
+        } else if object.is_exact_instance_of::<PyInt>() {
+            object.extract().ok().map(|integer| Operand::Number(Number::Integer(integer)))
+        } else {
+            None
+        })
+    };
+    let (Some(first), Some(second)) = (operand(first)?, operand(second)?) else { return Ok(None) };
+    let ((Operand::Tensor(x), other) | (other, Operand::Tensor(x))) = (&first, &second) else {
+        return Ok(None);
+    };
+    let dtype = x.dtype();
+    let keeps_dtype = match other {
+        Operand::Tensor(other) => other.dtype() == dtype,
+        Operand::Number(Number::Float(_)) => dtype.is_float(),
+        Operand::Number(_) => dtype != DType::Bool,
+    };
+    if !keeps_dtype || only_floats && !dtype.is_float() {
+        return Ok(None);
     }
-    by_name! {
-        one: abs acos acosh asin asinh atan atanh bitwise_invert ceil cos cosh erf exp expm1 floor
-            gelu gelu_tanh isfinite isinf isnan log log10 log1p log2 logical_not negative
-            reciprocal relu round rsqrt sigmoid sign signbit silu sin sinh softplus sqrt square tan
-            tanh trunc;
-        two: add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor
-            copysign divide elu equal floor_divide fmod greater greater_equal hypot leaky_relu less
-            less_equal logaddexp logical_and logical_or logical_xor maximum minimum multiply
-            not_equal pow remainder subtract trunc_divide
-    }
+    elementwise(py, name, first, Some(second)).map(Some)
 }
 
 #[pyfunction]

@@ -1,5 +1,6 @@
 //! Compiled functions, and the checks that choose among them.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -20,13 +21,34 @@ pub struct Program {
     constants: Mutex<Vec<(Weak<Cell>, u64)>>,
 }
 
+fn values(tensors: &[Handle]) -> PyResult<Vec<heapwise::Tensor>> {
+    tensors.iter().map(|Handle(cell)| Ok(gil::lock(&cell.value)?.clone().expect(HELD))).collect()
+}
+
 impl Program {
     pub fn new(program: heapwise::Program, constants: Vec<(Weak<Cell>, u64)>) -> Self {
         Self { program: Mutex::new(program), constants: Mutex::new(constants) }
     }
 
+    /// Gives the program and the values of its arguments to something that runs nothing.
+    fn inspect<T: Send>(
+        &self,
+        py: Python<'_>,
+        [inputs, state]: [Vec<Handle>; 2],
+        look: impl FnOnce(
+            &mut heapwise::Program,
+            &[heapwise::Tensor],
+            &[heapwise::Tensor],
+        ) -> heapwise::Result<T>
+        + Send,
+    ) -> Result<T> {
+        py.unlocked(|| {
+            let mut program = gil::lock(&self.program)?;
+            Ok(look(&mut program, &values(&inputs)?, &values(&state)?)?)
+        })
+    }
+
     fn run(&self, inputs: &[Handle], state: &[Handle]) -> Result<Vec<heapwise::Tensor>> {
-        let read = |Handle(cell): &Handle| Ok(gil::lock(&cell.value)?.clone().expect(HELD));
         let mut program = gil::lock(&self.program)?;
         // Locks are taken in one order, so that calls which share state cannot deadlock.
         let mut order = Vec::from_iter(0..state.len());
@@ -34,7 +56,7 @@ impl Program {
         if order.windows(2).any(|pair| state[pair[0]].0.id == state[pair[1]].0.id) {
             return Err(PyValueError::new_err("one tensor is given as two states").into());
         }
-        let inputs = inputs.iter().map(read).collect::<PyResult<Vec<_>>>()?;
+        let inputs = values(inputs)?;
         let locked = order.into_iter().map(|at| Ok((at, gil::lock(&state[at].0.value)?)));
         let mut locked = locked.collect::<PyResult<Vec<_>>>()?;
         locked.sort_unstable_by_key(|&(at, _)| at);
@@ -56,6 +78,24 @@ impl Program {
         Ok(results.into_iter().map(Tensor::from).collect())
     }
 
+    /// Whether its guards hold at the lengths of these tensors.
+    fn accepts(&self, py: Python<'_>, inputs: Vec<Handle>, state: Vec<Handle>) -> Result<bool> {
+        self.inspect(py, [inputs, state], |program, inputs, state| program.accepts(inputs, state))
+    }
+
+    /// The names of the steps that a call on these tensors would run.
+    fn steps(
+        &self,
+        py: Python<'_>,
+        inputs: Vec<Handle>,
+        state: Vec<Handle>,
+    ) -> Result<Vec<&'static str>> {
+        self.inspect(py, [inputs, state], |program, inputs, state| {
+            program.plan(inputs, state)?;
+            Ok(program.kernels().collect())
+        })
+    }
+
     /// Counts these among its constants, as they are now.
     fn watch(&self, tensors: Vec<Handle>) {
         let version = |Handle(cell): &Handle| (Arc::downgrade(cell), cell.version.load(Relaxed));
@@ -71,24 +111,52 @@ impl Program {
     }
 }
 
+/// What a tensor must be for a trace to serve it.
+struct Form {
+    /// `None` along a dynamic axis.
+    shape: Vec<Option<usize>>,
+    dtype: DType,
+    device: heapwise::Device,
+}
+
+impl Form {
+    fn of(x: &heapwise::Tensor, dynamic: &[(usize, usize)]) -> Self {
+        let fixed = |(axis, &length)| dynamic.iter().all(|own| own.0 != axis).then_some(length);
+        let shape = x.shape().iter().enumerate().map(fixed).collect();
+        Self { shape, dtype: x.dtype(), device: x.device().clone() }
+    }
+
+    fn fits(&self, x: &heapwise::Tensor) -> bool {
+        let agrees = |(own, &length): (&Option<usize>, _)| own.is_none_or(|own| own == length);
+        x.rank() == self.shape.len()
+            && self.shape.iter().zip(x.shape()).all(agrees)
+            && x.dtype() == self.dtype
+            && *x.device() == self.device
+    }
+}
+
 /// The shapes, dtypes and devices of some tensors.
 #[pyclass(module = "heapwise._native", frozen)]
-pub struct Forms(Vec<(Vec<usize>, DType, heapwise::Device)>);
+pub struct Forms(Vec<Form>);
 
 #[pymethods]
 impl Forms {
+    /// `dynamic` is as a `Trace` takes it.
     #[new]
-    fn new(py: Python<'_>, tensors: Vec<Handle>) -> PyResult<Self> {
-        let form = |x: &heapwise::Tensor| (x.shape().into(), x.dtype(), x.device().clone());
-        tensors.iter().map(|Handle(cell)| cell.peek(py, form)).collect::<PyResult<_>>().map(Self)
+    fn new(
+        py: Python<'_>,
+        tensors: Vec<Handle>,
+        dynamic: HashMap<u64, Vec<(usize, usize)>>,
+    ) -> PyResult<Self> {
+        let form = |Handle(cell): &Handle| {
+            cell.peek(py, |x| Form::of(x, dynamic.get(&cell.id).map_or(&[], Vec::as_slice)))
+        };
+        tensors.iter().map(form).collect::<PyResult<_>>().map(Self)
     }
 
     fn fit(&self, py: Python<'_>, tensors: Vec<Bound<'_, Tensor>>) -> PyResult<bool> {
-        for (tensor, (shape, dtype, device)) in tensors.iter().zip(&self.0) {
-            let fits = |x: &heapwise::Tensor| {
-                x.shape() == shape && x.dtype() == *dtype && x.device() == device
-            };
-            if !tensor.get().0.peek(py, fits)? {
+        for (tensor, form) in tensors.iter().zip(&self.0) {
+            if !tensor.get().0.peek(py, |x| form.fits(x))? {
                 return Ok(false);
             }
         }

@@ -30,7 +30,7 @@ impl Readback {
         py: Python<'_>,
         call: impl FnOnce(&mut heapwise::Readback, &mut Vec<DType>) -> heapwise::Result<T> + Send,
     ) -> Result<T> {
-        if trace::current().is_some() {
+        if trace::is_active() {
             let problem = "a compiled function cannot use a Readback; read what it returns";
             return Err(PyValueError::new_err(problem).into());
         }

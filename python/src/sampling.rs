@@ -43,14 +43,15 @@ pub fn sample(
     py: Python<'_>,
     operands: [Given; 2],
     choices: Choices,
-    tables: [Option<Given>; 3],
+    tables: [Option<Given>; 4],
     repetition_window: Option<usize>,
     temperature_last: bool,
 ) -> Result<(Tensor, Tensor)> {
     let mut sampling = SamplingChoices::from(choices).resolve(None)?;
     (sampling.repetition_window, sampling.temperature_last) = (repetition_window, temperature_last);
     let mut history = History::default();
-    [history.streams, history.last_seen, history.counts] = tables.each_ref().map(optional);
+    [history.streams, history.last_seen, history.counts, history.key] =
+        tables.each_ref().map(optional);
     let [Given(logits), Given(counter)] = &operands;
     let (tokens, logprobs) =
         py.unlocked(|| nn::sample_with_history(logits, counter, &sampling, history))?;

@@ -1,17 +1,18 @@
 //! A tensor, and the calls that make one or see it another way.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use heapwise::{DType, Slice};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes};
+use pyo3::types::{PyByteArray, PyBytes, PyTuple};
 
 use crate::cell::Cell;
 use crate::device::Device;
 use crate::error::{Result, unknown};
 use crate::gil::Unlock;
+use crate::length::{Extent, Shape, placeholder};
 use crate::ops::{Number, Operand, with_number, with_operand};
+use crate::trace;
 
 #[pyclass(module = "heapwise._native", frozen)]
 pub struct Tensor(pub Arc<Cell>);
@@ -68,18 +69,30 @@ pub fn dtype(name: &str) -> Result<DType> {
     all.find(|dtype| dtype.name() == name).copied().ok_or_else(|| unknown("dtype", name))
 }
 
-#[derive(FromPyObject)]
-enum Cut {
-    Index(isize),
-    Range(Option<isize>, Option<isize>, isize),
+/// An index, `(start, stop, step)`, or `(start, stop)` of lengths that may be symbolic.
+struct Cut(Slice);
+
+impl<'py> FromPyObject<'_, 'py> for Cut {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let Ok(range) = object.cast::<PyTuple>() else {
+            let symbolic = placeholder(object)?.map(|index| Ok(index.into()));
+            return symbolic
+                .unwrap_or_else(|| object.extract::<isize>().map(Slice::from))
+                .map(Self);
+        };
+        if range.len() == 2 {
+            let (Extent(start), Extent(stop)) = range.extract()?;
+            return Ok(Self((start..stop).into()));
+        }
+        let (start, stop, step) = range.extract()?;
+        Ok(Self(Slice::new(start, stop, step)))
+    }
 }
 
 fn slices(cuts: Vec<Cut>) -> Vec<Slice> {
-    let slice = |cut| match cut {
-        Cut::Index(index) => index.into(),
-        Cut::Range(start, stop, step) => Slice::new(start, stop, step),
-    };
-    cuts.into_iter().map(slice).collect()
+    cuts.into_iter().map(|cut| cut.0).collect()
 }
 
 impl Tensor {
@@ -112,11 +125,14 @@ impl Tensor {
         py: Python<'_>,
         device: &Device,
         kind: &str,
-        shape: Vec<usize>,
+        shape: Shape,
         value: Number,
     ) -> Result<Self> {
         let dtype = dtype(kind)?;
-        make(py, || with_number!(value => heapwise::Tensor::full(&device.0, dtype, &shape, value)))
+        make(
+            py,
+            || with_number!(value => heapwise::Tensor::full(&device.0, dtype, &shape.0, value)),
+        )
     }
 
     #[staticmethod]
@@ -124,22 +140,28 @@ impl Tensor {
         py: Python<'_>,
         device: &Device,
         kind: &str,
-        shape: [usize; 2],
+        shape: [Extent; 2],
         k: isize,
     ) -> Result<Self> {
         let dtype = dtype(kind)?;
-        make(py, || heapwise::Tensor::eye(&device.0, dtype, shape, k))
+        make(py, || heapwise::Tensor::eye(&device.0, dtype, shape.map(|own| own.0), k))
     }
 
     #[staticmethod]
     fn arange(py: Python<'_>, device: &Device, kind: &str, numbers: [Number; 3]) -> Result<Self> {
         use Number::Integer;
         let (device, dtype) = (&device.0, dtype(kind)?);
-        make(py, || match (numbers, numbers.map(Number::float)) {
+        make(py, || match (numbers, numbers.map(Number::length)) {
             ([Integer(start), Integer(stop), Integer(step)], _) => {
                 heapwise::Tensor::arange(device, dtype, start, stop, step)
             }
-            (_, [start, stop, step]) => heapwise::Tensor::arange(device, dtype, start, stop, step),
+            (_, [Some(start), Some(stop), Some(step)]) => {
+                heapwise::Tensor::arange(device, dtype, start, stop, step)
+            }
+            _ => {
+                let [start, stop, step] = numbers.map(Number::float);
+                heapwise::Tensor::arange(device, dtype, start, stop, step)
+            }
         })
     }
 
@@ -155,28 +177,27 @@ impl Tensor {
         make(py, || heapwise::Tensor::linspace(&device.0, dtype, ends[0], ends[1], count))
     }
 
-    #[staticmethod]
-    fn random(
-        py: Python<'_>,
-        device: &Device,
-        kind: &str,
-        shape: Vec<usize>,
-        seed: u64,
-        law: Law,
-    ) -> Result<Self> {
-        let (device, dtype) = (&device.0, dtype(kind)?);
-        make(py, || match law {
-            Law::Integers(start, end) => {
-                heapwise::Tensor::random_integers(device, dtype, &shape, Range { start, end }, seed)
-            }
-            Law::IsNormal(true) => heapwise::Tensor::random_normal(device, dtype, &shape, seed),
-            Law::IsNormal(false) => heapwise::Tensor::random_uniform(device, dtype, &shape, seed),
-        })
+    /// In a trace, a symbolic length is a placeholder.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyTuple>> {
+        let shadow = trace::dynamic_shadow(py, &self.0)?;
+        let shape = shadow.as_ref().unwrap_or(&self.0).peek(py, |x| x.shape().to_vec())?;
+        Ok(PyTuple::new(py, shape)?)
     }
 
-    /// Its shape, dtype and device.
-    fn describe(&self, py: Python<'_>) -> PyResult<(Vec<usize>, &'static str, Device)> {
-        self.0.peek(py, |x| (x.shape().into(), x.dtype().name(), Device(x.device().clone())))
+    #[getter]
+    fn ndim(&self, py: Python<'_>) -> PyResult<usize> {
+        self.0.peek(py, heapwise::Tensor::rank)
+    }
+
+    #[getter]
+    fn kind(&self, py: Python<'_>) -> PyResult<&'static str> {
+        self.0.peek(py, |x| x.dtype().name())
+    }
+
+    #[getter]
+    fn device(&self, py: Python<'_>) -> PyResult<Device> {
+        self.0.peek(py, |x| Device(x.device().clone()))
     }
 
     #[getter]
@@ -227,12 +248,12 @@ impl Tensor {
         self.map(py, |x| x.to_device(&device.0))
     }
 
-    fn reshape(&self, py: Python<'_>, shape: Vec<usize>) -> Result<Self> {
-        self.map(py, |x| x.reshape(&shape))
+    fn reshape(&self, py: Python<'_>, shape: Shape) -> Result<Self> {
+        self.map(py, |x| x.reshape(&shape.0))
     }
 
-    fn broadcast_to(&self, py: Python<'_>, shape: Vec<usize>) -> Result<Self> {
-        self.map(py, |x| x.broadcast_to(&shape))
+    fn broadcast_to(&self, py: Python<'_>, shape: Shape) -> Result<Self> {
+        self.map(py, |x| x.broadcast_to(&shape.0))
     }
 
     fn permute_dims(&self, py: Python<'_>, axes: Vec<isize>) -> Result<Self> {
@@ -255,12 +276,12 @@ impl Tensor {
         self.map(py, |x| x.roll(shift, axis))
     }
 
-    fn repeat(&self, py: Python<'_>, count: usize, axis: isize) -> Result<Self> {
-        self.map(py, |x| x.repeat(count, axis))
+    fn repeat(&self, py: Python<'_>, count: Extent, axis: isize) -> Result<Self> {
+        self.map(py, |x| x.repeat(count.0, axis))
     }
 
-    fn tile(&self, py: Python<'_>, counts: Vec<usize>) -> Result<Self> {
-        self.map(py, |x| x.tile(&counts))
+    fn tile(&self, py: Python<'_>, counts: Shape) -> Result<Self> {
+        self.map(py, |x| x.tile(&counts.0))
     }
 
     fn triangle(&self, py: Python<'_>, is_lower: bool, k: isize) -> Result<Self> {
@@ -270,10 +291,11 @@ impl Tensor {
     fn pad(
         &self,
         py: Python<'_>,
-        margins: Vec<[usize; 2]>,
+        margins: Vec<[Extent; 2]>,
         mode: &str,
         value: Number,
     ) -> Result<Self> {
+        let margins = Vec::from_iter(margins.into_iter().map(|pair| pair.map(|own| own.0)));
         match mode {
             "constant" => self.map(py, |x| with_number!(value => x.pad(&margins, value))),
             "edge" => self.map(py, |x| x.pad_edge(&margins)),
@@ -307,10 +329,4 @@ impl Tensor {
         let (values, indices) = py.unlocked(|| x.top_k(k, axis))?;
         Ok((values.into(), indices.into()))
     }
-}
-
-#[derive(FromPyObject)]
-enum Law {
-    Integers(i64, i64),
-    IsNormal(bool),
 }

@@ -12,6 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::cell::{Cell, tick};
+use crate::control;
 use crate::error::Result;
 use crate::gil::Unlock;
 use crate::program::Program;
@@ -24,6 +25,8 @@ pub struct Trace {
     start: u64,
     /// The tensors that must be arguments of the program.
     variables: HashSet<u64>,
+    /// The dynamic axes of some of those, each with its bound.
+    dynamic: HashMap<u64, Vec<(usize, usize)>>,
     /// Whether the others get stand-ins too. If not, their values can be read.
     lifts_all: bool,
     touched: Mutex<Touched>,
@@ -50,6 +53,19 @@ struct Constant {
 /// The trace that this thread is in.
 pub fn current() -> Option<u64> {
     CURRENT.with_borrow(|trace| trace.as_ref().map(|trace| trace.get().start))
+}
+
+/// Whether this thread's ops are being recorded, for a compiled function or for a body.
+pub fn is_active() -> bool {
+    current().is_some() || control::is_in_body()
+}
+
+/// As [`shadow`], but only for a tensor with dynamic axes, whose stand-in has another shape.
+pub fn dynamic_shadow(py: Python<'_>, cell: &Arc<Cell>) -> Result<Option<Arc<Cell>>> {
+    CURRENT.with_borrow(|trace| match trace.as_ref().map(Py::get) {
+        Some(trace) if trace.dynamic.contains_key(&cell.id) => trace.touch(py, cell, false),
+        _ => Ok(None),
+    })
 }
 
 /// The cell that stands in for this one on this thread, if any does.
@@ -96,7 +112,11 @@ impl Trace {
         if !is_needed && value.is_view() {
             return keep(Some(Cell::new(tracer.constant(&value)?)));
         }
-        let stand_in = Cell::new(tracer.stand_in(&value)?);
+        let stand_in = Cell::new(match self.dynamic.get(&cell.id) {
+            Some(bounds) => tracer.dynamic(&value, bounds),
+            None if is_needed => tracer.stand_in(&value),
+            None => tracer.captured(&value),
+        }?);
         places.insert(cell.id, lifted.len());
         lifted.push((cell.clone(), stand_in.clone()));
         Ok(Some(stand_in))
@@ -110,10 +130,15 @@ fn handles<'a>(cells: impl Iterator<Item = &'a Arc<Cell>>) -> Vec<Tensor> {
 #[pymethods]
 impl Trace {
     #[new]
-    fn new(variables: HashSet<u64>, lifts_all: bool) -> Self {
+    fn new(
+        variables: HashSet<u64>,
+        dynamic: HashMap<u64, Vec<(usize, usize)>>,
+        lifts_all: bool,
+    ) -> Self {
         Self {
             start: tick(),
             variables,
+            dynamic,
             lifts_all,
             touched: Mutex::default(),
             made: Mutex::default(),
@@ -122,7 +147,13 @@ impl Trace {
 
     #[staticmethod]
     fn is_active() -> bool {
-        current().is_some()
+        is_active()
+    }
+
+    /// What tells the trace that this thread is in from all others.
+    #[staticmethod]
+    fn current() -> Option<u64> {
+        current()
     }
 
     fn __enter__(this: Py<Self>) {

@@ -283,7 +283,7 @@ def test_a_long_program_replays_on_new_inputs_and_kept_results(device):
 
 
 def test_idle_programs_hold_nothing_that_the_device_needs(device):
-    small = hw.Device(device.id, budget=24 * MIB)
+    small = hw.Device(device.id, budget=24 * MIB, no_host_overflow=True)
     total = hw.compile(lambda x: hw.sum(hw.flip(x * 2) * hw.flip(x)))
     for step in range(12):
         count = MIB + 4096 * step

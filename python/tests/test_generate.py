@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import heapwise as hw
 import pytest
@@ -20,6 +21,45 @@ def test_a_seed_has_64_bits():
     seeds = [0, 2**32, 2**40, 2**64 - 1, 2**40]
     answers = [tuple(hw.generate(model, [1], max_tokens=8, temperature=2, seed=n)) for n in seeds]
     assert len(set(answers)) == 4 and answers[2] == answers[4]
+
+
+def test_later_calls_compile_nothing_and_answer_as_a_fresh_model_does():
+    own = hw.Device("cpu")
+    model = hw.Model(DATA / "tiny-qwen3", device=own, context=16)
+
+    def answer(model, prompt, seed, max_tokens=6):
+        options = {"temperature": 2, "ignore_eos": True}
+        return hw.generate(model, prompt, max_tokens=max_tokens, seed=seed, **options)
+
+    def plans_of(*request):
+        before = own.counters()["plans_prepared"]
+        fresh = hw.Model(DATA / "tiny-qwen3", device="cpu")
+        assert answer(model, *request) == answer(fresh, *request)
+        return own.counters()["plans_prepared"] - before
+
+    assert plans_of([1, 2, 3], 1) > 0
+    plans_of([1, 2, 3], 2)
+    assert plans_of([4, 5, 6], 3) == plans_of([7, 8, 9], 4, 13) == 0
+    # Past the planned context, it grows to the next power of two.
+    assert plans_of([4, 5, 6], 5, 14) > 0
+    plans_of([4, 5, 6], 5, 14)
+    assert plans_of([4, 5, 6], 6, 29) == plans_of([1, 2, 3], 7) == 0
+
+
+def test_calls_may_overlap_or_stop_early():
+    model = hw.Model(DATA / "tiny-qwen3", device="cpu")
+
+    def answer(seed, stream=None):
+        return hw.generate(model, [1], max_tokens=6, temperature=2, seed=seed, stream=stream)
+
+    expected, inner = [answer(seed) for seed in range(8)], []
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answer, range(8))) == expected
+    assert answer(0, lambda _: inner.append(answer(1))) == expected[0]
+    assert inner == [expected[1]] * len(expected[0])
+    with pytest.raises(ZeroDivisionError):
+        answer(2, lambda _: 1 // 0)
+    assert answer(3) == expected[3]
 
 
 def test_penalties_come_from_keywords_or_the_model(tmp_path):

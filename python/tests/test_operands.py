@@ -23,6 +23,19 @@ def test_a_number_is_as_exact_on_the_left_as_on_the_right(device):
     assert float(1000 / hw.asarray([8], dtype=hw.int8, device=device)) == 125
 
 
+def test_a_changed_number_plans_nothing(device):
+    own = hw.Device(device.id)
+    x = hw.ones(4, device=own)
+
+    def compute(number):
+        return (number - x * number + hw.full(4, number, device=own) * 3).tolist()
+
+    assert compute(2.5) == [7.5] * 4
+    before = own.counters()["plans_prepared"]
+    assert [compute(number + 0.25)[0] for number in range(20)] == [3 * n + 0.75 for n in range(20)]
+    assert own.counters()["plans_prepared"] == before
+
+
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_array_on_either_side_gives_a_tensor(name, device):
     op, first, second = (

@@ -1,5 +1,7 @@
 """What the package has beyond the standard."""
 
+import ast
+import graphlib
 import json
 import re
 import sys
@@ -28,6 +30,37 @@ def test_the_examples_in_the_docs_run(page, monkeypatch):
     assert blocks
     for block in blocks:
         exec(block, names)  # noqa: S102
+
+
+def test_no_modules_import_each_other():
+    """An import counts wherever it stands, in a function or under `TYPE_CHECKING` too."""
+    root = Path(hw.__file__).parent
+
+    def module_at(path):
+        return next(
+            (own for own in (path.with_suffix(".py"), path / "__init__.py") if own.exists()), None
+        )
+
+    def imported_by(file):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                paths = [base] if node.module else [base / own.name for own in node.names]
+                yield from filter(None, map(module_at, paths))
+
+    imports = {file: set(imported_by(file)) for file in root.rglob("*.py")}
+    assert root / "_indexing.py" in imports[root / "_tensor.py"]
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_a_tensor_past_the_budget_goes_to_host_memory_unless_that_is_forbidden(device):
+    if device.id == "cpu:0":
+        pytest.skip("the CPU has no other memory")
+    small = hw.Device(device.id, budget=8 << 20)
+    x = hw.ones(1 << 22, device=small)
+    assert small.memory()["host"]["in_use"] >= 16 << 20 and float(x[-1]) == 1
+    with pytest.raises(MemoryError):
+        hw.ones(1 << 22, device=hw.Device(device.id, budget=8 << 20, no_host_overflow=True))
 
 
 def test_numpy_reads_any_device(device):

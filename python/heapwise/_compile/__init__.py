@@ -8,10 +8,11 @@ each later call that matches the snapshot's `Pattern`.
 import functools
 import gc
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 from .. import _native
+from .dynamic import Bounds, DynamicAxes
 from .effects import Effects
 from .pattern import Pattern
 from .snapshot import Snapshot
@@ -19,7 +20,26 @@ from .snapshot import Snapshot
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
+_Returned_co = TypeVar("_Returned_co", covariant=True)
+_Dynamic: TypeAlias = Mapping[str, Mapping[int, int]]
+
 _MOST_PROGRAMS = 16
+
+
+class Compiled(Protocol[_Arguments, _Returned_co]):
+    """What `compile` gives. It is a plain function, so it can be a method."""
+
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned_co: ...
+
+    def __get__(self, instance: object, owner: type | None, /) -> "Compiled[..., _Returned_co]": ...
+
+    def steps(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> list[str]: ...
+
+
+class _Decorator(Protocol):
+    def __call__(
+        self, function: Callable[_Arguments, _Result], /
+    ) -> Compiled[_Arguments, _Result]: ...
 
 
 class _Ports:
@@ -36,12 +56,15 @@ class _Ports:
 class _Replay:
     """One trace of a function."""
 
-    def __init__(self, snapshot: Snapshot, trace: _native.Trace, effects: Effects) -> None:
+    def __init__(
+        self, snapshot: Snapshot, dynamic: Bounds, trace: _native.Trace, effects: Effects
+    ) -> None:
         self._program, (inputs, state, constants) = trace.finish(effects.take_tensors())
         places = {snapshot.objects[at]._handle.id: at for at in snapshot.tensors}
         self._inputs, self._state = _Ports(inputs, places), _Ports(state, places)
         self._constants = [(places[own.id], own.id) for own in constants if own.id in places]
-        self._pattern, self._effects = Pattern(snapshot), effects
+        self._pattern, self._effects = Pattern(snapshot, dynamic), effects
+        self._has_guards = bool(dynamic)
         if trace.has_leaked() or trace.survivors():
             gc.collect()
         if trace.has_leaked():
@@ -60,7 +83,15 @@ class _Replay:
         objects = self._pattern.match(call)
         if objects is None or any(objects[at]._handle.id != own for at, own in self._constants):
             return None
+        if self._has_guards and self._program is not None:
+            accepts = self._program.accepts(self._inputs.of(objects), self._state.of(objects))
+            return objects if accepts else None
         return objects
+
+    def steps(self, objects: list[Any]) -> list[str]:
+        if self._program is None:
+            return []
+        return self._program.steps(self._inputs.of(objects), self._state.of(objects))
 
     def run(self, objects: list[Any]) -> Any:
         if self._program is None:
@@ -69,11 +100,13 @@ class _Replay:
         return self._effects.apply(objects, tensors)
 
 
-def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[_Replay, list[Any]]:
+def _trace(
+    function: Callable[..., Any], args: Any, kwargs: Any, dynamic: Bounds
+) -> tuple[_Replay, list[Any]]:
     snapshot = Snapshot(function, args, kwargs)
-    variables, lifts_all = set(snapshot.argument_ids()), True
+    variables, lifts_all = {*snapshot.argument_ids(), *dynamic}, True
     while True:
-        trace = _native.Trace(variables, lifts_all)
+        trace = _native.Trace(variables, dynamic, lifts_all)
         try:
             with trace:
                 effects = Effects(snapshot, function(*args, **kwargs))
@@ -89,39 +122,65 @@ def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[_Repla
             snapshot.restore()
         variables.update(trace.missed())
         snapshot.forget_logs()
-    return _Replay(snapshot, trace, effects), snapshot.objects
+    return _Replay(snapshot, dynamic, trace, effects), snapshot.objects
 
 
-def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+@overload
+def compile(
+    function: Callable[_Arguments, _Result], *, dynamic: _Dynamic | None = None
+) -> Compiled[_Arguments, _Result]: ...
+
+
+@overload
+def compile(*, dynamic: _Dynamic | None = None) -> _Decorator: ...
+
+
+def compile(function: Callable[..., Any] | None = None, *, dynamic: _Dynamic | None = None) -> Any:
     """Traces a function of tensors, fuses its ops, and replays them on later calls.
 
     A call gives what the function would, and changes what it would: tensors that it writes are
     updated in place, whether they are arguments or captured, and lists, dicts and attributes are
     set. It is traced again when a shape, dtype or device differs, or any other value that it can
     reach. While it is traced, its arguments and what it computes from them have no values to read.
+
+    `dynamic={"x": {1: 4096}}` makes one trace serve every length up to 4096 along axis 1 of the
+    parameter `x`; see `Length`. With no function, it gives a decorator. The result's `steps` takes
+    the same arguments, runs nothing, and names the steps that the call would run.
     """
+    if function is None:
+        return functools.partial(compile, dynamic=dynamic)
+    axes = DynamicAxes(function, {} if dynamic is None else dynamic)
     replays: list[_Replay] = []
     choosing = threading.RLock()
 
     def choose(args: Any, kwargs: Any) -> tuple[_Replay, list[Any]]:
+        bounds = axes.of_call(args, kwargs)
         replays[:] = [replay for replay in replays if not replay.is_stale()]
         for at, replay in enumerate(replays):
             if (objects := replay.match((function, args, kwargs))) is not None:
                 del replays[at]
                 break
         else:
-            replay, objects = _trace(function, args, kwargs)
+            replay, objects = _trace(function, args, kwargs, bounds)
         replays[:] = [replay, *replays[: _MOST_PROGRAMS - 1]]
         return replay, objects
 
     @functools.wraps(function, updated=())
-    def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def compiled(*args: Any, **kwargs: Any) -> Any:
         # A compiled function that another calls joins that one's trace.
         if _native.Trace.is_active():
             return function(*args, **kwargs)
         with choosing:
             replay, objects = choose(args, kwargs)
-        result: _Result = replay.run(objects)
-        return result
+        return replay.run(objects)
 
+    def steps(*args: Any, **kwargs: Any) -> list[str]:
+        """The names of the steps that this call would run. It runs none of them."""
+        if _native.Trace.is_active():
+            raise ValueError("`steps` cannot be called while a function is traced")
+        with choosing:
+            replay, objects = choose(args, kwargs)
+        return replay.steps(objects)
+
+    vars(compiled)["steps"] = steps
     return compiled

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _native
+from .._lengths import Length
 from .._tensor import Tensor
 from . import parts
 from .snapshot import Snapshot, holds_tensors, is_built, is_value
@@ -65,6 +66,9 @@ class Effects:
     def _find(self, obj: Any) -> _Find:
         if is_value(obj):
             return _constant(obj)
+        if isinstance(obj, Length):
+            # A replay has only tensors to give, so the program holds at this one length.
+            return _constant(int(obj))
         if (place := self._known.get(id(obj))) is not None:
             return lambda objects, made: objects[place]
         if id(obj) in self._found:

@@ -5,6 +5,7 @@ from operator import attrgetter, is_, itemgetter
 from typing import Any
 
 from .. import _native
+from .dynamic import Bounds
 from .snapshot import Snapshot, same
 
 _handle = attrgetter("_handle")
@@ -20,7 +21,7 @@ def _picker(places: Iterable[int]) -> Callable[[list[Any]], Sequence[Any]]:
 class Pattern:
     """It runs on every call, so each check is one pass of a builtin over a flat list."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, dynamic: Bounds) -> None:
         objects = snapshot.objects
         self._steps = [
             (step.parent, type(objects[step.parent]), step.part.read, step.end)
@@ -29,7 +30,7 @@ class Pattern:
         self._pick_values = _picker(snapshot.values)
         self._values = self._pick_values(objects)
         self._pick_tensors = _picker(snapshot.tensors)
-        self._forms = _native.Forms(list(map(_handle, self._pick_tensors(objects))))
+        self._forms = _native.Forms(list(map(_handle, self._pick_tensors(objects))), dynamic)
         # A write shows wherever the same object is, so the same places must be aliases.
         self._pick_distinct = _picker(snapshot.places.values())
         self._pick_repeats = _picker(at for at, _ in snapshot.repeats)

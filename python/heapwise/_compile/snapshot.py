@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._lengths import Length
 from .._tensor import Tensor
 from . import parts
 from .parts import Part
@@ -77,7 +78,7 @@ class Snapshot:
         for at, obj in enumerate(self.objects):
             if at in self.unused:
                 continue
-            if is_value(obj):
+            if is_value(obj) or isinstance(obj, Length):
                 self.values.append(at)
             elif id(obj) in self.places:
                 self.repeats.append((at, self.places[id(obj)]))

@@ -1,0 +1,129 @@
+"""Loops and branches that a compiled function can hold, with the meanings that JAX gives them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _dtypes, _native
+from ._creation import asarray, lengths
+from ._devices import Device
+from ._handles import Handle
+from ._tensor import Tensor, checked
+
+
+def _mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """The same tuples, lists and dicts around other leaves. `None` is no leaf."""
+    if isinstance(tree, dict):
+        # Two dicts that differ only in order must list their leaves alike.
+        changed = {name: _mapped(tree[name], change) for name in sorted(tree, key=repr)}
+        return {name: changed[name] for name in tree}
+    if isinstance(tree, (tuple, list)):
+        items = [_mapped(item, change) for item in tree]
+        return getattr(type(tree), "_make", type(tree))(items)
+    return None if tree is None else change(tree)
+
+
+class _Tree(NamedTuple):
+    """Leaves, and the containers around them, in which `...` stands for each."""
+
+    leaves: list[Any]
+    outline: Any
+
+    @staticmethod
+    def of(tree: Any) -> "_Tree":
+        leaves: list[Any] = []
+
+        def take(leaf: Any) -> Any:
+            leaves.append(leaf)
+            return ...
+
+        return _Tree(leaves, _mapped(tree, take))
+
+    def handles(self, device: Device | None) -> list[Handle]:
+        """Numbers and NumPy's arrays become tensors on the device."""
+        plain = (*_dtypes.NUMBERS, np.ndarray, np.generic)
+        tensors = (asarray(x, device=device) if isinstance(x, plain) else x for x in self.leaves)
+        return [checked(x)._handle for x in tensors]
+
+
+def _filled(outline: Any, handles: Iterable[Handle]) -> Any:
+    tensors = map(Tensor, handles)
+    return _mapped(outline, lambda _: next(tensors))
+
+
+def scan(
+    body: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = body(carry, x)` for each `x` along the first axis of `xs`, from `init`.
+
+    It gives the last carry, and each `y` stacked. Any of these may be tuples, lists or dicts of
+    tensors, or `None`. With no `xs`, it runs `length` times. `body` is called once, on stand-ins: it
+    must keep the carry's shapes and dtypes, and may read tensors from outside but not write them.
+    """
+    carry, items = _Tree.of(init), _Tree.of(xs)
+    if not items.leaves and length is None:
+        raise ValueError("scan needs `xs` or `length`")
+    tensors = (x for x in carry.leaves + items.leaves if isinstance(x, Tensor))
+    device = next((x.device for x in tensors), None)
+    outlines = []
+
+    def turn(handles: list[Handle]) -> list[Handle]:
+        returned = body(*_filled((carry.outline, items.outline), handles))
+        if not isinstance(returned, (tuple, list)) or len(returned) != 2:
+            raise TypeError("the body of `scan` must return a pair, `(carry, y)`; `y` may be None")
+        new, results = map(_Tree.of, returned)
+        if new.outline != carry.outline:
+            raise TypeError(
+                f"the body of `scan` turns the carry {carry.outline} into {new.outline}"
+            )
+        outlines.append(results.outline)
+        return new.handles(device) + results.handles(device)
+
+    def in_order(handles: list[Handle]) -> list[Handle]:
+        return [x.flip([0]) for x in handles] if reverse else handles
+
+    turns = None if length is None else lengths(length)[0]
+    results = _native.scan(carry.handles(device), in_order(items.handles(device)), turns, turn)
+    count = len(carry.leaves)
+    return _filled(carry.outline, results), _filled(outlines[0], in_order(results[count:]))
+
+
+def cond(
+    predicate: Tensor | bool,
+    if_true: Callable[..., Any],
+    if_false: Callable[..., Any],
+    /,
+    *operands: Any,
+) -> Any:
+    """`if_true(*operands)` if the predicate's one element is not zero, else `if_false(*operands)`.
+
+    Each is called once, on stand-ins, and may read tensors from outside but not write them. Both
+    must give the same shapes and dtypes, in the same tuples, lists or dicts.
+    """
+    if not isinstance(predicate, Tensor):
+        return (if_true if predicate else if_false)(*operands)
+    if predicate.size != 1:
+        raise ValueError(
+            f"the predicate of `cond` has the shape {predicate.shape}, not one element"
+        )
+    given, device = _Tree.of(operands), predicate.device
+    outlines: list[Any] = []
+
+    def branch(function: Callable[..., Any]) -> Callable[[list[Handle]], list[Handle]]:
+        def body(handles: list[Handle]) -> list[Handle]:
+            results = _Tree.of(function(*_filled(given.outline, handles)))
+            outlines.append(results.outline)
+            if outlines[0] != results.outline:
+                raise TypeError(f"the branches of `cond` give {outlines[0]} and {results.outline}")
+            return results.handles(device)
+
+        return body
+
+    condition = predicate._as(_dtypes.bool).reshape([])
+    results = _native.cond(condition, given.handles(device), branch(if_true), branch(if_false))
+    return _filled(outlines[0], results)
