@@ -7,6 +7,7 @@ mod launch;
 mod meter;
 mod model;
 mod ops;
+mod plain;
 mod report;
 mod samples;
 mod settings;
@@ -18,7 +19,9 @@ use heapwise::{DeviceKind, KernelSet};
 
 use meter::Meter;
 pub use meter::Report;
+pub use plain::PlainQwen3;
 pub use report::{Figure, Table, Unit, chart};
+pub use samples::Samples;
 pub use settings::{Settings, Suite};
 
 /// The result of a benchmark.

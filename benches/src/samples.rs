@@ -5,13 +5,26 @@
 pub struct Samples(Vec<f64>);
 
 impl Samples {
-    pub fn take<E>(count: usize, measure: impl FnMut() -> Result<f64, E>) -> Result<Self, E> {
-        let values = std::iter::repeat_with(measure).take(count.max(1));
-        let mut values = values.collect::<Result<Vec<_>, E>>()?;
-        values.sort_by(f64::total_cmp);
-        Ok(Self(values))
+    /// Measures `count` times, or once if that is 0.
+    pub fn take<E>(count: usize, mut measure: impl FnMut() -> Result<f64, E>) -> Result<Self, E> {
+        Self::interleaved(count, || Ok([measure()?])).map(|[samples]| samples)
     }
 
+    /// The same for quantities that are measured in turn, so that any drift touches all alike.
+    pub fn interleaved<E, const N: usize>(
+        count: usize,
+        measure: impl FnMut() -> Result<[f64; N], E>,
+    ) -> Result<[Self; N], E> {
+        let rounds = std::iter::repeat_with(measure).take(count.max(1));
+        let rounds = rounds.collect::<Result<Vec<_>, E>>()?;
+        Ok(std::array::from_fn(|at| {
+            let mut values = Vec::from_iter(rounds.iter().map(|round| round[at]));
+            values.sort_by(f64::total_cmp);
+            Self(values)
+        }))
+    }
+
+    /// The middle measurement, or the mean of the two there.
     pub fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }

@@ -1,7 +1,12 @@
 //! Which steps plain code becomes. The conformance suite has a row for each spelling.
+//!
+//! The rewrites cannot read a stored mask from a backend with no values. So masks here have a
+//! symbolic length, which keeps the ops that make them in the graph.
 
 use heapwise_backend::{Angles, Step};
-use heapwise_core::{DType, Device, Program, Result, Tensor, Tracer, compile, nn};
+use heapwise_core::{
+    DType, Device, Dynamic, Length, Program, Result, Tensor, Tracer, compile, compile_dynamic, nn,
+};
 
 use crate::dry::Dry;
 
@@ -36,12 +41,15 @@ fn rope(x: &Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
 }
 
 /// One token through a Qwen3 layer of width 64, with 4 heads and 2 key heads of width 16.
-fn layer(x: &Tensor, [position, cos, sin]: &[Tensor; 3], cache: &mut [Tensor]) -> Result<Tensor> {
+fn layer(
+    x: &Tensor,
+    [position, slots, cos, sin]: [&Tensor; 4],
+    cache: &mut [Tensor],
+) -> Result<Tensor> {
     let (batch, normed) = (x.shape()[0], rms_norm(x)?);
     let heads = |count: usize| linear(&normed, count * 16)?.reshape(&[batch, 1, count, 16]);
     let q = rope(&rms_norm(&heads(4)?)?.transpose(1, 2)?, cos, sin)?;
     let k = rope(&rms_norm(&heads(2)?)?.transpose(1, 2)?, cos, sin)?;
-    let slots = Tensor::arange(x.device(), DType::I32, 0, CONTEXT as i64, 1)?;
     let is_own = slots.expand_dims(1)?.equal(position)?;
     cache[0] = is_own.r#where(&k, &cache[0])?;
     cache[1] = is_own.r#where(&heads(2)?.transpose(1, 2)?, &cache[1])?;
@@ -64,18 +72,34 @@ fn a_plain_qwen3_layer_is_the_six_steps_of_the_built_in_one() {
         let device = dry.open(|_| ());
         let position = Tensor::zeros(&device, DType::I32, &[batch, 1, 1, 1]).unwrap();
         let [cos, sin] = [(); 2].map(|()| zeros(&device, &[batch, 1, 1, 16]));
-        let inputs = [zeros(&device, &[batch, 1, 64]), position, cos, sin];
+        let inputs =
+            [zeros(&device, &[CONTEXT]), zeros(&device, &[batch, 1, 64]), position, cos, sin];
         let cache = [(); 6].map(|()| zeros(&device, &[batch, 2, CONTEXT, 16]));
-        let program = compile(&inputs, &cache, |inputs, cache| {
-            let place = inputs.last_chunk().unwrap();
-            let mut layers = cache.chunks_mut(2);
-            Ok(vec![layers.try_fold(inputs[0].clone(), |x, cache| layer(&x, place, cache))?])
-        });
-        assert_eq!(steps(&program.unwrap()), ["linear rope attention linear linear linear"; 3].join(" "));
+        let program =
+            compile_dynamic(&inputs, &cache, &[Dynamic::new(0, 0, CONTEXT)], |inputs, cache| {
+                let [ruler, x, position, cos, sin] = inputs else { unreachable!() };
+                let slots = Tensor::arange(
+                    &device,
+                    DType::I32,
+                    Length::from(0),
+                    ruler.length(0)?,
+                    Length::from(1),
+                )?;
+                let place = [position, &slots, cos, sin];
+                Ok(vec![
+                    cache.chunks_mut(2).try_fold(x.clone(), |x, cache| layer(&x, place, cache))?,
+                ])
+            });
+        assert_eq!(
+            steps(&program.unwrap()),
+            ["linear rope attention linear linear linear"; 3].join(" ")
+        );
 
         // Equal names could hide a KV cache that is read once for each query head.
         let plan = dry.tally.last_plan.lock().unwrap();
-        let [_, Step::Rope(rope), Step::Attention(attention), ..] = &plan.steps[..] else { panic!() };
+        let [_, Step::Rope(rope), Step::Attention(attention), ..] = &plan.steps[..] else {
+            panic!()
+        };
         assert!(matches!(rope.angles, Angles::Table { .. }) && rope.parts.len() == 3);
         assert_eq!(attention.k.shape[..], [batch, CONTEXT, 2, 16]);
     }
@@ -85,13 +109,17 @@ fn a_plain_qwen3_layer_is_the_six_steps_of_the_built_in_one() {
 fn a_prompt_with_a_causal_mask_is_one_attention() {
     let device = Dry::default().open(|_| ());
     let inputs = [4, 2, 2].map(|heads| zeros(&device, &[2, heads, 9, 16]));
-    let steps = steps_of(&inputs, |x| {
-        let mask = Tensor::full(&device, DType::F16, &[9, 9], f32::NEG_INFINITY)?.triu(1)?;
-        let scores = x[0].matmul(&x[1].repeat(2, 1)?.transpose(2, 3)?)?.divide(4)?.add(&mask)?;
-        let attended = nn::softmax(&scores, -1)?.matmul(&x[2].repeat(2, 1)?)?;
-        Ok(vec![attended.transpose(1, 2)?.reshape(&[2, 9, 64])?])
-    });
-    assert_eq!(steps, "attention");
+    let program =
+        compile_dynamic(&inputs, &[], &[0, 1, 2].map(|at| Dynamic::new(at, 2, CONTEXT)), |x, _| {
+            let tokens = x[0].shape()[2];
+            let mask =
+                Tensor::full(&device, DType::F16, &[tokens; 2], f32::NEG_INFINITY)?.triu(1)?;
+            let scores =
+                x[0].matmul(&x[1].repeat(2, 1)?.transpose(2, 3)?)?.divide(4)?.add(&mask)?;
+            let attended = nn::softmax(&scores, -1)?.matmul(&x[2].repeat(2, 1)?)?;
+            Ok(vec![attended.transpose(1, 2)?.reshape(&[2, tokens, 64])?])
+        });
+    assert_eq!(steps(&program.unwrap()), "attention");
 }
 
 #[test]
@@ -101,11 +129,14 @@ fn any_function_of_two_matmuls_is_a_gate() {
         |gate, up| up.multiply(&gate.gelu()?),
         |gate, up| gate.relu()?.square()?.multiply(up),
         |gate, up| gate.tanh()?.multiply(&up.sigmoid()?),
-        |gate, up| gate.multiply(&gate.multiply(1.702)?.sigmoid()?)?.multiply(&up.clip(-7, 7)?.add(1)?),
+        |gate, up| {
+            gate.multiply(&gate.multiply(1.702)?.sigmoid()?)?.multiply(&up.clip(-7, 7)?.add(1)?)
+        },
     ];
     let inputs = [zeros(&Dry::default().open(|_| ()), &[3, 64])];
     for (number, gate) in gates.into_iter().enumerate() {
-        let steps = steps_of(&inputs, |x| Ok(vec![gate(&linear(&x[0], 96)?, &linear(&x[0], 96)?)?]));
+        let steps =
+            steps_of(&inputs, |x| Ok(vec![gate(&linear(&x[0], 96)?, &linear(&x[0], 96)?)?]));
         assert_eq!(steps, "linear", "gate {number}");
     }
 }
@@ -113,7 +144,8 @@ fn any_function_of_two_matmuls_is_a_gate() {
 #[test]
 fn an_adam_update_is_one_map_in_place() {
     let device = Dry::default().open(|_| ());
-    let [gradient, state @ ..] = [(); 4].map(|()| Tensor::zeros(&device, DType::F32, &[9, 64]).unwrap());
+    let [gradient, state @ ..] =
+        [(); 4].map(|()| Tensor::zeros(&device, DType::F32, &[9, 64]).unwrap());
     let program = compile(&[gradient], &state, |inputs, state| {
         let ([gradient], [weight, mean, square]) = (inputs, state) else { unreachable!() };
         *mean = mean.multiply(0.9)?.add(&gradient.multiply(0.1)?)?;
@@ -137,7 +169,8 @@ fn a_cheap_map_fuses_into_each_of_its_readers() {
 #[test]
 fn a_common_subexpression_is_computed_once() {
     let inputs = [zeros(&Dry::default().open(|_| ()), &[8, 8])];
-    let steps = steps_of(&inputs, |x| Ok(vec![x[0].matmul(&x[0])?.multiply(&x[0].matmul(&x[0])?)?]));
+    let steps =
+        steps_of(&inputs, |x| Ok(vec![x[0].matmul(&x[0])?.multiply(&x[0].matmul(&x[0])?)?]));
     assert_eq!(steps, "linear map");
 }
 
