@@ -9,6 +9,7 @@ mod decoder;
 mod elementwise;
 mod embedding;
 mod functions;
+mod fusions;
 mod gated;
 mod graphs;
 mod images;
@@ -18,11 +19,15 @@ mod layers;
 mod linear;
 mod matmul;
 mod norm;
+mod plain_decoder;
 mod positions;
 mod rearrange;
 mod reductions;
+mod rewrites;
 mod rope;
 mod sample;
+pub mod spelled_graphs;
+mod spellings;
 mod views;
 
 use fastrand::Rng;
@@ -46,6 +51,10 @@ pub fn cases() -> Vec<Case> {
         cast::cases,
         views::cases,
         graphs::cases,
+        fusions::cases,
+        rewrites::cases,
+        plain_decoder::cases,
+        spelled_graphs::cases,
         index::cases,
         images::cases,
         layers::cases,

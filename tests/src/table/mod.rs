@@ -6,6 +6,7 @@ mod mode;
 mod operand;
 mod problem;
 mod rows;
+pub mod traced;
 mod transfer;
 pub mod types;
 

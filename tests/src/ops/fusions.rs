@@ -1,0 +1,91 @@
+//! Gates of any expression, and maps that have several readers or several outputs.
+
+use heapwise_core::DType;
+
+use super::inputs::Input::{Any, Weight};
+use super::inputs::{self, On, on};
+use crate::case::Case;
+use crate::table::types::*;
+use crate::table::{Operand, Problem, Row, Table, formula, row};
+
+/// A function of two matmuls of `[rows, 64]`.
+macro_rules! gate {
+    ($rows:expr, |$gate:ident, $up:ident| $body:expr) => {
+        on!(Any(&[$rows, 64]), Weight(&[96, 64], 0.0, 0.2), Weight(&[96, 64], 0.0, 0.125) => |nn, x| {
+            let ($gate, $up) = (nn::linear(&x[0], &x[1])?, nn::linear(&x[0], &x[2])?);
+            [$body]
+        })
+    };
+}
+
+/// One row reaches the matvec kernels, and many the tiled ones.
+#[rustfmt::skip]
+const GATES: &[Row<On>] = &[
+    row("silu_spelled_out",    &[F16],      gate!(1,  |gate, up| gate.multiply(&gate.sigmoid()?)?.multiply(&up)?)),
+    row("exact_gelu",          &[F16, F32], gate!(70, |gate, up| up.multiply(&gate.gelu()?)?)),
+    row("squared_relu",        &[BF16],     gate!(3,  |gate, up| gate.relu()?.square()?.multiply(&up)?)),
+    row("a_function_of_each",  &[F32],      gate!(1,  |gate, up| gate.tanh()?.multiply(&up.sigmoid()?)?)),
+    row("the_order_matters",   &[F16],      gate!(33, |gate, up| up.subtract(&gate.abs()?)?)),
+    row("clipped_by_numbers",  &[F16],      gate!(1,  |gate, up| {
+        let gate = gate.minimum(1.5)?;
+        gate.multiply(&gate.multiply(1.702)?.sigmoid()?)?.multiply(&up.clip(-1.0, 1.0)?.add(1.0)?)?
+    })),
+    row("in_f32_between_casts", &[BF16],    gate!(20, |gate, up|
+        gate.astype(DType::F32)?.silu()?.astype(up.dtype())?.multiply(&up)?)),
+    row("one_side_transposed", &[F32],      gate!(96, |gate, up| gate.silu()?.multiply(&up.transpose(0, 1)?)?)),
+];
+
+#[rustfmt::skip]
+const OUTPUTS: &[Row<On>] = &[
+    row("sine_and_cosine", &[F32, F16], on!(Any(&[9, 131]) => |x| [x[0].sin()?, x[0].cos()?])),
+    row("each_feeds_the_next", &[BF16], on!(Any(&[1027]), Any(&[1027]) => |x| {
+        let sum = x[0].add(&x[1])?;
+        let squashed = sum.tanh()?;
+        [squashed.multiply(&x[1])?, sum, squashed]
+    })),
+    row("of_four_widths", &[F32, F16], on!(Any(&[7, 33]) => |x| {
+        let is_positive = x[0].greater(0.0)?;
+        [x[0].astype(DType::BF16)?, x[0].astype(DType::I64)?, x[0].exp()?, is_positive]
+    })),
+    row("one_reads_the_other_transposed", &[F32], on!(Any(&[33, 33]) => |x| {
+        let first = x[0].gelu()?;
+        [first.transpose(0, 1)?.subtract(&x[0])?, first]
+    })),
+    row("recomputed_for_two_reductions", &[F16], on!(Any(&[9, 131]) => |x| {
+        let shifted = x[0].astype(DType::F32)?.add(1.0)?;
+        [shifted.max(0, false)?, shifted.sum(1, false)?]
+    })),
+];
+
+/// The shape of a weight. Its moments have the row's other dtype.
+#[rustfmt::skip]
+const ADAM: &[Row<&[usize]>] = &[
+    row("whole_words",  &[F32, F16],             &[16, 64]),
+    row("a_ragged_end", &[BF16.with(F32), BF16], &[3, 343]),
+];
+
+pub fn cases() -> Vec<Case> {
+    let table = |name, rows| {
+        Table { name, is_fusion: true, types: FLOATS, rows, random: None, pose: inputs::pose }
+            .cases()
+    };
+    let types = &[F32, F16, BF16, BF16.with(F32)];
+    let adam = Table { name: "adam", is_fusion: true, types, rows: ADAM, random: None, pose: adam };
+    [table("gate", GATES), table("outputs", OUTPUTS), adam.cases()].into_iter().flatten().collect()
+}
+
+fn adam(shape: &[usize], Types { main, other }: Types) -> Problem {
+    let formula = formula!(|_, x, state| {
+        let (gradient, [weight, mean, square]) = (x[0].astype(other)?, state) else {
+            unreachable!()
+        };
+        *mean = mean.multiply(0.875)?.add(&gradient.multiply(0.125)?)?;
+        *square = square.multiply(0.75)?.add(&gradient.square()?.multiply(0.25)?)?;
+        let change = mean.divide(&square.sqrt()?.add(1e-3)?)?.multiply(0.25)?;
+        *weight = weight.subtract(&change.astype(main)?)?;
+        Vec::<Values>::new()
+    });
+    let squares = Operand::spread(other, shape, 1.0, 0.25);
+    let state = [Operand::random(main, shape), Operand::random(other, shape), squares];
+    Problem::new([Operand::random(main, shape)], formula).with_state(state, 3)
+}
