@@ -14,6 +14,9 @@ use crate::{Context, Shard};
 const MAX_RESTING_BYTES: u64 = 64 << 10;
 /// The most copies from host memory that are under way or in use at once.
 const RING_SLOTS: usize = 4;
+/// Copies up to this size, such as a norm's weights, take turns in slots of their own, and so many.
+const SMALL_COPY_BYTES: u64 = 16 << 10;
+const SMALL_RING_SLOTS: usize = 16;
 
 /// Steps on numbered buffers.
 pub(crate) struct Assigned {
@@ -147,10 +150,15 @@ slot
 
     /// Takes the slot that has been free longest, so that its copy can start the soonest.
     fn take_from_ring(&mut self, bytes: u64) -> usize {
-        let largest = self.ring.iter().map(|&slot| self.sizes[slot]).fold(bytes, u64::max);
-        let count = self.ring.len() + 1;
-        let has_room = count <= RING_SLOTS && largest * count as u64 <= self.ring_bytes;
-        let oldest = if has_room { None } else { self.free_in_ring.pop_front() };
+        // One step may read many small operands, and all their slots would grow to a weight's size.
+        let is_small = bytes <= SMALL_COPY_BYTES;
+        let is_alike = |slot: &usize| (self.sizes[*slot] <= SMALL_COPY_BYTES) == is_small;
+        let sizes = self.ring.iter().copied().filter(is_alike).map(|slot| self.sizes[slot]);
+        let (count, largest) = (sizes.clone().count() + 1, sizes.fold(bytes, u64::max));
+        let most = if is_small { SMALL_RING_SLOTS } else { RING_SLOTS };
+        let can_add = count <= most && largest * count as u64 <= self.ring_bytes;
+        let oldest = self.free_in_ring.iter().position(is_alike).filter(|_| !can_add);
+        let oldest = oldest.and_then(|place| self.free_in_ring.remove(place));
         let slot = self.grow(oldest, bytes);
         if !self.ring.contains(&slot) {
             self.ring.push(slot);

@@ -1,6 +1,6 @@
 //! Computes a program's new state straight into the state's memory, where that is safe.
 
-use heapwise_backend::{Map, Node, Op, Step};
+use heapwise_backend::{Map, Node, Op, Residency, Step};
 use heapwise_graph::expr::intern;
 use heapwise_graph::steps::maps;
 
@@ -63,9 +63,15 @@ fn whole_copy(sequence: &Sequence, step: &Step, context: &Context<'_>) -> Option
     let Step::Map(Map { inputs, out, .. }) = step else { return None };
     let [input] = &inputs[..] else { return None };
     let sharding = |slot| context.sharding(&sequence.slots, slot);
+    // State in host memory has other shards, which these steps can be cut for. Its temporary might
+    // not fit the device.
+    let is_cut_freely = |&user: &usize| matches!(sequence.step(user), Some(Step::Map(_) | Step::Reduce(_) | Step::WriteRows(_)));
+    let is_for_host = || {
+        sharding(out.slot).residency == Residency::Host && input.dtype == out.dtype && sequence.users(input.slot).iter().all(is_cut_freely)
+    };
     let copies = sequence.is_temporary(input.slot)
         && !sequence.is_temporary(out.slot)
-        && sharding(input.slot) == sharding(out.slot)
+        && (sharding(input.slot) == sharding(out.slot) || is_for_host())
         && sequence.is_whole(input)
         && sequence.is_whole(out)
         && *step == maps::convert(input, out);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::Optional;
 use crate::case::{Case, Outcome};
-use crate::wrappers::{Faults, Guard, Shared};
+use crate::wrappers::{Discrete, Faults, Guard, Shared};
 
 type Open = dyn Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync;
 
@@ -78,6 +78,16 @@ impl Lab {
             options.tiles = Tiles::Nth(0);
         }
         Ok(Device::from_backend(Box::new(Guard::new(self.backend(&options)?)?), &options)?)
+    }
+
+    /// A device that calls itself a discrete GPU.
+    pub fn discrete_device(
+        &self,
+        options: &DeviceOptions,
+        reads_host_memory: bool,
+    ) -> Outcome<Device> {
+        let backend = Discrete::new(self.backend(options)?, reads_host_memory);
+        Ok(Device::from_backend(Box::new(backend), options)?)
     }
 
     /// A device that meets the faults planted in `faults`.

@@ -23,7 +23,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Map(map) if map.out.rank() == 8,
         Map(map) if map.inputs.len() == 6,
         Map(map) if !map.counters.is_empty(),
-        Map(map) if map.expr.nodes.iter().any(|node| node.op == Op::Output),
+        Map(map) if map.expr.nodes.iter().any(|node| matches!(node.op, Op::Output(_))),
         Reduce(reduce) if reduce.runs_across(),
         Reduce(reduce) if reduce.terms.inputs.len() == 2,
         Scatter(_),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 use heapwise_backend::{
-    Backend, BackendResult, BinaryOp, Buffer, Download, Executable, Map, Mask, Node, Op, Plan,
-    Recording, Reduce, ReduceOp, Region, Scalar, Step, UnaryOp, View,
+    Angles, Backend, BackendResult, BinaryOp, Buffer, Constant, Download, Executable, Map, Mask,
+    Node, Op, Plan, Recording, Reduce, ReduceOp, Region, Rope, Scalar, Step, UnaryOp, View,
 };
 use heapwise_conformance::{Selection, run};
 use heapwise_core::DeviceInfo;
@@ -109,8 +109,8 @@ impl Executable for Misreading {
         self.executable.scratch()
     }
 
-    fn run(&self, buffers: &[Buffer]) -> BackendResult<()> {
-        self.executable.run(&self.substitute(buffers)?)
+    fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
+        self.executable.run(&self.substitute(buffers)?, arguments)
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
@@ -178,7 +178,10 @@ fn f16_that_loses_its_last_bit() {
 #[test]
 fn a_rope_frequency_that_is_off_by_its_last_bit() {
     let fault = Fault::Input(
-        |kernel| if let Step::Rope(rope) = kernel { Some(&rope.frequencies) } else { None },
+        |step| match step {
+            Step::Rope(Rope { angles: Angles::Frequencies(frequencies), .. }) => Some(frequencies),
+            _ => None,
+        },
         |word| word ^ 1,
     );
     catches("rope::half_split::f32::eager", "elements are wrong", fault);
@@ -243,7 +246,7 @@ fn accumulate_in_f16(plan: &mut Plan) {
         let add = |column| {
             let mut map: Map = terms.with_layouts(|layout| layout.narrow(last, column, 1));
             let term = map.expr.nodes.len() - 1;
-            let sum = [Op::Output, Op::Binary(BinaryOp::Add, term, term + 1)];
+            let sum = [Op::Output(0), Op::Binary(BinaryOp::Add, term, term + 1)];
             let ops = sum.into_iter().chain([Op::Unary(UnaryOp::ToF16, term + 2)]);
             map.expr
                 .nodes

@@ -95,6 +95,7 @@ overflow: Overflow::new(backend.describe(), options),
             max_buffer: (max_buffer.min(MAX_BUFFER) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT).into(),
             kernels: options.kernels,
         };
+        shared.device_pool.hold_back(shared.overflow.held_back(options));
         Ok(Self(Arc::new(shared), Placement::USUAL))
     }
 

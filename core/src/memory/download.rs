@@ -25,19 +25,24 @@ impl Span {
         let (most, end) = (MAX_BYTES - 4, bytes.end);
         bytes.step_by(most).map(move |start| {
             let wanted = start % 4..start % 4 + most.min(end - start);
-            let (offset, bytes) = ((start - wanted.start) as u64, wanted.end.next_multiple_of(4) as u64);
+            let (offset, bytes) =
+                ((start - wanted.start) as u64, wanted.end.next_multiple_of(4) as u64);
             Self { region: Region { buffer: buffer.clone(), offset, bytes }, wanted }
         })
     }
 }
 
 /// The spans of a contiguous layout, in order.
-pub(crate) fn spans<'a>(shards: &'a Shards, layout: &Layout) -> impl Iterator<Item = Span> + use<'a> {
+pub(crate) fn spans<'a>(
+    shards: &'a Shards,
+    layout: &Layout,
+) -> impl Iterator<Item = Span> + use<'a> {
     let Sharding { shard_len, dtype, .. } = shards.sharding;
     let (start, end) = (layout.offset, layout.offset + layout.len());
     let touched = start / shard_len..if start < end { end.div_ceil(shard_len) } else { 0 };
     touched.flat_map(move |shard| {
-        let byte = |at: usize| dtype.bytes(at.saturating_sub(shard * shard_len).min(shard_len)) as usize;
+        let byte =
+            |at: usize| dtype.bytes(at.saturating_sub(shard * shard_len).min(shard_len)) as usize;
         Span::pieces(shards.buffer(shard), byte(start)..byte(end))
     })
 }
@@ -74,7 +79,9 @@ impl DownloadBuffer {
     pub fn add(&mut self, Span { region, wanted }: Span) {
         self.bytes += region.bytes;
         if let Some(HostBytes(host)) = region.buffer.try_native() {
-            return self.pieces.push(Piece::Held(host.lock()[region.offset as usize..][wanted].into()));
+            return self
+                .pieces
+                .push(Piece::Held(host.lock()[region.offset as usize..][wanted].into()));
         }
         let start = self.downloaded as usize;
         self.pieces.push(Piece::Downloaded(start + wanted.start..start + wanted.end));
@@ -87,14 +94,16 @@ impl DownloadBuffer {
         if self.downloaded == 0 {
             return Ok(());
         }
-        let (_, download) = match self.download.take().filter(|(capacity, _)| *capacity >= self.downloaded) {
-            Some(large_enough) => self.download.insert(large_enough),
-            None => {
-                let capacity = self.downloaded.next_power_of_two().max(256);
-                let download = device.with_free_memory(|| device.0.backend.download(capacity))?;
-                self.download.insert((capacity, download))
-            }
-        };
+        let (_, download) =
+            match self.download.take().filter(|(capacity, _)| *capacity >= self.downloaded) {
+                Some(large_enough) => self.download.insert(large_enough),
+                None => {
+                    let capacity = self.downloaded.next_power_of_two().max(256);
+                    let download =
+                        device.with_free_memory(|| device.0.backend.download(capacity))?;
+                    self.download.insert((capacity, download))
+                }
+            };
         device.with_free_memory(|| download.start(&self.regions))?;
         self.regions.clear();
         device.count(|counters| {

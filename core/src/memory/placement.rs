@@ -2,8 +2,9 @@
 //! and they come back once there is plenty again.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use heapwise_backend::BackendError;
 use heapwise_compiler::Limits;
@@ -17,6 +18,13 @@ use crate::{Bytes, Device, DeviceInfo, DeviceKind, DeviceOptions, Residency};
 const MIN_MOVED_BYTES: u64 = 4 << 10;
 /// The most that a refusal frees beyond what was asked for, since the driver needs memory too.
 const DRIVER_BYTES: u64 = 256 << 20;
+/// Backends cut small buffers out of blocks. About this much of those may lie unused.
+const BLOCK_SLACK: u64 = 16 << 20;
+/// How long work that finds no memory waits for other threads, at a time and at most how often.
+const PAUSE: Duration = Duration::from_millis(1);
+const MAX_PAUSES: u32 = 5000;
+/// Another thread may be just between two ops, so it takes several looks to tell that there is none.
+const QUIET_LOOKS: u32 = 3;
 
 /// Where a tensor is to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +66,35 @@ pub(super) struct History {
     /// The uses with memory to spare that it waits for in host memory. 0 if it is not waiting.
     patience: AtomicU32,
     evictions: AtomicU32,
+    /// Whether another device may be pinning it for good.
+    pub was_lent: AtomicBool,
+}
+
+/// How long some work has waited for memory that other threads hold.
+#[derive(Default)]
+struct Wait {
+    pauses: u32,
+    quiet_looks: u32,
+}
+
+impl Wait {
+    /// Whether another attempt may succeed. The caller holds no pin.
+    fn is_worth_retrying(&mut self, overflow: &Overflow) -> bool {
+        if cfg!(target_family = "wasm") || self.pauses == MAX_PAUSES {
+            return false;
+        }
+        let is_pinned = |storage: &Arc<Storage>| {
+            !storage.history.was_lent.load(Relaxed)
+                && storage.shards.try_lock().is_none_or(|own| Arc::strong_count(&own) > 1)
+        };
+        if overflow.live().iter().any(is_pinned) {
+            *self = Self { pauses: self.pauses + 1, quiet_looks: 0 };
+            std::thread::sleep(PAUSE);
+        } else {
+            self.quiet_looks += 1;
+        }
+        self.quiet_looks < QUIET_LOOKS
+    }
 }
 
 /// One device's movable tensors.
@@ -75,9 +112,28 @@ impl Overflow {
     pub fn new(info: &DeviceInfo, options: &DeviceOptions) -> Self {
         let [device, host] = [Residency::Device, Residency::Host].map(|own| info.heaps_for(own));
         let has_second_heap = !host.iter().any(|heap| device.contains(heap));
-        let can_help = info.kind != DeviceKind::Cpu && (has_second_heap || options.budget.is_some());
-        let (movable, clock, refused_at) = (Mutex::default(), AtomicU64::new(0), AtomicU64::new(u64::MAX));
-        Self { is_allowed: can_help && !options.no_host_overflow, has_second_heap, movable, clock, refused_at }
+        let can_help =
+            info.kind != DeviceKind::Cpu && (has_second_heap || options.budget.is_some());
+        let (movable, clock, refused_at) =
+            (Mutex::default(), AtomicU64::new(0), AtomicU64::new(u64::MAX));
+        Self {
+            is_allowed: can_help && !options.no_host_overflow,
+            has_second_heap,
+            movable,
+            clock,
+            refused_at,
+        }
+    }
+
+    /// What is kept of a budget for [`BLOCK_SLACK`], until some work can run in no other way. A
+    /// budget of a few blocks cannot be met that closely.
+    pub fn held_back(&self, options: &DeviceOptions) -> u64 {
+        let budget = options.budget.filter(|_| self.is_allowed).unwrap_or(0);
+        BLOCK_SLACK.min(budget.saturating_sub(BLOCK_SLACK) / 2)
+    }
+
+    fn live(&self) -> Vec<Arc<Storage>> {
+        self.movable.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(super) fn register(&self, storage: &Arc<Storage>, residency: Residency) {
@@ -105,8 +161,10 @@ impl Device {
         placement: Placement,
         mut attempt: impl FnMut(Limits, Residency) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut residency = if let Placement::In(residency) = placement { residency } else { Residency::Device };
+        let mut residency =
+            if let Placement::In(residency) = placement { residency } else { Residency::Device };
         let mut first_fault = None;
+        let mut wait = Wait::default();
         loop {
             let fault = match self.retry_smaller(|limits| attempt(limits, residency)) {
                 Ok(done) => return Ok(done),
@@ -114,15 +172,23 @@ impl Device {
             };
             let Some(shortfall) = self.shortfall(&fault) else { return Err(fault) };
             let below = match placement {
-                Placement::Movable { priority, .. } if residency == Residency::Device => priority.into(),
+                Placement::Movable { priority, .. } if residency == Residency::Device => {
+                    priority.into()
+                }
                 _ => i64::MAX,
             };
             if self.evict(shortfall, below)? {
                 continue;
             }
             if residency == Residency::Host || placement.priority().is_none() {
-                // What fits in neither memory is told of the device's.
                 let is_hopeless = matches!(fault, Fault::NeverFits { .. });
+                let is_over_budget = matches!(fault, Fault::OverBudget { .. });
+                if (!is_hopeless && wait.is_worth_retrying(&self.0.overflow))
+                    || (is_over_budget && self.pool(Residency::Device).hold_back(0) > 0)
+                {
+                    continue;
+                }
+                // What fits in neither memory is told of the device's.
                 return Err(first_fault.filter(|_| is_hopeless).unwrap_or(fault));
             }
             (residency, first_fault) = (Residency::Host, Some(fault));
@@ -138,24 +204,33 @@ impl Device {
         };
         match *fault {
             Fault::NeverFits { .. } => Some([u64::MAX; 2]),
-            Fault::OverBudget { bytes, free, .. } => Some([bytes.0.saturating_sub(free.0).max(1); 2]),
-            Fault::Refused { bytes: Bytes(bytes), in_use, residency: Residency::Device, .. } => refused(bytes, in_use.0),
-            Fault::Backend(BackendError::OutOfMemory) => refused(0, self.pool(Residency::Device).in_use()),
+            Fault::OverBudget { bytes, free, .. } => {
+                Some([bytes.0.saturating_sub(free.0).max(1); 2])
+            }
+            Fault::Refused {
+                bytes: Bytes(bytes), in_use, residency: Residency::Device, ..
+            } => refused(bytes, in_use.0),
+            Fault::Backend(BackendError::OutOfMemory) => {
+                refused(0, self.pool(Residency::Device).in_use())
+            }
             _ => None,
         }
     }
 
     /// Moves tensors with a priority under `below` to the host, and says whether any has moved.
     fn evict(&self, [least, wanted]: [u64; 2], below: i64) -> Result<bool, Fault> {
-        let all = Vec::from_iter(self.0.overflow.movable.lock().iter().filter_map(Weak::upgrade));
+        let all = self.0.overflow.live();
         let rank = |storage: Arc<Storage>| {
             let priority = storage.placement.priority().filter(|&own| i64::from(own) < below)?;
             // A browser cannot wait for a download.
             let has_copy = !cfg!(target_family = "wasm") || storage.source.get().is_some();
             let is_idle = |own: &Arc<Shards>| {
-                Arc::strong_count(own) == 1 && own.sharding.residency == Residency::Device && !own.is_lost()
+                Arc::strong_count(own) == 1
+                    && own.sharding.residency == Residency::Device
+                    && !own.is_lost()
             };
-            let can_move = has_copy && storage.is_private() && is_idle(&*storage.shards.try_lock()?);
+            let can_move =
+                has_copy && storage.is_private() && is_idle(&*storage.shards.try_lock()?);
             can_move.then(|| ((priority, storage.history.last_use.load(Relaxed)), storage))
         };
         let mut candidates = Vec::from_iter(all.into_iter().filter_map(rank));
@@ -189,29 +264,48 @@ impl Device {
             }
             let pool = self.pool(Residency::Device);
             let limit = overflow.refused_at.load(Relaxed).min(pool.capacity.unwrap_or(u64::MAX));
-            if pool.in_use() + storage.dtype.bytes(storage.len) > limit / 4 * 3 {
+            let limit = limit.min(pool.limit());
+            let reserve = if let Placement::Movable { reserve, .. } = storage.placement {
+                reserve
+            } else {
+                0
+            };
+            if pool.in_use() + storage.dtype.bytes(storage.len)
+                > limit.saturating_sub(reserve.max(limit / 4))
+            {
                 continue;
             }
             // After a failure it works where it is, and a lost device is noticed by the work itself.
-            let left = match (left == 1).then(|| self.relocate(storage, Residency::Device)) {
+            let next = match (left == 1).then(|| self.relocate(storage, Residency::Device)) {
                 None | Some(Ok(true)) => left - 1,
                 Some(Ok(false)) => left,
                 Some(Err(_)) => u32::from(u16::MAX),
             };
-            patience.store(left, Relaxed);
+            // Another thread may have moved it meanwhile.
+            let _ = patience.compare_exchange(left, next, Relaxed, Relaxed);
         }
     }
 
     /// Moves a tensor unless something holds it where it is, and says whether it has.
     fn relocate(&self, storage: &Storage, residency: Residency) -> Result<bool, Fault> {
         let Some(mut held) = storage.shards.try_lock() else { return Ok(false) };
-        if Arc::strong_count(&held) > 1 || !storage.is_private() || held.sharding.residency == residency {
+        if Arc::strong_count(&held) > 1
+            || !storage.is_private()
+            || held.sharding.residency == residency
+        {
             return Ok(false);
         }
-        let new = Shards::new(self, self.sharding(self.limits(), residency, storage.dtype, &storage.shape)?)?;
+        let new = Shards::new(
+            self,
+            self.sharding(self.limits(), residency, storage.dtype, &storage.shape)?,
+        )?;
         match storage.source.get() {
             Some(source) if cfg!(target_family = "wasm") && residency == Residency::Host => {
-                transfer::upload(self, &new, &crate::recovery::read_source(source, new.sharding.bytes())?)?;
+                transfer::upload(
+                    self,
+                    &new,
+                    &crate::recovery::read_source(source, new.sharding.bytes())?,
+                )?;
             }
             _ => transfer::copy(self, &held, &new)?,
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use heapwise_backend::{Backend, BackendError, Buffer};
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +27,8 @@ pub(crate) struct Pool {
     heaps: Vec<usize>,
     ledger: Arc<Ledger>,
     budget: Option<u64>,
+    /// The part of the budget that it leaves unused.
+    held_back: AtomicU64,
     /// The size of the heaps, or the budget if that is less.
     pub capacity: Option<u64>,
     backend: Revocable,
@@ -65,14 +68,36 @@ impl Pool {
     ) -> Arc<Self> {
         let info = backend.describe();
         let is_unreachable = residency == Residency::Host && !info.reads_host_memory;
-let heaps = if is_unreachable { Vec::new() } else { info.heaps_for(residency) };
-let size = match info.capacity(residency).filter(|_| !is_unreachable) {
-None if residency == Residency::Host => heapwise_backend::SYSTEM_MEMORY.map(|own| own.ram),
-size => size,
-};
-let capacity = size.into_iter().chain(budget).min();
-        let state = Mutex::default();
-        Arc::new(Self { state, residency, heaps, ledger, budget, capacity, backend, replay_caches })
+        let heaps = if is_unreachable { Vec::new() } else { info.heaps_for(residency) };
+        let size = match info.capacity(residency).filter(|_| !is_unreachable) {
+            None if residency == Residency::Host => {
+                heapwise_backend::SYSTEM_MEMORY.map(|own| own.ram)
+            }
+            size => size,
+        };
+        let capacity = size.into_iter().chain(budget).min();
+        let (state, held_back) = Default::default();
+        Arc::new(Self {
+            state,
+            residency,
+            heaps,
+            ledger,
+            budget,
+            held_back,
+            capacity,
+            backend,
+            replay_caches,
+        })
+    }
+
+    /// Leaves so much of the budget unused, and gives what it left before.
+    pub fn hold_back(&self, bytes: u64) -> u64 {
+        self.held_back.swap(bytes, Relaxed)
+    }
+
+    /// The most that it may hold under its budget.
+    pub fn limit(&self) -> u64 {
+        self.budget.map_or(u64::MAX, |budget| budget.saturating_sub(self.held_back.load(Relaxed)))
     }
 
     /// Refuses a size that would not fit even if nothing else were held.
@@ -96,7 +121,10 @@ let capacity = size.into_iter().chain(budget).min();
     }
 
     /// Lends all of some buffers, or none. A budget's refusal counts those that were still to come.
-    pub fn lease_all<C: FromIterator<Lease>>(self: &Arc<Self>, mut sizes: impl Iterator<Item = u64>) -> Result<C, Fault> {
+    pub fn lease_all<C: FromIterator<Lease>>(
+        self: &Arc<Self>,
+        mut sizes: impl Iterator<Item = u64>,
+    ) -> Result<C, Fault> {
         let mut leases = sizes.by_ref().map(|bytes| self.lease(bytes)).collect();
         if let Err(Fault::OverBudget { bytes, .. }) = &mut leases {
             bytes.0 += sizes.sum::<u64>();
@@ -126,7 +154,7 @@ let capacity = size.into_iter().chain(budget).min();
     }
 
     fn allocate(&self, state: &mut Locked<'_>, bytes: u64) -> Result<Buffer, Fault> {
-        let budget = self.budget.unwrap_or(u64::MAX);
+        let budget = self.limit();
         if state.usage.cached > state.peak_in_use.max(CACHE_FLOOR) {
             // Shapes that keep changing would otherwise grow the cache without end.
             self.release_idle(state);
@@ -135,7 +163,7 @@ let capacity = size.into_iter().chain(budget).min();
             // Other threads use the pool while it gives memory back.
             while state.usage.held() + bytes > budget {
                 if state.usage.in_use + bytes > budget {
-                    let free = budget - state.usage.in_use;
+                    let free = budget.saturating_sub(state.usage.in_use);
                     let [bytes, free, budget] = [bytes, free, budget].map(Bytes);
                     return Err(Fault::OverBudget { bytes, free, budget });
                 }
@@ -143,12 +171,14 @@ let capacity = size.into_iter().chain(budget).min();
             }
             let buffer = match self.residency {
                 Residency::Device => self.backend.allocate(bytes),
-                Residency::Host if self.backend.describe().reads_host_memory => self.backend.allocate_host(bytes),
-Residency::Host => usize::try_from(bytes)
-.ok()
-.and_then(|length| bytemuck::try_zeroed_vec(length).ok())
-.map(|host| Buffer::new(bytes, HostBytes(Mutex::new(host))))
-.ok_or(BackendError::OutOfMemory),
+                Residency::Host if self.backend.describe().reads_host_memory => {
+                    self.backend.allocate_host(bytes)
+                }
+                Residency::Host => usize::try_from(bytes)
+                    .ok()
+                    .and_then(|length| bytemuck::try_zeroed_vec(length).ok())
+                    .map(|host| Buffer::new(bytes, HostBytes(Mutex::new(host))))
+                    .ok_or(BackendError::OutOfMemory),
             }?;
             if has_headroom() { Ok(buffer) } else { Err(BackendError::OutOfMemory.into()) }
         };
@@ -190,8 +220,8 @@ Residency::Host => usize::try_from(bytes)
     }
 
     pub fn in_use(&self) -> u64 {
-self.state.lock().usage.in_use
-}
+        self.state.lock().usage.in_use
+    }
 
     pub fn usage(&self) -> MemoryUse {
         let usage = self.state.lock().usage;

@@ -24,13 +24,17 @@ pub(crate) struct Bindings(Mutex<Vec<Arc<Binding>>>);
 
 impl Bindings {
     /// The binding of these buffers, and whether it is new.
-    pub fn get<'a>(&self, buffers: impl Iterator<Item = &'a Buffer> + Clone) -> (Arc<Binding>, bool) {
+    pub fn get<'a>(
+        &self,
+        buffers: impl Iterator<Item = &'a Buffer> + Clone,
+    ) -> (Arc<Binding>, bool) {
         let mut bindings = self.0.lock();
         if let Some(at) = bindings.iter().position(|own| buffers.clone().eq(&own.buffers)) {
             bindings[..=at].rotate_right(1);
             return (bindings[0].clone(), false);
         }
-        let new = Arc::new(Binding { buffers: buffers.cloned().collect(), recordings: OnceLock::new() });
+        let new =
+            Arc::new(Binding { buffers: buffers.cloned().collect(), recordings: OnceLock::new() });
         bindings.insert(0, new.clone());
         let oldest = (bindings.len() > BINDINGS).then(|| bindings.pop());
         drop(bindings);

@@ -43,7 +43,9 @@ struct Exposure {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let (Some(exposure), Backing::Owned(leases)) = (self.exposure.get(), &self.shards.get_mut().backing) {
+        if let (Some(exposure), Backing::Owned(leases)) =
+            (self.exposure.get(), &self.shards.get_mut().backing)
+        {
             let buffers = Vec::from_iter(leases.iter().map(|lease| lease.buffer.clone()));
             exposure.replay_caches.forget(&buffers);
             buffers.iter().for_each(|buffer| exposure.backend.retire(buffer));
@@ -61,7 +63,11 @@ enum Backing {
     Owned(SmallVec<[Lease; 1]>),
     /// Another device's memory. Holding its storage keeps that device from writing to it or moving it.
     #[cfg_attr(target_family = "wasm", expect(dead_code))]
-    Borrowed { buffers: Vec<Buffer>, borrower: Device, _lender: (Arc<Storage>, Arc<Shards>) },
+    Borrowed {
+        buffers: Vec<Buffer>,
+        borrower: Device,
+        _lender: (Arc<Storage>, Arc<Shards>),
+    },
     /// Another library's memory.
     Foreign(Box<Foreign>),
 }
@@ -102,7 +108,10 @@ impl Shards {
     /// Their contents are undefined.
     pub fn new(device: &Device, sharding: Sharding) -> Result<Self, Fault> {
         let sizes = (0..sharding.count()).map(|shard| sharding.buffer_bytes(shard));
-        Ok(Self { sharding, backing: Backing::Owned(device.pool(sharding.residency).lease_all(sizes)?) })
+        Ok(Self {
+            sharding,
+            backing: Backing::Owned(device.pool(sharding.residency).lease_all(sizes)?),
+        })
     }
 
     pub fn buffer(&self, shard: usize) -> &Buffer {
@@ -120,7 +129,12 @@ impl Shards {
 
 impl Storage {
     /// Makes storage with undefined contents.
-    pub fn new(device: &Device, sharding: Sharding, shape: &[usize], placement: Placement) -> Result<Arc<Self>, Fault> {
+    pub fn new(
+        device: &Device,
+        sharding: Sharding,
+        shape: &[usize],
+        placement: Placement,
+    ) -> Result<Arc<Self>, Fault> {
         Self::pinned(device, sharding, shape, placement).map(|(storage, _)| storage)
     }
 
@@ -143,11 +157,28 @@ impl Storage {
         Self::of(Arc::new(shards), &[], Placement::In(Residency::Device), writers)
     }
 
-    fn of(shards: Arc<Shards>, shape: &[usize], placement: Placement, foreign_writers: Option<Writers>) -> Arc<Self> {
+    fn of(
+        shards: Arc<Shards>,
+        shape: &[usize],
+        placement: Placement,
+        foreign_writers: Option<Writers>,
+    ) -> Arc<Self> {
         let (history, source, is_cleared, is_exported, exposure) = Default::default();
         let (Sharding { dtype, len, .. }, shape) = (shards.sharding, Dims::from_slice(shape));
         let shards = Mutex::new(shards);
-        Arc::new(Self { dtype, len, shape, placement, history, shards, foreign_writers, source, is_cleared, is_exported, exposure })
+        Arc::new(Self {
+            dtype,
+            len,
+            shape,
+            placement,
+            history,
+            shards,
+            foreign_writers,
+            source,
+            is_cleared,
+            is_exported,
+            exposure,
+        })
     }
 
     /// Its buffers. It stays in them while they are held, which must be until the work on them is queued.
@@ -181,8 +212,10 @@ impl Storage {
         let borrow = |shard| device.0.backend.borrow(own.buffer(shard));
         let buffers: Vec<_> = (0..own.sharding.count()).map(borrow).collect::<Option<_>>()?;
         buffers.iter().for_each(|buffer| owner.0.backend.lend(buffer));
+        self.history.was_lent.store(true, Relaxed);
         let sharding = Sharding { residency: Residency::Device, ..own.sharding };
-        let backing = Backing::Borrowed { buffers, borrower: device.clone(), _lender: (self.clone(), own) };
+        let backing =
+            Backing::Borrowed { buffers, borrower: device.clone(), _lender: (self.clone(), own) };
         let shards = Arc::new(Shards { sharding, backing });
         Some(Self::of(shards, &[], Placement::In(Residency::Device), Some(Writers::Nobody)))
     }

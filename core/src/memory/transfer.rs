@@ -48,12 +48,17 @@ pub(crate) fn upload_pieces<T: Element>(
     Ok(())
 }
 
-pub(crate) fn write(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+pub(crate) fn write(
+    device: &Device,
+    buffer: &Buffer,
+    offset: u64,
+    bytes: &[u8],
+) -> Result<(), Fault> {
     if let Some(HostBytes(host)) = buffer.try_native() {
-host.lock()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
-return Ok(());
-}
-device.with_free_memory(|| device.0.backend.write(buffer, offset, bytes))?;
+        host.lock()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        return Ok(());
+    }
+    device.with_free_memory(|| device.0.backend.write(buffer, offset, bytes))?;
     device.count(|counters| {
         counters.uploads += 1;
         counters.uploaded_bytes += bytes.len() as u64;
@@ -62,27 +67,38 @@ device.with_free_memory(|| device.0.backend.write(buffer, offset, bytes))?;
 }
 
 /// Fills `left` with the bytes of a contiguous layout.
-pub(crate) async fn read(device: &Device, shards: &Shards, layout: &Layout, bytes: &mut [u8]) -> Result<(), Fault> {
-read_spans(device, spans(shards, layout), bytes).await
+pub(crate) async fn read(
+    device: &Device,
+    shards: &Shards,
+    layout: &Layout,
+    bytes: &mut [u8],
+) -> Result<(), Fault> {
+    read_spans(device, spans(shards, layout), bytes).await
 }
 
 /// Blocks until it has filled `bytes` from the start of a buffer.
 pub(crate) fn read_now(device: &Device, buffer: &Buffer, bytes: &mut [u8]) -> Result<(), Fault> {
-if cfg!(target_family = "wasm") {
-return Err(Fault::Invalid("a browser cannot write to a tensor in host memory; make it on the device".into()));
-}
-pollster::block_on(read_spans(device, Span::pieces(buffer, 0..bytes.len()), bytes))
+    if cfg!(target_family = "wasm") {
+        return Err(Fault::Invalid(
+            "a browser cannot write to a tensor in host memory; make it on the device".into(),
+        ));
+    }
+    pollster::block_on(read_spans(device, Span::pieces(buffer, 0..bytes.len()), bytes))
 }
 
 /// Copies all of some shards to others, through the host, and blocks.
 pub(crate) fn copy(device: &Device, from: &Shards, to: &Shards) -> Result<(), Fault> {
-upload_pieces(device, to, |first, piece: &mut [u8]| {
-let flat = Layout::dense(&[from.sharding.dtype.fitting(piece.len())]);
-pollster::block_on(read(device, from, &Layout { offset: first, ..flat }, piece))
-})
+    upload_pieces(device, to, |first, piece: &mut [u8]| {
+        let flat = Layout::dense(&[from.sharding.dtype.fitting(piece.len())]);
+        pollster::block_on(read(device, from, &Layout { offset: first, ..flat }, piece))
+    })
 }
 
-async fn read_spans(device: &Device, spans: impl Iterator<Item = Span>, mut left: &mut [u8]) -> Result<(), Fault> {
+async fn read_spans(
+    device: &Device,
+    spans: impl Iterator<Item = Span>,
+    mut left: &mut [u8],
+) -> Result<(), Fault> {
     let mut download = device.0.downloads.lock().pop().unwrap_or_default();
     let mut spans = spans.peekable();
     while spans.peek().is_some() {
@@ -101,4 +117,3 @@ async fn read_spans(device: &Device, spans: impl Iterator<Item = Span>, mut left
     device.0.downloads.lock().push(download);
     Ok(())
 }
-

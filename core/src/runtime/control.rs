@@ -24,12 +24,17 @@ impl Body {
         function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
     ) -> Result<Self> {
         let trace = Trace::new(true);
-        let results = function(parameters.map(|ty| trace.argument(context, ty)).collect::<Result<_>>()?)?;
+        let results =
+            function(parameters.map(|ty| trace.argument(context, ty)).collect::<Result<_>>()?)?;
         let flag = error_flag::join(context, results.iter().filter_map(Tensor::open_error_flag))?;
         let flag = flag.map(|flag| Tensor::dense(context.device, &[1], flag));
         let tape = trace.end(context, results.iter().chain(&flag))?;
         tape.lengths_of.into_iter().for_each(|outer| drop(context.lengths_of.set(outer)));
-        Ok(Self { graph: tape.graph, captured: tape.captured.into_iter().flatten().collect(), has_flag: flag.is_some() })
+        Ok(Self {
+            graph: tape.graph,
+            captured: tape.captured.into_iter().flatten().collect(),
+            has_flag: flag.is_some(),
+        })
     }
 }
 
@@ -57,30 +62,44 @@ pub fn scan(
         return Err(Error::without_operands("scan", "it needs some state or a sequence"));
     }
     let context = OpContext::new("scan", &operands)?;
-    context.require(sequences.iter().all(|own| own.rank() > 0), "a sequence needs at least one axis")?;
+    context.require(
+        sequences.iter().all(|own| own.rank() > 0),
+        "a sequence needs at least one axis",
+    )?;
     let turns = turns.or(sequences.first().map(|first| first.shape()[0]));
-    let turns = context.dim(turns.ok_or_else(|| context.invalid("with no sequence, it needs `turns`"))?)?;
+    let turns =
+        context.dim(turns.ok_or_else(|| context.invalid("with no sequence, it needs `turns`"))?)?;
 
     let parts = sequences.iter().map(|own| Type::new(own.dtype, &own.ty().shape[1..]));
     let parameters = state.iter().map(Tensor::ty).chain(parts);
-    let Body { mut graph, captured, has_flag } = Body::trace(&context, parameters, |mut stand_ins| {
-        let parts = stand_ins.split_off(state.len());
-        let returned = body(&mut stand_ins, &parts)?;
-        Ok([stand_ins, returned].concat())
-    })?;
+    let Body { mut graph, captured, has_flag } =
+        Body::trace(&context, parameters, |mut stand_ins| {
+            let parts = stand_ins.split_off(state.len());
+            let returned = body(&mut stand_ins, &parts)?;
+            Ok([stand_ins, returned].concat())
+        })?;
 
     // The flag is carried too, as the greatest so far.
-    let clear = has_flag.then(|| Tensor::zeros(&context.device.plain(), DType::U32, &[1])).transpose()?;
+    let clear =
+        has_flag.then(|| Tensor::zeros(&context.device.plain(), DType::U32, &[1])).transpose()?;
     if let Some(clear) = &clear {
         let earlier = graph.add_parameter(clear.ty());
         graph.parameters[state.len()..].rotate_right(1);
-        let greater = OpRef::new(Elementwise { function: Function::Maximum, numbers: NumberPlaces::default() });
+        let greater = OpRef::new(Elementwise {
+            function: Function::Maximum,
+            numbers: NumberPlaces::default(),
+        });
         let flags = Values::from_iter(graph.results.pop().into_iter().chain([earlier]));
         let flag = context.check(graph.add(greater, flags, Numbers::new()))?.results();
         graph.results.splice(state.len()..state.len(), flag);
     }
     let inputs = Vec::from_iter(state.iter().chain(&clear).chain(sequences).chain(&captured));
-    let op = Scan { body: graph, carried: state.len() + usize::from(has_flag), sequences: sequences.len(), turns };
+    let op = Scan {
+        body: graph,
+        carried: state.len() + usize::from(has_flag),
+        sequences: sequences.len(),
+        turns,
+    };
     let mut results = context.apply(op, &inputs, &[])?.into_vec();
     if has_flag {
         attach_flag(&context, &mut results, state.len())?;
@@ -102,11 +121,18 @@ pub fn cond(
     let all = Vec::from_iter([condition].into_iter().chain(operands));
     let context = OpContext::packed("cond", &all)?;
     let types = || operands.iter().map(Tensor::ty);
-    let mut branches = [Body::trace(&context, types(), |own| yes(&own))?, Body::trace(&context, types(), |own| no(&own))?];
+    let mut branches = [
+        Body::trace(&context, types(), |own| yes(&own))?,
+        Body::trace(&context, types(), |own| no(&own))?,
+    ];
 
     let has_flag = branches.iter().any(|branch| branch.has_flag);
     for Body { graph, .. } in branches.iter_mut().filter(|branch| has_flag && !branch.has_flag) {
-        let clear = Create { pattern: Pattern::Full, dtype: DType::U32, shape: Type::fixed(DType::U32, &[1]).shape };
+        let clear = Create {
+            pattern: Pattern::Full,
+            dtype: DType::U32,
+            shape: Type::fixed(DType::U32, &[1]).shape,
+        };
         let zero = Numbers::from_iter([Constant(0).into()]);
         let flag = context.check(graph.add(OpRef::new(clear), Values::new(), zero))?.results();
         graph.results.extend(flag);

@@ -67,9 +67,20 @@ pub(super) fn check_number(value: f64) -> Checked {
     if value.abs() < (1 << 29) as f64 || !HAS_PLACEHOLDERS.load(Relaxed) {
         return Ok(());
     }
-    let casts = |&own: &usize| [own as f64, (own as f32).into(), own as i64 as f64, (own as i32).into(), (own as u32).into()];
+    let casts = |&own: &usize| {
+        [
+            own as f64,
+            (own as f32).into(),
+            own as i64 as f64,
+            (own as i32).into(),
+            (own as u32).into(),
+        ]
+    };
     match PLACEHOLDERS.lock().keys().flat_map(casts).any(|cast| cast == value) {
-        true => Err("the number is the placeholder of a dynamic axis; pass `Tensor::length` itself".into()),
+        true => {
+            Err("the number is the placeholder of a dynamic axis; pass `Tensor::length` itself"
+                .into())
+        }
         false => Ok(()),
     }
 }
@@ -147,7 +158,9 @@ impl Length {
     }
 
     fn guard(self, comparison: Comparison, other: Self) -> bool {
-        let Some((operands @ [a, b], Some(trace))) = self.beside(other) else { return comparison.of(self.0, other.0) };
+        let Some((operands @ [a, b], Some(trace))) = self.beside(other) else {
+            return comparison.of(self.0, other.0);
+        };
         trace.with_lengths(|lengths| _ = lengths.guard(comparison, operands));
         comparison.of(a.get(), b.get())
     }

@@ -27,7 +27,12 @@ pub(super) struct Run<'a> {
     pub recordings: Option<&'a [Box<dyn Recording>]>,
 }
 
-pub(super) fn compile(device: &Device, graph: &Graph, request: &Request<'_>, limits: Limits) -> Result<Compiled, Fault> {
+pub(super) fn compile(
+    device: &Device,
+    graph: &Graph,
+    request: &Request<'_>,
+    limits: Limits,
+) -> Result<Compiled, Fault> {
     let supports = |step: &Step| device.0.backend.supports(step);
     let target = Target {
         limits,
@@ -40,20 +45,32 @@ pub(super) fn compile(device: &Device, graph: &Graph, request: &Request<'_>, lim
     // Before the compiler spends any time on what could never be held.
     for &result in &graph.results {
         let (ty, node) = (graph.type_of(result), graph.producer(result));
-        if graph.parameters.is_empty() || node.is_some_and(|node| node.inputs.iter().all(|&input| graph.type_of(input) != ty)) {
+        if graph.parameters.is_empty()
+            || node.is_some_and(|node| node.inputs.iter().all(|&input| graph.type_of(input) != ty))
+        {
             device.sharding(limits, request.residency, ty.dtype, &ty.lengths())?;
         }
     }
     let compiled = heapwise_compiler::compile(graph, request, &target)?;
     compiled.made.iter().try_for_each(|made| device.check_sharding(limits, made.sharding))?;
-    let resident = compiled.made.iter().map(|made| made.sharding).filter(|own| own.residency == Residency::Device);
-    let bytes = resident.map(|sharding| sharding.bytes()).chain(compiled.temporaries.iter().copied());
+    let resident = compiled
+        .made
+        .iter()
+        .map(|made| made.sharding)
+        .filter(|own| own.residency == Residency::Device);
+    let bytes =
+        resident.map(|sharding| sharding.bytes()).chain(compiled.temporaries.iter().copied());
     device.pool(Residency::Device).check_fits(bytes.sum())?;
     Ok(compiled)
 }
 
 impl Prepared {
-    pub fn new(device: &Device, graph: &Graph, request: &Request<'_>, limits: Limits) -> Result<Self, Fault> {
+    pub fn new(
+        device: &Device,
+        graph: &Graph,
+        request: &Request<'_>,
+        limits: Limits,
+    ) -> Result<Self, Fault> {
         let mut compiled = compile(device, graph, request, limits)?;
         // The parts take turns with the scratch.
         let (mut executables, mut scratch) = (Vec::new(), Vec::<u64>::new());
@@ -61,7 +78,10 @@ impl Prepared {
             device.0.autotuner.choose(device, &mut part.plan)?;
             let executable = device.with_free_memory(|| device.0.backend.prepare(&part.plan))?;
             scratch.resize(scratch.len().max(executable.scratch().len()), 1);
-            scratch.iter_mut().zip(executable.scratch()).for_each(|(all, &own)| *all = own.max(*all));
+            scratch
+                .iter_mut()
+                .zip(executable.scratch())
+                .for_each(|(all, &own)| *all = own.max(*all));
             executables.push(executable);
         }
         device.count(|counters| counters.plans_prepared += u64::from(!executables.is_empty()));
@@ -75,17 +95,30 @@ impl Prepared {
     }
 
     /// Lends `use_them` the buffers of one part, out of those of the whole.
-    fn with_buffers<T>(&self, part: usize, all: &[Buffer], use_them: impl FnOnce(&[Buffer]) -> T) -> T {
+    fn with_buffers<T>(
+        &self,
+        part: usize,
+        all: &[Buffer],
+        use_them: impl FnOnce(&[Buffer]) -> T,
+    ) -> T {
         if let [Command::Run(_)] = self.compiled.commands[..] {
             return use_them(all);
         }
         let scratch = &all[self.compiled.bound.len() + self.compiled.temporaries.len()..];
         let own = self.compiled.parts[part].slots.iter().map(|&slot| &all[slot]);
-        use_them(&Vec::from_iter(own.chain(&scratch[..self.executables[part].scratch().len()]).cloned()))
+        use_them(&Vec::from_iter(
+            own.chain(&scratch[..self.executables[part].scratch().len()]).cloned(),
+        ))
     }
 
-    pub fn record(&self, device: &Device, buffers: &[Buffer]) -> Result<Vec<Box<dyn Recording>>, Fault> {
-        let record = |part: usize| self.with_buffers(part, buffers, |own| self.executables[part].record(own));
+    pub fn record(
+        &self,
+        device: &Device,
+        buffers: &[Buffer],
+    ) -> Result<Vec<Box<dyn Recording>>, Fault> {
+        let record = |part: usize| {
+            self.with_buffers(part, buffers, |own| self.executables[part].record(own))
+        };
         (0..self.executables.len()).map(|part| device.with_free_memory(|| record(part))).collect()
     }
 
@@ -115,13 +148,20 @@ impl Prepared {
         })
     }
 
-    fn submit(&self, index: usize, &Run { device, buffers, arguments, recordings }: &Run<'_>) -> Result<(), Fault> {
+    fn submit(
+        &self,
+        index: usize,
+        &Run { device, buffers, arguments, recordings }: &Run<'_>,
+    ) -> Result<(), Fault> {
         let (part, executable) = (&self.compiled.parts[index], &self.executables[index]);
         if let Some(checkpoint) = &device.0.checkpoint {
             checkpoint.admit(device.0.pace.flops_of(&part.plan), part.may_stop_before)?;
         }
         if device.is_profiling() {
-            device.add_to_profile(&part.plan, self.with_buffers(index, buffers, |own| executable.time(own, arguments))?);
+            device.add_to_profile(
+                &part.plan,
+                self.with_buffers(index, buffers, |own| executable.time(own, arguments))?,
+            );
         } else if let Some(recordings) = recordings {
             recordings[index].replay()?;
         } else {
@@ -132,19 +172,36 @@ impl Prepared {
     }
 
     /// Writes each step on a new line.
-    pub fn print(&self, f: &mut fmt::Formatter<'_>, commands: &[Command], indent: usize) -> fmt::Result {
+    pub fn print(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        commands: &[Command],
+        indent: usize,
+    ) -> fmt::Result {
         let start = format!("\n{:indent$}", "");
         commands.iter().try_for_each(|command| match command {
             Command::Run(part) => {
                 let part = &self.compiled.parts[*part];
-                let describe = |view: &&View| format!("%{} {}{:?}", part.slots[view.slot], view.dtype, view.shape);
+                let describe = |view: &&View| {
+                    format!("%{} {}{:?}", part.slots[view.slot], view.dtype, view.shape)
+                };
                 let list = |views: &[&View]| Vec::from_iter(views.iter().map(describe)).join(", ");
                 part.plan.steps.iter().try_for_each(|step| {
-                    write!(f, "{start}{} = {}({})", list(&step.outputs()), step.name(), list(&step.inputs()))
+                    write!(
+                        f,
+                        "{start}{} = {}({})",
+                        list(&step.outputs()),
+                        step.name(),
+                        list(&step.inputs())
+                    )
                 })
             }
-            Command::Upload(copy) => write!(f, "{start}%{} = upload(%{})", copy.target, copy.source),
-            Command::Download(copy) => write!(f, "{start}%{} = download(%{})", copy.target, copy.source),
+            Command::Upload(copy) => {
+                write!(f, "{start}%{} = upload(%{})", copy.target, copy.source)
+            }
+            Command::Download(copy) => {
+                write!(f, "{start}%{} = download(%{})", copy.target, copy.source)
+            }
             Command::Repeat(count, body) => {
                 write!(f, "{start}repeat {count}").and_then(|()| self.print(f, body, indent + 4))
             }

@@ -109,7 +109,7 @@ fn a_lost_device_is_a_typed_error() {
 
 #[test]
 fn a_weight_in_host_memory_streams_through_one_slot_unless_there_is_one_row() {
-    let device = Dry::default().open(|options| options.budget = Some(40 * MIB));
+    let device = Dry::default().open(|options| options.budget = Some(256 * MIB));
     let host = device.with_residency(Residency::Host);
     let weight = Tensor::zeros(&host, DType::F16, &[8192, 8192]).unwrap();
     let steps = |rows| {
@@ -122,6 +122,23 @@ fn a_weight_in_host_memory_streams_through_one_slot_unless_there_is_one_row() {
     assert_eq!(steps(64), ["map", "linear"].repeat(8));
     assert_eq!(device.memory().device.peak / MIB, 35);
     assert_eq!(device.memory().host.in_use, 128 * MIB);
+}
+
+#[test]
+fn small_operands_do_not_take_slots_of_a_weights_size() {
+    let mut dry = Dry { can_download: true, ..Dry::default() };
+    dry.info.reads_host_memory = false;
+    let device = dry.open(|options| options.budget = Some(32 * MIB));
+    let host = device.with_residency(Residency::Host);
+    let on_host = |shape: &[usize]| Tensor::zeros(&host, DType::F32, shape).unwrap();
+    let layers = [(); 8].map(|()| [&[1024, 1024][..], &[1024], &[1024]].map(on_host));
+    let x = [Tensor::zeros(&device, DType::F32, &[4, 1024]).unwrap()];
+    let layer = |x: Tensor, [weight, scale, bias]: &[Tensor; 3]| {
+        nn::layer_norm(&nn::linear(&x, weight)?, Some(scale), Some(bias), 1e-5)
+    };
+    let forward = |x: &Tensor| layers.iter().try_fold(x.clone(), layer);
+    let program = compile(&x, &[], |x, _| Ok(vec![forward(&x[0])?])).unwrap();
+    assert_eq!(device.memory().device.in_use / MIB, 4, "{program}");
 }
 
 #[test]

@@ -75,7 +75,9 @@ fn a_card_that_fills_with_no_warning_overflows_too() {
         dry.info.reads_host_memory = reads_host_memory;
         let device = dry.open(|_| ());
         let weights = [64; 6].map(|count| mebibytes(&device, count).unwrap());
-        assert_eq!(residencies(&weights), [OnDevice, OnDevice, OnDevice, Host, Host, Host]);
+        // Where every copy is staged, the staging slot takes the place of one.
+        let resident = residencies(&weights).into_iter().filter(|&at| at == OnDevice).count();
+        assert_eq!(resident, 2 + usize::from(reads_host_memory));
         let x = mebibytes(&device, 1).unwrap();
         for weight in &weights {
             nn::linear(&x, weight).unwrap();
@@ -94,6 +96,22 @@ fn the_error_comes_when_host_memory_is_full_too() {
 }
 
 #[test]
+fn some_of_a_budget_is_left_for_shared_blocks_unless_it_is_needed() {
+    let device = with_budget(&dry(), 64);
+    let movable = [16; 4].map(|count| mebibytes(&device, count).unwrap());
+    assert_eq!(residencies(&movable), [OnDevice, OnDevice, OnDevice, Host]);
+    mebibytes(&device.with_residency(OnDevice), 64).unwrap();
+}
+
+#[test]
+fn a_tensor_does_not_come_back_into_its_reserve() {
+    let device = with_budget(&dry(), 16);
+    let weight = mebibytes(&device.with_overflow(14 * MIB), 4).unwrap();
+    weight.narrow(0, 0, 1).unwrap().add(1).unwrap();
+    assert_eq!(weight.residency(), Host);
+}
+
+#[test]
 fn the_cpu_never_overflows() {
     let mut dry = dry();
     dry.info.kind = DeviceKind::Cpu;
@@ -105,7 +123,7 @@ fn the_cpu_never_overflows() {
 #[test]
 fn a_program_past_the_budget_settles() {
     let dry = dry();
-    let device = with_budget(&dry, 32);
+    let device = with_budget(&dry, 40);
     let weights = [4; 16].map(|count| mebibytes(&device, count).unwrap());
     let x = Tensor::zeros(&device, DType::F32, &[64, 1024]).unwrap();
     let mut program = compile(from_ref(&x), &[], |x, _| {
@@ -122,5 +140,5 @@ fn a_program_past_the_budget_settles() {
     let settled = run(3);
     assert_eq!(run(100), settled);
     assert!(settled.2.iter().filter(|&&at| at == OnDevice).count() >= 4, "{settled:?}");
-    assert!(dry.tally.held.load(Relaxed) <= 32 * MIB);
+    assert!(dry.tally.held.load(Relaxed) <= 40 * MIB);
 }

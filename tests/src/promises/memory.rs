@@ -1,6 +1,6 @@
 //! Budgets, shards and pools.
 
-use heapwise_core::{DType, Error, Tensor, nn};
+use heapwise_core::{DType, Device, Error, Tensor, nn};
 
 use super::{MIB, assert_same, numbered_rows, slow_one, vector};
 use crate::case::Outcome;
@@ -20,8 +20,12 @@ promises![
 /// The shape of one MiB of f32.
 const ONE_MIB: &[usize] = &[256, 1024];
 
+fn without_overflow(lab: &Lab, budget: u64) -> Outcome<Device> {
+    lab.device_with(|options| (options.budget, options.no_host_overflow) = (Some(budget), true))
+}
+
 fn what_can_never_fit_is_told_from_what_does_not_fit_now(lab: &Lab) -> Outcome {
-    let device = lab.device_with(|options| options.budget = Some(3 * MIB / 2))?;
+    let device = without_overflow(lab, 3 * MIB / 2)?;
     let never =
         Tensor::zeros(&device, DType::F32, &[512, 1024]).expect_err("2 MiB are over budget");
     assert!(matches!(never, Error::NeverFits { .. }), "{never}");
@@ -61,7 +65,7 @@ fn a_size_past_all_memory_is_an_error(lab: &Lab) -> Outcome {
 }
 
 fn pooled_memory_yields_to_the_budget(lab: &Lab) -> Outcome {
-    let device = lab.device_with(|options| options.budget = Some(MIB))?;
+    let device = without_overflow(lab, MIB)?;
     // Together these are 16 times the budget, and no buffer is large enough for the next.
     for rows in (1..=64).map(|n| 2 * n) {
         let tensor = Tensor::full(&device, DType::I32, &[rows, 1024], rows as i32)?;
@@ -114,7 +118,7 @@ fn a_tensor_past_the_buffer_limit_is_sharded(lab: &Lab) -> Outcome {
 
 /// Each size is a little larger than the last, so no cached buffer ever fits again.
 fn a_growing_tensor_stays_within_the_budget(lab: &Lab) -> Outcome {
-    let device = lab.device_with(|options| options.budget = Some(2 * MIB))?;
+    let device = without_overflow(lab, 2 * MIB)?;
     let mut x = vector(&device, &[0; 1024])?;
     for rows in 2..=200 {
         x = x.narrow(0, 0, 1)?.broadcast_to(&[rows * 1024])?.add(1)?;

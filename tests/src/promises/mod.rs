@@ -11,11 +11,15 @@ macro_rules! promises {
 
 mod accuracy;
 mod arithmetic;
+mod control;
 mod errors;
+mod eviction;
 mod faults;
 mod indices;
 mod kernel;
+mod keys;
 mod known;
+mod lengths;
 mod memory;
 mod placement;
 mod profile;
@@ -23,6 +27,7 @@ mod programs;
 mod quantized;
 mod refusals;
 mod repeats;
+mod rewrites;
 mod sampling;
 mod syntax;
 mod threads;
@@ -47,7 +52,11 @@ pub fn cases() -> Vec<Case> {
         ("threads", threads::ALL),
         ("memory", memory::ALL),
         ("placement", placement::ALL),
+        ("eviction", eviction::ALL),
         ("programs", programs::ALL),
+        ("lengths", lengths::ALL),
+        ("control", control::ALL),
+        ("keys", keys::ALL),
         ("profile", profile::ALL),
         ("values", values::ALL),
         ("syntax", syntax::ALL),
@@ -61,6 +70,7 @@ pub fn cases() -> Vec<Case> {
         ("watchdog", watchdog::ALL),
         ("indices", indices::ALL),
         ("repeats", repeats::ALL),
+        ("rewrites", rewrites::ALL),
         ("tiles", tiles::ALL),
         ("quantized", quantized::ALL),
         ("kernel::source", kernel::source::ALL),
@@ -107,6 +117,14 @@ fn assert_same<T: PartialEq + std::fmt::Debug>(actual: &[T], expected: &[T]) {
             expected[i]
         );
     }
+}
+
+/// Asserts that a call is refused, with an error that says each of `words`.
+#[track_caller]
+fn assert_invalid<T>(outcome: Result<T, Error>, words: &[&str]) {
+    let Err(error) = outcome else { panic!("it was not refused with {words:?}") };
+    assert!(matches!(error, Error::InvalidArgument { .. }), "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error} lacks {words:?}");
 }
 
 /// Queues enough work that the device is still busy when the host's next calls arrive, and gives

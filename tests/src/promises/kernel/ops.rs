@@ -12,6 +12,7 @@ use crate::promises::{assert_same, slow_one};
 promises![
     is_ordered_with_built_in_ops,
     is_replayed_by_a_program,
+    a_changed_push_constant_plans_nothing,
     an_aliased_output_leaves_the_input_alone,
     takes_any_view,
     an_output_that_nothing_reads_is_still_set_up,
@@ -52,6 +53,19 @@ fn is_replayed_by_a_program(lab: &Lab) -> Outcome {
         (after.allocations, after.plans_prepared),
         (before.allocations, before.plans_prepared)
     );
+    Ok(())
+}
+
+fn a_changed_push_constant_plans_nothing(lab: &Lab) -> Outcome {
+    let (device, axpy) = (lab.device()?, axpy());
+    let (x, mut y) = (typed(&device, &ramp(100, 1.0))?, typed(&device, &[0.0; 100])?);
+    let mut plans = Vec::new();
+    for scale in [1.0, 10.0, 100.0, 1000.0] {
+        axpy.launch(Grid::threads(100), Axpy::new(scale, &x, &mut y))?;
+        plans.push(device.counters().plans_prepared);
+    }
+    assert_eq!(plans, [plans[0]; 4]);
+    assert_same(&y.to_vec()?, &ramp(100, 1111.0));
     Ok(())
 }
 
