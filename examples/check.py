@@ -41,7 +41,9 @@ def main() -> int:
     parser.add_argument("picture", type=Path, help="a PNG, since JPEG decoders differ")
     parser.add_argument("devices", nargs="+")
     parser.add_argument("--programs", type=Path, default=Path("target/release"))
+    parser.add_argument("--budget", help="the most device memory to hold, such as 48MiB")
     arguments = parser.parse_args()
+    flags = ["--json", *(["--budget", arguments.budget] if arguments.budget else [])]
     with torch.no_grad():
         examples = [
             ("embed", SENTENCES, embeddings()),
@@ -50,7 +52,7 @@ def main() -> int:
     agree = True
     for program, inputs, expected in examples:
         for device in arguments.devices:
-            command = [arguments.programs / program, "--device", device, "--json", *inputs]
+            command = [arguments.programs / program, "--device", device, *flags, *inputs]
             actual = torch.tensor(json.loads(subprocess.check_output(command)))
             error = float((actual - expected).abs().max())
             agree &= actual.shape == expected.shape and error <= TOLERANCE

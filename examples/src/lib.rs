@@ -16,6 +16,9 @@ pub struct Common {
     /// auto, cpu, wgpu, vulkan or cuda
     #[arg(long, default_value = "auto")]
     device: String,
+    /// The most device memory to hold, such as 48MiB. What a GPU cannot hold goes to host memory
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    budget: Option<u64>,
     /// A folder or a hub id, in place of the usual model
     #[arg(long)]
     model: Option<PathBuf>,
@@ -27,7 +30,9 @@ pub struct Common {
 impl Common {
     /// The model's folder, which has its config, its weights and one `other` file; and the weights.
     pub fn open(&self, usual_model: &str, other: &str) -> Result<(PathBuf, Weights)> {
-        let device = Device::open(&self.device, &DeviceOptions::default())?;
+        let mut options = DeviceOptions::default();
+        options.budget = self.budget;
+        let device = Device::open(&self.device, &options)?;
         let model = self.model.as_deref().unwrap_or(Path::new(usual_model));
         eprintln!("loading {} on {device}", model.display());
         let folder =
