@@ -1,5 +1,6 @@
 """Loops and branches that a compiled function can hold, with the meanings that JAX gives them."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from . import _dtypes, _native
 from ._creation import asarray, lengths
 from ._devices import Device
-from ._handles import Handle
+from ._handles import Handle, dtype_of
 from ._tensor import Tensor, checked
 
 
@@ -47,6 +48,22 @@ class _Tree(NamedTuple):
         return [checked(x)._handle for x in tensors]
 
 
+class _Promotion(Exception):
+    """The body gives a number of the carry another dtype, so it must start in that one."""
+
+
+def _promote_numbers(leaves: list[Any], old: list[Handle], new: list[Handle]) -> None:
+    """As in JAX, `init=0` may become a float. It changes the leaves, and raises if it has."""
+    is_changed = False
+    for at, (leaf, before, after) in enumerate(zip(leaves, old, new, strict=False)):
+        dtype = dtype_of(after)
+        is_other = isinstance(leaf, (int, float)) and before.kind != after.kind
+        if is_other and _dtypes.with_scalar(dtype, leaf) is dtype:
+            leaves[at], is_changed = asarray(leaf, dtype=dtype, device=before.device), True
+    if is_changed:
+        raise _Promotion
+
+
 def _filled(outline: Any, handles: Iterable[Handle]) -> Any:
     tensors = map(Tensor, handles)
     return _mapped(outline, lambda _: next(tensors))
@@ -64,6 +81,7 @@ def scan(
     It gives the last carry, and each `y` stacked. Any of these may be tuples, lists or dicts of
     tensors, or `None`. With no `xs`, it runs `length` times. `body` is called once, on stand-ins: it
     must keep the carry's shapes and dtypes, and may read tensors from outside but not write them.
+    A Python number in `init` takes the dtype that the body gives it, at the cost of another call.
     """
     carry, items = _Tree.of(init), _Tree.of(xs)
     if not items.leaves and length is None:
@@ -81,14 +99,19 @@ def scan(
             raise TypeError(
                 f"the body of `scan` turns the carry {carry.outline} into {new.outline}"
             )
+        state = new.handles(device)
+        _promote_numbers(carry.leaves, handles, state)
         outlines.append(results.outline)
-        return new.handles(device) + results.handles(device)
+        return state + results.handles(device)
 
     def in_order(handles: list[Handle]) -> list[Handle]:
         return [x.flip([0]) for x in handles] if reverse else handles
 
     turns = None if length is None else lengths(length)[0]
-    results = _native.scan(carry.handles(device), in_order(items.handles(device)), turns, turn)
+    sequences, results = in_order(items.handles(device)), None
+    while results is None:
+        with contextlib.suppress(_Promotion):
+            results = _native.scan(carry.handles(device), sequences, turns, turn)
     count = len(carry.leaves)
     return _filled(carry.outline, results), _filled(outlines[0], in_order(results[count:]))
 

@@ -117,15 +117,17 @@ def arange(
     device: DeviceLike = None,
 ) -> Tensor:
     """The numbers from `start`, `step` apart, that come before `stop`."""
-    numbers = [0, start, step] if stop is None else [start, stop, step]
+    given = [0, start, step] if stop is None else [start, stop, step]
+    numbers = [number.item() if isinstance(number, np.generic) else number for number in given]
     kind = native(dtype or _dtypes.result_type(_dtypes.int64, *numbers))
     if isinstance(numbers[0], Length) or isinstance(numbers[1], Length):
         # Only lengths stay symbolic, so any other range is made of those from 0 up.
-        first, last = numbers[:2]
-        is_whole = not any(isinstance(number, (float, np.floating)) for number in numbers)
+        first, last, step = numbers
+        is_whole = not any(isinstance(number, float) for number in numbers)
         if is_whole and step != 0 and (step < 0 or first < 0 or last < 0):
-            count = max(-((first - last) // step), 0)
-            return astype(arange(count, device=device) * step + first, of_native(kind), copy=False)
+            offsets = arange(max(-((first - last) // step), 0), device=device) * step
+            shifted = offsets - abs(first) if first < 0 else offsets + first
+            return astype(shifted, of_native(kind), copy=False)
     return Tensor(_native.Tensor.arange(open_device(device), kind, numbers))
 
 

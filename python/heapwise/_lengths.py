@@ -95,7 +95,7 @@ def _operator(
     reflected: bool = False,
 ) -> Callable[[Length, Any], Any]:
     def method(self: Length, other: Any) -> Any:
-        if not isinstance(other, (int, float, complex, np.number, Length)):
+        if not isinstance(other, (int, float, complex, np.number, np.ndarray, Length)):
             return NotImplemented
         first, second = (other, self) if reflected else (self, other)
         a, b = _difference(first), _difference(second)
@@ -117,6 +117,8 @@ class Length:
     """
 
     __slots__ = ("_example", "_terms", "_trace")
+    # NumPy's integers then leave their operators to it, and add no guard.
+    __array_priority__ = 1
 
     def __init__(self, terms: _Difference, /) -> None:
         self._terms, self._trace = terms, _native.Trace.current()

@@ -49,6 +49,13 @@ def test_a_body_may_write_its_carry_and_hold_a_branch(prepare, device):
 
 
 @either_way
+def test_a_number_in_the_carry_takes_the_dtype_of_the_body(prepare):
+    total = prepare(lambda xs: hw.scan(lambda carry, x: (carry + x, None), 0, xs)[0])
+    result = total(hw.asarray([0.5, 0.25], dtype=hw.float16, device="cpu"))
+    assert (float(result), result.dtype) == (0.75, hw.float16)
+
+
+@either_way
 def test_cond_chooses_on_each_call(prepare, device):
     bias = hw.asarray([10.0, 20.0], device=device)
 

@@ -80,6 +80,7 @@ UNGUARDED = {
     "table": lambda x: hw.arange(6.0, device=x.device)[: x.shape[0]],
     "arange": lambda x: hw.arange(x.shape[0], device=x.device),
     "arange_down": lambda x: hw.arange(x.shape[0] - 1, -1, -2, device=x.device),
+    "arange_up": lambda x: hw.arange(-x.shape[0], np.int64(2) * x.shape[0], device=x.device),
     "zeros": lambda x: hw.zeros((2 * x.shape[0] + 1, 3), device=x.device) + hw.zeros_like(x)[0, 0],
     "triangles": lambda x: hw.tril(square(x)) @ x + hw.triu(square(x), k=1) @ x,
     "eye": lambda x: hw.eye(x.shape[0], device=x.device) @ x,

@@ -86,15 +86,16 @@ def test_ctrl_c_stops_a_long_product_and_the_device_goes_on(device):
 
         signal.signal(signal.SIGALRM, stop)
         for product in (hw.matmul, hw.compile(hw.matmul)):
-            before = own.counters()["kernels"]
+            finished = 0
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.3)
                 while True:
                     product(x, x)
+                    finished += 1
             except KeyboardInterrupt:
                 pass
-            # A call counts its kernels once it has queued the last of them.
-            assert own.counters()["kernels"] == before == pieces[-1]
+            # It stopped inside the first matmul, and queued no more of it.
+            assert finished == 0 and own.counters()["kernels"] == pieces[-1]
             assert float(hw.sum(x[0] + 1)) == 2 * side
         """,
         device.id,
