@@ -95,12 +95,15 @@ impl Model {
     /// The idle generator if it serves, and else one with a context that later calls may need.
     fn compiled(&self, wanted: GeneratorOptions) -> Result<Compiled> {
         let idle = self.idle.lock().take();
+        // A caller whose settings keep changing would pay for a warm-up each time.
+        let warm_up = idle.is_none();
         // One that does not serve is dropped here, which frees its KV cache for the next.
         if let Some(mut compiled) = idle.filter(|own| own.serves(&wanted)) {
             compiled.generator.set_seed(wanted.sampling.seed);
             return Ok(compiled);
         }
         let mut roomy = wanted.clone();
+        roomy.warm_up = warm_up;
         roomy.context = match wanted.context <= self.options.context {
             true => self.options.context,
             false => wanted.context.next_power_of_two().min(self.decoder.config().max_context()),

@@ -38,7 +38,7 @@ impl Work {
         let mut options = GeneratorOptions::new(self.context());
         (options.dtype, options.end_tokens) = (Some(dtype), Some(Vec::new()));
         options.batch = NonZeroUsize::new(self.batch).unwrap_or(options.batch);
-        options.overflow = self.overflow;
+        (options.overflow, options.warm_up) = (self.overflow, false);
         options
     }
 

@@ -76,17 +76,13 @@ impl<'a> FirstToken<'a> {
         let decoded = decoded.collect::<heapwise_models::Result<Vec<_>>>()?;
         let text = Vec::from_iter([0].into_iter().chain(decoded.iter().map(|token| token.id)));
 
-        // An odd step gives both aligned and ragged lengths. The warm-up takes those between them.
+        // An odd step gives both aligned and ragged lengths. Only the one length that it has seen
+        // raises the device's clocks.
         let step = (self.longest / LENGTHS).max(2) | 1;
         let lengths = (2..self.longest).rev().step_by(step).take(LENGTHS);
         let start = Instant::now();
-        loop {
-            for length in lengths.clone() {
-                first_token(&mut generator, &text[..length.saturating_sub(step / 2).max(1)])?;
-            }
-            if start.elapsed() >= self.settings.warm_up {
-                break;
-            }
+        while start.elapsed() < self.settings.warm_up {
+            first_token(&mut generator, &text[..1])?;
         }
 
         let time = |length: usize| {

@@ -26,6 +26,8 @@ pub fn choose(
     options.end_tokens = arguments.ignore_eos.then(Vec::new);
     options.dtype = arguments.dtype.map(Into::into);
     options.overflow = arguments.overflow.into();
+    // Only a chat has a user who waits for prompts that are still to come.
+    options.warm_up = prompts.is_empty();
     options.sampling = sampling(arguments, model.files())?;
     config.check_prompt(prompts.first().map_or(&[0], |first| first), options.context)?;
     prompts.iter().skip(1).try_for_each(|prompt| config.check_prompt(prompt, options.context))?;

@@ -2,11 +2,29 @@
 
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
-use super::{Generation, Generator};
+use super::{Generation, Generator, Row, buckets};
 use crate::Result;
 
+/// No further bucket is warmed after this long.
+const WARM_UP: Duration = Duration::from_secs(1);
+
 impl Generator {
+    /// Runs a prompt of each bucket twice: once to plan and load its kernels, and once to record it.
+    pub(super) fn warm_up(&mut self) -> Result<()> {
+        let (start, options) = (Instant::now(), &self.programs.options);
+        // A prompt leaves a place in the context for its answer.
+        let (longest, most) = (options.longest_pass(), options.context.saturating_sub(1));
+        let lengths =
+            buckets::all(longest).map(|bucket| bucket.min(most)).filter(|&length| length > 0);
+        for length in lengths.take_while(|_| start.elapsed() < WARM_UP) {
+            (0..2).try_for_each(|_| self.generate(&vec![0; length], 1).map(drop))?;
+        }
+        self.rows.fill(Row::default());
+        Ok(())
+    }
+
     /// Empties the cache and runs `prompt` through the model. The result yields new tokens up to an
     /// end token, `max_tokens` or the end of the context.
     pub fn generate(&mut self, prompt: &[u32], max_tokens: usize) -> Result<Generation<'_>> {

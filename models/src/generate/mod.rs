@@ -3,6 +3,7 @@
 
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
+mod buckets;
 #[cfg(not(target_family = "wasm"))]
 mod choice;
 mod draw;
@@ -54,6 +55,9 @@ pub struct GeneratorOptions {
     pub prefill_chunk: NonZeroUsize,
     /// What decodes with the weights that are in host memory.
     pub overflow: Overflow,
+    /// Has [`Generator::new`] spend up to about a second on a GPU, so that no prompt length is slow
+    /// the first time. Turn it off for a generator that gets one prompt. It changes no result.
+    pub warm_up: bool,
 }
 
 impl GeneratorOptions {
@@ -62,12 +66,17 @@ impl GeneratorOptions {
         let prefill_chunk = const { NonZeroUsize::new(512).unwrap() };
         let (sampling, overflow) = Default::default();
         let (batch, end_tokens, dtype) = (NonZeroUsize::MIN, None, None);
-        Self { context, batch, end_tokens, dtype, sampling, prefill_chunk, overflow }
+        Self { context, batch, end_tokens, dtype, sampling, prefill_chunk, overflow, warm_up: true }
     }
 
     /// The most tokens of each row that a pass takes.
     pub(crate) fn chunk(&self) -> usize {
         (self.prefill_chunk.get() / self.batch).max(1)
+    }
+
+    /// The most tokens of each row in a prompt's last pass.
+    fn longest_pass(&self) -> usize {
+        self.chunk().min(self.context)
     }
 
     pub(crate) fn dtype_on(&self, device: &DeviceInfo) -> DType {
@@ -106,6 +115,11 @@ impl Generator {
             }
             Self::build(decoder, options.clone())
         })?;
+        #[cfg(not(target_family = "wasm"))]
+        if options.warm_up && !matches!(device.info().kind, DeviceKind::Cpu | DeviceKind::Software)
+        {
+            generator.warm_up()?;
+        }
         generator.unreported.compile = start.elapsed();
         Ok(generator)
     }
@@ -241,7 +255,8 @@ impl Generator {
         if was_lost || self.programs.is_released() {
             self.rebuild()?;
         }
-        let prefill = plan(&self.rows);
+        let mut prefill = plan(&self.rows);
+        prefill.length = self.programs.padded(prefill.length);
         self.programs.plan_prefill(prefill.length)?;
         timings.compile = start.elapsed();
 

@@ -11,6 +11,7 @@ use crate::decoder::Block;
 
 /// The axis of the ids and of the hidden state that counts tokens.
 const TOKEN_AXIS: usize = 1;
+const MAX_SPARE_INPUTS: usize = 32;
 
 /// Adds some tokens to the cache, and may draw the next.
 #[derive(Default)]
@@ -42,6 +43,8 @@ struct Stage {
     input: Vec<Tensor>,
     /// Whether the input's length follows the prompt's.
     is_dynamic: bool,
+    /// Its inputs of other lengths, on which the program has recordings.
+    spare_inputs: Vec<Tensor>,
     program: Program,
     /// Brings its hidden state to the host, for the next stage.
     handover: Readback,
@@ -175,7 +178,15 @@ impl Pass {
             let share = share.map(|block| Share::new(decoder, states, block, input[0].shape()));
             let (handover, share) = (Readback::new(device), share.transpose()?);
             let is_dynamic = dynamic.is_some();
-            stages.push(Stage { state, input, is_dynamic, program, handover, share });
+            stages.push(Stage {
+                state,
+                input,
+                is_dynamic,
+                spare_inputs: Vec::new(),
+                program,
+                handover,
+                share,
+            });
         }
         Ok(Self { stages })
     }
@@ -187,7 +198,13 @@ impl Pass {
             if stage.is_dynamic && input.shape()[TOKEN_AXIS] != tokens {
                 let mut shape = input.shape().to_vec();
                 shape[TOKEN_AXIS] = tokens;
-                *input = blank(input.device(), input.dtype(), &shape)?;
+                let spare = stage.spare_inputs.extract_if(.., |own| own.shape() == shape).next();
+                let new = spare.map_or_else(|| blank(input.device(), input.dtype(), &shape), Ok)?;
+                let old = std::mem::replace(input, new);
+                // Hidden states are too large to keep, and the CPU has too many lengths.
+                if old.dtype() == DType::U32 && stage.spare_inputs.len() < MAX_SPARE_INPUTS {
+                    stage.spare_inputs.push(old);
+                }
             }
             stage.program.plan(&stage.input, &mut states.0[stage.state].tensors)?;
         }

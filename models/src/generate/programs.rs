@@ -1,6 +1,6 @@
 //! The compiled passes of a generator, and the states that they share.
 
-use heapwise::{DType, Error, Readback};
+use heapwise::{DType, DeviceKind, Error, Readback};
 
 use super::GeneratorOptions;
 use super::pass::{Pass, Tokens};
@@ -27,7 +27,7 @@ impl Programs {
         let decode = Route::choose(decoder, &mut states, &options)?;
         #[cfg(target_family = "wasm")]
         let decode = Route::new(decoder, &mut states, &options)?;
-        let tokens = Tokens::UpTo(options.chunk().min(options.context));
+        let tokens = Tokens::UpTo(options.longest_pass());
         let last_prefill = Pass::new(decoder, &states, tokens, Some(&options))?;
         let decoder = decoder.clone();
         Ok(Self { decoder, options, decode, states, early_prefill: None, last_prefill })
@@ -58,6 +58,15 @@ impl Programs {
     /// How many of a prompt's tokens are in its last chunk.
     fn last_chunk(&self, length: usize) -> usize {
         (length - 1) % self.options.chunk() + 1
+    }
+
+    /// How many tokens of each row go through the model for a prompt of this length.
+    pub fn padded(&self, length: usize) -> usize {
+        if self.decoder.layer_devices().any(|device| device.info().kind == DeviceKind::Cpu) {
+            return length;
+        }
+        let last = self.last_chunk(length);
+        length - last + super::buckets::holding(last, self.options.longest_pass())
     }
 
     /// Plans what a prompt of this length needs and is not there yet.

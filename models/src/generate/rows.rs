@@ -26,7 +26,7 @@ impl Row {
 /// neither writes nor attends.
 pub(super) struct Prefill {
     pub rows: Vec<Row>,
-    /// The tokens of each row that go through the model.
+    /// The tokens of each row that go through the model. A greater number only pads the rows.
     pub length: usize,
     /// Those of all rows that were not in the cache.
     pub new_tokens: usize,
