@@ -46,8 +46,17 @@ pub fn supports(kernel: &Step) -> bool {
     match kernel {
         Step::Attention(attention) => attention::supports(attention),
         Step::Rope(rope) => rope::supports(rope),
-        Step::Map(_) | Step::Linear(_) | Step::RmsNorm(_) | Step::Sample(_) | Step::Sort(_) => true,
-        _ => kernel.is_primitive(),
+        Step::Map(_)
+        | Step::Reduce(_)
+        | Step::MatMul(_)
+        | Step::Gather(_)
+        | Step::Scatter(_)
+        | Step::WriteRows(_)
+        | Step::Linear(_)
+        | Step::RmsNorm(_)
+        | Step::Sample(_)
+        | Step::Sort(_) => true,
+        Step::Normalize(_) | Step::Custom(_) => false,
     }
 }
 
@@ -84,7 +93,7 @@ impl Phases {
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),
-            _ => unreachable!("it is no phase"),
+            Step::Normalize(_) | Step::Custom(_) => unreachable!("it is no phase"),
         }
         Ok(())
     }

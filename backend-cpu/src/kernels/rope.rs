@@ -41,7 +41,9 @@ impl<S: Isa> Phase for RopePhase<S> {
         let (isa, Rope { layout, positions, angles, parts }) = (self.isa, &self.rope);
         let (tokens, width) = (parts[0].x.shape[1], parts[0].x.shape[3]);
         let frequencies = match angles {
-            Angles::Frequencies(view) => &*slots.row(view, &[]).read(isa, workspace.take(width / 2)),
+            Angles::Frequencies(view) => {
+                &*slots.row(view, &[]).read(isa, workspace.take(width / 2))
+            }
             Angles::Table { .. } => &[],
         };
         // Each holds the factors of the new u, and then those of the new v.
@@ -116,12 +118,16 @@ fn rotate<S: Isa>(isa: S, layout: RopeLayout, head: &mut [f32], sines: &[f32], c
             let of_member = |first: usize| sines[first..][..half].iter().zip(&cosines[first..]);
             let angles = of_member(0).zip(of_member(half));
             if layout == RopeLayout::Interleaved {
-                for ([u, v], ((sin_u, cos_u), (sin_v, cos_v))) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+                for ([u, v], ((sin_u, cos_u), (sin_v, cos_v))) in
+                    head.as_chunks_mut().0.iter_mut().zip(angles)
+                {
                     (*u, *v) = (*u * cos_u - *v * sin_u, *v * cos_v + *u * sin_v);
                 }
             } else {
                 let (first, second) = head.split_at_mut(half);
-                for ((u, v), ((sin_u, cos_u), (sin_v, cos_v))) in first.iter_mut().zip(second).zip(angles) {
+                for ((u, v), ((sin_u, cos_u), (sin_v, cos_v))) in
+                    first.iter_mut().zip(second).zip(angles)
+                {
                     (*u, *v) = (*u * cos_u - *v * sin_u, *v * cos_v + *u * sin_v);
                 }
             }

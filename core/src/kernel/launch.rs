@@ -30,13 +30,15 @@ pub(super) fn launch(
         let limit = [0, 1, 2].map(|axis| most[axis].min(u32::MAX / workgroup[axis]));
         let op = Launch { loaded, signature, grid: grid.resolve(&context, workgroup)?, limit };
         let writes = |place: usize| signature.tensors.get(place).is_some_and(|own| own.writes);
+        // First, since nothing may fail once a tensor has been written in place.
+        let check = CheckGrid { limit, code: error_flag::LARGE_GRID };
+        let flag = grid
+            .uncapped_tensor()
+            .map(|counts| context.new_flag(check, counts, operands.iter().copied()));
+        let flag = flag.transpose()?;
         let mut results = context.update(op, &operands, &words(&constants), writes)?;
-        if let Some(counts) = grid.uncapped_tensor() {
-            context.flag(
-                CheckGrid { limit, code: error_flag::LARGE_GRID },
-                counts,
-                &mut results,
-            )?;
+        if flag.is_some() {
+            results.iter_mut().for_each(|result| result.error_flag.clone_from(&flag));
         }
         results
     };

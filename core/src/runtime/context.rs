@@ -57,7 +57,9 @@ impl<'a> OpContext<'a> {
         let operands = operands.chain(self.result).take(MAX_LISTED);
         let others = self.operands.len().checked_sub(MAX_LISTED + 1);
         let example = |&length: &usize| Length::from(length).example();
-let operands = operands.map(|(dtype, shape)| format!("{dtype}{:?}", Vec::from_iter(shape.iter().map(example))));
+        let operands = operands.map(|(dtype, shape)| {
+            format!("{dtype}{:?}", Vec::from_iter(shape.iter().map(example)))
+        });
         let operands = operands.chain(others.map(|count| format!("and {} more", count + 1)));
         CallSite { op: self.op, operands: operands.collect(), device: self.device.to_string() }
     }
@@ -136,24 +138,42 @@ let operands = operands.map(|(dtype, shape)| format!("{dtype}{:?}", Vec::from_it
 
     /// Has a read of the results fail unless `check` gives 0.
     pub fn flag(&self, check: impl Op, input: &Tensor, results: &mut [Tensor]) -> Result<()> {
-        if input.is_empty() {
-            return Ok(());
+        if !input.is_empty() {
+            let flag = self.new_flag(check, input, results.iter())?;
+            results.iter_mut().for_each(|result| result.error_flag = Some(flag.clone()));
         }
-        let own = self.apply_one(check, &[input], &[])?.data;
-        let flag = error_flag::join(self, results.iter().filter_map(Tensor::open_error_flag).chain([&own]))?;
-        results.iter_mut().for_each(|result| result.error_flag.clone_from(&flag));
         Ok(())
+    }
+
+    /// The error flag that `check` gives, joined in the same kernel with those of some tensors.
+    pub fn new_flag<'t>(
+        &self,
+        check: impl Op,
+        input: &Tensor,
+        others: impl Iterator<Item = &'t Tensor>,
+    ) -> Result<Data> {
+        let earlier = error_flag::join(self, others.filter_map(Tensor::open_error_flag))?;
+        let earlier = earlier.map(|flag| Tensor::dense(self.device, &[1], flag));
+        let inputs = smallvec::SmallVec::<[_; 2]>::from_iter([input].into_iter().chain(&earlier));
+        Ok(self.apply_one(check, &inputs, &[])?.data)
     }
 
     /// A dense copy of a tensor that has values.
     pub fn copy(&self, tensor: &Tensor, placement: Placement) -> Result<Tensor> {
         let op = Cast(tensor.dtype);
-        let call = eager::Call { op: &op, inputs: &[tensor], numbers: &[], writes: &|_| false, placement };
+        let call =
+            eager::Call { op: &op, inputs: &[tensor], numbers: &[], writes: &|_| false, placement };
         let copy = call.run(self)?.swap_remove(0);
         Ok(Tensor { error_flag: tensor.error_flag.clone(), ..copy })
     }
 
-    fn dispatch(&self, op: &dyn Op, inputs: &[&Tensor], numbers: &[Number], writes: &dyn Fn(usize) -> bool) -> Result<Tensors> {
+    fn dispatch(
+        &self,
+        op: &dyn Op,
+        inputs: &[&Tensor],
+        numbers: &[Number],
+        writes: &dyn Fn(usize) -> bool,
+    ) -> Result<Tensors> {
         let traces = inputs.iter().filter_map(|input| match &input.data {
             Data::Traced(traced) => Some(&traced.trace),
             Data::Stored(_) => None,
@@ -166,11 +186,13 @@ let operands = operands.map(|(dtype, shape)| format!("{dtype}{:?}", Vec::from_it
             }
         }
         // First, since nothing may fail once an input has been written in place.
-        let flag = error_flag::join(self, inputs.iter().filter_map(|input| input.open_error_flag()))?;
+        let flag =
+            error_flag::join(self, inputs.iter().filter_map(|input| input.open_error_flag()))?;
         let mut results = match trace {
             Some(trace) => trace.record(self, op, inputs, numbers)?,
             None => {
-                let placement = if inputs.is_empty() { self.device.placement() } else { Placement::Result };
+                let placement =
+                    if inputs.is_empty() { self.device.placement() } else { Placement::Result };
                 eager::Call { op, inputs, numbers, writes, placement }.run(self)?
             }
         };

@@ -44,7 +44,8 @@ impl Launch {
     /// It is checked even if nothing is sharded, so that what runs on a large device runs on a
     /// small one.
     fn check_rows(&self, inputs: &[&Type]) -> Checked {
-        let cut = self.signature.tensors.iter().zip(inputs).filter(|(parameter, _)| !parameter.whole);
+        let cut =
+            self.signature.tensors.iter().zip(inputs).filter(|(parameter, _)| !parameter.whole);
         let mut lengths = cut.map(|(_, input)| input.shape.first().map(|length| length.get()));
         let first = lengths.next().flatten();
         let count = first.filter(|_| lengths.all(|length| length == first)).ok_or(
@@ -79,12 +80,19 @@ impl Op for Launch {
             (LaunchGrid::Direct { is_capped, .. }, Some(extent)) => {
                 let (wanted, limit) = (extent.wanted(), self.limit);
                 require!(
-                    is_capped || wanted.contains(&0) || extent.counts().map(|n| n as usize) == wanted,
+                    is_capped
+                        || wanted.contains(&0)
+                        || extent.counts().map(|n| n as usize) == wanted,
                     "the grid has {wanted:?} workgroups, past the limit of {limit:?}; use \
                      `Grid::capped` with a kernel that strides, or spread it over more axes"
                 );
             }
-            _ => check::form("the indirect grid", inputs[inputs.len() - 1], &[DType::U32], &[3.into()])?,
+            _ => check::form(
+                "the indirect grid",
+                inputs[inputs.len() - 1],
+                &[DType::U32],
+                &[3.into()],
+            )?,
         }
         if !self.is_idle(inputs.iter().map(|input| input.elements() == 0)) {
             for (parameter, input) in parameters() {
@@ -116,9 +124,13 @@ impl Op for Launch {
                 f.load(&inputs[inputs.len() - 1]).minimum(limit)
             }))
         });
-        let tensors = Vec::from_iter(signature.tensors.iter().zip(inputs).map(|(own, view)| {
-            if own.writes { steps.update(view) } else { view.clone() }
-        }));
+        let tensors = Vec::from_iter(
+            signature
+                .tensors
+                .iter()
+                .zip(inputs)
+                .map(|(own, view)| if own.writes { steps.update(view) } else { view.clone() }),
+        );
         let words = operands.numbers.iter().map(|number| match number {
             Uniform::Fixed(constant) => constant.0,
             Uniform::Argument(_) => 0,
@@ -137,7 +149,8 @@ impl Op for Launch {
     }
 }
 
-/// A u32 `[1]` that is `code` if one of three counts of workgroups is past its limit, and else 0.
+/// A u32 `[1]` that is `code` if one of three counts of workgroups is past its limit, and else
+/// 0, or a second operand if that is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CheckGrid {
     pub limit: [u32; 3],
@@ -157,8 +170,10 @@ impl Op for CheckGrid {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [counts] = operands.first();
         let out = steps.compute(DType::U32, &[1], |f| {
-            let is_past = |axis: usize| f.load(&counts.part(0, axis, 1)).greater(f.word(self.limit[axis]));
-            (is_past(0) | is_past(1) | is_past(2)).select(f.word(self.code), f.word(0))
+            let is_past =
+                |axis: usize| f.load(&counts.part(0, axis, 1)).greater(f.word(self.limit[axis]));
+            let own = (is_past(0) | is_past(1) | is_past(2)).select(f.word(self.code), f.word(0));
+            operands.inputs[1..].iter().fold(own, |flag, earlier| flag.maximum(f.load(earlier)))
         });
         [out].into()
     }

@@ -187,7 +187,8 @@ impl Op for Embedding {
     }
 }
 
-/// A u32 `[1]` that is `code` if some index is outside an axis of this length, and else 0.
+/// A u32 `[1]` that is `code` if some index is outside an axis of this length, and else 0, or
+/// a second operand if that is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CheckIndices {
     pub length: Dim,
@@ -224,6 +225,9 @@ impl Op for CheckIndices {
             let id = f.load(&ids).cast(Scalar::I64);
             let is_bad = id.less(f.long(start)) | !id.less(f.long(end));
             is_bad.select(f.word(self.code), f.word(0))
+        });
+        let worst = operands.inputs[1..].iter().fold(worst, |own, earlier| {
+            steps.compute(DType::U32, &own.shape, |f| f.load(&own).maximum(f.load(earlier)))
         });
         operands.reshaped(&worst)
     }

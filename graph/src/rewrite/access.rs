@@ -3,6 +3,8 @@
 //! A rule follows the operands of its root value down the graph, and sees each of them from the
 //! root's own indices. Two paths lead to the same elements if their accesses are equal.
 
+use std::rc::Rc;
+
 use heapwise_backend::{Constant, DType, Dims, Layout, Scalar, Uniform};
 use smallvec::SmallVec;
 
@@ -18,6 +20,9 @@ const MAX_VIEWS: usize = 16;
 
 /// The most elements of a constant that are read.
 const MAX_READ: usize = 1 << 24;
+
+/// How many of the latest reads are kept. Each waits for the device, and layers repeat them.
+const KEPT_READS: usize = 4;
 
 /// Some elements of a value, which `layout` counts in row-major order. Its axes of length 1 have
 /// stride 0.
@@ -65,7 +70,10 @@ impl Rewriter<'_> {
     /// Follows some elements of a value down through the views that it is made by.
     pub(super) fn resolve(&self, mut value: Value, mut layout: Layout) -> Access {
         for _ in 0..MAX_VIEWS {
-            let Some(node) = self.graph.producer(value).filter(|node| node.inputs.len() == 1) else { break };
+            let Some(node) = self.graph.producer(value).filter(|node| node.inputs.len() == 1)
+            else {
+                break;
+            };
             let view = node.op.view(&self.dense(node.inputs[0]));
             let Some(composed) = view.and_then(|view| view.compose(&layout)) else { break };
             (value, layout) = (node.inputs[0], composed);
@@ -84,7 +92,12 @@ impl Rewriter<'_> {
     }
 
     /// The first operands of an elementwise op.
-    pub(super) fn operands(&self, access: &Access, places: NumberPlaces, count: usize) -> Option<Operands> {
+    pub(super) fn operands(
+        &self,
+        access: &Access,
+        places: NumberPlaces,
+        count: usize,
+    ) -> Option<Operands> {
         let node = self.graph.producer(access.value)?;
         let operand = |place| match places.find(place) {
             Ok(number) => constant(node.numbers[number]).map(Operand::Number),
@@ -121,7 +134,9 @@ impl Rewriter<'_> {
     /// The elements before the casts that change no value.
     pub(super) fn unwidened(&self, access: &Access) -> Access {
         self.before_casts(access, |from, to| {
-            from == to || from.is_float() && to == DType::F32 || (from, to) == (DType::I32, DType::I64)
+            from == to
+                || from.is_float() && to == DType::F32
+                || (from, to) == (DType::I32, DType::I64)
         })
     }
 
@@ -140,10 +155,19 @@ impl Rewriter<'_> {
     }
 
     /// The elements of a parameter that is known so well, less those that the access repeats.
-    pub(super) fn read(&self, access: &Access, least: Knowledge) -> Option<Vec<f32>> {
-        let layout = access.without_repeats();
-        let is_readable = self.knowledge(access.value) >= least && layout.len() <= MAX_READ;
-        is_readable.then(|| self.constants.read(access.value.0, &layout))?
+    pub(super) fn read(&self, access: &Access, least: Knowledge) -> Option<Rc<[f32]>> {
+        let wanted = access.with(access.without_repeats());
+        if self.knowledge(wanted.value) < least || wanted.layout.len() > MAX_READ {
+            return None;
+        }
+        let mut reads = self.reads.borrow_mut();
+        let elements = match reads.iter().position(|(known, _)| *known == wanted) {
+            Some(place) => reads.remove(place).1,
+            None => self.constants.read(wanted.value.0, &wanted.layout)?.into(),
+        };
+        reads.insert(0, (wanted, elements.clone()));
+        reads.truncate(KEPT_READS);
+        Some(elements)
     }
 
     /// The one float that an operand holds everywhere.
@@ -155,12 +179,17 @@ impl Rewriter<'_> {
         if let Some(number) = self.filler(access.value) {
             return Some(number);
         }
-        (access.layout.span() == 1).then(|| self.read(&access, Knowledge::Constant))??.pop()
+        (access.layout.span() == 1)
+            .then(|| self.read(&access, Knowledge::Constant))??
+            .first()
+            .copied()
     }
 
     /// The number that a value was filled with, as its dtype holds it.
     pub(super) fn filler(&self, value: Value) -> Option<f32> {
-        let (&Create { pattern: Pattern::Full, dtype, .. }, _) = self.op(value)? else { return None };
+        let (&Create { pattern: Pattern::Full, dtype, .. }, _) = self.op(value)? else {
+            return None;
+        };
         let Constant(bits) = self.number(value, 0)?;
         let float = f32::from_bits(bits as u32);
         Some(match (dtype, Scalar::from(dtype)) {
@@ -192,7 +221,12 @@ impl Rewriter<'_> {
     }
 
     /// Undoes a permutation: `value` has the elements of `shape`, with the axes in this order.
-    pub(super) fn unpermute(&mut self, value: Value, shape: &[usize], order: &[usize]) -> Option<Value> {
+    pub(super) fn unpermute(
+        &mut self,
+        value: Value,
+        shape: &[usize],
+        order: &[usize],
+    ) -> Option<Value> {
         let permuted = Layout::dense(&Dims::from_iter(order.iter().map(|&axis| shape[axis])));
         let mut layout = Layout::dense(shape);
         order.iter().zip(&permuted.strides).for_each(|(&axis, &own)| layout.strides[axis] = own);

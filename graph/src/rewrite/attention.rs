@@ -156,7 +156,8 @@ fn repeated_heads(r: &Rewriter<'_>, k: &Access) -> Option<(usize, usize)> {
     let group = r.dense(k.value).len() / r.dense(distinct).len();
     (0..k.layout.rank() - 2).rev().find_map(|axis| {
         let heads = Some(k.layout.shape[axis]).filter(|heads| heads.is_multiple_of(group))? / group;
-        (r.resolve(k.value, k.layout.split_axis(axis, heads)).value != k.value).then_some((axis, heads))
+        (r.resolve(k.value, k.layout.split_axis(axis, heads)).value != k.value)
+            .then_some((axis, heads))
     })
 }
 
@@ -172,7 +173,8 @@ fn add_attention(
     let has_batch = leading > 1 || leading == 1 && past.iter().any(|past| past.varies_along(0));
     let batch = has_batch.then(|| operands[0].layout.shape[0]);
     let mut change = |r: &Rewriter<'_>, change: &dyn Fn(&Layout) -> Layout| {
-        operands = operands.each_ref().map(|own| r.unwidened(&r.resolve(own.value, change(&own.layout))));
+        operands =
+            operands.each_ref().map(|own| r.unwidened(&r.resolve(own.value, change(&own.layout))));
         operands[1].clone()
     };
     let k = change(r, &|layout| if has_batch { layout.clone() } else { layout.insert_axis(0, 1) });

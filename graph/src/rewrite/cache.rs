@@ -26,7 +26,9 @@ pub(super) fn masked_write(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
 
 /// `cache.index_copy(position, token, axis)`.
 pub(super) fn indexed_write(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
-    let (&IndexCopy { axis, adds: false }, &[cache, index, token]) = r.op(root)? else { return None };
+    let (&IndexCopy { axis, adds: false }, &[cache, index, token]) = r.op(root)? else {
+        return None;
+    };
     let (all, dtype) = (r.dense(cache), r.dtype(index));
     if r.dense(index).len() != 1 || ![DType::I32, DType::I64].contains(&dtype) {
         return None;
@@ -35,7 +37,8 @@ pub(super) fn indexed_write(r: &mut Rewriter<'_>, root: Value) -> Option<Value> 
     let [zero, length] = [0, all.shape[axis] as i64].map(|n| Scalar::from(dtype).constant(n));
     let is_negative = r.compute(Function::Less, &[index], &[zero])?;
     let from_end = r.compute(Function::Add, &[index], &[length])?;
-    let position = r.add(Where { dtype, numbers: NumberPlaces::default() }, &[is_negative, from_end, index])?;
+    let position =
+        r.add(Where { dtype, numbers: NumberPlaces::default() }, &[is_negative, from_end, index])?;
     let position = Access::new(position, Layout::dense(&[]).repeat(&all.shape));
     let token = r.resolve(token, r.dense(token).repeat(&all.narrow(axis, 0, 1).shape));
     add_write(r, [&r.whole(cache), &token], axis, &position, 0)

@@ -38,7 +38,11 @@ impl Affine {
 
     pub fn times(mut self, factor: i64) -> Self {
         let sign = self.tensor.as_mut().map(|(_, sign)| sign);
-        self.steps.iter_mut().chain([&mut self.constant]).chain(sign).for_each(|own| *own *= factor);
+        self.steps
+            .iter_mut()
+            .chain([&mut self.constant])
+            .chain(sign)
+            .for_each(|own| *own *= factor);
         self
     }
 
@@ -84,10 +88,13 @@ impl Rewriter<'_> {
 
     fn sum(&self, sides: &[Operand], sign: i64, axes: &[usize], depth: usize) -> Option<Affine> {
         let (tensor, _) = super::access::both_orders(sides).next()?;
-        let dtype = Some(self.dtype(tensor.value)).filter(|own| [DType::I32, DType::I64].contains(own))?;
+        let dtype =
+            Some(self.dtype(tensor.value)).filter(|own| [DType::I32, DType::I64].contains(own))?;
         let [first, second] = [0, 1].map(|side| match &sides[side] {
             Operand::Tensor(access) => self.affine(access, axes, depth),
-            Operand::Number(own) => Affine::number(tensor.layout.rank(), integer(*own, dtype.into())),
+            Operand::Number(own) => {
+                Affine::number(tensor.layout.rank(), integer(*own, dtype.into()))
+            }
         });
         first?.plus(second?.times(sign))
     }
@@ -104,7 +111,9 @@ impl Rewriter<'_> {
                 self.fit(&access, if varies { Knowledge::Assumed } else { Knowledge::Constant })
             }),
         };
-        let stays = |form: &Affine| form.steps.iter().enumerate().all(|(at, &n)| n == 0 || axes.contains(&at));
+        let stays = |form: &Affine| {
+            form.steps.iter().enumerate().all(|(at, &n)| n == 0 || axes.contains(&at))
+        };
         known.filter(stays).or_else(|| {
             let zero = Affine::number(access.layout.rank(), 0)?;
             (!varies).then_some(Affine { tensor: Some((access, 1)), ..zero })
@@ -116,7 +125,8 @@ impl Rewriter<'_> {
         let (&Create { pattern: Pattern::Arange, dtype, .. }, _) = self.op(access.value)? else {
             return None;
         };
-        let [start, step] = [0, 1].map(|at| Some(integer(self.number(access.value, at)?, dtype.into())));
+        let [start, step] =
+            [0, 1].map(|at| Some(integer(self.number(access.value, at)?, dtype.into())));
         let start = Affine::number(access.layout.rank(), start?).filter(|_| step == Some(1))?;
         Affine::counting(&access.layout)?.plus(start)
     }
@@ -127,7 +137,8 @@ impl Rewriter<'_> {
         elements.iter().all(|element| element.abs() < MAX_NUMBER as f32).then_some(())?;
         let dense = Layout::dense(&access.without_repeats().shape);
         let constant = elements[0] as i64;
-        let step = |(length, stride)| if length > 1 { elements[stride] as i64 - constant } else { 0 };
+        let step =
+            |(length, stride)| if length > 1 { elements[stride] as i64 - constant } else { 0 };
         let steps: SmallVec<[i64; 8]> = dense.axes().map(step).collect();
         let fits = each_index(&dense.shape, |element, index| {
             let sum: i64 = index.iter().zip(&steps).map(|(&at, step)| at as i64 * step).sum();
@@ -142,7 +153,8 @@ impl Rewriter<'_> {
         if fixed.into_iter().any(|axis| tensor.varies_along(axis)) {
             return None;
         }
-        let mut line = Layout { offset: tensor.layout.offset, ..Layout::dense(&[batch.unwrap_or(1)]) };
+        let mut line =
+            Layout { offset: tensor.layout.offset, ..Layout::dense(&[batch.unwrap_or(1)]) };
         line.strides[0] = tensor.layout.strides[0];
         let mut positions = self.value_of(&tensor.with(line))?;
         if self.dtype(positions) == DType::I64 {

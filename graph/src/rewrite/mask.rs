@@ -26,10 +26,12 @@ impl Rewriter<'_> {
             self.masks.insert(key.clone(), self.region(mask, shows_nonzero, MAX_DEPTH));
         }
         let Affine { steps, constant, tensor } = self.masks[&key].clone()?;
-        let (&[token @ (-1 | 0), 1], leading) = steps.split_last_chunk().map(|(a, b)| (b, a))? else {
+        let (&[token @ (-1 | 0), 1], leading) = steps.split_last_chunk().map(|(a, b)| (b, a))?
+        else {
             return None;
         };
-        let is_causal = leading.iter().all(|&step| step == 0) && tensor.iter().all(|own| own.1 == -1);
+        let is_causal =
+            leading.iter().all(|&step| step == 0) && tensor.iter().all(|own| own.1 == -1);
         let offset = i32::try_from(-constant).ok().filter(|_| is_causal)?;
         Some(Causal { advances: token == -1, past: tensor.map(|(past, _)| past), offset })
     }
@@ -40,13 +42,18 @@ impl Rewriter<'_> {
         let under = |x: &Access, nonzero| self.region(x, nonzero, depth.checked_sub(1)?);
         // The integers for which a form is above 0.
         let opposite = |form: Affine| form.times(-1).plus(Affine::number(rank, 1)?);
-        let oriented = |form: Affine, agrees: bool| if agrees { Some(form) } else { opposite(form) };
-        if let Some((function, sides)) = self.function(access.value).and_then(|_| self.call(&access)) {
+        let oriented =
+            |form: Affine, agrees: bool| if agrees { Some(form) } else { opposite(form) };
+        if let Some((function, sides)) =
+            self.function(access.value).and_then(|_| self.call(&access))
+        {
             let difference = || self.difference(&sides, &[rank - 2, rank - 1]);
             let is_zero = |side| matches!(side, &super::Operand::Number(own) if own.0 == 0);
             return match (function, &sides[..]) {
                 (Function::LogicalNot, [Tensor(x)]) => under(x, !nonzero),
-                (Function::BitwiseInvert, [Tensor(x)]) if self.dtype(x.value) == DType::Bool => under(x, !nonzero),
+                (Function::BitwiseInvert, [Tensor(x)]) if self.dtype(x.value) == DType::Bool => {
+                    under(x, !nonzero)
+                }
                 (Function::Equal, [Tensor(x), zero]) if is_zero(zero) => under(x, !nonzero),
                 (Function::NotEqual, [Tensor(x), zero]) if is_zero(zero) => under(x, nonzero),
                 (Function::LessEqual, _) => oriented(difference()?, nonzero),
@@ -65,7 +72,8 @@ impl Rewriter<'_> {
         if let Some((&Triangle { keeps_lower }, _)) = self.op(access.value) {
             self.greatest_nonzero(&access)?;
             let last = self.graph.type_of(access.value).rank() - 1;
-            let [row, column] = [last - 1, last].map(|axis| Affine::counting(&self.index_along(&access, axis)?));
+            let [row, column] =
+                [last - 1, last].map(|axis| Affine::counting(&self.index_along(&access, axis)?));
             let edge = Affine::number(rank, integer(self.number(access.value, 0)?, Scalar::I64))?;
             let above = column?.plus(row?.plus(edge)?.times(-1))?;
             return oriented(if keeps_lower { above } else { above.times(-1) }, nonzero);
@@ -74,7 +82,8 @@ impl Rewriter<'_> {
     }
 
     fn region_of_constant(&self, access: &Access, nonzero: bool) -> Option<Affine> {
-        let (elements, shape) = (self.read(access, Knowledge::Assumed)?, access.without_repeats().shape);
+        let (elements, shape) =
+            (self.read(access, Knowledge::Assumed)?, access.without_repeats().shape);
         let [tokens, keys] = [shape.len() - 2, shape.len() - 1];
         let is_inside = |element: &f32| (*element != 0.0) == nonzero;
         let first_row = elements[..shape[keys]].iter().copied().take_while(is_inside).count();
@@ -88,7 +97,8 @@ impl Rewriter<'_> {
 
     /// The condition of a `where` between 0 and another float, and those two in their order.
     fn choice(&self, access: &Access) -> Option<(Access, [f32; 2])> {
-        let (&Where { dtype, numbers }, _) = self.op(access.value).filter(|(own, _): &(&Where, _)| own.dtype.is_float())?;
+        let (&Where { dtype, numbers }, _) =
+            self.op(access.value).filter(|(own, _): &(&Where, _)| own.dtype.is_float())?;
         let operands = self.operands(access, numbers, 3)?;
         let [Tensor(condition), yes, no] = &operands[..] else { return None };
         let floats = [self.float(yes)?, self.float(no)?];
@@ -108,6 +118,7 @@ impl Rewriter<'_> {
         }
         let elements = self.read(&access, Knowledge::Assumed)?;
         let nonzero = elements.iter().copied().filter(|&element| element != 0.0);
-        (!elements.iter().any(|own| own.is_nan())).then(|| nonzero.fold(f32::NEG_INFINITY, f32::max))
+        (!elements.iter().any(|own| own.is_nan()))
+            .then(|| nonzero.fold(f32::NEG_INFINITY, f32::max))
     }
 }

@@ -13,6 +13,9 @@ mod norms;
 mod rope;
 mod simplify;
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use access::{Access, Operand};
 use foldhash::{HashMap, HashMapExt};
 use heapwise_backend::{DType, Layout};
@@ -71,7 +74,8 @@ impl Constants for Unknown {
 pub fn rewrite(old: &Graph, constants: &dyn Constants) -> Graph {
     let nodes = old.live_nodes();
     let (graph, known) = (Graph::default(), HashMap::with_capacity(nodes.len()));
-    let mut rewriter = Rewriter { graph, known, constants, masks: HashMap::new() };
+    let mut rewriter =
+        Rewriter { graph, known, constants, masks: HashMap::new(), reads: RefCell::default() };
     rewriter.graph.nodes.reserve(nodes.len());
     rewriter.graph.types.reserve(old.types.len());
     let mut renamed = vec![Value(0); old.types.len()];
@@ -109,6 +113,8 @@ struct Rewriter<'a> {
     constants: &'a dyn Constants,
     /// What has been found of each mask, since every layer has the same.
     masks: HashMap<(Access, bool), Option<indices::Affine>>,
+    /// The elements of the constants that were read last, the latest first.
+    reads: RefCell<Vec<(Access, Rc<[f32]>)>>,
 }
 
 impl Rewriter<'_> {

@@ -77,14 +77,17 @@ pub(super) fn affine(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
             RowForm::Softmax | RowForm::LogSoftmax => false,
         };
         let width = all.shape[norm.axis];
-        let is_by_rows = normed.layout.shape[last] == width && normed.layout.has_aligned_rows(width);
+        let is_by_rows =
+            normed.layout.shape[last] == width && normed.layout.has_aligned_rows(width);
         let is_vector = (0..last).all(|axis| !vector.varies_along(axis));
         if !(has_room && is_by_rows && is_vector && normed.layout.len() == all.len()) {
             return None;
         }
         let Layout { strides, offset, .. } = &vector.layout;
-        let line = Layout { shape: [width][..].into(), strides: strides[last..].into(), offset: *offset };
-        let (vector, weight) = (Some(r.unwidened(&vector.with(line))), inputs.get(1).map(|&w| r.whole(w)));
+        let line =
+            Layout { shape: [width][..].into(), strides: strides[last..].into(), offset: *offset };
+        let (vector, weight) =
+            (Some(r.unwidened(&vector.with(line))), inputs.get(1).map(|&w| r.whole(w)));
         let vectors = if is_bias { [weight, vector] } else { [vector, None] };
         Some((norm, r.resolve(inputs[0], normed.layout), vectors))
     })?;
@@ -147,10 +150,14 @@ fn under_root(r: &Rewriter<'_>, access: &Access, is_inverse: bool) -> Option<Acc
     let (function, operands) = r.call(access)?;
     let power = if is_inverse { -0.5 } else { 0.5 };
     match (function, &operands[..], is_inverse) {
-        (Function::Sqrt, [Tensor(x)], false) | (Function::Rsqrt, [Tensor(x)], true) => Some(x.clone()),
+        (Function::Sqrt, [Tensor(x)], false) | (Function::Rsqrt, [Tensor(x)], true) => {
+            Some(x.clone())
+        }
         (Function::Pow, [Tensor(x), exponent], _) if r.float(exponent)? == power => Some(x.clone()),
         (Function::Reciprocal, [Tensor(root)], true) => under_root(r, root, false),
-        (Function::Divide, [one, Tensor(root)], true) if r.float(one)? == 1.0 => under_root(r, root, false),
+        (Function::Divide, [one, Tensor(root)], true) if r.float(one)? == 1.0 => {
+            under_root(r, root, false)
+        }
         _ => None,
     }
 }

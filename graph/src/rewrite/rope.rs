@@ -92,7 +92,9 @@ fn part_of_join(r: &Rewriter<'_>, access: &Access) -> Option<Access> {
 /// The two products whose sum or difference some elements are.
 fn terms(r: &Rewriter<'_>, member: &Access) -> Option<[Product; 2]> {
     let (member, false) = peel(r, member) else { return None };
-    let (function @ (Function::Add | Function::Subtract), sides) = r.call(&member)? else { return None };
+    let (function @ (Function::Add | Function::Subtract), sides) = r.call(&member)? else {
+        return None;
+    };
     let [Tensor(first), Tensor(second)] = &sides[..] else { return None };
     let product = |side: &Access, is_subtracted: bool| {
         let (side, is_negated) = peel(r, side);
@@ -106,7 +108,11 @@ fn terms(r: &Rewriter<'_>, member: &Access) -> Option<[Product; 2]> {
 }
 
 /// The tensor that is rotated, and the tables, which have the members along their second last axis.
-fn rotation(layout: RopeLayout, first: &[Product; 2], second: &[Product; 2]) -> Option<[Access; 3]> {
+fn rotation(
+    layout: RopeLayout,
+    first: &[Product; 2],
+    second: &[Product; 2],
+) -> Option<[Access; 3]> {
     let added = first.iter().find(|term| !term.is_negative)?;
     let subtracted = first.iter().find(|term| term.is_negative)?;
     if second.iter().any(|term| term.is_negative) {
@@ -139,16 +145,25 @@ fn paired(first: &Access, second: &Access) -> Option<Access> {
 }
 
 /// Names the leading axes. The heads are one along which the tables repeat.
-fn add_rope(r: &mut Rewriter<'_>, root: Value, layout: RopeLayout, operands: [Access; 3]) -> Option<Value> {
+fn add_rope(
+    r: &mut Rewriter<'_>,
+    root: Value,
+    layout: RopeLayout,
+    operands: [Access; 3],
+) -> Option<Value> {
     let [mut x, mut cos, mut sin] = operands;
     while x.layout.rank() < 4 {
         let last_leading = x.layout.rank() - 2;
-        let has_heads = (0..=last_leading).any(|axis| !cos.varies_along(axis) && !sin.varies_along(axis));
+        let has_heads =
+            (0..=last_leading).any(|axis| !cos.varies_along(axis) && !sin.varies_along(axis));
         let axis = if has_heads { 0 } else { last_leading + 1 };
         [x, cos, sin] = [x, cos, sin].map(|own| own.with(own.layout.insert_axis(axis, 1)));
     }
     let repeats = |axis: usize| !cos.varies_along(axis) && !sin.varies_along(axis);
-    let heads = [1, 2].into_iter().filter(|&axis| repeats(axis)).max_by_key(|&axis| x.layout.shape[axis])?;
+    let heads = [1, 2]
+        .into_iter()
+        .filter(|&axis| repeats(axis))
+        .max_by_key(|&axis| x.layout.shape[axis])?;
     let order: Dims = [0, 3 - heads, heads, 3].into();
     let rows = r.value_of(&x.with(x.layout.permute(&order)))?;
     let rows = r.cast(rows, wider(r.dtype(rows), r.dtype(root)))?;

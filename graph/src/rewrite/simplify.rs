@@ -17,7 +17,8 @@ pub(super) fn round_trip(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
 /// A float times the number 1, or over it.
 pub(super) fn by_one(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
     let (&Elementwise { function, numbers }, &[x]) = r.op(root)? else { return None };
-    let scales = function == Function::Multiply || function == Function::Divide && numbers.find(1).is_ok();
+    let scales =
+        function == Function::Multiply || function == Function::Divide && numbers.find(1).is_ok();
     let is_one = r.number(root, 0)?.0 == u64::from(1f32.to_bits());
     (scales && is_one && r.dtype(x).is_float()).then_some(x)
 }
@@ -27,7 +28,8 @@ pub(super) fn narrow_again(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
     let (&Cast(dtype @ (DType::F16 | DType::BF16)), &[wide]) = r.op(root)? else { return None };
     let result = r.whole(wide);
     let node = r.graph.producer(result.value)?;
-    let (norm, rope) = (node.op.downcast::<Norm>().copied(), node.op.downcast::<RopeByTable>().copied());
+    let (norm, rope) =
+        (node.op.downcast::<Norm>().copied(), node.op.downcast::<RopeByTable>().copied());
     let mut inputs = (norm.is_some() || rope.is_some()).then(|| node.inputs.clone())?;
     let x = r.unwidened(&r.whole(inputs[0]));
     if r.dtype(x.value) != dtype {

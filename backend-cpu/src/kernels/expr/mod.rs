@@ -6,8 +6,8 @@ mod nodes;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use heapwise_backend::{Expr, Gate, NodeId, 
-    BackendError, BackendResult, DType, Layout, MAX_RANK, Map, Op, Scalar, View,
+use heapwise_backend::{
+    BackendError, BackendResult, DType, Expr, Gate, Layout, MAX_RANK, Map, NodeId, Op, Scalar, View,
 };
 
 use super::{WORKSPACE, Workspace};
@@ -62,7 +62,9 @@ impl<'a, S: Isa> Evaluator<'a, S> {
                 Op::Output(output) => load(isa, slots, map.output(output), indices, to),
                 Op::Counter(counter) => count(&map.counters[counter], indices, to),
                 Op::Constant(_) | Op::Literal(_) if len <= self.filled => {}
-                Op::Constant(constant) => fill(to, node.scalar, map.constants[constant].value(slots.arguments)),
+                Op::Constant(constant) => {
+                    fill(to, node.scalar, map.constants[constant].value(slots.arguments))
+                }
                 Op::Literal(constant) => fill(to, node.scalar, constant),
                 _ => compute(isa, *node, &Registers { memory: earlier, nodes, block, len }, to),
             }

@@ -122,9 +122,7 @@ impl<S: Isa> MatMulPhase<S> {
             x: matrix(x, &rows, &depth),
             norm: norm.as_ref().map(|norm| (slots.row(&norm.weight, &[]), norm.eps)),
             weight: matrix(&parts[part].weight, &columns, &depth),
-            gate: gate
-                .as_ref()
-                .map(|gate| (matrix(&gate.weight, &columns, &depth), &gate.expr)),
+            gate: gate.as_ref().map(|gate| (matrix(&gate.weight, &columns, &depth), &gate.expr)),
             addend: parts[part].addend.as_ref().map(|addend| matrix(addend, &rows, &columns)),
             out: matrix(&parts[part].out, &rows, &columns),
         }
