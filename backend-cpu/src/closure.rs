@@ -69,7 +69,7 @@ impl Calls {
         if !workgroups.contains(&0) {
             let tensors = step.tensors.iter().zip(step.signature.tensors).map(lend);
             let constants = step.push_constants(slots.arguments);
-(self.closure)(Frame::new(step.signature, tensors, &constants), workgroups);
+            (self.closure)(Frame::new(step.signature, tensors, &constants), workgroups);
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use heapwise_backend::{Constant, BackendResult, Buffer, Executable, Plan, Recording, Step, Timing};
+use heapwise_backend::{
+    BackendResult, Buffer, Constant, Executable, Plan, Recording, Step, Timing,
+};
 
 use crate::closure::Calls;
 use crate::device::Queue;
@@ -58,7 +60,12 @@ impl CpuExecutable {
 
 impl Prepared {
     /// Notes in `starts`, unless that is empty, when each phase and closure began.
-    fn run(&self, buffers: &[Buffer], arguments: &[Constant], starts: &[OnceLock<Instant>]) -> BackendResult<()> {
+    fn run(
+        &self,
+        buffers: &[Buffer],
+        arguments: &[Constant],
+        starts: &[OnceLock<Instant>],
+    ) -> BackendResult<()> {
         let workspaces = self.queue.lock()?;
         let (workspaces, pool): (&Allocation, _) = (&workspaces, self.queue.pool);
         // SAFETY: the locked queue keeps other work off the buffers. The thread pool finishes a phase

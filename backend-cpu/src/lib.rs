@@ -80,7 +80,7 @@ fn describe(level: Level, threads: usize) -> DeviceInfo {
     let mut info = DeviceInfo::new("cpu", 0, NAME.clone(), DeviceKind::Cpu);
     info.driver = format!("rayon, {threads} {}", if threads == 1 { "thread" } else { "threads" });
     info.heaps.extend(SYSTEM_MEMORY.map(|memory| Heap::new(memory.ram, true, true)));
-info.reads_host_memory = true;
+    info.reads_host_memory = true;
     info.max_buffer_bytes = MAX_BUFFER_BYTES;
     info.max_workgroups = [u32::MAX; 3];
     let heap = upload_policy(info.kind, &info.heaps).heap;

@@ -30,7 +30,7 @@ pub fn describe(index: usize, card: &Card, kernels: KernelSet) -> DeviceInfo {
     let kind = if card.integrated { DeviceKind::Integrated } else { DeviceKind::Discrete };
     let mut info = DeviceInfo::new("cuda", index, card.name.clone(), kind);
     info.driver = format!("CUDA {}", card.driver);
-info.reads_host_memory = true;
+    info.reads_host_memory = true;
     info.has_watchdog = card.has_watchdog;
     memory::describe(&mut info, card.memory_bytes);
     if kernels != KernelSet::Portable {

@@ -111,7 +111,14 @@ impl Backend for VulkanBackend {
             self.uploader.write(&self.queue, buffer, 0, &compiled.uniforms)?;
         }
         let (context, queue) = (self.context.clone(), self.queue.clone());
-        Ok(Box::new(VulkanExecutable::new(context, queue, self.uploader.clone(), plan, compiled, uniforms)))
+        Ok(Box::new(VulkanExecutable::new(
+            context,
+            queue,
+            self.uploader.clone(),
+            plan,
+            compiled,
+            uniforms,
+        )))
     }
 
     fn wait(&self) -> BackendResult<()> {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use ash::vk;
-use heapwise_backend::{Constant, Action, BackendResult, Buffer, Executable, Plan, Recording, Timing};
+use heapwise_backend::{
+    Action, BackendResult, Buffer, Constant, Executable, Plan, Recording, Timing,
+};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch};
 
@@ -48,7 +50,17 @@ impl VulkanExecutable {
         let compiled = Arc::new(compiled);
         let overlaps = context.features.timelines && !plan.transfers.is_empty();
         let actions = if overlaps { plan.actions() } else { Vec::new() };
-        Self { context, queue, uploader, compiled, uniforms, written, set_layouts, descriptors, actions }
+        Self {
+            context,
+            queue,
+            uploader,
+            compiled,
+            uniforms,
+            written,
+            set_layouts,
+            descriptors,
+            actions,
+        }
     }
 
     /// The buffer of each slot, and then the uniforms.
@@ -87,7 +99,7 @@ impl VulkanExecutable {
                 if uniform_offset.is_none() && !dispatch.params.is_empty() {
                     let stage = vk::ShaderStageFlags::COMPUTE;
                     let params = dispatch.params_for(arguments);
-device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
+                    device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
                 }
                 match dispatch.workgroups {
                     Grid::Direct([x, y, z]) => device.cmd_dispatch(raw, x, y, z),
@@ -127,7 +139,12 @@ device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
                     Action::Run(step) => {
                         let due = || launches.next_if(|(launch, _)| launch.dispatch.step <= step);
                         let own = std::iter::from_fn(due);
-                        self.encode(kernels, own.filter(|(l, _)| l.dispatch.step == step), buffers, arguments);
+                        self.encode(
+                            kernels,
+                            own.filter(|(l, _)| l.dispatch.step == step),
+                            buffers,
+                            arguments,
+                        );
                         has_kernels = true;
                     }
                     Action::Start(transfer) => {
@@ -162,12 +179,18 @@ device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
         let commands = encoder.access(buffers.iter().zip(written))?;
         let sets = commands.descriptor_sets(&self.set_layouts, self.descriptors)?;
         // SAFETY: The commands are recording, and the batch holds the buffers and the pipelines.
-        unsafe { self.encode(commands, self.compiled.launches.iter().zip(sets), &buffers, arguments) };
+        unsafe {
+            self.encode(commands, self.compiled.launches.iter().zip(sets), &buffers, arguments)
+        };
         encoder.hold(self.compiled.clone());
         encoder.added(self.compiled.launches.len(), self.compiled.bytes)
     }
 
-    fn record_run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Box<dyn Recording>> {
+    fn record_run(
+        &self,
+        buffers: &[Buffer],
+        arguments: &[Constant],
+    ) -> BackendResult<Box<dyn Recording>> {
         let buffers = self.natives(buffers)?;
         let mut kernels = Commands::new(self.context.clone(), QueueRole::Main)?;
         // SAFETY: The commands are new, and `Recorded` keeps them with their buffers and pipelines.
@@ -175,10 +198,16 @@ device.cmd_push_constants(raw, pipeline.layout, stage, 0, &params);
             kernels.begin(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
             let sets = kernels.descriptor_sets(&self.set_layouts, self.descriptors)?;
             if self.actions.is_empty() {
-                self.encode(&mut kernels, self.compiled.launches.iter().zip(sets), &buffers, arguments);
+                self.encode(
+                    &mut kernels,
+                    self.compiled.launches.iter().zip(sets),
+                    &buffers,
+                    arguments,
+                );
                 (vec![Part::Kernels { commands: kernels.cut()?, awaits: 0 }], None)
             } else {
-                let (parts, copies) = self.encode_overlapped(&mut kernels, sets, &buffers, arguments)?;
+                let (parts, copies) =
+                    self.encode_overlapped(&mut kernels, sets, &buffers, arguments)?;
                 (parts, Some(copies))
             }
         };
@@ -264,7 +293,6 @@ impl Executable for VulkanExecutable {
         let write = |bytes: &[u8]| self.write_uniforms(bytes);
         self.compiled.with_arguments(arguments, write, || self.time_run(buffers, arguments))
     }
-
 }
 
 struct VulkanRecording {

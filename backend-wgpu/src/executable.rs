@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use heapwise_backend::{Constant, BackendError, BackendResult, Buffer, Executable, Recording, Timing};
+use heapwise_backend::{
+    BackendError, BackendResult, Buffer, Constant, Executable, Recording, Timing,
+};
 use heapwise_shaders::Grid;
 use heapwise_shaders::host::{Compiled, Launch, elapsed};
 use parking_lot::Mutex;
@@ -123,7 +125,7 @@ impl Executable for WgpuExecutable {
 
     fn run(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<()> {
         let bound = self.bind(buffers, Self::cached_groups)?;
-self.with_arguments(arguments, || bound.encode(arguments)?.submit_if_due())
+        self.with_arguments(arguments, || bound.encode(arguments)?.submit_if_due())
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
@@ -136,8 +138,11 @@ self.with_arguments(arguments, || bound.encode(arguments)?.submit_if_due())
         let mut ticks = Vec::new();
         for first in (0..launches.len()).step_by(MAX_PASSES) {
             let passes = MAX_PASSES.min(launches.len() - first);
-            let dispatch = |at, pass: &mut wgpu::ComputePass<'_>| bound.dispatch(first + at, pass, arguments);
-ticks.extend(self.with_arguments(arguments, || around_passes(&self.queue, passes, dispatch))?);
+            let dispatch =
+                |at, pass: &mut wgpu::ComputePass<'_>| bound.dispatch(first + at, pass, arguments);
+            ticks.extend(
+                self.with_arguments(arguments, || around_passes(&self.queue, passes, dispatch))?,
+            );
         }
         let times = elapsed(&ticks, period, u64::BITS);
         Ok(launches.iter().zip(times.chunks(2)).map(Launch::timing).collect())

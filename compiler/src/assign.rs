@@ -34,9 +34,11 @@ pub(crate) struct Assigned {
 pub(crate) fn assign(lowered: &Steps, legal: Legal, context: &Context<'_>) -> Assigned {
     let lives = lives(lowered, &legal);
     let Legal { mut steps, ends, shards, streamed } = legal;
-    let bytes = |shard: Shard| context.sharding(&lowered.slots, shard.tensor).buffer_bytes(shard.index);
+    let bytes =
+        |shard: Shard| context.sharding(&lowered.slots, shard.tensor).buffer_bytes(shard.index);
     let mut slots = Slots { ring_bytes: context.target.limits.ring_bytes(), ..Slots::default() };
-    let lasts = |&id: &usize| matches!(lowered.slots[shards[id].tensor].life, Life::Given | Life::Result);
+    let lasts =
+        |&id: &usize| matches!(lowered.slots[shards[id].tensor].life, Life::Given | Life::Result);
     let (bound, mut starting): (Vec<_>, Vec<_>) = (0..shards.len()).partition(lasts);
     let mut slot_of = vec![0; shards.len()];
     bound.iter().for_each(|&id| slot_of[id] = slots.take(bytes(shards[id])));
@@ -65,7 +67,8 @@ pub(crate) fn assign(lowered: &Steps, legal: Legal, context: &Context<'_>) -> As
 
     let mut control = lowered.control.clone();
     if !control.is_empty() {
-        let by_tensor = foldhash::HashMap::from_iter(shards.iter().map(|own| own.tensor).zip(&slot_of));
+        let by_tensor =
+            foldhash::HashMap::from_iter(shards.iter().map(|own| own.tensor).zip(&slot_of));
         for own in &mut control {
             if let Control::If(condition) = own {
                 *condition = *by_tensor[&*condition];
@@ -99,7 +102,8 @@ fn lives(lowered: &Steps, legal: &Legal) -> Vec<Range<usize>> {
 
     let mut lives: Vec<Option<Range<usize>>> = vec![None; legal.shards.len()];
     for (at, step) in legal.steps.iter().enumerate() {
-        let around = around[legal.ends.partition_point(|&end| end <= at)].iter().map(|&own| &loops[own]);
+        let around =
+            around[legal.ends.partition_point(|&end| end <= at)].iter().map(|&own| &loops[own]);
         for view in step.operands() {
             let tensor = legal.shards[view.slot].tensor;
             let life = lives[view.slot].get_or_insert_with(|| {
@@ -138,13 +142,13 @@ impl Slots {
     fn take(&mut self, bytes: u64) -> usize {
         let best = self.free.range(bytes..).next().or(self.free.last_key_value());
         let slot = best.map(|(&size, _)| size).and_then(|size| {
-let slots = self.free.get_mut(&size)?;
-let slot = slots.pop_front();
-if slots.is_empty() {
-self.free.remove(&size);
-}
-slot
-});
+            let slots = self.free.get_mut(&size)?;
+            let slot = slots.pop_front();
+            if slots.is_empty() {
+                self.free.remove(&size);
+            }
+            slot
+        });
         self.grow(slot, bytes)
     }
 
@@ -157,9 +161,14 @@ slot
         let (count, largest) = (sizes.clone().count() + 1, sizes.fold(bytes, u64::max));
         let most = if is_small { SMALL_RING_SLOTS } else { RING_SLOTS };
         let can_add = count <= most && largest * count as u64 <= self.ring_bytes;
-        let oldest = self.free_in_ring.iter().position(is_alike).filter(|_| !can_add);
-        let oldest = oldest.and_then(|place| self.free_in_ring.remove(place));
-        let slot = self.grow(oldest, bytes);
+        // Once the ring is at its limit, only the largest slot grows.
+        let spare =
+            self.ring_bytes.saturating_sub(self.ring.iter().map(|&slot| self.sizes[slot]).sum());
+        let free = self.free_in_ring.iter().copied().filter(|slot| !can_add && is_alike(slot));
+        let oldest = free.clone().find(|&slot| bytes <= self.sizes[slot] + spare);
+        let reused = oldest.or_else(|| free.max_by_key(|&slot| self.sizes[slot]));
+        self.free_in_ring.retain(|&slot| Some(slot) != reused);
+        let slot = self.grow(reused, bytes);
         if !self.ring.contains(&slot) {
             self.ring.push(slot);
         }

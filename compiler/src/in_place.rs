@@ -21,7 +21,8 @@ pub(crate) fn update_in_place(sequence: &mut Sequence, context: &Context<'_>) {
             let renamed = step.operands_mut().into_iter().filter(|view| view.slot == temporary);
             renamed.for_each(|view| view.slot = state);
             // An op that changes a part of a copy of the state has now copied the state over itself.
-            if !matches!(&*step, Step::Map(map) if matches!(map.expr.nodes[..], [Node { op: Op::Output(_), .. }])) {
+            if !matches!(&*step, Step::Map(map) if matches!(map.expr.nodes[..], [Node { op: Op::Output(_), .. }]))
+            {
                 sequence.put(user, step);
             }
         }
@@ -65,9 +66,13 @@ fn whole_copy(sequence: &Sequence, step: &Step, context: &Context<'_>) -> Option
     let sharding = |slot| context.sharding(&sequence.slots, slot);
     // State in host memory has other shards, which these steps can be cut for. Its temporary might
     // not fit the device.
-    let is_cut_freely = |&user: &usize| matches!(sequence.step(user), Some(Step::Map(_) | Step::Reduce(_) | Step::WriteRows(_)));
+    let is_cut_freely = |&user: &usize| {
+        matches!(sequence.step(user), Some(Step::Map(_) | Step::Reduce(_) | Step::WriteRows(_)))
+    };
     let is_for_host = || {
-        sharding(out.slot).residency == Residency::Host && input.dtype == out.dtype && sequence.users(input.slot).iter().all(is_cut_freely)
+        sharding(out.slot).residency == Residency::Host
+            && input.dtype == out.dtype
+            && sequence.users(input.slot).iter().all(is_cut_freely)
     };
     let copies = sequence.is_temporary(input.slot)
         && !sequence.is_temporary(out.slot)

@@ -92,7 +92,11 @@ pub enum Error {
 }
 
 /// Plans a graph that has no symbolic length.
-pub fn compile(graph: &Graph, request: &Request<'_>, target: &Target<'_>) -> Result<Compiled, Error> {
+pub fn compile(
+    graph: &Graph,
+    request: &Request<'_>,
+    target: &Target<'_>,
+) -> Result<Compiled, Error> {
     let context = Context::new(request, target);
     let (mut steps, mut results) = lower::lower(graph, &context);
     prune::prune(&mut steps);
@@ -108,9 +112,13 @@ pub fn compile(graph: &Graph, request: &Request<'_>, target: &Target<'_>) -> Res
     let (parts, commands) = submissions::divide(&mut assigned, &context, &steps.slots);
 
     let (mut made, mut numbers) = (Vec::new(), Vec::from_iter(0..steps.slots.len()));
-    for (number, slot) in steps.slots.iter().enumerate().filter(|(_, own)| own.life == Life::Result) {
+    for (number, slot) in steps.slots.iter().enumerate().filter(|(_, own)| own.life == Life::Result)
+    {
         numbers[number] = request.given.len() + made.len();
-        made.push(Made { shape: slot.shape.clone(), sharding: context.sharding(&steps.slots, number) });
+        made.push(Made {
+            shape: slot.shape.clone(),
+            sharding: context.sharding(&steps.slots, number),
+        });
     }
     let (mut bound, temporaries) = (assigned.bound, assigned.sizes);
     bound.iter_mut().for_each(|shard| shard.tensor = numbers[shard.tensor]);

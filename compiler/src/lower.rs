@@ -11,9 +11,12 @@ use crate::{Context, Destination};
 pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) {
     let (request, target) = (context.request, context.target);
     let mut steps = Steps::new(target.limits.max_buffer, target.can_wait);
-    let wholes = Vec::from_iter(request.given.iter().map(|given| {
-        steps.slot(given.sharding.dtype, &[given.sharding.len], Life::Given)
-    }));
+    let wholes = Vec::from_iter(
+        request
+            .given
+            .iter()
+            .map(|given| steps.slot(given.sharding.dtype, &[given.sharding.len], Life::Given)),
+    );
     let arguments = Vec::from_iter(request.arguments.iter().map(|view| {
         let (given, mut view) = (request.given[view.slot], view.clone());
         if given.has_loose_bools {

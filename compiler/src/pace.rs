@@ -23,7 +23,8 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(info: &DeviceInfo, options: &DeviceOptions) -> Self {
-        let usual = if info.kind == DeviceKind::Discrete { DISCRETE_FLOPS } else { DISCRETE_FLOPS / 4 };
+        let usual =
+            if info.kind == DeviceKind::Discrete { DISCRETE_FLOPS } else { DISCRETE_FLOPS / 4 };
         let flops = options.submission_flops.or(info.has_watchdog.then_some(usual));
         let period = options.interrupt.as_ref().map(|_| Self::between_interrupts(info));
         let flops = flops.into_iter().chain(period).min();

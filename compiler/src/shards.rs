@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use heapwise_backend::{DType, Layout, Residency};
 
-
 /// Every buffer is a multiple of this size: the largest offset alignment that WebGPU allows.
 pub const BUFFER_ALIGNMENT: u64 = 256;
 

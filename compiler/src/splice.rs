@@ -18,7 +18,8 @@ impl Splice {
     /// The element of a view, or what it holds before it is written if it is one of the outputs.
     pub fn load(&mut self, view: &View) -> NodeId {
         let output = self.map.outputs().position(|out| out == view);
-        let op = output.map_or_else(|| Op::Input(intern(&mut self.map.inputs, view.clone())), Op::Output);
+        let op = output
+            .map_or_else(|| Op::Input(intern(&mut self.map.inputs, view.clone())), Op::Output);
         intern(&mut self.map.expr.nodes, Node { op, scalar: view.dtype.into() })
     }
 
@@ -29,7 +30,10 @@ impl Splice {
             DType::BF16 => UnaryOp::ToBf16,
             _ => return value,
         };
-        intern(&mut self.map.expr.nodes, Node { op: Op::Unary(rounding, value), scalar: dtype.into() })
+        intern(
+            &mut self.map.expr.nodes,
+            Node { op: Op::Unary(rounding, value), scalar: dtype.into() },
+        )
     }
 
     /// Adds a map's nodes, with `read` standing in for its loads, and gives their new places.
@@ -47,15 +51,20 @@ impl Splice {
             let op = match op {
                 Op::Input(at) => Err(&map.inputs[at]),
                 Op::Output(at) => Err(map.output(at)),
-                Op::Counter(at) => Ok(Op::Counter(intern(&mut own.counters, map.counters[at].clone()))),
+                Op::Counter(at) => {
+                    Ok(Op::Counter(intern(&mut own.counters, map.counters[at].clone())))
+                }
                 Op::Constant(at) => Ok(Op::Constant(intern(&mut own.constants, map.constants[at]))),
                 other => Ok(other.renumbered(|id| ids[id])),
             };
             ids.push(match op.map(|op| Node { op, scalar }) {
-                Ok(node) => own.expr.nodes[..known].iter().position(|old| *old == node).unwrap_or_else(|| {
-                    own.expr.nodes.push(node);
-                    own.expr.nodes.len() - 1
-                }),
+                Ok(node) => own.expr.nodes[..known]
+                    .iter()
+                    .position(|old| *old == node)
+                    .unwrap_or_else(|| {
+                        own.expr.nodes.push(node);
+                        own.expr.nodes.len() - 1
+                    }),
                 Err(view) => read(self, view)?,
             });
         }
@@ -75,7 +84,10 @@ impl Splice {
 
     pub fn finish(mut self, result: NodeId) -> Map {
         if result + 1 < self.map.expr.nodes.len() {
-            self.map.expr.nodes.push(Node { op: Op::Cast(result), scalar: self.map.out.dtype.into() });
+            self.map
+                .expr
+                .nodes
+                .push(Node { op: Op::Cast(result), scalar: self.map.out.dtype.into() });
         }
         self.map
     }

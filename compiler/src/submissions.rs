@@ -32,10 +32,15 @@ pub enum Command {
 }
 
 /// Takes the steps.
-pub(crate) fn divide(assigned: &mut Assigned, context: &Context<'_>, tensors: &[Slot]) -> (Vec<Part>, Vec<Command>) {
+pub(crate) fn divide(
+    assigned: &mut Assigned,
+    context: &Context<'_>,
+    tensors: &[Slot],
+) -> (Vec<Part>, Vec<Command>) {
     let steps = std::mem::take(&mut assigned.steps);
     let is_out_of_reach = |shard: &crate::Shard| {
-        !context.target.reads_host_memory && context.sharding(tensors, shard.tensor).residency == Residency::Host
+        !context.target.reads_host_memory
+            && context.sharding(tensors, shard.tensor).residency == Residency::Host
     };
     let mut divider = Divider {
         assigned,
@@ -92,7 +97,9 @@ impl Divider<'_> {
             self.block += 1;
             let command = match self.assigned.control.get(self.block - 1) {
                 Some(&Control::Repeat(count)) => Command::Repeat(count, self.commands()),
-                Some(&Control::If(slot)) => Command::Branch(slot, [self.commands(), self.commands()]),
+                Some(&Control::If(slot)) => {
+                    Command::Branch(slot, [self.commands(), self.commands()])
+                }
                 Some(Control::Else | Control::End) | None => return commands,
             };
             commands.push(command);
@@ -140,7 +147,8 @@ impl Divider<'_> {
         }
         plan.slots = slots.iter().map(|&slot| sizes[slot]).collect();
         if !self.assigned.ring.is_empty() {
-            plan.transfers = transfers::find(&plan, |slot| self.assigned.ring.contains(&slots[slot]));
+            plan.transfers =
+                transfers::find(&plan, |slot| self.assigned.ring.contains(&slots[slot]));
         }
         self.parts.push(Part { plan, slots, may_stop_before: !self.half_written[first] });
         Command::Run(self.parts.len() - 1)

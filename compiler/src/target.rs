@@ -34,7 +34,8 @@ impl Limits {
         let most = match residency {
             Residency::Device => self.max_buffer,
             Residency::Host => {
-                let share = self.capacity.unwrap_or(u64::MAX) / 8 / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+                let share =
+                    self.capacity.unwrap_or(u64::MAX) / 8 / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
                 share.clamp(MIN_HOST_BUFFER, MAX_HOST_BUFFER).min(self.max_buffer)
             }
         };

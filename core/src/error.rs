@@ -186,9 +186,9 @@ pub(crate) enum Fault {
     #[error("{needed} is more than {capacity}")]
     NeverFits { needed: Bytes, capacity: Bytes, free: Bytes },
     #[error(transparent)]
-Compile(#[from] heapwise_compiler::Error),
-#[error("{0}")]
-Invalid(String),
+    Compile(#[from] heapwise_compiler::Error),
+    #[error("{0}")]
+    Invalid(String),
 }
 
 impl Fault {
@@ -197,7 +197,8 @@ impl Fault {
             Self::Backend(BackendError::OutOfMemory) => {
                 Error::OutOfMemory { call, reason: "the driver refused memory".into() }
             }
-            Self::Backend(BackendError::Rejected(problem)) | Self::Compile(heapwise_compiler::Error::TooFewBytes(problem)) => {
+            Self::Backend(BackendError::Rejected(problem))
+            | Self::Compile(heapwise_compiler::Error::TooFewBytes(problem)) => {
                 Error::InvalidKernel { call, problem }
             }
             Self::Backend(BackendError::Lost(reason)) => {

@@ -29,5 +29,7 @@ pub use memory::{Memory, MemoryUse};
 pub use ops::{Axes, Number, Operand, Slice, Slices};
 #[doc(hidden)]
 pub use ops::{Literal, Side};
-pub use runtime::{Dynamic, Length, Program, Readback, Tracer, compile, compile_dynamic, cond, scan};
+pub use runtime::{
+    Dynamic, Length, Program, Readback, Tracer, compile, compile_dynamic, cond, scan,
+};
 pub use tensor::Tensor;

@@ -30,9 +30,10 @@ impl Graph {
                 continue;
             }
             let is_view = self.is_view(node);
-            let is_small = node.results().map(|value| self.type_of(value)).all(|result| {
-                result.dtype.bytes(result.elements()) <= MAX_FOLDED_BYTES
-            });
+            let is_small = node
+                .results()
+                .map(|value| self.type_of(value))
+                .all(|result| result.dtype.bytes(result.elements()) <= MAX_FOLDED_BYTES);
             for value in node.results().filter(|_| is_small || is_view) {
                 sources[value.0] = source;
                 is_foldable[value.0] = source == Source::Constant && !is_view;

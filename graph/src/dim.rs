@@ -57,8 +57,9 @@ fn product(a: u64, b: u64) -> u64 {
 
 /// By Fermat's little theorem.
 fn inverse(a: u64) -> u64 {
-    let square_and_multiply =
-        |power, bit: u32| product(product(power, power), if (PRIME - 2) >> bit & 1 == 1 { a } else { 1 });
+    let square_and_multiply = |power, bit: u32| {
+        product(product(power, power), if (PRIME - 2) >> bit & 1 == 1 { a } else { 1 })
+    };
     (0..61).rev().fold(1, square_and_multiply)
 }
 

@@ -115,7 +115,10 @@ impl Graph {
     pub fn live_nodes(&self) -> Vec<&Node> {
         let mut is_live = vec![false; self.nodes.len()];
         let need = |is_live: &mut [bool], values: &[Value]| {
-            values.iter().filter_map(|value| self.producers[value.0]).for_each(|at| is_live[at] = true);
+            values
+                .iter()
+                .filter_map(|value| self.producers[value.0])
+                .for_each(|at| is_live[at] = true);
         };
         need(&mut is_live, &self.results);
         for (place, node) in self.nodes.iter().enumerate().rev() {

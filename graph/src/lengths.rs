@@ -115,7 +115,9 @@ impl Numbering<'_> {
             let own = self.node(node).map_err(in_node)?;
             let types = own.op.result_types(&graph.types_of(&node.inputs)).map_err(in_node)?;
             let mut results = node.results().zip(&types);
-            results.try_for_each(|(value, ty)| self.bind(traced.type_of(value), ty)).map_err(in_node)?;
+            results
+                .try_for_each(|(value, ty)| self.bind(traced.type_of(value), ty))
+                .map_err(in_node)?;
             node.results().zip(types).for_each(|(Value(at), ty)| graph.types[at] = ty);
             graph.nodes.push(own);
         }
@@ -135,7 +137,8 @@ impl Numbering<'_> {
             let mut op = node.op.boxed();
             self.substitute(op.lengths_mut())?;
             for body in op.bodies_mut() {
-                let mut types = Vec::from_iter(body.types_of(&body.parameters).into_iter().cloned());
+                let mut types =
+                    Vec::from_iter(body.types_of(&body.parameters).into_iter().cloned());
                 self.substitute(types.iter_mut().flat_map(|ty| &mut ty.shape))?;
                 *body = self.graph(body, &types)?;
             }

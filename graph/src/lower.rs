@@ -38,7 +38,10 @@ impl Graph {
         needed_until.extend(writable.map(|argument| (argument.view.slot, 0)));
         let first_own_slot = steps.slots.len();
         let mut views: Vec<Option<View>> = vec![None; self.types.len()];
-        let bind = |views: &mut [Option<View>], needed: &mut HashMap<_, usize>, value: Value, mut view: View| {
+        let bind = |views: &mut [Option<View>],
+                    needed: &mut HashMap<_, usize>,
+                    value: Value,
+                    mut view: View| {
             if view.is_empty() {
                 view.layout = Layout::dense(&view.shape);
             }
@@ -56,14 +59,17 @@ impl Graph {
             views[value.0].clone().expect("a node follows those that it reads")
         };
         for (place, node) in nodes.into_iter().enumerate() {
-            let inputs = SmallVec::<[View; 4]>::from_iter(node.inputs.iter().map(|v| view_of(&views, v)));
+            let inputs =
+                SmallVec::<[View; 4]>::from_iter(node.inputs.iter().map(|v| view_of(&views, v)));
             let numbers = SmallVec::<[Uniform; 2]>::from_iter(node.numbers.iter().map(uniform));
-            let is_last = |slot: &usize| needed_until.get(slot).is_some_and(|&until| until <= place);
+            let is_last =
+                |slot: &usize| needed_until.get(slot).is_some_and(|&until| until <= place);
             steps.overwritable.clear();
             steps.overwritable.extend(inputs.iter().map(|input| input.slot).filter(is_last));
             keep_unique(&mut steps.overwritable);
             let results = &self.types[node.results.clone()];
-            let made = node.op.lower(steps, &Operands { inputs: &inputs, numbers: &numbers, results });
+            let made =
+                node.op.lower(steps, &Operands { inputs: &inputs, numbers: &numbers, results });
             // A result that has become a parameter is not the node's to give.
             for (value, view) in node.results().zip(made) {
                 if self.producers[value.0].is_some() {

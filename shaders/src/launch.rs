@@ -1,6 +1,6 @@
 //! A dispatch as a kernel's launcher describes it, before its shader is written.
 
-use heapwise_backend::{Blocks, DType, Constant, Layout, Uniform, View};
+use heapwise_backend::{Blocks, Constant, DType, Layout, Uniform, View};
 use minijinja::{Value, context};
 
 use crate::{Binding, MatrixShape, Patch};
@@ -71,7 +71,7 @@ impl Launch {
             params: Vec::new(),
         };
         let (bindings, params, patches) = Default::default();
-let mut launch = Self { shader, bindings, params, patches, groups, copies_bits: false };
+        let mut launch = Self { shader, bindings, params, patches, groups, copies_bits: false };
         launch.param("groups", groups);
         launch
     }

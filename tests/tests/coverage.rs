@@ -1,6 +1,6 @@
 //! The quick tier reaches every kind of step that a backend can be given.
 
-use heapwise_backend::{Linear, Mask, Op, Positions, Step};
+use heapwise_backend::{Angles, Linear, Mask, Op, Positions, Step};
 use heapwise_core::{DeviceInfo, DeviceKind};
 
 fn is_fused(linear: &Linear) -> bool {
@@ -23,6 +23,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Map(map) if map.out.rank() == 8,
         Map(map) if map.inputs.len() == 6,
         Map(map) if !map.counters.is_empty(),
+        Map(map) if !map.side_outputs.is_empty(),
         Map(map) if map.expr.nodes.iter().any(|node| matches!(node.op, Op::Output(_))),
         Reduce(reduce) if reduce.runs_across(),
         Reduce(reduce) if reduce.terms.inputs.len() == 2,
@@ -41,6 +42,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Linear(linear) if linear.norm.is_some() && linear.parts.len() == 3,
         Linear(linear) if linear.norm.is_some() && linear.gate.is_some(),
         Linear(linear) if linear.gate.is_some() && linear.parts[0].addend.is_some(),
+        Rope(rope) if matches!(rope.angles, Angles::Table { .. }),
         Rope(rope) if matches!(rope.positions, Positions::Ids(_)),
         Rope(rope) if matches!(rope.positions, Positions::After { offset: 1.., .. }),
         Rope(rope) if rope.parts.len() == 3 && rope.parts[1].norm.is_some() && rope.parts[1].cached,

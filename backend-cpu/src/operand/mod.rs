@@ -29,7 +29,8 @@ impl<'a> Slots<'a> {
 
     /// The whole slot of a view, as one row of its dtype.
     pub fn whole(self, view: &View) -> Row<'a> {
-        let memory = self.buffers[view.slot].native::<Allocation>().expect("checked before the run");
+        let memory =
+            self.buffers[view.slot].native::<Allocation>().expect("checked before the run");
         Row::new(
             memory.start(),
             view.dtype,

@@ -5,7 +5,9 @@ mod replay;
 
 use std::sync::Arc;
 
-use heapwise_backend::{Constant, BackendResult, Buffer, Custom, Executable, Recording, Timing, Transfer};
+use heapwise_backend::{
+    BackendResult, Buffer, Constant, Custom, Executable, Recording, Timing, Transfer,
+};
 
 use self::command::Command;
 pub use self::command::Queue;
@@ -26,7 +28,12 @@ enum Ready {
 }
 
 impl Ready {
-    fn bind(&self, buffers: &[Buffer], arguments: &[Constant], may_overlap: bool) -> BackendResult<Command> {
+    fn bind(
+        &self,
+        buffers: &[Buffer],
+        arguments: &[Constant],
+        may_overlap: bool,
+    ) -> BackendResult<Command> {
         Ok(match self {
             Self::Kernel { module, geometry, params, overlap } => Command::Kernel {
                 module: module.clone(),
@@ -116,7 +123,8 @@ impl Executable for Launches {
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
-        let commands = self.launches.iter().map(|launch| launch.bind(buffers, &[], self.queue.overlap));
+        let commands =
+            self.launches.iter().map(|launch| launch.bind(buffers, &[], self.queue.overlap));
         let commands = commands.collect::<BackendResult<_>>()?;
         // SAFETY: they were just made for these buffers.
         Ok(Box::new(unsafe { Replay::new(&self.queue, commands, buffers) }?))
@@ -129,7 +137,8 @@ impl Executable for Launches {
         let marks = marks.collect::<BackendResult<Vec<_>>>()?;
         let mut commands = vec![Command::Timestamp(marks[0].clone())];
         for (launch, end) in self.launches.iter().zip(&marks[1..]) {
-            commands.extend([launch.bind(buffers, arguments, false)?, Command::Timestamp(end.clone())]);
+            commands
+                .extend([launch.bind(buffers, arguments, false)?, Command::Timestamp(end.clone())]);
         }
         // In a graph, no kernel waits for the host to launch it.
         // SAFETY: the commands were just made for these buffers.

@@ -1,6 +1,8 @@
 //! Maps, and the code and parameters of an expression.
 
-use heapwise_backend::{BinaryOp, Constant, Expr, Map, Node, Op, Scalar, SideOutput, UnaryOp, View};
+use heapwise_backend::{
+    BinaryOp, Constant, Expr, Map, Node, Op, Scalar, SideOutput, UnaryOp, View,
+};
 
 use super::{Params, Schedule, full_vector, thread_for_each, vector_width};
 use crate::compiler::Variant;
@@ -74,7 +76,7 @@ pub(super) fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant
         .define("VEC", vector)
         .define("INPUTS", inputs.collect::<String>())
         .define("SIDES", sides)
-.define("EXPRESSION", expression)
+        .define("EXPRESSION", expression)
 }
 
 /// Adds the `Terms` of `expr.cuh`, whose arrays have the contract's limits as their lengths.

@@ -16,8 +16,7 @@ fn norm_weights(rope: &Rope) -> impl Iterator<Item = &View> {
 }
 
 pub fn supports(rope: &Rope) -> bool {
-    rope.parts[0].x.shape[3] <= MAX_WIDTH
-        && common_dtype(norm_weights(rope), DType::F32).is_some()
+    rope.parts[0].x.shape[3] <= MAX_WIDTH && common_dtype(norm_weights(rope), DType::F32).is_some()
 }
 
 impl Schedule {
@@ -50,15 +49,15 @@ impl Schedule {
             .define("T", dtype)
             .define("NORM", norm_weights(rope).next().map_or(dtype, |weight| weight.dtype))
             .define("POSITION", positions.as_ref().map_or(DType::I32, |view| view.dtype))
-.define("TABLE", cos.map_or(DType::F32, |view| view.dtype))
-.define("HAS_TABLE", cos.is_some())
+            .define("TABLE", cos.map_or(DType::F32, |view| view.dtype))
+            .define("HAS_TABLE", cos.is_some())
             .define("VEC", vector)
             .define("CHUNKS", pairs.div_ceil(lanes * vector))
             .define("INTERLEAVED", rope.layout == RopeLayout::Interleaved);
 
         let fetch_early = self.never_written(constants());
         let mut params = Params::default().optional(positions.as_ref(), 2).optional(frequencies, 1);
-params = params.optional(cos, 4).optional(sin, 4);
+        params = params.optional(cos, 4).optional(sin, 4);
         params = params.divisors([tokens, heads]).numbers([batch, pairs, fetch_early.into()]);
         params = params.word(offset).word(advance);
         let mut first_head = 0;

@@ -127,7 +127,7 @@ impl Adapter {
             vk::api_version_minor(version),
         );
         info.driver = driver.trim().into();
-info.reads_host_memory = true;
+        info.reads_host_memory = true;
         info.heaps = heapwise_vulkan_memory::heaps(&self.memory);
         info.upload = host::choose_upload(&info, options.upload);
         info

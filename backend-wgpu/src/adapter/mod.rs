@@ -93,7 +93,7 @@ pub fn offer(
     let mut capabilities = capabilities(adapter, features, &limits);
     #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
     if let Some(hardware) = vulkan::Hardware::of(adapter) {
-info.reads_host_memory = true;
+        info.reads_host_memory = true;
         info.heaps = hardware.heaps;
         capabilities.compute_units = hardware.compute_units.filter(|_| !portable);
         if !hardware.has_matrices {

@@ -53,7 +53,9 @@ pub(super) fn gate_maps(sequence: &Sequence) -> Vec<usize> {
 
 /// Any function of `x × aᵀ` and `x × bᵀ`, such as SwiGLU.
 pub(super) fn gate(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
-    let Step::Map(Map { expr, inputs, counters, constants, out, .. }) = merger.step(at)? else { return None };
+    let Step::Map(Map { expr, inputs, counters, constants, out, .. }) = merger.step(at)? else {
+        return None;
+    };
     let [gate, up] = &inputs[..] else { return None };
     let (gate_at, gate_matmul) = plain_matmul(merger, gate)?;
     let (up_at, up_matmul) = plain_matmul(merger, up)?;
@@ -84,7 +86,10 @@ pub(super) fn addend(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     [(left, right), (right, left)].into_iter().find_map(|(product, other)| {
         let (matmul_at, Step::Linear(linear)) = merger.maker(product)? else { return None };
         let is_free = linear.parts.len() == 1 && linear.parts[0].addend.is_none();
-        if !is_free || !merger.is_whole(&linear.parts[0].out) || *step != maps::binary(BinaryOp::Add, left, right, out) {
+        if !is_free
+            || !merger.is_whole(&linear.parts[0].out)
+            || *step != maps::binary(BinaryOp::Add, left, right, out)
+        {
             return None;
         }
         let mut merged = linear.clone();

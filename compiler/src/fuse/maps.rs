@@ -18,7 +18,8 @@ pub(super) fn inline(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let user = step.elementwise()?;
     user.inputs.iter().find_map(|input| {
         let (maker_at, Step::Map(maker)) = merger.sole_writer(input.slot)? else { return None };
-        let repeats = user.out.len() > maker.out.len() && maker.expr.nodes.len() > MAX_REPEATED_NODES;
+        let repeats =
+            user.out.len() > maker.out.len() && maker.expr.nodes.len() > MAX_REPEATED_NODES;
         let is_shared = merger.users(input.slot).len() > 2;
         if repeats
             || !merger.is_whole(&maker.out)
@@ -58,7 +59,8 @@ fn substitute(user: &Map, maker: &Map) -> Option<Map> {
             return Some(merged.load(read));
         }
         let mut seen = maker.clone();
-        let is_composed = seen.layouts_mut().all(|own| own.compose(read).map(|new| *own = new).is_some());
+        let is_composed =
+            seen.layouts_mut().all(|own| own.compose(read).map(|new| *own = new).is_some());
         // A read of the user's own output would come after a write of it, by another index.
         if !is_composed || seen.inputs.iter().any(|input| input.slot == user.out.slot) {
             return None;
@@ -111,7 +113,8 @@ fn join(earlier: &Map, later: &Map, is_private: impl Fn(usize) -> bool) -> Optio
         let Some(output) = earlier.outputs().position(|out| out.slot == view.slot) else {
             return Some(merged.load(view));
         };
-        (earlier.output(output) == view).then(|| merged.stored(stored(earlier, &first, output), view.dtype))
+        (earlier.output(output) == view)
+            .then(|| merged.stored(stored(earlier, &first, output), view.dtype))
     })?;
 
     let own = (1..=later.side_outputs.len()).map(|output| stored(later, &second, output));

@@ -52,7 +52,11 @@ impl Merger<'_> {
         }
         let can_move = |to: usize| members.iter().all(|&from| self.can_move(from, to, members));
         let at = members.iter().copied().find(|&to| can_move(to))?;
-        self.context.may_fuse(&merged).then(|| Fusion { step: Box::new(merged), members: members.into(), at })
+        self.context.may_fuse(&merged).then(|| Fusion {
+            step: Box::new(merged),
+            members: members.into(),
+            at,
+        })
     }
 
     /// Whether each operand is one buffer on the device, and no output is another operand too.
@@ -63,7 +67,8 @@ impl Merger<'_> {
             let sharding = self.context.sharding(&self.slots, view.slot);
             sharding.count() == 1 && sharding.residency == Residency::Device
         };
-        step.outputs().iter().all(|out| uses(out) == 1) && operands.iter().all(|view| is_plain(view))
+        step.outputs().iter().all(|out| uses(out) == 1)
+            && operands.iter().all(|view| is_plain(view))
     }
 
     /// Whether a slot is a temporary that only these steps use.
@@ -75,7 +80,8 @@ impl Merger<'_> {
     fn loses_nothing(&self, members: &[usize], merged: &Step) -> bool {
         let results = members.iter().filter_map(|&at| self.step(at)).flat_map(Step::outputs);
         results.filter(|out| !writes(merged, out.slot)).all(|lost| {
-            self.is_private(lost.slot, members) && merged.inputs().iter().all(|input| input.slot != lost.slot)
+            self.is_private(lost.slot, members)
+                && merged.inputs().iter().all(|input| input.slot != lost.slot)
         })
     }
 

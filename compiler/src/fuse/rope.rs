@@ -35,15 +35,21 @@ pub(super) fn siblings(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
 pub(super) fn norms(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let Step::Rope(rope) = merger.step(at)? else { return None };
     [&[0, 1][..], &[0], &[1]].into_iter().find_map(|parts| {
-        if !parts.iter().all(|&index| rope.parts.get(index).is_some_and(|part| part.norm.is_none())) {
+        if !parts.iter().all(|&index| rope.parts.get(index).is_some_and(|part| part.norm.is_none()))
+        {
             return None;
         }
         let (mut merged, mut members) = (rope.clone(), vec![at]);
         for &index in parts {
             let part = &mut merged.parts[index];
-            let (norm_at, Step::RmsNorm(norm)) = merger.sole_writer(part.x.slot)? else { return None };
+            let (norm_at, Step::RmsNorm(norm)) = merger.sole_writer(part.x.slot)? else {
+                return None;
+            };
             let width = part.x.shape[3];
-            if norm.x.shape[1] != width || !merger.is_whole(&norm.out) || !part.x.has_aligned_rows(width) {
+            if norm.x.shape[1] != width
+                || !merger.is_whole(&norm.out)
+                || !part.x.has_aligned_rows(width)
+            {
                 return None;
             }
             part.x = norm.x.with_layout(norm.x.compose(&part.x)?);

@@ -6,7 +6,11 @@ use heapwise_graph::steps::{Steps, maps};
 use crate::{BUFFER_ALIGNMENT, Context, Error};
 
 /// Adds steps that are nearer to that form, or says false if the step has it.
-pub(super) fn reform(steps: &mut Steps, step: &Custom, context: &Context<'_>) -> Result<bool, Error> {
+pub(super) fn reform(
+    steps: &mut Steps,
+    step: &Custom,
+    context: &Context<'_>,
+) -> Result<bool, Error> {
     let sharding = |view: &View| context.sharding(&steps.slots, view.slot);
     let bytes = |view: &View, elements: usize| elements as u64 * view.dtype.size() as u64;
     let operands = || step.signature.tensors.iter().zip(&step.tensors).enumerate();

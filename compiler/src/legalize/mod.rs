@@ -64,7 +64,8 @@ impl Pass<'_> {
         if self.cut(&step)? {
             return self.place_replacements();
         }
-        if let Some(Staged { fetch, step, store }) = stream::stage(self.steps, &step, self.context) {
+        if let Some(Staged { fetch, step, store }) = stream::stage(self.steps, &step, self.context)
+        {
             let input = fetch.as_ref().filter(|_| store.is_none());
             self.done.streamed.extend(input.map(|copy| copy.out.slot));
             fetch.into_iter().for_each(|copy| self.emit(Step::Map(copy)));
@@ -166,4 +167,3 @@ fn copy_of_bytes(from: &View, to: &View) -> Map {
     }
     Map::copy(&views[0], &views[1])
 }
-

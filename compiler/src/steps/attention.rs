@@ -10,48 +10,53 @@ use super::{AxisNames, LongSum, Pieces, Rules, halve, narrow, position_shift};
 use crate::{Pace, Target};
 
 impl Rules for Attention {
-fn axis_names(&self) -> AxisNames {
-let past = matches!(self.mask, Mask::Causal { past: Some(_), .. }).then_some("b");
-["bth-", "bjg-", "bjg-"].into_iter().chain(past).chain(["bth-", "bth"]).collect()
-}
+    fn axis_names(&self) -> AxisNames {
+        let past = matches!(self.mask, Mask::Causal { past: Some(_), .. }).then_some("b");
+        ["bth-", "bjg-", "bjg-"].into_iter().chain(past).chain(["bth-", "bth"]).collect()
+    }
 
-fn shift(&mut self, name: u8, run: &Range<usize>) {
-if let Mask::Causal { offset, .. } = &mut self.mask {
-*offset += position_shift(name, run);
-}
-}
+    fn shift(&mut self, name: u8, run: &Range<usize>) {
+        if let Mask::Causal { offset, .. } = &mut self.mask {
+            *offset += position_shift(name, run);
+        }
+    }
 
-fn split(&self, steps: &mut Steps, name: u8, pieces: Pieces<'_>) {
-let kv_heads = self.k.shape[2];
-match name {
-b'j' => merge_attention(steps, pieces, self),
-b'g' | b'h' if kv_heads > 1 => {
-let (whole, group) = (Step::Attention(self.clone()), self.q.shape[2] / kv_heads);
-for head in 0..kv_heads {
-let keys = narrow(&whole, b'g', &(head..head + 1));
-steps.push(narrow(&keys, b'h', &(head * group..(head + 1) * group)));
-}
-}
-_ => pieces.for_each(|piece| steps.push(piece)),
-}
-}
+    fn split(&self, steps: &mut Steps, name: u8, pieces: Pieces<'_>) {
+        let kv_heads = self.k.shape[2];
+        match name {
+            b'j' => merge_attention(steps, pieces, self),
+            b'g' | b'h' if kv_heads > 1 => {
+                let (whole, group) = (Step::Attention(self.clone()), self.q.shape[2] / kv_heads);
+                for head in 0..kv_heads {
+                    let keys = narrow(&whole, b'g', &(head..head + 1));
+                    steps.push(narrow(&keys, b'h', &(head * group..(head + 1) * group)));
+                }
+            }
+            _ => pieces.for_each(|piece| steps.push(piece)),
+        }
+    }
 
-fn flops(&self, pace: Pace) -> f64 {
-pace.matmul_flops(&self.q, 2 * self.k.shape[1])
-}
+    fn flops(&self, pace: Pace) -> f64 {
+        pace.matmul_flops(&self.q, 2 * self.k.shape[1])
+    }
 
-/// The batch and the tokens, and only then the keys, whose pieces need a merge.
-fn shorten(&self, steps: &mut Steps, step: &Step, _: &Target<'_>) -> bool {
-halve(steps, step, 0, 2) || halve(steps, step, 1, 2)
-}
+    /// The batch and the tokens, and only then the keys, whose pieces need a merge.
+    fn shorten(&self, steps: &mut Steps, step: &Step, _: &Target<'_>) -> bool {
+        halve(steps, step, 0, 2) || halve(steps, step, 1, 2)
+    }
 
-fn long_sum(&self) -> Option<LongSum> {
-Some(LongSum { operand: 1, axis: 1, is_f32: self.q.dtype == DType::F32, is_shared: self.q.shape[1] == 1 })
-}
+    fn long_sum(&self) -> Option<LongSum> {
+        Some(LongSum {
+            operand: 1,
+            axis: 1,
+            is_f32: self.q.dtype == DType::F32,
+            is_shared: self.q.shape[1] == 1,
+        })
+    }
 
-fn decompose(&self, steps: &mut Steps) {
-steps.attention(self, None);
-}
+    fn decompose(&self, steps: &mut Steps) {
+        steps.attention(self, None);
+    }
 }
 
 /// Attends to each run of keys, and weighs the results by their log-sum-exp.
@@ -89,8 +94,11 @@ fn merge_attention(steps: &mut Steps, pieces: Pieces<'_>, whole: &Attention) {
 }
 
 /// `e^own / (e^own + e^other)`, which is 0 for a run that shows no key.
-fn sigmoid_of_difference<'a>(f: &'a ExprBuilder, own: ExprRef<'a>, other: ExprRef<'a>) -> ExprRef<'a> {
+fn sigmoid_of_difference<'a>(
+    f: &'a ExprBuilder,
+    own: ExprRef<'a>,
+    other: ExprRef<'a>,
+) -> ExprRef<'a> {
     let unseen = own.equals(f.float(f32::NEG_INFINITY));
     unseen.select(f.float(0.0), (own - other).unary(UnaryOp::Sigmoid))
 }
-

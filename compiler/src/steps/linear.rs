@@ -52,7 +52,11 @@ impl Rules for Linear {
         let mut x = self.x.clone();
         if let Some(norm) = self.norm.clone() {
             let out = steps.temporary(x.dtype, &x.shape);
-            steps.push(Step::RmsNorm(RmsNorm { x: std::mem::replace(&mut x, out.clone()), norm, out }));
+            steps.push(Step::RmsNorm(RmsNorm {
+                x: std::mem::replace(&mut x, out.clone()),
+                norm,
+                out,
+            }));
         }
         for LinearPart { weight, addend, out } in &self.parts {
             let mut product = |weight: &View| {
@@ -64,7 +68,11 @@ impl Rules for Linear {
             if let Some(gate) = &self.gate {
                 let inputs = vec![product(&gate.weight), value];
                 value = steps.temporary(out.dtype, &out.shape);
-                steps.push(Step::Map(Map { expr: gate.expr.clone(), inputs, ..Map::empty(value.clone()) }));
+                steps.push(Step::Map(Map {
+                    expr: gate.expr.clone(),
+                    inputs,
+                    ..Map::empty(value.clone())
+                }));
             }
             steps.push(match addend {
                 Some(addend) => maps::binary(BinaryOp::Add, &value, addend, out),

@@ -8,32 +8,32 @@ use super::{AxisNames, LongSum, Pieces, Rules, primitive};
 use crate::Pace;
 
 impl Rules for MatMul {
-fn axis_names(&self) -> AxisNames {
-["bmk", "bkn", "bmn"].into_iter().collect()
-}
+    fn axis_names(&self) -> AxisNames {
+        ["bmk", "bkn", "bmn"].into_iter().collect()
+    }
 
-fn split(&self, steps: &mut Steps, name: u8, pieces: Pieces<'_>) {
-match name {
-b'k' => accumulate(steps, pieces, &self.out),
-_ => pieces.for_each(|piece| steps.push(piece)),
-}
-}
+    fn split(&self, steps: &mut Steps, name: u8, pieces: Pieces<'_>) {
+        match name {
+            b'k' => accumulate(steps, pieces, &self.out),
+            _ => pieces.for_each(|piece| steps.push(piece)),
+        }
+    }
 
-fn flops(&self, pace: Pace) -> f64 {
-pace.matmul_flops(&self.a, self.b.shape[2])
-}
+    fn flops(&self, pace: Pace) -> f64 {
+        pace.matmul_flops(&self.a, self.b.shape[2])
+    }
 
-fn long_sum(&self) -> Option<LongSum> {
-Some(LongSum { operand: 0, axis: 2, is_f32: self.a.dtype == DType::F32, is_shared: false })
-}
+    fn long_sum(&self) -> Option<LongSum> {
+        Some(LongSum { operand: 0, axis: 2, is_f32: self.a.dtype == DType::F32, is_shared: false })
+    }
 
-fn rereads(&self) -> usize {
-2
-}
+    fn rereads(&self) -> usize {
+        2
+    }
 
-fn decompose(&self, _: &mut Steps) {
-primitive();
-}
+    fn decompose(&self, _: &mut Steps) {
+        primitive();
+    }
 }
 
 /// Adds the results of pieces in f32, and rounds once.
@@ -51,4 +51,3 @@ fn accumulate(steps: &mut Steps, pieces: Pieces<'_>, out: &View) {
     }
     steps.push(maps::convert(&total, out));
 }
-

@@ -104,11 +104,19 @@ fn rules_mut(step: &mut Step) -> &mut dyn Rules {
 }
 
 /// Adds the pieces of a step, one for each run of an operand's axis, or else its decomposition.
-pub(crate) fn split(steps: &mut Steps, step: &Step, operand: usize, axis: usize, runs: &[Range<usize>]) {
+pub(crate) fn split(
+    steps: &mut Steps,
+    step: &Step,
+    operand: usize,
+    axis: usize,
+    runs: &[Range<usize>],
+) {
     let names = rules(step).axis_names();
     match names.get(operand).and_then(|own| own.as_bytes().get(axis)) {
         None | Some(b'-') => rules(step).decompose(steps),
-        Some(&name) => rules(step).split(steps, name, &mut runs.iter().map(|run| narrow(step, name, run))),
+        Some(&name) => {
+            rules(step).split(steps, name, &mut runs.iter().map(|run| narrow(step, name, run)))
+        }
     }
 }
 
@@ -127,7 +135,9 @@ fn narrow(step: &Step, name: u8, run: &Range<usize>) -> Step {
 /// Splits a step in two along the longest of an operand's first axes, unless each has length 1.
 pub(crate) fn halve(steps: &mut Steps, step: &Step, operand: usize, axes: usize) -> bool {
     let lengths = step.operands()[operand].shape.iter().copied().take(axes).enumerate();
-    let Some((axis, length @ 2..)) = lengths.rev().max_by_key(|&(_, length)| length) else { return false };
+    let Some((axis, length @ 2..)) = lengths.rev().max_by_key(|&(_, length)| length) else {
+        return false;
+    };
     // Whole tiles on both sides of the cut keep the fast kernels.
     let middle = if length > 128 { (length / 2).next_multiple_of(64) } else { length / 2 };
     split(steps, step, operand, axis, &[0..middle, middle..length]);

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use heapwise_backend::{
-    Angles, Layout, Positions, RmsNorm, Rope, RopeLayout, RopePart, Scalar, Step, UnaryOp, View, WriteRows,
+    Angles, Layout, Positions, RmsNorm, Rope, RopeLayout, RopePart, Scalar, Step, UnaryOp, View,
+    WriteRows,
 };
 use heapwise_graph::expr::{ExprBuilder, ExprRef, map};
 use heapwise_graph::steps::Steps;
@@ -48,12 +49,14 @@ impl Rules for Rope {
             let mut rows = x.clone();
             if let Some(norm) = norm.clone() {
                 let matrix = [x.len() / x.shape[3], x.shape[3]];
-                let (heads, normed) = (steps.reshape(x, &matrix), steps.temporary(x.dtype, &matrix));
+                let (heads, normed) =
+                    (steps.reshape(x, &matrix), steps.temporary(x.dtype, &matrix));
                 rows = normed.with_layout(Layout::dense(&x.shape));
                 steps.push(Step::RmsNorm(RmsNorm { x: heads, norm, out: normed }));
             }
             if *rotate {
-                let rotated = if *cached { steps.temporary(x.dtype, &x.shape) } else { out.clone() };
+                let rotated =
+                    if *cached { steps.temporary(x.dtype, &x.shape) } else { out.clone() };
                 rotate_pairs(steps, self, &rows, &rotated);
                 rows = rotated;
             }
@@ -86,7 +89,9 @@ fn rotate_pairs(steps: &mut Steps, rope: &Rope, x: &View, out: &View) {
 fn factors<'a>(f: &'a ExprBuilder, rope: &Rope, which: usize) -> [ExprRef<'a>; 2] {
     let frequencies = match &rope.angles {
         Angles::Frequencies(frequencies) => frequencies,
-        Angles::Table { cos, sin } => return [cos, sin].map(|table| f.load(&table.part(2, which, 1))),
+        Angles::Table { cos, sin } => {
+            return [cos, sin].map(|table| f.load(&table.part(2, which, 1)));
+        }
     };
     let position = match &rope.positions {
         Positions::Ids(ids) => f.load(&ids.leading(4)),

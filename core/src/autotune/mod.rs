@@ -31,17 +31,19 @@ impl Autotuner {
 
     /// Fills in [`Plan::tilings`].
     pub fn choose(&self, device: &Device, plan: &mut Plan) -> Result<(), Fault> {
-#[cfg(not(target_family = "wasm"))]
-let mut by_form = foldhash::HashMap::default();
-for (at, step) in plan.steps.iter().enumerate() {
+        #[cfg(not(target_family = "wasm"))]
+        let mut by_form = foldhash::HashMap::default();
+        for (at, step) in plan.steps.iter().enumerate() {
             let chosen = match *self {
                 #[cfg(not(target_family = "wasm"))]
                 Self::Measured(_) if !cache::is_worth_measuring(step) => None,
-#[cfg(not(target_family = "wasm"))]
-Self::Measured(ref cache) => match by_form.entry(step.form().0) {
-std::collections::hash_map::Entry::Occupied(known) => *known.get(),
-std::collections::hash_map::Entry::Vacant(new) => *new.insert(cache.of(device, step)?),
-},
+                #[cfg(not(target_family = "wasm"))]
+                Self::Measured(ref cache) => match by_form.entry(step.form().0) {
+                    std::collections::hash_map::Entry::Occupied(known) => *known.get(),
+                    std::collections::hash_map::Entry::Vacant(new) => {
+                        *new.insert(cache.of(device, step)?)
+                    }
+                },
                 Self::Nth(0) => None,
                 Self::Nth(place) => {
                     let offered = device.0.backend.tilings(step);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use heapwise_backend::{Backend, BackendError, Buffer, Executable, Plan, Region, Step, View, mix};
 
 use crate::error::Fault;
-use heapwise_compiler::BUFFER_ALIGNMENT;
 use crate::{DType, Device, Residency};
+use heapwise_compiler::BUFFER_ALIGNMENT;
 
 /// The device time after which no more rounds start.
 const ENOUGH_TIME: Duration = Duration::from_millis(200);

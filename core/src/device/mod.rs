@@ -14,14 +14,14 @@ use heapwise_backend::{
 use parking_lot::Mutex;
 pub use profile::KernelTime;
 
+use crate::autotune::Autotuner;
 use crate::error::Fault;
 use crate::kernel::Library;
 use crate::memory::{DownloadBuffer, Ledger, Overflow, Placement, Pool, ReplayCaches};
 use crate::recovery::{Recovery, Revocable};
 use crate::runtime::{Checkpoint, OpContext, PlanCache};
-use heapwise_compiler::{BUFFER_ALIGNMENT, Limits, MAX_BUFFER, Pace, Sharding};
-use crate::autotune::Autotuner;
 use crate::{Bytes, DType, Error, Memory, Residency, Result, Tensor};
+use heapwise_compiler::{BUFFER_ALIGNMENT, Limits, MAX_BUFFER, Pace, Sharding};
 
 /// A refusal of this size or less means that memory is full, not that one allocation is capped.
 const SMALLEST_HIDDEN_CAP: u64 = 32 << 20;
@@ -47,7 +47,7 @@ pub(crate) struct Shared {
     ledger: Arc<Ledger>,
     pub backend: Revocable,
     pub recovery: Recovery,
-pub overflow: Overflow,
+    pub overflow: Overflow,
     pub pace: Pace,
     pub autotuner: Autotuner,
     activity: Mutex<Counters>,
@@ -77,7 +77,7 @@ impl Device {
         };
         let checkpoint = |interrupt| Checkpoint::new(interrupt, backend.clone(), period);
         let shared = Shared {
-overflow: Overflow::new(backend.describe(), options),
+            overflow: Overflow::new(backend.describe(), options),
             plans: PlanCache::default(),
             checkpoint: options.interrupt.clone().map(checkpoint),
             library: Library::default(),
@@ -109,18 +109,18 @@ overflow: Overflow::new(backend.describe(), options),
     /// for the results of ops, and host memory once it would not, or when the driver refuses.
     pub fn with_overflow(&self, reserve: u64) -> Self {
         Self(self.0.clone(), Placement::Movable { priority: 0, reserve })
-}
+    }
 
-/// The same device, on which constructors give their tensors this priority, and not 0. When
-/// memory is short, those with the lowest go to host memory first.
-pub fn with_priority(&self, priority: i32) -> Self {
-Self(self.0.clone(), Placement::Movable { priority, reserve: 0 })
-}
+    /// The same device, on which constructors give their tensors this priority, and not 0. When
+    /// memory is short, those with the lowest go to host memory first.
+    pub fn with_priority(&self, priority: i32) -> Self {
+        Self(self.0.clone(), Placement::Movable { priority, reserve: 0 })
+    }
 
-/// The same device, as tensors hold it.
-pub(crate) fn plain(&self) -> Self {
-Self(self.0.clone(), Placement::USUAL)
-}
+    /// The same device, as tensors hold it.
+    pub(crate) fn plain(&self) -> Self {
+        Self(self.0.clone(), Placement::USUAL)
+    }
 
     /// How much memory the device holds, by residency and by heap.
     pub fn memory(&self) -> Memory {
@@ -221,23 +221,31 @@ Self(self.0.clone(), Placement::USUAL)
     }
 
     /// Cuts a new tensor into shards, unless the device could never hold it.
-    pub(crate) fn sharding(&self, limits: Limits, residency: Residency, dtype: DType, shape: &[usize]) -> Result<Sharding, Fault> {
-let sharding = limits.sharding(residency, dtype, shape);
-self.check_sharding(limits, sharding).map(|()| sharding)
-}
+    pub(crate) fn sharding(
+        &self,
+        limits: Limits,
+        residency: Residency,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Sharding, Fault> {
+        let sharding = limits.sharding(residency, dtype, shape);
+        self.check_sharding(limits, sharding).map(|()| sharding)
+    }
 
-pub(crate) fn check_sharding(&self, limits: Limits, sharding: Sharding) -> Result<(), Fault> {
-self.pool(sharding.residency).check_fits(sharding.bytes())?;
-if sharding.count() > MAX_SHARDS {
-let max_buffer = Bytes(limits.max_buffer);
-return Err(heapwise_compiler::Error::TooManyPieces { limit: MAX_SHARDS, max_buffer }.into());
-}
-Ok(())
-}
+    pub(crate) fn check_sharding(&self, limits: Limits, sharding: Sharding) -> Result<(), Fault> {
+        self.pool(sharding.residency).check_fits(sharding.bytes())?;
+        if sharding.count() > MAX_SHARDS {
+            let max_buffer = Bytes(limits.max_buffer);
+            return Err(
+                heapwise_compiler::Error::TooManyPieces { limit: MAX_SHARDS, max_buffer }.into()
+            );
+        }
+        Ok(())
+    }
 
-pub(crate) fn limits(&self) -> Limits {
-Limits { max_buffer: self.max_buffer(), capacity: self.0.device_pool.capacity }
-}
+    pub(crate) fn limits(&self) -> Limits {
+        Limits { max_buffer: self.max_buffer(), capacity: self.0.device_pool.capacity }
+    }
 
     /// Calls `attempt` with the largest size of buffer, then with smaller ones while the driver
     /// refuses a large one: some cap an allocation below what they advertise. A size that works
@@ -251,8 +259,8 @@ Limits { max_buffer: self.max_buffer(), capacity: self.0.device_pool.capacity }
             match attempt(Limits { max_buffer, ..self.limits() }) {
                 Ok(done) => {
                     if max_buffer < self.max_buffer() {
-self.0.max_buffer.fetch_min(max_buffer, Ordering::Relaxed);
-}
+                        self.0.max_buffer.fetch_min(max_buffer, Ordering::Relaxed);
+                    }
                     return Ok(done);
                 }
                 Err(Fault::Refused { bytes: Bytes(bytes), .. })

@@ -35,7 +35,11 @@ impl Tensor {
     /// the tensor and its views, while a write by heapwise first makes a copy.
     pub fn to_dlpack(&self) -> Result<ManagedTensor> {
         let managed = self.lend()?;
-        self.device.0.backend.wait().map_err(|e| OpContext::on("to_dlpack", &self.device).failed(e))?;
+        self.device
+            .0
+            .backend
+            .wait()
+            .map_err(|e| OpContext::on("to_dlpack", &self.device).failed(e))?;
         Ok(managed)
     }
 

@@ -9,10 +9,10 @@ use heapwise_graph::check;
 use super::abi::Description;
 use super::{CODES, ManagedTensor, address_space};
 use crate::memory::{Foreign, Storage, Writers};
-use heapwise_compiler::BUFFER_ALIGNMENT;
 use crate::runtime::OpContext;
 use crate::tensor::Data;
 use crate::{DType, Device, Residency, Result, Tensor};
+use heapwise_compiler::BUFFER_ALIGNMENT;
 
 /// `kDLCPU`, and `kDLCUDAHost`, which is the CPU's memory too.
 const HOST_TYPES: [i32; 2] = [1, 3];

@@ -83,7 +83,7 @@ impl Device {
             return Ok(());
         };
         self.0.backend.loss().map_or(Ok(()), Err)?;
-let shards = storage.pin();
+        let shards = storage.pin();
         let sharding = shards.sharding;
         let bytes = read_source(source, sharding.bytes())?;
         for (shard, bytes) in

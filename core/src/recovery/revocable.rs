@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Loaded, Plan, Process,
-    Recording, Region, Sharing, Signature, Source, Step, Timing,
+    Backend, BackendError, BackendResult, Buffer, Constant, Download, Executable, Loaded, Plan,
+    Process, Recording, Region, Sharing, Signature, Source, Step, Timing,
 };
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
@@ -261,7 +261,12 @@ impl Backend for Revocable {
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {
         let handle = self.call(|backend| Ok(self.handle(backend.download(capacity)?)))?;
-        Ok(Box::new(KeptDownload { revocable: self.clone(), handle, capacity, regions: Vec::new() }))
+        Ok(Box::new(KeptDownload {
+            revocable: self.clone(),
+            handle,
+            capacity,
+            regions: Vec::new(),
+        }))
     }
 
     fn load(
@@ -280,7 +285,8 @@ impl Backend for Revocable {
     fn prepare(&self, plan: &Plan) -> BackendResult<Box<dyn Executable>> {
         self.call(|backend| {
             let prepared = prepare(backend, plan)?;
-            let (revocable, plan, scratch) = (self.clone(), plan.clone(), prepared.scratch().into());
+            let (revocable, plan, scratch) =
+                (self.clone(), plan.clone(), prepared.scratch().into());
             Ok(Box::new(KeptPlan { handle: self.handle(prepared), revocable, plan, scratch }) as _)
         })
     }
@@ -356,7 +362,8 @@ impl Executable for KeptPlan {
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
-        let handle = self.on(buffers, |own, buffers| Ok(self.revocable.handle(own.record(buffers)?)))?;
+        let handle =
+            self.on(buffers, |own, buffers| Ok(self.revocable.handle(own.record(buffers)?)))?;
         Ok(Box::new(KeptRecording { handle, revocable: self.revocable.clone() }))
     }
 

@@ -57,17 +57,24 @@ pub fn compile_dynamic(
 type Boxed<'a> = Box<dyn FnOnce(&[Tensor], &mut [Tensor]) -> Result<Vec<Tensor>> + 'a>;
 
 /// Not generic, so that each caller does not build a copy of it.
-fn compile_boxed(inputs: &[Tensor], state: &[Tensor], dynamic: &[Dynamic], function: Boxed) -> Result<Program> {
+fn compile_boxed(
+    inputs: &[Tensor],
+    state: &[Tensor],
+    dynamic: &[Dynamic],
+    function: Boxed,
+) -> Result<Program> {
     let Some(device) = inputs.iter().chain(state).next().map(Tensor::device) else {
         let problem = "a program needs an input or state, which tells its device";
         return Err(Error::without_operands("compile", problem));
     };
     if let Some(Dynamic { input, .. }) = dynamic.iter().find(|own| own.input >= inputs.len()) {
-        return Err(OpContext::on("compile", device).invalid(format_args!("there is no input {input} to make dynamic")));
+        return Err(OpContext::on("compile", device)
+            .invalid(format_args!("there is no input {input} to make dynamic")));
     }
     let (mut tracer, mut stand_ins) = (Tracer::new(device), Vec::new());
     for (place, example) in inputs.iter().chain(state).enumerate() {
-        let bounds = dynamic.iter().filter(|own| own.input == place).map(|own| (own.axis, own.bound));
+        let bounds =
+            dynamic.iter().filter(|own| own.input == place).map(|own| (own.axis, own.bound));
         stand_ins.push(tracer.dynamic(example, &Vec::from_iter(bounds))?);
     }
     let mut new_state = stand_ins.split_off(inputs.len());
@@ -89,7 +96,12 @@ pub struct Tracer {
 impl Tracer {
     /// Starts a trace with no arguments.
     pub fn new(device: &Device) -> Self {
-        Self { device: device.plain(), trace: Trace::new(false), arguments: Mutex::default(), rewrites: true }
+        Self {
+            device: device.plain(),
+            trace: Trace::new(false),
+            arguments: Mutex::default(),
+            rewrites: true,
+        }
     }
 
     /// Has the program compute its ops as they are written, to find a fault in a rewrite.
@@ -138,32 +150,52 @@ impl Tracer {
         self.build(returned, written, true)
     }
 
-    fn add(&mut self, example: &Tensor, bounds: &[(usize, usize)], is_steady: bool) -> Result<Tensor> {
+    fn add(
+        &mut self,
+        example: &Tensor,
+        bounds: &[(usize, usize)],
+        is_steady: bool,
+    ) -> Result<Tensor> {
         let context = OpContext::on("compile", &self.device);
         context.require_here(example)?;
         example.data.stored(&context)?;
         let mut ty = example.ty();
         for &(axis, _) in bounds {
             let rank = ty.rank();
-            context.require(axis < rank, format_args!("there is no axis {axis} to make dynamic in a tensor of {rank} axes"))?;
+            context.require(
+                axis < rank,
+                format_args!("there is no axis {axis} to make dynamic in a tensor of {rank} axes"),
+            )?;
             ty.shape[axis] = Dim::symbol(example.shape()[axis]);
         }
         let stand_in = self.trace.argument(&context, ty.clone())?;
-        self.arguments.get_mut().push((Port { ty, bounds: bounds.into(), is_steady }, example.clone()));
+        self.arguments
+            .get_mut()
+            .push((Port { ty, bounds: bounds.into(), is_steady }, example.clone()));
         Ok(stand_in)
     }
 
-    fn build(&self, returned: &[Tensor], written: &[Option<Tensor>], is_cached: bool) -> Result<Program> {
+    fn build(
+        &self,
+        returned: &[Tensor],
+        written: &[Option<Tensor>],
+        is_cached: bool,
+    ) -> Result<Program> {
         let context = OpContext::on("compile", &self.device);
         let (wanted, given) = (self.arguments.lock().len(), written.len());
         let results = || returned.iter().chain(written.iter().flatten());
         let flag = error_flag::join(&context, results().filter_map(Tensor::open_error_flag))?;
         let flag = flag.map(|flag| Tensor::dense(&self.device, &[1], flag));
-        let tape = self.trace.end(&context, returned.iter().chain(&flag).chain(written.iter().flatten()))?;
-        context.require(wanted == given, format_args!("there are {wanted} stand-ins, not {given}"))?;
+        let tape = self
+            .trace
+            .end(&context, returned.iter().chain(&flag).chain(written.iter().flatten()))?;
+        context
+            .require(wanted == given, format_args!("there are {wanted} stand-ins, not {given}"))?;
 
         let (mut ports, mut inputs, mut state) = (Vec::new(), Vec::new(), Vec::new());
-        for ((port, example), new) in std::mem::take(&mut *self.arguments.lock()).into_iter().zip(written) {
+        for ((port, example), new) in
+            std::mem::take(&mut *self.arguments.lock()).into_iter().zip(written)
+        {
             ports.push((port, new.is_some()));
             if new.is_some() { &mut state } else { &mut inputs }.push(example);
         }

@@ -49,12 +49,18 @@ impl PlanCache {
         limits: Limits,
         prepare: impl FnOnce() -> Result<Prepared, Fault>,
     ) -> Result<Arc<Prepared>, Fault> {
-        let (placement, mut hasher) = ((request.residency, limits.max_buffer), foldhash::fast::FixedState::default().build_hasher());
+        let (placement, mut hasher) = (
+            (request.residency, limits.max_buffer),
+            foldhash::fast::FixedState::default().build_hasher(),
+        );
         op.hash_into(&mut hasher);
         (request.given, request.arguments, placement).hash(&mut hasher);
         let hash = hasher.finish();
         let fits = |entry: &Entry| {
-            entry.op.equals(op) && entry.given == request.given && entry.arguments == request.arguments && entry.placement == placement
+            entry.op.equals(op)
+                && entry.given == request.given
+                && entry.arguments == request.arguments
+                && entry.placement == placement
         };
         let older = {
             let [young, old] = &mut *self.0.lock();
@@ -68,7 +74,13 @@ impl PlanCache {
             Some(entry) => entry,
             None => {
                 let (given, arguments) = (request.given.into(), request.arguments.into());
-                Arc::new(Entry { prepared: Arc::new(prepare()?), op: op.boxed(), given, arguments, placement })
+                Arc::new(Entry {
+                    prepared: Arc::new(prepare()?),
+                    op: op.boxed(),
+                    given,
+                    arguments,
+                    placement,
+                })
             }
         };
         let [young, old] = &mut *self.0.lock();
@@ -118,20 +130,34 @@ impl Call<'_> {
         let mut graph = Graph::default();
         let types = self.inputs.iter().map(|input| Type::fixed(input.dtype, input.shape()));
         let inputs = types.map(|ty| graph.add_parameter(ty)).collect();
-        let numbers = (0..self.numbers.len()).map(|place| Number::Uniform(Uniform::Argument(place)));
-        let results = graph.add(self.op.boxed().into(), inputs, numbers.collect()).map_err(Fault::Invalid)?.results();
+        let numbers =
+            (0..self.numbers.len()).map(|place| Number::Uniform(Uniform::Argument(place)));
+        let results = graph
+            .add(self.op.boxed().into(), inputs, numbers.collect())
+            .map_err(Fault::Invalid)?
+            .results();
         graph.results.extend(results);
         Ok(graph)
     }
 }
 
 /// Runs a graph once, and gives its results as new tensors.
-pub(super) fn run_graph(context: &OpContext<'_>, graph: &Graph, arguments: &[&Tensor]) -> Result<Tensors> {
+pub(super) fn run_graph(
+    context: &OpContext<'_>,
+    graph: &Graph,
+    arguments: &[&Tensor],
+) -> Result<Tensors> {
     let destinations = &vec![Destination::Dense; graph.results.len()];
     let prepare = |request: &Request<'_>, limits| {
-        Prepared::new(context.device, graph, &Request { destinations, ..*request }, limits).map(Arc::new)
+        Prepared::new(context.device, graph, &Request { destinations, ..*request }, limits)
+            .map(Arc::new)
     };
-    Operands::new(context, arguments, &|_| false)?.run(context, [Placement::Result; 2], &[], prepare)
+    Operands::new(context, arguments, &|_| false)?.run(
+        context,
+        [Placement::Result; 2],
+        &[],
+        prepare,
+    )
 }
 
 /// What the compiler is told of a tensor that exists.
@@ -148,15 +174,22 @@ struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    fn new(context: &OpContext<'_>, tensors: &[&'a Tensor], writes: &dyn Fn(usize) -> bool) -> Result<Self> {
+    fn new(
+        context: &OpContext<'_>,
+        tensors: &[&'a Tensor],
+        writes: &dyn Fn(usize) -> bool,
+    ) -> Result<Self> {
         let mut own = Self { storages: Few::new(), is_writable: Few::new(), views: Few::new() };
         let mut later = None::<HashMap<usize, usize>>;
         for (place, tensor) in tensors.iter().enumerate() {
             let (storage, next) = (tensor.data.stored(context)?, own.storages.len());
-            let slot = match own.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
-                None if next >= FEW => *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next),
-                known => known.unwrap_or(next),
-            };
+            let slot =
+                match own.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
+                    None if next >= FEW => {
+                        *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next)
+                    }
+                    known => known.unwrap_or(next),
+                };
             if slot == next {
                 own.storages.push(storage);
                 own.is_writable.push(writes(place) && storage.is_exclusive());
@@ -178,27 +211,47 @@ impl<'a> Operands<'a> {
         device.touch(self.storages.iter().copied());
         let claimed = device.place(wanted, |limits, residency| {
             let mut pins = Few::from_iter(self.storages.iter().map(|storage| storage.pin()));
-            let known = (0..pins.len()).map(|at| given(self.storages[at], &pins[at], self.is_writable[at]));
+            let known =
+                (0..pins.len()).map(|at| given(self.storages[at], &pins[at], self.is_writable[at]));
             let given = &Few::from_iter(known);
-            let prepared = prepare(&Request { given, arguments: &self.views, destinations: &[], residency }, limits)?;
+            let prepared = prepare(
+                &Request { given, arguments: &self.views, destinations: &[], residency },
+                limits,
+            )?;
             let mut made = SmallVec::<[_; 2]>::new();
             for Made { shape, sharding } in &prepared.compiled.made {
                 let (storage, pin) = Storage::pinned(device, *sharding, shape, placement)?;
                 made.push(storage);
                 pins.push(pin);
             }
-            let workspace: Vec<Lease> = device.pool(Residency::Device).lease_all(prepared.workspace.iter().copied())?;
+            let workspace: Vec<Lease> =
+                device.pool(Residency::Device).lease_all(prepared.workspace.iter().copied())?;
             Ok((prepared, made, pins, workspace))
         });
         let (prepared, made, pins, workspace) = claimed.map_err(|fault| context.failed(fault))?;
 
-        let bound = prepared.compiled.bound.iter().map(|shard| pins[shard.tensor].buffer(shard.index));
-        let buffers = &Few::<Buffer>::from_iter(bound.chain(workspace.iter().map(|lease| &lease.buffer)).cloned());
-        prepared.run(&Run { device, buffers, arguments, recordings: None }).map_err(|fault| context.failed(fault))?;
+        let bound =
+            prepared.compiled.bound.iter().map(|shard| pins[shard.tensor].buffer(shard.index));
+        let buffers = &Few::<Buffer>::from_iter(
+            bound.chain(workspace.iter().map(|lease| &lease.buffer)).cloned(),
+        );
+        prepared
+            .run(&Run { device, buffers, arguments, recordings: None })
+            .map_err(|fault| context.failed(fault))?;
         let tensor = |View { slot, dtype, layout }: &View| {
-            let storage = self.storages.get(*slot).copied().unwrap_or_else(|| &made[slot - self.storages.len()]);
+            let storage = self
+                .storages
+                .get(*slot)
+                .copied()
+                .unwrap_or_else(|| &made[slot - self.storages.len()]);
             let data = Data::Stored(storage.clone());
-            Tensor { dtype: *dtype, layout: layout.clone(), data, error_flag: None, device: device.plain() }
+            Tensor {
+                dtype: *dtype,
+                layout: layout.clone(),
+                data,
+                error_flag: None,
+                device: device.plain(),
+            }
         };
         Ok(prepared.compiled.results.iter().map(tensor).collect())
     }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use super::OpContext;
-use crate::memory::{DownloadBuffer, spans};
 use crate::error::Fault;
+use crate::memory::{DownloadBuffer, spans};
 use crate::tensor::error_flag;
 use crate::{Bytes, DType, Device, Element, Result, Tensor};
 
@@ -61,7 +61,7 @@ impl Readback {
         // A copy that was made here must not be recycled before its download is queued.
         let mut copies = Vec::new();
         let mut pins = smallvec::SmallVec::<[_; 8]>::new();
-let mut end = 0usize;
+        let mut end = 0usize;
         let flags = Vec::from_iter(tensors.iter().filter_map(|tensor| tensor.error_flag_tensor()));
         self.given = tensors.len();
         for tensor in tensors.iter().copied().chain(&flags) {
@@ -71,10 +71,11 @@ let mut end = 0usize;
                 false => &*copies.push_mut(tensor.contiguous()?),
             };
             pins.push(tensor.data.stored(&context)?.pin());
-for span in spans(&pins[pins.len() - 1], &tensor.layout) {
+            for span in spans(&pins[pins.len() - 1], &tensor.layout) {
                 if self.busy == 0 || !self.downloads[self.busy - 1].has_space(&span) {
                     self.busy += 1;
-                    self.downloads.resize_with(self.downloads.len().max(self.busy), DownloadBuffer::default);
+                    self.downloads
+                        .resize_with(self.downloads.len().max(self.busy), DownloadBuffer::default);
                 }
                 self.downloads[self.busy - 1].add(span);
             }
@@ -90,7 +91,9 @@ for span in spans(&pins[pins.len() - 1], &tensor.layout) {
         let reserved = self.host.try_reserve(words.saturating_sub(self.host.len()));
         reserved.map_err(|_| Fault::HostRefused(Bytes(bytes as u64)))?;
         self.host.resize(words, 0);
-        self.downloads[..self.busy].iter_mut().try_for_each(|download| download.start(&self.device))?;
+        self.downloads[..self.busy]
+            .iter_mut()
+            .try_for_each(|download| download.start(&self.device))?;
         self.stage = Stage::Started;
         Ok(())
     }

@@ -53,7 +53,11 @@ impl Drop for Trace {
 impl Trace {
     pub(super) fn new(is_body: bool) -> Arc<Self> {
         static TRACES: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { serial: TRACES.fetch_add(1, Relaxed), is_body, tape: Mutex::new(Some(Tape::default())) })
+        Arc::new(Self {
+            serial: TRACES.fetch_add(1, Relaxed),
+            is_body,
+            tape: Mutex::new(Some(Tape::default())),
+        })
     }
 
     /// Adds a parameter that each run is given, and gives its stand-in.
@@ -66,7 +70,11 @@ impl Trace {
     }
 
     /// A stand-in for memory that exists.
-    pub(super) fn constant(self: &Arc<Self>, context: &OpContext<'_>, tensor: &Tensor) -> Result<Tensor> {
+    pub(super) fn constant(
+        self: &Arc<Self>,
+        context: &OpContext<'_>,
+        tensor: &Tensor,
+    ) -> Result<Tensor> {
         let mut guard = self.tape.lock();
         let tape = guard.as_mut().ok_or_else(|| context.invalid(ENDED))?;
         let value = self.value_of(context, tape, tensor)?;
@@ -74,9 +82,14 @@ impl Trace {
     }
 
     fn stand_in(self: &Arc<Self>, context: &OpContext<'_>, tape: &Tape, value: Value) -> Tensor {
-        let (ty, owner) = (tape.graph.type_of(value).clone(), tape.lengths_of.as_ref().unwrap_or(self));
+        let (ty, owner) =
+            (tape.graph.type_of(value).clone(), tape.lengths_of.as_ref().unwrap_or(self));
         let shape = Dims::from_iter(ty.shape.iter().map(|&dim| length::register(dim, owner).0));
-        Tensor::dense(context.device, &shape, Data::Traced(Arc::new(Traced { trace: self.clone(), value, ty })))
+        Tensor::dense(
+            context.device,
+            &shape,
+            Data::Traced(Arc::new(Traced { trace: self.clone(), value, ty })),
+        )
     }
 
     /// Adds an op, and gives a stand-in for each result.
@@ -89,17 +102,26 @@ impl Trace {
     ) -> Result<Tensors> {
         let mut guard = self.tape.lock();
         let tape = guard.as_mut().ok_or_else(|| context.invalid(FOREIGN))?;
-        let values = inputs.iter().map(|input| self.value_of(context, tape, input)).collect::<Result<Values>>()?;
+        let values = inputs
+            .iter()
+            .map(|input| self.value_of(context, tape, input))
+            .collect::<Result<Values>>()?;
         if self.is_body && tape.lengths_of.is_none() {
             inputs.iter().try_for_each(|input| context.shape(input.shape()).map(drop))?;
             tape.lengths_of = context.lengths_of.get().cloned();
         }
-        let results = context.check(tape.graph.add(op.boxed().into(), values, numbers.into()))?.results();
+        let results =
+            context.check(tape.graph.add(op.boxed().into(), values, numbers.into()))?.results();
         Ok(results.map(|value| self.stand_in(context, tape, value)).collect())
     }
 
     /// The value that a tensor is in this trace. One from outside is captured.
-    pub(super) fn value_of(&self, context: &OpContext<'_>, tape: &mut Tape, tensor: &Tensor) -> Result<Value> {
+    pub(super) fn value_of(
+        &self,
+        context: &OpContext<'_>,
+        tape: &mut Tape,
+        tensor: &Tensor,
+    ) -> Result<Value> {
         match &tensor.data {
             Data::Traced(traced) if traced.trace.serial == self.serial => return Ok(traced.value),
             Data::Traced(traced) if !self.is_body || traced.trace.serial > self.serial => {
@@ -118,7 +140,11 @@ impl Trace {
     }
 
     /// Ends the trace with these results. Its stand-ins are of no use from here on.
-    pub(super) fn end<'a>(&self, context: &OpContext<'_>, results: impl Iterator<Item = &'a Tensor>) -> Result<Tape> {
+    pub(super) fn end<'a>(
+        &self,
+        context: &OpContext<'_>,
+        results: impl Iterator<Item = &'a Tensor>,
+    ) -> Result<Tape> {
         let mut tape = self.tape.lock().take().ok_or_else(|| context.invalid(ENDED))?;
         length::release(self);
         for result in results {

@@ -13,13 +13,12 @@ pub(crate) enum Data {
 }
 
 impl Data {
-pub fn dtype(&self) -> crate::DType {
-match self {
-Self::Stored(storage) => storage.dtype,
-Self::Traced(traced) => traced.ty.dtype,
-}
-}
-
+    pub fn dtype(&self) -> crate::DType {
+        match self {
+            Self::Stored(storage) => storage.dtype,
+            Self::Traced(traced) => traced.ty.dtype,
+        }
+    }
 
     /// Tells this memory from all other, while it lives.
     pub fn id(&self) -> usize {
@@ -31,8 +30,8 @@ Self::Traced(traced) => traced.ty.dtype,
 
     /// Whether a write would be seen through this handle alone.
     pub fn is_exclusive(&self) -> bool {
-self.storage().is_some_and(Storage::is_exclusive)
-}
+        self.storage().is_some_and(Storage::is_exclusive)
+    }
 
     pub fn storage(&self) -> Option<&Arc<Storage>> {
         match self {

@@ -17,7 +17,8 @@ use crate::memory::transfer;
 use crate::runtime::OpContext;
 
 /// A flag is the place here of the op that had a bad index, plus one.
-const OPS: [&str; 7] = ["embedding", "take", "take_along_axis", "scatter", "scatter_add", "index_copy", "index_add"];
+const OPS: [&str; 7] =
+    ["embedding", "take", "take_along_axis", "scatter", "scatter_add", "index_copy", "index_add"];
 /// The flag of an indirect launch that was past the device's limit.
 pub(crate) const LARGE_GRID: u32 = OPS.len() as u32 + 1;
 
@@ -42,7 +43,8 @@ impl Tensor {
 
     /// Its error flag, unless a read has cleared that.
     pub(crate) fn open_error_flag(&self) -> Option<&Data> {
-        let is_cleared = |flag: &Data| flag.storage().is_some_and(|own| own.is_cleared.load(Relaxed));
+        let is_cleared =
+            |flag: &Data| flag.storage().is_some_and(|own| own.is_cleared.load(Relaxed));
         self.error_flag.as_ref().filter(|flag| !is_cleared(flag))
     }
 
@@ -77,14 +79,21 @@ pub(crate) fn pass_on(
 }
 
 /// One flag that stands for all of these.
-pub(crate) fn join<'a>(context: &OpContext<'_>, mut flags: impl Iterator<Item = &'a Data>) -> Result<Option<Data>> {
+pub(crate) fn join<'a>(
+    context: &OpContext<'_>,
+    mut flags: impl Iterator<Item = &'a Data>,
+) -> Result<Option<Data>> {
     let Some(first) = flags.next() else { return Ok(None) };
     let mut seen = HashSet::default();
     let tensor = |flag: &Data| Tensor::dense(context.device, &[1], flag.clone());
     let mut joined = tensor(first);
     for flag in flags.filter(|own| own.id() != first.id() && seen.insert(own.id())) {
         let greater = Elementwise { function: Function::Maximum, numbers: NumberPlaces::default() };
-        joined = OpContext::on(context.op, context.device).apply_one(greater, &[&joined, &tensor(flag)], &[])?;
+        joined = OpContext::on(context.op, context.device).apply_one(
+            greater,
+            &[&joined, &tensor(flag)],
+            &[],
+        )?;
     }
     Ok(Some(joined.data))
 }

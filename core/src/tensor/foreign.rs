@@ -8,9 +8,9 @@ use heapwise_graph::check;
 
 use super::{Data, Tensor};
 use crate::memory::{Foreign, Storage, Writers};
-use heapwise_compiler::{BUFFER_ALIGNMENT, Sharding};
 use crate::runtime::OpContext;
 use crate::{Bytes, DType, Device, Result};
+use heapwise_compiler::{BUFFER_ALIGNMENT, Sharding};
 
 impl Tensor {
     /// A tensor at the start of a buffer of `bytes`.

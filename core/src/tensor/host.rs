@@ -69,10 +69,7 @@ impl Tensor {
         require_count(&context, self.shape(), elements.len())?;
         let (storage, bytes) = (self.data.stored(&context)?, bytemuck::cast_slice(elements));
         let fill = |shards: &Shards| upload(&self.device, shards, bytes);
-        if self.data.is_exclusive()
-            && self.layout.is_whole(storage.len)
-            && !storage.is_lost()
-        {
+        if self.data.is_exclusive() && self.layout.is_whole(storage.len) && !storage.is_lost() {
             fill(&storage.pin()).map_err(|fault| context.failed(fault))?;
             self.error_flag = None;
             return Ok(());
@@ -110,7 +107,9 @@ impl Tensor {
             false => self.contiguous()?,
         };
         self.check_error_flag().await.map_err(|fault| context.failed(fault))?;
-        download(&dense, &dense.data.stored(context)?.pin()).await.map_err(|fault| context.failed(fault))
+        download(&dense, &dense.data.stored(context)?.pin())
+            .await
+            .map_err(|fault| context.failed(fault))
     }
 
     pub(crate) fn require_element<T: Element>(&self, context: &OpContext<'_>) -> Result<()> {
@@ -139,7 +138,8 @@ pub(super) fn require_bytes(
 
 fn require_count(context: &OpContext<'_>, shape: &[usize], given: usize) -> Result<()> {
     let wanted = shape.iter().product::<usize>();
-    context.require(given == wanted, format_args!("that shape takes {wanted} elements, not {given}"))
+    context
+        .require(given == wanted, format_args!("that shape takes {wanted} elements, not {given}"))
 }
 
 pub(super) fn create(
@@ -165,4 +165,3 @@ async fn download<T: Element>(tensor: &Tensor, shards: &Shards) -> Result<Vec<T>
     read(&tensor.device, shards, &tensor.layout, bytemuck::cast_slice_mut(&mut elements)).await?;
     Ok(T::from_stored(elements))
 }
-

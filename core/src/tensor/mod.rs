@@ -14,7 +14,6 @@ use std::fmt;
 
 pub(crate) use data::Data;
 
-
 use heapwise_backend::Layout;
 use heapwise_graph::{Type, check};
 
@@ -42,13 +41,7 @@ impl Tensor {
     /// All of `data`, in row-major order.
     pub(crate) fn dense(device: &Device, shape: &[usize], data: Data) -> Self {
         let dtype = data.dtype();
-        Self {
-            dtype,
-            layout: Layout::dense(shape),
-            data,
-            error_flag: None,
-            device: device.plain(),
-        }
+        Self { dtype, layout: Layout::dense(shape), data, error_flag: None, device: device.plain() }
     }
 
     /// A new tensor with undefined contents.
@@ -62,32 +55,40 @@ impl Tensor {
         context.check(check::blocks(dtype, &Layout::dense(shape)))?;
         let device = context.device;
         let bytes = dtype.bytes(shape.iter().product());
-let storage = device.place(placement.of_new(device, bytes), |limits, residency| {
-Storage::new(device, device.sharding(limits, residency, dtype, shape)?, shape, placement)
-});
-let storage = storage.map_err(|fault| context.failed(fault))?;
+        let storage = device.place(placement.of_new(device, bytes), |limits, residency| {
+            Storage::new(
+                device,
+                device.sharding(limits, residency, dtype, shape)?,
+                shape,
+                placement,
+            )
+        });
+        let storage = storage.map_err(|fault| context.failed(fault))?;
         Ok(Self::dense(device, shape, Data::Stored(storage)))
     }
 
-pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-// An empty view touches nothing, wherever it was cut from.
-Self { layout: if layout.is_empty() { Layout::dense(&layout.shape) } else { layout }, ..self.clone() }
-}
+    pub(crate) fn with_layout(&self, layout: Layout) -> Self {
+        // An empty view touches nothing, wherever it was cut from.
+        Self {
+            layout: if layout.is_empty() { Layout::dense(&layout.shape) } else { layout },
+            ..self.clone()
+        }
+    }
 
-pub(crate) fn ty(&self) -> Type {
-match &self.data {
-Data::Stored(_) => Type::fixed(self.dtype, self.shape()),
-Data::Traced(traced) => traced.ty.clone(),
-}
-}
+    pub(crate) fn ty(&self) -> Type {
+        match &self.data {
+            Data::Stored(_) => Type::fixed(self.dtype, self.shape()),
+            Data::Traced(traced) => traced.ty.clone(),
+        }
+    }
 
-/// The length of one axis, in a form that can be computed with even if it is symbolic.
-pub fn length(&self, axis: isize) -> Result<Length> {
-let operands = [self];
-Ok(self.shape()[OpContext::packed("length", &operands)?.axis(self.rank(), axis)?].into())
-}
+    /// The length of one axis, in a form that can be computed with even if it is symbolic.
+    pub fn length(&self, axis: isize) -> Result<Length> {
+        let operands = [self];
+        Ok(self.shape()[OpContext::packed("length", &operands)?.axis(self.rank(), axis)?].into())
+    }
 
-/// The length of each axis. That of a [dynamic](crate::Dynamic) one is a placeholder.
+    /// The length of each axis. That of a [dynamic](crate::Dynamic) one is a placeholder.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape
     }
@@ -114,10 +115,12 @@ Ok(self.shape()[OpContext::packed("length", &operands)?.axis(self.rank(), axis)?
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-match self.data {
-Data::Stored(_) => self.layout.len(),
-Data::Traced(_) => self.shape().iter().fold(Length::from(1), |count, &length| count * length).get(),
-}
+        match self.data {
+            Data::Stored(_) => self.layout.len(),
+            Data::Traced(_) => {
+                self.shape().iter().fold(Length::from(1), |count, &length| count * length).get()
+            }
+        }
     }
 
     /// The bytes that its elements take when they lie in row-major order.

@@ -21,8 +21,8 @@ impl Tensor {
         (from, bytes): (DType, &[u8]),
     ) -> Result<Self> {
         let context = OpContext::making("quantize", device, dtype, shape);
-        let pack =
-            super::packers::packer(dtype).ok_or_else(|| context.invalid("it makes q8_0 or q4_0"))?;
+        let pack = super::packers::packer(dtype)
+            .ok_or_else(|| context.invalid("it makes q8_0 or q4_0"))?;
         context.check(heapwise_graph::check::DTypeClass::Floats.check(from))?;
         host::require_bytes(&context, from, shape, bytes)?;
         host::create(&context, device.placement(), dtype, shape, |shards| {

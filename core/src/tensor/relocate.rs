@@ -23,22 +23,25 @@ impl Tensor {
         }
         self.data.stored(&context)?;
         let target = OpContext::making("to_device", device, self.dtype, self.shape());
-if stays {
-return context.copy(self, device.placement());
-}
-let copy = Self::allocate(&target, device.placement(), self.dtype, self.shape())?;
+        if stays {
+            return context.copy(self, device.placement());
+        }
+        let copy = Self::allocate(&target, device.placement(), self.dtype, self.shape())?;
         pollster::block_on(self.check_error_flag()).map_err(|fault| context.failed(fault))?;
         let dense = self.contiguous()?;
         let source = &dense.data.stored(&context)?.pin();
         // A failure is laid at the door of the device that had it.
         let mut culprit = &target;
-        let moved =
-            transfer::upload_pieces(device, &copy.data.stored(&target)?.pin(), |first, piece: &mut [u8]| {
+        let moved = transfer::upload_pieces(
+            device,
+            &copy.data.stored(&target)?.pin(),
+            |first, piece: &mut [u8]| {
                 let flat = Layout::dense(&[self.dtype.fitting(piece.len())]);
                 let layout = Layout { offset: dense.layout.offset + first, ..flat };
                 let read = transfer::read(&self.device, source, &layout, piece);
                 pollster::block_on(read).inspect_err(|_| culprit = &context)
-            });
+            },
+        );
         moved.map(|()| copy).map_err(|fault| culprit.failed(fault))
     }
 
@@ -51,9 +54,7 @@ let copy = Self::allocate(&target, device.placement(), self.dtype, self.shape())
         let operands = [self];
         let context = OpContext::packed("share_with", &operands)?;
         let storage = self.data.stored(&context)?;
-        let Some(lent) =
-            storage.lend(&self.device, device)
-        else {
+        let Some(lent) = storage.lend(&self.device, device) else {
             return Ok(None);
         };
         pollster::block_on(self.check_error_flag()).map_err(|fault| context.failed(fault))?;

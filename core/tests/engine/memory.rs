@@ -142,6 +142,19 @@ fn small_operands_do_not_take_slots_of_a_weights_size() {
 }
 
 #[test]
+fn a_ring_that_small_weights_have_filled_grows_by_one_large_slot() {
+    let device = Dry::default().open(|options| options.budget = Some(32 * MIB));
+    let host = device.with_residency(Residency::Host);
+    let widths = [[128; 5], [1024; 5]].concat();
+    let weight = |pair: &[usize]| Tensor::zeros(&host, DType::F32, &[pair[1], pair[0]]).unwrap();
+    let weights = Vec::from_iter(widths.windows(2).map(weight));
+    let x = [Tensor::zeros(&device, DType::F32, &[32, 128]).unwrap()];
+    let forward = |x: &Tensor| weights.iter().try_fold(x.clone(), |x, own| nn::linear(&x, own));
+    let program = compile(&x, &[], |x, _| Ok(vec![forward(&x[0])?])).unwrap();
+    assert_eq!(device.memory().device.in_use / MIB, 4, "{program}");
+}
+
+#[test]
 fn with_room_for_a_ring_each_copy_starts_as_soon_as_its_slot_has_been_read() {
     let dry = Dry::default();
     let device = dry.open(|options| options.budget = Some(3072 * MIB));

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use heapwise_backend::{Constant, Layout, Map, Node, Op, Scalar, Uniform, Step, View};
+use heapwise_backend::{Constant, Layout, Map, Node, Op, Scalar, Step, Uniform, View};
 
 use super::ExprRef;
 

@@ -60,7 +60,10 @@ impl Op for Attention {
             Some(past) => check::form("past", past, &[DType::I32], &[batch])?,
             None => {}
         }
-        require!(width.get() > 0 || value_width.get() == 0, "the heads of `q` and `k` need a width");
+        require!(
+            width.get() > 0 || value_width.get() == 0,
+            "the heads of `q` and `k` need a width"
+        );
         check::one(q.dtype, &[batch, tokens, heads, value_width])
     }
 
@@ -70,12 +73,15 @@ impl Op for Attention {
         let scores = [q.shape[0], q.shape[2], tokens, keys];
         let (mask, bias) = match self.masking {
             Masking::None => (Mask::None, None),
-            Masking::Causal => (Mask::Causal { past: None, offset: keys as i32 - tokens as i32 }, None),
+            Masking::Causal => {
+                (Mask::Causal { past: None, offset: keys as i32 - tokens as i32 }, None)
+            }
             Masking::CausalFrom(offset) => (Mask::Causal { past: fourth.cloned(), offset }, None),
             Masking::Tensor => (Mask::None, fourth.map(|own| own.with_layout(own.repeat(&scores)))),
         };
         let is_fused = bias.is_none() && v.shape[3] == q.shape[3];
-        let step = backend::Attention { q, k, v, mask, scale: self.scale.0, out: out.clone(), lse: None };
+        let step =
+            backend::Attention { q, k, v, mask, scale: self.scale.0, out: out.clone(), lse: None };
         if keys == 0 || out.is_empty() {
             steps.push(maps::zero(&out));
         } else if is_fused {
@@ -115,7 +121,12 @@ impl Op for WriteCache {
             return [cache].into();
         }
         let out = steps.update(&cache);
-        steps.push(Step::WriteRows(WriteRows { rows, start, offset: self.offset, out: out.clone() }));
+        steps.push(Step::WriteRows(WriteRows {
+            rows,
+            start,
+            offset: self.offset,
+            out: out.clone(),
+        }));
         [out].into()
     }
 }

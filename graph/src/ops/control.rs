@@ -91,7 +91,14 @@ impl Op for Scan {
             for (sequence, table) in sequences.iter().zip(tables) {
                 let part = steps.temporary(table.dtype, &sequence.shape[1..]);
                 let (ids, out) = (turn.clone(), part.with_layout(Layout::dense(&[1, part.len()])));
-                steps.push(Step::Gather(Gather { table, ids, base: 0, keep_missing: false, skip: 0, out }));
+                steps.push(Step::Gather(Gather {
+                    table,
+                    ids,
+                    base: 0,
+                    keep_missing: false,
+                    skip: 0,
+                    out,
+                }));
                 arguments.push(in_place(&part));
             }
             arguments.extend(captured.iter().map(Argument::read_only));
@@ -169,13 +176,17 @@ impl Op for Cond {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let condition = &operands.inputs[0];
-        let condition = condition.with_layout(Layout { offset: condition.offset, ..Layout::dense(&[]) });
+        let condition =
+            condition.with_layout(Layout { offset: condition.offset, ..Layout::dense(&[]) });
         let arguments = Vec::from_iter(operands.inputs[1..].iter().map(Argument::read_only));
-        let arguments: [&[Argument]; 2] = arguments.split_at(self.branches[0].parameters.len()).into();
+        let arguments: [&[Argument]; 2] =
+            arguments.split_at(self.branches[0].parameters.len()).into();
         if !steps.can_wait || self.is_cheap() {
             let [yes, no] = [0, 1].map(|arm| self.branches[arm].lower(steps, arguments[arm]));
             let choose = |(yes, no): (&View, &View)| {
-                steps.compute(yes.dtype, &yes.shape, |f| f.load(&condition).select(f.load(yes), f.load(no)))
+                steps.compute(yes.dtype, &yes.shape, |f| {
+                    f.load(&condition).select(f.load(yes), f.load(no))
+                })
             };
             return yes.iter().zip(&no).map(choose).collect();
         }

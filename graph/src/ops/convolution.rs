@@ -46,9 +46,11 @@ impl<const N: usize> Op for Convolution<N> {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x, weight], bias, shape) = (operands.first(), operands.inputs.get(2), operands.shape());
+        let ([x, weight], bias, shape) =
+            (operands.first(), operands.inputs.get(2), operands.shape());
         let windows = self.window.slide(steps, x, &weight.shape[2..], Constant(0).into());
-        let weight = if N == 1 { weight.with_layout(weight.insert_axis(2, 1)) } else { weight.clone() };
+        let weight =
+            if N == 1 { weight.with_layout(weight.insert_axis(2, 1)) } else { weight.clone() };
         let sums = if weight.shape[1] <= 1 || shape.contains(&0) {
             sum_directly(steps, &windows, &weight, self.groups)
         } else {

@@ -27,7 +27,10 @@ impl Op for MatMul {
         let (a_batch, a_matrix) = a.shape.split_at(a.rank().saturating_sub(2));
         let (b_batch, b_matrix) = b.shape.split_at(b.rank().saturating_sub(2));
         let (k, rows) = (a_matrix[a_matrix.len() - 1].get(), b_matrix[0].get());
-        require!(k == rows, "the left has {k} columns and the right {rows} rows, and they must match");
+        require!(
+            k == rows,
+            "the left has {k} columns and the right {rows} rows, and they must match"
+        );
         check::countable("the inner length", k)?;
         let batch = check::broadcast(a_batch, b_batch)?;
         for matrix in [a_matrix, b_matrix] {
@@ -63,7 +66,8 @@ impl Op for MatMul {
                 steps.reshape(&view.with_layout(repeated), &[count, rows, columns])
             };
             let (a, b) = (stack(&a, m, k), stack(&b, k, n));
-            let step = backend::MatMul { a, b, out: whole.with_layout(Layout::dense(&[count, m, n])) };
+            let step =
+                backend::MatMul { a, b, out: whole.with_layout(Layout::dense(&[count, m, n])) };
             if is_float { steps.push(Step::MatMul(step)) } else { steps.integer_matmul(&step) }
         }
         [whole].into()

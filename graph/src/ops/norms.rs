@@ -29,7 +29,13 @@ impl Affine {
         check::one(inputs[0].dtype, &inputs[0].shape)
     }
 
-    fn step(self, steps: &mut Steps, operands: &Operands<'_>, form: RowForm, eps: f32) -> Normalize {
+    fn step(
+        self,
+        steps: &mut Steps,
+        operands: &Operands<'_>,
+        form: RowForm,
+        eps: f32,
+    ) -> Normalize {
         let [weight, bias] = self.of(operands.inputs).map(Option::<&View>::cloned);
         let (x, out) = (operands.inputs[0].clone(), operands.output(steps));
         Normalize { x, form, eps, weight, bias, out }
@@ -71,7 +77,11 @@ impl Op for Norm {
                 steps.push(Step::RmsNorm(RmsNorm { x, norm, out }));
             }
             (.., Some(rows)) => {
-                steps.push(Step::Normalize(Normalize { x: x.with_layout(rows), out, ..step.clone() }));
+                steps.push(Step::Normalize(Normalize {
+                    x: x.with_layout(rows),
+                    out,
+                    ..step.clone()
+                }));
             }
             (.., None) => steps.normalize(&step, &[self.axis]),
         }
@@ -141,7 +151,9 @@ impl Op for BatchNorm {
         step.weight.iter_mut().chain(&mut step.bias).for_each(|own| *own = by_channel(own));
         let mean = by_channel(&operands.inputs[1]);
         match self.eps.map(|_| by_channel(&operands.inputs[2])) {
-            Some(variance) => steps.standardise(&step, &variance, |f| f.load(&step.x) - f.load(&mean)),
+            Some(variance) => {
+                steps.standardise(&step, &variance, |f| f.load(&step.x) - f.load(&mean))
+            }
             None => steps.finish_norm(&step, |f| f.load(&step.x) - f.load(&mean)),
         }
         [step.out].into()

@@ -53,7 +53,12 @@ pub struct Random {
 }
 
 impl Random {
-    fn element<'a>(&self, f: &'a ExprBuilder, words: [ExprRef<'a>; 2], numbers: &[Uniform]) -> ExprRef<'a> {
+    fn element<'a>(
+        &self,
+        f: &'a ExprBuilder,
+        words: [ExprRef<'a>; 2],
+        numbers: &[Uniform],
+    ) -> ExprRef<'a> {
         let [low, high] = words;
         match self.distribution {
             // With more bits than the dtype holds, some would round up to 1.
@@ -67,7 +72,8 @@ impl Random {
                 radius * (fraction(high, 24) * TAU).unary(UnaryOp::Cos)
             }
             Distribution::Integers => {
-                let [least, count] = [2, 1].map(|back| f.constant(I64, numbers[numbers.len() - back]));
+                let [least, count] =
+                    [2, 1].map(|back| f.constant(I64, numbers[numbers.len() - back]));
                 let number = ((high >> 1).cast(I64) << 32) | low.cast(I64);
                 number - number / count * count + least
             }

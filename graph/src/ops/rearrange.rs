@@ -164,7 +164,10 @@ impl Op for Triangle {
         let out = steps.compute(x.dtype, &x.shape, |f| {
             let (element, diagonal) = (f.load(x), f.diagonal());
             let edge = f.constant(Scalar::I64, operands.numbers[0]);
-            element.unless(if self.keeps_lower { diagonal.greater(edge) } else { diagonal.less(edge) }, 0)
+            element.unless(
+                if self.keeps_lower { diagonal.greater(edge) } else { diagonal.less(edge) },
+                0,
+            )
         });
         [out].into()
     }

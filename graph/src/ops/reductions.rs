@@ -150,14 +150,18 @@ impl Op for Reduction {
                 let units = steps.units(x, axes);
                 let centre = steps.centre(x, axes, Some(&units));
                 let variance = steps.variance(&centre, axes, correction);
-                steps.compute(x.dtype, &variance.shape, |f| units.value(f, f.load(&variance).sqrt()))
+                steps
+                    .compute(x.dtype, &variance.shape, |f| units.value(f, f.load(&variance).sqrt()))
             }
             Statistic::Norm(Float(ord)) => vector_norm(steps, x, axes, ord),
             Statistic::Extreme(end) => end.value(steps, x, axes),
             Statistic::IndexOf(end) => end.index(steps, x, axes),
-            Statistic::Any => steps.reduce((Max, Scalar::U32), &x.shape, axes, |f| f.load(x).convert(Bool)),
+            Statistic::Any => {
+                steps.reduce((Max, Scalar::U32), &x.shape, axes, |f| f.load(x).convert(Bool))
+            }
             Statistic::All => {
-                let zeros = steps.reduce((Max, Scalar::U32), &x.shape, axes, |f| f.load(x).equals(0));
+                let zeros =
+                    steps.reduce((Max, Scalar::U32), &x.shape, axes, |f| f.load(x).equals(0));
                 steps.compute(Bool, &zeros.shape, |f| f.load(&zeros).equals(0))
             }
         };

@@ -1,6 +1,8 @@
 //! Rotary position embedding, and the positions of tokens.
 
-use heapwise_backend::{self as backend, Angles, DType, Positions, RopeLayout, RopePart, Step, View};
+use heapwise_backend::{
+    self as backend, Angles, DType, Positions, RopeLayout, RopePart, Step, View,
+};
 
 use super::SEQUENCE;
 use crate::check::{self, Checked};

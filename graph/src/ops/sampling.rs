@@ -156,8 +156,8 @@ impl Op for Sample {
         let [likeliest, highest] = draw(steps, logits, None).map(|view| view.leading(3));
         let lines = logits.leading(3);
         let [chosen, top] = [&tokens.leading(3), &likeliest].map(|ids| steps.lookup(&lines, ids));
-        let logprobs =
-            steps.compute(F32, &chosen.shape, |f| f.load(&chosen) - f.load(&top) + f.load(&highest));
+        let logprobs = steps
+            .compute(F32, &chosen.shape, |f| f.load(&chosen) - f.load(&top) + f.load(&highest));
         Views::from_iter([tokens, logprobs.with_layout(Layout::dense(&counter.shape))])
     }
 }

@@ -19,7 +19,11 @@ pub enum Position {
 pub enum Cut {
     /// One index, which drops the axis.
     Index(Position),
-    Range { start: Option<Position>, stop: Option<Position>, step: isize },
+    Range {
+        start: Option<Position>,
+        stop: Option<Position>,
+        step: isize,
+    },
 }
 
 /// The lowest index that a range reaches, and how many indices it spans.

@@ -38,7 +38,10 @@ impl Op for Reshape {
         let (x, shape) = (inputs[0], lengths(&self.0));
         check::shape(&shape)?;
         let (have, wanted) = (x.elements(), shape.iter().product::<usize>());
-        require!(have == wanted, "the shape {shape:?} has {wanted} elements, and the tensor {have}");
+        require!(
+            have == wanted,
+            "the shape {shape:?} has {wanted} elements, and the tensor {have}"
+        );
         check::blocks(x.dtype, &Layout::dense(&shape))?;
         check::one(x.dtype, &self.0)
     }

@@ -33,7 +33,8 @@ impl<const N: usize> Window<N> {
 
     /// The shape of a result with these `channels` for each place of a window of some size.
     pub(super) fn result_shape(&self, x: &Type, size: &[usize], channels: Dim) -> Checked<Shape> {
-        let form = if N == 1 { "[batch, channels, length]" } else { "[batch, channels, height, width]" };
+        let form =
+            if N == 1 { "[batch, channels, length]" } else { "[batch, channels, height, width]" };
         require!(x.rank() == N + 2, "`x` must have the shape {form}");
         require!(
             self.stride.iter().chain(&self.dilation).chain(size).min() != Some(&0),
@@ -59,7 +60,13 @@ impl<const N: usize> Window<N> {
 
     /// What a window of some size sees of `[batch, channels, ..]`, padded with `filler`, as
     /// `[batch, channels, rows, columns, height, width]`. One axis is seen as a single row.
-    pub(super) fn slide(&self, steps: &mut Steps, x: &View, size: &[usize], filler: Uniform) -> View {
+    pub(super) fn slide(
+        &self,
+        steps: &mut Steps,
+        x: &View,
+        size: &[usize],
+        filler: Uniform,
+    ) -> View {
         let padded = steps.pad(x, &self.padding.map(|margin| [margin; 2]), filler);
         let mut layout = padded.layout.clone();
         for (axis, &size) in size.iter().enumerate() {
@@ -86,7 +93,8 @@ pub struct Pool<const N: usize> {
 
 impl<const N: usize> Op for Pool<N> {
     fn name(&self) -> &'static str {
-        [["avg_pool1d", "avg_pool2d"], ["max_pool1d", "max_pool2d"]][usize::from(self.is_max)][N - 1]
+        [["avg_pool1d", "avg_pool2d"], ["max_pool1d", "max_pool2d"]][usize::from(self.is_max)]
+            [N - 1]
     }
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
@@ -99,7 +107,8 @@ impl<const N: usize> Op for Pool<N> {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let ([x], op) = (operands.first(), if self.is_max { ReduceOp::Max } else { ReduceOp::Sum });
         let windows = self.window.slide(steps, x, &self.size, op.identity(Scalar::F32).into());
-        let mut pooled = steps.reduce((op, Scalar::F32), &windows.shape, &[4, 5], |f| f.load(&windows));
+        let mut pooled =
+            steps.reduce((op, Scalar::F32), &windows.shape, &[4, 5], |f| f.load(&windows));
         if !self.is_max {
             pooled = steps.mean(&windows, &pooled);
         }

@@ -9,70 +9,69 @@ use super::Steps;
 use crate::expr::{ExprBuilder, ExprRef, map};
 
 impl Steps {
-/// Unlike the fused step, it takes values of another width, and a `bias` of the shape
-/// `[batch, heads, tokens, keys]`: a float to add to each score, or a bool that shows it.
-pub fn attention(&mut self, step: &Attention, bias: Option<&View>) {
-    let Attention { q, k, v, mask, .. } = step;
-    let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
-    let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
-    // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].
-    let by_group = |view: &View| {
-        let view = view.leading(4);
-        view.with_layout(view.split_axis(2, kv_heads).permute(&[0, 2, 3, 1, 4]))
-    };
-    let (q, k, v) = (by_group(q), k.transposed(1, 2), v.transposed(1, 2));
-    let group = q.shape[2];
-    let matrices = |view: &View, rows: usize, columns: usize| {
-        view.with_layout(Layout::dense(&[batch * kv_heads, rows, columns]))
-    };
+    /// Unlike the fused step, it takes values of another width, and a `bias` of the shape
+    /// `[batch, heads, tokens, keys]`: a float to add to each score, or a bool that shows it.
+    pub fn attention(&mut self, step: &Attention, bias: Option<&View>) {
+        let Attention { q, k, v, mask, .. } = step;
+        let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
+        let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
+        // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].
+        let by_group = |view: &View| {
+            let view = view.leading(4);
+            view.with_layout(view.split_axis(2, kv_heads).permute(&[0, 2, 3, 1, 4]))
+        };
+        let (q, k, v) = (by_group(q), k.transposed(1, 2), v.transposed(1, 2));
+        let group = q.shape[2];
+        let matrices = |view: &View, rows: usize, columns: usize| {
+            view.with_layout(Layout::dense(&[batch * kv_heads, rows, columns]))
+        };
 
-    let queries = self.compute(F32, &q.shape, |f| f.load(&q));
-    let dense_keys = matrices(&self.compute(F32, &k.shape, |f| f.load(&k)), keys, width);
-    let scores = self.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
-    self.push(Step::MatMul(MatMul {
-        a: matrices(&queries, group * tokens, width),
-        b: dense_keys.transposed(1, 2),
-        out: matrices(&scores, group * tokens, keys),
-    }));
-    self.push(map(&scores, |f| {
-        let mut score = f.output() * f.float(step.scale);
-        if let Some(bias) = bias {
-            let term = f.load(&bias.with_layout(bias.split_axis(1, kv_heads)));
-            score = if bias.dtype == Bool {
-                score.unless(!term, f32::NEG_INFINITY)
-            } else {
-                score + term
-            };
+        let queries = self.compute(F32, &q.shape, |f| f.load(&q));
+        let dense_keys = matrices(&self.compute(F32, &k.shape, |f| f.load(&k)), keys, width);
+        let scores = self.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
+        self.push(Step::MatMul(MatMul {
+            a: matrices(&queries, group * tokens, width),
+            b: dense_keys.transposed(1, 2),
+            out: matrices(&scores, group * tokens, keys),
+        }));
+        self.push(map(&scores, |f| {
+            let mut score = f.output() * f.float(step.scale);
+            if let Some(bias) = bias {
+                let term = f.load(&bias.with_layout(bias.split_axis(1, kv_heads)));
+                score = if bias.dtype == Bool {
+                    score.unless(!term, f32::NEG_INFINITY)
+                } else {
+                    score + term
+                };
+            }
+            hide(f, mask, 5, (|| f.index(3), || f.index(4)), f32::NEG_INFINITY, score)
+        }));
+        let top = self.reduce_rows(ReduceOp::Max, &scores);
+        self.push(map(&scores, |f| {
+            let top = f.load(&top);
+            let weight = (f.output() - top).unary(UnaryOp::Exp);
+            top.equals(f.float(f32::NEG_INFINITY)).select(f.float(0.0), weight)
+        }));
+        let sum = self.reduce_rows(ReduceOp::Sum, &scores);
+
+        // A weight of 0 would not cancel a NaN in a row that no query sees.
+        let values = self.compute(F32, &v.shape, |f| {
+            hide(f, mask, 4, (|| f.word(tokens as u32 - 1), || f.index(2)), 0.0, f.load(&v))
+        });
+        let weighted = self.temporary(F32, &[batch, kv_heads, group, tokens, value_width]);
+        self.push(Step::MatMul(MatMul {
+            a: matrices(&scores, group * tokens, keys),
+            b: matrices(&values, keys, value_width),
+            out: matrices(&weighted, group * tokens, value_width),
+        }));
+        self.push(map(&by_group(&step.out), |f| {
+            let (sum, zero) = (f.load(&sum), f.float(0.0));
+            sum.equals(zero).select(zero, f.load(&weighted) / sum)
+        }));
+        if let Some(lse) = &step.lse {
+            self.push(map(&by_group(lse), |f| f.load(&top) + f.load(&sum).unary(UnaryOp::Log)));
         }
-        hide(f, mask, 5, (|| f.index(3), || f.index(4)), f32::NEG_INFINITY, score)
-    }));
-    let top = self.reduce_rows(ReduceOp::Max, &scores);
-    self.push(map(&scores, |f| {
-        let top = f.load(&top);
-        let weight = (f.output() - top).unary(UnaryOp::Exp);
-        top.equals(f.float(f32::NEG_INFINITY)).select(f.float(0.0), weight)
-    }));
-    let sum = self.reduce_rows(ReduceOp::Sum, &scores);
-
-    // A weight of 0 would not cancel a NaN in a row that no query sees.
-    let values = self.compute(F32, &v.shape, |f| {
-        hide(f, mask, 4, (|| f.word(tokens as u32 - 1), || f.index(2)), 0.0, f.load(&v))
-    });
-    let weighted = self.temporary(F32, &[batch, kv_heads, group, tokens, value_width]);
-    self.push(Step::MatMul(MatMul {
-        a: matrices(&scores, group * tokens, keys),
-        b: matrices(&values, keys, value_width),
-        out: matrices(&weighted, group * tokens, value_width),
-    }));
-    self.push(map(&by_group(&step.out), |f| {
-        let (sum, zero) = (f.load(&sum), f.float(0.0));
-        sum.equals(zero).select(zero, f.load(&weighted) / sum)
-    }));
-    if let Some(lse) = &step.lse {
-        self.push(map(&by_group(lse), |f| f.load(&top) + f.load(&sum).unary(UnaryOp::Log)));
     }
-}
-
 }
 
 /// `shown` where the token sees the key, else `hidden`, in a map of `rank` axes with the batch first.
@@ -92,4 +91,3 @@ fn hide<'a>(
     }
     last_seen.binary(BinaryOp::Less, key().cast(Scalar::I64)).select(f.float(hidden), shown)
 }
-

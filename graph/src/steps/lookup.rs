@@ -112,7 +112,8 @@ impl Steps {
         let order = self.rank(&targets, count, false);
         let (targets, mut values) = (self.lookup(&targets, &order), self.lookup(values, &order));
         if adds {
-            let sums = self.running_totals((ReduceOp::Sum, table.dtype.into()), &values, Some(&targets));
+            let sums =
+                self.running_totals((ReduceOp::Sum, table.dtype.into()), &values, Some(&targets));
             let old = self.lookup(table, &targets);
             values = self.compute(table.dtype, &sums.shape, |f| f.load(&old) + f.load(&sums));
         }

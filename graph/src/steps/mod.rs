@@ -149,5 +149,4 @@ impl Steps {
         }
         self.compute(dtype, &view.shape, |f| f.load(view))
     }
-
 }

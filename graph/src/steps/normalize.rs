@@ -2,7 +2,7 @@
 
 use heapwise_backend::{Normalize, ReduceOp, RowForm, Scalar, UnaryOp, View};
 
-use super::{Steps};
+use super::Steps;
 use crate::expr::{ExprBuilder, ExprRef, map};
 
 const SUM: (ReduceOp, Scalar) = (ReduceOp::Sum, Scalar::F32);
@@ -50,7 +50,11 @@ impl Steps {
     }
 
     /// Stores an expression times the weight, plus the bias.
-    pub fn finish_norm(&mut self, step: &Normalize, form: impl for<'a> Fn(&'a ExprBuilder) -> ExprRef<'a>) {
+    pub fn finish_norm(
+        &mut self,
+        step: &Normalize,
+        form: impl for<'a> Fn(&'a ExprBuilder) -> ExprRef<'a>,
+    ) {
         self.push(map(&step.out, |f| {
             let scaled = step.weight.iter().fold(form(f), |x, weight| x * f.load(weight));
             step.bias.iter().fold(scaled, |x, bias| x + f.load(bias))

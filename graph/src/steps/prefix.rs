@@ -11,7 +11,12 @@ const DIRECT_TERMS: usize = 1 << 16;
 impl Steps {
     /// The dense running totals along the middle one of three axes. With sorted `groups`, of the
     /// shape `[outer, length, 1]`, each total starts again where the group changes.
-    pub fn running_totals(&mut self, how: (ReduceOp, Scalar), x: &View, groups: Option<&View>) -> View {
+    pub fn running_totals(
+        &mut self,
+        how: (ReduceOp, Scalar),
+        x: &View,
+        groups: Option<&View>,
+    ) -> View {
         let length = x.shape[1];
         if length <= 2 || x.len().saturating_mul(length) <= DIRECT_TERMS {
             return self.total_directly(how, x, groups);

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use heapwise_backend::{
-    BackendError, BackendResult, Constant, KernelCache, Loaded, Plan, Signature, Source, Step, Timing,
+    BackendError, BackendResult, Constant, KernelCache, Loaded, Plan, Signature, Source, Step,
+    Timing,
 };
 
 use crate::custom::{self, SpirvPath};
@@ -94,7 +95,7 @@ impl<P: Send + Sync + 'static> Compiler<P> {
     /// Frees the pipelines that no plan uses.
     pub fn release_idle(&self) {
         self.modules.release_idle();
-self.pipelines.release_idle();
+        self.pipelines.release_idle();
     }
 
     /// Whether there is a kernel for this step.

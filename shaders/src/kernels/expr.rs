@@ -1,6 +1,8 @@
 //! Kernels that are generated from an expression: maps and reductions.
 
-use heapwise_backend::{Expr, SideOutput, View, BinaryOp, Constant, DType, Map, Node, Op, Reduce, Scalar, UnaryOp};
+use heapwise_backend::{
+    BinaryOp, Constant, DType, Expr, Map, Node, Op, Reduce, Scalar, SideOutput, UnaryOp, View,
+};
 use minijinja::{Value, context};
 
 use super::{Launcher, THREADS, with_axis};

@@ -1,8 +1,9 @@
 //! The steps of a decoder in Qwen3-0.6B's shapes, which are too large for the conformance suite.
 
 use heapwise_backend::{
-    Angles, BinaryOp, Expr, Node, Op, Scalar, UnaryOp, Attention, DType, Gate, Gather, Layout, Linear, LinearPart, Mask, Norm, Plan,
-    Positions, RmsNorm, Rope, RopeLayout, RopePart, Sample, Step, View,
+    Angles, Attention, BinaryOp, DType, Expr, Gate, Gather, Layout, Linear, LinearPart, Mask, Node,
+    Norm, Op, Plan, Positions, RmsNorm, Rope, RopeLayout, RopePart, Sample, Scalar, Step, UnaryOp,
+    View,
 };
 use heapwise_shaders::{Capabilities, supports};
 

@@ -3,7 +3,7 @@
 use heapwise_core::DType;
 
 use super::rope::frequencies;
-use super::spellings::{count, rms_norm, rope};
+use super::spellings::{Count, rms_norm, rope};
 use crate::case::Case;
 use crate::table::types::*;
 use crate::table::{Operand, Problem, Row, Table, formula, row};
@@ -44,7 +44,7 @@ fn pose((heads, kv_heads, width, start): Layer, Types { main, .. }: Types) -> Pr
         let [keys, values, past] = state else { unreachable!() };
         let linear = |x: &Values, weight: &Values| x.matmul(&weight.transpose(0, 1)?);
 
-        let (position, slots) = (past.reshape(&[batch, 1, 1, 1])?, count!(x, context));
+        let (position, slots) = (past.reshape(&[batch, 1, 1, 1])?, x.count(context)?);
         let angles = position.astype(DType::F32)?.multiply(frequencies)?;
         let angles = Values::concat(&[angles.clone(), angles], -1)?;
         let (cos, sin) = (angles.cos()?.astype(main)?, angles.sin()?.astype(main)?);

@@ -4,7 +4,7 @@ use heapwise_core::DType;
 
 use super::inputs::Input::{self, Any, Around, Ids, Listed, Truths, Weight, Whole};
 use super::inputs::{self, On, on};
-use super::spellings::{count, full, rms_norm, rope, scores};
+use super::spellings::{Count, full, rms_norm, rope, scores};
 use crate::case::Case;
 use crate::table::types::*;
 use crate::table::{Table, row};
@@ -35,6 +35,8 @@ const NORMS: &[Spelling] = &[
         [x[0].divide(&x[0].multiply(&x[0])?.sum(2, false)?.divide(40.0)?.add(0.25)?.sqrt()?.expand_dims(2)?)?])),
     ("rms_with_a_weight_for_each_row", F32, Becomes("rms_norm multiply"), on!(SQUARE, Weight(&[24, 1], 1.0, 0.25) =>
         |x| [rms_norm!(x[0], x[1])])),
+    ("rms_with_one_weight_before_a_matmul", F16, Becomes("rms_norm matmul"), on!(ROWS, Any(&[1]), Any(&[40, 8]) =>
+        |x| [rms_norm!(x[0], x[1]).matmul(&x[2])?])),
     ("rms_of_another_tensor", F32, Lacks("rms_norm"), on!(ROWS, ROWS => |x|
         [x[0].multiply(&x[1].square()?.mean(-1, true)?.rsqrt()?)?])),
     ("rms_of_rows_that_scales_columns", F32, Lacks("rms_norm"), on!(SQUARE => |x|
@@ -147,11 +149,11 @@ const ATTENTIONS: &[Spelling] = &[
     ("with_a_finite_filler_and_an_offset", F32, Becomes("attention"), attention!(Q, CACHE, CACHE => |x, scores|
         full!(x[0], [9, 20], 1.0).tril(11)?.equal(0.0)?.r#where(&full!(x[0], [], -65504.0), &scores)?)),
     ("after_a_past_for_each_row", F16, Becomes("attention"), attention!(Q, CACHE, CACHE, POSITIONS => |x, scores| {
-        let places = count!(x[0], 9).expand_dims(1)?.add(&x[3].astype(DType::I32)?)?;
-        count!(x[0], 20).less_equal(&places)?.r#where(&scores, HIDDEN)?
+        let places = x[0].count(9)?.expand_dims(1)?.add(&x[3].astype(DType::I32)?)?;
+        x[0].count(20)?.less_equal(&places)?.r#where(&scores, HIDDEN)?
     })),
     ("all_queries_before_one_position", F32, Becomes("attention"), attention!(Q, CACHE, CACHE, POSITIONS => |x, scores|
-        count!(x[0], 20).less(&x[3].astype(DType::I32)?.add(1i64)?)?.r#where(&scores, HIDDEN)?)),
+        x[0].count(20)?.less(&x[3].astype(DType::I32)?.add(1i64)?)?.r#where(&scores, HIDDEN)?)),
     ("with_repeated_heads_and_a_scaled_q", F16, Becomes("attention"), on!(Q, SHARED, SHARED => |nn, x| {
         let scores = x[0].divide(4.0)?.matmul(&x[1].repeat(2, 1)?.transpose(2, 3)?)?;
         [nn::softmax(&scores, -1)?.matmul(&x[2].repeat(2, 1)?)?]
@@ -186,17 +188,17 @@ const TOKEN: Input = Any(&[2, 4, 1, 16]);
 #[rustfmt::skip]
 const CACHES: &[Spelling] = &[
     ("where_at_a_position_for_each_row", F16.with(I32), Becomes("write_cache"), on!(CACHE, TOKEN, Ids(&[2, 1, 1, 1], 20) => |x|
-        [count!(x[0], 20).astype(x[2].dtype())?.expand_dims(1)?.equal(&x[2])?.r#where(&x[1], &x[0])?])),
+        [x[0].count(20)?.astype(x[2].dtype())?.expand_dims(1)?.equal(&x[2])?.r#where(&x[1], &x[0])?])),
     ("where_one_slot_on", F32.with(I32), Becomes("write_cache"), on!(Any(&[7, 24]), Any(&[24]), Whole(&[], -2, 7) => |x|
-        [x[2].astype(DType::I32)?.add(1i64)?.equal(&count!(x[0], 7).expand_dims(1)?)?.r#where(&x[1], &x[0])?])),
+        [x[2].astype(DType::I32)?.add(1i64)?.equal(&x[0].count(7)?.expand_dims(1)?)?.r#where(&x[1], &x[0])?])),
     ("index_copy_of_one_token", BF16.with(I64), Lacks("index_copy"), on!(CACHE, TOKEN, Ids(&[1], 20) => |x|
         [x[0].index_copy(&x[2], &x[1], 2)?])),
     ("where_up_to_a_position", F32.with(I32), Lacks("write_cache"), on!(CACHE, TOKEN, POSITIONS => |x|
-        [count!(x[0], 20).expand_dims(1)?.less_equal(&x[2].astype(DType::I32)?)?.r#where(&x[1], &x[0])?])),
+        [x[0].count(20)?.expand_dims(1)?.less_equal(&x[2].astype(DType::I32)?)?.r#where(&x[1], &x[0])?])),
     ("where_with_its_sides_swapped", F32.with(I32), Lacks("write_cache"), on!(CACHE, TOKEN, POSITIONS => |x|
-        [count!(x[0], 20).expand_dims(1)?.equal(&x[2].astype(DType::I32)?)?.r#where(&x[0], &x[1])?])),
+        [x[0].count(20)?.expand_dims(1)?.equal(&x[2].astype(DType::I32)?)?.r#where(&x[0], &x[1])?])),
     ("where_at_a_position_for_each_head", F16.with(I32), Lacks("write_cache"), on!(CACHE, TOKEN, Whole(&[4, 1, 1], 0, 19) => |x|
-        [count!(x[0], 20).expand_dims(1)?.equal(&x[2].astype(DType::I32)?)?.r#where(&x[1], &x[0])?])),
+        [x[0].count(20)?.expand_dims(1)?.equal(&x[2].astype(DType::I32)?)?.r#where(&x[1], &x[0])?])),
     ("where_at_any_slots", F32.with(I32), Lacks("write_cache"), on!(CACHE, TOKEN, Truths(&[20, 1], 4) => |x|
         [x[2].r#where(&x[1], &x[0])?])),
 ];
@@ -229,10 +231,12 @@ mod tests {
     use super::*;
     use crate::table::traced::Traced;
 
-    const UNCOUNTED: [&str; 9] = [
+    /// `clip` brings an i64 position into the range of an i32.
+    const UNCOUNTED: [&str; 10] = [
         "as_strided",
         "astype",
         "broadcast_to",
+        "clip",
         "contiguous",
         "expand_dims",
         "narrow",

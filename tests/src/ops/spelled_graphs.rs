@@ -4,7 +4,7 @@ use fastrand::Rng;
 use heapwise_core::DType;
 
 use super::pick;
-use super::spellings::{full, rms_norm, rope, scores};
+use super::spellings::{Count, full, rms_norm, rope, scores};
 use crate::case::Case;
 use crate::table::types::*;
 use crate::table::{Formula, Operand, Problem, Row, Table, formula, only};
@@ -106,7 +106,10 @@ fn graph(seed: u64) -> Formula {
                     }
                     let (scores, square, edge) =
                         (scores!(q, k), [length; 2], pick(&mut rng, &[0, 0, 2]));
-                    let logits = match rng.u8(..5) {
+                    let keys = gain.count(length)?;
+                    let queries = keys.expand_dims(1)?.add(edge as i64)?;
+                    let hidden = full!(gain, [], f64::NEG_INFINITY);
+                    let logits = match rng.u8(..8) {
                         0 => scores,
                         1 => scores.add(&full!(gain, square, f64::NEG_INFINITY).triu(edge + 1)?)?,
                         2 => scores.add(&full!(gain, square, -2.0).triu(edge + 1)?)?,
@@ -114,6 +117,9 @@ fn graph(seed: u64) -> Formula {
                             .tril(edge)?
                             .not_equal(0.0)?
                             .r#where(&scores, f64::NEG_INFINITY)?,
+                        4 => queries.less(&keys)?.r#where(&hidden, &scores)?,
+                        5 => keys.less(&queries.add(1i64)?)?.r#where(&scores, &hidden)?,
+                        6 => keys.add(2i64)?.greater_equal(&queries)?.r#where(&scores, &hidden)?,
                         _ => full!(gain, square, 1.0)
                             .triu(-edge)?
                             .not_equal(0.0)?

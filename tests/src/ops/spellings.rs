@@ -1,5 +1,33 @@
-//! Fast forms, spelled out as people write them. Each is a macro, so that it serves the oracle's
+//! Fast forms, spelled out as people write them. They are macros, so that each serves the oracle's
 //! arrays and the engine's tensors alike inside a [`formula!`](crate::table::formula).
+
+use heapwise_core::{DType, Length, Tensor};
+
+use crate::oracle::{self, Array};
+
+/// Gives the i32s from 0 up to a length, on the device of `self`. A tensor's may be symbolic.
+pub trait Count: Sized {
+    type Error;
+
+    fn count(&self, end: usize) -> Result<Self, Self::Error>;
+}
+
+impl Count for Array {
+    type Error = std::convert::Infallible;
+
+    fn count(&self, end: usize) -> oracle::Result<Self> {
+        Self::arange(self.device(), DType::I32, 0.0, end as f64, 1.0)
+    }
+}
+
+impl Count for Tensor {
+    type Error = heapwise_core::Error;
+
+    fn count(&self, end: usize) -> heapwise_core::Result<Self> {
+        let [start, end, step] = [0, end, 1].map(Length::from);
+        Self::arange(self.device(), DType::I32, start, end, step)
+    }
+}
 
 /// Through f32, and then times a weight in the operand's own dtype.
 macro_rules! rms_norm {
@@ -28,13 +56,6 @@ macro_rules! scores {
     };
 }
 
-/// The i32s from 0 up to a number, on the device of a tensor.
-macro_rules! count {
-    ($like:expr, $end:expr) => {
-        Values::arange($like.device(), heapwise_core::DType::I32, 0.0, $end as f64, 1.0)?
-    };
-}
-
 /// A shape full of one number, with the device and the dtype of a tensor.
 macro_rules! full {
     ($like:expr, $shape:expr, $number:expr) => {
@@ -42,4 +63,4 @@ macro_rules! full {
     };
 }
 
-pub(super) use {count, full, rms_norm, rope, scores};
+pub(super) use {full, rms_norm, rope, scores};

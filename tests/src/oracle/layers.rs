@@ -82,6 +82,7 @@ fn activate(input: Estimate, activation: Activation) -> Estimate {
             let factor = 2.0 * std::f64::consts::FRAC_2_PI.sqrt();
             (factor * (x + 0.044715 * x.powi(3)), factor * (1.0 + 3.0 * 0.044715 * x * x))
         }
+        other => unimplemented!("the oracle has no {other:?}"),
     };
     let sigmoid = 1.0 / (1.0 + (-inner).exp());
     let bell = sigmoid * (1.0 - sigmoid);

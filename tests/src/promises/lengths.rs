@@ -248,6 +248,12 @@ fn a_new_length_takes_no_new_memory(lab: &Lab) -> Outcome {
     let mean = |ids: &[Tensor], _: &mut [Tensor]| Ok(encoder.encode(&ids[0])?[..1].to_vec());
     let mut program = compile_dynamic(&ids[..1], &[], &dynamic, mean)?;
     program.run(&ids[..1], &mut [])?;
+    // The temporaries are sized for the bound, but a kernel tells its scratch only when planned.
+    let in_use = device.memory().device.in_use;
+    program.plan(&ids[1..2], &[])?;
+    let (grown, temporary) =
+        (device.memory().device.in_use - in_use, 4 * Encoder::BOUND * Encoder::WIDTH);
+    assert!(grown < temporary as u64, "it took {grown} more bytes at the bound");
     let mut run_each = || -> Outcome<_> {
         for ids in ids.chunks(1) {
             program.run(ids, &mut [])?;

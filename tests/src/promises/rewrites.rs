@@ -2,14 +2,18 @@
 
 use std::ops::Range;
 
-use heapwise_core::{DType, Device, Tracer};
+use heapwise_core::{DType, Device, Tensor, Tracer, nn};
 
 use crate::case::Outcome;
 use crate::lab::Lab;
 use crate::ops::spelled_graphs::{WIDTH, problem};
 use crate::table::traced::Traced;
 
-promises![a_graph_is_right_with_and_without_them, one_trace_is_right_at_each_length];
+promises![
+    a_graph_is_right_with_and_without_them,
+    one_trace_is_right_at_each_length,
+    a_captured_mask_may_change
+];
 
 const BOUND: usize = 40;
 
@@ -19,6 +23,32 @@ fn a_graph_is_right_with_and_without_them(lab: &Lab) -> Outcome {
 
 fn one_trace_is_right_at_each_length(lab: &Lab) -> Outcome {
     at_each_length(&lab.guarded_device(&lab.table_options)?, 3..5)
+}
+
+/// With equal scores, each query gets the mean of the values that it sees.
+fn a_captured_mask_may_change(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let values = Tensor::from_slice(&device, &[2f32, 4.0, 6.0, 8.0], &[2, 2])?;
+    let mut inputs = [values, Tensor::from_slice(&device, &[true, false, true, true], &[2, 2])?];
+    let mut tracer = Tracer::new(&device);
+    let (v, mask) = (tracer.stand_in(&inputs[0])?, tracer.captured(&inputs[1])?);
+    let scores = v.multiply(0)?.matmul(&v.transpose(0, 1)?)?;
+    let attended = nn::softmax(&mask.r#where(&scores, f32::NEG_INFINITY)?, -1)?.matmul(&v)?;
+    let mut program = tracer.finish(&[attended], &[None, None])?;
+    for (mask, is_causal, expected) in [
+        ([true, false, true, true], true, [2f32, 4.0, 4.0, 6.0]),
+        ([true, true, false, true], false, [4.0, 6.0, 6.0, 8.0]),
+        ([true, false, true, true], true, [2.0, 4.0, 4.0, 6.0]),
+    ] {
+        inputs[1].write(&mask)?;
+        for _ in 0..3 {
+            let actual = program.run(&inputs, &mut [])?[0].to_vec::<f32>()?;
+            let is_near = actual.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5);
+            assert!(is_near, "{mask:?} gave {actual:?}");
+        }
+        assert_eq!(program.graph().contains("attention"), is_causal, "{}", program.graph());
+    }
+    Ok(())
 }
 
 fn dtype_of(seed: u64) -> DType {

@@ -39,7 +39,12 @@ pub(super) enum Feed {
 
 impl Feed {
     /// The tensor that the plan is to read for `input`.
-    pub fn take(&mut self, context: &OpContext<'_>, input: &Tensor, copies: &mut Copies) -> Result<Tensor> {
+    pub fn take(
+        &mut self,
+        context: &OpContext<'_>,
+        input: &Tensor,
+        copies: &mut Copies,
+    ) -> Result<Tensor> {
         let storage = input.data.storage().filter(|_| !input.is_view() && !input.is_empty());
         let id = storage.map(|storage| storage.pin().buffer(0).id());
         let moves = match *self {
@@ -52,9 +57,9 @@ impl Feed {
             return dense(context, input);
         }
         let copy = match std::mem::take(self) {
-            Self::Copied(own) if own.shape() == input.shape() => {
-                context.update(Assign(Vec::new()), &[&own, input], &[], |place| place == 0)?.swap_remove(0)
-            }
+            Self::Copied(own) if own.shape() == input.shape() => context
+                .update(Assign(Vec::new()), &[&own, input], &[], |place| place == 0)?
+                .swap_remove(0),
             _ => context.copy(input, Placement::Result)?,
         };
         *self = Self::Copied(copy.clone().ignoring_bad_indices());

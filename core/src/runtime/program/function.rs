@@ -45,7 +45,12 @@ pub(in crate::runtime) struct Port {
 
 impl Function {
     /// Each port comes with whether it is state.
-    pub fn new(tape: Tape, ports: Vec<(Port, bool)>, is_flagged: Vec<bool>, rewrites: bool) -> Self {
+    pub fn new(
+        tape: Tape,
+        ports: Vec<(Port, bool)>,
+        is_flagged: Vec<bool>,
+        rewrites: bool,
+    ) -> Self {
         let first_state = ports.iter().filter(|(_, is_state)| !is_state).count();
         let (mut inputs, mut state, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         let (mut ports, mut places) = (ports.into_iter(), HashMap::default());
@@ -63,7 +68,16 @@ impl Function {
             Some(Source::Argument(place))
         };
         let sources = tape.captured.into_iter().filter_map(source).collect();
-        Self { graph: tape.graph, lengths: tape.lengths, sources, inputs, state, constants, is_flagged, rewrites }
+        Self {
+            graph: tape.graph,
+            lengths: tape.lengths,
+            sources,
+            inputs,
+            state,
+            constants,
+            is_flagged,
+            rewrites,
+        }
     }
 
     /// How many tensors it returned.
@@ -71,17 +85,30 @@ impl Function {
         self.is_flagged.len() - self.state.len()
     }
 
-    pub fn check(&self, context: &OpContext<'_>, inputs: &[Tensor], state: &[Tensor]) -> Result<()> {
-        for (role, ports, tensors) in [("input", &self.inputs, inputs), ("state", &self.state, state)] {
+    pub fn check(
+        &self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &[Tensor],
+    ) -> Result<()> {
+        for (role, ports, tensors) in
+            [("input", &self.inputs, inputs), ("state", &self.state, state)]
+        {
             let (wanted, given) = (ports.len(), tensors.len());
-            context.require(wanted == given, format_args!("the program takes {wanted} {role} tensors, not {given}"))?;
+            context.require(
+                wanted == given,
+                format_args!("the program takes {wanted} {role} tensors, not {given}"),
+            )?;
             for (index, (port, tensor)) in ports.iter().zip(tensors).enumerate() {
                 context.require_here(tensor)?;
                 tensor.data.stored(context)?;
                 let (ty, shape) = (&port.ty, tensor.shape());
                 context.require(
                     port.fits(tensor),
-                    format_args!("{role} {index} is {}{shape:?}, but the program is compiled for {ty}", tensor.dtype),
+                    format_args!(
+                        "{role} {index} is {}{shape:?}, but the program is compiled for {ty}",
+                        tensor.dtype
+                    ),
                 )?;
                 for &(axis, bound) in &port.bounds {
                     let length = shape[axis];

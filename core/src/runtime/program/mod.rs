@@ -74,11 +74,17 @@ impl Program {
             results: Vec::with_capacity(function.returned() + 1),
             feeds: vec![Feed::Unknown; inputs.len()],
             recoveries: device.0.recovery.count(),
-            function, variants, outputs, pins, given, device,
+            function,
+            variants,
+            outputs,
+            pins,
+            given,
+            device,
         };
         program.begin(context, inputs, state)?;
         program.reserve_for_bounds(inputs, state);
-        let goal = if !is_cached && program.runs_on(inputs, state) { Goal::Record } else { Goal::Plan };
+        let goal =
+            if !is_cached && program.runs_on(inputs, state) { Goal::Record } else { Goal::Plan };
         program.prepare(context, inputs, state, goal)?;
         Ok(program)
     }
@@ -89,9 +95,11 @@ impl Program {
         let (function, pool) = (&self.function, self.device.pool(Residency::Device));
         let examples = Vec::from_iter(inputs.iter().chain(state));
         let mut ports = function.inputs.iter().chain(&function.state).zip(&examples);
-        if ports.any(|(port, example)| port.bounds.iter().any(|&(axis, bound)| example.shape()[axis] < bound))
-            && let Some(sizes) = Variant::workspace_at_bounds(&self.device, function, &examples)
-            && sizes.iter().sum::<u64>() <= pool.usage().available().map_or(MAX_RESERVED_BYTES, |free| free / 2)
+        if ports.any(|(port, example)| {
+            port.bounds.iter().any(|&(axis, bound)| example.shape()[axis] < bound)
+        }) && let Some(sizes) = Variant::workspace_at_bounds(&self.device, function, &examples)
+            && sizes.iter().sum::<u64>()
+                <= pool.usage().available().map_or(MAX_RESERVED_BYTES, |free| free / 2)
         {
             // A refusal is reported by the run that needs the memory.
             let _ = self.workspace.fit(pool, &sizes);
@@ -102,7 +110,8 @@ impl Program {
     /// arguments, and then it would not.
     fn runs_on(&self, inputs: &[Tensor], state: &[Tensor]) -> bool {
         let constants = self.function.constants.iter().map(|storage| Arc::as_ptr(storage).addr());
-        let (mut uses, examples) = (HashMap::<usize, usize>::default(), || inputs.iter().chain(state));
+        let (mut uses, examples) =
+            (HashMap::<usize, usize>::default(), || inputs.iter().chain(state));
         for id in examples().map(|example| example.data.id()).chain(constants) {
             *uses.entry(id).or_default() += 1;
         }
@@ -119,7 +128,8 @@ impl Program {
         let device = self.device.clone();
         let context = OpContext::on("run", &device);
         self.begin(&context, inputs, state)?;
-        let copies = inputs.iter().any(Tensor::is_view).then(|| all_dense(&context, inputs)).transpose()?;
+        let copies =
+            inputs.iter().any(Tensor::is_view).then(|| all_dense(&context, inputs)).transpose()?;
         let inputs = copies.as_deref().unwrap_or(inputs);
         self.launch_on_state(&context, inputs, state)?;
         self.pass_flags_on(&context, inputs, state)?;
@@ -134,7 +144,11 @@ impl Program {
         let context = OpContext::on("run", &device);
         self.begin(&context, inputs, state)?;
         let mut copies = Copies::for_steps(self.kernels().count());
-        let fed = self.feeds.iter_mut().zip(inputs).map(|(feed, input)| feed.take(&context, input, &mut copies));
+        let fed = self
+            .feeds
+            .iter_mut()
+            .zip(inputs)
+            .map(|(feed, input)| feed.take(&context, input, &mut copies));
         let fed = fed.collect::<Result<Vec<_>>>()?;
         self.launch_on_state(&context, &fed, state)?;
 
@@ -162,13 +176,18 @@ impl Program {
     pub fn accepts(&mut self, inputs: &[Tensor], state: &[Tensor]) -> Result<bool> {
         let device = self.device.clone();
         let context = OpContext::on("run", &device);
-        let ports = self.function.inputs.iter().zip(inputs).chain(self.function.state.iter().zip(state));
-        Ok(ports.into_iter().all(|(port, tensor)| port.fits(tensor)) && self.choose_variant(&context, inputs, state)?.is_ok())
+        let ports =
+            self.function.inputs.iter().zip(inputs).chain(self.function.state.iter().zip(state));
+        Ok(ports.into_iter().all(|(port, tensor)| port.fits(tensor))
+            && self.choose_variant(&context, inputs, state)?.is_ok())
     }
 
     /// The name of each step of its latest plan, in order, such as `linear` or `rope`.
     pub fn kernels(&self) -> impl Iterator<Item = &'static str> {
-        self.latest().into_iter().flat_map(|(_, plan)| plan.prepared.steps()).map(|step| step.name())
+        self.latest()
+            .into_iter()
+            .flat_map(|(_, plan)| plan.prepared.steps())
+            .map(|step| step.name())
     }
 
     /// The graph of its latest plan, after the rewrites, with one op on each line.
@@ -180,13 +199,24 @@ impl Program {
         self.variants.iter().find_map(|variant| Some((variant, variant.plans.first()?)))
     }
 
-    fn begin(&mut self, context: &OpContext<'_>, inputs: &[Tensor], state: &[Tensor]) -> Result<()> {
+    fn begin(
+        &mut self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &[Tensor],
+    ) -> Result<()> {
         self.results.clear();
-        self.choose_variant(context, inputs, state)?.map_err(|Mismatch(problem)| context.invalid(problem))
+        self.choose_variant(context, inputs, state)?
+            .map_err(|Mismatch(problem)| context.invalid(problem))
     }
 
     /// Checks the arguments, and puts their variant first.
-    fn choose_variant(&mut self, context: &OpContext<'_>, inputs: &[Tensor], state: &[Tensor]) -> Result<Result<(), Mismatch>> {
+    fn choose_variant(
+        &mut self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &[Tensor],
+    ) -> Result<Result<(), Mismatch>> {
         self.function.check(context, inputs, state)?;
         let recoveries = self.device.0.recovery.count();
         if std::mem::replace(&mut self.recoveries, recoveries) != recoveries {
@@ -195,11 +225,14 @@ impl Program {
             self.outputs.clear();
             self.feeds.fill(Feed::Unknown);
         }
-        if let Some(at) = self.variants.iter().position(|own| own.has_shapes(inputs.iter().chain(state))) {
+        if let Some(at) =
+            self.variants.iter().position(|own| own.has_shapes(inputs.iter().chain(state)))
+        {
             self.variants[..=at].rotate_right(1);
             let mut holds = true;
             for (place, storage) in &self.variants[0].relied_on {
-                let changed = place.filter(|&at| inputs[at].data.id() != Arc::as_ptr(storage).addr());
+                let changed =
+                    place.filter(|&at| inputs[at].data.id() != Arc::as_ptr(storage).addr());
                 // What has changed once will change again.
                 changed.into_iter().for_each(|at| self.function.inputs[at].is_steady = false);
                 holds &= changed.is_none() && storage.is_private();
@@ -209,43 +242,70 @@ impl Program {
             }
             self.variants.remove(0);
         }
-        let variant = Variant::new(context, &self.function, &Vec::from_iter(inputs.iter().chain(state)))?;
+        let variant =
+            Variant::new(context, &self.function, &Vec::from_iter(inputs.iter().chain(state)))?;
         Ok(variant.map(|variant| {
             self.variants.truncate(MAX_VARIANTS - 1);
             self.variants.insert(0, variant);
         }))
     }
 
-    fn prepare(&mut self, context: &OpContext<'_>, inputs: &[Tensor], state: &[Tensor], goal: Goal) -> Result<()> {
+    fn prepare(
+        &mut self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &[Tensor],
+        goal: Goal,
+    ) -> Result<()> {
         let (inputs, state) = (all_dense(context, inputs)?, all_dense(context, state)?);
         self.launch(&inputs, &state, goal).map_err(|fault| context.failed(fault))
     }
 
     /// Leaves the results, and then the error flag if there is one, in `results`.
-    fn launch_on_state(&mut self, context: &OpContext<'_>, inputs: &[Tensor], state: &mut [Tensor]) -> Result<()> {
+    fn launch_on_state(
+        &mut self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &mut [Tensor],
+    ) -> Result<()> {
         for tensor in state.iter_mut().filter(|own| own.is_view() || !own.data.is_exclusive()) {
             let storage = tensor.data.stored(context)?;
             let stays = matches!(storage.placement, Placement::In(_)) && storage.is_owned();
-            *tensor = context.copy(tensor, if stays { storage.placement } else { Placement::Result })?;
+            *tensor =
+                context.copy(tensor, if stays { storage.placement } else { Placement::Result })?;
         }
         self.launch(inputs, state, Goal::Run).map_err(|fault| context.failed(fault))?;
-        let (views, first) = (&self.variants[0].plans[0].prepared.compiled.results, self.given.len());
+        let (views, first) =
+            (&self.variants[0].plans[0].prepared.compiled.results, self.given.len());
         for view in &views[..views.len() - state.len()] {
-            let storage = self.outputs[view.slot - first].clone().expect("a launch fills each output");
+            let storage =
+                self.outputs[view.slot - first].clone().expect("a launch fills each output");
             self.results.push(Tensor::dense(&self.device, &view.shape, Data::Stored(storage)));
         }
         Ok(())
     }
 
-    fn pass_flags_on(&mut self, context: &OpContext<'_>, inputs: &[Tensor], state: &mut [Tensor]) -> Result<()> {
+    fn pass_flags_on(
+        &mut self,
+        context: &OpContext<'_>,
+        inputs: &[Tensor],
+        state: &mut [Tensor],
+    ) -> Result<()> {
         let own = self.results.drain(self.function.returned()..).next().map(|flag| flag.data);
-        error_flag::pass_on(context, (own, &self.function.is_flagged), inputs, &mut self.results, state)
+        error_flag::pass_on(
+            context,
+            (own, &self.function.is_flagged),
+            inputs,
+            &mut self.results,
+            state,
+        )
     }
 
     fn launch(&mut self, inputs: &[Tensor], state: &[Tensor], goal: Goal) -> Result<(), Fault> {
         let device = self.device.clone();
         let arguments = inputs.iter().chain(state).filter_map(|tensor| tensor.data.storage());
-        device.touch(self.function.constants.iter().chain(&self.variants[0].folded).chain(arguments));
+        device
+            .touch(self.function.constants.iter().chain(&self.variants[0].folded).chain(arguments));
         let workspace = device.place(Placement::Result, |limits, residency| {
             self.claim(inputs, state, limits, residency).inspect_err(|_| self.pins.clear())
         })?;
@@ -255,22 +315,36 @@ impl Program {
     }
 
     /// Pins a run's tensors, chooses the plan for where they lie, and takes the memory that it needs.
-    fn claim(&mut self, inputs: &[Tensor], state: &[Tensor], limits: Limits, residency: Residency) -> Result<Arc<[Lease]>, Fault> {
+    fn claim(
+        &mut self,
+        inputs: &[Tensor],
+        state: &[Tensor],
+        limits: Limits,
+        residency: Residency,
+    ) -> Result<Arc<[Lease]>, Fault> {
         let (variant, writable) = (&mut self.variants[0], inputs.len()..inputs.len() + state.len());
         let arguments = inputs.iter().chain(state).filter_map(|tensor| tensor.data.storage());
         self.given.clear();
-        for (place, storage) in arguments.chain(&self.function.constants).chain(&variant.folded).enumerate() {
+        for (place, storage) in
+            arguments.chain(&self.function.constants).chain(&variant.folded).enumerate()
+        {
             self.pins.push(storage.pin());
             let given = eager::given(storage, &self.pins[place], writable.contains(&place));
             // State that is another library's has been copied by the time of a run.
-            self.given.push(Given { has_loose_bools: given.has_loose_bools && !given.is_writable, ..given });
+            self.given.push(Given {
+                has_loose_bools: given.has_loose_bools && !given.is_writable,
+                ..given
+            });
         }
         variant.choose_plan(&self.device, &self.given, limits, residency)?;
 
         let Plan { prepared, sizes, .. } = &variant.plans[0];
         self.outputs.resize(prepared.compiled.made.len(), None);
-        for (Made { shape, sharding }, output) in prepared.compiled.made.iter().zip(&mut self.outputs) {
-            let kept = output.take().filter(Storage::is_exclusive).map(|storage| (storage.pin(), storage));
+        for (Made { shape, sharding }, output) in
+            prepared.compiled.made.iter().zip(&mut self.outputs)
+        {
+            let kept =
+                output.take().filter(Storage::is_exclusive).map(|storage| (storage.pin(), storage));
             let (storage, pin) = match kept.filter(|(pin, _)| pin.sharding == *sharding) {
                 Some((pin, storage)) => (storage, pin),
                 None => Storage::pinned(&self.device, *sharding, shape, Placement::Result)?,
@@ -283,15 +357,22 @@ impl Program {
 
     fn queue(&self, workspace: &[Lease], goal: Goal) -> Result<(), Fault> {
         let Plan { prepared, ranks, bindings, .. } = &self.variants[0].plans[0];
-        let bound = prepared.compiled.bound.iter().map(|shard| self.pins[shard.tensor].buffer(shard.index));
-        let (binding, is_new) = bindings.get(bound.chain(ranks.iter().map(|&rank| &workspace[rank].buffer)));
+        let bound =
+            prepared.compiled.bound.iter().map(|shard| self.pins[shard.tensor].buffer(shard.index));
+        let (binding, is_new) =
+            bindings.get(bound.chain(ranks.iter().map(|&rank| &workspace[rank].buffer)));
         let Binding { buffers, recordings } = &*binding;
         // Recording costs more than one run, so it waits until the buffers come again.
         if recordings.get().is_none() && (!is_new || goal == Goal::Record) {
             let recorded = prepared.record(&self.device, buffers)?;
             recordings.get_or_init(|| recorded);
         }
-        let run = Run { device: &self.device, buffers, arguments: &[], recordings: recordings.get().map(Vec::as_slice) };
+        let run = Run {
+            device: &self.device,
+            buffers,
+            arguments: &[],
+            recordings: recordings.get().map(Vec::as_slice),
+        };
         if goal == Goal::Run { prepared.run(&run) } else { Ok(()) }
     }
 }

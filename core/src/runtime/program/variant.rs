@@ -52,11 +52,16 @@ struct Known<'a> {
 
 impl Constants for Known<'_> {
     fn knowledge(&self, parameter: usize) -> Knowledge {
-        let is_steady = |place: usize| self.function.inputs.get(place).is_some_and(|port| port.is_steady);
+        let is_steady =
+            |place: usize| self.function.inputs.get(place).is_some_and(|port| port.is_steady);
         match self.function.sources[parameter] {
-            _ if !self.tensors[parameter].data.storage().is_some_and(|own| own.is_private()) => Knowledge::None,
+            _ if !self.tensors[parameter].data.storage().is_some_and(|own| own.is_private()) => {
+                Knowledge::None
+            }
             Source::Constant(..) => Knowledge::Constant,
-            Source::Argument(place) if is_steady(place) && !self.tensors[parameter].is_view() => Knowledge::Assumed,
+            Source::Argument(place) if is_steady(place) && !self.tensors[parameter].is_view() => {
+                Knowledge::Assumed
+            }
             Source::Argument(_) => Knowledge::None,
         }
     }
@@ -78,14 +83,21 @@ impl Variant {
         examples: &[&'a Tensor],
     ) -> Result<(Self, Known<'a>), Mismatch> {
         let arguments = function.arguments(&shapes);
-        let types = Vec::from_iter(arguments.iter().map(|view| Type::fixed(view.dtype, &view.shape)));
+        let types =
+            Vec::from_iter(arguments.iter().map(|view| Type::fixed(view.dtype, &view.shape)));
         let mut graph = function.graph.specialize(&function.lengths, &types)?;
 
-        let (first_state, outputs) = (function.inputs.len(), graph.results.len() - function.state.len());
-        for (index, (&new, port)) in graph.results[outputs..].iter().zip(&function.state).enumerate() {
-            let (new, old) = (graph.type_of(new), Type::fixed(port.ty.dtype, &shapes[first_state + index]));
+        let (first_state, outputs) =
+            (function.inputs.len(), graph.results.len() - function.state.len());
+        for (index, (&new, port)) in
+            graph.results[outputs..].iter().zip(&function.state).enumerate()
+        {
+            let (new, old) =
+                (graph.type_of(new), Type::fixed(port.ty.dtype, &shapes[first_state + index]));
             if *new != old {
-                return Err(Mismatch(format!("the new state {index} is {new}, but the program is compiled for {old}")));
+                return Err(Mismatch(format!(
+                    "the new state {index} is {new}, but the program is compiled for {old}"
+                )));
             }
         }
         let mut destinations = vec![Destination::Dense; outputs];
@@ -95,7 +107,11 @@ impl Variant {
             Source::Argument(place) => examples[*place],
             Source::Constant(_, tensor) => tensor,
         };
-        let known = Known { function, tensors: function.sources.iter().map(tensor).collect(), read: RefCell::default() };
+        let known = Known {
+            function,
+            tensors: function.sources.iter().map(tensor).collect(),
+            read: RefCell::default(),
+        };
         if function.rewrites {
             graph = rewrite(&graph, &known);
         }
@@ -103,17 +119,26 @@ impl Variant {
         Ok((Self { shapes, graph, arguments, destinations, folded, relied_on, plans }, known))
     }
 
-    pub fn new(context: &OpContext<'_>, function: &Function, arguments: &[&Tensor]) -> Result<Result<Self, Mismatch>> {
+    pub fn new(
+        context: &OpContext<'_>,
+        function: &Function,
+        arguments: &[&Tensor],
+    ) -> Result<Result<Self, Mismatch>> {
         let shapes = arguments.iter().map(|tensor| tensor.layout.shape.clone()).collect();
         let (mut variant, known) = match Self::unfolded(function, shapes, arguments) {
             Ok(unfolded) => unfolded,
             Err(mismatch) => return Ok(Err(mismatch)),
         };
         let mut relied_on = known.read.take();
-        let is_constant = |parameter| function.rewrites && known.knowledge(parameter) == Knowledge::Constant;
+        let is_constant =
+            |parameter| function.rewrites && known.knowledge(parameter) == Knowledge::Constant;
         if let Some(folding) = variant.graph.split_constants(is_constant) {
-            let read = foldhash::HashSet::from_iter(folding.live_nodes().into_iter().flat_map(|node| &node.inputs));
-            relied_on.extend((0..known.tensors.len()).filter(|&at| read.contains(&folding.parameters[at])));
+            let read = foldhash::HashSet::from_iter(
+                folding.live_nodes().into_iter().flat_map(|node| &node.inputs),
+            );
+            relied_on.extend(
+                (0..known.tensors.len()).filter(|&at| read.contains(&folding.parameters[at])),
+            );
             for tensor in eager::run_graph(context, &folding, &known.tensors)? {
                 let slot = arguments.len() + function.constants.len() + variant.folded.len();
                 variant.folded.push(tensor.data.stored(context)?.clone());
@@ -121,27 +146,43 @@ impl Variant {
             }
         }
         for parameter in relied_on {
-            let place = if let Source::Argument(place) = function.sources[parameter] { Some(place) } else { None };
+            let place = if let Source::Argument(place) = function.sources[parameter] {
+                Some(place)
+            } else {
+                None
+            };
             variant.relied_on.push((place, known.tensors[parameter].data.stored(context)?.clone()));
         }
         Ok(Ok(variant))
     }
 
     /// The temporaries that a function needs at the bounds of its lengths, the largest first.
-    pub fn workspace_at_bounds(device: &Device, function: &Function, examples: &[&Tensor]) -> Option<Vec<u64>> {
+    pub fn workspace_at_bounds(
+        device: &Device,
+        function: &Function,
+        examples: &[&Tensor],
+    ) -> Option<Vec<u64>> {
         let (limits, mut shapes, mut given) = (device.limits(), Vec::new(), Vec::new());
         for (place, port) in function.inputs.iter().chain(&function.state).enumerate() {
             let mut shape = port.ty.lengths();
             port.bounds.iter().for_each(|&(axis, bound)| shape[axis] = bound);
             heapwise_graph::check::shape(&shape).ok()?;
-            let sharding = device.sharding(limits, Residency::Device, port.ty.dtype, &shape).ok()?;
-            given.push(Given { sharding, is_writable: place >= function.inputs.len(), has_loose_bools: false });
+            let sharding =
+                device.sharding(limits, Residency::Device, port.ty.dtype, &shape).ok()?;
+            given.push(Given {
+                sharding,
+                is_writable: place >= function.inputs.len(),
+                has_loose_bools: false,
+            });
             shapes.push(shape);
         }
-        given.extend(function.constants.iter().map(|storage| eager::given(storage, &storage.pin(), false)));
+        given.extend(
+            function.constants.iter().map(|storage| eager::given(storage, &storage.pin(), false)),
+        );
         let (variant, _) = Self::unfolded(function, shapes, examples).ok()?;
         let request = variant.request(&given, Residency::Device);
-        let mut sizes = submission::compile(device, &variant.graph, &request, limits).ok()?.temporaries;
+        let mut sizes =
+            submission::compile(device, &variant.graph, &request, limits).ok()?.temporaries;
         sizes.sort_unstable_by_key(|&bytes| Reverse(bytes));
         Some(sizes)
     }
@@ -155,9 +196,17 @@ impl Variant {
     }
 
     /// Puts first the plan for tensors that lie so. One whose results have spilled stays good.
-    pub fn choose_plan(&mut self, device: &Device, given: &[Given], limits: Limits, residency: Residency) -> Result<(), Fault> {
+    pub fn choose_plan(
+        &mut self,
+        device: &Device,
+        given: &[Given],
+        limits: Limits,
+        residency: Residency,
+    ) -> Result<(), Fault> {
         let fits = |plan: &Plan| {
-            plan.given == given && plan.max_buffer <= limits.max_buffer && [residency, Residency::Host].contains(&plan.residency)
+            plan.given == given
+                && plan.max_buffer <= limits.max_buffer
+                && [residency, Residency::Host].contains(&plan.residency)
         };
         if let Some(at) = self.plans.iter().position(fits) {
             self.plans[..=at].rotate_right(1);
@@ -166,11 +215,14 @@ impl Variant {
         let prepared = Prepared::new(device, &self.graph, &self.request(given, residency), limits)?;
         let mut order = Vec::from_iter(0..prepared.workspace.len());
         order.sort_by_key(|&at| Reverse(prepared.workspace[at]));
-        let (sizes, mut ranks) = (order.iter().map(|&at| prepared.workspace[at]).collect(), order.clone());
+        let (sizes, mut ranks) =
+            (order.iter().map(|&at| prepared.workspace[at]).collect(), order.clone());
         order.into_iter().enumerate().for_each(|(rank, at)| ranks[at] = rank);
-        let (given, max_buffer, bindings) = (given.into(), limits.max_buffer, device.0.replay_caches.new_bindings());
+        let (given, max_buffer, bindings) =
+            (given.into(), limits.max_buffer, device.0.replay_caches.new_bindings());
         self.plans.truncate(MAX_PLANS - 1);
-        self.plans.insert(0, Plan { given, residency, max_buffer, prepared, sizes, ranks, bindings });
+        self.plans
+            .insert(0, Plan { given, residency, max_buffer, prepared, sizes, ranks, bindings });
         Ok(())
     }
 }

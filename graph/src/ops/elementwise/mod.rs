@@ -59,7 +59,10 @@ impl Op for Elementwise {
         let dtype = inputs[0].dtype;
         self.function.takes().check(dtype)?;
         inputs.iter().try_for_each(|input| check::same_dtype(dtype, input.dtype))?;
-        check::one(if self.function.is_test() { DType::Bool } else { dtype }, &common_shape(inputs)?)
+        check::one(
+            if self.function.is_test() { DType::Bool } else { dtype },
+            &common_shape(inputs)?,
+        )
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
@@ -91,7 +94,8 @@ impl Op for Where {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let out = steps.compute(self.dtype, &operands.shape(), |f| {
-            let [condition, yes, no] = [0, 1, 2].map(|at| self.numbers.load(f, operands, self.dtype, at));
+            let [condition, yes, no] =
+                [0, 1, 2].map(|at| self.numbers.load(f, operands, self.dtype, at));
             condition.select(yes, no)
         });
         [out].into()
