@@ -5,14 +5,14 @@
 // A block takes some columns of one part. Its first loads of weights are made before the earlier
 // kernels have ended, if `fetch_early` says that none of them writes the weights.
 //
-// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; NORMED, GATED; and GATE,
-// the statements of the gate's expression.
+// Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; NORMED, GATED; and that
+// of gate.cuh.
 //
 // Preconditions, checked by the launcher:
 // - the gate has the type of the weight
 #pragma once
 #include "blocks.cuh"
-#include "scalar.cuh"
+#include "gate.cuh"
 
 struct Part {
     View<const void, 2> weight;
@@ -29,14 +29,6 @@ struct Params {
     f32 eps;
     Part parts[3];
 };
-
-inline f32 gated(f32 gate, f32 sum) {
-    const f32 input0[] = {gate}, input1[] = {sum};
-    constexpr int e = 0;
-    f32 result[] = {sum};
-    GATE
-    return result[e];
-}
 
 // Each kernel defines it.
 template <class Weight> __forceinline__ void multiply(const Params& p, const Part& part);
