@@ -9,23 +9,23 @@ struct alignas(64) TensorMap {
     void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
 };
 
-// In shared memory. A phase ends when all have arrived, and all the expected bytes have landed.
+// 8 bytes of shared memory. A phase ends when all have arrived, and the expected bytes have landed.
 struct Barrier {
-    u64 state;
+    u32 address;
 
     // The block must synchronise before it uses the barrier.
     void init(u32 arrivals) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;"
-                     ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+                     ::"r"(address), "r"(arrivals) : "memory");
     }
 
     void arrive() {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
     }
 
     void arrive_expecting(u32 bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                     ::"r"(shared_address(this)), "r"(bytes) : "memory");
+                     ::"r"(address), "r"(bytes) : "memory");
     }
 
     // Waits until a phase has ended. It must be the current phase, or the one before.
@@ -33,13 +33,20 @@ struct Barrier {
         asm volatile("{ .reg .pred ended; AGAIN:"
                      "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
                      "@!ended bra AGAIN; }"
-                     ::"r"(shared_address(this)), "r"(phase % 2) : "memory");
+                     ::"r"(address), "r"(phase % 2) : "memory");
     }
 };
 
+// True in one lane. The compiler makes faster copies after this than after a test of the lane.
+inline bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred own; elect.sync _|own, 0xffffffff; selp.u32 %0, 1, 0, own; }" : "=r"(elected));
+    return elected;
+}
+
 // Starts a copy of a box to a slab. What lies outside the matrix becomes zeros, and counts as bytes.
-inline void copy_box(u32 slab, const TensorMap& map, u32 row, u32 column, Barrier& landed) {
+inline void copy_box(u32 slab, const TensorMap& map, u32 row, u32 column, Barrier landed) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(slab), "l"(&map), "r"(column), "r"(row), "r"(shared_address(&landed)) : "memory");
+                 ::"r"(slab), "l"(&map), "r"(column), "r"(row), "r"(landed.address) : "memory");
 }

@@ -37,10 +37,17 @@ template <int N> void finish_products(f32 (&sums)[N][32]) {
     pin(sums);
 }
 
-// An address in a slab, the bytes from eight rows to the next, and the permutation of 128 bytes.
-inline u64 describe_slab(u32 address) {
-    return (address & 0x3ffff) / 16 | 1ull << 16 | u64(8 * SLAB_ROW_BYTES / 16) << 32 | 1ull << 62;
-}
+// A place in a slab as a product takes it. Moving it costs less than making it from an address.
+struct SlabPlace {
+    u32 word;
+
+    explicit SlabPlace(u32 address) : word((address & 0x3ffff) / 16 | 1u << 16) {}
+
+    friend SlabPlace operator+(SlabPlace place, u32 bytes) { return place.word += bytes / 16, place; }
+
+    // With the bytes from eight rows to the next, and the permutation of 128 bytes.
+    u64 descriptor() const { return word | u64(8 * SLAB_ROW_BYTES / 16) << 32 | 1ull << 62; }
+};
 
 // The instruction names each register of its sums.
 #define SUMS_1 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -67,12 +74,13 @@ inline u64 describe_slab(u32 address) {
 // otherwise its columns.
 template <class Element, bool BY_ROWS> void start_product(f32 (&c)[32], const u32 (&a)[4], u32 b, bool adds) {
     PRODUCT("64", SUMS_1, "{%32, %33, %34, %35}, %36", "%37", "%38", OF(c)
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(describe_slab(b)), "r"(u32(adds)), "n"(int(BY_ROWS)));
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(SlabPlace(b).descriptor()), "r"(u32(adds)),
+              "n"(int(BY_ROWS)));
 }
 
 // The same for c[64, 64 N], with the rows of a and the columns of b in slabs.
-template <class Element, int N> void start_wide_product(f32 (&c)[N][32], u32 a, u32 b, bool adds) {
-#define SLABS "l"(describe_slab(a)), "l"(describe_slab(b)), "r"(u32(adds))
+template <class Element, int N> void start_wide_product(f32 (&c)[N][32], SlabPlace a, SlabPlace b, bool adds) {
+#define SLABS "l"(a.descriptor()), "l"(b.descriptor()), "r"(u32(adds))
     if constexpr (N == 1) {
         PRODUCT("64", SUMS_1, "%32, %33", "%34", "0, 0", OF(c[0]) : SLABS);
     } else if constexpr (N == 2) {
