@@ -26,7 +26,9 @@ pub const FILES: &[File] = files![
     "common.cuh",
     "decode.cu",
     "expr.cuh",
+    "gate.cuh",
     "gather.cu",
+    "gemm.cu",
     "linear.cuh",
     "map.cu",
     "matvec.cu",
@@ -43,6 +45,7 @@ pub const FILES: &[File] = files![
     "scalar.cuh",
     "scatter.cu",
     "sort.cu",
+    "tma.cuh",
     "warp_groups.cuh",
     "write_rows.cu"
 ];

@@ -28,6 +28,7 @@ enum Ready {
 }
 
 impl Ready {
+    /// The context must be current.
     fn bind(
         &self,
         buffers: &[Buffer],
@@ -123,6 +124,7 @@ impl Executable for Launches {
     }
 
     fn record(&self, buffers: &[Buffer]) -> BackendResult<Box<dyn Recording>> {
+        let _entered = self.queue.stream.context.enter()?;
         let commands =
             self.launches.iter().map(|launch| launch.bind(buffers, &[], self.queue.overlap));
         let commands = commands.collect::<BackendResult<_>>()?;
@@ -132,6 +134,7 @@ impl Executable for Launches {
 
     fn time(&self, buffers: &[Buffer], arguments: &[Constant]) -> BackendResult<Vec<Timing>> {
         let stream = &self.queue.stream;
+        let _entered = stream.context.enter()?;
         let marks =
             (0..=self.launches.len()).map(|_| Event::timestamp(&stream.context).map(Arc::new));
         let marks = marks.collect::<BackendResult<Vec<_>>>()?;

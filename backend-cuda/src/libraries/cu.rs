@@ -68,6 +68,12 @@ calls! {
         fn cuModuleUnload(module: CUmodule);
         fn cuFuncGetAttribute(value: *mut i32, name: CUfunction_attribute, function: CUfunction);
         fn cuFuncSetAttribute(function: CUfunction, name: CUfunction_attribute, value: i32);
+        fn cuTensorMapEncodeTiled(
+            map: *mut CUtensorMap, dtype: CUtensorMapDataType, rank: u32, address: u64,
+            shape: *const u64, strides: *const u64, box_shape: *const u32, steps: *const u32,
+            interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle,
+            promotion: CUtensorMapL2promotion, fill: CUtensorMapFloatOOBfill
+        );
         fn cuLaunchKernelEx(
             config: *const CUlaunchConfig, function: CUfunction, arguments: *mut *mut c_void,
             extra: *mut *mut c_void

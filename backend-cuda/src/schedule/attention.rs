@@ -51,7 +51,7 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
         return None;
     }
     let fills = 2 * batch * kv_heads * rows.div_ceil(128) > target.multiprocessors;
-    if target.capability == 90 && [64, 128].contains(&width) && rows > 64 && fills {
+    if target.has_warp_groups() && [64, 128].contains(&width) && rows > 64 && fills {
         return Some(on_warp_groups(width));
     }
     let padded = width.next_multiple_of(16);

@@ -1,11 +1,12 @@
-//! Matrix products for cuBLASLt.
+//! Matrix products for cuBLASLt, or for our own GEMM where it takes them.
 //!
-//! It takes operands of one dtype, each with a stride of 1 along one axis. Any other operand is
-//! staged: converted, or decoded, to or from scratch memory, a tile at a time so that the scratch stays small.
+//! Both take operands of one dtype, each with a stride of 1 along one axis. Any other operand is
+//! staged: converted, or decoded, to or from scratch memory, a tile at a time so that the scratch
+//! stays small.
 
 use heapwise_backend::{DType, Linear, LinearPart, MatMul, View};
 
-use super::{Address, Launch, Schedule, matvec, shape};
+use super::{Address, Launch, Schedule, gemm, matvec, shape};
 
 /// The bytes of one operand that are staged at a time.
 const STAGED_BYTES: usize = 32 << 20;
@@ -86,16 +87,19 @@ pub fn is_one_product(linear: &Linear) -> bool {
     linear.norm.is_none() && linear.gate.is_none() && linear.parts.len() == 1
 }
 
+/// A batch of one product, as a linear layer.
+fn as_linear(a: &View, b: &View, addend: Option<&View>, out: &View) -> Option<Linear> {
+    let matrix = |view: &View| view.with_layout(view.select(0, 0));
+    let weight = matrix(&b.transposed(1, 2));
+    let parts = vec![LinearPart { weight, addend: addend.map(matrix), out: matrix(out) }];
+    (out.shape[0] == 1).then(|| Linear { x: matrix(a), norm: None, gate: None, parts })
+}
+
 impl Schedule {
     pub(super) fn matmul(&mut self, MatMul { a, b, out }: &MatMul) {
-        let matrix = |view: &View| view.with_layout(view.select(0, 0));
-        let part =
-            LinearPart { weight: matrix(&b.transposed(1, 2)), addend: None, out: matrix(out) };
-        let linear = Linear { x: matrix(a), norm: None, gate: None, parts: vec![part] };
-        if a.shape[0] == 1 && matvec::supports(self.target, &linear) {
-            self.matvec(&linear);
-        } else {
-            self.product(a, b, None, out);
+        match as_linear(a, b, None, out) {
+            Some(linear) if matvec::supports(self.target, &linear) => self.matvec(&linear),
+            _ => self.product(a, b, None, out),
         }
     }
 
@@ -145,10 +149,10 @@ impl Schedule {
                     let out = window(out, [batches, rows, columns]);
                     if let Some(dtype) = staged_out {
                         let sums = self.padded_temporary(dtype, shape(&out));
-                        self.gemm(&a, &b, None, &sums);
+                        self.direct_product(&a, &b, None, &sums);
                         self.convert(&sums, addend.as_ref(), &out);
                     } else {
-                        self.gemm(&a, &b, addend.as_ref(), &out);
+                        self.direct_product(&a, &b, addend.as_ref(), &out);
                     }
                 }
             }
@@ -185,7 +189,12 @@ impl Schedule {
         orient(&copy)
     }
 
-    fn gemm(&mut self, a: &View, b: &View, addend: Option<&View>, out: &View) {
+    fn direct_product(&mut self, a: &View, b: &View, addend: Option<&View>, out: &View) {
+        if let Some(linear) = as_linear(a, b, addend, out)
+            && gemm::supports(self.target, &linear)
+        {
+            return self.gemm(&linear);
+        }
         let describe = |view| Matrix::of(view).expect("`product` stages what has no lines");
         let gemm = Gemm {
             batch: out.shape[0],

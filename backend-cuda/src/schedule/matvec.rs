@@ -1,25 +1,16 @@
 //! Linear layers of a few rows, whose time goes into reading the weights.
 
-use heapwise_backend::{DType, Linear, View};
+use heapwise_backend::{DType, Linear};
 
 use super::blocks::weight_type;
-use super::expr::statements;
-use super::{Params, Schedule, Target, WARP, common_dtype, full_vector, shape, vector_width};
+use super::linear::{MAX_PARTS, addend_dtype, specialise, weights};
+use super::{Params, Schedule, Target, WARP, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
 
 /// The most rows of `x` in one block, without tensor cores and with them.
 const MAX_TILE: usize = 8;
 const MAX_TENSOR_TILE: usize = 32;
-const MAX_PARTS: usize = 3;
-
-fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
-    linear.parts.iter().map(|part| &part.weight).chain(linear.gate.iter().map(|gate| &gate.weight))
-}
-
-fn addend_dtype(linear: &Linear) -> Option<DType> {
-    common_dtype(linear.parts.iter().flat_map(|part| &part.addend), linear.x.dtype)
-}
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
     let dtype = linear.parts[0].weight.dtype;
@@ -126,14 +117,9 @@ impl Schedule {
         let constants = || weights(linear).chain(norm_weight);
         let tiling = if suits_tensor_cores(self.target, linear) { on_tensor_cores } else { in_f32 };
         let Tiling { variant, threads, rows, columns } = tiling(self.target, linear);
-        let mut variant = variant
-            .define("X", x.dtype)
+        let mut variant = specialise(variant, linear)
             .define("NORM", norm_weight.unwrap_or(x).dtype)
-            .define("ADDEND", addend_dtype(linear).unwrap_or(x.dtype))
-            .define("OUT", parts[0].out.dtype)
-            .define("NORMED", norm.is_some())
-            .define("GATED", gate.is_some())
-            .define("GATE", gate.as_ref().map_or(String::new(), |gate| statements(&gate.expr)));
+            .define("NORMED", norm.is_some());
 
         let mut params = Params::default()
             .view(x)

@@ -4,6 +4,8 @@ mod attention;
 mod blocks;
 mod copy;
 mod expr;
+mod gemm;
+mod linear;
 mod matmul;
 mod matvec;
 mod params;
@@ -53,6 +55,11 @@ impl Target {
         self.tensor_cores && (dtype == DType::F16 || (dtype == DType::BF16 && self.has_bf16()))
     }
 
+    /// Whether it has Hopper's warp-group products, which later GPUs lack.
+    fn has_warp_groups(self) -> bool {
+        self.capability == 90
+    }
+
     /// The shared memory that a block can have on every GPU of this generation and later ones.
     fn shared_bytes(self) -> usize {
         if self.capability >= 80 { 99 << 10 } else { 64 << 10 }
@@ -95,7 +102,7 @@ impl Launch {
 /// Whether there is a kernel for a step.
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
-        Step::Linear(linear) => matvec::supports(target, linear) || matmul::is_one_product(linear),
+        Step::Linear(linear) => linear::supports(target, linear),
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
         Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
@@ -180,8 +187,7 @@ impl Schedule {
             Step::WriteRows(write) => self.write_rows(write),
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
-            Step::Linear(linear) if matvec::supports(self.target, linear) => self.matvec(linear),
-            Step::Linear(linear) => self.linear_as_product(linear),
+            Step::Linear(linear) => self.linear(linear),
             Step::Rope(rope) => self.rope(rope),
             Step::Attention(attention) => self.attention(attention),
             Step::Sample(sample) => self.sample(sample),

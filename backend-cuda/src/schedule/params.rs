@@ -2,6 +2,7 @@
 
 use heapwise_backend::{BackendError, BackendResult, Buffer, Constant, Uniform, View};
 
+use crate::driver::TensorMap;
 use crate::memory::address_of;
 
 /// A byte of a slot.
@@ -29,6 +30,8 @@ pub struct Params {
     words: Vec<u32>,
     /// The first word of each pointer, and where it points.
     pointers: Vec<(usize, Address)>,
+    /// The first word of each tensor map, and its matrix.
+    tensor_maps: Vec<(usize, Address, TensorMap)>,
     /// The first word of each number that a run gives, and its place among the arguments.
     arguments: Vec<(usize, usize)>,
 }
@@ -50,6 +53,17 @@ impl Params {
         self.words.resize(start + 2 + rank, 0);
         self.align();
         self
+    }
+
+    /// Adds a `TensorMap` of a 16-bit matrix, or else an unused one. Maps must be the first fields.
+    pub fn tensor_map(mut self, matrix: Option<&View>, box_rows: usize) -> Self {
+        if let Some(matrix) = matrix {
+            let [rows, columns] = super::shape(matrix);
+            let stride = if rows == 1 { columns } else { matrix.strides[0] };
+            let map = TensorMap { rows, columns, row_bytes: stride * size_of::<u16>(), box_rows };
+            self.tensor_maps.push((self.words.len(), Address::of(matrix), map));
+        }
+        self.numbers([0; TensorMap::WORDS])
     }
 
     /// Adds a `u32` for each number.
@@ -86,7 +100,8 @@ impl Params {
 
     /// Pads the struct as C does, and gives its size in bytes.
     pub fn finish(&mut self) -> usize {
-        self.align();
+        let alignment = if self.tensor_maps.is_empty() { 2 } else { TensorMap::WORDS / 2 };
+        self.words.resize(self.words.len().next_multiple_of(alignment), 0);
         size_of_val(&self.words[..])
     }
 
@@ -100,6 +115,10 @@ impl Params {
         for &(at, address) in &self.pointers {
             let pointer: [u32; 2] = bytemuck::cast(address.resolve(buffers)?);
             words[at..at + 2].copy_from_slice(&pointer);
+        }
+        for &(at, address, map) in &self.tensor_maps {
+            words[at..][..TensorMap::WORDS]
+                .copy_from_slice(&map.encode(address.resolve(buffers)?)?);
         }
         for &(at, index) in &self.arguments {
             words[at..at + 2].copy_from_slice(&bytemuck::cast::<_, [u32; 2]>(arguments[index]));

@@ -55,6 +55,18 @@ fn a_last_tile_of_one_quantised_row_is_decoded_along_it() {
 }
 
 #[test]
+fn our_gemm_takes_short_layers_in_tiles_that_fill_the_device() {
+    let tile = |m, k, n| {
+        let step = linear(&matrix(0, DType::F16, [m, k]), &matrix(1, DType::F16, [n, k]), 2);
+        let Step::Linear(layer) = &step else { unreachable!() };
+        let gemm::Tile { height, width } = gemm::Tile::fastest(HOPPER, layer);
+        gemms(&schedule(HOPPER, vec![step]).unwrap()).is_empty().then_some([height, width])
+    };
+    assert_eq!([tile(64, 1024, 4096), tile(512, 1024, 4096)], [Some([1, 1]), Some([2, 2])]);
+    assert_eq!([tile(4096, 4096, 4096), tile(64, 16_384, 64), tile(64, 64, 63)], [None; 3]);
+}
+
+#[test]
 fn bf16_is_widened_only_on_a_gpu_that_lacks_it() {
     let (x, weight) = (matrix(0, DType::BF16, [96, 128]), matrix(1, DType::BF16, [256, 128]));
     for (capability, dtype, launches) in [(80, DType::BF16, 1), (75, DType::F32, 4)] {

@@ -3,7 +3,7 @@
 use std::slice::from_ref;
 
 use heapwise_conformance::Trial;
-use heapwise_core::nn::softmax;
+use heapwise_core::nn::{linear, softmax};
 use heapwise_core::{DType, Device, DeviceOptions, Residency, Tensor, compile};
 
 use crate::machine::{calls, on, open, open_with, thread_is_restored};
@@ -31,7 +31,7 @@ pub fn trials() -> Vec<Trial> {
             "graphs_are_cut_at_cublaslt_and_have_programmatic_edges",
             |m| m.cuda(12030),
             || {
-                run_program(&open());
+                run_program(&open(), DType::F32);
                 let graphs = calls(c"cuGraphCreate");
                 assert!(graphs > 0 && graphs % 2 == 0, "{graphs}");
                 assert_eq!(calls(c"cuGraphAddKernelNode_v2"), graphs * CHAIN);
@@ -40,12 +40,26 @@ pub fn trials() -> Vec<Trial> {
             },
         ),
         on(
+            "a_graph_holds_our_own_gemm",
+            |m| m.cuda(12030),
+            || {
+                run_program(&open(), DType::F16);
+                let graphs = calls(c"cuGraphCreate");
+                assert!(graphs > 0 && calls(c"cuTensorMapEncodeTiled") > 0);
+                assert_eq!(
+                    calls(c"programmatic edges"),
+                    calls(c"cuGraphAddKernelNode_v2") - graphs
+                );
+                assert!(calls(c"cuGraphAddKernelNode_v2") > graphs * 2 * CHAIN);
+            },
+        ),
+        on(
             "graphs_can_be_turned_off",
             |m| m.cuda(13000),
             || {
                 let mut options = DeviceOptions::default();
                 options.no_cuda_graphs = true;
-                run_program(&open_with(options));
+                run_program(&open_with(options), DType::F32);
                 assert!(calls(c"cuGraphCreate") == 0 && calls(c"cuLaunchKernelEx") > 0);
             },
         ),
@@ -71,22 +85,23 @@ fn floats(device: &Device, count: usize) -> Tensor {
 }
 
 /// Replays two chains of kernels with a large matmul between them.
-fn run_program(device: &Device) {
-    let x = Tensor::zeros(device, DType::F32, &[128, 128]).unwrap();
+fn run_program(device: &Device, dtype: DType) {
+    let x = Tensor::zeros(device, dtype, &[128, 128]).unwrap();
     let chain = |x: &Tensor| (0..CHAIN).try_fold(x.clone(), |x, _| softmax(&x, -1));
-    let work = |x: &[Tensor], _: &mut [Tensor]| Ok(vec![chain(&chain(&x[0])?.matmul(&x[0])?)?]);
+    let work = |x: &[Tensor], _: &mut [Tensor]| Ok(vec![chain(&linear(&chain(&x[0])?, &x[0])?)?]);
     let mut program = compile(from_ref(&x), &[], work).unwrap();
     for _ in 0..4 {
-        program.run(from_ref(&x), &mut []).unwrap()[0].to_vec::<f32>().unwrap();
+        program.run(from_ref(&x), &mut []).unwrap()[0].to_bytes().unwrap();
     }
 }
 
 fn use_and_close() {
     let device = open();
-    run_program(&device);
+    let run_each = || [DType::F32, DType::F16].map(|dtype| run_program(&device, dtype));
+    run_each();
     assert!(calls(c"cuGraphLaunch") > 0);
     device.start_profile();
-    run_program(&device);
+    run_each();
     assert!(!device.finish_profile().is_empty() && calls(c"cuEventElapsedTime") > 0);
     drop(floats(&device.with_residency(Residency::Host), 64));
     drop(floats(&device, 64).to_dlpack().unwrap());

@@ -132,6 +132,7 @@ GUARDED(cuModuleGetFunction, (void** function), *function = HANDLE)
 GUARDED(cuModuleUnload, (void))
 GUARDED(cuFuncGetAttribute, (int* value), *value = 1024)
 GUARDED(cuFuncSetAttribute, (void))
+GUARDED(cuTensorMapEncodeTiled, (void))
 GUARDED(cuLaunchKernelEx, (void))
 
 GUARDED(cuGraphCreate, (void** graph), *graph = HANDLE)

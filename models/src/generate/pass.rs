@@ -192,7 +192,7 @@ impl Pass {
     }
 
     /// Readies a pass of [`Tokens::UpTo`] to run on so many tokens of each row.
-    pub fn plan(&mut self, tokens: usize, states: &mut States) -> Result<(), Error> {
+    pub fn plan(&mut self, tokens: usize, states: &States) -> Result<(), Error> {
         for stage in &mut self.stages {
             let input = &mut stage.input[0];
             if stage.is_dynamic && input.shape()[TOKEN_AXIS] != tokens {
@@ -206,7 +206,7 @@ impl Pass {
                     stage.spare_inputs.push(old);
                 }
             }
-            stage.program.plan(&stage.input, &mut states.0[stage.state].tensors)?;
+            stage.program.plan(&stage.input, &states.0[stage.state].tensors)?;
         }
         Ok(())
     }

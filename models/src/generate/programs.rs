@@ -76,7 +76,7 @@ impl Programs {
             let early = Pass::new(&self.decoder, &self.states, Tokens::Exactly(chunk), None)?;
             self.early_prefill = Some(early);
         }
-        self.last_prefill.plan(self.last_chunk(length), &mut self.states)
+        self.last_prefill.plan(self.last_chunk(length), &self.states)
     }
 
     /// Queues the prompts, after [`plan_prefill`](Self::plan_prefill) of their length, and starts to

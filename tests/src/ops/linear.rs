@@ -143,6 +143,8 @@ const FUSED: &[Row<Layer>] = &[
     row("tiles_residual",                 &[F16_BF16],           mkn(130, 96, 128).plus(Addend::Residual)),
     row("one_column_bias",                &[F16],                mkn(131, 64, 1).plus(Addend::Bias)),
     row("tiles_bias",                     &[BF16],               mkn(48, 64, 80).plus(Addend::Bias)),
+    row("half_tiles_of_three_parts",      &[F16, BF16],          mkn(70, 840, 72).and(8).and(136).plus(Addend::Bias)),
+    row("half_tiles_gate_residual",       &[F16, BF16],          mkn(33, 8, 104).gated(Silu).plus(Addend::Residual)),
     row("ragged_tiles_everything",        &[F16],                mkn(35, 51, 67).normed().gated(GeluTanh).plus(Addend::Residual)),
 
     heavy("gated_tiles_that_fill_a_large_gpu", &[F16_BF16],       mkn(130, 40, 3900).gated(Silu).plus(Addend::Bias)),
@@ -150,6 +152,10 @@ const FUSED: &[Row<Layer>] = &[
     large("batch_of_many_outputs",             &[F16, F16_BF16],  mkn(20, 1056, 9001).plus(Addend::Residual)),
     large("decode_mlp",                        USUAL,             mkn(1, 1024, 3072).gated(Silu).normed()),
     large("prefill_projections",               &[F16_BF16, BF16], mkn(256, 512, 1024).and(512).and(512).normed()),
+    large("wide_tiles_of_parts",               &[F16, BF16],      mkn(60, 520, 12_008).and(6000).and(6008).plus(Addend::Residual)),
+    large("wide_gated_tiles",                  &[F16, BF16],      mkn(500, 392, 3064).gated(Silu).plus(Addend::Residual)),
+    large("largest_tiles_of_parts",            &[F16],            mkn(1000, 328, 2040).and(1024).and(1016).plus(Addend::Residual)),
+    large("more_gated_tiles_than_blocks",      &[BF16],           mkn(2200, 72, 2008).gated(GeluTanh)),
     large("parts_in_large_tiles",              USUAL,             mkn(515, 72, 2048).and(1028).and(1024).plus(Addend::Residual)),
 ];
 

@@ -181,7 +181,8 @@ fn an_example_of_length_one_is_not_special(lab: &Lab) -> Outcome {
 
 fn a_guard_holds_the_program_to_its_answer(lab: &Lab) -> Outcome {
     let device = lab.device()?;
-    let guards: [(fn(Length) -> bool, &[usize], &[usize]); 4] = [
+    type Guard = fn(Length) -> bool;
+    let guards: [(Guard, &[usize], &[usize]); 4] = [
         (|length| length.less(5), &[1, 3, 4], &[5, 64]),
         (|length| !length.equals(4), &[3, 5], &[4]),
         (|length| (length.div_floor(2) * 2 + 1).equals(length), &[1, 3, 63], &[2, 64]),
@@ -218,7 +219,8 @@ fn a_length_past_its_bound_is_refused(lab: &Lab) -> Outcome {
 
 fn a_placeholder_is_not_a_number(lab: &Lab) -> Outcome {
     let device = lab.device()?;
-    let misuses: [fn(&Tensor) -> Result<Tensor, Error>; 5] = [
+    type Misuse = fn(&Tensor) -> Result<Tensor, Error>;
+    let misuses: [Misuse; 5] = [
         |x| x.astype(F32)?.multiply(x.len() as f32),
         |x| x.astype(F32)?.multiply(x.len() as f64),
         |x| x.astype(F32)?.add(x.len() as i64),
