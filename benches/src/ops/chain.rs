@@ -4,7 +4,7 @@
 //! model, and has weights of its own, so that they come from memory and not from a cache.
 
 use heapwise::prelude::*;
-use heapwise::{Program, compile};
+use heapwise::{Program, Tracer};
 
 use super::data::{self, Operand};
 use crate::meter::{Meter, Reading, seconds_of};
@@ -78,20 +78,23 @@ impl Step {
     fn chain(&self, device: &Device, repeats: usize, copies: usize) -> Result<Chain> {
         let inputs = data::upload(device, &self.inputs, 0, 1)?;
         let layers = data::upload(device, &self.layer, self.inputs.len(), copies)?;
-        let program = compile(&inputs, &layers, |inputs, layers| {
-            let (mut inputs, mut kept) = (inputs.to_vec(), Vec::new());
-            for repeat in 0..repeats {
-                let layer = &mut layers[repeat % copies * self.layer.len()..][..self.layer.len()];
-                let outputs = (self.apply)(&inputs, layer)?;
-                let flat = outputs[0].reshape(&[outputs[0].len()])?;
-                // An output that cannot be the next input leaves the repeats independent.
-                if flat.len() >= inputs[0].len() && flat.dtype() == inputs[0].dtype() {
-                    inputs[0] = flat.narrow(0, 0, inputs[0].len())?.reshape(inputs[0].shape())?;
-                }
-                kept.extend(outputs);
+        // Rewrites would compute the repeats that have the same operands only once.
+        let mut tracer = Tracer::new(device).without_rewrites();
+        let stand_ins = inputs.iter().chain(&layers).map(|example| tracer.stand_in(example));
+        let mut stand_ins = stand_ins.collect::<heapwise::Result<Vec<_>>>()?;
+        let ((next, state), mut kept) = (stand_ins.split_at_mut(inputs.len()), Vec::new());
+        for repeat in 0..repeats {
+            let layer = &mut state[repeat % copies * self.layer.len()..][..self.layer.len()];
+            let outputs = (self.apply)(next, layer)?;
+            let flat = outputs[0].reshape(&[outputs[0].len()])?;
+            // An output that cannot be the next input leaves the repeats independent.
+            if flat.len() >= next[0].len() && flat.dtype() == next[0].dtype() {
+                next[0] = flat.narrow(0, 0, next[0].len())?.reshape(next[0].shape())?;
             }
-            Ok(kept)
-        })?;
+            kept.extend(outputs);
+        }
+        let written = next.iter().map(|_| None).chain(state.iter().cloned().map(Some));
+        let program = tracer.finish(&kept, &Vec::from_iter(written))?;
         Ok(Chain { program, inputs, layers })
     }
 

@@ -81,8 +81,9 @@ fn tensors_overflow_once_the_reserve_is_reached(lab: &Lab) -> Outcome {
     let tensors = (0..4).map(|_| numbered_rows(&device, 256)).collect::<Result<Vec<_>, _>>()?;
     let expected = [Residency::Device, Residency::Device, Residency::Host, Residency::Host];
     assert_eq!(Vec::from_iter(tensors.iter().map(Tensor::residency)), expected);
-    let doubled = tensors[0].add(&tensors[3])?;
-    assert_same(&doubled.narrow(0, 250, 1)?.to_vec::<f32>()?, &[500.0; 1024]);
+    // Half of the rows leave room for a copy, on a device that cannot read host memory.
+    let doubled = tensors[0].narrow(0, 128, 128)?.add(&tensors[3].narrow(0, 128, 128)?)?;
+    assert_same(&doubled.narrow(0, 122, 1)?.to_vec::<f32>()?, &[500.0; 1024]);
     Ok(())
 }
 
@@ -96,7 +97,10 @@ fn memory_is_counted_by_residency_and_by_heap(lab: &Lab) -> Outcome {
     assert_eq!([memory.device, memory.host].map(mebibytes), [[1, 2, 3], [4, 0, 4]]);
     assert_eq!(memory.heaps.len(), device.info().heaps.len());
     for (heap, usage) in memory.heaps.iter().enumerate() {
-        let is_home = |of: &Residency| device.info().heaps_for(*of).first() == Some(&heap);
+        let is_home = |&of: &Residency| {
+            let is_reached = of == Residency::Device || device.info().reads_host_memory;
+            is_reached && device.info().heaps_for(of).first() == Some(&heap)
+        };
         let homed = [Residency::Device, Residency::Host].into_iter().filter(is_home);
         assert_eq!(usage.held(), homed.map(|of| memory.of(of).held()).sum::<u64>(), "heap {heap}");
     }

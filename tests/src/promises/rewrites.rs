@@ -35,18 +35,19 @@ fn a_captured_mask_may_change(lab: &Lab) -> Outcome {
     let scores = v.multiply(0)?.matmul(&v.transpose(0, 1)?)?;
     let attended = nn::softmax(&mask.r#where(&scores, f32::NEG_INFINITY)?, -1)?.matmul(&v)?;
     let mut program = tracer.finish(&[attended], &[None, None])?;
-    for (mask, is_causal, expected) in [
-        ([true, false, true, true], true, [2f32, 4.0, 4.0, 6.0]),
-        ([true, true, false, true], false, [4.0, 6.0, 6.0, 8.0]),
-        ([true, false, true, true], true, [2.0, 4.0, 4.0, 6.0]),
+    // Once it has changed, the program relies on it no more.
+    for (mask, expected) in [
+        (None, [2f32, 4.0, 4.0, 6.0]),
+        (Some([true, true, false, true]), [4.0, 6.0, 6.0, 8.0]),
+        (Some([true, false, true, true]), [2.0, 4.0, 4.0, 6.0]),
     ] {
-        inputs[1].write(&mask)?;
+        mask.iter().try_for_each(|mask| inputs[1].write(mask))?;
         for _ in 0..3 {
             let actual = program.run(&inputs, &mut [])?[0].to_vec::<f32>()?;
             let is_near = actual.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5);
             assert!(is_near, "{mask:?} gave {actual:?}");
         }
-        assert_eq!(program.graph().contains("attention"), is_causal, "{}", program.graph());
+        assert_eq!(program.graph().contains("attention"), mask.is_none(), "{}", program.graph());
     }
     Ok(())
 }

@@ -18,7 +18,12 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(info: DeviceInfo, supports: impl Fn(&Step) -> bool + Send + Sync + 'static) -> Self {
+    pub fn new(
+        mut info: DeviceInfo,
+        supports: impl Fn(&Step) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        // Otherwise a result would have to be read back to reach host memory.
+        info.reads_host_memory = true;
         Self { info, supports: Box::new(supports), plans: Mutex::default() }
     }
 
