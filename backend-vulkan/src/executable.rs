@@ -103,9 +103,9 @@ impl VulkanExecutable {
                 }
                 match dispatch.workgroups {
                     Grid::Direct([x, y, z]) => device.cmd_dispatch(raw, x, y, z),
-                    Grid::Indirect(slot) => {
+                    Grid::Indirect { slot, offset } => {
                         commands.barrier(Barrier::Indirect);
-                        device.cmd_dispatch_indirect(raw, buffers[slot].raw, 0);
+                        device.cmd_dispatch_indirect(raw, buffers[slot].raw, offset);
                         commands.barrier(Barrier::Indirect);
                     }
                 }

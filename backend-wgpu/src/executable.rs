@@ -176,8 +176,8 @@ impl Bound {
         }
         match launch.dispatch.workgroups {
             Grid::Direct([x, y, z]) => pass.dispatch_workgroups(x, y, z),
-            Grid::Indirect(slot) => {
-                pass.dispatch_workgroups_indirect(self.buffers[slot].for_device(), 0);
+            Grid::Indirect { slot, offset } => {
+                pass.dispatch_workgroups_indirect(self.buffers[slot].for_device(), offset);
             }
         }
     }

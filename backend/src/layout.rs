@@ -12,7 +12,7 @@ pub type Dims = SmallVec<[usize; 4]>;
 ///
 /// A stride of 0 broadcasts. An axis of length 1 may have any stride under 2^31. The methods that
 /// make a new layout expect arguments that the caller has checked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The length of each axis.
     pub shape: Dims,
@@ -20,6 +20,15 @@ pub struct Layout {
     pub strides: Dims,
     /// The element at index zero.
     pub offset: usize,
+}
+
+// Every op clones several, and a `SmallVec`'s own clone goes element by element.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        let (shape, strides) = (Dims::from_slice(&self.shape), Dims::from_slice(&self.strides));
+        Self { shape, strides, offset: self.offset }
+    }
 }
 
 impl Layout {

@@ -48,7 +48,7 @@ pub(crate) fn lower_with(capabilities: &Capabilities, modules: &Modules, plan: &
         if let Step::Custom(step) = step {
             let dispatch = custom::dispatch(at, step);
             let mut used = dispatch.bindings.clone();
-            if let Grid::Indirect(slot) = dispatch.workgroups {
+            if let Grid::Indirect { slot, .. } = dispatch.workgroups {
                 used.push(Binding::whole(slot, false));
             }
             dispatches.push(Dispatch { barrier: hazards.needs_barrier(&used), ..dispatch });

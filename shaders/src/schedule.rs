@@ -62,9 +62,13 @@ pub struct Patch {
 pub enum Grid {
     /// At least 1.
     Direct([u32; 3]),
-    /// The first three words of this slot, which is none of the bindings. The backend orders its
-    /// read of them against other dispatches.
-    Indirect(usize),
+    /// Three words in memory. The backend orders its read of them against other dispatches.
+    Indirect {
+        /// It is none of the bindings.
+        slot: usize,
+        /// In bytes.
+        offset: u64,
+    },
 }
 
 /// One storage buffer of a dispatch.

@@ -40,8 +40,8 @@ operands!(Custom, |Custom { signature, tensors, grid, .. }, inputs, outputs| {
 pub enum Workgroups {
     /// At least one.
     Direct(Extent),
-    /// What a u32 `[3]` at the start of its slot holds by then, which may be 0. The slot is in no
-    /// other operand, and an earlier step of the plan wrote it.
+    /// What a contiguous u32 `[3]` holds by then, which may be 0. Its slot is in no other operand,
+    /// and an earlier step of the plan wrote it.
     Indirect(View),
 }
 

@@ -57,13 +57,18 @@ impl Step {
         let written: u64 = outputs.iter().map(Tensor::bytes).sum();
         device.wait()?;
         let repeats = ((SAMPLE_SECONDS / chain.time(1)?) as u64).min(room / written.max(1));
-        let repeats = repeats.clamp(1, MAX_REPEATS);
+        let mut repeats = repeats.clamp(1, MAX_REPEATS);
         if repeats > 1 {
             // Weights are reused after more bytes than any cache holds.
             let layer_bytes: u64 = self.layer.iter().map(Operand::bytes).sum();
             let copies = (room / 4).div_ceil(layer_bytes.max(1)).min(repeats);
+            let steps = chain.program.kernels().count() * repeats as usize;
             drop(chain);
             chain = self.chain(device, repeats as usize, copies as usize)?;
+            // Repeats that have fused would skip the trip through memory that is to be timed.
+            if chain.program.kernels().count() < steps {
+                (chain, repeats) = (self.chain(device, 1, 1)?, 1);
+            }
         }
         self.check(&mut chain)?;
         let runs = (SAMPLE_SECONDS / chain.time(1)?).round().max(1.0) as usize;

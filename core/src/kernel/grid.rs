@@ -4,6 +4,7 @@ use heapwise_graph::ops::LaunchGrid;
 
 use super::Typed;
 use crate::runtime::OpContext;
+use crate::tensor::error_flag::LARGE_GRID;
 use crate::{Result, Tensor};
 
 /// The size of a launch. One with no threads does nothing.
@@ -55,9 +56,9 @@ impl<'a> Grid<'a> {
         if let Size::Indirect { counts, .. } = self.0 { Some(counts) } else { None }
     }
 
-    /// The counts of an indirect grid, if it is an error for one to be past its limit.
-    pub(super) fn uncapped_tensor(self) -> Option<&'a Tensor> {
-        if let Size::Indirect { counts, is_capped: false } = self.0 { Some(counts) } else { None }
+    /// Whether the launch gives an error flag, for a count that is past its limit.
+    pub(super) fn is_checked(self) -> bool {
+        matches!(self.0, Size::Indirect { is_capped: false, .. })
     }
 
     pub(super) fn resolve(
@@ -78,7 +79,9 @@ impl<'a> Grid<'a> {
                 )?;
                 ([count, 1, 1], workgroup)
             }
-            Size::Indirect { .. } => return Ok(LaunchGrid::Indirect),
+            Size::Indirect { .. } => {
+                return Ok(LaunchGrid::Indirect { error: self.is_checked().then_some(LARGE_GRID) });
+            }
         };
         let items = [context.dim(x)?, context.dim(y)?, context.dim(z)?];
         Ok(LaunchGrid::Direct {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use heapwise_backend::{Constant, Source};
 use heapwise_graph::Number;
-use heapwise_graph::ops::{CheckGrid, Launch};
+use heapwise_graph::ops::Launch;
 use smallvec::SmallVec;
 
 use super::{Grid, Lent, Operands};
 use crate::runtime::OpContext;
-use crate::tensor::error_flag;
 use crate::{Result, Tensor};
 
 pub(super) fn launch(
@@ -30,14 +29,12 @@ pub(super) fn launch(
         let limit = [0, 1, 2].map(|axis| most[axis].min(u32::MAX / workgroup[axis]));
         let op = Launch { loaded, signature, grid: grid.resolve(&context, workgroup)?, limit };
         let writes = |place: usize| signature.tensors.get(place).is_some_and(|own| own.writes);
-        // First, since nothing may fail once a tensor has been written in place.
-        let check = CheckGrid { limit, code: error_flag::LARGE_GRID };
-        let flag = grid
-            .uncapped_tensor()
-            .map(|counts| context.new_flag(check, counts, operands.iter().copied()));
-        let flag = flag.transpose()?;
-        let mut results = context.update(op, &operands, &words(&constants), writes)?;
-        if flag.is_some() {
+        let earlier =
+            if grid.is_checked() { context.joined_flag(operands.iter().copied())? } else { None };
+        let inputs = SmallVec::<[_; 8]>::from_iter(operands.iter().copied().chain(&earlier));
+        let mut results = context.update(op, &inputs, &words(&constants), writes)?;
+        if grid.is_checked() {
+            let flag = results.pop().map(|flag| flag.data);
             results.iter_mut().for_each(|result| result.error_flag.clone_from(&flag));
         }
         results

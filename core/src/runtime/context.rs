@@ -122,7 +122,7 @@ impl<'a> OpContext<'a> {
     }
 
     pub fn apply_one(&self, op: impl Op, inputs: &[&Tensor], numbers: &[Number]) -> Result<Tensor> {
-        Ok(self.apply(op, inputs, numbers)?.swap_remove(0))
+        self.dispatch(&op, inputs, numbers, &|_| false).map(|mut results| results.swap_remove(0))
     }
 
     /// As [`apply`](Self::apply), where the caller replaces the inputs that it `writes`.
@@ -136,26 +136,25 @@ impl<'a> OpContext<'a> {
         self.dispatch(&op, inputs, numbers, &writes)
     }
 
-    /// Has a read of the results fail unless `check` gives 0.
+    /// Has a read of the results fail unless `check` gives 0. It joins their earlier flag with its own.
     pub fn flag(&self, check: impl Op, input: &Tensor, results: &mut [Tensor]) -> Result<()> {
         if !input.is_empty() {
-            let flag = self.new_flag(check, input, results.iter())?;
+            let earlier = self.joined_flag(results.iter())?;
+            let inputs =
+                smallvec::SmallVec::<[_; 2]>::from_iter([input].into_iter().chain(&earlier));
+            let flag = self.apply_one(check, &inputs, &[])?.data;
             results.iter_mut().for_each(|result| result.error_flag = Some(flag.clone()));
         }
         Ok(())
     }
 
-    /// The error flag that `check` gives, joined in the same kernel with those of some tensors.
-    pub fn new_flag<'t>(
+    /// One error flag that stands for those of some tensors.
+    pub fn joined_flag<'t>(
         &self,
-        check: impl Op,
-        input: &Tensor,
-        others: impl Iterator<Item = &'t Tensor>,
-    ) -> Result<Data> {
-        let earlier = error_flag::join(self, others.filter_map(Tensor::open_error_flag))?;
-        let earlier = earlier.map(|flag| Tensor::dense(self.device, &[1], flag));
-        let inputs = smallvec::SmallVec::<[_; 2]>::from_iter([input].into_iter().chain(&earlier));
-        Ok(self.apply_one(check, &inputs, &[])?.data)
+        tensors: impl Iterator<Item = &'t Tensor>,
+    ) -> Result<Option<Tensor>> {
+        let flag = error_flag::join(self, tensors.filter_map(Tensor::open_error_flag))?;
+        Ok(flag.map(|flag| Tensor::dense(self.device, &[1], flag)))
     }
 
     /// A dense copy of a tensor that has values.

@@ -14,8 +14,11 @@ use crate::{Dim, Op, Operands, Type, Types, Views};
 pub enum LaunchGrid {
     /// Enough for so many items, at `per_workgroup` each. If it is capped, at most the limit.
     Direct { items: [Dim; 3], per_workgroup: [u32; 3], is_capped: bool },
-    /// What the last operand holds, or the limit where that is less.
-    Indirect,
+    /// What the operand after the kernel's own holds, or the limit where that is less.
+    ///
+    /// With an `error` code, the launch's last result is a u32 `[1]`: that code if a count is past its
+    /// limit, and else 0, or one more operand if that is greater.
+    Indirect { error: Option<u32> },
 }
 
 /// It gives the tensors that the kernel writes. Its numbers are the bytes of the push constants.
@@ -39,6 +42,25 @@ impl Launch {
         let mut writes = self.signature.tensors.iter().map(|parameter| parameter.writes);
         self.extent().is_some_and(|extent| extent.items.contains(&0))
             || writes.all(|writes| is_empty.next().unwrap_or(true) || !writes)
+    }
+
+    fn error(&self) -> Option<u32> {
+        if let LaunchGrid::Indirect { error } = self.grid { error } else { None }
+    }
+
+    /// The error flag and then the three counts, which take one kernel together. A driver may do
+    /// anything with a count that is past its limit.
+    fn check_counts(&self, steps: &mut Steps, counts: &View, earlier: Option<&View>) -> View {
+        steps.compute(DType::U32, &[4], |f| {
+            let axes =
+                [0, 1, 2].map(|axis| (f.load(&counts.part(0, axis, 1)), f.word(self.limit[axis])));
+            let [x, y, z] = axes.map(|(count, limit)| count.greater(limit));
+            let flag = (x | y | z).select(f.word(self.error().unwrap_or(0)), f.word(0));
+            let flag = earlier.map_or(flag, |earlier| flag.maximum(f.load(earlier)));
+            let [x, y, z] = axes.map(|(count, limit)| count.minimum(limit));
+            let is_at = |place: i64| f.index(0).equals(place);
+            flag.unless(is_at(1), x).unless(is_at(2), y).unless(is_at(3), z)
+        })
     }
 
     /// It is checked even if nothing is sharded, so that what runs on a large device runs on a
@@ -70,7 +92,7 @@ impl Op for Launch {
     fn lengths_mut(&mut self) -> Vec<&mut Dim> {
         match &mut self.grid {
             LaunchGrid::Direct { items, .. } => items.iter_mut().collect(),
-            LaunchGrid::Indirect => Vec::new(),
+            LaunchGrid::Indirect { .. } => Vec::new(),
         }
     }
 
@@ -89,7 +111,7 @@ impl Op for Launch {
             }
             _ => check::form(
                 "the indirect grid",
-                inputs[inputs.len() - 1],
+                inputs[self.signature.tensors.len()],
                 &[DType::U32],
                 &[3.into()],
             )?,
@@ -104,26 +126,26 @@ impl Op for Launch {
             }
             self.signature.rows.map_or(Ok(()), |_| self.check_rows(inputs))?;
         }
-        Ok(parameters().filter(|(own, _)| own.writes).map(|(_, &input)| input.clone()).collect())
+        let written = parameters().filter(|(own, _)| own.writes).map(|(_, &input)| input.clone());
+        Ok(written.chain(self.error().map(|_| Type::fixed(DType::U32, &[1]))).collect())
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let (signature, inputs) = (self.signature, operands.inputs);
+        let mut flag = None;
+        let grid = self.extent().map(Workgroups::Direct).unwrap_or_else(|| {
+            let at = signature.tensors.len();
+            let checked = self.check_counts(steps, &inputs[at], inputs.get(at + 1));
+            flag = self.error().map(|_| checked.part(0, 0, 1));
+            Workgroups::Indirect(checked.part(0, 1, 3))
+        });
         let written = |views: &[View]| {
-            let all = signature.tensors.iter().zip(views);
-            all.filter(|(own, _)| own.writes).map(|(_, view)| view.clone()).collect()
+            let all = signature.tensors.iter().zip(views).filter(|(own, _)| own.writes);
+            all.map(|(_, view)| view.clone()).chain(flag).collect()
         };
         if self.is_idle(inputs.iter().map(|input| input.is_empty())) {
             return written(inputs);
         }
-        // A driver may do anything with a count that is past its limit.
-        let grid = self.extent().map(Workgroups::Direct).unwrap_or_else(|| {
-            Workgroups::Indirect(steps.compute(DType::U32, &[3], |f| {
-                let ([x, y, z], axis) = (self.limit.map(|most| f.word(most)), f.index(0));
-                let limit = x.unless(axis.equals(1), y).unless(axis.equals(2), z);
-                f.load(&inputs[inputs.len() - 1]).minimum(limit)
-            }))
-        });
         let tensors = Vec::from_iter(
             signature
                 .tensors
@@ -146,35 +168,5 @@ impl Op for Launch {
         let results = written(&step.tensors);
         steps.push(Step::Custom(step));
         results
-    }
-}
-
-/// A u32 `[1]` that is `code` if one of three counts of workgroups is past its limit, and else
-/// 0, or a second operand if that is greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CheckGrid {
-    pub limit: [u32; 3],
-    pub code: u32,
-}
-
-impl Op for CheckGrid {
-    fn name(&self) -> &'static str {
-        "check_grid"
-    }
-
-    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        check::form("the indirect grid", inputs[0], &[DType::U32], &[3.into()])?;
-        check::one(DType::U32, &[Dim::ONE])
-    }
-
-    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let [counts] = operands.first();
-        let out = steps.compute(DType::U32, &[1], |f| {
-            let is_past =
-                |axis: usize| f.load(&counts.part(0, axis, 1)).greater(f.word(self.limit[axis]));
-            let own = (is_past(0) | is_past(1) | is_past(2)).select(f.word(self.code), f.word(0));
-            operands.inputs[1..].iter().fold(own, |flag, earlier| flag.maximum(f.load(earlier)))
-        });
-        [out].into()
     }
 }

@@ -120,7 +120,9 @@ pub(crate) fn dispatch(at: usize, step: &Custom) -> Dispatch {
         patches: step.argument_bytes().map(|from| Patch { to: from.start, from }).collect(),
         workgroups: match &step.grid {
             Workgroups::Direct(extent) => Grid::Direct(extent.counts()),
-            Workgroups::Indirect(counts) => Grid::Indirect(counts.slot),
+            Workgroups::Indirect(counts) => {
+                Grid::Indirect { slot: counts.slot, offset: counts.dtype.bytes(counts.offset) }
+            }
         },
         barrier: false,
     }
