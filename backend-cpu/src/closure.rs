@@ -10,7 +10,7 @@ use heapwise_backend::{
 
 use crate::kernels::Split;
 use crate::operand::Slots;
-use crate::thread_pool::{self, Schedule, ThreadPool};
+use crate::thread_pool::{self, Schedule, Threads};
 
 /// One launch, as calls that may run at the same time.
 pub struct Calls {
@@ -33,9 +33,9 @@ impl Calls {
         Ok(Self { closure: closure.clone(), pieces, schedule })
     }
 
-    pub fn run(&self, pool: &ThreadPool, slots: Slots<'_>) -> BackendResult<()> {
+    pub fn run(&self, threads: Threads, slots: Slots<'_>) -> BackendResult<()> {
         let failure = OnceLock::new();
-        pool.run(&self.schedule, &|_, piece, _| {
+        threads.run(&self.schedule, &|_, piece, _| {
             let call = AssertUnwindSafe(|| self.call(&self.pieces[piece], slots));
             if let Err(panic) = thread_pool::as_closure(|| catch_unwind(call)) {
                 let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -13,7 +13,7 @@ use crate::executable::CpuExecutable;
 use crate::kernels::{self, WORKSPACE};
 use crate::memory::Allocation;
 use crate::simd::Level;
-use crate::thread_pool::{self, Schedule, ThreadPool};
+use crate::thread_pool::{self, Schedule, Threads};
 
 /// A longer write is shared among threads, since most of its time goes in page faults.
 const WRITE_PIECE: usize = 2 << 20;
@@ -29,7 +29,7 @@ pub struct Cpu {
 
 /// Orders the accesses to a device's buffers.
 pub struct Queue {
-    pub pool: &'static ThreadPool,
+    pub threads: Threads,
     /// One workspace for each member of the thread pool.
     workspaces: Mutex<Allocation>,
 }
@@ -46,9 +46,10 @@ impl Queue {
 }
 
 impl Cpu {
-    pub fn new(info: DeviceInfo, level: Level, pool: &'static ThreadPool) -> BackendResult<Self> {
-        let workspaces = Allocation::new((pool.members() * WORKSPACE * size_of::<f32>()) as u64)?;
-        let queue = Arc::new(Queue { pool, workspaces: Mutex::new(workspaces) });
+    pub fn new(info: DeviceInfo, level: Level, threads: Threads) -> BackendResult<Self> {
+        let workspaces =
+            Allocation::new((threads.pool.members() * WORKSPACE * size_of::<f32>()) as u64)?;
+        let queue = Arc::new(Queue { threads, workspaces: Mutex::new(workspaces) });
         Ok(Self { info, level, queue })
     }
 }
@@ -95,10 +96,13 @@ impl Backend for Cpu {
             copy(0, bytes);
             return Ok(());
         }
-        self.queue.pool.run(&Schedule::new([bytes.len().div_ceil(WRITE_PIECE)]), &|_, task, _| {
-            let at = task * WRITE_PIECE;
-            copy(at, &bytes[at..bytes.len().min(at + WRITE_PIECE)]);
-        })
+        self.queue.threads.run(
+            &Schedule::new([bytes.len().div_ceil(WRITE_PIECE)]),
+            &|_, task, _| {
+                let at = task * WRITE_PIECE;
+                copy(at, &bytes[at..bytes.len().min(at + WRITE_PIECE)]);
+            },
+        )
     }
 
     fn download(&self, capacity: u64) -> BackendResult<Box<dyn Download>> {

@@ -34,7 +34,7 @@ enum Stage {
 
 impl CpuExecutable {
     pub fn new(plan: &Plan, level: Level, queue: Arc<Queue>) -> BackendResult<Self> {
-        let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.pool.members());
+        let (mut stages, mut scratch, threads) = (Vec::new(), None, queue.threads.count);
         let is_own = |step: &Step| !matches!(step, Step::Custom(_));
         let (numbered, mut owners) = (Vec::from_iter(plan.steps.iter().enumerate()), Vec::new());
         for steps in numbered.chunk_by(|first, second| is_own(first.1) && is_own(second.1)) {
@@ -67,7 +67,7 @@ impl Prepared {
         starts: &[OnceLock<Instant>],
     ) -> BackendResult<()> {
         let workspaces = self.queue.lock()?;
-        let (workspaces, pool): (&Allocation, _) = (&workspaces, self.queue.pool);
+        let (workspaces, threads): (&Allocation, _) = (&workspaces, self.queue.threads);
         // SAFETY: the locked queue keeps other work off the buffers. The thread pool finishes a phase
         // before it starts the next, the tasks of a phase write different elements, and the
         // engine puts a slot that a step writes in none of its other operands.
@@ -78,11 +78,11 @@ impl Prepared {
             match stage {
                 Stage::Closure(calls) => {
                     note(done);
-                    calls.run(pool, slots)?;
+                    calls.run(threads, slots)?;
                     done += 1;
                 }
                 Stage::Phases(phases, schedule) => {
-                    pool.run(schedule, &|phase, task, member| {
+                    threads.run(schedule, &|phase, task, member| {
                         note(done + phase);
                         let start =
                             workspaces.start().cast::<f32>().wrapping_add(member * WORKSPACE);

@@ -69,11 +69,12 @@ fn open_with(
     pool: &'static ThreadPool,
     options: &DeviceOptions,
 ) -> BackendResult<Box<dyn Backend>> {
-    let mut info = describe(level, pool.members());
+    let threads = pool.threads(options.threads);
+    let mut info = describe(level, threads.count);
     if options.kernels == KernelSet::Portable {
         info.max_workgroups = DeviceInfo::PORTABLE_WORKGROUPS;
     }
-    Ok(Box::new(Cpu::new(info, level, pool)?))
+    Ok(Box::new(Cpu::new(info, level, threads)?))
 }
 
 fn describe(level: Level, threads: usize) -> DeviceInfo {

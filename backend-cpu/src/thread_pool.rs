@@ -69,6 +69,35 @@ struct Board {
     wanted: AtomicUsize,
 }
 
+/// The most members of a pool that one device puts to work.
+#[derive(Clone, Copy)]
+pub struct Threads {
+    pub pool: &'static ThreadPool,
+    pub count: usize,
+}
+
+impl Threads {
+    /// Calls `work(phase, task, member)` for every task, each phase after the one before it.
+    /// No two calls at one time have the same member.
+    pub fn run(
+        self,
+        schedule: &Schedule,
+        work: &(dyn Fn(usize, usize, usize) + Sync),
+    ) -> BackendResult<()> {
+        let progress = Progress::default();
+        self.pool.with_helpers(schedule.widest.min(self.count).saturating_sub(1), &|member| {
+            let work = AssertUnwindSafe(|| progress.take_part(schedule, member, work));
+            if catch_unwind(work).is_err() {
+                progress.failed.store(true, Relaxed);
+            }
+        });
+        if progress.failed.into_inner() {
+            return Err(BackendError::Failed("a CPU kernel panicked, which is a bug".into()));
+        }
+        Ok(())
+    }
+}
+
 impl ThreadPool {
     /// A thread pool of `members`, for which the caller works alone where threads cannot be started. Its
     /// threads last as long as the process.
@@ -90,24 +119,12 @@ impl ThreadPool {
         self.members
     }
 
-    /// Calls `work(phase, task, member)` for every task, each phase after the one before it.
-    /// No two calls at one time have the same member.
-    pub fn run(
-        &self,
-        schedule: &Schedule,
-        work: &(dyn Fn(usize, usize, usize) + Sync),
-    ) -> BackendResult<()> {
-        let progress = Progress::default();
-        self.with_helpers(schedule.widest.min(self.members).saturating_sub(1), &|member| {
-            let work = AssertUnwindSafe(|| progress.take_part(schedule, member, work));
-            if catch_unwind(work).is_err() {
-                progress.failed.store(true, Relaxed);
-            }
-        });
-        if progress.failed.into_inner() {
-            return Err(BackendError::Failed("a CPU kernel panicked, which is a bug".into()));
+    /// So many of its members, or all if it has no more.
+    pub fn threads(&'static self, most: Option<NonZero<usize>>) -> Threads {
+        Threads {
+            pool: self,
+            count: most.map_or(self.members, |most| self.members.min(most.get())),
         }
-        Ok(())
     }
 
     /// Runs `job`, which must not unwind, on this thread and on the helpers that come in time.
@@ -267,9 +284,24 @@ mod tests {
         }
     }
 
+    fn pool_of(members: usize) -> &'static ThreadPool {
+        Box::leak(Box::new(ThreadPool::new(members)))
+    }
+
+    #[test]
+    fn no_more_members_come_than_are_allowed() {
+        let (threads, came) = (pool_of(5).threads(NonZero::new(2)), AtomicUsize::new(0));
+        let linger = |_, _, member: usize| {
+            came.fetch_or(1 << member, Relaxed);
+            thread::sleep(Duration::from_millis(1));
+        };
+        threads.run(&Schedule::new([64]), &linger).unwrap();
+        assert!(came.into_inner().count_ones() <= 2);
+    }
+
     #[test]
     fn every_task_runs_once_and_after_the_phase_before_it() {
-        let pool = ThreadPool::new(5);
+        let pool = pool_of(5).threads(None);
         let sizes = [7, 1, 0, 40, 3, 3, 1, 16];
         let schedule = Schedule::new(sizes);
         for _ in 0..300 {
@@ -289,7 +321,8 @@ mod tests {
 
     #[test]
     fn all_members_come_to_every_run_and_none_allocates() {
-        let (pool, schedule, everyone) = (ThreadPool::new(4), Schedule::new([4]), Barrier::new(4));
+        let (pool, schedule, everyone) =
+            (pool_of(4).threads(None), Schedule::new([4]), Barrier::new(4));
         let allocations_so_far = || {
             let total = AtomicUsize::new(0);
             let meet = |_, _, _| {
@@ -309,7 +342,7 @@ mod tests {
 
     #[test]
     fn a_panic_is_an_error_and_the_pool_goes_on() {
-        let (pool, schedule) = (ThreadPool::new(3), Schedule::new([8, 8]));
+        let (pool, schedule) = (pool_of(3).threads(None), Schedule::new([8, 8]));
         assert!(pool.run(&schedule, &|_, task, _| assert_ne!(task, 5)).is_err());
         assert!(pool.run(&schedule, &|_, _, _| ()).is_ok());
     }

@@ -56,6 +56,9 @@ pub struct Common {
     /// estimate is 0
     #[arg(long, global = true, value_name = "N")]
     pub tiles: Option<usize>,
+    /// The most threads that the CPU works with [default: one for each core]
+    #[arg(long, global = true, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
     /// Print one JSON value
     #[arg(long, global = true)]
     pub json: bool,
@@ -87,6 +90,7 @@ impl Common {
         let mut options = DeviceOptions::default();
         options.budget = self.budget;
         options.max_buffer = self.max_buffer;
+        options.threads = self.threads;
         options.tiles = self.tiles.map_or(Tiles::Measured, Tiles::Nth);
         options
     }

@@ -23,6 +23,7 @@ class Device:
         *,
         budget: int | None = None,
         max_buffer: int | None = None,
+        threads: int | None = None,
         no_cuda_graphs: bool = False,
         no_host_overflow: bool = False,
     ) -> Device: ...

@@ -35,7 +35,7 @@ ARRAYS = (np.ndarray, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
-    only_floats = name in _OF_FLOATS
+    only_floats, new = name in _OF_FLOATS, object.__new__
 
     # Eager code spends its time here, so the usual operands take one native call.
     def method(self: Tensor, other: Operand) -> Tensor:
@@ -45,7 +45,9 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
         else:
             result = unpromoted(name, self._handle, given, only_floats)
         if result is not None:
-            return Tensor(result)
+            tensor = new(Tensor)
+            tensor._handle = result
+            return tensor
         if not isinstance(other, (Tensor, *NUMBERS, np.generic, *ARRAYS)):
             return NotImplemented
         return _promoted(name, other, self) if reflected else _promoted(name, self, other)

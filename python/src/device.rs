@@ -17,17 +17,19 @@ pub struct Device(pub heapwise::Device);
 #[pymethods]
 impl Device {
     #[new]
-    #[pyo3(signature = (name = "auto", *, budget = None, max_buffer = None, no_cuda_graphs = false, no_host_overflow = false))]
+    #[pyo3(signature = (name = "auto", *, budget = None, max_buffer = None, threads = None, no_cuda_graphs = false, no_host_overflow = false))]
     fn new(
         py: Python<'_>,
         name: &str,
         budget: Option<u64>,
         max_buffer: Option<u64>,
+        threads: Option<std::num::NonZeroUsize>,
         no_cuda_graphs: bool,
         no_host_overflow: bool,
     ) -> Result<Self> {
         let mut options = DeviceOptions::default();
         (options.budget, options.max_buffer) = (budget, max_buffer);
+        options.threads = threads;
         options.no_cuda_graphs = no_cuda_graphs;
         options.no_host_overflow = no_host_overflow;
         options.interrupt = Some(crate::gil::interrupt());

@@ -137,8 +137,9 @@ pub fn unpromoted(
             None
         })
     };
-    let (Some(first), Some(second)) = (operand(first)?, operand(second)?) else { return Ok(None) };
-    let ((Operand::Tensor(x), other) | (other, Operand::Tensor(x))) = (&first, &second) else {
+    // Tensors are large, so they stay where they are.
+    let (Some(first), Some(second)) = (&operand(first)?, &operand(second)?) else { return Ok(None) };
+    let ((Operand::Tensor(x), other) | (other, Operand::Tensor(x))) = (first, second) else {
         return Ok(None);
     };
     let dtype = x.dtype();
@@ -150,7 +151,7 @@ pub fn unpromoted(
     if !keeps_dtype || only_floats && !dtype.is_float() {
         return Ok(None);
     }
-    elementwise(py, name, first, Some(second)).map(Some)
+    make(py, || heapwise::Tensor::elementwise(name, &[first.side(), second.side()])).map(Some)
 }
 
 #[pyfunction]

@@ -7,24 +7,23 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use heapwise_backend::{BackendResult, DType, Map, SideOutput, View};
 
-use super::expr::{Evaluator, block_for, for_each_run};
+use super::expr::{Evaluator, Terms, for_each_run};
 use super::{Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::Isa;
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
-    let block = block_for(map)?;
+    let terms = Terms::new(map.clone())?;
     let indices = phases.split(map.out.len(), map.expr.nodes.len());
-    let indices = Split { size: indices.size.next_multiple_of(block), ..indices };
-    phases.push(MapPhase { isa, map: map.clone(), indices, block });
+    let indices = Split { size: indices.size.next_multiple_of(terms.block), ..indices };
+    phases.push(MapPhase { isa, terms, indices });
     Ok(())
 }
 
 struct MapPhase<S> {
     isa: S,
-    map: Map,
+    terms: Terms,
     indices: Split,
-    block: usize,
 }
 
 impl<S: Isa> Phase for MapPhase<S> {
@@ -33,11 +32,12 @@ impl<S: Isa> Phase for MapPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let mut evaluator = Evaluator::new(self.isa, &self.map, self.block, slots, &mut workspace);
-        for indices in blocks(self.indices.piece(task), self.block) {
-            store(self.isa, slots, &self.map.out, &indices, evaluator.at(&indices));
-            for SideOutput { node, out } in &self.map.side_outputs {
-                store(self.isa, slots, out, &indices, evaluator.register(*node, indices.len()));
+        let Terms { map, block, .. } = &self.terms;
+        let mut evaluator = Evaluator::new(self.isa, &self.terms, slots, &mut workspace);
+        for indices in blocks(self.indices.piece(task), *block) {
+            store(self.isa, slots, &map.out, &indices, evaluator.at(&indices));
+            for SideOutput { node, out } in &map.side_outputs {
+                store(self.isa, slots, out, &indices, evaluator.register(*node));
             }
         }
     }

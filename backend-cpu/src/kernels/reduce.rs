@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use heapwise_backend::{BackendResult, Dims, Map, Reduce, ReduceOp, Scalar, View};
+use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
 
-use super::expr::{BLOCK, Evaluator, block_for, values_mut};
+use super::expr::{BLOCK, Evaluator, Terms};
 use super::{Phase, Phases, Split, Workspace, blocks, map};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, math};
@@ -51,9 +51,8 @@ fn push<S: Isa>(
     let out = out.with_layout(out.permute(&Dims::from_iter([kept].into_iter().chain(0..kept))));
     let first = if is_across { kept } else { 0 };
     let order = Dims::from_iter((first..rank).chain(0..first));
-    let terms = step.terms.with_layouts(|layout| layout.permute(&order));
-    let block = block_for(&terms)?;
-    phases.push(ReducePhase { isa, op: step.op, terms, block, is_across, out, rows, columns });
+    let terms = Terms::new(step.terms.with_layouts(|layout| layout.permute(&order)))?;
+    phases.push(ReducePhase { isa, op: step.op, terms, is_across, out, rows, columns });
     Ok(())
 }
 
@@ -61,8 +60,7 @@ struct ReducePhase<S> {
     isa: S,
     op: ReduceOp,
     /// With the reduced axes first, if it `is_across`.
-    terms: Map,
-    block: usize,
+    terms: Terms,
     is_across: bool,
     out: View,
     rows: Split,
@@ -86,8 +84,8 @@ impl<S: Isa> Phase for ReducePhase<S> {
 
 impl<S: Isa> ReducePhase<S> {
     fn reduce<T: Reducible>(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let Self { isa, op, block, .. } = *self;
-        let mut evaluator = Evaluator::new(isa, &self.terms, block, slots, &mut workspace);
+        let (isa, op, block) = (self.isa, self.op, self.terms.block);
+        let mut evaluator = Evaluator::new(isa, &self.terms, slots, &mut workspace);
         let totals: &mut [T::Total] = cast_slice_mut(workspace.take(2 * block));
         let register: &mut [u64] = cast_slice_mut(workspace.take(2 * block));
         let identity = op.identity(self.out.dtype.into()).0;
@@ -120,7 +118,7 @@ impl<S: Isa> ReducePhase<S> {
                     }
                 }
             }
-            values_mut(register)
+            cast_slice_mut(register)
                 .iter_mut()
                 .zip(totals)
                 .for_each(|(to, total)| *to = T::narrow(*total));

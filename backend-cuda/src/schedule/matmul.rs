@@ -84,15 +84,15 @@ fn ranges(length: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
 /// Whether a linear step is a product and at most an addend. The engine runs the other fusions as
 /// their parts, which beside a large product costs little.
 pub fn is_one_product(linear: &Linear) -> bool {
-    linear.norm.is_none() && linear.gate.is_none() && linear.parts.len() == 1
+    linear.norm.is_none() && linear.expr().is_none() && linear.parts.len() == 1
 }
 
 /// A batch of one product, as a linear layer.
 fn as_linear(a: &View, b: &View, addend: Option<&View>, out: &View) -> Option<Linear> {
     let matrix = |view: &View| view.with_layout(view.select(0, 0));
     let weight = matrix(&b.transposed(1, 2));
-    let parts = vec![LinearPart { weight, addend: addend.map(matrix), out: matrix(out) }];
-    (out.shape[0] == 1).then(|| Linear { x: matrix(a), norm: None, gate: None, parts })
+    let part = LinearPart { weight, addend: addend.map(matrix), out: matrix(out) };
+    (out.shape[0] == 1).then(|| Linear::new(matrix(a), vec![part]))
 }
 
 impl Schedule {

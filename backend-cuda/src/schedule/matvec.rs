@@ -111,7 +111,7 @@ fn on_tensor_cores(target: Target, linear: &Linear) -> Tiling {
 
 impl Schedule {
     pub(super) fn matvec(&mut self, linear: &Linear) {
-        let Linear { x, norm, gate, parts } = linear;
+        let Linear { x, norm, gate, parts, .. } = linear;
         let [m, k] = shape(x);
         let norm_weight = norm.as_ref().map(|norm| &norm.weight);
         let constants = || weights(linear).chain(norm_weight);

@@ -13,7 +13,7 @@ fn matrix(slot: usize, dtype: DType, shape: [usize; 2]) -> View {
 fn linear(x: &View, weight: &View, out_slot: usize) -> Step {
     let out = matrix(out_slot, x.dtype, [x.shape[0], weight.shape[0]]);
     let parts = vec![LinearPart { weight: weight.clone(), addend: None, out }];
-    Step::Linear(Linear { x: x.clone(), norm: None, gate: None, parts })
+    Step::Linear(Linear::new(x.clone(), parts))
 }
 
 fn schedule(target: Target, steps: Vec<Step>) -> BackendResult<Schedule> {

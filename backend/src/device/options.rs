@@ -1,5 +1,6 @@
 //! The settings of a device.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use crate::{Interrupt, UploadPath};
@@ -33,6 +34,8 @@ pub struct DeviceOptions {
     pub worst_arithmetic: bool,
     /// How large matrix products get their tiles. No choice changes a result.
     pub tiles: Tiles,
+    /// The most threads that the CPU works with. The default, and the limit, is one for each core.
+    pub threads: Option<NonZeroUsize>,
     /// Makes CUDA launch kernels one by one, which is slower, for a debugger or a profiler.
     pub no_cuda_graphs: bool,
     /// Where compiled kernels and measured tiles are kept. The default is `heapwise` in the user's

@@ -2,7 +2,7 @@
 
 use crate::View;
 
-/// Fused: `softmax(scale * q × kᵀ) × v` for each head, over the keys that a query may see.
+/// Fused: `softmax(scale * q × kᵀ + bias) × v` for each head, over the keys that a query may see.
 ///
 /// Query head `h` uses key head `h / (heads / kv_heads)`. A key that no query of its row sees may
 /// hold anything, NaN too, and so may its value. A query that sees no key gives zeros.
@@ -16,6 +16,8 @@ pub struct Attention {
     pub v: View,
     /// Which keys each query sees.
     pub mask: Mask,
+    /// Changes the scaled scores of the keys that the mask shows.
+    pub bias: Option<Bias>,
     /// Multiplies the scores.
     pub scale: f32,
     /// The shape of `q`, in its dtype; or in f32, when there is an `lse`.
@@ -39,10 +41,30 @@ pub enum Mask {
     },
 }
 
-operands!(Attention, |Attention { q, k, v, mask, out, lse, .. }, inputs, outputs| {
+/// A mask or a bias that is held in a tensor. The values of the keys that it hides are finite.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bias {
+    /// `[batch, tokens, heads, keys]`: bools that are true where a key is seen, or floats that are
+    /// added. -∞ hides a key, and a finite term may be raised to [`LOWEST`](Self::LOWEST).
+    pub terms: View,
+    /// u32 `[batch, tokens, 2]`: the terms hide each key that is not among both the last
+    /// `bounds[b, t, 0]` and the first `bounds[b, t, 1]`. A kernel may use it to skip tiles.
+    pub bounds: Option<View>,
+}
+
+impl Bias {
+    /// A term that stays finite as an exponent of 2.
+    pub const LOWEST: f32 = -2.3e38;
+}
+
+operands!(Attention, |Attention { q, k, v, mask, bias, out, lse, .. }, inputs, outputs| {
     inputs.extend([q, k, v]);
     if let Mask::Causal { past, .. } = mask {
         inputs.extend(past);
+    }
+    if let Some(Bias { terms, bounds }) = bias {
+        inputs.push(terms);
+        inputs.extend(bounds);
     }
     outputs.push(out);
     outputs.extend(lse);

@@ -1,6 +1,8 @@
 //! Fuses a linear layer's prologue and epilogue.
 
-use heapwise_backend::{BinaryOp, DType, Gate, Linear, Map, Op, Step, Uniform, View};
+use heapwise_backend::{
+    BinaryOp, DType, Epilogue, Expr, Gate, Linear, Map, Op, Step, Uniform, View,
+};
 use heapwise_graph::steps::maps;
 use smallvec::SmallVec;
 
@@ -51,29 +53,36 @@ pub(super) fn gate_maps(sequence: &Sequence) -> Vec<usize> {
     places
 }
 
-/// Any function of `x × aᵀ` and `x × bᵀ`, such as SwiGLU.
-pub(super) fn gate(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
-    let Step::Map(Map { expr, inputs, counters, constants, out, .. }) = merger.step(at)? else {
-        return None;
-    };
-    let [gate, up] = &inputs[..] else { return None };
-    let (gate_at, gate_matmul) = plain_matmul(merger, gate)?;
-    let (up_at, up_matmul) = plain_matmul(merger, up)?;
-    if gate_matmul.x != up_matmul.x || !counters.is_empty() || expr.nodes.len() > Gate::MAX_NODES {
+/// A map's expression as a matmul can hold it, with the part's sum as input 1 and any other as 0.
+fn as_epilogue(map: &Map, sum: usize) -> Option<Expr> {
+    if map.expr.nodes.len() > Gate::MAX_NODES || !map.side_outputs.is_empty() {
         return None;
     }
-    let mut expr = expr.clone();
+    let mut expr = map.expr.clone();
     for node in &mut expr.nodes {
         node.op = match node.op {
-            Op::Constant(index) => match constants[index] {
+            Op::Input(input) => Op::Input(usize::from(input == sum)),
+            Op::Constant(index) => match map.constants[index] {
                 Uniform::Fixed(constant) => Op::Literal(constant),
                 Uniform::Argument(_) => return None,
             },
-            Op::Output(_) => return None,
+            Op::Output(_) | Op::Counter(_) => return None,
             other => other,
         };
     }
-    let mut merged = up_matmul.clone();
+    Some(expr)
+}
+
+/// Any function of `x × aᵀ` and `x × bᵀ`, such as SwiGLU.
+pub(super) fn gate(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
+    let Step::Map(map @ Map { inputs, out, .. }) = merger.step(at)? else { return None };
+    let [gate, up] = &inputs[..] else { return None };
+    let (gate_at, gate_matmul) = plain_matmul(merger, gate)?;
+    let (up_at, up_matmul) = plain_matmul(merger, up)?;
+    if gate_matmul.x != up_matmul.x {
+        return None;
+    }
+    let (expr, mut merged) = (as_epilogue(map, 1)?, up_matmul.clone());
     merged.gate = Some(Gate { weight: gate_matmul.parts[0].weight.clone(), expr });
     merged.parts[0].out = as_result(out, up_matmul)?;
     merger.offer(&[at, gate_at, up_at], Step::Linear(merged))
@@ -99,6 +108,29 @@ pub(super) fn addend(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     })
 }
 
+/// Any function of a matmul and at most one other float, such as GELU or a residual after a bias.
+pub(super) fn epilogue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
+    let Step::Map(map @ Map { inputs, out, .. }) = merger.step(at)? else { return None };
+    if inputs.len() > 2 || !inputs.iter().all(|input| input.dtype.is_float()) {
+        return None;
+    }
+    (0..inputs.len()).find_map(|sum| {
+        let (matmul_at, Step::Linear(linear)) = merger.maker(&inputs[sum])? else { return None };
+        let is_free = linear.parts.len() == 1 && linear.expr().is_none();
+        if !is_free || !merger.is_whole(&linear.parts[0].out) {
+            return None;
+        }
+        let operand = match inputs.get(1 - sum) {
+            Some(other) => Some(as_operand(other, linear)?),
+            None => None,
+        };
+        let mut merged = linear.clone();
+        merged.epilogue = Some(Epilogue { operand, expr: as_epilogue(map, sum)? });
+        merged.parts[0].out = as_result(out, linear)?;
+        merger.offer(&[at, matmul_at], Step::Linear(merged))
+    })
+}
+
 /// Matmuls of one input, such as Q, K and V.
 pub(super) fn siblings(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let ungated = |at: usize| match merger.step(at)? {
@@ -113,7 +145,7 @@ pub(super) fn siblings(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     if parts.len() > MAX_PARTS || parts.iter().any(|part| part.out.dtype != parts[0].out.dtype) {
         return None;
     }
-    let merged = Linear { x: linear.x.clone(), norm: None, gate: None, parts };
+    let merged = Linear::new(linear.x.clone(), parts);
     merger.offer(&[sibling_at, at], Step::Linear(merged))
 }
 

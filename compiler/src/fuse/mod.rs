@@ -16,7 +16,7 @@ use crate::{Context, Sequence};
 type Rule = fn(&Merger<'_>, usize) -> Option<Fusion>;
 
 /// Each rule sees the results of those before it.
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 10] = [
     linear::gate,
     linear::addend,
     linear::siblings,
@@ -26,6 +26,7 @@ const RULES: [Rule; 9] = [
     rope::cached_part,
     rope::copied_part,
     maps::inline,
+    linear::epilogue,
 ];
 
 pub(crate) fn fuse(sequence: &mut Sequence, context: &Context<'_>) {

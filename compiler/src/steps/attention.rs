@@ -12,12 +12,25 @@ use crate::{Pace, Target};
 impl Rules for Attention {
     fn axis_names(&self) -> AxisNames {
         let past = matches!(self.mask, Mask::Causal { past: Some(_), .. }).then_some("b");
-        ["bth-", "bjg-", "bjg-"].into_iter().chain(past).chain(["bth-", "bth"]).collect()
+        let bias = self
+            .bias
+            .iter()
+            .flat_map(|bias| ["bthj"].into_iter().chain(bias.bounds.as_ref().map(|_| "bt-")));
+        ["bth-", "bjg-", "bjg-"]
+            .into_iter()
+            .chain(past)
+            .chain(bias)
+            .chain(["bth-", "bth"])
+            .collect()
     }
 
     fn shift(&mut self, name: u8, run: &Range<usize>) {
         if let Mask::Causal { offset, .. } = &mut self.mask {
             *offset += position_shift(name, run);
+        }
+        // They count from the ends of all the keys.
+        if let (b'j', Some(bias)) = (name, &mut self.bias) {
+            bias.bounds = None;
         }
     }
 
@@ -55,7 +68,7 @@ impl Rules for Attention {
     }
 
     fn decompose(&self, steps: &mut Steps) {
-        steps.attention(self, None);
+        steps.attention(self);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The linear layer, with its prologue and epilogue.
 
 use heapwise_backend::DType::F32;
-use heapwise_backend::{BinaryOp, Linear, LinearPart, Map, MatMul, RmsNorm, Step, View};
+use heapwise_backend::{BinaryOp, Epilogue, Linear, LinearPart, Map, MatMul, RmsNorm, Step, View};
 use heapwise_graph::steps::{Steps, maps};
 
 use super::{AxisNames, LongSum, Rules};
@@ -15,7 +15,7 @@ const FEW_ROWS: usize = 8;
 /// The one part, if nothing has been fused with it.
 fn plain(linear: &Linear) -> Option<&LinearPart> {
     match linear {
-        Linear { norm: None, gate: None, parts, .. } if parts.len() == 1 => {
+        Linear { norm: None, gate: None, epilogue: None, parts, .. } if parts.len() == 1 => {
             parts.first().filter(|part| part.addend.is_none())
         }
         _ => None,
@@ -46,6 +46,14 @@ impl Rules for Linear {
     }
 
     fn decompose(&self, steps: &mut Steps) {
+        if let Some(Epilogue { operand, expr }) = self.epilogue.clone() {
+            let (mut rest, out) = (Self { epilogue: None, ..self.clone() }, &self.parts[0].out);
+            let sums = steps.temporary(F32, &out.shape);
+            rest.parts[0].out = sums.clone();
+            steps.push(Step::Linear(rest));
+            let inputs = vec![operand.unwrap_or_else(|| sums.clone()), sums];
+            return steps.push(Step::Map(Map { expr, inputs, ..Map::empty(out.clone()) }));
+        }
         if let Some(part) = plain(self) {
             return multiply(steps, &self.x, part);
         }

@@ -100,7 +100,9 @@ fn inner(buffer: &Buffer) -> BackendResult<Buffer> {
 }
 
 fn inners(buffers: &[Buffer]) -> BackendResult<smallvec::SmallVec<[Buffer; 4]>> {
-    buffers.iter().map(inner).collect()
+    let mut all = smallvec::SmallVec::new();
+    buffers.iter().try_for_each(|buffer| inner(buffer).map(|own| all.push(own)))?;
+    Ok(all)
 }
 
 /// Whether a buffer's memory went with a lost device.

@@ -122,7 +122,8 @@ impl Call<'_> {
             Number::Length(dim, scalar) => scalar.constant(dim.get() as i64),
         };
         let arguments = Few::from_iter(self.numbers.iter().map(value));
-        let operands = Operands::new(context, self.inputs, self.writes)?;
+        let mut operands = Operands::default();
+        operands.fill(context, self.inputs, self.writes)?;
         operands.run(context, [wanted, self.placement], &arguments, prepare)
     }
 
@@ -152,12 +153,9 @@ pub(super) fn run_graph(
         Prepared::new(context.device, graph, &Request { destinations, ..*request }, limits)
             .map(Arc::new)
     };
-    Operands::new(context, arguments, &|_| false)?.run(
-        context,
-        [Placement::Result; 2],
-        &[],
-        prepare,
-    )
+    let mut operands = Operands::default();
+    operands.fill(context, arguments, &|_| false)?;
+    operands.run(context, [Placement::Result; 2], &[], prepare)
 }
 
 /// What the compiler is told of a tensor that exists.
@@ -167,6 +165,7 @@ pub(super) fn given(storage: &Storage, shards: &Shards, is_writable: bool) -> Gi
 }
 
 /// Some tensors, as views of their distinct storages.
+#[derive(Default)]
 struct Operands<'a> {
     storages: Few<&'a Arc<Storage>>,
     is_writable: Few<bool>,
@@ -174,29 +173,30 @@ struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    fn new(
+    /// In place, since moving it is a good part of a small op's time.
+    fn fill(
+        &mut self,
         context: &OpContext<'_>,
         tensors: &[&'a Tensor],
         writes: &dyn Fn(usize) -> bool,
-    ) -> Result<Self> {
-        let mut own = Self { storages: Few::new(), is_writable: Few::new(), views: Few::new() };
+    ) -> Result<()> {
         let mut later = None::<HashMap<usize, usize>>;
         for (place, tensor) in tensors.iter().enumerate() {
-            let (storage, next) = (tensor.data.stored(context)?, own.storages.len());
+            let (storage, next) = (tensor.data.stored(context)?, self.storages.len());
             let slot =
-                match own.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
+                match self.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
                     None if next >= FEW => {
                         *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next)
                     }
                     known => known.unwrap_or(next),
                 };
             if slot == next {
-                own.storages.push(storage);
-                own.is_writable.push(writes(place) && storage.is_exclusive());
+                self.storages.push(storage);
+                self.is_writable.push(writes(place) && storage.is_exclusive());
             }
-            own.views.push(View { slot, dtype: tensor.dtype, layout: tensor.layout.clone() });
+            self.views.push(View { slot, dtype: tensor.dtype, layout: tensor.layout.clone() });
         }
-        Ok(own)
+        Ok(())
     }
 
     /// The first placement is for now, and the second is what new tensors keep.
@@ -209,8 +209,9 @@ impl<'a> Operands<'a> {
     ) -> Result<Tensors> {
         let device = context.device;
         device.touch(self.storages.iter().copied());
-        let claimed = device.place(wanted, |limits, residency| {
-            let mut pins = Few::from_iter(self.storages.iter().map(|storage| storage.pin()));
+        let (mut pins, mut made) = (Few::new(), SmallVec::<[_; 2]>::new());
+        let claim = |pins: &mut Few<Arc<Shards>>, made: &mut SmallVec<_>, limits, residency| {
+            self.storages.iter().for_each(|storage| pins.push(storage.pin()));
             let known =
                 (0..pins.len()).map(|at| given(self.storages[at], &pins[at], self.is_writable[at]));
             let given = &Few::from_iter(known);
@@ -218,7 +219,6 @@ impl<'a> Operands<'a> {
                 &Request { given, arguments: &self.views, destinations: &[], residency },
                 limits,
             )?;
-            let mut made = SmallVec::<[_; 2]>::new();
             for Made { shape, sharding } in &prepared.compiled.made {
                 let (storage, pin) = Storage::pinned(device, *sharding, shape, placement)?;
                 made.push(storage);
@@ -226,15 +226,21 @@ impl<'a> Operands<'a> {
             }
             let workspace: Vec<Lease> =
                 device.pool(Residency::Device).lease_all(prepared.workspace.iter().copied())?;
-            Ok((prepared, made, pins, workspace))
+            Ok((prepared, workspace))
+        };
+        let claimed = device.place(wanted, |limits, residency| {
+            claim(&mut pins, &mut made, limits, residency).inspect_err(|_| {
+                pins.clear();
+                made.clear();
+            })
         });
-        let (prepared, made, pins, workspace) = claimed.map_err(|fault| context.failed(fault))?;
+        let (prepared, workspace) = claimed.map_err(|fault| context.failed(fault))?;
 
-        let bound =
-            prepared.compiled.bound.iter().map(|shard| pins[shard.tensor].buffer(shard.index));
-        let buffers = &Few::<Buffer>::from_iter(
-            bound.chain(workspace.iter().map(|lease| &lease.buffer)).cloned(),
-        );
+        let buffers = &mut Few::<Buffer>::new();
+        for shard in &prepared.compiled.bound {
+            buffers.push(pins[shard.tensor].buffer(shard.index).clone());
+        }
+        workspace.iter().for_each(|lease| buffers.push(lease.buffer.clone()));
         prepared
             .run(&Run { device, buffers, arguments, recordings: None })
             .map_err(|fault| context.failed(fault))?;

@@ -22,4 +22,4 @@ pub use readback::Readback;
 pub(crate) use trace::Traced;
 
 /// The results of one op.
-type Tensors = smallvec::SmallVec<[crate::Tensor; 2]>;
+type Tensors = smallvec::SmallVec<[crate::Tensor; 1]>;

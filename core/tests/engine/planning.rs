@@ -116,7 +116,7 @@ fn a_result_that_is_used_elsewhere_is_not_fused_away() {
     assert_eq!(returned, ["rms_norm", "linear"]);
     let doubled = steps_of(&inputs, |x| {
         let y = nn::linear(&x[0], &weight)?;
-        Ok(vec![y.add(&y)?])
+        Ok(vec![y.add(&y)?, y])
     });
     assert_eq!(doubled, ["linear", "map"]);
 }

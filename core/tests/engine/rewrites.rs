@@ -169,9 +169,9 @@ fn a_cheap_map_fuses_into_each_of_its_readers() {
 #[test]
 fn a_common_subexpression_is_computed_once() {
     let inputs = [zeros(&Dry::default().open(|_| ()), &[8, 8])];
-    let steps =
-        steps_of(&inputs, |x| Ok(vec![x[0].matmul(&x[0])?.multiply(&x[0].matmul(&x[0])?)?]));
-    assert_eq!(steps, "linear map");
+    let softmax = |x: &[Tensor]| nn::softmax(&x[0], -1);
+    let steps = steps_of(&inputs, |x| Ok(vec![softmax(x)?.multiply(&softmax(x)?)?]));
+    assert_eq!(steps, "softmax map");
 }
 
 fn traced(mut tracer: Tracer, function: impl FnOnce(&Tracer, &Tensor) -> Result<Tensor>) -> String {

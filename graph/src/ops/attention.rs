@@ -70,6 +70,10 @@ impl Op for Attention {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let ([q, k, v], fourth) = (operands.first().map(Clone::clone), operands.inputs.get(3));
         let (tokens, keys, out) = (q.shape[1], k.shape[1], operands.output(steps));
+        if keys == 0 || out.is_empty() {
+            steps.push(maps::zero(&out));
+            return [out].into();
+        }
         let scores = [q.shape[0], q.shape[2], tokens, keys];
         let (mask, bias) = match self.masking {
             Masking::None => (Mask::None, None),
@@ -77,17 +81,17 @@ impl Op for Attention {
                 (Mask::Causal { past: None, offset: keys as i32 - tokens as i32 }, None)
             }
             Masking::CausalFrom(offset) => (Mask::Causal { past: fourth.cloned(), offset }, None),
-            Masking::Tensor => (Mask::None, fourth.map(|own| own.with_layout(own.repeat(&scores)))),
+            Masking::Tensor => {
+                let terms = fourth.map(|own| own.with_layout(own.repeat(&scores).transpose(1, 2)));
+                (Mask::None, terms.map(|terms| steps.bias(terms)))
+            }
         };
-        let is_fused = bias.is_none() && v.shape[3] == q.shape[3];
-        let step =
-            backend::Attention { q, k, v, mask, scale: self.scale.0, out: out.clone(), lse: None };
-        if keys == 0 || out.is_empty() {
-            steps.push(maps::zero(&out));
-        } else if is_fused {
+        let (is_fused, scale) = (v.shape[3] == q.shape[3], self.scale.0);
+        let step = backend::Attention { q, k, v, mask, bias, scale, out: out.clone(), lse: None };
+        if is_fused {
             steps.push(Step::Attention(step));
         } else {
-            steps.attention(&step, bias.as_ref());
+            steps.attention(&step);
         }
         [out].into()
     }

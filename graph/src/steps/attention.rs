@@ -1,18 +1,40 @@
-//! Attention as matmuls and reductions, over all the scores in f32.
+//! Attention as matmuls and reductions, over all the scores in f32, and the bounds of a mask.
 
 use heapwise_backend::DType::{Bool, F32};
 use heapwise_backend::{
-    Attention, BinaryOp, Layout, Mask, MatMul, ReduceOp, Scalar, Step, UnaryOp, View,
+    Attention, Bias, BinaryOp, Layout, Mask, MatMul, ReduceOp, Scalar, Step, UnaryOp, View,
 };
 
 use super::Steps;
 use crate::expr::{ExprBuilder, ExprRef, map};
 
+/// From so many tokens and keys, the tiles that a mask may hide are worth a pass over it.
+const BOUNDED_TOKENS: usize = 16;
+const BOUNDED_KEYS: usize = 512;
+
 impl Steps {
-    /// Unlike the fused step, it takes values of another width, and a `bias` of the shape
-    /// `[batch, heads, tokens, keys]`: a float to add to each score, or a bool that shows it.
-    pub fn attention(&mut self, step: &Attention, bias: Option<&View>) {
-        let Attention { q, k, v, mask, .. } = step;
+    /// Finds the bounds of `[batch, tokens, heads, keys]` terms, if the heads share them.
+    pub fn bias(&mut self, terms: View) -> Bias {
+        let [batch, tokens, _, keys] = [0, 1, 2, 3].map(|axis| terms.shape[axis]);
+        let distinct = |axis: usize| if terms.strides[axis] == 0 { 1 } else { terms.shape[axis] };
+        let bounds =
+            (tokens >= BOUNDED_TOKENS && keys >= BOUNDED_KEYS && distinct(2) == 1).then(|| {
+                let rows =
+                    (0..3).fold(terms.clone(), |rows, axis| rows.part(axis, 0, distinct(axis)));
+                let shape = [distinct(0), distinct(1), 2, keys];
+                let bounds = self.reduce((ReduceOp::Max, Scalar::U32), &shape, &[3], |f| {
+                    let reach = (f.index(3) + 1)
+                        .unless(f.index(2).equals(0), f.word(keys as u32) - f.index(3));
+                    reach.unless(hides(f.load(&rows)), 0)
+                });
+                bounds.with_layout(bounds.select(3, 0).repeat(&[batch, tokens, 2]))
+            });
+        Bias { terms, bounds }
+    }
+
+    /// Unlike the fused step, it takes values of another width.
+    pub fn attention(&mut self, step: &Attention) {
+        let Attention { q, k, v, mask, bias, .. } = step;
         let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
         let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
         // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].
@@ -36,13 +58,10 @@ impl Steps {
         }));
         self.push(map(&scores, |f| {
             let mut score = f.output() * f.float(step.scale);
-            if let Some(bias) = bias {
-                let term = f.load(&bias.with_layout(bias.split_axis(1, kv_heads)));
-                score = if bias.dtype == Bool {
-                    score.unless(!term, f32::NEG_INFINITY)
-                } else {
-                    score + term
-                };
+            if let Some(Bias { terms, .. }) = bias {
+                let term = f.load(&by_group(terms));
+                score = if terms.dtype == Bool { score } else { score + term };
+                score = score.unless(hides(term), f32::NEG_INFINITY);
             }
             hide(f, mask, 5, (|| f.index(3), || f.index(4)), f32::NEG_INFINITY, score)
         }));
@@ -72,6 +91,10 @@ impl Steps {
             self.push(map(&by_group(lse), |f| f.load(&top) + f.load(&sum).unary(UnaryOp::Log)));
         }
     }
+}
+
+fn hides(term: ExprRef<'_>) -> ExprRef<'_> {
+    if term.scalar == Scalar::F32 { term.equals(f32::NEG_INFINITY) } else { !term }
 }
 
 /// `shown` where the token sees the key, else `hidden`, in a map of `rank` axes with the batch first.

@@ -15,7 +15,7 @@ impl Steps {
         let x = self.reshape(x, &[m, k]);
         let out = out.with_layout(Layout::dense(&[m, n]));
         let part = LinearPart { weight: weight.clone(), addend: None, out };
-        self.push(Step::Linear(Linear { x, norm: None, gate: None, parts: vec![part] }));
+        self.push(Step::Linear(Linear::new(x, vec![part])));
     }
 
     pub fn integer_matmul(&mut self, MatMul { a, b, out }: &MatMul) {

@@ -1,6 +1,6 @@
 //! Flash attention.
 
-use heapwise_backend::{Attention, DType, Mask, Positions, Rope, View};
+use heapwise_backend::{Attention, Bias, DType, Mask, Positions, Rope, View};
 
 use super::rope::{bind_rope_inputs, rope_group};
 use super::{Launcher, Matrices, THREADS, shape, with_axis};
@@ -73,7 +73,12 @@ impl Launcher<'_> {
                 .iter()
                 .all(|(a, b)| same_elements(a, b))
             && offset == seen_offset;
-        if !feeds || tokens != 1 || !width.is_multiple_of(8) || width > MAX_WIDTH {
+        if !feeds
+            || step.bias.is_some()
+            || tokens != 1
+            || !width.is_multiple_of(8)
+            || width > MAX_WIDTH
+        {
             return None;
         }
         self.split_attention(step, Some(rope))
@@ -84,6 +89,7 @@ impl Launcher<'_> {
         let mut launch = start_tiles("attention/tiled", 128, 32, step);
         launch.set("unroll", if even { 2 } else { 1 });
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 4);
+        bind_bias(&mut launch, step, 1);
         bind(&mut launch, step, &Results::of(step));
         launch
     }
@@ -105,6 +111,7 @@ impl Launcher<'_> {
         matrices.configure(&mut launch);
         launch.reduction_group(self.capabilities, sharers).set("keys", keys);
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
+        bind_bias(&mut launch, step, 4);
         bind(&mut launch, step, &Results::of(step));
         Some(launch)
     }
@@ -153,6 +160,7 @@ impl Launcher<'_> {
             scan.output("q", &step.q, 8).output("k", &step.k, 8).output("v", &step.v, 8);
         } else {
             scan.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
+            bind_bias(&mut scan, step, 1);
         }
         if splits == 1 {
             bind(&mut scan, step, &Results::of(step));
@@ -178,7 +186,17 @@ fn start_tiles(kernel: &'static str, threads: usize, queries: usize, step: &Atte
     let [batch, tokens, heads, _] = shape(&step.q);
     let mut launch = Launch::new(kernel, threads, batch * tokens.div_ceil(queries) * heads);
     launch.set("tile_queries", queries);
+    if let Some(Bias { bounds: Some(bounds), .. }) = &step.bias {
+        launch.set("bounds", true).input("bounds", bounds, 1);
+    }
     launch
+}
+
+fn bind_bias(launch: &mut Launch, step: &Attention, lanes: usize) {
+    if let Some(Bias { terms, .. }) = &step.bias {
+        launch.set("bias", if terms.dtype == DType::Bool { "vec4u" } else { "vec4f" });
+        launch.set("lowest_bias", Bias::LOWEST.to_bits()).input("bias", terms, lanes);
+    }
 }
 
 fn bind(launch: &mut Launch, step: &Attention, results: &Results) {

@@ -29,6 +29,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
             x: view(dtype, &[m, k]),
             norm: (normed && m == 1).then(|| norm(k)),
             gate: gated.then(gate),
+            epilogue: None,
             parts: ns.iter().map(part).collect(),
         })
     };
@@ -47,6 +48,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         k: k.out.clone(),
         v: v.out.clone(),
         mask: Mask::Causal { past: Some(past.clone()), offset: 0 },
+        bias: None,
         scale: 0.088,
         out: heads(tokens, 16),
         lse: None,

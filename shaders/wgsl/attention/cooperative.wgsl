@@ -77,8 +77,9 @@ fn run(group: u32, thread: u32) {
     let query = thread / SHARERS;
     let own_quad = thread % SHARERS * {{ own_quads }}u;
     let own_scores = query * SCORE_PITCH + own_quad;
-    let visible = visible_keys(tile.batch, min(tile.token + query, params.tokens - 1u));
-    var fetched = fetch(tile, 0u, thread);
+    let own_token = min(tile.token + query, params.tokens - 1u);
+    let visible = visible_keys(tile.batch, own_token);
+    var fetched = fetch(tile, tile.first_key, thread);
     for (var at = thread; at < QUERIES * OCTETS; at += THREADS) {
         let token = min(tile.token + at / OCTETS, params.tokens - 1u);
         put_rows(at + at / OCTETS, halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS)));
@@ -92,7 +93,7 @@ fn run(group: u32, thread: u32) {
 #endfor
     var peak = LOWEST;
     var total = 0.0;
-    for (var first = 0u; first < tile.keys; first += KEYS) {
+    for (var first = tile.first_key; first < tile.keys; first += KEYS) {
         workgroupBarrier();
 #for i in range(passes)
         if thread + {{ i }}u * THREADS < KEYS * OCTETS {
@@ -103,6 +104,9 @@ fn run(group: u32, thread: u32) {
 #endfor
         workgroupBarrier();
         fetched = fetch(tile, first + KEYS, thread);
+#for i in range(own_quads if bias else 0)
+        let terms{{ i }} = load_bias(tile.batch, own_token, tile.head, min(first / 4u + own_quad + {{ i }}u, (params.keys - 1u) / 4u));
+#endfor
 #for j in range(key_steps)
         var dots{{ j }} = Sums();
 #endfor
@@ -118,8 +122,13 @@ fn run(group: u32, thread: u32) {
 
         var highest = LOWEST;
 #for i in range(own_quads)
-        let seen{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u) < vec4u(visible);
-        let scores{{ i }} = select(vec4f(LOWEST), scores[own_scores + {{ i }}u] * params.scale, seen{{ i }});
+        var seen{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u) < vec4u(visible);
+        var scores{{ i }} = scores[own_scores + {{ i }}u] * params.scale;
+#if bias
+        seen{{ i }} &= shows(terms{{ i }});
+        scores{{ i }} = biased(scores{{ i }}, terms{{ i }});
+#endif
+        scores{{ i }} = select(vec4f(LOWEST), scores{{ i }}, seen{{ i }});
         highest = max(highest, peak_of(scores{{ i }}));
 #endfor
         highest = group_max(highest, thread);

@@ -109,11 +109,18 @@ fn run(group: u32, thread: u32) {
     for (var first = split * BLOCK; first < end; first += SPLITS * BLOCK) {
         let fetched = next;
         next = fetch(batch, kv_head, octet, first + SPLITS * BLOCK + reduction_group, end);
-        let seen = first + reduction_group + vec4u(0u, 1u, 2u, 3u) * REDUCTION_GROUPS < vec4u(end);
+        let keys = first + reduction_group + vec4u(0u, 1u, 2u, 3u) * REDUCTION_GROUPS;
 #for h in range(heads)
         {
             let products = vec4f({% for i in range(4) %}dot8(q{{ h }}, decode_k(fetched.k{{ i }})), {% endfor %});
+#if bias
+            let terms = {{ bias }}({% for i in range(4) %}load_bias(batch, token, head + {{ h }}u, min(keys[{{ i }}], end - 1u)), {% endfor %});
+            let seen = (keys < vec4u(end)) & shows(terms);
+            let scores = select(vec4f(LOWEST), biased(scores_of(products, thread), terms), seen);
+#else
+            let seen = keys < vec4u(end);
             let scores = select(vec4f(LOWEST), scores_of(products, thread), seen);
+#endif
             let peak = max(softmax{{ h }}.peak, peak_of(scores));
             let kept = exp2(softmax{{ h }}.peak - peak);
             let weights = select(vec4f(), exp2(scores - peak), seen);

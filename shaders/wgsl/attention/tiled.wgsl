@@ -26,7 +26,7 @@ fn run(group: u32, thread: u32) {
     var sums{{ s }}_{{ i }} = vec4f();
 #endfor
 #endfor
-    for (var first = 0u; first < tile.keys; first += 64u) {
+    for (var first = tile.first_key; first < tile.keys; first += 64u) {
 #for j in range(4)
         let key{{ j }} = first + lane + {{ 16 * j }}u;
         var scores{{ j }} = vec4f();
@@ -45,7 +45,14 @@ fn run(group: u32, thread: u32) {
 #endfor
         }
 #for j in range(4)
-        scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * params.scale, vec4u(key{{ j }}) < visible);
+        var seen{{ j }} = vec4u(key{{ j }}) < visible;
+        scores{{ j }} *= params.scale;
+#if bias
+        let terms{{ j }} = {{ bias }}({% for i in range(4) %}load_bias(tile.batch, tokens[{{ i }}], tile.head, min(key{{ j }}, tile.keys - 1u)), {% endfor %});
+        seen{{ j }} &= shows(terms{{ j }});
+        scores{{ j }} = biased(scores{{ j }}, terms{{ j }});
+#endif
+        scores{{ j }} = select(vec4f(LOWEST), scores{{ j }}, seen{{ j }});
 #endfor
         peaks[thread] = max(
             max(peak_candidates(scores0), peak_candidates(scores1)),
@@ -57,7 +64,7 @@ fn run(group: u32, thread: u32) {
         peak = max(peak, peaks[16u * reduction_group + {{ other }}u]);
 #endfor
 #for j in range(4)
-        weights[64u * reduction_group + lane + {{ 16 * j }}u] = select(vec4f(), exp2(scores{{ j }} - peak), vec4u(key{{ j }}) < visible);
+        weights[64u * reduction_group + lane + {{ 16 * j }}u] = select(vec4f(), exp2(scores{{ j }} - peak), seen{{ j }});
 #endfor
         workgroupBarrier();
         let kept = exp2(old_peak - peak);

@@ -2,9 +2,10 @@
 //
 //     out[b, r, c] = gated(x[b, r, :] · gate[b, c, :], x[b, r, :] · weight[b, c, :]) + addend[b, r, c]
 //
+// or, with no gate, epilogue(other[b, r, c], x[b, r, :] · weight[b, c, :] + addend[b, r, c]),
 // less what is absent. A workgroup takes one tile of one part's result. Neighbouring workgroups
 // take the same columns, so that they find the weights in the cache.
-#include "lib/expr.wgsl" if has_gate else "lib/math.wgsl"
+#include "lib/expr.wgsl" if has_gate or has_epilogue else "lib/math.wgsl"
 
 struct Tile {
     part: u32,
@@ -40,6 +41,15 @@ fn gated(gates: vec4f, sums: vec4f) -> vec4f {
 }
 #endif
 
+fn epilogue(batch: u32, row: u32, at: u32, sums: out0_value) -> out0_value {
+#if has_epilogue
+    let others = {{ "load_other(batch, row, at)" if has_other else "sums" }};
+    return out0_value({% for lane in "xyzw"[:out_lanes] %}evaluate(others.{{ lane }}, sums.{{ lane }}), {% endfor %});
+#else
+    return sums;
+#endif
+}
+
 // Writes the group of neighbouring products at a row and a column of the tile, if the result has it.
 fn finish(tile: Tile, tile_row: u32, tile_column: u32, products: out0_value) {
     let row = tile.row + tile_row;
@@ -51,7 +61,8 @@ fn finish(tile: Tile, tile_row: u32, tile_column: u32, products: out0_value) {
 #for addend in addends
 #set p = loop.index0
     if tile.part == {{ p }}u {
-        store_out{{ p }}(tile.batch, row, at, products{{ " + load_addend" ~ p ~ "(tile.batch, row, at)" if addend }});
+        let sums = products{{ " + load_addend" ~ p ~ "(tile.batch, row, at)" if addend }};
+        store_out{{ p }}(tile.batch, row, at, epilogue(tile.batch, row, at, sums));
     }
 #endfor
 }

@@ -101,7 +101,8 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
         sums{{ r }} = gated(sums{{ r }}.zwzw, sums{{ r }}.xyxy);
 #endif
         let result = sums{{ r }}.{{ "xyzw"[:out_lanes] }}{{ " + decode_addend" ~ p ~ "(addend" ~ r ~ ")" if addends[p] }};
-        store_out{{ p }}(tile.batch, row{{ r }}, column0 / {{ out_lanes }}u, result);
+        let at = column0 / {{ out_lanes }}u;
+        store_out{{ p }}(tile.batch, row{{ r }}, at, epilogue(tile.batch, row{{ r }}, at, result));
     }
 #endfor
 }

@@ -1,6 +1,7 @@
-//! Grouped-query attention. Keys and values that no query sees are NaN in every row.
+//! Grouped-query attention. Keys and values past a cache's length are NaN in every row.
 
 use fastrand::Rng;
+use heapwise_core::DType;
 
 use super::{length, pick};
 use crate::case::Case;
@@ -29,6 +30,12 @@ enum Sees {
     All,
     Causal,
     After(&'static [i64]),
+    /// Bools for each row of the batch, which show so many keys.
+    Padded(&'static [i64]),
+    /// Bools or floats of this dtype, which show so many keys up to a query's own.
+    Window(DType, usize),
+    /// Floats for each head, of which some are -∞.
+    Biased,
 }
 use Sees::*;
 
@@ -68,6 +75,13 @@ const ROWS: &[Row<Attention>] = &[
     row("flat_scores_sum_in_f32",      &[F16],      Attention { sharpness: 0.0, ..over([1, 16, 1, 64], 3000, 1, All) }),
     row("no_keys",                     &[F32],      over([1, 2, 2, 16], 0, 1, All)),
     row("no_tokens",                   &[F16],      over([1, 0, 2, 16], 8, 1, Causal)),
+    row("padded_batch",                FLOATS,      over([3, 40, 2, 64], 72, 1, Padded(&[72, 0, 31]))).also(&SHARDED),
+    row("padded_decode",               &[F16, F32], over([3, 1, 4, 64], 1301, 2, Padded(&[1301, 0, 70]))).also(&SHARDED),
+    row("padded_with_skipped_tiles",   &[F16],      over([2, 17, 2, 64], 515, 1, Padded(&[100, 0]))).also(&PORTABLE),
+    row("window_with_skipped_tiles",   &[F16, F32], over([1, 70, 2, 32], 600, 2, Window(DType::Bool, 45))),
+    row("window_of_floats",            &[BF16],     over([1, 33, 4, 64], 513, 1, Window(DType::F16, 200))),
+    row("bias_for_each_head",          &[F16, F32], over([2, 35, 4, 64], 70, 2, Biased)).also(&SHARDED),
+    row("decode_with_a_bias",          &[BF16],     over([1, 1, 6, 128], 333, 2, Biased)),
     only("decode_not_through_f16",     &[BF16],     Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
     only("prefill_not_through_f16",    &[BF16],     Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
 
@@ -76,6 +90,9 @@ const ROWS: &[Row<Attention>] = &[
     heavy("keys_past_a_driver_loop_limit",   &[F32], over([1, 16, 1, 4], 70_000, 1, Causal)),
     heavy("prefill_that_fills_a_large_gpu",  &[F16], over([17, 65, 4, 64], 330, 2, After(&[0, -9, 260, 3, -70, -20, -40, -30]))),
     large("wide_prefill_that_fills_a_gpu",   &[F16, BF16], over([18, 40, 8, 128], 600, 2, After(&[0, -9, 555, 3, -40, 100, -30, -20, -9]))),
+    large("window_that_fills_a_gpu",         &[F16, BF16], over([3, 400, 8, 128], 700, 8, Window(DType::Bool, 150))),
+    large("padded_batch_that_fills_a_gpu",   &[F16],  over([9, 70, 8, 64], 513, 8, Padded(&[513, 0, 130, 7]))),
+    large("bias_that_fills_a_gpu",           &[BF16], over([9, 70, 8, 64], 130, 8, Biased)),
     large("decode_at_depth",                 FLOATS, over([1, 1, 4, 128], 16_384, 2, After(&[16_000]))),
     large("prefill_of_512",                  FLOATS, over([1, 512, 4, 128], 640, 2, After(&[100]))),
     large("decode_past_a_driver_loop_limit", &[F16], over([1, 1, 2, 8], 600_000, 1, All)),
@@ -99,8 +116,34 @@ fn random(rng: &mut Rng) -> Attention {
     let (kv_heads, most_tokens) = (rng.usize(1..=2), pick(rng, &[2, 70]));
     let (heads, width) = (kv_heads * pick(rng, &[1, 2, 3, 4]), pick(rng, &[16, 24, 64, 64, 128]));
     let q = [rng.usize(1..=2), length(rng, most_tokens), heads, width];
-    let sees = pick(rng, &[All, Causal, After(&[31, 0]), After(&[-1, 64])]);
+    let sees =
+        pick(rng, &[All, Causal, After(&[31, 0]), After(&[-1, 64]), Padded(&[9, 150]), Biased]);
     over(q, length(rng, 200), kv_heads, sees)
+}
+
+/// The fourth operand: a mask, or else the past.
+fn mask(Attention { q, keys, sees, .. }: Attention, main: DType, past: &'static [i64]) -> Operand {
+    let [batch, tokens, heads, _] = q;
+    let is_in_window = move |index: &[usize], width: usize| {
+        (index[0] + keys).checked_sub(tokens + index[1]).is_some_and(|behind| behind < width)
+    };
+    match sees {
+        All | Causal | After(_) => Operand::per_row(batch, past),
+        Padded(lengths) => Operand::integers(DType::Bool, &[batch, 1, 1, keys], move |index, _| {
+            i64::from((index[3] as i64) < lengths[index[0] % lengths.len()])
+        }),
+        Window(DType::Bool, width) => {
+            Operand::integers(DType::Bool, &[tokens, keys], move |index, _| {
+                is_in_window(index, width).into()
+            })
+        }
+        Window(dtype, width) => Operand::reals(dtype, &[tokens, keys], move |index, rng| {
+            if is_in_window(index, width) { Operand::bell(rng) } else { f64::NEG_INFINITY }
+        }),
+        Biased => Operand::reals(main, &[heads, tokens, keys], |_, rng| {
+            if rng.u8(..8) == 0 { f64::NEG_INFINITY } else { 2.0 * Operand::bell(rng) }
+        }),
+    }
 }
 
 fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
@@ -114,12 +157,13 @@ fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
         })
     };
     let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale);
-    let inputs = [queries, cache(mean), cache(0.5), Operand::per_row(batch, past)];
+    let inputs = [queries, cache(mean), cache(0.5), mask(attention, main, past)];
     let formula = formula!(|nn, x| {
         let mask = match sees {
             All => nn::Mask::None,
             Causal => nn::Mask::Causal,
             After(_) => nn::Mask::CausalAfter(&x[3]),
+            Padded(_) | Window(..) | Biased => nn::Mask::Tensor(&x[3]),
         };
         // Not the usual 1 / √width, which a kernel might assume.
         [nn::attention(&x[0], &x[1], &x[2], mask, 0.9 / (width as f32).sqrt())?]

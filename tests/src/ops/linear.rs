@@ -20,6 +20,7 @@ struct Layer {
     norm: Norm,
     gate: Option<Activation>,
     addend: Addend,
+    epilogue: Epilogue,
     /// The size of the input's elements.
     scale: f64,
     /// The dtype of the last product's weight, if it has its own.
@@ -43,6 +44,16 @@ enum Addend {
     Input,
 }
 
+/// What follows the addend.
+#[derive(Clone, Copy, PartialEq)]
+enum Epilogue {
+    None,
+    Gelu,
+    Residual,
+    /// A vector less the ReLU, which tells the two operands apart.
+    Difference,
+}
+
 const fn mkn(m: usize, k: usize, n: usize) -> Layer {
     Layer {
         m,
@@ -52,6 +63,7 @@ const fn mkn(m: usize, k: usize, n: usize) -> Layer {
         norm: Norm::None,
         gate: None,
         addend: Addend::None,
+        epilogue: Epilogue::None,
         scale: 1.0,
         last: None,
     }
@@ -68,6 +80,10 @@ impl Layer {
 
     const fn plus(self, addend: Addend) -> Self {
         Self { addend, ..self }
+    }
+
+    const fn then(self, epilogue: Epilogue) -> Self {
+        Self { epilogue, ..self }
     }
 
     /// Adds another product of the same input.
@@ -143,6 +159,11 @@ const FUSED: &[Row<Layer>] = &[
     row("tiles_residual",                 &[F16_BF16],           mkn(130, 96, 128).plus(Addend::Residual)),
     row("one_column_bias",                &[F16],                mkn(131, 64, 1).plus(Addend::Bias)),
     row("tiles_bias",                     &[BF16],               mkn(48, 64, 80).plus(Addend::Bias)),
+    row("matvec_norm_bias_gelu",          &[F16_BF16],           mkn(1, 256, 97).normed().plus(Addend::Bias).then(Epilogue::Gelu)),
+    row("matvec_difference",              &[F32_BF16],           mkn(3, 64, 37).then(Epilogue::Difference)),
+    row("tiles_bias_gelu",                &[F16, F32],           mkn(70, 128, 136).plus(Addend::Bias).then(Epilogue::Gelu)),
+    row("tiles_bias_residual",            &[BF16],               mkn(130, 72, 200).plus(Addend::Bias).then(Epilogue::Residual)),
+    row("ragged_tiles_difference",        &[F16],                mkn(35, 51, 67).plus(Addend::Residual).then(Epilogue::Difference)),
     row("half_tiles_of_three_parts",      &[F16, BF16],          mkn(70, 840, 72).and(8).and(136).plus(Addend::Bias)),
     row("half_tiles_gate_residual",       &[F16, BF16],          mkn(33, 8, 104).gated(Silu).plus(Addend::Residual)),
     row("ragged_tiles_everything",        &[F16],                mkn(35, 51, 67).normed().gated(GeluTanh).plus(Addend::Residual)),
@@ -155,6 +176,7 @@ const FUSED: &[Row<Layer>] = &[
     large("wide_tiles_of_parts",               &[F16, BF16],      mkn(60, 520, 12_008).and(6000).and(6008).plus(Addend::Residual)),
     large("wide_gated_tiles",                  &[F16, BF16],      mkn(500, 392, 3064).gated(Silu).plus(Addend::Residual)),
     large("largest_tiles_of_parts",            &[F16],            mkn(1000, 328, 2040).and(1024).and(1016).plus(Addend::Residual)),
+    large("large_tiles_bias_residual",         &[F16],            mkn(1000, 328, 4088).plus(Addend::Bias).then(Epilogue::Residual)),
     large("more_gated_tiles_than_blocks",      &[BF16],           mkn(2200, 72, 2008).gated(GeluTanh)),
     large("parts_in_large_tiles",              USUAL,             mkn(515, 72, 2048).and(1028).and(1024).plus(Addend::Residual)),
 ];
@@ -227,6 +249,7 @@ fn random_fusion(rng: &mut Rng) -> Layer {
     let layer = Layer {
         norm: pick(rng, &[Norm::None, Norm::Private]),
         addend: pick(rng, &[Addend::None, Addend::Bias, Addend::Residual]),
+        epilogue: pick(rng, &[Epilogue::None, Epilogue::Gelu, Epilogue::Residual]),
         ..random(rng)
     };
     match rng.u8(..3) {
@@ -237,7 +260,7 @@ fn random_fusion(rng: &mut Rng) -> Layer {
 }
 
 fn pose(layer: Layer, Types { main, other }: Types) -> Problem {
-    let Layer { m, k, n, parts, norm, gate, addend, scale, last } = layer;
+    let Layer { m, k, n, parts, norm, gate, addend, epilogue, scale, last } = layer;
     // Rows of different sizes show a norm that is taken from the wrong one.
     let input = Operand::reals(main, &[1, m, k], move |index, rng| {
         scale * Operand::bell(rng) / (1 + index[1] % 3) as f64
@@ -254,6 +277,11 @@ fn pose(layer: Layer, Types { main, other }: Types) -> Problem {
             Addend::Residual => Some(Operand::random(main, &[1, m, n])),
             Addend::None | Addend::Input => None,
         });
+        inputs.extend(match epilogue {
+            Epilogue::Residual => Some(Operand::random(main, &[1, m, n])),
+            Epilogue::Difference => Some(Operand::random(main, &[n]).constant()),
+            Epilogue::None | Epilogue::Gelu => None,
+        });
     }
     let formula = formula!(|nn, x| {
         let mut rest = x[1..].iter();
@@ -265,11 +293,17 @@ fn pose(layer: Layer, Types { main, other }: Types) -> Problem {
             if let Some(activation) = gate {
                 y = nn::gated(&nn::linear(&h, next())?, &y, activation)?;
             }
-            outputs.push(match addend {
+            y = match addend {
                 Addend::None => y,
                 Addend::Bias => y.add(next())?,
                 Addend::Residual => next().add(&y)?,
                 Addend::Input => y.add(&x[0])?,
+            };
+            outputs.push(match epilogue {
+                Epilogue::None => y,
+                Epilogue::Gelu => y.gelu()?,
+                Epilogue::Residual => y.add(next())?,
+                Epilogue::Difference => next().subtract(&y.relu()?)?,
             });
         }
         outputs.extend((norm == Norm::Kept).then_some(h));

@@ -159,6 +159,10 @@ fn a_query_that_sees_no_key(lab: &Lab) -> Outcome {
         let mask = nn::Mask::Tensor(&mask.expand_dims(1)?);
         holds(nn::attention(&zeros, &zeros, &values, mask, 1.0), &[0.0, 0.0, 2.0, 3.0]);
     }
+    // The lowest float is finite, so it hides a key only beside a higher one.
+    let lowest = Tensor::from_slice(&device, &[f32::MIN, f32::MIN, f32::MIN, 0.0], &[2, 2])?;
+    let mixed = nn::attention(&zeros, &zeros, &values, nn::Mask::Tensor(&lowest), 1.0);
+    holds(mixed, &[2.0, 3.0, 3.0, 4.0]);
     holds(nn::softmax(&vector(&device, &[hidden, 0.0, 0.0])?, 0), &[0.0, 0.5, 0.5]);
     holds(nn::softmax(&vector(&device, &[-20_000f32; 2])?, 0), &[0.5, 0.5]);
     Ok(())

@@ -1,4 +1,4 @@
-//! attention: out = softmax(scale * q × kᵀ) × v, without ever holding all the scores
+//! attention: out = softmax(scale * q × kᵀ + bias) × v, without ever holding all the scores
 //!
 //! Tiling: the queries of all the heads that share a key head are the rows of one problem, so keys
 //! are read once for the group. A task takes a block of those rows: `thin` streams the keys past a
@@ -12,7 +12,7 @@ mod tiled;
 
 use std::ops::Range;
 
-use heapwise_backend::{Attention, Mask, View};
+use heapwise_backend::{Attention, Bias, DType, Mask, View};
 
 use super::softmax::{Softmax, scale};
 use super::stream::{self, FEW_ROWS, Rows};
@@ -100,9 +100,10 @@ impl<S: Isa> Phase for AttentionPhase<S> {
             k: slots.matrix(k, &[batch, kv_head]),
             v: slots.matrix(v, &[batch, kv_head]),
         };
-        let seen = block.end_of_keys(block.rows.end - 1);
-        let size = seen.div_ceil(self.splits).next_multiple_of(SPLIT_KEYS);
-        block.keys = seen.min(split * size)..seen.min((split + 1) * size);
+        let seen = block.seen_keys();
+        let size = seen.len().div_ceil(self.splits).next_multiple_of(SPLIT_KEYS);
+        let start_of = |split: usize| seen.end.min(seen.start + split * size);
+        block.keys = start_of(split)..start_of(split + 1);
         match self.thin {
             true => thin::attend(self.isa, &block, workspace),
             false => tiled::attend(self.isa, &block, workspace),
@@ -139,6 +140,38 @@ impl<'a> Block<'a> {
         sees.clamp(self.keys.start as i64, self.keys.end as i64) as usize
     }
 
+    /// The keys outside of which no row sees any.
+    fn seen_keys(&self) -> Range<usize> {
+        let end = self.end_of_keys(self.rows.end - 1);
+        let Some(Bias { bounds: Some(bounds), .. }) = &self.step.bias else { return 0..end };
+        let bounds = self.slots.matrix(bounds, &[self.batch]);
+        let [from_end, from_start] = [0, 1].map(|side| {
+            let reach = self.rows.clone().map(|row| bounds.row(row / self.group).get::<u32>(side));
+            reach.max().unwrap_or(0) as usize
+        });
+        self.keys.end - from_end..end.min(from_start)
+    }
+
+    /// Reads a row's bias for some keys, as floats that are -∞ where one is hidden.
+    fn read_bias<S: Isa>(
+        &self,
+        isa: S,
+        bias: &Bias,
+        row: usize,
+        keys: Range<usize>,
+        to: &mut [f32],
+    ) {
+        let terms = self.slots.row(&bias.terms, &self.index(row)).narrow(keys);
+        if bias.terms.dtype != DType::Bool {
+            terms.read(isa, to);
+            return;
+        }
+        let to: &mut [i32] = bytemuck::cast_slice_mut(&mut to[..terms.len()]);
+        terms.read_widened::<u8>(to);
+        let hidden = f32::NEG_INFINITY.to_bits().cast_signed();
+        to.iter_mut().for_each(|term| *term = if *term == 0 { hidden } else { 0 });
+    }
+
     /// The batch, token and head of a row.
     fn index(&self, row: usize) -> [usize; 3] {
         [self.batch, row / self.group, self.kv_head * self.group + row % self.group]
@@ -164,6 +197,17 @@ impl<'a> Block<'a> {
         };
         write(isa, &mut sums[..self.width()], softmax, (out, lse));
     }
+}
+
+fn add_bias<S: Isa>(isa: S, scores: &mut [f32], terms: &[f32]) {
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            for (score, &term) in scores.iter_mut().zip(terms) {
+                *score = if term == f32::NEG_INFINITY { term } else { *score + term };
+            }
+        },
+    );
 }
 
 /// The places of a query's result and of its log-sum.

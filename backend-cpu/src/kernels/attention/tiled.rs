@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Block, MAX_WIDTH};
+use super::{Block, MAX_WIDTH, add_bias};
 use crate::kernels::softmax::Softmax;
 use crate::kernels::tile::{self, Full, Shape, Short, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
@@ -41,6 +41,8 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
     let (keys, values) =
         (workspace.take(KEYS * KEY_STRIDE), workspace.take(KEYS * (stride + MAX_LANES)));
     let (scores, plain) = (workspace.take(KEYS * lanes), workspace.take(panel_len));
+    let (term_rows, terms) = (workspace.take(lanes * KEYS), workspace.take(KEYS * lanes));
+    term_rows.fill(0.0);
     let empty = Softmaxes { max: [Softmax::EMPTY.max; _], sum: [Softmax::EMPTY.sum; _] };
     let mut softmaxes = [empty; HEIGHT / 8];
 
@@ -66,6 +68,13 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
             let queries = &queries[index * panel_len..][..width * lanes];
             score(isa, (keys, count), queries, ahead.next(), scores);
             let scores = &mut scores[..count * lanes];
+            if let Some(bias) = &block.step.bias {
+                for (row, to) in rows.clone().zip(term_rows.chunks_mut(KEYS)) {
+                    block.read_bias(isa, bias, row, range.clone(), to);
+                }
+                Matrix::of(term_rows, [lanes, count], KEYS).transposed().read(isa, terms, lanes);
+                add_bias(isa, scores, terms);
+            }
             if seen(rows.start) < count {
                 mask(scores, lanes, rows, seen);
             }

@@ -1,102 +1,107 @@
-//! Evaluates an expression a block of indices at a time. Each node has a register that holds its values
-//! for the block, so a node is one vectorised loop.
+//! Evaluates an expression a block of indices at a time. A register holds a node's values for the
+//! block, so a node is one vectorised loop.
 
 mod nodes;
+mod program;
 
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use heapwise_backend::{
-    BackendError, BackendResult, DType, Expr, Gate, Layout, MAX_RANK, Map, NodeId, Op, Scalar, View,
+    BackendError, BackendResult, DType, Layout, MAX_RANK, Map, NodeId, Op, Scalar, View,
 };
 
 use super::{WORKSPACE, Workspace};
 use crate::operand::Slots;
-use crate::simd::{Isa, MAX_LANES};
-use nodes::{Registers, compute};
-pub use nodes::{fill, values_mut};
+use crate::simd::Isa;
+use program::Machine;
+pub use program::Program;
 
 /// The most indices in a block.
 pub const BLOCK: usize = 512;
 
-/// The indices in a block of this expression, such that its registers leave room for two more.
-pub fn block_for(map: &Map) -> BackendResult<usize> {
-    let nodes = map.expr.nodes.len();
-    match BLOCK.min(WORKSPACE / (2 * (nodes + 2)) / MAX_LANES * MAX_LANES) {
-        0 => Err(BackendError::Failed(format!("an expression of {nodes} nodes is too long"))),
-        block => Ok(block),
+/// The floats that a matmul leaves for the registers of its epilogue.
+const EPILOGUE_FLOATS: usize = 1 << 15;
+
+/// A map with its program.
+pub struct Terms {
+    pub map: Map,
+    program: Program,
+    /// The indices in a block, such that its registers take at most half of a workspace.
+    pub block: usize,
+}
+
+impl Terms {
+    pub fn new(map: Map) -> BackendResult<Self> {
+        let program = Program::new(&map.expr, map.side_outputs.iter().map(|side| side.node));
+        let nodes = map.expr.nodes.len();
+        match program.block(BLOCK, WORKSPACE / 2) {
+            0 => Err(BackendError::Failed(format!("an expression of {nodes} nodes is too long"))),
+            block => Ok(Self { map, program, block }),
+        }
     }
 }
 
 pub struct Evaluator<'a, S> {
     isa: S,
     map: &'a Map,
-    block: usize,
     slots: Slots<'a>,
-    memory: &'a mut [u64],
-    /// How many values of each constant's register have been filled.
-    filled: usize,
+    machine: Machine<'a>,
 }
 
 impl<'a, S: Isa> Evaluator<'a, S> {
     pub fn new<'w: 'a>(
         isa: S,
-        map: &'a Map,
-        block: usize,
+        Terms { map, program, block }: &'a Terms,
         slots: Slots<'a>,
         workspace: &mut Workspace<'w>,
     ) -> Self {
-        let memory = cast_slice_mut(workspace.take(2 * block * map.expr.nodes.len()));
-        Self { isa, map, block, slots, memory, filled: 0 }
+        let machine = Machine::new(program, *block, workspace.take(block * program.registers));
+        Self { isa, map, slots, machine }
     }
 
     /// The register of results for at most a block of indices.
     pub fn at(&mut self, indices: &Range<usize>) -> &[u64] {
-        let Self { isa, map, block, slots, .. } = *self;
-        let (nodes, len) = (&map.expr.nodes, indices.len());
-        for (id, node) in nodes.iter().enumerate() {
-            let (earlier, rest) = self.memory.split_at_mut(id * block);
-            let to = &mut rest[..len];
-            match node.op {
-                Op::Input(input) => load(isa, slots, &map.inputs[input], indices, to),
-                Op::Output(output) => load(isa, slots, map.output(output), indices, to),
-                Op::Counter(counter) => count(&map.counters[counter], indices, to),
-                Op::Constant(_) | Op::Literal(_) if len <= self.filled => {}
-                Op::Constant(constant) => {
-                    fill(to, node.scalar, map.constants[constant].value(slots.arguments))
-                }
-                Op::Literal(constant) => fill(to, node.scalar, constant),
-                _ => compute(isa, *node, &Registers { memory: earlier, nodes, block, len }, to),
+        let Self { isa, map, slots, .. } = *self;
+        self.machine.run(isa, indices.len(), |node, to| match node.op {
+            Op::Input(input) => load(isa, slots, &map.inputs[input], indices, to),
+            Op::Output(output) => load(isa, slots, map.output(output), indices, to),
+            Op::Counter(counter) => count(&map.counters[counter], indices, to),
+            Op::Constant(constant) => {
+                let value = map.constants[constant].value(slots.arguments);
+                nodes::fill(to, indices.len(), node.scalar, value);
             }
-        }
-        self.filled = self.filled.max(len);
-        self.register(nodes.len() - 1, len)
+            _ => unreachable!("the machine computes it"),
+        })
     }
 
-    /// The values of a node, for the `len` indices of the last call to [`at`](Self::at).
-    pub fn register(&self, node: NodeId, len: usize) -> &[u64] {
-        &self.memory[node * self.block..][..len]
+    /// The values of a side output, from the last call to [`at`](Self::at).
+    pub fn register(&self, node: NodeId) -> &[u64] {
+        self.machine.register(node)
     }
 }
 
-/// Replaces each of `sums` with a gate's expression of it and of the same one of `gates`.
-pub fn apply_gate<S: Isa>(isa: S, Expr { nodes }: &Expr, sums: &mut [f32], gates: &[f32]) {
-    // A matmul's tiles take all of its workspace.
-    let mut memory = [0; Gate::MAX_NODES * 2 * MAX_LANES];
-    let block = memory.len() / nodes.len() / MAX_LANES * MAX_LANES;
-    for (index, (sums, gates)) in sums.chunks_mut(block).zip(gates.chunks(block)).enumerate() {
-        let len = sums.len();
-        for (id, node) in nodes.iter().enumerate() {
-            let (earlier, rest) = memory.split_at_mut(id * block);
-            let to = &mut rest[..len];
-            match node.op {
-                Op::Input(input) => values_mut(to).copy_from_slice([&gates[..len], sums][input]),
-                Op::Literal(_) if index > 0 => {}
-                Op::Literal(constant) => fill(to, node.scalar, constant),
-                _ => compute(isa, *node, &Registers { memory: earlier, nodes, block, len }, to),
-            }
+/// The gate or the epilogue of a linear step.
+pub struct Epilogue<'a>(Machine<'a>);
+
+impl<'a> Epilogue<'a> {
+    pub fn new<'w: 'a>(program: &'a Program, workspace: &mut Workspace<'w>) -> Self {
+        let block = program.block(BLOCK, EPILOGUE_FLOATS);
+        Self(Machine::new(program, block, workspace.take(block * program.registers)))
+    }
+
+    /// Replaces each of `sums` with the expression of it and of the same one of `others`. Those are
+    /// not read if it has no such input.
+    pub fn apply<S: Isa>(&mut self, isa: S, sums: &mut [f32], others: &[f32]) {
+        let block = self.0.block;
+        for (index, sums) in sums.chunks_mut(block).enumerate() {
+            let len = sums.len();
+            let results = self.0.run(isa, len, |node, to| {
+                let from = if node.op == Op::Input(0) { &others[index * block..] } else { &*sums };
+                cast_slice_mut(to)[..len].copy_from_slice(&from[..len]);
+            });
+            sums.copy_from_slice(&cast_slice(results)[..len]);
         }
-        sums.copy_from_slice(values_mut(&mut memory[(nodes.len() - 1) * block..][..len]));
     }
 }
 
@@ -105,18 +110,18 @@ fn load<S: Isa>(isa: S, slots: Slots<'_>, view: &View, indices: &Range<usize>, t
     for_each_run(view, indices, |at, first, stride| {
         let row = whole.strided(first, at.len(), stride);
         match (view.dtype, Scalar::from(view.dtype)) {
-            (_, Scalar::F32) => _ = row.read(isa, &mut values_mut(to)[at]),
+            (_, Scalar::F32) => _ = row.read(isa, &mut cast_slice_mut(to)[at]),
             (_, Scalar::I64) => row.read_bits(&mut to[at]),
-            (DType::I32 | DType::U32, _) => row.read_bits::<u32>(&mut values_mut(to)[at]),
-            (_, Scalar::I32) => row.read_widened::<i8>(&mut values_mut(to)[at]),
-            (_, Scalar::U32) => row.read_widened::<u8>(&mut values_mut(to)[at]),
+            (DType::I32 | DType::U32, _) => row.read_bits::<u32>(&mut cast_slice_mut(to)[at]),
+            (_, Scalar::I32) => row.read_widened::<i8>(&mut cast_slice_mut(to)[at]),
+            (_, Scalar::U32) => row.read_widened::<u8>(&mut cast_slice_mut(to)[at]),
         }
     });
 }
 
 fn count(layout: &Layout, indices: &Range<usize>, to: &mut [u64]) {
     for_each_run(layout, indices, |at, first, stride| {
-        for (step, to) in values_mut::<u32>(to)[at].iter_mut().enumerate() {
+        for (step, to) in cast_slice_mut::<_, u32>(to)[at].iter_mut().enumerate() {
             *to = first.wrapping_add(step.wrapping_mul(stride)) as u32;
         }
     });

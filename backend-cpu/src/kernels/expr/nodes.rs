@@ -4,37 +4,76 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::bf16;
 use heapwise_backend::{BinaryOp, Constant, Node, NodeId, Op, Scalar, UnaryOp};
 
-use crate::simd::{Float, Isa, math};
+use super::program::{GRAIN, Program};
+use crate::simd::{Float, Isa, math, unroll};
 
-/// The values of earlier nodes. Those of 32 bits fill the first half of their register.
+/// All registers but the one that is being written.
 pub struct Registers<'a> {
-    pub memory: &'a [u64],
-    pub nodes: &'a [Node],
+    pub program: &'a Program,
+    pub before: &'a [u64],
+    pub after: &'a [u64],
+    pub after_start: usize,
     pub block: usize,
     pub len: usize,
 }
 
 impl Registers<'_> {
+    /// With what follows the values, to the end of the register.
+    #[inline(always)]
+    fn padded<T: Pod>(&self, node: NodeId) -> &[T] {
+        let words = self.program.words(node, self.block);
+        cast_slice(match words.start.checked_sub(self.after_start) {
+            Some(start) => &self.after[start..][..words.len()],
+            None => &self.before[words],
+        })
+    }
+
     #[inline(always)]
     fn values<T: Pod>(&self, node: NodeId) -> &[T] {
-        &cast_slice(&self.memory[node * self.block..])[..self.len]
+        &self.padded(node)[..self.len]
     }
 }
 
-#[inline(always)]
-pub fn values_mut<T: Pod>(register: &mut [u64]) -> &mut [T] {
-    let len = register.len();
-    &mut cast_slice_mut(register)[..len]
+pub fn fill(register: &mut [u64], len: usize, scalar: Scalar, Constant(bits): Constant) {
+    match scalar {
+        Scalar::I64 => register[..len].fill(bits),
+        _ => cast_slice_mut(register)[..len].fill(bits as u32),
+    }
 }
 
-pub fn fill(register: &mut [u64], scalar: Scalar, Constant(bits): Constant) {
-    if scalar == Scalar::I64 { register.fill(bits) } else { values_mut(register).fill(bits as u32) }
+/// Horner's rule, with the sums of several vectors in flight.
+pub fn polynomial<S: Isa>(
+    isa: S,
+    coefficients: &[f32],
+    x: NodeId,
+    from: &Registers<'_>,
+    to: &mut [u64],
+) {
+    const VECTORS: usize = 4;
+    let len = from.len.next_multiple_of(GRAIN);
+    let (x, to) = (&from.padded::<f32>(x)[..len], cast_slice_mut::<_, f32>(to));
+    isa.vectorize(
+        #[inline(always)]
+        || {
+            let size = VECTORS * S::LANES;
+            for (x, to) in x.chunks_exact(size).zip(to.chunks_exact_mut(size)) {
+                let mut sums = [isa.splat(coefficients[0]); VECTORS];
+                for &coefficient in &coefficients[1..] {
+                    unroll!(i in ..VECTORS => {
+                        let x = isa.load(&x[i * S::LANES..]);
+                        sums[i] = isa.mul_add(sums[i], x, isa.splat(coefficient));
+                    });
+                }
+                unroll!(i in ..VECTORS => { isa.store(&mut to[i * S::LANES..], sums[i]) });
+            }
+        },
+    );
 }
 
 /// Sets each value of `$to` to `$body`, in which each name is the value of the node of that name.
 macro_rules! each {
     ($to:ident, $registers:ident, |$($node:ident: $type:ty),+| $body:expr) => {{
-        let to = &mut values_mut($to)[..$registers.len];
+        let to = &mut cast_slice_mut($to)[..$registers.len];
         $(let $node = $registers.values::<$type>($node);)+
         for (index, to) in to.iter_mut().enumerate() {
             $(let $node = $node[index];)+
@@ -48,7 +87,6 @@ pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64])
         #[inline(always)]
         || match node.op {
             Op::Cast(x) => cast(node.scalar, x, from, to),
-            Op::Bits(x) => each!(to, from, |x: u32| x),
             Op::Unary(op, x) => unary(isa, op, x, from, to),
             Op::Binary(op, a, b) => binary(op, a, b, from, to),
             Op::Select(test, a, b) if node.scalar == Scalar::I64 => {
@@ -57,7 +95,8 @@ pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64])
             Op::Select(test, a, b) => {
                 each!(to, from, |test: u32, a: u32, b: u32| if test != 0 { a } else { b });
             }
-            Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_) | Op::Literal(_) => {}
+            Op::Bits(_) | Op::Input(_) | Op::Output(_) | Op::Counter(_) => {}
+            Op::Constant(_) | Op::Literal(_) => {}
         },
     );
 }
@@ -65,7 +104,7 @@ pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64])
 #[inline(always)]
 fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
     use Scalar::{F32, I32, I64, U32};
-    match (from.nodes[x].scalar, scalar) {
+    match (from.program.scalar(x), scalar) {
         (F32, I32) => each!(to, from, |x: f32| x as i32),
         (F32, U32) => each!(to, from, |x: f32| x as u32),
         (F32, I64) => each!(to, from, |x: f32| x as i64),
@@ -99,11 +138,11 @@ fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut 
         UnaryOp::Rsqrt => each!(to, from, |x: f32| 1.0 / x.sqrt()),
         UnaryOp::Sin => {
             each!(to, from, |x: f32| math::sin_cos(isa, x).0);
-            mend_large_angles(from.values(x), values_mut(to), f64::sin);
+            mend_large_angles(from.values(x), cast_slice_mut(to), f64::sin);
         }
         UnaryOp::Cos => {
             each!(to, from, |x: f32| math::sin_cos(isa, x).1);
-            mend_large_angles(from.values(x), values_mut(to), f64::cos);
+            mend_large_angles(from.values(x), cast_slice_mut(to), f64::cos);
         }
         UnaryOp::Sigmoid => each!(to, from, |x: f32| math::sigmoid(isa, x)),
         UnaryOp::Sqrt => each!(to, from, |x: f32| x.sqrt()),
@@ -118,7 +157,7 @@ fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut 
 fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u64]) {
     use BinaryOp::*;
     use Scalar::{F32, I32, I64, U32};
-    match (op, from.nodes[a].scalar) {
+    match (op, from.program.scalar(a)) {
         (Add, F32) => each!(to, from, |a: f32, b: f32| a + b),
         (Add, I64) => each!(to, from, |a: i64, b: i64| a.wrapping_add(b)),
         (Add, I32 | U32) => each!(to, from, |a: u32, b: u32| a.wrapping_add(b)),

@@ -1,4 +1,5 @@
-//! matmul and linear: out = gated(norm(x) × gateᵀ, norm(x) × weightᵀ) + addend
+//! matmul and linear: out = gated(norm(x) × gateᵀ, norm(x) × weightᵀ) + addend, or with no gate
+//! out = epilogue(operand, norm(x) × weightᵀ + addend)
 //!
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
 //! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides.
@@ -9,10 +10,11 @@ mod tiled;
 
 use std::ops::Range;
 
-use heapwise_backend::{Expr, Linear, LinearPart, MatMul, View};
+use heapwise_backend::{Linear, LinearPart, MatMul, View};
 
+use super::expr::{Epilogue, Program};
 use super::stream::FEW_ROWS;
-use super::{Phase, Phases, Split, Workspace, expr, norm};
+use super::{Phase, Phases, Split, Workspace, norm};
 use crate::operand::{Matrix, Row, Slots};
 use crate::simd::Isa;
 
@@ -21,6 +23,7 @@ pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
     let batched = |view: &mut View| view.layout = view.insert_axis(0, 1);
     batched(&mut product.x);
     product.gate.iter_mut().for_each(|gate| batched(&mut gate.weight));
+    product.epilogue.iter_mut().flat_map(|own| &mut own.operand).for_each(batched);
     for part in &mut product.parts {
         [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend).for_each(batched);
     }
@@ -40,7 +43,7 @@ pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &Ma
         (x, weight, out) = (weight, x, out.transposed(1, 2));
     }
     let parts = vec![LinearPart { weight, addend: None, out }];
-    add(phases, isa, Linear { x, norm: None, gate: None, parts });
+    add(phases, isa, Linear::new(x, parts));
 }
 
 /// Adds a linear whose matrices all have a batch axis in front.
@@ -71,12 +74,15 @@ fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear) {
     } else {
         phases.split(blocks, cost.saturating_mul(width.min(n)))
     };
-    phases.push(MatMulPhase { isa, product, thin, rows, columns, strips, blocks });
+    let program = product.expr().map(|expr| Program::new(expr, [].into_iter()));
+    phases.push(MatMulPhase { isa, product, program, thin, rows, columns, strips, blocks });
 }
 
 struct MatMulPhase<S> {
     isa: S,
     product: Linear,
+    /// That of the gate or the epilogue.
+    program: Option<Program>,
     thin: bool,
     rows: Split,
     /// The columns of each part.
@@ -93,11 +99,12 @@ impl<S: Isa> Phase for MatMulPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
+        let mut epilogue = self.program.as_ref().map(|own| Epilogue::new(own, &mut workspace));
         for index in self.blocks.piece(task) {
             let block = self.block(index, slots);
             match self.thin {
-                true => thin::multiply(self.isa, &block, workspace.lend()),
-                false => tiled::multiply(self.isa, &block, workspace.lend()),
+                true => thin::multiply(self.isa, &block, &mut epilogue, workspace.lend()),
+                false => tiled::multiply(self.isa, &block, &mut epilogue, workspace.lend()),
             }
         }
     }
@@ -113,7 +120,7 @@ impl<S: Isa> MatMulPhase<S> {
             part += 1;
         }
         let columns = self.columns[part].piece(strip);
-        let Linear { x, norm, gate, parts } = &self.product;
+        let Linear { x, norm, gate, parts, .. } = &self.product;
         let depth = 0..x.shape[2];
         let matrix = |view: &View, rows: &Range<usize>, columns: &Range<usize>| {
             slots.matrix(view, &[batch]).narrow(rows.clone(), columns.clone())
@@ -122,7 +129,8 @@ impl<S: Isa> MatMulPhase<S> {
             x: matrix(x, &rows, &depth),
             norm: norm.as_ref().map(|norm| (slots.row(&norm.weight, &[]), norm.eps)),
             weight: matrix(&parts[part].weight, &columns, &depth),
-            gate: gate.as_ref().map(|gate| (matrix(&gate.weight, &columns, &depth), &gate.expr)),
+            gate: gate.as_ref().map(|gate| matrix(&gate.weight, &columns, &depth)),
+            operand: self.product.operand().map(|operand| matrix(operand, &rows, &columns)),
             addend: parts[part].addend.as_ref().map(|addend| matrix(addend, &rows, &columns)),
             out: matrix(&parts[part].out, &rows, &columns),
         }
@@ -135,7 +143,8 @@ struct Block<'a> {
     /// The weight and the epsilon.
     norm: Option<(Row<'a>, f32)>,
     weight: Matrix<'a>,
-    gate: Option<(Matrix<'a>, &'a Expr)>,
+    gate: Option<Matrix<'a>>,
+    operand: Option<Matrix<'a>>,
     addend: Option<Matrix<'a>>,
     out: Matrix<'a>,
 }
@@ -143,7 +152,7 @@ struct Block<'a> {
 impl<'a> Block<'a> {
     /// The weight, and then the gate's if there is one.
     fn weights(&self) -> impl Iterator<Item = Matrix<'a>> + Clone {
-        std::iter::once(self.weight).chain(self.gate.map(|(gate, _)| gate))
+        std::iter::once(self.weight).chain(self.gate)
     }
 
     /// Fills `factors` with the norm's factor for each row of x, if there is a norm.
@@ -156,31 +165,43 @@ impl<'a> Block<'a> {
     }
 
     /// Combines `sums` with `gates`, if there is a gate.
-    fn apply_gate<S: Isa>(&self, isa: S, sums: &mut [f32], gates: &[f32]) {
-        if let Some((_, gate)) = self.gate {
-            expr::apply_gate(isa, gate, sums, gates);
+    fn apply_gate<S: Isa>(
+        &self,
+        isa: S,
+        gate: &mut Option<Epilogue<'_>>,
+        sums: &mut [f32],
+        gates: &[f32],
+    ) {
+        if let (Some(gate), Some(_)) = (gate, self.gate) {
+            gate.apply(isa, sums, gates);
         }
     }
-}
 
-/// Writes `sums + addend` to `out`.
-fn store<S: Isa>(
-    isa: S,
-    sums: &mut [f32],
-    addend: Option<Row<'_>>,
-    out: Row<'_>,
-    mut workspace: Workspace<'_>,
-) {
-    if let Some(addend) = addend {
-        let addend = addend.read(isa, workspace.take(addend.len()));
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for (sum, addend) in sums.iter_mut().zip(addend) {
-                    *sum += *addend;
-                }
-            },
-        );
+    /// Writes a row of the output, from its sums after any gate.
+    fn store<S: Isa>(
+        &self,
+        isa: S,
+        epilogue: &mut Option<Epilogue<'_>>,
+        row: usize,
+        sums: &mut [f32],
+        mut workspace: Workspace<'_>,
+    ) {
+        let (sums, terms) = (&mut sums[..self.out.columns()], workspace.take(self.out.columns()));
+        if let Some(addend) = self.addend {
+            let addend = addend.row(row).read(isa, terms);
+            isa.vectorize(
+                #[inline(always)]
+                || {
+                    for (sum, addend) in sums.iter_mut().zip(addend) {
+                        *sum += *addend;
+                    }
+                },
+            );
+        }
+        if let (Some(epilogue), None) = (epilogue, self.gate) {
+            self.operand.iter().for_each(|operand| _ = operand.row(row).read(isa, terms));
+            epilogue.apply(isa, sums, terms);
+        }
+        self.out.row(row).write(isa, sums);
     }
-    out.write(isa, sums);
 }

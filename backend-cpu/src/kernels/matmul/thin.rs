@@ -1,6 +1,7 @@
 //! A block of a product with a few rows of x, which stay in the cache while the weights stream by.
 
-use super::{Block, quantized, store};
+use super::{Block, quantized};
+use crate::kernels::expr::Epilogue;
 use crate::kernels::stream::{self, FEW_ROWS, Rows};
 use crate::kernels::{Workspace, blocks, norm};
 use crate::simd::{Isa, MAX_LANES};
@@ -16,7 +17,12 @@ pub fn block_width(n: usize, tasks: usize) -> usize {
     n.div_ceil(tasks).next_multiple_of(MAX_LANES).min(WIDTH)
 }
 
-pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
+pub fn multiply<S: Isa>(
+    isa: S,
+    block: &Block<'_>,
+    epilogue: &mut Option<Epilogue<'_>>,
+    mut workspace: Workspace<'_>,
+) {
     let (m, n, k) = (block.x.rows(), block.out.columns(), block.x.columns());
     let stride = k.min(DEPTH).next_multiple_of(MAX_LANES);
     let (x, norm_weights) = (workspace.take(m * stride), workspace.take(stride));
@@ -47,9 +53,8 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
     }
 
     let (sums, gates) = sums.split_at_mut(m * n);
-    block.apply_gate(isa, sums, gates);
+    block.apply_gate(isa, epilogue, sums, gates);
     for (row, sums) in sums.chunks_mut(n).enumerate() {
-        let addend = block.addend.map(|addend| addend.row(row));
-        store(isa, sums, addend, block.out.row(row), workspace.lend());
+        block.store(isa, epilogue, row, sums, workspace.lend());
     }
 }

@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use super::{Block, store};
+use super::Block;
+use crate::kernels::expr::Epilogue;
 use crate::kernels::tile::{self, Full, Narrow, Shape, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
@@ -42,7 +43,12 @@ pub fn block_shape<S: Isa>([m, n]: [usize; 2], matrices: usize, tasks: usize) ->
     shape(pieces)
 }
 
-pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
+pub fn multiply<S: Isa>(
+    isa: S,
+    block: &Block<'_>,
+    epilogue: &mut Option<Epilogue<'_>>,
+    mut workspace: Workspace<'_>,
+) {
     let (m, n, k) = (block.x.rows(), block.out.columns(), block.x.columns());
     let (lanes, strip_rows) = (panel_width::<S>(), tile_rows::<S>());
     let panels = m.div_ceil(lanes);
@@ -83,8 +89,8 @@ pub fn multiply<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>)
 
     for (rows, sums) in blocks(0..m, lanes).zip(sums.chunks_mut(panel_sums)) {
         let (sums, gates) = sums.split_at_mut(padded * lanes);
-        block.apply_gate(isa, sums, gates);
-        unpack(isa, block, rows, sums, workspace.lend());
+        block.apply_gate(isa, epilogue, sums, gates);
+        unpack(isa, block, epilogue, rows, sums, workspace.lend());
     }
 }
 
@@ -146,12 +152,13 @@ fn pack<S: Isa>(
 fn unpack<S: Isa>(
     isa: S,
     block: &Block<'_>,
+    epilogue: &mut Option<Epilogue<'_>>,
     rows: Range<usize>,
     sums: &mut [f32],
     mut workspace: Workspace<'_>,
 ) {
     let (n, lanes) = (block.out.columns(), panel_width::<S>());
-    if !block.out.has_contiguous_rows() && block.addend.is_none() {
+    if !block.out.has_contiguous_rows() && block.addend.is_none() && epilogue.is_none() {
         let out = block.out.narrow(rows, 0..n).transposed();
         return (0..n).for_each(|column| out.row(column).write(isa, &sums[column * lanes..]));
     }
@@ -160,7 +167,6 @@ fn unpack<S: Isa>(
     let used = rows.len().next_multiple_of(S::LANES);
     Matrix::of(sums, [n, used], lanes).transposed().read(isa, transposed, stride);
     for (row, sums) in rows.zip(transposed.chunks_mut(stride)) {
-        let addend = block.addend.map(|addend| addend.row(row));
-        store(isa, sums, addend, block.out.row(row), workspace.lend());
+        block.store(isa, epilogue, row, sums, workspace.lend());
     }
 }

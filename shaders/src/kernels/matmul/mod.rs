@@ -36,7 +36,7 @@ impl Launcher<'_> {
             let x = step.a.with_layout(step.a.narrow(2, first, depth));
             let weight = step.b.with_layout(step.b.transpose(1, 2).narrow(2, first, depth));
             let parts = vec![LinearPart { weight, addend: addend.replace(out.clone()), out }];
-            self.product(&Linear { x, norm: None, gate: None, parts })
+            self.product(&Linear::new(x, parts))
         });
         pieces.collect()
     }
@@ -47,7 +47,8 @@ impl Launcher<'_> {
         let matrices = parts
             .flat_map(|part| [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend));
         let gate = linear.gate.as_mut().map(|gate| &mut gate.weight);
-        for matrix in matrices.chain(gate).chain([&mut linear.x]) {
+        let operand = linear.epilogue.as_mut().and_then(|own| own.operand.as_mut());
+        for matrix in matrices.chain(gate).chain(operand).chain([&mut linear.x]) {
             *matrix = with_axis(matrix, 0);
         }
         // A tile would repeat the norm for each block of columns, and fetches all weights alike.
@@ -104,13 +105,13 @@ impl Tiling {
 
 /// The transpose of a plain product whose result is one column.
 fn column_as_row(linear: &Linear) -> Option<Linear> {
-    let Linear { x, norm: None, gate: None, parts } = linear else { return None };
+    let Linear { x, norm: None, gate: None, epilogue: None, parts } = linear else { return None };
     let [LinearPart { weight, addend, out }] = &parts[..] else { return None };
     let transpose = |view: &View| view.transposed(1, 2);
     (weight.shape[1] == 1 && weight.dtype == x.dtype).then(|| {
         let addend = addend.as_ref().map(transpose);
         let parts = vec![LinearPart { weight: x.clone(), addend, out: transpose(out) }];
-        Linear { x: weight.clone(), norm: None, gate: None, parts }
+        Linear::new(weight.clone(), parts)
     })
 }
 
@@ -128,9 +129,15 @@ fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: boo
     launch.set("one_row_tile", batch == 1 && m == 1);
     launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
     launch.input("x", &linear.x, in_lanes);
+    if let Some(expr) = linear.expr() {
+        super::expr::describe_epilogue(&mut launch, expr);
+        launch.set(if linear.gate.is_some() { "has_gate" } else { "has_epilogue" }, true);
+    }
     if let Some(gate) = &linear.gate {
-        super::expr::describe_gate(&mut launch, &gate.expr);
         launch.input("gate", &gate.weight, in_lanes);
+    }
+    if let Some(operand) = linear.operand() {
+        launch.set("has_other", true).input("other", operand, out_lanes);
     }
     let mut blocks = 0;
     for (p, part) in linear.parts.iter().enumerate() {
