@@ -47,13 +47,16 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
         steps.slots[result.slot].life = Life::Result;
     }
     steps.write_back(&targets, &contents);
-    decompose_declined_norms(&mut steps, context);
+    decompose_declined(&mut steps, context);
     (steps, results)
 }
 
 /// Done early, so that the parts can fuse with their neighbours.
-fn decompose_declined_norms(steps: &mut Steps, context: &Context<'_>) {
-    let is_declined = |step: &Step| matches!(step, Step::Normalize(_)) && !context.runs(step);
+fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
+    let is_declined = |step: &Step| {
+        matches!(step, Step::Normalize(_) | Step::Convolution(_) | Step::PrefixScan(_))
+            && !context.runs(step)
+    };
     if !steps.blocks.iter().flatten().any(is_declined) {
         return;
     }

@@ -138,7 +138,9 @@ pub fn unpromoted(
         })
     };
     // Tensors are large, so they stay where they are.
-    let (Some(first), Some(second)) = (&operand(first)?, &operand(second)?) else { return Ok(None) };
+    let (Some(first), Some(second)) = (&operand(first)?, &operand(second)?) else {
+        return Ok(None);
+    };
     let ((Operand::Tensor(x), other) | (other, Operand::Tensor(x))) = (first, second) else {
         return Ok(None);
     };

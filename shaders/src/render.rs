@@ -26,6 +26,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "attention/split",
     "attention/tiled",
     "fused/normalize",
+    "fused/prefix_scan",
     "fused/rope",
     "fused/sample",
     "fused/sort",

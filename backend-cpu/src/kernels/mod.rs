@@ -1,10 +1,12 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
+mod convolution;
 mod expr;
 mod map;
 mod matmul;
 mod norm;
+mod prefix_scan;
 mod reduce;
 mod rope;
 mod rows;
@@ -45,6 +47,7 @@ pub trait Phase: Send + Sync {
 pub fn supports(kernel: &Step) -> bool {
     match kernel {
         Step::Attention(attention) => attention::supports(attention),
+        Step::Convolution(step) => convolution::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Map(_)
         | Step::Reduce(_)
@@ -53,6 +56,7 @@ pub fn supports(kernel: &Step) -> bool {
         | Step::Scatter(_)
         | Step::WriteRows(_)
         | Step::Linear(_)
+        | Step::PrefixScan(_)
         | Step::RmsNorm(_)
         | Step::Sample(_)
         | Step::Sort(_) => true,
@@ -90,6 +94,8 @@ impl Phases {
             Step::WriteRows(step) => rows::add_write(self, step),
             Step::RmsNorm(step) => norm::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
+            Step::Convolution(step) => convolution::add(self, isa, step),
+            Step::PrefixScan(step) => prefix_scan::add(self, isa, step),
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),

@@ -188,6 +188,25 @@ impl<'a> Row<'a> {
         );
     }
 
+    /// The same, from the first `len` values of each of some pieces.
+    #[inline(always)]
+    pub fn write_pieces<'p, S: Isa>(
+        self,
+        isa: S,
+        pieces: impl Iterator<Item = &'p [f32]>,
+        len: usize,
+    ) {
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                for (start, piece) in (0..self.len).step_by(len).zip(pieces) {
+                    let part = self.narrow(start..self.len.min(start + len));
+                    with_float!(self.dtype, T => part.write_as::<S, T>(isa, &piece[..part.len]));
+                }
+            },
+        );
+    }
+
     #[inline(always)]
     fn write_as<S: Isa, T: Float>(self, isa: S, from: &[f32]) {
         if self.stride != 1 || self.len == 0 {

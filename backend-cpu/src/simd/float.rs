@@ -38,13 +38,14 @@ pub trait Float: Pod {
 
     #[inline(always)]
     fn widen_all<S: Isa>(isa: S, from: &[Self], to: &mut [f32]) {
-        let (mut from, mut to) = (from.chunks_exact(S::LANES), to.chunks_exact_mut(S::LANES));
-        for (from, to) in (&mut from).zip(&mut to) {
+        let Some(last) = from.len().checked_sub(S::LANES) else {
+            return from.iter().zip(to).for_each(|(from, to)| *to = from.widen());
+        };
+        for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
             isa.store(to, Self::load(isa, from));
         }
-        for (from, to) in from.remainder().iter().zip(to.into_remainder()) {
-            *to = from.widen();
-        }
+        // The last vector overlaps the one before it.
+        isa.store(&mut to[last..], Self::load(isa, &from[last..]));
     }
 
     #[inline(always)]
@@ -69,6 +70,11 @@ impl Float for f32 {
     #[inline(always)]
     fn load<S: Isa>(isa: S, values: &[Self]) -> S::Vector {
         isa.load(values)
+    }
+
+    #[inline(always)]
+    fn narrow_all<S: Isa>(isa: S, from: &[f32], to: &mut [Self]) {
+        Self::widen_all(isa, from, to);
     }
 }
 

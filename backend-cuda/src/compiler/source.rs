@@ -34,6 +34,7 @@ pub const FILES: &[File] = files![
     "matvec.cu",
     "matvec_tiles.cu",
     "normalize.cu",
+    "prefix_scan.cu",
     "ptx.cuh",
     "reduce.cu",
     "reduce.cuh",

@@ -33,11 +33,13 @@ macro_rules! operands {
 }
 
 mod attention;
+mod convolution;
 mod custom;
 mod linear;
 mod map;
 mod matmul;
 mod normalize;
+mod prefix_scan;
 mod reduce;
 mod rope;
 mod rows;
@@ -47,11 +49,13 @@ mod sort;
 use std::hash::{Hash, Hasher};
 
 pub use attention::*;
+pub use convolution::*;
 pub use custom::*;
 pub use linear::*;
 pub use map::*;
 pub use matmul::*;
 pub use normalize::*;
+pub use prefix_scan::*;
 pub use reduce::*;
 pub use rope::*;
 pub use rows::*;
@@ -113,6 +117,8 @@ steps! {
     RmsNorm = |_| "rms_norm",
     Normalize = |step| step.form.name(),
     Linear = |_| "linear",
+    Convolution = |_| "convolution",
+    PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
     Attention = |_| "attention",
     Sample = |_| "sample",
@@ -133,6 +139,8 @@ impl Step {
             Self::RmsNorm(_)
             | Self::Normalize(_)
             | Self::Linear(_)
+            | Self::Convolution(_)
+            | Self::PrefixScan(_)
             | Self::Rope(_)
             | Self::Attention(_)
             | Self::Sample(_)

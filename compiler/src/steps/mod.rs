@@ -1,11 +1,13 @@
 //! What the passes know of each kind of step: its axes, its cost, and its decomposition.
 
 mod attention;
+mod convolution;
 mod custom;
 mod linear;
 mod map;
 mod matmul;
 mod normalize;
+mod prefix_scan;
 mod rope;
 mod rows;
 mod sample;
@@ -86,6 +88,8 @@ macro_rules! dispatch {
             Step::RmsNorm(step) => step,
             Step::Normalize(step) => step,
             Step::Linear(step) => step,
+            Step::Convolution(step) => step,
+            Step::PrefixScan(step) => step,
             Step::Rope(step) => step,
             Step::Attention(step) => step,
             Step::Sample(step) => step,

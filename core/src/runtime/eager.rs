@@ -183,13 +183,17 @@ impl<'a> Operands<'a> {
         let mut later = None::<HashMap<usize, usize>>;
         for (place, tensor) in tensors.iter().enumerate() {
             let (storage, next) = (tensor.data.stored(context)?, self.storages.len());
-            let slot =
-                match self.storages.iter().take(FEW).position(|known| Arc::ptr_eq(known, storage)) {
-                    None if next >= FEW => {
-                        *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next)
-                    }
-                    known => known.unwrap_or(next),
-                };
+            let slot = match self
+                .storages
+                .iter()
+                .take(FEW)
+                .position(|known| Arc::ptr_eq(known, storage))
+            {
+                None if next >= FEW => {
+                    *later.get_or_insert_default().entry(tensor.data.id()).or_insert(next)
+                }
+                known => known.unwrap_or(next),
+            };
             if slot == next {
                 self.storages.push(storage);
                 self.is_writable.push(writes(place) && storage.is_exclusive());

@@ -2,7 +2,7 @@
 
 use heapwise_backend::DType::{self, Bool, I64};
 use heapwise_backend::ReduceOp::{self, Max, Product, Sum};
-use heapwise_backend::{Dims, Layout, Scalar, View};
+use heapwise_backend::{Dims, Layout, PrefixScan, Scalar, Step, View};
 
 use crate::check::{self, Checked, DTypeClass};
 use crate::expr::ExprRef;
@@ -214,6 +214,11 @@ impl Op for Cumulative {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x] = operands.first();
         let lines = steps.around(x, self.axis);
+        if x.dtype.is_float() && self.op != Max {
+            let out = steps.temporary(x.dtype, &lines.shape);
+            steps.push(Step::PrefixScan(PrefixScan { op: self.op, x: lines, out: out.clone() }));
+            return operands.reshaped(&out);
+        }
         let totals = steps.running_totals((self.op, total_types(x.dtype).1), &lines, None);
         operands.reshaped(&steps.convert(&totals, operands.dtype()))
     }

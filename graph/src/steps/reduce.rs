@@ -77,9 +77,21 @@ impl Steps {
     ) -> View {
         let length = |axis| if axes.contains(&axis) { 1 } else { shape[axis] };
         let out = self.temporary(scalar.dtype(), &Dims::from_iter((0..shape.len()).map(length)));
+        self.reduce_into((op, scalar), shape, axes, &out, expr);
+        out
+    }
+
+    /// The same, into a view of the dtype of `scalar`.
+    pub fn reduce_into(
+        &mut self,
+        (op, scalar): (ReduceOp, Scalar),
+        shape: &[usize],
+        axes: &[usize],
+        out: &View,
+        expr: impl for<'a> FnOnce(&'a ExprBuilder) -> ExprRef<'a>,
+    ) {
         if shape.contains(&0) {
-            self.push(maps::fill(op.identity(scalar), &out));
-            return out;
+            return self.push(maps::fill(op.identity(scalar), out));
         }
         let terms = write(&out.with_layout(out.repeat(shape)), expr);
         // The reduced axes go last, in the order in which they lie in memory.
@@ -90,7 +102,6 @@ impl Steps {
         });
         let terms = terms.with_layouts(|layout| layout.permute(&order));
         self.push(Step::Reduce(Reduce { op, terms }));
-        out
     }
 
     /// Reduces the last axis of floats, and keeps it with length 1.

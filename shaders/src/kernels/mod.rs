@@ -5,6 +5,7 @@ mod expr;
 mod matmul;
 mod matrices;
 mod normalize;
+mod prefix_scan;
 mod rope;
 mod rows;
 mod sample;
@@ -53,10 +54,11 @@ impl<'a> Launcher<'a> {
             Step::RmsNorm(step) => vec![self.normalize(&step.into())?],
             Step::Normalize(step) => vec![self.normalize(step)?],
             Step::Linear(step) => vec![self.linear(step)?],
+            Step::PrefixScan(step) => vec![self.prefix_scan(step)?],
             Step::Rope(step) => vec![self.rope(step)?],
             Step::Attention(step) => self.attention(step)?,
             Step::Sample(step) => self.sample(step),
-            Step::Custom(_) => return None,
+            Step::Convolution(_) | Step::Custom(_) => return None,
         };
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }

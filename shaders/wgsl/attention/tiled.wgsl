@@ -48,7 +48,7 @@ fn run(group: u32, thread: u32) {
         var seen{{ j }} = vec4u(key{{ j }}) < visible;
         scores{{ j }} *= params.scale;
 #if bias
-        let terms{{ j }} = {{ bias }}({% for i in range(4) %}load_bias(tile.batch, tokens[{{ i }}], tile.head, min(key{{ j }}, tile.keys - 1u)), {% endfor %});
+        let terms{{ j }} = {{ bias }}({% for i in range(4) %}load_bias(tile.batch, tokens[{{ i }}], tile.head, min(key{{ j }}, params.keys - 1u)), {% endfor %});
         seen{{ j }} &= shows(terms{{ j }});
         scores{{ j }} = biased(scores{{ j }}, terms{{ j }});
 #endif

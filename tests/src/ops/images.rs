@@ -26,6 +26,10 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, uneven(), 3)?])),
     brief("conv2d::depthwise",                &[F32],      on!(Any(&[2, 5, 13, 17]), Weight(&[10, 1, 3, 2], 0.0, 0.3), Weight(&[10], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), uneven(), 5)?])),
+    brief("conv2d::several_blocks",           &[F16],      on!(Any(&[1, 30, 17, 18]), Weight(&[13, 30, 3, 3], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
+    brief("conv2d::depthwise_in_tiles",       &[BF16],     on!(Any(&[1, 2, 70, 67]), Weight(&[2, 1, 7, 7], 0.0, 0.2) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 3), 2)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 2)?])),
     brief("conv2d::no_images",                &[F32],      on!(Any(&[0, 4, 5, 5]), Weight(&[3, 4, 3, 3], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
     brief("conv1d::stride_of_two",            &[F32_BF16], on!(Any(&[2, 8, 67]), Weight(&[12, 4, 5], 0.0, 0.2), Weight(&[12], 0.0, 1.0) =>

@@ -33,6 +33,8 @@ const ON_ALL: &[Row<On>] = &[
     brief("all::rare",                        &[BOOL],      on!(Rare(&[100, 40], -100) => |x| [x[0].all(0, false)?])),
     brief("cumulative_sum::short",            &[I32],       on!(Any(&[3, 19, 5]) => |x| [x[0].cumulative_sum(1)?])),
     brief("cumulative_sum::odd_halves",       &[F32],       on!(Any(&[3, 1003]) => |x| [x[0].cumulative_sum(-1)?])),
+    brief("cumulative_sum::several_passes",   &[F16],       on!(Any(&[2, 4104]) => |x| [x[0].cumulative_sum(-1)?])),
+    brief("cumulative_prod::rows",            &[F32],       on!(Factors(&[3, 300]) => |x| [x[0].cumulative_prod(1)?])),
     brief("cumulative_sum::nan_goes_forward", &[F16],       on!(Ties(&[100, 9]) => |x| [x[0].cumulative_sum(0)?])),
     brief("cumulative_sum::empty",            &[F32],       on!(Any(&[2, 0]) =>
         |x| [x[0].cumulative_sum(1)?, x[0].cumulative_sum(0)?])),

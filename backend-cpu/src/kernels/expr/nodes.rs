@@ -72,33 +72,47 @@ pub fn polynomial<S: Isa>(
 
 /// Sets each value of `$to` to `$body`, in which each name is the value of the node of that name.
 macro_rules! each {
-    ($to:ident, $registers:ident, |$($node:ident: $type:ty),+| $body:expr) => {{
-        let to = &mut cast_slice_mut($to)[..$registers.len];
-        $(let $node = $registers.values::<$type>($node);)+
-        for (index, to) in to.iter_mut().enumerate() {
-            $(let $node = $node[index];)+
-            *to = $body;
+    // Zipped, since a check of bounds would leave the last vectors to a scalar loop.
+    (@zip $values:expr, $pattern:pat, $registers:ident, $node:ident: $type:ty, $($rest:tt)*) => {
+        each!(@zip $values.zip($registers.values::<$type>($node)), ($pattern, &$node), $registers, $($rest)*)
+    };
+    (@zip $values:expr, $pattern:pat, $registers:ident, => $body:expr) => {
+        for $pattern in $values {
+            $body
         }
-    }};
+    };
+    ($to:ident, $registers:ident, |$($node:ident: $type:ty),+| $body:expr) => {
+        each!(@zip cast_slice_mut($to).iter_mut(), to, $registers, $($node: $type,)+ => *to = $body)
+    };
 }
 
-pub fn compute<S: Isa>(isa: S, node: Node, from: &Registers<'_>, to: &mut [u64]) {
+pub fn compute<S: Isa>(isa: S, node: &Node, from: &Registers<'_>, to: &mut [u64]) {
     isa.vectorize(
         #[inline(always)]
         || match node.op {
             Op::Cast(x) => cast(node.scalar, x, from, to),
             Op::Unary(op, x) => unary(isa, op, x, from, to),
             Op::Binary(op, a, b) => binary(op, a, b, from, to),
-            Op::Select(test, a, b) if node.scalar == Scalar::I64 => {
-                each!(to, from, |test: u32, a: u64, b: u64| if test != 0 { a } else { b });
-            }
-            Op::Select(test, a, b) => {
-                each!(to, from, |test: u32, a: u32, b: u32| if test != 0 { a } else { b });
-            }
+            Op::Select(test, a, b) => select(node.scalar, [test, a, b], from, to),
             Op::Bits(_) | Op::Input(_) | Op::Output(_) | Op::Counter(_) => {}
             Op::Constant(_) | Op::Literal(_) => {}
         },
     );
+}
+
+#[inline(always)]
+fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &mut [u64]) {
+    // Given a choice between two plain loads, the compiler would choose the address, and gather.
+    let zero = std::hint::black_box(0u32);
+    if scalar == Scalar::I64 {
+        each!(to, from, |test: u32, a: u64, b: u64| if test != 0 {
+            a | u64::from(zero)
+        } else {
+            b
+        });
+    } else {
+        each!(to, from, |test: u32, a: u32, b: u32| if test != 0 { a | zero } else { b });
+    }
 }
 
 #[inline(always)]

@@ -45,11 +45,11 @@ pub struct Machine<'a> {
     filled: usize,
 }
 
-fn is_constant(node: Node) -> bool {
+fn is_constant(node: &Node) -> bool {
     matches!(node.op, Op::Constant(_) | Op::Literal(_))
 }
 
-fn width(node: Node) -> usize {
+fn width(node: &Node) -> usize {
     if node.scalar == Scalar::I64 { 2 } else { 1 }
 }
 
@@ -125,15 +125,15 @@ impl Program {
         let (mut places, mut registers) = (vec![0; nodes.len()], 0);
         let mut free = [Vec::new(), Vec::new()];
         for instruction in &instructions {
-            let (id, node) = (instruction.node, nodes[instruction.node]);
+            let (id, node) = (instruction.node, &nodes[instruction.node]);
             let reused = if is_constant(node) { None } else { free[width(node) - 1].pop() };
             places[id] = reused.unwrap_or(registers);
             registers = registers.max(places[id] + width(node));
             for operand in instruction.operands(nodes).map(|operand| holders[operand]) {
                 if last_use[operand].take_if(|at| *at == id).is_some()
-                    && !is_constant(nodes[operand])
+                    && !is_constant(&nodes[operand])
                 {
-                    free[width(nodes[operand]) - 1].push(places[operand]);
+                    free[width(&nodes[operand]) - 1].push(places[operand]);
                 }
             }
         }
@@ -150,7 +150,7 @@ impl Program {
     #[inline(always)]
     pub(super) fn words(&self, node: NodeId, block: usize) -> Range<usize> {
         let start = self.places[node] * block / 2;
-        start..start + width(self.nodes[node]) * block / 2
+        start..start + width(&self.nodes[node]) * block / 2
     }
 
     #[inline(always)]
@@ -171,20 +171,20 @@ impl<'a> Machine<'a> {
         &mut self,
         isa: S,
         len: usize,
-        mut load: impl FnMut(Node, &mut [u64]),
+        mut load: impl FnMut(&Node, &mut [u64]),
     ) -> &[u64] {
         let (program, block) = (self.program, self.block);
         for Instruction { node: id, polynomial } in &program.instructions {
-            let (node, words) = (program.nodes[*id], program.words(*id, block));
+            let (node, words) = (&program.nodes[*id], program.words(*id, block));
             if is_constant(node) && len <= self.filled {
                 continue;
             }
             let (before, rest) = self.memory.split_at_mut(words.start);
             let (to, after) = rest.split_at_mut(words.len());
             let from = Registers { program, before, after, after_start: words.end, block, len };
-            match (polynomial, node.op) {
+            match (polynomial, &node.op) {
                 (Some(own), _) => nodes::polynomial(isa, &own.coefficients, own.x, &from, to),
-                (_, Op::Literal(constant)) => nodes::fill(to, len, node.scalar, constant),
+                (_, &Op::Literal(constant)) => nodes::fill(to, len, node.scalar, constant),
                 (_, Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_)) => {
                     load(node, to)
                 }

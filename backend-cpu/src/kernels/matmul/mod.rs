@@ -6,7 +6,7 @@
 
 mod quantized;
 mod thin;
-mod tiled;
+pub(super) mod tiled;
 
 use std::ops::Range;
 

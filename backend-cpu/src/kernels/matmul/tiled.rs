@@ -14,13 +14,13 @@ use crate::operand::Matrix;
 use crate::simd::{Isa, MAX_LANES};
 
 /// The most rows of x in a block.
-const HEIGHT: usize = 256;
+pub const HEIGHT: usize = 256;
 
 /// The most rows of weights in a block, the gate's included.
 const WIDTH: usize = 384;
 
 /// The most elements along k that are packed at a time.
-const DEPTH: usize = 256;
+pub const DEPTH: usize = 256;
 
 /// The floats from one row of a strip to the next, padded to spread them over the cache's sets.
 const STRIP_STRIDE: usize = DEPTH + MAX_LANES;
@@ -43,27 +43,47 @@ pub fn block_shape<S: Isa>([m, n]: [usize; 2], matrices: usize, tasks: usize) ->
     shape(pieces)
 }
 
-pub fn multiply<S: Isa>(
+pub(super) fn multiply<S: Isa>(
     isa: S,
     block: &Block<'_>,
     epilogue: &mut Option<Epilogue<'_>>,
     mut workspace: Workspace<'_>,
 ) {
-    let (m, n, k) = (block.x.rows(), block.out.columns(), block.x.columns());
-    let (lanes, strip_rows) = (panel_width::<S>(), tile_rows::<S>());
-    let panels = m.div_ceil(lanes);
-    // For each panel of x, a panel of sums with a row for each row of each weight.
-    let padded = n.next_multiple_of(strip_rows);
-    let panel_sums = block.weights().count() * padded * lanes;
-    let sums = workspace.take(panels * panel_sums);
-    let packed = workspace.take(panels * DEPTH * lanes);
-    let strip = workspace.take(strip_rows * STRIP_STRIDE);
-    let factors = workspace.take(panels * lanes);
+    let (m, lanes) = (block.x.rows(), panel_width::<S>());
+    let factors = workspace.take(m.next_multiple_of(lanes));
     factors.fill(0.0);
     block.norm_factors(isa, factors, workspace.lend());
+    let pack = |depth: &Range<usize>, packed: &mut [f32], workspace: Workspace<'_>| {
+        pack(isa, block, depth, factors, packed, workspace);
+    };
+    let (sums, size) = sum_products(isa, m, block.weights(), pack, &mut workspace);
+    for (rows, sums) in blocks(0..m, lanes).zip(sums.chunks_mut(size)) {
+        let (sums, gates) = sums.split_at_mut(size / block.weights().count());
+        block.apply_gate(isa, epilogue, sums, gates);
+        unpack(isa, block, epilogue, rows, sums, workspace.lend());
+    }
+}
+
+/// Multiplies `m` rows by some weights of one shape. `pack` transposes a range of their columns into
+/// panels. For each of those it gives a panel of sums, with a row for each row of each weight, and
+/// it tells the size of one.
+pub fn sum_products<'a, 'w, S: Isa>(
+    isa: S,
+    m: usize,
+    weights: impl Iterator<Item = Matrix<'a>> + Clone,
+    pack: impl Fn(&Range<usize>, &mut [f32], Workspace<'_>),
+    workspace: &mut Workspace<'w>,
+) -> (&'w mut [f32], usize) {
+    let [n, k] = weights.clone().next().map_or([0; 2], |first| [first.rows(), first.columns()]);
+    let (lanes, strip_rows) = (panel_width::<S>(), tile_rows::<S>());
+    let (panels, padded) = (m.div_ceil(lanes), n.next_multiple_of(strip_rows));
+    let panel_sums = weights.clone().count() * padded * lanes;
+    let (sums, mut workspace) = (workspace.take(panels * panel_sums), workspace.lend());
+    let packed = workspace.take(panels * DEPTH * lanes);
+    let strip = workspace.take(strip_rows * STRIP_STRIDE);
 
     let strips = blocks(0..k, DEPTH).flat_map(|depth| {
-        block.weights().enumerate().flat_map(move |(index, weight)| {
+        weights.clone().enumerate().flat_map(move |(index, weight)| {
             let depth = depth.clone();
             blocks(0..n, strip_rows).map(move |rows| {
                 (index * padded + rows.start, depth.clone(), weight.narrow(rows, depth.clone()))
@@ -74,7 +94,7 @@ pub fn multiply<S: Isa>(
     while let Some((first_row, depth, weights)) = strips.next() {
         let packed = &mut packed[..panels * depth.len() * lanes];
         if first_row == 0 {
-            pack(isa, block, &depth, factors, packed, workspace.lend());
+            pack(&depth, packed, workspace.lend());
         }
         weights.read(isa, strip, STRIP_STRIDE);
         strip[weights.rows() * STRIP_STRIDE..].fill(0.0);
@@ -86,12 +106,7 @@ pub fn multiply<S: Isa>(
             kernel(isa, strip, panel, ahead.take(), depth.start > 0, sums);
         }
     }
-
-    for (rows, sums) in blocks(0..m, lanes).zip(sums.chunks_mut(panel_sums)) {
-        let (sums, gates) = sums.split_at_mut(padded * lanes);
-        block.apply_gate(isa, epilogue, sums, gates);
-        unpack(isa, block, epilogue, rows, sums, workspace.lend());
-    }
+    (sums, panel_sums)
 }
 
 #[inline(never)]

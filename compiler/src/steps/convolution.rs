@@ -1,0 +1,81 @@
+//! The convolution, which decomposes into im2col and a matmul.
+
+use heapwise_backend::{Convolution, DType, MatMul, ReduceOp, Scalar, Step};
+use heapwise_graph::steps::{Steps, maps};
+
+use super::{AxisNames, Rules};
+use crate::Pace;
+
+/// About the most bytes of input that are unfolded at a time.
+const UNFOLDED_BYTES: u64 = 128 << 20;
+
+/// The most pieces along each of the batch and the rows.
+const MAX_PIECES: usize = 64;
+
+impl Rules for Convolution {
+    fn axis_names(&self) -> AxisNames {
+        ["b-r", "", "b-r"].into_iter().collect()
+    }
+
+    fn flops(&self, pace: Pace) -> f64 {
+        pace.matmul_flops(&self.out, self.weight.shape[1])
+    }
+
+    fn rereads(&self) -> usize {
+        2
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        if self.is_depthwise() { sum_directly(steps, self) } else { multiply_unfolded(steps, self) }
+    }
+}
+
+/// Where each output reads one channel, there is no matrix worth multiplying.
+fn sum_directly(steps: &mut Steps, Convolution { windows, weight, groups, out }: &Convolution) {
+    // All are [batch, groups, outputs, rows, columns, height, width].
+    let x = windows.with_layout(windows.insert_axis(2, 1));
+    let filters = weight.split_axis(1, windows.shape[4]).split_axis(0, *groups);
+    let filters = weight.with_layout(filters.insert_axis(2, 1).insert_axis(2, 1));
+    let out = out.with_layout(out.split_axis(1, *groups)).leading(7);
+    let shape = [&out.shape[..5], &windows.shape[4..]].concat();
+    let sums =
+        if out.dtype == DType::F32 { out.clone() } else { steps.temporary(DType::F32, &out.shape) };
+    steps.reduce_into((ReduceOp::Sum, Scalar::F32), &shape, &[5, 6], &sums, |f| {
+        f.load(&x) * f.load(&filters)
+    });
+    if sums != out {
+        steps.push(maps::convert(&sums, &out));
+    }
+}
+
+/// A window of one element with stride 1 needs no copy.
+fn multiply_unfolded(
+    steps: &mut Steps,
+    Convolution { windows, weight, groups, out }: &Convolution,
+) {
+    let ([batch, rows, columns], groups) = ([0, 2, 3].map(|axis| windows.shape[axis]), *groups);
+    let (m, k) = (weight.shape[0] / groups, weight.shape[1]);
+    let weight = steps.convert(weight, windows.dtype);
+    let filters = weight.with_layout(weight.split_axis(0, groups));
+    let patches = windows.with_layout(windows.permute(&[0, 1, 4, 5, 2, 3]));
+    let out = out.reshape(&[batch * groups, m, rows * columns]).map(|own| out.with_layout(own));
+    let out = out.expect("it is dense, but for a cut of its batch or its rows");
+
+    let most = UNFOLDED_BYTES.min(steps.max_buffer) as usize / windows.dtype.size();
+    let rows_that_fit = most / (groups * k * columns);
+    let pieces = |length: usize, fitting: usize| {
+        let step = fitting.max(length.div_ceil(MAX_PIECES));
+        (0..length).step_by(step).map(move |start| (start, step.min(length - start)))
+    };
+    for (image, images) in pieces(batch, rows_that_fit / rows) {
+        let repeated = filters.with_layout(filters.insert_axis(0, images));
+        let a = steps.reshape(&repeated, &[images * groups, m, k]);
+        for (row, count) in pieces(rows, rows_that_fit) {
+            let piece = patches.part(0, image, images).part(4, row, count);
+            let b = steps.reshape(&piece, &[images * groups, k, count * columns]);
+            let out = out.part(0, image * groups, images * groups);
+            let out = out.part(2, row * columns, count * columns);
+            steps.push(Step::MatMul(MatMul { a: a.clone(), b, out }));
+        }
+    }
+}
