@@ -63,6 +63,12 @@ def test_a_tensor_past_the_budget_goes_to_host_memory_unless_that_is_forbidden(d
         hw.ones(1 << 22, device=hw.Device(device.id, budget=8 << 20, no_host_overflow=True))
 
 
+def test_the_cpu_takes_a_limit_on_its_threads():
+    assert float(hw.sum(hw.ones(1 << 20, device=hw.Device("cpu", threads=1)))) == 1 << 20
+    with pytest.raises(ValueError):
+        hw.Device("cpu", threads=0)
+
+
 def test_numpy_reads_any_device(device):
     x = hw.asarray([[1, 2], [3, 4]], dtype=hw.bfloat16, device=device)
     assert np.asarray(x.T + 0.5).tolist() == [[1.5, 3.5], [2.5, 4.5]]

@@ -173,7 +173,7 @@ impl Device {
         self.give_all_back().map_err(|fault| OpContext::on("trim", self).failed(fault))
     }
 
-    fn give_all_back(&self) -> Result<(), Fault> {
+    pub(crate) fn give_all_back(&self) -> Result<(), Fault> {
         self.release_idle()?;
         // SAFETY: it has no precondition. glibc otherwise keeps freed pages in the process.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -238,7 +238,14 @@ impl<'a> Operands<'a> {
                 made.clear();
             })
         });
-        let (prepared, workspace) = claimed.map_err(|fault| context.failed(fault))?;
+        let (prepared, workspace) = claimed.map_err(|fault| {
+            // The plans for ever smaller shards are large, and the host may be what is short.
+            if let Fault::Refused { .. } = fault {
+                device.0.plans.clear();
+                _ = device.give_all_back();
+            }
+            context.failed(fault)
+        })?;
 
         let buffers = &mut Few::<Buffer>::new();
         for shard in &prepared.compiled.bound {

@@ -9,9 +9,6 @@ use heapwise_conformance::{run_trials, skip, trials};
 use heapwise_gpusim::{Error, Options, Profile, Simulation};
 use serde_json::Value;
 
-/// Small buffers share a block of this size, whose unused part is outside the budget.
-const SHARED_BLOCK_BYTES: u64 = 4 << 20;
-
 fn main() -> ExitCode {
     run_trials(trials![
         bert_is_right_within_half_its_weights,
@@ -54,7 +51,7 @@ fn check(program: &str, model: &Path, inputs: &[&str]) {
     let report = simulation.report().unwrap();
     let device_heaps = report.heaps.iter().filter(|heap| heap.device_local);
     let peak: u64 = device_heaps.map(|heap| heap.peak_bytes).sum();
-    let allowed = budget / 2..=budget + SHARED_BLOCK_BYTES;
+    let allowed = budget / 2..=budget;
     assert!(allowed.contains(&peak), "a budget of {budget}: {report:?}");
     assert_eq!(report.violation_count, 0, "{report:?}");
 }

@@ -1,6 +1,6 @@
 //! Loops and branches. Each holds graphs, whose steps are compiled once.
 
-use heapwise_backend::{DType, Gather, Layout, Scatter, Step, View};
+use heapwise_backend::{DType, Layout, Scatter, Step, View};
 
 use super::Launch;
 use crate::check::{self, Checked};
@@ -91,14 +91,7 @@ impl Op for Scan {
             for (sequence, table) in sequences.iter().zip(tables) {
                 let part = steps.temporary(table.dtype, &sequence.shape[1..]);
                 let (ids, out) = (turn.clone(), part.with_layout(Layout::dense(&[1, part.len()])));
-                steps.push(Step::Gather(Gather {
-                    table,
-                    ids,
-                    base: 0,
-                    keep_missing: false,
-                    skip: 0,
-                    out,
-                }));
+                steps.gather(table, ids, out);
                 arguments.push(in_place(&part));
             }
             arguments.extend(captured.iter().map(Argument::read_only));

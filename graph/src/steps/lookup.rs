@@ -33,6 +33,11 @@ impl Steps {
         self.reshape(view, &[view.shape[0] * view.shape[1], view.shape[2]])
     }
 
+    /// An id that names no row gives zeros.
+    pub fn gather(&mut self, table: View, ids: View, out: View) {
+        self.push(Step::Gather(Gather { table, ids, base: 0, keep_missing: false, skip: 0, out }));
+    }
+
     /// From a `[batch, rows, width]` table and `[batch, count, 1]` ids, a dense
     /// `[batch, count, width]`. An id that names no row gives zeros.
     pub fn lookup(&mut self, table: &View, ids: &View) -> View {
@@ -48,14 +53,7 @@ impl Steps {
                 self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
             let (table, out) = (self.stacked(&table), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
-            self.push(Step::Gather(Gather {
-                table,
-                ids,
-                base: 0,
-                keep_missing: false,
-                skip: 0,
-                out,
-            }));
+            self.gather(table, ids, out);
         }
         out
     }
@@ -71,14 +69,7 @@ impl Steps {
         for run in countable_runs(shape[0], 1) {
             let [table, out] = [&table, &rows].map(|all| all.part(0, run.start, run.len()));
             let ids = self.compute(I32, &[run.len()], |f| f.index(0));
-            self.push(Step::Gather(Gather {
-                table,
-                ids,
-                base: 0,
-                keep_missing: false,
-                skip: 0,
-                out,
-            }));
+            self.gather(table, ids, out);
         }
         out
     }
