@@ -1,4 +1,7 @@
-//! Folders with small models of seeded weights, in the layouts that the examples read.
+//! Folders with models of seeded weights, in the layouts that the examples read.
+//!
+//! They are as large as MiniLM and ResNet-50. A budget of only a few of the allocator's blocks is
+//! passed by their unused part.
 
 use std::fs;
 
@@ -64,9 +67,9 @@ impl Checkpoint {
 
 /// Its words are a, b, c and d.
 pub fn bert() -> TempDir {
-    let (layers, width, inner) = (4, 256, 1024);
+    let (layers, width, inner) = (6, 384, 1536);
     let mut checkpoint = Checkpoint::new();
-    for (table, rows) in [("word", 4096), ("position", 16), ("token_type", 2)] {
+    for (table, rows) in [("word", 30_522), ("position", 16), ("token_type", 2)] {
         checkpoint.weight(&format!("embeddings.{table}_embeddings"), &[rows, width]);
     }
     checkpoint.norm("embeddings.LayerNorm", width);
@@ -84,10 +87,10 @@ pub fn bert() -> TempDir {
         "model_type": "bert",
         "hidden_act": "gelu",
         "num_hidden_layers": layers,
-        "num_attention_heads": 4,
+        "num_attention_heads": 12,
         "layer_norm_eps": 1e-12,
     });
-    let vocabulary = json!({"[PAD]": 0, "a": 1, "b": 1500, "c": 3000, "d": 4095});
+    let vocabulary = json!({"[PAD]": 0, "a": 1, "b": 10_000, "c": 20_000, "d": 30_521});
     let tokenizer = json!({
         "pre_tokenizer": {"type": "Whitespace"},
         "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[PAD]"},
@@ -96,7 +99,7 @@ pub fn bert() -> TempDir {
 }
 
 pub fn resnet() -> TempDir {
-    let (blocks, stem, narrow, wide) = (12, 16, 128, 512);
+    let (blocks, stem, narrow, wide) = (22, 16, 256, 1024);
     let mut checkpoint = Checkpoint::new();
     checkpoint.unit("resnet.embedder.embedder", stem, 3, 7);
     for block in 0..blocks {
