@@ -76,12 +76,12 @@ fn validate_suite(capabilities: Capabilities, kernels: usize) {
 
 #[test]
 fn the_suite_is_valid_under_the_defaults_of_webgpu() {
-    validate_suite(Capabilities::default(), 14);
+    validate_suite(Capabilities::default(), 15);
 }
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 17);
+    validate_suite(devices::h100(), 18);
 }
 
 #[test]
