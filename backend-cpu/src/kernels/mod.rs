@@ -151,6 +151,11 @@ impl Split {
     pub fn piece(self, index: usize) -> Range<usize> {
         index * self.size..self.items.min((index + 1) * self.size)
     }
+
+    /// For an index whose fastest axis counts these pieces: the piece, and the index of the rest.
+    pub fn unravel(self, index: usize) -> (Range<usize>, usize) {
+        (self.piece(index % self.pieces()), index / self.pieces())
+    }
 }
 
 /// `range` in pieces of `size`, of which the last may be short.

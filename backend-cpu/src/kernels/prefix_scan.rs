@@ -37,10 +37,9 @@ impl<S: Isa> Phase for ScanPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let PrefixScan { op, x, out } = &self.step;
         for bundle in self.bundles.piece(task) {
-            let (outer, piece) = (bundle / self.columns.pieces(), bundle % self.columns.pieces());
-            let lines = [x, out].map(|view| {
-                slots.matrix(view, &[outer]).narrow(0..x.shape[1], self.columns.piece(piece))
-            });
+            let (columns, outer) = self.columns.unravel(bundle);
+            let lines = [x, out]
+                .map(|view| slots.matrix(view, &[outer]).narrow(0..x.shape[1], columns.clone()));
             match op {
                 ReduceOp::Product => scan(self.isa, lines, 1.0, |a, b| a * b, workspace.lend()),
                 _ => scan(self.isa, lines, -0.0, |a, b| a + b, workspace.lend()),

@@ -1,6 +1,6 @@
 //! Reads and writes at indices that a tensor holds. One that is outside its axis touches nothing.
 
-use heapwise_backend::{DType, Dims, Gather, Layout, ReduceOp, Scalar, Step, View};
+use heapwise_backend::{DType, Dims, Layout, ReduceOp, Scalar, View};
 
 use crate::check::{self, Checked, DTypeClass};
 use crate::steps::{Steps, maps};
@@ -176,13 +176,10 @@ impl Op for Embedding {
         let ([table, ids], whole) = (operands.first(), operands.output(steps));
         let ids = steps.reshape(ids, &[ids.len()]);
         let out = whole.with_layout(Layout::dense(&[ids.len(), table.shape[1]]));
-        steps.push(match table.shape[0] {
-            0 => maps::zero(&out),
-            _ => {
-                let table = table.clone();
-                Step::Gather(Gather { table, ids, base: 0, keep_missing: false, skip: 0, out })
-            }
-        });
+        match table.shape[0] {
+            0 => steps.push(maps::zero(&out)),
+            _ => steps.gather(table.clone(), ids, out),
+        }
         [whole].into()
     }
 }

@@ -42,7 +42,9 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         (workspace.take(KEYS * KEY_STRIDE), workspace.take(KEYS * (stride + MAX_LANES)));
     let (scores, plain) = (workspace.take(KEYS * lanes), workspace.take(panel_len));
     let (term_rows, terms) = (workspace.take(lanes * KEYS), workspace.take(KEYS * lanes));
-    term_rows.fill(0.0);
+    if block.step.bias.is_some() {
+        term_rows.fill(0.0);
+    }
     let empty = Softmaxes { max: [Softmax::EMPTY.max; _], sum: [Softmax::EMPTY.sum; _] };
     let mut softmaxes = [empty; HEIGHT / 8];
 

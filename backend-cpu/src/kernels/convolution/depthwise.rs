@@ -66,10 +66,8 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
             (workspace.take(2 * PLACES + reach + PADDING), workspace.take(2 * PLACES + PADDING));
         let gathered = workspace.take(PLACES);
         for index in self.tiles.piece(task) {
-            let (columns, index) =
-                (self.columns.piece(index % self.columns.pieces()), index / self.columns.pieces());
-            let (rows, index) =
-                (self.rows.piece(index % self.rows.pieces()), index / self.rows.pieces());
+            let (columns, index) = self.columns.unravel(index);
+            let (rows, index) = self.rows.unravel(index);
             let (image, output) = (index / out.shape[1], index % out.shape[1]);
             let channel = output / (out.shape[1] / groups);
             let start = windows.offset + image * windows.strides[0] + channel * windows.strides[1];

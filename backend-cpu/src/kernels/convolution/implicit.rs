@@ -46,10 +46,8 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
         let (isa, Convolution { windows, weight, groups, out }) = (self.isa, &self.step);
         let (lanes, results) = (panel_width::<S>(), slots.whole(out));
         for index in self.blocks.piece(task) {
-            let (pixels, index) =
-                (self.pixels.piece(index % self.pixels.pieces()), index / self.pixels.pieces());
-            let (outputs, index) =
-                (self.outputs.piece(index % self.outputs.pieces()), index / self.outputs.pieces());
+            let (pixels, index) = self.pixels.unravel(index);
+            let (outputs, index) = self.outputs.unravel(index);
             let (image, group) = (index / groups, index % groups);
             let first_output = group * self.outputs.items + outputs.start;
             let outputs = first_output..first_output + outputs.len();

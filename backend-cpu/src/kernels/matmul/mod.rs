@@ -112,8 +112,7 @@ impl<S: Isa> Phase for MatMulPhase<S> {
 
 impl<S: Isa> MatMulPhase<S> {
     fn block<'a>(&'a self, index: usize, slots: Slots<'a>) -> Block<'a> {
-        let rows = self.rows.piece(index % self.rows.pieces());
-        let index = index / self.rows.pieces();
+        let (rows, index) = self.rows.unravel(index);
         let (batch, mut strip, mut part) = (index / self.strips, index % self.strips, 0);
         while strip >= self.columns[part].pieces() {
             strip -= self.columns[part].pieces();
