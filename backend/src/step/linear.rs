@@ -5,8 +5,9 @@ use crate::{Expr, Norm, View};
 /// Fused: products of one input with weights, and the steps before and after them.
 ///
 /// With `h = norm(x)`, each part is `out = gate.expr(h × gate.weightᵀ, h × weightᵀ) + addend` or
-/// `out = epilogue.expr(epilogue.operand, h × weightᵀ + addend)`, less what is absent. Intermediates may or may not be rounded to the dtype of `x`; otherwise the rules
-/// of [`MatMul`](crate::MatMul) hold. The compiler offers each fusion in turn, and keeps those that are supported.
+/// `out = epilogue.expr(epilogue.operand, h × weightᵀ + addend)`, less what is absent. Intermediates
+/// may or may not be rounded to the dtype of `x`; otherwise the rules of [`MatMul`](crate::MatMul)
+/// hold. The compiler offers each fusion in turn, and keeps those that are supported.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Linear {
     /// Float `[m, k]`, with `k` at least 1.

@@ -26,6 +26,7 @@ const RULES: [Rule; 10] = [
     rope::cached_part,
     rope::copied_part,
     maps::inline,
+    // Last, since the other rules for linear steps take no account of an epilogue.
     linear::epilogue,
 ];
 
