@@ -9,6 +9,7 @@ mod linear;
 mod matmul;
 mod matvec;
 mod params;
+mod prefix_scan;
 mod reduce;
 mod rope;
 mod rows;
@@ -103,7 +104,8 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::Convolution(_) | Step::PrefixScan(_) => false,
+        Step::Convolution(_) => false,
+        Step::PrefixScan(scan) => scan.rows_for_workgroups().is_some(),
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
         Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
@@ -189,7 +191,10 @@ impl Schedule {
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::Convolution(_) | Step::PrefixScan(_) => return Err(no_kernel()),
+            Step::Convolution(_) => return Err(no_kernel()),
+            Step::PrefixScan(scan) => {
+                self.prefix_scan(scan.op, &scan.rows_for_workgroups().ok_or_else(no_kernel)?);
+            }
             Step::Rope(rope) => self.rope(rope),
             Step::Attention(attention) => self.attention(attention),
             Step::Sample(sample) => self.sample(sample),
