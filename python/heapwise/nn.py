@@ -10,15 +10,19 @@ from ._elementwise import float_function
 from ._tensor import Tensor, binary, checked, handle, of_float, unary
 
 __all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "attention",
     "avg_pool",
     "batch_norm",
     "conv",
+    "conv_transpose",
     "dropout",
     "elu",
     "embedding",
     "gated",
     "gelu",
+    "grid_sample",
     "group_norm",
     "layer_norm",
     "leaky_relu",
@@ -244,9 +248,9 @@ def rope(
 def _each_axis(x: Tensor, *settings: _Sizes) -> list[list[int]]:
     axes = checked(x).ndim - 2
     listed = [lengths(own if isinstance(own, Sequence) else [own] * axes) for own in settings]
-    if axes not in (1, 2) or any(len(own) != axes for own in listed):
+    if axes not in (1, 2, 3) or any(len(own) != axes for own in listed):
         raise ValueError(
-            f"it takes [batch, channels] and 1 or 2 axes with a setting each, not {x.shape}"
+            f"it takes [batch, channels] and 1 to 3 axes with a setting each, not {x.shape}"
         )
     return listed
 
@@ -262,14 +266,32 @@ def conv(
     dilation: _Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolves `[batch, channels, ...]` along 1 or 2 axes with `[out, channels / groups, ...]`."""
+    """Convolves `[batch, channels, ...]` along 1 to 3 axes with `[out, channels / groups, ...]`."""
     sliding = _each_axis(x, stride, padding, dilation)
     return Tensor(_native.convolve(handle(x), handle(weight), _optional(bias), sliding, groups))
 
 
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    /,
+    bias: Tensor | None = None,
+    *,
+    stride: _Sizes = 1,
+    padding: _Sizes = 0,
+    output_padding: _Sizes = 0,
+    dilation: _Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv`, by `[channels, out / groups, ...]`, as in PyTorch."""
+    extra, *sliding = _each_axis(x, output_padding, stride, padding, dilation)
+    operands = handle(x), handle(weight), _optional(bias)
+    return Tensor(_native.convolve_transposed(*operands, sliding, [*extra, 0, 0][:3], groups))
+
+
 def _pool(is_max: bool, x: Tensor, size: _Sizes, stride: _Sizes | None, padding: _Sizes) -> Tensor:
     sizes, *sliding = _each_axis(x, size, size if stride is None else stride, padding, 1)
-    return Tensor(_native.pool(handle(x), [sizes[0], sizes[-1]], sliding, is_max))
+    return Tensor(_native.pool(handle(x), [*sizes, 1, 1][:3], sliding, is_max))
 
 
 def max_pool(
@@ -286,12 +308,45 @@ def avg_pool(
     return _pool(False, x, size, stride, padding)
 
 
+def _adaptive_pool(is_max: bool, x: Tensor, size: _Sizes) -> Tensor:
+    sizes = size if isinstance(size, Sequence) else [size] * max(1, checked(x).ndim - 2)
+    return Tensor(_native.adaptive_pool(handle(x), lengths(sizes), is_max))
+
+
+def adaptive_avg_pool(x: Tensor, size: _Sizes, /) -> Tensor:
+    """Gives the last axes these lengths, by the mean of each window, as PyTorch does.
+
+    One number is the length of every axis after `[batch, channels]`.
+    """
+    return _adaptive_pool(False, x, size)
+
+
+def adaptive_max_pool(x: Tensor, size: _Sizes, /) -> Tensor:
+    """As `adaptive_avg_pool`, by the greatest of each window."""
+    return _adaptive_pool(True, x, size)
+
+
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    /,
+    *,
+    mode: Literal["nearest", "bilinear", "bicubic"] = "bilinear",
+    padding: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = False,
+) -> Tensor:
+    """Reads each image at the places in `[batch, rows, columns, 2]`: an x and a y, from -1 to 1."""
+    return Tensor(_native.grid_sample(handle(x), handle(grid), mode, padding, align_corners))
+
+
 def resize(
     x: Tensor,
     size: tuple[int, int],
     /,
     *,
-    mode: Literal["nearest", "bilinear", "bilinear_align_corners"] = "nearest",
+    mode: Literal[
+        "nearest", "bilinear", "bilinear_align_corners", "bicubic", "bicubic_align_corners"
+    ] = "nearest",
 ) -> Tensor:
     """Gives the last two axes another size."""
     return Tensor(_native.resize(handle(x), lengths(size), mode))

@@ -36,8 +36,8 @@ mod _native {
         length::{combine_lengths, compare_lengths, is_placeholder, length_example},
         model::Model,
         nn::{
-            attention, convolve, dropout, embedding, gated, linear, normalize, pool, resize, rope,
-            softmax, write_cache,
+            adaptive_pool, attention, convolve, convolve_transposed, dropout, embedding, gated,
+            grid_sample, linear, normalize, pool, resize, rope, softmax, write_cache,
         },
         ops::{choose, elementwise, gather, join, reduce, scatter, unpromoted},
         program::{Forms, Program},

@@ -1,6 +1,9 @@
 //! The layers of `heapwise::nn`.
 
-use heapwise::nn::{self, Activation, Interpolation, Mask, Positions, RopeLayout, Window};
+use heapwise::nn::{
+    self, Activation, GridMode, GridPadding, GridSampling, Interpolation, Mask, Positions,
+    RopeLayout, Window,
+};
 use pyo3::prelude::*;
 
 use crate::error::{Result, unknown};
@@ -127,6 +130,7 @@ pub fn rope(
 pub enum Sliding {
     One([[usize; 1]; 3]),
     Two([[usize; 2]; 3]),
+    Three([[usize; 3]; 3]),
 }
 
 fn window<const N: usize>(numbers: [[usize; N]; 3]) -> Window<N> {
@@ -147,24 +151,79 @@ pub fn convolve(
     make(py, || match sliding {
         Sliding::One(own) => nn::conv1d(&x.0, &weight.0, optional(&bias), window(own), groups),
         Sliding::Two(own) => nn::conv2d(&x.0, &weight.0, optional(&bias), window(own), groups),
+        Sliding::Three(own) => nn::conv3d(&x.0, &weight.0, optional(&bias), window(own), groups),
     })
 }
 
-/// A pool along one axis takes the first of `size`.
+/// With fewer than three axes, it takes the first of `extra`, the output padding.
+#[pyfunction]
+pub fn convolve_transposed(
+    py: Python<'_>,
+    x: Given,
+    weight: Given,
+    bias: Option<Given>,
+    sliding: Sliding,
+    extra: [usize; 3],
+    groups: usize,
+) -> Result<Tensor> {
+    let (x, weight, bias) = (&x.0, &weight.0, optional(&bias));
+    make(py, || match sliding {
+        Sliding::One(own) => nn::conv_transpose1d(x, weight, bias, window(own), extra[0], groups),
+        Sliding::Two(own) => {
+            nn::conv_transpose2d(x, weight, bias, window(own), [extra[0], extra[1]], groups)
+        }
+        Sliding::Three(own) => nn::conv_transpose3d(x, weight, bias, window(own), extra, groups),
+    })
+}
+
+/// With fewer than three axes, it takes the first of `size`.
 #[pyfunction]
 pub fn pool(
     py: Python<'_>,
     x: Given,
-    size: [usize; 2],
+    size: [usize; 3],
     sliding: Sliding,
     is_max: bool,
 ) -> Result<Tensor> {
     make(py, || match (sliding, is_max) {
         (Sliding::One(own), true) => nn::max_pool1d(&x.0, size[0], window(own)),
         (Sliding::One(own), false) => nn::avg_pool1d(&x.0, size[0], window(own)),
-        (Sliding::Two(own), true) => nn::max_pool2d(&x.0, size, window(own)),
-        (Sliding::Two(own), false) => nn::avg_pool2d(&x.0, size, window(own)),
+        (Sliding::Two(own), true) => nn::max_pool2d(&x.0, [size[0], size[1]], window(own)),
+        (Sliding::Two(own), false) => nn::avg_pool2d(&x.0, [size[0], size[1]], window(own)),
+        (Sliding::Three(own), true) => nn::max_pool3d(&x.0, size, window(own)),
+        (Sliding::Three(own), false) => nn::avg_pool3d(&x.0, size, window(own)),
     })
+}
+
+#[pyfunction]
+pub fn adaptive_pool(py: Python<'_>, x: Given, size: Vec<usize>, is_max: bool) -> Result<Tensor> {
+    make(py, || if is_max { nn::adaptive_max_pool } else { nn::adaptive_avg_pool }(&x.0, &size))
+}
+
+#[pyfunction]
+pub fn grid_sample(
+    py: Python<'_>,
+    x: Given,
+    grid: Given,
+    mode: &str,
+    padding: &str,
+    align_corners: bool,
+) -> Result<Tensor> {
+    let mode = match mode {
+        "nearest" => GridMode::Nearest,
+        "bilinear" => GridMode::Bilinear,
+        "bicubic" => GridMode::Bicubic,
+        _ => return Err(unknown("mode", mode)),
+    };
+    let padding = match padding {
+        "zeros" => GridPadding::Zeros,
+        "border" => GridPadding::Border,
+        "reflection" => GridPadding::Reflection,
+        _ => return Err(unknown("padding", padding)),
+    };
+    let mut sampling = GridSampling::new(mode, padding);
+    sampling.align_corners = align_corners;
+    make(py, || nn::grid_sample(&x.0, &grid.0, sampling))
 }
 
 #[pyfunction]
@@ -173,6 +232,8 @@ pub fn resize(py: Python<'_>, x: Given, size: [usize; 2], mode: &str) -> Result<
         "nearest" => Interpolation::Nearest,
         "bilinear" => Interpolation::Bilinear,
         "bilinear_align_corners" => Interpolation::BilinearAlignCorners,
+        "bicubic" => Interpolation::Bicubic,
+        "bicubic_align_corners" => Interpolation::BicubicAlignCorners,
         _ => return Err(unknown("mode", mode)),
     };
     make(py, || nn::resize(&x.0, size, interpolation))

@@ -94,6 +94,10 @@ UNGUARDED = {
     "softmax": lambda x: hw.nn.softmax(x @ x.T) @ hw.nn.rms_norm(x, x[0]),
     "causal": lambda x: hw.nn.attention(*[x[None, :, None]] * 3, causal=True),
     "conv": lambda x: hw.nn.conv(x.T[None], hw.ones((2, 4, 3), device=x.device), padding=1),
+    "conv_transpose": lambda x: hw.nn.conv_transpose(
+        x.T[None], hw.ones((4, 2, 3), device=x.device), stride=2, padding=1
+    ),
+    "adaptive_pool": lambda x: hw.nn.adaptive_avg_pool(x.T[None], 3),
     "random": lambda x: hw.random.uniform(x.shape, seed=1, device=x.device),
     "scan": lambda x: hw.scan(lambda total, row: (total + row, total), x[0], x)[1],
 }

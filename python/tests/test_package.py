@@ -82,6 +82,7 @@ def heads_first(function):
 
 
 IMAGE, HEADS, ROW = (2, 4, 5, 6), (2, 3, 2, 8), (6,)
+VOLUME = (2, 4, 3, 5, 6)
 LAYERS = {
     **{
         name: (getattr(hw.nn, name), getattr(F, name), [IMAGE])
@@ -122,6 +123,46 @@ LAYERS = {
         lambda *x: hw.nn.conv(*x, dilation=2),
         lambda *x: F.conv1d(*x, dilation=2),
         [(2, 4, 9), (3, 4, 2)],
+    ),
+    "conv3d": (
+        lambda *x: hw.nn.conv(*x, stride=(1, 2, 1), padding=1),
+        lambda *x: F.conv3d(*x, stride=(1, 2, 1), padding=1),
+        [VOLUME, (3, 4, 2, 3, 1)],
+    ),
+    "conv_transpose1d": (
+        lambda *x: hw.nn.conv_transpose(*x, stride=3, output_padding=2, dilation=2),
+        lambda *x: F.conv_transpose1d(*x, stride=3, output_padding=2, dilation=2),
+        [(2, 4, 9), (4, 6, 5), ROW],
+    ),
+    "conv_transpose2d": (
+        lambda *x: hw.nn.conv_transpose(*x, stride=2, padding=1, output_padding=(1, 0), groups=2),
+        lambda *x: F.conv_transpose2d(*x, 2, 1, (1, 0), 2),
+        [IMAGE, (4, 3, 3, 4), ROW],
+    ),
+    "conv_transpose3d": (
+        lambda *x: hw.nn.conv_transpose(*x, stride=2, output_padding=(0, 0, 1)),
+        lambda *x: F.conv_transpose3d(*x, stride=2, output_padding=(0, 0, 1)),
+        [VOLUME, (4, 2, 2, 3, 1)],
+    ),
+    "pool3d": (
+        lambda x: hw.nn.max_pool(x, (1, 2, 3)) + hw.nn.avg_pool(x, (1, 2, 3)),
+        lambda x: F.max_pool3d(x, (1, 2, 3)) + F.avg_pool3d(x, (1, 2, 3)),
+        [VOLUME],
+    ),
+    "adaptive_pools": (
+        lambda x: hw.nn.adaptive_avg_pool(x, 3) * hw.nn.adaptive_max_pool(x, (3, 1)),
+        lambda x: F.adaptive_avg_pool2d(x, 3) * F.adaptive_max_pool2d(x, (3, 1)),
+        [IMAGE],
+    ),
+    "grid_sample": (
+        lambda *x: hw.nn.grid_sample(*x, mode="bicubic", padding="reflection", align_corners=True),
+        lambda *x: F.grid_sample(*x, "bicubic", "reflection", True),
+        [IMAGE, (IMAGE[0], 3, 7, 2)],
+    ),
+    "bicubic": (
+        lambda x: hw.nn.resize(x, (7, 4), mode="bicubic"),
+        lambda x: F.interpolate(x, (7, 4), mode="bicubic"),
+        [IMAGE],
     ),
     "max_pool": (lambda x: hw.nn.max_pool(x, (2, 3)), lambda x: F.max_pool2d(x, (2, 3)), [IMAGE]),
     "avg_pool": (

@@ -27,6 +27,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "attention/tiled",
     "fused/normalize",
     "fused/prefix_scan",
+    "fused/resample",
     "fused/rope",
     "fused/sample",
     "fused/sort",

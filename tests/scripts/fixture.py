@@ -5,6 +5,7 @@ Each entry names a row of the suite, and repeats that row's formula on small inp
 Needs torch, numpy and safetensors.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -283,6 +284,69 @@ def images() -> None:
         reals(1, 1, 3, 19),
     )
     add("resize::corners", lambda x: F.interpolate(x, (1, 40), None, "bilinear", True), image)
+    add(
+        "resize::bicubic",
+        lambda x: [
+            F.interpolate(x, (16, 44), mode="bicubic"),
+            F.interpolate(x, (3, 11), mode="bicubic", align_corners=True),
+        ],
+        image,
+    )
+    add(
+        "adaptive_avg_pool::overlapping",
+        lambda x: [F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool3d(x, (5, 4, 7))],
+        reals(1, 2, 8, 9),
+    )
+    add(
+        "adaptive_max_pool::nan_wins",
+        lambda x: [F.adaptive_max_pool2d(x, size) for size in [(3, 7), (5, 30)]],
+        ties(1, 1, 6, 9),
+    )
+    ties_of_eight = torch.tensor([-1.25, 0.0, 0.25, -1.0, 1.0, 1.5, -3.5, 0.5, 0.75, 0.0])
+    for name, mode, source, grid in [
+        ("bilinear", "bilinear", image, 1.5 * reals(1, 3, 4, 2)),
+        ("bicubic", "bicubic", image, 1.5 * reals(1, 3, 4, 2)),
+        ("nearest_at_ties", "nearest", reals(1, 1, 1, 8), ties_of_eight.view(1, 1, 5, 2)),
+    ]:
+        add(f"grid_sample::{name}", functools.partial(grids, mode), source, grid)
+
+
+def grids(mode: str, x: Tensor, grid: Tensor) -> list[Tensor]:
+    paddings = ["zeros", "border", "reflection"]
+    return [F.grid_sample(x, grid, mode, own, align) for own in paddings for align in [False, True]]
+
+
+def volumes_and_transposes() -> None:
+    uneven: dict[str, Any] = {"stride": (2, 1, 4), "padding": (1, 2, 0), "dilation": (1, 3, 2)}
+    volume = reals(1, 2, 3, 3, 7)
+    add(
+        "conv3d::uneven_volume",
+        lambda *x: F.conv3d(*x, groups=2, **uneven),
+        volume,
+        reals(2, 1, 3, 2, 2),
+        reals(2),
+    )
+    add("max_pool3d::uneven", lambda x: F.max_pool3d(x, (3, 2, 2), 2, 1), volume)
+    add("avg_pool3d::uneven", lambda x: F.avg_pool3d(x, (3, 2, 2), 2, 1), volume)
+    add(
+        "conv_transpose1d::vocoder",
+        lambda *x: F.conv_transpose1d(*x, 4, 2),
+        reals(1, 2, 3),
+        reals(2, 2, 8),
+        reals(2),
+    )
+    add(
+        "conv_transpose2d::uneven_phases",
+        lambda *x: F.conv_transpose2d(*x, None, (2, 3), (0, 1), (2, 1), 3, (3, 2)),
+        reals(1, 3, 2, 2),
+        reals(3, 1, 3, 4),
+    )
+    add(
+        "conv_transpose3d::shared_factor",
+        lambda *x: F.conv_transpose3d(*x, output_padding=(1, 0, 3), groups=2, **uneven),
+        reals(1, 2, 2, 3, 2),
+        reals(2, 1, 2, 2, 3),
+    )
 
 
 def main() -> None:
@@ -296,6 +360,7 @@ def main() -> None:
         decoder,
         layers,
         images,
+        volumes_and_transposes,
     ]:
         family()
     versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}

@@ -29,6 +29,8 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Reduce(reduce) if reduce.terms.inputs.len() == 2,
         Convolution(step) if step.is_depthwise(),
         Convolution(step) if !step.is_depthwise() && step.groups > 1,
+        Resample(step) if step.x.shape[0] > 1,
+        Resample(step) if step.x.shape[3] > 1,
         PrefixScan(scan) if scan.rows_for_workgroups().is_some(),
         Scatter(_),
         Sort(sort) if sort.keys.shape[1] > 4096,

@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use heapwise_core::DType::*;
-use heapwise_core::nn::{self, Interpolation, Mask, Window};
+use heapwise_core::nn::{self, GridMode, GridPadding, GridSampling, Interpolation, Mask, Window};
 use heapwise_core::{Device, DeviceOptions, Error, Result, Slice, Tensor};
 
-const OPS: u8 = 40;
+const OPS: u8 = 47;
 
 struct Draw {
     rng: Rng,
@@ -86,6 +86,30 @@ impl Draw {
             36 => nn::resize(&x, [size, self.size()], Interpolation::Bilinear),
             37 => nn::attention(&x, &x, &y, Mask::Tensor(&line), 1.0),
             38 => Tensor::arange(&self.device, dtype, axis as i64, index as i64, size as i64),
+            39 => {
+                let [x, weight] = [self.tensor(5, F32)?, self.tensor(5, F32)?];
+                nn::conv3d(&x, &weight, None, self.window(), size.min(1))
+            }
+            40 => {
+                let [x, weight] = [self.tensor(3, F32)?, self.tensor(3, F32)?];
+                nn::conv_transpose1d(
+                    &x,
+                    &weight,
+                    keep.then_some(&line),
+                    self.window(),
+                    self.size(),
+                    size,
+                )
+            }
+            41 => nn::conv_transpose2d(&x, &y, None, Window::new(size, 0), [0, self.size()], 1),
+            42 => nn::resize(&x, [size, self.size()], Interpolation::Bicubic),
+            43 => nn::adaptive_avg_pool(&x, &[size, self.size()]),
+            44 => nn::adaptive_max_pool(&x, &[size]),
+            45 => {
+                let far = self.pick(&[0.5, -1e30, f32::INFINITY, f32::NAN]);
+                let sampling = GridSampling::new(GridMode::Bicubic, GridPadding::Reflection);
+                nn::grid_sample(&x, &y.multiply(far)?, sampling)
+            }
             _ => Tensor::eye(&self.device, dtype, margins[0], index),
         }
     }

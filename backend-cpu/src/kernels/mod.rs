@@ -6,8 +6,10 @@ mod expr;
 mod map;
 mod matmul;
 mod norm;
+mod normalize;
 mod prefix_scan;
 mod reduce;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -48,6 +50,7 @@ pub fn supports(kernel: &Step) -> bool {
     match kernel {
         Step::Attention(attention) => attention::supports(attention),
         Step::Convolution(step) => convolution::supports(step),
+        Step::Normalize(step) => normalize::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Map(_)
         | Step::Reduce(_)
@@ -56,11 +59,12 @@ pub fn supports(kernel: &Step) -> bool {
         | Step::Scatter(_)
         | Step::WriteRows(_)
         | Step::Linear(_)
+        | Step::Resample(_)
         | Step::PrefixScan(_)
         | Step::RmsNorm(_)
         | Step::Sample(_)
         | Step::Sort(_) => true,
-        Step::Normalize(_) | Step::Custom(_) => false,
+        Step::Custom(_) => false,
     }
 }
 
@@ -93,13 +97,15 @@ impl Phases {
             Step::Sort(step) => sort::add(self, step),
             Step::WriteRows(step) => rows::add_write(self, step),
             Step::RmsNorm(step) => norm::add(self, isa, step),
+            Step::Normalize(step) => normalize::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
             Step::Convolution(step) => convolution::add(self, isa, step),
+            Step::Resample(step) => resample::add(self, isa, step),
             Step::PrefixScan(step) => prefix_scan::add(self, isa, step),
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),
-            Step::Normalize(_) | Step::Custom(_) => unreachable!("it is no phase"),
+            Step::Custom(_) => unreachable!("it is no phase"),
         }
         Ok(())
     }

@@ -105,6 +105,15 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Copies the bits of the element at each id, or zeros if there is none.
+    #[inline(always)]
+    pub fn gather<T: Pod>(self, ids: &[u32], to: &mut [T]) {
+        assert!(size_of::<T>() == self.dtype.size());
+        for (to, &id) in to.iter_mut().zip(ids) {
+            *to = if (id as usize) < self.len { self.get(id as usize) } else { T::zeroed() };
+        }
+    }
+
     /// Extends bytes to 32 bits.
     pub fn read_widened<T: Pod + Into<i32>>(self, to: &mut [i32]) {
         match self.stride {

@@ -39,6 +39,7 @@ pub const FILES: &[File] = files![
     "reduce.cu",
     "reduce.cuh",
     "reduce_across.cu",
+    "resample.cu",
     "rope.cu",
     "sample.cuh",
     "sample_pick.cu",

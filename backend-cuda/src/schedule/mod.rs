@@ -11,6 +11,7 @@ mod matvec;
 mod params;
 mod prefix_scan;
 mod reduce;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -118,6 +119,7 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::Scatter(_)
         | Step::Sort(_)
         | Step::WriteRows(_)
+        | Step::Resample(_)
         | Step::Sample(_)
         | Step::Custom(_) => true,
     }
@@ -192,6 +194,7 @@ impl Schedule {
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
             Step::Convolution(_) => return Err(no_kernel()),
+            Step::Resample(step) => self.resample(step),
             Step::PrefixScan(scan) => {
                 self.prefix_scan(scan.op, &scan.rows_for_workgroups().ok_or_else(no_kernel)?);
             }

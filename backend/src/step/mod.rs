@@ -41,6 +41,7 @@ mod matmul;
 mod normalize;
 mod prefix_scan;
 mod reduce;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -57,6 +58,7 @@ pub use matmul::*;
 pub use normalize::*;
 pub use prefix_scan::*;
 pub use reduce::*;
+pub use resample::*;
 pub use rope::*;
 pub use rows::*;
 pub use sample::*;
@@ -118,6 +120,7 @@ steps! {
     Normalize = |step| step.form.name(),
     Linear = |_| "linear",
     Convolution = |_| "convolution",
+    Resample = |_| "resample",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
     Attention = |_| "attention",
@@ -140,6 +143,7 @@ impl Step {
             | Self::Normalize(_)
             | Self::Linear(_)
             | Self::Convolution(_)
+            | Self::Resample(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)
             | Self::Attention(_)

@@ -8,6 +8,7 @@ mod map;
 mod matmul;
 mod normalize;
 mod prefix_scan;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -89,6 +90,7 @@ macro_rules! dispatch {
             Step::Normalize(step) => step,
             Step::Linear(step) => step,
             Step::Convolution(step) => step,
+            Step::Resample(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,
             Step::Attention(step) => step,

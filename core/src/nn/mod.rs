@@ -17,15 +17,22 @@ mod resize;
 mod sampling;
 
 pub use attention::{Mask, attention, write_cache};
-pub use convolution::{conv1d, conv2d};
+pub use convolution::{
+    conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d, conv2d, conv3d,
+};
 pub use dropout::dropout;
 pub use heapwise_backend::RopeLayout;
-pub use heapwise_graph::ops::{Activation, Interpolation, Sampling, Window};
+pub use heapwise_graph::ops::{
+    Activation, GridMode, GridPadding, GridSampling, Interpolation, Sampling, Window,
+};
 pub use layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
 pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
-pub use pooling::{avg_pool1d, avg_pool2d, max_pool1d, max_pool2d};
+pub use pooling::{
+    adaptive_avg_pool, adaptive_max_pool, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d,
+    max_pool2d, max_pool3d,
+};
 pub use positions::{Positions, next_positions, rope};
-pub use resize::resize;
+pub use resize::{grid_sample, resize};
 pub use sampling::{History, sample, sample_with_history};
 
 /// The operands of an op, less the optional ones that are not given.

@@ -1,6 +1,6 @@
 //! Convolutions.
 
-use heapwise_backend::{self as backend, Constant, DType, Layout, Step};
+use heapwise_backend::{self as backend, Constant, DType, Step, View};
 
 use super::Window;
 use crate::check::{self, Checked};
@@ -15,9 +15,62 @@ pub struct Convolution<const N: usize> {
     pub groups: usize,
 }
 
+impl<const N: usize> Convolution<N> {
+    /// The sums of filters of some size, which are the rows of `weight`. No operand is empty.
+    pub(super) fn correlate(
+        &self,
+        steps: &mut Steps,
+        [x, weight]: [&View; 2],
+        size: &[usize],
+        dtype: DType,
+    ) -> View {
+        let padded = self.window.pad(steps, x, Constant(0).into());
+        let planes = |steps: &mut Steps, windows: View| {
+            let shape = [windows.shape[0], weight.shape[0], windows.shape[2], windows.shape[3]];
+            let out = steps.temporary(dtype, &shape);
+            let (weight, groups) = (weight.clone(), self.groups);
+            let step = backend::Convolution { windows, weight, groups, out: out.clone() };
+            steps.push(Step::Convolution(step));
+            out
+        };
+        match N {
+            1 => {
+                let line = self.window.slide(&padded, 0, size);
+                let out =
+                    planes(steps, padded.with_layout(line.insert_axis(2, 1).insert_axis(4, 1)));
+                out.with_layout(out.select(2, 0))
+            }
+            2 => planes(steps, padded.with_layout(self.window.slide(&padded, 0, size))),
+            // Each place along the depth is an image, whose channels are the planes under the window.
+            _ => {
+                let stacks = self.window.slide(&padded, 0, &size[..1]).permute(&[0, 2, 1, 5, 3, 4]);
+                let [batch, places, channels, depth, height, width] =
+                    std::array::from_fn(|axis| stacks.shape[axis]);
+                let shape = [batch * places, channels * depth, height, width];
+                let images = steps.reshape(&padded.with_layout(stacks), &shape);
+                let out =
+                    planes(steps, images.with_layout(self.window.slide(&images, 1, &size[1..])));
+                out.with_layout(out.split_axis(0, batch).transpose(1, 2))
+            }
+        }
+    }
+}
+
+/// With a bias to come, sums stay in f32, so that the result is rounded once.
+pub(super) fn sum_dtype(operands: &Operands<'_>) -> DType {
+    if operands.inputs.len() > 2 { DType::F32 } else { operands.dtype() }
+}
+
+/// Adds the third operand to each channel, if there is one.
+pub(super) fn add_bias(steps: &mut Steps, operands: &Operands<'_>, sums: View) -> Views {
+    let Some(bias) = operands.inputs.get(2) else { return [sums].into() };
+    let bias = bias.leading(sums.rank() - 1);
+    [steps.compute(operands.dtype(), &sums.shape, |f| f.load(&sums) + f.load(&bias))].into()
+}
+
 impl<const N: usize> Op for Convolution<N> {
     fn name(&self) -> &'static str {
-        ["conv1d", "conv2d"][N - 1]
+        ["conv1d", "conv2d", "conv3d"][N - 1]
     }
 
     fn check(&self, operands: &[&Type]) -> Checked<Types> {
@@ -40,25 +93,15 @@ impl<const N: usize> Op for Convolution<N> {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x, weight], bias, shape) =
-            (operands.first(), operands.inputs.get(2), operands.shape());
-        let windows = self.window.slide(steps, x, &weight.shape[2..], Constant(0).into());
-        // With a bias to come, the sums stay in f32, so that the result is rounded once.
-        let dtype = if bias.is_some() { DType::F32 } else { x.dtype };
-        let sums =
-            steps.temporary(dtype, &[shape[0], shape[1], windows.shape[2], windows.shape[3]]);
-        if weight.is_empty() || windows.is_empty() {
+        let ([x, weight], shape, dtype) = (operands.first(), operands.shape(), sum_dtype(operands));
+        let sums = if weight.is_empty() || x.is_empty() {
+            let sums = steps.temporary(dtype, &shape);
             steps.push(maps::zero(&sums));
+            sums
         } else {
-            let weight = steps.reshape(weight, &[shape[1], weight.len() / shape[1]]);
-            let (groups, out) = (self.groups, sums.clone());
-            steps.push(Step::Convolution(backend::Convolution { windows, weight, groups, out }));
-        }
-        let sums = sums.with_layout(Layout::dense(&shape));
-        [match bias.map(|bias| bias.leading(N + 1)) {
-            Some(bias) => steps.compute(x.dtype, &shape, |f| f.load(&sums) + f.load(&bias)),
-            None => sums,
-        }]
-        .into()
+            let filters = steps.reshape(weight, &[shape[1], weight.len() / shape[1]]);
+            self.correlate(steps, [x, &filters], &weight.shape[2..], dtype)
+        };
+        add_bias(steps, operands, sums)
     }
 }

@@ -1,11 +1,13 @@
 //! The ops. Each has its checks, its result types and its lowering in one place.
 
+mod adaptive_pool;
 mod attention;
 mod control;
 mod convolution;
 mod create;
 mod custom;
 mod elementwise;
+mod grid_sample;
 mod index;
 mod matmul;
 mod norms;
@@ -17,15 +19,18 @@ mod rope;
 mod sampling;
 mod slice;
 mod sort;
+mod transposed_convolution;
 mod views;
 mod window;
 
+pub use adaptive_pool::*;
 pub use attention::*;
 pub use control::*;
 pub use convolution::*;
 pub use create::*;
 pub use custom::*;
 pub use elementwise::*;
+pub use grid_sample::*;
 pub use index::*;
 pub use matmul::*;
 pub use norms::*;
@@ -37,6 +42,7 @@ pub use rope::*;
 pub use sampling::*;
 pub use slice::*;
 pub use sort::*;
+pub use transposed_convolution::*;
 pub use views::*;
 pub use window::*;
 

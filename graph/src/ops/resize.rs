@@ -1,11 +1,11 @@
 //! Changes the size of images, one axis at a time.
 
-use heapwise_backend::DType::{F32, I32};
+use heapwise_backend::DType::{self, F32, U32};
 use heapwise_backend::{Scalar, View};
 
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef};
-use crate::steps::Steps;
+use crate::steps::{Spline, Steps, Taps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
 
 /// How new pixels come from old ones. None of these smooths an image that shrinks.
@@ -18,42 +18,59 @@ pub enum Interpolation {
     Bilinear,
     /// The same, with the centres of the corner pixels aligned.
     BilinearAlignCorners,
+    /// Weighs the sixteen nearest pixels as PyTorch does, with the outer edges aligned. It may overshoot.
+    Bicubic,
+    /// The same, with the centres of the corner pixels aligned.
+    BicubicAlignCorners,
 }
 
 impl Interpolation {
-    /// Where a new index lies among the old, as an exact fraction.
-    fn place(self, f: &ExprBuilder, old: usize, new: usize) -> [ExprRef<'_>; 2] {
-        let (index, old, new) =
-            (f.index(0).cast(Scalar::I64), f.long(old as i64), f.long(new as i64));
+    fn spline(self) -> Option<Spline> {
         match self {
-            Self::Nearest => [index * old, new],
-            Self::Bilinear => [((index * 2 + 1) * old - new).maximum(0), new * 2],
-            Self::BilinearAlignCorners => [index * (old - 1), (new - 1).maximum(1)],
+            Self::Nearest => None,
+            Self::Bilinear | Self::BilinearAlignCorners => Some(Spline::Linear),
+            Self::Bicubic | Self::BicubicAlignCorners => Some(Spline::Cubic),
         }
     }
 
-    fn resize_axis(self, steps: &mut Steps, x: &View, axis: usize, new: usize) -> View {
-        let old = x.shape[axis];
-        let mut neighbour = |step: u32| {
-            let ids = steps.compute(I32, &[new], |f| {
-                let [above, below] = self.place(f, old, new);
-                ((above / below).cast(Scalar::U32) + f.word(step)).minimum(f.word(old as u32 - 1))
-            });
-            steps.take(x, axis, &ids)
+    /// Where the index along axis 1 lies among the old: the last one not past it, and the share of
+    /// the way to the next.
+    fn place(self, f: &ExprBuilder, old: usize, new: usize) -> (ExprRef<'_>, ExprRef<'_>) {
+        let (index, old, new) =
+            (f.index(1).cast(Scalar::I64), f.long(old as i64), f.long(new as i64));
+        let [above, below] = match self {
+            Self::Nearest => [index * old, new],
+            Self::Bilinear => [((index * 2 + 1) * old - new).maximum(0), new * 2],
+            Self::Bicubic => [(index * 2 + 1) * old - new, new * 2],
+            Self::BilinearAlignCorners | Self::BicubicAlignCorners => {
+                [index * (old - 1), (new - 1).maximum(1)]
+            }
         };
-        let before = neighbour(0);
-        if self == Self::Nearest {
-            return before;
-        }
-        let after = neighbour(1);
-        let shares = steps.compute(F32, &[new], |f| {
-            let [above, below] = self.place(f, old, new);
-            (above - above / below * below).cast(Scalar::F32) / below.cast(Scalar::F32)
+        // Division truncates, and a place may be up to half a pixel below 0.
+        let whole = (above + below) / below - 1;
+        (whole, (above - whole * below).cast(Scalar::F32) / below.cast(Scalar::F32))
+    }
+
+    fn resize_axis(
+        self,
+        steps: &mut Steps,
+        x: &View,
+        axis: usize,
+        new: usize,
+        dtype: DType,
+    ) -> View {
+        let old = x.shape[axis];
+        let Some(spline) = self.spline() else {
+            let ids = steps.compute(U32, &[1, new], |f| self.place(f, old, new).0);
+            return steps.take(x, axis, &ids.with_layout(ids.select(0, 0)));
+        };
+        let ids = steps.compute(U32, &[spline.taps(), new], |f| {
+            let id = self.place(f, old, new).0 + f.index(0).cast(Scalar::I64) - spline.lead();
+            id.maximum(0).minimum(f.long(old as i64 - 1))
         });
-        steps.compute(F32, &before.shape, |f| {
-            let share = f.load(&shares.leading(x.rank() - axis));
-            f.load(&before) * (share.number(1) - share) + f.load(&after) * share
-        })
+        let weights = steps
+            .compute(F32, &ids.shape, |f| spline.weight(f.index(0), self.place(f, old, new).1));
+        steps.resample_axis(x, axis, Taps { ids, weights }, dtype)
     }
 }
 
@@ -89,11 +106,15 @@ impl Op for Resize {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let (mut image, shape) = (operands.inputs[0].clone(), operands.shape());
-        for axis in [shape.len() - 1, shape.len() - 2] {
-            if image.shape[axis] != shape[axis] {
-                image = self.interpolation.resize_axis(steps, &image, axis, shape[axis]);
-            }
+        // The pass along the rows reads single pixels, so it goes where there are fewer rows.
+        let (down, across) = (shape.len() - 2, shape.len() - 1);
+        let mut axes =
+            if shape[down] < image.shape[down] { vec![down, across] } else { vec![across, down] };
+        axes.retain(|&axis| image.shape[axis] != shape[axis]);
+        for &axis in &axes {
+            let dtype = if Some(&axis) == axes.last() { operands.dtype() } else { F32 };
+            image = self.interpolation.resize_axis(steps, &image, axis, shape[axis], dtype);
         }
-        [steps.convert(&image, operands.dtype())].into()
+        [image].into()
     }
 }

@@ -1,6 +1,6 @@
 //! The windows that convolutions and pools slide over their input, and the pools.
 
-use heapwise_backend::{ReduceOp, Scalar, Uniform, View};
+use heapwise_backend::{Layout, ReduceOp, Scalar, Uniform, View};
 
 use crate::check::{self, Checked};
 use crate::dim::lengths;
@@ -31,15 +31,20 @@ impl<const N: usize> Window<N> {
         Self { stride: [stride; N], padding: [padding; N], dilation: [1; N] }
     }
 
-    /// The shape of a result with these `channels` for each place of a window of some size.
-    pub(super) fn result_shape(&self, x: &Type, size: &[usize], channels: Dim) -> Checked<Shape> {
-        let form =
-            if N == 1 { "[batch, channels, length]" } else { "[batch, channels, height, width]" };
-        require!(x.rank() == N + 2, "`x` must have the shape {form}");
+    /// Whether a window of some size can move over `x` at all.
+    pub(super) fn check(&self, x: &Type, size: &[usize]) -> Checked {
+        let axes = ["length", "height, width", "depth, height, width"][N - 1];
+        require!(x.rank() == N + 2, "`x` must have the shape [batch, channels, {axes}]");
         require!(
             self.stride.iter().chain(&self.dilation).chain(size).min() != Some(&0),
             "the window's size, stride and dilation must be at least 1"
         );
+        Ok(())
+    }
+
+    /// The shape of a result with these `channels` for each place of a window of some size.
+    pub(super) fn result_shape(&self, x: &Type, size: &[usize], channels: Dim) -> Checked<Shape> {
+        self.check(x, size)?;
         let mut shape = x.shape.clone();
         for (length, padding) in shape[2..].iter_mut().zip(self.padding) {
             *length = *length + padding.saturating_mul(2);
@@ -58,28 +63,22 @@ impl<const N: usize> Window<N> {
         Ok(shape)
     }
 
-    /// What a window of some size sees of `[batch, channels, ..]`, padded with `filler`, as
-    /// `[batch, channels, rows, columns, height, width]`. One axis is seen as a single row.
-    pub(super) fn slide(
-        &self,
-        steps: &mut Steps,
-        x: &View,
-        size: &[usize],
-        filler: Uniform,
-    ) -> View {
-        let padded = steps.pad(x, &self.padding.map(|margin| [margin; 2]), filler);
-        let mut layout = padded.layout.clone();
-        for (axis, &size) in size.iter().enumerate() {
-            let (stride, dilation) = (self.stride[axis], self.dilation[axis]);
-            let places = (padded.shape[axis + 2] - (size - 1) * dilation - 1) / stride + 1;
+    pub(super) fn pad(&self, steps: &mut Steps, x: &View, filler: Uniform) -> View {
+        steps.pad(x, &self.padding.map(|margin| [margin; 2]), filler)
+    }
+
+    /// Slides along the axes of a padded `[batch, channels, ..]`, by the settings from `first` on, as
+    /// far as `size` goes. Each axis becomes the places of the window, whose own axes come last.
+    pub(super) fn slide(&self, padded: &Layout, first: usize, size: &[usize]) -> Layout {
+        let mut layout = padded.clone();
+        for (axis, (setting, &size)) in (2..).zip((first..).zip(size)) {
+            let (stride, dilation) = (self.stride[setting], self.dilation[setting]);
+            let places = (padded.shape[axis] - (size - 1) * dilation - 1) / stride + 1;
             layout.shape.push(size);
-            layout.strides.push(padded.stepped(axis + 2, 0, size, dilation).strides[axis + 2]);
-            layout = layout.stepped(axis + 2, 0, places, stride);
+            layout.strides.push(padded.stepped(axis, 0, size, dilation).strides[axis]);
+            layout = layout.stepped(axis, 0, places, stride);
         }
-        if N == 1 {
-            layout = layout.insert_axis(2, 1).insert_axis(4, 1);
-        }
-        padded.with_layout(layout)
+        layout
     }
 }
 
@@ -93,8 +92,10 @@ pub struct Pool<const N: usize> {
 
 impl<const N: usize> Op for Pool<N> {
     fn name(&self) -> &'static str {
-        [["avg_pool1d", "avg_pool2d"], ["max_pool1d", "max_pool2d"]][usize::from(self.is_max)]
-            [N - 1]
+        match self.is_max {
+            true => ["max_pool1d", "max_pool2d", "max_pool3d"][N - 1],
+            false => ["avg_pool1d", "avg_pool2d", "avg_pool3d"][N - 1],
+        }
     }
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
@@ -106,12 +107,9 @@ impl<const N: usize> Op for Pool<N> {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let ([x], op) = (operands.first(), if self.is_max { ReduceOp::Max } else { ReduceOp::Sum });
-        let windows = self.window.slide(steps, x, &self.size, op.identity(Scalar::F32).into());
-        let mut pooled =
-            steps.reduce((op, Scalar::F32), &windows.shape, &[4, 5], |f| f.load(&windows));
-        if !self.is_max {
-            pooled = steps.mean(&windows, &pooled);
-        }
+        let padded = self.window.pad(steps, x, op.identity(Scalar::F32).into());
+        let windows = padded.with_layout(self.window.slide(&padded, 0, &self.size));
+        let pooled = steps.pool(&windows, &Vec::from_iter(N + 2..2 * N + 2), self.is_max);
         operands.reshaped(&steps.convert(&pooled, x.dtype))
     }
 }

@@ -10,9 +10,11 @@ mod pad;
 mod prefix;
 mod ranking;
 mod reduce;
+mod resample;
 
 pub use control::Control;
 use heapwise_backend::{DType, Dims, Layout, Step, View};
+pub use resample::{Spline, Taps};
 
 use crate::expr::{ExprBuilder, ExprRef, map};
 

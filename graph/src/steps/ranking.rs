@@ -1,6 +1,6 @@
 //! The order of the elements of each line, found by sorting keys that end in their index.
 
-use heapwise_backend::{Layout, Scalar, Sort, Step, View};
+use heapwise_backend::{Layout, ReduceOp, Scalar, Sort, Step, View};
 
 use super::{Steps, maps};
 use crate::expr::{ExprRef, map};
@@ -9,9 +9,14 @@ use heapwise_backend::DType::{I32, I64, U32};
 /// A run of keys that every backend sorts in one pass.
 const TILE: usize = 1024;
 
-/// An `I32` that sorts as a 32-bit value does. NaN is the greatest, and the two zeros are equal.
-fn sortable(value: ExprRef<'_>) -> ExprRef<'_> {
-    match value.scalar {
+/// With fewer elements in all, or in a line for each that is wanted, a selection costs more than it saves.
+const MIN_TO_SELECT: usize = 4 * TILE;
+const MIN_TO_SELECT_EACH: usize = 32;
+
+/// An `I32` that rises in the order of a sort of 32-bit values. NaN is the greatest value, and the two
+/// zeros are equal.
+fn sortable(value: ExprRef<'_>, descending: bool) -> ExprRef<'_> {
+    let rising = match value.scalar {
         Scalar::F32 => {
             let size = value.abs().bits(Scalar::I32);
             let is_nan = size.greater(i64::from(f32::INFINITY.to_bits()));
@@ -19,7 +24,8 @@ fn sortable(value: ExprRef<'_>) -> ExprRef<'_> {
         }
         Scalar::U32 => value.cast(Scalar::I32) ^ i64::from(i32::MIN),
         Scalar::I32 | Scalar::I64 => value,
-    }
+    };
+    if descending { rising.mirrored() } else { rising }
 }
 
 impl Steps {
@@ -36,11 +42,15 @@ impl Steps {
             let second = self.rank(&high, count, descending);
             return self.lookup(&first, &second);
         }
+        let selects =
+            x.len() >= MIN_TO_SELECT && (1..=length / MIN_TO_SELECT_EACH).contains(&count);
+        let ids = selects.then(|| self.candidates(x, count, descending));
+        let x = ids.as_ref().map_or_else(|| x.clone(), |ids| self.lookup(x, ids));
+        let length = x.shape[1];
         let mut keys = self.temporary(I64, &[lines, length.next_power_of_two().max(2), 1]);
         self.push(map(&keys.part(1, 0, length), |f| {
-            let key = sortable(f.load(x));
-            let key = if descending { key.mirrored() } else { key };
-            (key.cast(Scalar::I64) << 32) | f.index(1).cast(Scalar::I64)
+            let id = ids.as_ref().map_or_else(|| f.index(1), |ids| f.load(ids));
+            (sortable(f.load(&x), descending).cast(Scalar::I64) << 32) | id.cast(Scalar::I64)
         }));
         let padding = keys.part(1, length, keys.shape[1] - length);
         self.push(maps::fill(Scalar::I64.constant(i64::MAX), &padding));
@@ -56,6 +66,31 @@ impl Steps {
             self.sort_runs(&keys, keys.shape[1]);
         }
         self.convert(&keys.part(1, 0, count), I32)
+    }
+
+    /// The u32 indices of a few elements of each line, among which are its first `count` in order.
+    ///
+    /// One pass finds the best of each run of neighbours. An element outside the `count` best runs has
+    /// one before it in each of those, so only they are kept, and what is left after the last run.
+    fn candidates(&mut self, x: &View, count: usize, descending: bool) -> View {
+        let (lines, length) = (x.shape[0], x.shape[1]);
+        let width = (length / count).isqrt().next_power_of_two();
+        let (whole, rest) = (x.part(1, 0, length / width * width), length % width);
+        let runs = whole.with_layout(whole.split_axis(1, length / width).select(3, 0));
+        let best = self.reduce((ReduceOp::Max, Scalar::I32), &runs.shape, &[2], |f| {
+            sortable(f.load(&runs), !descending)
+        });
+        let chosen = self.rank(&best, count, true);
+
+        let ids = self.temporary(U32, &[lines, count * width + rest, 1]);
+        let of_runs = ids.part(1, 0, count * width);
+        self.push(map(&ids.with_layout(of_runs.split_axis(1, count).select(3, 0)), |f| {
+            f.load(&chosen).cast(Scalar::U32) * f.word(width as u32) + f.index(2)
+        }));
+        self.push(map(&ids.part(1, count * width, rest), |f| {
+            f.index(1) + f.word(whole.shape[1] as u32)
+        }));
+        ids
     }
 
     fn sort_runs(&mut self, keys: &View, length: usize) -> View {

@@ -119,6 +119,15 @@ impl Steps {
         self.average(x, sum, 0.0)
     }
 
+    /// The greatest or the mean element of floats, in f32.
+    pub fn pool(&mut self, x: &View, axes: &[usize], is_max: bool) -> View {
+        if is_max {
+            return self.reduce((ReduceOp::Max, Scalar::F32), &x.shape, axes, |f| f.load(x));
+        }
+        let sum = self.sum(x, axes);
+        self.mean(x, &sum)
+    }
+
     /// What the deviations of `x` from its mean need. With `units`, they are counted in those.
     pub fn centre(&mut self, x: &View, axes: &[usize], units: Option<&Units>) -> Centre {
         let first = axes.iter().fold(x.clone(), |x, &axis| x.part(axis, 0, x.shape[axis].min(1)));

@@ -6,6 +6,7 @@ mod matmul;
 mod matrices;
 mod normalize;
 mod prefix_scan;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -54,6 +55,7 @@ impl<'a> Launcher<'a> {
             Step::RmsNorm(step) => vec![self.normalize(&step.into())?],
             Step::Normalize(step) => vec![self.normalize(step)?],
             Step::Linear(step) => vec![self.linear(step)?],
+            Step::Resample(step) => vec![resample::resample(step)],
             Step::PrefixScan(step) => vec![self.prefix_scan(step)?],
             Step::Rope(step) => vec![self.rope(step)?],
             Step::Attention(step) => self.attention(step)?,

@@ -1,7 +1,8 @@
-//! Convolutions, pools and resizing.
+//! Convolutions, pools and resampling.
 
-use heapwise_core::nn::Interpolation::{Bilinear, BilinearAlignCorners, Nearest};
-use heapwise_core::nn::Window;
+use heapwise_core::nn::GridPadding::{Border, Reflection, Zeros};
+use heapwise_core::nn::Interpolation::*;
+use heapwise_core::nn::{GridMode, GridPadding, GridSampling, Window};
 
 use super::inputs::Input::*;
 use super::inputs::{On, family, on};
@@ -14,6 +15,23 @@ fn uneven() -> Window<2> {
     let mut window = Window::default();
     (window.stride, window.padding, window.dilation) = ([2, 3], [0, 1], [3, 2]);
     window
+}
+
+/// Tells all three axes apart. Along the last, the stride and the dilation share a factor.
+fn uneven_3d() -> Window<3> {
+    let mut window = Window::default();
+    (window.stride, window.padding, window.dilation) = ([2, 1, 4], [1, 2, 0], [1, 3, 2]);
+    window
+}
+
+/// Each padding, with either alignment.
+fn grids(mode: GridMode) -> [GridSampling; 6] {
+    const PADDINGS: [GridPadding; 3] = [Zeros, Border, Reflection];
+    std::array::from_fn(|index| {
+        let mut sampling = GridSampling::new(mode, PADDINGS[index / 2]);
+        sampling.align_corners = index % 2 == 1;
+        sampling
+    })
 }
 
 #[rustfmt::skip]
@@ -34,6 +52,16 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
     brief("conv1d::stride_of_two",            &[F32_BF16], on!(Any(&[2, 8, 67]), Weight(&[12, 4, 5], 0.0, 0.2), Weight(&[12], 0.0, 1.0) =>
         |nn, x| [nn::conv1d(&x[0], &x[1], Some(&x[2]), Window::new(2, 2), 2)?])),
+    brief("conv3d::uneven_volume",            &[F16],      on!(Any(&[2, 4, 6, 7, 13]), Weight(&[6, 2, 3, 2, 2], 0.0, 0.2), Weight(&[6], 0.0, 1.0) =>
+        |nn, x| [nn::conv3d(&x[0], &x[1], Some(&x[2]), uneven_3d(), 2)?])),
+    brief("conv_transpose1d::vocoder",        &[F32],      on!(Any(&[2, 6, 21]), Weight(&[6, 5, 8], 0.0, 0.3), Weight(&[5], 0.0, 1.0) =>
+        |nn, x| [nn::conv_transpose1d(&x[0], &x[1], Some(&x[2]), Window::new(4, 2), 0, 1)?])),
+    brief("conv_transpose2d::uneven_phases",  &[F16_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6, 2, 3, 4], 0.0, 0.3) =>
+        |nn, x| [nn::conv_transpose2d(&x[0], &x[1], None, uneven(), [2, 1], 3)?])),
+    brief("conv_transpose2d::gaps_hold_bias", &[BF16],     on!(Any(&[1, 3, 4, 5]), Weight(&[3, 1, 2, 1], 0.0, 0.3), Weight(&[3], 0.0, 1.0) =>
+        |nn, x| [nn::conv_transpose2d(&x[0], &x[1], Some(&x[2]), Window::new(3, 0), [0, 0], 3)?])),
+    brief("conv_transpose3d::shared_factor",  &[F32],      on!(Any(&[2, 4, 3, 4, 3]), Weight(&[4, 3, 2, 2, 3], 0.0, 0.3) =>
+        |nn, x| [nn::conv_transpose3d(&x[0], &x[1], None, uneven_3d(), [1, 0, 3], 2)?])),
 
     large("conv2d::first_layer_of_a_resnet",  &[F32, F16], on!(Any(&[1, 3, 224, 224]), Weight(&[16, 3, 7, 7], 0.0, 0.1) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 3), 1)?])),
@@ -57,6 +85,28 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::resize(&x[0], [16, 11], Bilinear)?])),
     brief("resize::corners",                &[F16],  on!(Any(&[3, 7, 19]) =>
         |nn, x| [nn::resize(&x[0], [1, 40], BilinearAlignCorners)?])),
+    row("resize::bicubic",                  &[BF16], on!(Any(&[2, 3, 7, 19]) =>
+        |nn, x| [nn::resize(&x[0], [16, 44], Bicubic)?, nn::resize(&x[0], [3, 11], BicubicAlignCorners)?])),
+    brief("max_pool3d::uneven",             &[F16],  on!(Around(&[2, 3, 6, 7, 13], -5.0, 1.0) =>
+        |nn, x| [nn::max_pool3d(&x[0], [3, 2, 2], Window::new(2, 1))?])),
+    brief("avg_pool3d::uneven",             &[F32],  on!(Any(&[2, 3, 6, 7, 13]) =>
+        |nn, x| [nn::avg_pool3d(&x[0], [3, 2, 2], Window::new(2, 1))?])),
+    brief("adaptive_avg_pool::overlapping", &[F16],  on!(Any(&[2, 3, 12, 19]) =>
+        |nn, x| [nn::adaptive_avg_pool(&x[0], &[1, 1])?, nn::adaptive_avg_pool(&x[0], &[5, 4, 7])?])),
+    brief("adaptive_max_pool::nan_wins",    &[F32],  on!(Ties(&[2, 3, 12, 19]) =>
+        |nn, x| [nn::adaptive_max_pool(&x[0], &[3, 7])?, nn::adaptive_max_pool(&x[0], &[5, 30])?])),
+
+    large("resize::rows_past_a_block",      &[F32],  on!(Any(&[3, 1500]) => |nn, x| [nn::resize(&x[0], [5, 2100], Bicubic)?])),
+];
+
+#[rustfmt::skip]
+const GRIDS: &[Row<On>] = &[
+    brief("grid_sample::bilinear", &[F32], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 5, 9, 2], 0.0, 1.5) =>
+        |nn, x| grids(GridMode::Bilinear).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
+    brief("grid_sample::bicubic", &[F16_BF16], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 4, 9, 2], 0.0, 1.5) =>
+        |nn, x| grids(GridMode::Bicubic).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
+    brief("grid_sample::nearest_at_ties", &[BF16], on!(Any(&[1, 2, 1, 8]), Listed(&[1, 1, 9, 2], &[-1.25, 0.0, 0.25, -1.0, 1.0, 1.5, -3.5, 0.5, f64::NAN]) =>
+        |nn, x| grids(GridMode::Nearest).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
 ];
 
 #[rustfmt::skip]
@@ -65,5 +115,13 @@ const ON_ALL: &[Row<On>] = &[
 ];
 
 pub fn cases() -> Vec<Case> {
-    family("images", &[(WITH_WEIGHTS, CONVOLUTIONS), (FLOATS, ON_FLOATS), (EVERY, ON_ALL)])
+    family(
+        "images",
+        &[
+            (WITH_WEIGHTS, CONVOLUTIONS),
+            (WITH_WEIGHTS, GRIDS),
+            (FLOATS, ON_FLOATS),
+            (EVERY, ON_ALL),
+        ],
+    )
 }

@@ -56,6 +56,8 @@ const SORTS: &[Row<On>] = &[
     row("argsort::longer_than_a_tile",            &[U32],      on!(Any(&[2, 4100]) => |x| [x[0].argsort(1, false)?])),
     row("top_k::of_many_tiles",                   &[BF16],     on!(Any(&[2, 5000]) =>
         |x| <[_; 2]>::from(x[0].top_k(40, -1)?))),
+    brief("top_k::ties_between_runs",             &[F16],      on!(Ties(&[3, 2003]), Rare(&[2, 2083], 700) =>
+        |x| [x[0].top_k(9, 1)?.1, x[1].top_k(5, 1)?.1])),
     brief("top_k::one_and_none",                  &[I8],       on!(Ties(&[30, 9]) =>
         |x| [x[0].top_k(1, 0)?.1, x[0].top_k(0, 0)?.0])),
 

@@ -1,91 +1,21 @@
-//! Convolutions, pools and resizing, one pixel at a time.
+//! Images read between their pixels.
 
-use std::cmp::Ordering::Greater;
+use heapwise_core::nn::{GridMode, GridPadding, GridSampling, Interpolation};
 
-use heapwise_core::nn::{Interpolation, Window};
-
-use super::reductions::{extreme, reals};
 use super::{Array, Estimate, Number, Result, noise};
 
-/// The same window over an image of one row.
-fn one_row(window: Window<1>) -> Window<2> {
-    let mut wide = Window::default();
-    ([wide.stride[1]], [wide.padding[1]]) = (window.stride, window.padding);
-    [wide.dilation[1]] = window.dilation;
-    wide
-}
-
-/// Gives `pixel` each index of the result, and a function from a channel to what the window sees there.
-fn slide(
-    x: &Array,
-    (size, window, filler): ([usize; 2], Window<2>, f64),
-    channels: usize,
-    pixel: impl Fn(usize, &dyn Fn(usize) -> Vec<Number>) -> Number,
-) -> Result<Array> {
-    let padded =
-        x.each(x.dtype(), |x| x)?.pad(&window.padding.map(|margin| [margin; 2]), filler)?;
-    let [rows, columns] = [0, 1].map(|axis| {
-        let spare = padded.shape()[axis + 2] - 1 - (size[axis] - 1) * window.dilation[axis];
-        spare / window.stride[axis] + 1
-    });
-    Ok(Array::from_fn(x.dtype(), &[x.shape()[0], channels, rows, columns], |index| {
-        let at =
-            |axis: usize, tap| index[axis + 2] * window.stride[axis] + tap * window.dilation[axis];
-        pixel(index[1], &|channel| {
-            let tap =
-                |tap| padded.at(&[index[0], channel, at(0, tap / size[1]), at(1, tap % size[1])]);
-            (0..size[0] * size[1]).map(tap).collect()
-        })
+/// The indices around a place, with their weights. `doubt` is the deviation of the place.
+fn taps(place: f64, is_cubic: bool, doubt: f64) -> Vec<(f64, Estimate)> {
+    const A: f64 = -0.75;
+    let steps = if is_cubic { &[-1.0, 0.0, 1.0, 2.0][..] } else { &[0.0, 1.0] };
+    Vec::from_iter(steps.iter().map(|step| place.floor() + step).map(|index| {
+        let weight = match (place - index).abs() {
+            d if !is_cubic => 1.0 - d,
+            d if d <= 1.0 => (A + 2.0) * d.powi(3) - (A + 3.0) * d * d + 1.0,
+            d => A * (d.powi(3) - 5.0 * d * d + 8.0 * d - 4.0),
+        };
+        (index, Estimate::exact(weight).blur_by(doubt))
     }))
-}
-
-pub fn conv2d(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    window: Window<2>,
-    groups: usize,
-) -> Result<Array> {
-    let [outputs, inputs, height, width] = weight.dims();
-    let weights = Vec::from_iter(weight.reals().into_iter().map(|w| w.maybe_rounded(x.dtype())));
-    slide(x, ([height, width], window, 0.0), outputs, |output, seen| {
-        let first = output / (outputs / groups) * inputs;
-        let patch = reals(&Vec::from_iter((first..first + inputs).flat_map(seen)));
-        let sum = Estimate::dot(&patch, &weights[output * patch.len()..][..patch.len()], x.dtype());
-        Number::Real(
-            bias.map_or(sum, |bias| (sum + bias.at(&[output]).real()).blur(noise::ARITHMETIC)),
-        )
-    })
-}
-
-pub fn conv1d(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    window: Window<1>,
-    groups: usize,
-) -> Result<Array> {
-    conv2d(&x.expand_dims(2)?, &weight.expand_dims(2)?, bias, one_row(window), groups)?.squeeze(2)
-}
-
-pub fn max_pool2d(x: &Array, size: [usize; 2], window: Window<2>) -> Result<Array> {
-    slide(x, (size, window, f64::NEG_INFINITY), x.shape()[1], |channel, seen| {
-        extreme(&seen(channel), Greater)
-    })
-}
-
-pub fn avg_pool2d(x: &Array, size: [usize; 2], window: Window<2>) -> Result<Array> {
-    slide(x, (size, window, 0.0), x.shape()[1], |channel, seen| {
-        Number::Real(Estimate::mean(&reals(&seen(channel))))
-    })
-}
-
-pub fn max_pool1d(x: &Array, size: usize, window: Window<1>) -> Result<Array> {
-    max_pool2d(&x.expand_dims(2)?, [1, size], one_row(window))?.squeeze(2)
-}
-
-pub fn avg_pool1d(x: &Array, size: usize, window: Window<1>) -> Result<Array> {
-    avg_pool2d(&x.expand_dims(2)?, [1, size], one_row(window))?.squeeze(2)
 }
 
 pub fn resize(x: &Array, size: [usize; 2], interpolation: Interpolation) -> Result<Array> {
@@ -98,15 +28,63 @@ pub fn resize(x: &Array, size: [usize; 2], interpolation: Interpolation) -> Resu
 
 fn sample(line: &[Number], index: usize, new: usize, interpolation: Interpolation) -> Number {
     let [i, old_length, new_length] = [index, line.len(), new].map(|number| number as f64);
-    let place = match interpolation {
+    let by_edges = (i + 0.5) * old_length / new_length - 0.5;
+    let by_corners = i * (old_length - 1.0) / (new_length - 1.0).max(1.0);
+    let (place, is_cubic) = match interpolation {
         Interpolation::Nearest => return line[index * line.len() / new],
-        Interpolation::Bilinear => ((i + 0.5) * old_length / new_length - 0.5).max(0.0),
-        Interpolation::BilinearAlignCorners => i * (old_length - 1.0) / (new_length - 1.0).max(1.0),
+        Interpolation::Bilinear => (by_edges.max(0.0), false),
+        Interpolation::BilinearAlignCorners => (by_corners, false),
+        Interpolation::Bicubic => (by_edges, true),
+        Interpolation::BicubicAlignCorners => (by_corners, true),
         other => panic!("the oracle does not know {other:?}"),
     };
-    let [before, after] =
-        [0, 1].map(|step| line[(place as usize + step).min(line.len() - 1)].real());
-    let [rest, share] =
-        [1.0 - place.fract(), place.fract()].map(|x| Estimate::exact(x).blur_by(noise::DIVISION));
-    Number::Real((before * rest + after * share).blur(noise::ARITHMETIC))
+    let terms = taps(place, is_cubic, noise::DIVISION)
+        .into_iter()
+        .map(|(index, weight)| line[(index as usize).min(line.len() - 1)].real() * weight);
+    Number::Real(terms.fold(Estimate::exact(0.0), |sum, term| sum + term).blur(noise::ARITHMETIC))
+}
+
+/// The pixels along one axis that a coordinate of a grid reads, less those that are zeros.
+fn grid_taps(coordinate: f64, pixels: usize, sampling: GridSampling) -> Vec<(usize, Estimate)> {
+    let last = pixels as f64 - 1.0;
+    let [low, high] = if sampling.align_corners { [0.0, last] } else { [-0.5, last + 0.5] };
+    let place = low + (coordinate + 1.0) / 2.0 * (high - low);
+    let padded = |mut place: f64| {
+        while sampling.padding == GridPadding::Reflection
+            && high > low
+            && place.clamp(low, high) != place
+        {
+            place = 2.0 * place.clamp(low, high) - place;
+        }
+        if sampling.padding == GridPadding::Zeros { place } else { place.clamp(0.0, last) }
+    };
+    let doubt = noise::DIVISION * (1.0 + place.abs());
+    let found = match sampling.mode {
+        GridMode::Nearest => vec![(padded(place).round_ties_even(), Estimate::exact(1.0))],
+        GridMode::Bilinear => taps(place, false, doubt),
+        GridMode::Bicubic => taps(place, true, doubt),
+        other => panic!("the oracle does not know {other:?}"),
+    };
+    let found = found.into_iter().map(|(index, weight)| (padded(index), weight));
+    Vec::from_iter(
+        found
+            .filter(|&(index, _)| (0.0..=last).contains(&index))
+            .map(|(index, weight)| (index as usize, weight)),
+    )
+}
+
+pub fn grid_sample(x: &Array, grid: &Array, sampling: GridSampling) -> Result<Array> {
+    let ([batch, channels, height, width], [_, rows, columns, _]) = (x.dims(), grid.dims());
+    Ok(Array::from_fn(x.dtype(), &[batch, channels, rows, columns], |index| {
+        let [across, down] = [(0, width), (1, height)].map(|(axis, pixels)| {
+            let coordinate = grid.at(&[index[0], index[2], index[3], axis]).real().value;
+            grid_taps(if coordinate.is_nan() { -1.0 } else { coordinate }, pixels, sampling)
+        });
+        let terms = down.iter().flat_map(|&(row, outer)| {
+            across.iter().map(move |&(column, inner)| {
+                x.at(&[index[0], index[1], row, column]).real() * outer * inner
+            })
+        });
+        Number::Real(Estimate::sum(&Vec::from_iter(terms)))
+    }))
 }

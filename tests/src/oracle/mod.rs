@@ -23,6 +23,7 @@ mod positions;
 mod rearrange;
 mod reductions;
 mod sampling;
+mod windows;
 
 pub use array::Array;
 pub use estimate::Estimate;
@@ -32,13 +33,12 @@ pub use rearrange::Slice;
 /// The oracle's twin of `heapwise_core::nn`.
 pub mod nn {
     pub use super::attention::{Mask, attention};
-    pub use super::images::{
-        avg_pool1d, avg_pool2d, conv1d, conv2d, max_pool1d, max_pool2d, resize,
-    };
+    pub use super::images::{grid_sample, resize};
     pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
     pub use super::positions::{Positions, next_positions, rope, write_cache};
     pub use super::sampling::{History, sample, sample_with_history};
+    pub use super::windows::*;
 }
 
 /// Lets a formula write `?` after an op of the oracle, as it must after one of the engine.

@@ -124,6 +124,20 @@ fn of_windows(lab: &Lab) -> Outcome {
     refused(nn::conv1d(&x, &weight, None, Window::default(), 2), &["conv1d", "3 axes"]);
     refused(nn::max_pool2d(&x, [6, HUGE], plain), &["max_pool2d", "spans 6"]);
     refused(nn::avg_pool1d(&x, 2, Window::default()), &["avg_pool1d", "length]"]);
+    refused(nn::conv3d(&x, &weight, None, Window::default(), 2), &["conv3d", "5 axes"]);
+    refused(nn::conv_transpose2d(&x, &weight, None, plain, [0, 0], 1), &["6 inputs", "4 channels"]);
+    refused(
+        nn::conv_transpose2d(&x, &x.transpose(0, 1)?, None, plain, [0, 1], 1),
+        &["output_padding"],
+    );
+    let wide = Window::new(1, 5);
+    refused(
+        nn::conv_transpose2d(&x, &x.transpose(0, 1)?, None, wide, [0, 0], 1),
+        &["cut 10 of only 9"],
+    );
+    refused(nn::adaptive_avg_pool(&x, &[1; 4]), &["adaptive_avg_pool", "1 to 3 lengths"]);
+    refused(nn::adaptive_max_pool(&t(F32, &[2, 0]), &[1]), &["adaptive_max_pool", "one element"]);
+    refused(nn::grid_sample(&x, &x, Default::default()), &["grid_sample", "[1, 4, 5, 2]"]);
     refused(nn::resize(&x, [HUGE, 2], Interpolation::Nearest), &["resize", "limit"]);
     refused(nn::resize(&t(U8, &[2, 2]), [4, 4], Interpolation::Bilinear), &["resize", "u8"]);
     refused(nn::resize(&t(F32, &[0, 2]), [4, 4], Interpolation::Nearest), &["resize", "pixel"]);

@@ -1,0 +1,153 @@
+//! Reads an image at the places that a tensor holds.
+
+use heapwise_backend::DType::{F32, U32};
+use heapwise_backend::{Scalar, UnaryOp, View};
+
+use crate::check::{self, Checked};
+use crate::expr::{ExprBuilder, ExprRef};
+use crate::steps::{Spline, Steps, Taps};
+use crate::{Op, Operands, Type, Types, Views};
+
+/// A place further out than this is taken to be here, where its index is still an `i32`.
+const FURTHEST: f32 = (1 << 30) as f32;
+
+/// The pixels that a place between them is read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GridMode {
+    /// The nearest, or the even one of two.
+    Nearest,
+    /// The four nearest.
+    #[default]
+    Bilinear,
+    /// The sixteen nearest.
+    Bicubic,
+}
+
+/// What lies outside an image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GridPadding {
+    /// Zeros.
+    #[default]
+    Zeros,
+    /// Copies of the nearest pixel.
+    Border,
+    /// The image, mirrored at -1 and 1 again and again.
+    Reflection,
+}
+
+/// The settings of `grid_sample`. The defaults are PyTorch's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct GridSampling {
+    /// How pixels are weighed.
+    pub mode: GridMode,
+    /// What is read outside the image.
+    pub padding: GridPadding,
+    /// Whether -1 and 1 are the centres of the corner pixels, rather than their outer edges.
+    pub align_corners: bool,
+}
+
+impl GridSampling {
+    /// With -1 and 1 at the outer edges of the image.
+    pub const fn new(mode: GridMode, padding: GridPadding) -> Self {
+        Self { mode, padding, align_corners: false }
+    }
+
+    /// The place of -1 among so many pixels, and the distance from there to that of 1.
+    fn extent(self, pixels: usize) -> (f32, f32) {
+        if self.align_corners { (0.0, (pixels - 1) as f32) } else { (-0.5, pixels as f32) }
+    }
+
+    /// The place inside the image that one outside it shows, unless that shows zeros.
+    fn fold<'a>(self, f: &'a ExprBuilder, mut place: ExprRef<'a>, pixels: usize) -> ExprRef<'a> {
+        if self.padding == GridPadding::Zeros {
+            return place;
+        }
+        if self.padding == GridPadding::Reflection && pixels > 1 {
+            let (start, span) = self.extent(pixels);
+            let (distance, span) = ((place - start).abs(), f.float(span));
+            let in_period = distance - (distance / (span * 2.0)).floor() * (span * 2.0);
+            place = (span - (span - in_period).abs()).abs() + start;
+        }
+        place.maximum(0.0).minimum(f.float((pixels - 1) as f32))
+    }
+
+    /// The taps along one axis, as `[batch, taps, points]`, from its `[batch, 1, points]` coordinates.
+    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> Taps {
+        let (start, span) = self.extent(pixels);
+        let places = steps.compute(F32, &coordinates.shape, |f| {
+            let coordinate = f.load(coordinates);
+            let place = (coordinate.unless(coordinate.is_nan(), -1.0) + 1.0) * f.float(span / 2.0);
+            // An infinite coordinate has no product with the span of one pixel.
+            (place.unless(place.is_nan(), 0.0) + start).maximum(-FURTHEST).minimum(FURTHEST)
+        });
+        let spline = match self.mode {
+            GridMode::Nearest => None,
+            GridMode::Bilinear => Some(Spline::Linear),
+            GridMode::Bicubic => Some(Spline::Cubic),
+        };
+        let shape = [places.shape[0], spline.map_or(1, Spline::taps), places.shape[2]];
+        let ids = steps.compute(U32, &shape, |f| {
+            let (place, tap) = (f.load(&places), f.index(1).cast(Scalar::F32));
+            let pixel = match spline {
+                Some(spline) => self.fold(f, place.floor() + (tap - spline.lead()), pixels),
+                None => self.fold(f, place, pixels).unary(UnaryOp::RoundEven),
+            };
+            pixel.cast(Scalar::I32)
+        });
+        let weights = steps.compute(F32, &shape, |f| match spline {
+            Some(spline) => spline.weight(f.index(1), f.load(&places) - f.load(&places).floor()),
+            None => f.float(1.0),
+        });
+        Taps { ids, weights }
+    }
+}
+
+impl Op for GridSampling {
+    fn name(&self) -> &'static str {
+        "grid_sample"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::floats(inputs)?;
+        let (x, grid) = (inputs[0], inputs[1]);
+        let [batch, channels, height, width] =
+            check::axes("x", x, ["batch", "channels", "height", "width"])?;
+        let [_, rows, columns, _] = check::axes("grid", grid, ["batch", "rows", "columns", "2"])?;
+        check::form("grid", grid, &[grid.dtype], &[batch, rows, columns, 2.into()])?;
+        require!(height.get().min(width.get()) > 0, "an image needs at least one pixel");
+        check::indexable(&[batch, channels, height * width], 2)?;
+        check::indexable(&[batch, channels, rows * columns * 16], 2)?;
+        check::one(x.dtype, &[batch, channels, rows, columns])
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let [x, grid] = operands.first();
+        let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
+        let points = grid.shape[1] * grid.shape[2];
+        let grid = steps.reshape(grid, &[batch, points, 2]).transposed(1, 2);
+        let across = self.taps(steps, &grid.part(1, 0, 1), width);
+        let down = self.taps(steps, &grid.part(1, 1, 1), height);
+
+        let count = down.ids.shape[1];
+        let shape = [batch, count, count, points];
+        let pair = |down: &View, across: &View| {
+            [down.with_layout(down.insert_axis(2, 1)), across.with_layout(across.insert_axis(1, 1))]
+        };
+        let ids = steps.compute(U32, &shape, |f| {
+            let [row, column] = pair(&down.ids, &across.ids).map(|ids| f.load(&ids));
+            let [height, width] = [height, width].map(|length| f.word(length as u32));
+            (height * width).unless(row.less(height) & column.less(width), row * width + column)
+        });
+        let weights = steps.compute(F32, &shape, |f| {
+            let [down, across] = pair(&down.weights, &across.weights).map(|own| f.load(&own));
+            down * across
+        });
+        let [ids, weights] =
+            [ids, weights].map(|taps| steps.reshape(&taps, &[batch, count * count, points]));
+        let planes = steps.reshape(x, &[batch, channels, height * width, 1]);
+        operands.reshaped(&steps.resample(planes, Taps { ids, weights }, x.dtype))
+    }
+}

@@ -1,0 +1,187 @@
+//! Transposed convolutions, as sub-pixel convolutions.
+//!
+//! Input `i` and tap `j` add to output `i * stride + j * dilation`. The outputs of one phase, which are
+//! a stride apart, meet the same taps, so they are a plain convolution by those. No zeros are put
+//! between the inputs, and no output is written twice.
+
+use heapwise_backend::DType::U32;
+use heapwise_backend::{Dims, Layout, View};
+
+use super::convolution::{add_bias, sum_dtype};
+use super::{Convolution, Window};
+use crate::check::{self, Checked};
+use crate::dim::lengths;
+use crate::steps::{Steps, maps};
+use crate::{Op, Operands, Shape, Type, Types, Views};
+
+/// Spreads `[batch, inputs, ..]` by `[inputs, outputs / groups, ..]`, and adds a third operand to each
+/// channel if there is one. The window's padding is cut from the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TransposedConvolution<const N: usize> {
+    pub window: Window<N>,
+    pub output_padding: [usize; N],
+    pub groups: usize,
+}
+
+/// Along one axis, neighbouring phases with equally many taps. Phase `r` has the taps `r + t * period`.
+#[derive(Clone, Copy)]
+struct Phases {
+    first: usize,
+    count: usize,
+    taps: usize,
+    period: usize,
+    /// The distance between the inputs that two such taps meet.
+    dilation: usize,
+}
+
+impl Phases {
+    /// All those of a filter: the first ones may have one more tap than the rest.
+    fn of(size: usize, stride: usize, dilation: usize) -> Vec<Self> {
+        let common = num_integer::gcd(stride, dilation);
+        let (period, dilation) = (stride / common, dilation / common);
+        let (taps, longer) = (size / period, size % period);
+        let runs = [
+            Self { first: 0, count: longer, taps: taps + 1, period, dilation },
+            Self { first: longer, count: period - longer, taps, period, dilation },
+        ];
+        runs.into_iter().filter(|run| run.count > 0 && run.taps > 0).collect()
+    }
+
+    fn reach(self) -> usize {
+        (self.taps - 1) * self.dilation
+    }
+}
+
+impl<const N: usize> TransposedConvolution<N> {
+    /// The filters of some phases, the last tap first, as `[groups * phases * outputs, inputs * taps]`.
+    fn filters(&self, steps: &mut Steps, weight: &View, phases: [Phases; N]) -> View {
+        let filter = Layout::dense(&weight.shape[2..]);
+        let shape = [phases.map(|own| own.taps), phases.map(|own| own.count)].concat();
+        let ids = steps.compute(U32, &shape, |f| {
+            phases.iter().enumerate().fold(f.word(0), |id, (axis, own)| {
+                let last = f.word((own.first + (own.taps - 1) * own.period) as u32);
+                let tap = last + f.index(N + axis) - f.index(axis) * f.word(own.period as u32);
+                id + tap * f.word(filter.strides[axis] as u32)
+            })
+        });
+        let flat = steps.reshape(weight, &[weight.shape[0], weight.shape[1], filter.len()]);
+        let ids = ids.with_layout(Layout::dense(&[ids.len()]));
+        let taken = steps.take(&flat.transposed(1, 2), 1, &ids);
+        let terms = weight.shape[0] / self.groups * shape[..N].iter().product::<usize>();
+        let by_group = Layout::dense(&[self.groups, terms, taken.len() / self.groups / terms]);
+        steps.reshape(&taken.with_layout(by_group.transpose(1, 2)), &[taken.len() / terms, terms])
+    }
+
+    /// Writes the outputs of some phases to a dense `whole`, from which no padding has been cut.
+    fn spread(
+        &self,
+        steps: &mut Steps,
+        [x, weight]: [&View; 2],
+        phases: [Phases; N],
+        whole: &View,
+    ) {
+        let (padding, dilation) = (phases.map(Phases::reach), phases.map(|own| own.dilation));
+        let convolution = Convolution {
+            window: Window { stride: [1; N], padding, dilation },
+            groups: self.groups,
+        };
+        let filters = self.filters(steps, weight, phases);
+        let sums =
+            convolution.correlate(steps, [x, &filters], &phases.map(|own| own.taps), whole.dtype);
+
+        // Both are [batch * groups, phases.., outputs, places..].
+        let (outputs, plane) = (weight.shape[1], whole.strides[1]);
+        let (mut axes, mut offset) = (vec![(x.shape[0] * self.groups, outputs * plane)], 0);
+        for (axis, own) in phases.iter().enumerate() {
+            let between =
+                self.window.dilation[axis].min(whole.shape[axis + 2]) * whole.strides[axis + 2];
+            axes.push((own.count, between));
+            offset += own.first * between;
+        }
+        axes.push((outputs, plane));
+        for axis in 2..N + 2 {
+            let stride = self.window.stride[axis - 2].min(whole.shape[axis]);
+            axes.push((sums.shape[axis], stride * whole.strides[axis]));
+        }
+        let (shape, strides): (Dims, Dims) = axes.into_iter().unzip();
+        let sums = steps.reshape(&sums, &shape);
+        steps.push(maps::convert(&sums, &whole.with_layout(Layout { shape, strides, offset })));
+    }
+}
+
+impl<const N: usize> Op for TransposedConvolution<N> {
+    fn name(&self) -> &'static str {
+        ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"][N - 1]
+    }
+
+    fn check(&self, operands: &[&Type]) -> Checked<Types> {
+        let (x, weight, Self { window, output_padding, groups }) =
+            (operands[0], operands[1], *self);
+        check::floats(operands)?;
+        require!(weight.rank() == N + 2, "`weight` must have {} axes", N + 2);
+        let filters = weight.lengths();
+        window.check(x, &filters[2..])?;
+        let inputs = x.shape[1].get();
+        require!(
+            filters[0] == inputs
+                && (1..=inputs.max(1)).contains(&groups)
+                && inputs.is_multiple_of(groups),
+            "the weight's {} inputs must be the {inputs} channels of `x`, and divide into {groups} groups",
+            filters[0]
+        );
+        check::countable("the size of the weight", weight.elements())?;
+        let mut shape = Shape::from_slice(&[x.shape[0], weight.shape[1] * groups]);
+        let mut whole = lengths(&shape);
+        for (axis, (&length, &size)) in x.shape[2..].iter().zip(&filters[2..]).enumerate() {
+            let (stride, dilation) = (window.stride[axis], window.dilation[axis]);
+            require!(
+                length.get() > 0,
+                "`x` needs at least one element along each axis of the window"
+            );
+            require!(
+                output_padding[axis] < stride.max(dilation),
+                "`output_padding` must be under the stride or the dilation"
+            );
+            let reach = (size - 1).saturating_mul(dilation).saturating_add(output_padding[axis]);
+            let spread = (length - 1) * stride + reach + 1;
+            let cut = window.padding[axis].saturating_mul(2);
+            require!(cut < spread.get(), "the padding would cut {cut} of only {spread:?} results");
+            whole.push(spread.get());
+            shape.push(spread - cut);
+        }
+        check::shape(&whole)?;
+        operands[2..].iter().try_for_each(|bias| check::vector("bias", bias, shape[1]))?;
+        check::one(x.dtype, &shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([x, weight], shape, Window { stride, padding, dilation }) =
+            (operands.first(), operands.shape(), self.window);
+        let mut uncut = shape.clone();
+        uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
+        let whole = steps.temporary(sum_dtype(operands), &uncut);
+
+        let runs: [_; N] = std::array::from_fn(|axis| {
+            Phases::of(weight.shape[axis + 2], stride[axis], dilation[axis])
+        });
+        let reaches_all = runs.iter().zip(2..).all(|(runs, axis)| {
+            let reached = runs.iter().map(|run| run.count * (x.shape[axis] + run.reach()));
+            reached.sum::<usize>() == uncut[axis]
+        });
+        let is_empty = x.is_empty() || weight.is_empty();
+        if is_empty || !reaches_all {
+            steps.push(maps::zero(&whole));
+        }
+        let choices = if is_empty { 0 } else { runs.iter().map(Vec::len).product() };
+        for mut choice in 0..choices {
+            let phases = runs.each_ref().map(|runs| {
+                let run = runs[choice % runs.len()];
+                choice /= runs.len();
+                run
+            });
+            self.spread(steps, [x, weight], phases, &whole);
+        }
+        let cut = |view: View, axis: usize| view.part(axis, padding[axis - 2], shape[axis]);
+        add_bias(steps, operands, (2..N + 2).fold(whole, cut))
+    }
+}

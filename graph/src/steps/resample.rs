@@ -1,0 +1,61 @@
+//! New elements along an axis, each a weighted sum of a few old ones.
+
+use heapwise_backend::{DType, Layout, Resample, Step, View};
+
+use super::Steps;
+use crate::expr::ExprRef;
+
+/// What each new element is made of, as [`Resample`] takes them. Without a batch axis, they serve all.
+pub struct Taps {
+    pub ids: View,
+    pub weights: View,
+}
+
+/// The weights of the old elements around a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Spline {
+    Linear,
+    /// Keys' cubic convolution with `a = -0.75`, as in PyTorch and OpenCV.
+    Cubic,
+}
+
+impl Spline {
+    pub fn taps(self) -> usize {
+        if self == Self::Linear { 2 } else { 4 }
+    }
+
+    /// How many taps come before the last element that is not past the place.
+    pub fn lead(self) -> i64 {
+        self.taps() as i64 / 2 - 1
+    }
+
+    /// The weight of a tap, if the place is `share` of the way from that element to the next.
+    pub fn weight<'a>(self, tap: ExprRef<'a>, share: ExprRef<'a>) -> ExprRef<'a> {
+        let distance = (share - (tap.cast(share.scalar) - self.lead())).abs();
+        if self == Self::Linear {
+            return share.number(1.0) - distance;
+        }
+        // As factors, they cancel no digits near their zeros.
+        let near = (distance * 1.25 - 1.0) * distance - 1.0;
+        let far = (distance - 2.0) * (distance - 2.0) * -0.75;
+        (distance - 1.0) * far.unless(distance.less(1.0), near)
+    }
+}
+
+impl Steps {
+    /// From `[batch, outer, length, inner]`, a dense `[batch, outer, new, inner]`.
+    pub fn resample(&mut self, x: View, Taps { ids, weights }: Taps, dtype: DType) -> View {
+        let out = self.temporary(dtype, &[x.shape[0], x.shape[1], ids.shape[2], x.shape[3]]);
+        self.push(Step::Resample(Resample { x, ids, weights, out: out.clone() }));
+        out
+    }
+
+    /// Resamples one axis of any view, by taps of the shape `[taps, new]`.
+    pub fn resample_axis(&mut self, x: &View, axis: usize, taps: Taps, dtype: DType) -> View {
+        let mut shape = x.shape.clone();
+        shape[axis] = taps.ids.shape[1];
+        let [x, ids, weights] = [self.around(x, axis), taps.ids, taps.weights]
+            .map(|view| view.with_layout(view.insert_axis(0, 1)));
+        self.resample(x, Taps { ids, weights }, dtype).with_layout(Layout::dense(&shape))
+    }
+}
