@@ -1,8 +1,9 @@
 // resample: out[b, o, n, i] = the sum over t of weights[b, t, n] * x[b, o, ids[b, t, n], i]
+// Unless it is WEIGHTED, it takes the greatest of the taps.
 //
 // Tiling: a thread makes VEC neighbours along `i`.
 //
-// Macros: T, OUT, VEC.
+// Macros: T, OUT, VEC, WEIGHTED.
 //
 // Preconditions, checked by the launcher:
 // - the last axes of x and out are aligned to VEC
@@ -27,10 +28,13 @@ KERNEL __launch_bounds__(256) resample(PARAMS p) {
     f32 sums[VEC] = {};
     for (u32 tap = 0; tap < p.taps; tap++) {
         const u32 id = *p.ids.at(b, tap, element);
-        if (id >= p.length) continue;
-        const f32 weight = *p.weights.at(b, tap, element);
-        const auto x = load<VEC>(p.x.at(b, outer, id, column));
-        UNROLL for (int e = 0; e < VEC; e++) sums[e] = fmaf(x[e], weight, sums[e]);
+        const auto x = id < p.length ? load<VEC>(p.x.at(b, outer, id, column)) : Pack<T, VEC>{};
+        if constexpr (WEIGHTED) {
+            const f32 weight = *p.weights.at(b, tap, element);
+            UNROLL for (int e = 0; e < VEC; e++) sums[e] = fmaf(x[e], weight, sums[e]);
+        } else {
+            UNROLL for (int e = 0; e < VEC; e++) sums[e] = tap == 0 ? x[e] : Max::combine(sums[e], x[e]);
+        }
     }
     store<VEC>(p.out.at(b, outer, element, column), sums);
 }

@@ -124,6 +124,35 @@ pub enum Op {
     Binary(BinaryOp, NodeId, NodeId),
     /// The second value where the first, a `U32`, is not 0; else the third.
     Select(NodeId, NodeId, NodeId),
+    /// The first value, which the nodes before it have computed as a function of the two others. A
+    /// backend that has the function may compute that instead. One of a single value has it twice.
+    Named(Function, NodeId, [NodeId; 2]),
+}
+
+/// A function of `F32`s that an expression spells out, with C's special cases and a relative error
+/// of a few units in the last place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Function {
+    /// The hyperbolic tangent.
+    Tanh,
+    /// The error function.
+    Erf,
+    /// `x * erfc(-x / √2) / 2`.
+    Gelu,
+    /// The angle of the point (second, first).
+    Atan2,
+    /// The first to the power of the second, which is exact if an f32 can hold it.
+    Pow,
+}
+
+impl Function {
+    /// A least-squares fit of `erfc(x) e^(x²) / t` in `2t - 1`, where `t = 2 / (2 + x)`, the highest
+    /// power first. Its relative error is under 1e-7 for every x from 0.
+    #[rustfmt::skip]
+    pub const ERFC: [f32; 11] = [
+        4.218_304e-5, -3.663_364_6e-5, -2.994_437_8e-4, 4.307_414_4e-4, 1.529_217_9e-3, -3.243_504_6e-3,
+        -1.075_165_2e-2, 1.822_168_4e-2, 0.139_735_74, 0.343_580_3, 0.510_791_36,
+    ];
 }
 
 impl Op {
@@ -135,6 +164,9 @@ impl Op {
             Self::Unary(op, x) => Self::Unary(op, new(x)),
             Self::Binary(op, a, b) => Self::Binary(op, new(a), new(b)),
             Self::Select(test, a, b) => Self::Select(new(test), new(a), new(b)),
+            Self::Named(function, value, arguments) => {
+                Self::Named(function, new(value), arguments.map(&new))
+            }
             leaf => leaf,
         }
     }

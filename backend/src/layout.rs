@@ -224,7 +224,15 @@ impl Layout {
         Some(Self { shape: view.shape.clone(), strides, offset })
     }
 
-    /// The fewest axes that visit the same elements in the same order.
+    /// The same elements in the same order, with the fewest axes, and at least one.
+    pub fn merged(&self) -> Self {
+        let runs = self.runs();
+        let (shape, strides) =
+            runs.iter().copied().chain(runs.is_empty().then_some((1, 1))).unzip();
+        Self { shape, strides, offset: self.offset }
+    }
+
+    /// The length and the stride of each axis of [`merged`](Self::merged) that has a second index.
     fn runs(&self) -> SmallVec<[(usize, usize); 4]> {
         let mut runs = SmallVec::<[(usize, usize); 4]>::new();
         for (length, stride) in self.axes().filter(|&(length, _)| length != 1) {

@@ -54,8 +54,10 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
 /// Done early, so that the parts can fuse with their neighbours.
 fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
     let is_declined = |step: &Step| {
-        matches!(step, Step::Normalize(_) | Step::Convolution(_) | Step::PrefixScan(_))
-            && !context.runs(step)
+        matches!(
+            step,
+            Step::Normalize(_) | Step::Convolution(_) | Step::Pool(_) | Step::PrefixScan(_)
+        ) && !context.runs(step)
     };
     if !steps.blocks.iter().flatten().any(is_declined) {
         return;

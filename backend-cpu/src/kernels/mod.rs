@@ -1,7 +1,6 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
-mod convolution;
 mod expr;
 mod map;
 mod matmul;
@@ -17,6 +16,7 @@ mod softmax;
 mod sort;
 mod stream;
 mod tile;
+mod windows;
 
 use std::ops::Range;
 
@@ -49,7 +49,8 @@ pub trait Phase: Send + Sync {
 pub fn supports(kernel: &Step) -> bool {
     match kernel {
         Step::Attention(attention) => attention::supports(attention),
-        Step::Convolution(step) => convolution::supports(step),
+        Step::Convolution(step) => windows::supports_convolution(step),
+        Step::Pool(step) => windows::supports_pool(step),
         Step::Normalize(step) => normalize::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Map(_)
@@ -99,7 +100,8 @@ impl Phases {
             Step::RmsNorm(step) => norm::add(self, isa, step),
             Step::Normalize(step) => normalize::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
-            Step::Convolution(step) => convolution::add(self, isa, step),
+            Step::Convolution(step) => windows::add_convolution(self, isa, step),
+            Step::Pool(step) => windows::add_pool(self, isa, step),
             Step::Resample(step) => resample::add(self, isa, step),
             Step::PrefixScan(step) => prefix_scan::add(self, isa, step),
             Step::Rope(step) => rope::add(self, isa, step),

@@ -1,7 +1,7 @@
 //! reduce: out[r] = the sum, product or maximum of an expression over row r
 //!
 //! Tiling: a task takes some rows and a chunk of their columns. It evaluates the expression along a
-//! long row, and else across many rows for one column after another. When a few rows would leave
+//! long row or several short ones, and else across many rows for one column after another. When a few rows would leave
 //! threads idle there are several chunks, and a second phase reduces their results.
 
 use std::ops::Range;
@@ -9,8 +9,8 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
 
-use super::expr::{BLOCK, Evaluator, Terms};
-use super::{Phase, Phases, Split, Workspace, blocks, map};
+use super::expr::{self, Evaluator, Terms};
+use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, math};
 
@@ -20,7 +20,7 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<
     let is_across = step.runs_across() || (columns < MAX_LANES && rows >= MAX_LANES);
     let mut split = phases.split(rows, columns * work);
     if is_across {
-        split.size = split.size.max(BLOCK);
+        split.size = split.size.max(2 * BLOCK);
     }
     let chunks = phases.split(columns, rows * work);
     if split.pieces() >= phases.threads || chunks.pieces() == 1 {
@@ -51,7 +51,7 @@ fn push<S: Isa>(
     let out = out.with_layout(out.permute(&Dims::from_iter([kept].into_iter().chain(0..kept))));
     let first = if is_across { kept } else { 0 };
     let order = Dims::from_iter((first..rank).chain(0..first));
-    let terms = Terms::new(step.terms.with_layouts(|layout| layout.permute(&order)))?;
+    let terms = Terms::new(&step.terms.with_layouts(|layout| layout.permute(&order)))?;
     phases.push(ReducePhase { isa, op: step.op, terms, is_across, out, rows, columns });
     Ok(())
 }
@@ -87,7 +87,7 @@ impl<S: Isa> ReducePhase<S> {
         let (isa, op, block) = (self.isa, self.op, self.terms.block);
         let mut evaluator = Evaluator::new(isa, &self.terms, slots, &mut workspace);
         let totals: &mut [T::Total] = cast_slice_mut(workspace.take(2 * block));
-        let register: &mut [u64] = cast_slice_mut(workspace.take(2 * block));
+        let register: &mut [u32] = cast_slice_mut(workspace.take(2 * block));
         let identity = op.identity(self.out.dtype.into()).0;
         let identity = cast_slice::<_, T>(&[identity])[0].widen();
         let chunk = task % self.columns.pieces();
@@ -103,6 +103,19 @@ impl<S: Isa> ReducePhase<S> {
                         #[inline(always)]
                         || with_op!(op, join => for (total, &value) in totals.iter_mut().zip(values) {
                             *total = T::join(join, *total, T::widen(value));
+                        }),
+                    );
+                }
+            } else if self.columns.pieces() == 1 && self.columns.items <= block {
+                let width = self.columns.items;
+                for (some, totals) in
+                    blocks(rows.clone(), block / width).zip(totals.chunks_mut(block / width))
+                {
+                    let values = cast_slice(evaluator.at(&(some.start * width..some.end * width)));
+                    isa.vectorize(
+                        #[inline(always)]
+                        || with_op!(op, join => for (total, values) in totals.iter_mut().zip(values.chunks(width)) {
+                            *total = T::fold(join, *total, values);
                         }),
                     );
                 }
@@ -122,7 +135,7 @@ impl<S: Isa> ReducePhase<S> {
                 .iter_mut()
                 .zip(totals)
                 .for_each(|(to, total)| *to = T::narrow(*total));
-            map::store(isa, slots, &self.out, &shifted(&rows, chunk * self.rows.items), register);
+            expr::store(isa, slots, &self.out, &shifted(&rows, chunk * self.rows.items), register);
         }
     }
 }

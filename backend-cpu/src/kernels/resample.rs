@@ -1,34 +1,54 @@
-//! resample: out[b, o, n, i] = Σ weights[b, t, n] * x[b, o, ids[b, t, n], i]
+//! resample: out[b, o, n, i] = Σ weights[b, t, n] * x[b, o, ids[b, t, n], i], or the greatest such x
 //!
-//! Tiling: a task takes some blocks of the new elements of one `b` and `o`. Where `i` runs far enough,
-//! a tap is a row that vectors read. Otherwise the elements of each tap are gathered first.
+//! Tiling: a task takes some blocks of the new elements, for a few `o` of one `b`. Vectors run along `i`
+//! if that is long enough, or else along `o`, for which the block is transposed. With few of either,
+//! they run along `n`, and the elements of each tap are gathered first.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use heapwise_backend::Resample;
+use heapwise_backend::{Resample, View};
 
-use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
-use crate::operand::{Matrix, Slots};
-use crate::simd::{Float, Isa, with_float};
+use super::{BLOCK, Phase, Phases, Split, WORKSPACE, Workspace, blocks};
+use crate::operand::{Bound, Matrix, Slots};
+use crate::simd::{Float, Isa, MAX_LANES, math, with_float};
 
-/// The shortest rows that are worth reading as such.
-const MIN_ROW: usize = 8;
+/// The floats of input, and of output, that a task holds at a time.
+const HELD: usize = WORKSPACE / 2 - 4 * BLOCK;
+const MADE: usize = 1 << 13;
+
+/// The axis along which vectors run.
+#[derive(Clone, Copy, PartialEq)]
+enum Lanes {
+    Inner,
+    Outer,
+    New,
+}
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Resample) {
     let [batch, outer, new, inner] = [0, 1, 2, 3].map(|axis| step.out.shape[axis]);
-    let elements =
-        Split { items: new, size: if inner < MIN_ROW { BLOCK } else { BLOCK.div_ceil(inner) } };
-    let cost = 2 * step.ids.shape[1] * new.min(elements.size) * inner;
-    let pieces = phases.split(batch * outer * elements.pieces(), cost);
-    phases.push(ResamplePhase { isa, step: step.clone(), elements, pieces });
+    let (length, taps) = (step.x.shape[2], step.ids.shape[1]);
+    // A transposed block is read whole, which pays only if much of it is used.
+    let is_dense = length <= HELD / MAX_LANES && length <= 4 * new * taps;
+    let (lanes, lines, size) = match inner {
+        8.. => (Lanes::Inner, 1, (8 * BLOCK).div_ceil(inner)),
+        _ if is_dense && outer >= MAX_LANES => (Lanes::Outer, MAX_LANES, new),
+        _ => (Lanes::New, 4, BLOCK),
+    };
+    let (lines, elements) = (Split { items: outer, size: lines }, Split { items: new, size });
+    let cost = (taps + 1) * new.min(size) * inner * lines.size;
+    let pieces = phases.split(batch * lines.pieces() * elements.pieces(), cost);
+    phases.push(ResamplePhase { isa, step: step.clone(), lanes, lines, elements, pieces });
 }
 
 struct ResamplePhase<S> {
     isa: S,
     step: Resample,
+    lanes: Lanes,
+    /// The pieces of `o`, and those of `n`.
+    lines: Split,
     elements: Split,
-    /// By batch, outer index and elements.
+    /// By batch, lines and elements.
     pieces: Split,
 }
 
@@ -38,83 +58,184 @@ impl<S: Isa> Phase for ResamplePhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let Resample { x, ids, weights, out } = &self.step;
-        let mut buffers = [(); 3].map(|()| workspace.take(BLOCK));
+        let (isa, Resample { x, ids, weights, out }) = (self.isa, &self.step);
+        let (x, out) = (slots.bind(x), slots.bind(out));
         for index in self.pieces.piece(task) {
             let (elements, index) = self.elements.unravel(index);
-            let (batch, outer) = (index / out.shape[1], index % out.shape[1]);
-            let taps =
-                |view| slots.matrix(view, &[batch]).narrow(0..ids.shape[1], elements.clone());
-            let block = Block {
-                x: slots.matrix(x, &[batch, outer]),
-                ids: taps(ids),
-                weights: taps(weights),
-                out: slots.matrix(out, &[batch, outer]).narrow(elements, 0..out.shape[3]),
+            let (lines, batch) = self.lines.unravel(index);
+            let of_block = |view: &View| {
+                slots.matrix(view, &[batch]).narrow(0..view.shape[1], elements.clone())
             };
-            match out.shape[3] {
-                ..MIN_ROW => {
-                    with_float!(x.dtype, T => block.gather::<S, T>(self.isa, &mut buffers))
+            let taps = Taps { ids: of_block(ids), weights: weights.as_ref().map(of_block) };
+            let inner = out.view.shape[3];
+            if self.lanes == Lanes::Inner {
+                let [x, out] = [x, out].map(|view| view.matrix(&[batch, lines.start]));
+                for columns in blocks(0..inner, BLOCK) {
+                    let out = out.narrow(elements.clone(), columns.clone());
+                    with_float!(x.dtype(), T => taps.along_rows::<S, T>(isa, x.narrow(0..x.rows(), columns), out, workspace.lend()));
                 }
-                inner => blocks(0..inner, BLOCK)
-                    .for_each(|part| block.sum_rows(self.isa, part, &mut buffers)),
+                continue;
+            }
+            for column in 0..inner {
+                let x = lines_of(x, [batch, column], &lines, &(0..x.view.shape[2]));
+                let out = lines_of(out, [batch, column], &lines, &elements);
+                match self.lanes {
+                    Lanes::Outer => taps.across_lines(isa, x, out, workspace.lend()),
+                    _ => {
+                        with_float!(x.dtype(), T => taps.along_lines::<S, T>(isa, x, out, workspace.lend()))
+                    }
+                }
             }
         }
     }
 }
 
-struct Block<'a> {
-    x: Matrix<'a>,
-    ids: Matrix<'a>,
-    weights: Matrix<'a>,
-    out: Matrix<'a>,
+/// Part of the middle two axes of a view, at an index of the first and the last.
+fn lines_of<'a>(
+    bound: Bound<'a, '_>,
+    [batch, column]: [usize; 2],
+    lines: &Range<usize>,
+    elements: &Range<usize>,
+) -> Matrix<'a> {
+    let (first, strides) =
+        (bound.offset(&[batch, lines.start, elements.start, column]), &bound.view.strides);
+    Matrix::new(bound.whole, first, [lines.len(), elements.len()], [strides[1], strides[2]])
 }
 
-impl Block<'_> {
-    fn sum_rows<S: Isa>(
+/// `[taps, new]`.
+struct Taps<'a> {
+    ids: Matrix<'a>,
+    weights: Option<Matrix<'a>>,
+}
+
+impl Taps<'_> {
+    /// What comes before the first tap.
+    fn identity(&self) -> f32 {
+        if self.weights.is_some() { 0.0 } else { f32::NEG_INFINITY }
+    }
+
+    /// Each row of `out` is made of rows of `x`.
+    fn along_rows<S: Isa, T: Float>(
         &self,
         isa: S,
-        columns: Range<usize>,
-        [sums, values, _]: &mut [&mut [f32]; 3],
+        x: Matrix<'_>,
+        out: Matrix<'_>,
+        mut workspace: Workspace<'_>,
     ) {
-        let sums = &mut sums[..columns.len()];
+        let (totals, converted) = (workspace.take(out.columns()), workspace.take(out.columns()));
         isa.vectorize(
             #[inline(always)]
             || {
-                for element in 0..self.out.rows() {
-                    sums.fill(0.0);
+                for element in 0..out.rows() {
                     for tap in 0..self.ids.rows() {
                         let id = self.ids.row(tap).get::<u32>(element) as usize;
-                        if id < self.x.rows() {
-                            let weight = self.weights.row(tap).get(element);
-                            let values = self.x.row(id).narrow(columns.clone()).read(isa, values);
-                            for (sum, &value) in sums.iter_mut().zip(&*values) {
-                                *sum = isa.fma(value, weight, *sum);
+                        let values = if id < x.rows() {
+                            x.row(id).floats::<S, T>(isa, converted)
+                        } else {
+                            converted.fill(0.0);
+                            &*converted
+                        };
+                        let pairs = totals.iter_mut().zip(values);
+                        match (self.weights.map(|own| own.row(tap).get::<f32>(element)), tap) {
+                            (Some(weight), 0) => {
+                                pairs.for_each(|(total, value)| *total = value * weight)
+                            }
+                            (Some(weight), _) => pairs.for_each(|(total, &value)| {
+                                *total = isa.fma(value, weight, *total)
+                            }),
+                            (None, 0) => pairs.for_each(|(total, &value)| *total = value),
+                            (None, _) => {
+                                pairs.for_each(|(total, &value)| *total = math::max(*total, value))
                             }
                         }
                     }
-                    self.out.row(element).narrow(columns.clone()).write(isa, sums);
+                    out.row(element).write(isa, totals);
                 }
             },
         );
     }
 
-    fn gather<S: Isa, T: Float>(&self, isa: S, [sums, values, stored]: &mut [&mut [f32]; 3]) {
-        let (lines, count) = (self.x.transposed(), self.out.rows());
-        let (sums, stored) = (&mut sums[..count], &mut cast_slice_mut::<_, T>(stored)[..count]);
+    /// Each row of `out` is made of the same row of `x`, and all rows go together.
+    fn across_lines<S: Isa>(
+        &self,
+        isa: S,
+        x: Matrix<'_>,
+        out: Matrix<'_>,
+        mut workspace: Workspace<'_>,
+    ) {
+        let (columns, totals) =
+            (workspace.take((x.columns() + 1) * MAX_LANES), workspace.take(MADE));
+        // The column past the last holds the zeros.
+        let unused = if x.rows() < MAX_LANES { 0 } else { x.columns() * MAX_LANES };
+        columns[unused..].fill(0.0);
+        x.transposed().read(isa, columns, MAX_LANES);
+        let columns = columns.as_chunks::<MAX_LANES>().0;
+        for elements in blocks(0..out.columns(), MADE / MAX_LANES) {
+            let made = &mut totals.as_chunks_mut::<MAX_LANES>().0[..elements.len()];
+            isa.vectorize(
+                #[inline(always)]
+                || {
+                    for tap in 0..self.ids.rows() {
+                        let ids = &self.ids.row(tap).as_slice::<u32>()[elements.clone()];
+                        let weights = self
+                            .weights
+                            .map(|own| &own.row(tap).as_slice::<f32>()[elements.clone()]);
+                        for (index, (totals, &id)) in made.iter_mut().zip(ids).enumerate() {
+                            let column = &columns[(id as usize).min(columns.len() - 1)];
+                            for start in (0..MAX_LANES).step_by(S::LANES) {
+                                let total = if tap == 0 {
+                                    isa.splat(self.identity())
+                                } else {
+                                    isa.load(&totals[start..])
+                                };
+                                let values = isa.load(&column[start..]);
+                                let total = match weights {
+                                    Some(weights) => {
+                                        isa.mul_add(values, isa.splat(weights[index]), total)
+                                    }
+                                    None => isa.lanewise(total, values, math::max),
+                                };
+                                isa.store(&mut totals[start..], total);
+                            }
+                        }
+                    }
+                },
+            );
+            out.narrow(0..out.rows(), elements).transposed().write(isa, totals, MAX_LANES);
+        }
+    }
+
+    /// The same, one row at a time.
+    fn along_lines<S: Isa, T: Float>(
+        &self,
+        isa: S,
+        x: Matrix<'_>,
+        out: Matrix<'_>,
+        mut workspace: Workspace<'_>,
+    ) {
+        let [totals, values, stored] = [(); 3].map(|()| workspace.take(out.columns()));
+        let stored = &mut cast_slice_mut::<_, T>(stored)[..out.columns()];
         isa.vectorize(
             #[inline(always)]
             || {
-                for line in 0..lines.rows() {
-                    sums.fill(0.0);
+                for line in 0..x.rows() {
+                    totals.fill(self.identity());
                     for tap in 0..self.ids.rows() {
-                        lines.row(line).gather(self.ids.row(tap).as_slice(), stored);
-                        T::widen_all(isa, stored, &mut values[..count]);
-                        let terms = values.iter().zip(self.weights.row(tap).as_slice::<f32>());
-                        for (sum, (&value, &weight)) in sums.iter_mut().zip(terms) {
-                            *sum = isa.fma(value, weight, *sum);
+                        x.row(line).gather(self.ids.row(tap).as_slice(), stored);
+                        T::widen_all(isa, stored, values);
+                        let pairs = totals.iter_mut().zip(&*values);
+                        match self.weights {
+                            Some(weights) => pairs
+                                .zip(weights.row(tap).as_slice::<f32>())
+                                .for_each(|((total, &value), &weight)| {
+                                    *total = isa.fma(value, weight, *total);
+                                }),
+                            None => {
+                                pairs.for_each(|(total, &value)| *total = math::max(*total, value))
+                            }
                         }
                     }
-                    self.out.transposed().row(line).write(isa, sums);
+                    out.row(line).write(isa, totals);
                 }
             },
         );

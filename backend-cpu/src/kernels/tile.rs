@@ -24,17 +24,32 @@ pub trait Shape<S: Isa> {
     const VECTORS: usize = 2;
 }
 
-/// As many sums as the registers hold.
-pub struct Full;
+/// So many thirds of the most rows, by so many vectors.
+pub struct Part<const THIRDS: usize, const VECTORS: usize>;
 
-impl<S: Isa> Shape<S> for Full {}
-
-/// For a panel of which only the first vector matters.
-pub struct Narrow;
-
-impl<S: Isa> Shape<S> for Narrow {
-    const VECTORS: usize = 1;
+impl<S: Isa, const THIRDS: usize, const VECTORS: usize> Shape<S> for Part<THIRDS, VECTORS> {
+    const ROWS: usize = tile_rows::<S>() / 3 * THIRDS;
+    const VECTORS: usize = VECTORS;
 }
+
+/// As many sums as the registers hold.
+pub type Full = Part<3, 2>;
+
+/// The instance of a kernel for the least [`Part`] that has so many rows and lanes.
+macro_rules! for_shape {
+    ($kernel:ident::<$S:ident>, $rows:expr, $lanes:expr) => {{
+        use $crate::kernels::tile::{Part, tile_rows};
+        match ((3 * $rows).div_ceil(tile_rows::<$S>()), $lanes > $S::LANES) {
+            (1, false) => $kernel::<$S, Part<1, 1>>,
+            (1, true) => $kernel::<$S, Part<1, 2>>,
+            (2, false) => $kernel::<$S, Part<2, 1>>,
+            (2, true) => $kernel::<$S, Part<2, 2>>,
+            (_, false) => $kernel::<$S, Part<3, 1>>,
+            (_, true) => $kernel::<$S, Part<3, 2>>,
+        }
+    }};
+}
+pub(super) use for_shape;
 
 /// A power of two of rows, for a side that is short and likely a multiple of that.
 pub struct Short;
@@ -49,19 +64,31 @@ impl<S: Isa> Shape<S> for Short {
 #[inline(always)]
 pub fn multiply<S: Isa, T: Shape<S>>(
     isa: S,
-    (scalars, strides): (&[f32], [usize; 2]),
+    scalars: (&[f32], [usize; 2]),
     panel: &[f32],
     ahead: Option<Matrix<'_>>,
     accumulate: bool,
     out: &mut [f32],
 ) {
     let width = panel_width::<S>();
-    let depth = panel.len() / width;
+    multiply_rows::<S, T>(isa, scalars, panel.chunks_exact(width), ahead, accumulate, (out, width));
+}
+
+/// The same, where the rows of the panel lie anywhere, and those of `out` are `stride` apart.
+#[inline(always)]
+pub fn multiply_rows<'p, S: Isa, T: Shape<S>>(
+    isa: S,
+    (scalars, strides): (&[f32], [usize; 2]),
+    panel: impl ExactSizeIterator<Item = &'p [f32]>,
+    ahead: Option<Matrix<'_>>,
+    accumulate: bool,
+    (out, stride): (&mut [f32], usize),
+) {
+    let depth = panel.len();
     assert!(depth > 0 && (T::ROWS - 1) * strides[0] + (depth - 1) * strides[1] < scalars.len());
-    let out = &mut out[..T::ROWS * width];
     let mut sums = [[isa.splat(0.0); 2]; MAX_ROWS];
     let mut column = scalars.as_ptr();
-    for (k, lanes) in panel.chunks_exact(width).enumerate() {
+    for (k, lanes) in (0..depth).zip(panel) {
         if let Some(ahead) = ahead.filter(|_| k.is_multiple_of(LINE / size_of::<f32>())) {
             ahead.prefetch_column(k);
         }
@@ -77,7 +104,7 @@ pub fn multiply<S: Isa, T: Shape<S>>(
     }
     unroll!(j in ..T::ROWS => {
         unroll!(i in ..T::VECTORS => {
-            let out = &mut out[j * width + i * S::LANES..];
+            let out = &mut out[j * stride + i * S::LANES..];
             let sum = if accumulate { isa.add(isa.load(out), sums[j][i]) } else { sums[j][i] };
             isa.store(out, sum);
         });

@@ -22,12 +22,8 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     /// The elements of `whole` at these strides from `offset`.
-    pub(super) fn new(
-        whole: Row<'a>,
-        offset: usize,
-        shape: [usize; 2],
-        strides: [usize; 2],
-    ) -> Self {
+    #[inline(always)]
+    pub fn new(whole: Row<'a>, offset: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
         assert!(offset + (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < whole.len);
         let first = whole.strided(offset, shape[1], strides[1]);
         Self::from_first(first, shape[0], strides[0] * whole.stride)
@@ -40,8 +36,7 @@ impl<'a> Matrix<'a> {
 
     /// The rows that start every `stride` elements of a thread's own memory.
     pub fn of(values: &'a mut [f32], shape: [usize; 2], stride: usize) -> Self {
-        let whole = Row::new(values.as_mut_ptr().cast(), DType::F32, values.len());
-        Self::new(whole, 0, shape, [stride, 1])
+        Self::new(Row::of(values), 0, shape, [stride, 1])
     }
 
     #[inline(always)]
@@ -105,18 +100,62 @@ impl<'a> Matrix<'a> {
         let columns = self.transposed();
         if self.dtype().is_quantized() {
             with_format!(self.dtype(), F => self.decode_rows::<S, F>(isa, to, stride));
-        } else if self.has_contiguous_rows() {
-            isa.vectorize(
-                #[inline(always)]
-                move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
-            );
-        } else if columns.has_contiguous_rows() && self.rows >= S::LANES {
+        } else if self.is_worth_transposing::<S>() {
             isa.vectorize(
                 #[inline(always)]
                 move || with_float!(self.dtype(), T => columns.transpose::<S, T>(isa, to, stride)),
             );
         } else {
-            (0..self.rows).for_each(|row| _ = self.row(row).read(isa, &mut to[row * stride..]));
+            self.read_exactly(isa, to, stride);
+        }
+    }
+
+    fn is_worth_transposing<S: Isa>(self) -> bool {
+        !self.has_contiguous_rows() && self.stride == 1 && self.rows >= S::LANES
+    }
+
+    /// The same for floats, with nothing after each row.
+    pub fn read_exactly<S: Isa>(self, isa: S, to: &mut [f32], stride: usize) {
+        isa.vectorize(
+            #[inline(always)]
+            move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
+        );
+    }
+
+    /// Rounds rows that start every `stride` elements of `from` into the matrix.
+    pub fn write<S: Isa>(self, isa: S, from: &[f32], stride: usize) {
+        isa.vectorize(
+            #[inline(always)]
+            move || {
+                with_float!(self.dtype(), T => if self.is_worth_transposing::<S>() && self.columns() >= S::LANES {
+                    self.transposed().write_columns::<S, T>(isa, from, stride);
+                } else {
+                    for row in 0..self.rows {
+                        self.row(row).write_as::<S, T>(isa, &from[row * stride..][..self.columns()]);
+                    }
+                })
+            },
+        );
+    }
+
+    /// Takes column `c` from `from[c * stride..]`. The rows are contiguous, and both sides are at least a
+    /// vector long. The last squares overlap those before them.
+    #[inline(always)]
+    fn write_columns<S: Isa, T: Float>(self, isa: S, from: &[f32], stride: usize) {
+        let starts =
+            |len: usize| (0..len).step_by(S::LANES).map(move |start| start.min(len - S::LANES));
+        for top in starts(self.rows) {
+            for left in starts(self.columns()) {
+                let rows = self.narrow(top..top + S::LANES, left..left + S::LANES);
+                let mut square = [isa.splat(0.0); MAX_LANES];
+                unroll!(lane in ..S::LANES => {
+                    square[lane] = isa.load(&from[(left + lane) * stride + top..]);
+                });
+                isa.transpose(&mut square);
+                unroll!(lane in ..S::LANES => {
+                    rows.row(lane).write_as::<S, T>(isa, bytemuck::cast_slice(&[square[lane]]));
+                });
+            }
         }
     }
 
@@ -147,11 +186,11 @@ impl<'a> Matrix<'a> {
     fn read_rows<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
         for row in 0..self.rows {
             // The hardware does not see the jump from one row to the next.
-            if row + ROWS_AHEAD < self.rows {
+            if row + ROWS_AHEAD < self.rows && self.has_contiguous_rows() {
                 let ahead = self.row(row + ROWS_AHEAD).as_slice::<T>();
                 ahead.chunks(LINE / size_of::<T>()).for_each(|line| prefetch(line.as_ptr().cast()));
             }
-            T::widen_all(isa, self.row(row).as_slice(), &mut to[row * stride..][..self.columns()]);
+            self.row(row).read_as::<S, T>(isa, &mut to[row * stride..][..self.columns()]);
         }
     }
 

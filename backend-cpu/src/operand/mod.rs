@@ -38,21 +38,48 @@ impl<'a> Slots<'a> {
         )
     }
 
-    /// The last axis of a view, at an index of the others.
-    pub fn row(self, view: &View, index: &[usize]) -> Row<'a> {
-        let axis = index.len();
-        self.whole(view).strided(offset(view, index), view.shape[axis], view.strides[axis])
+    pub fn bind<'v>(self, view: &'v View) -> Bound<'a, 'v> {
+        Bound { whole: self.whole(view), view }
     }
 
-    /// The last two axes of a view, at an index of the others.
+    /// As [`Bound::row`].
+    pub fn row(self, view: &View, index: &[usize]) -> Row<'a> {
+        self.bind(view).row(index)
+    }
+
+    /// As [`Bound::matrix`].
     pub fn matrix(self, view: &View, index: &[usize]) -> Matrix<'a> {
-        let axis = index.len();
-        let shape = [view.shape[axis], view.shape[axis + 1]];
-        let strides = [view.strides[axis], view.strides[axis + 1]];
-        Matrix::new(self.whole(view), offset(view, index), shape, strides)
+        self.bind(view).matrix(index)
     }
 }
 
-fn offset(view: &View, index: &[usize]) -> usize {
-    view.offset + index.iter().zip(&view.strides).map(|(at, stride)| at * stride).sum::<usize>()
+/// A view with its slot, for a task that reaches into it often.
+#[derive(Clone, Copy)]
+pub struct Bound<'a, 'v> {
+    pub whole: Row<'a>,
+    pub view: &'v View,
+}
+
+impl<'a> Bound<'a, '_> {
+    /// The first element at an index of the first axes.
+    #[inline(always)]
+    pub fn offset(self, index: &[usize]) -> usize {
+        self.view.offset
+            + index.iter().zip(&self.view.strides).map(|(at, stride)| at * stride).sum::<usize>()
+    }
+
+    /// The last axis, at an index of the others.
+    #[inline(always)]
+    pub fn row(self, index: &[usize]) -> Row<'a> {
+        let (Self { whole, view }, axis) = (self, index.len());
+        whole.strided(self.offset(index), view.shape[axis], view.strides[axis])
+    }
+
+    /// The last two axes, at an index of the others.
+    #[inline(always)]
+    pub fn matrix(self, index: &[usize]) -> Matrix<'a> {
+        let (Self { whole, view }, axis) = (self, index.len());
+        let shape = [view.shape[axis], view.shape[axis + 1]];
+        Matrix::new(whole, self.offset(index), shape, [view.strides[axis], view.strides[axis + 1]])
+    }
 }

@@ -26,6 +26,11 @@ impl<'a> Row<'a> {
         Self { start, dtype, len, stride: 1, memory: PhantomData }
     }
 
+    /// A thread's own memory.
+    pub fn of(values: &'a mut [f32]) -> Self {
+        Self::new(values.as_mut_ptr().cast(), DType::F32, values.len())
+    }
+
     #[inline(always)]
     pub fn len(self) -> usize {
         self.len
@@ -49,6 +54,26 @@ impl<'a> Row<'a> {
     pub fn raw_bytes(self) -> (*mut u8, usize) {
         assert!(self.stride == 1);
         (self.start, self.dtype.bytes(self.len) as usize)
+    }
+
+    /// Whether it is contiguous elements of this dtype.
+    #[inline(always)]
+    pub fn holds(self, dtype: DType) -> bool {
+        self.stride == 1 && self.dtype == dtype
+    }
+
+    /// The words of contiguous elements that have one or two each.
+    #[inline(always)]
+    pub fn words(self) -> &'a [u32] {
+        bytemuck::cast_slice(self.blocks())
+    }
+
+    /// The same, to write them.
+    pub fn with_words(self, write: impl FnOnce(&mut [u32])) {
+        let (start, bytes) = self.raw_bytes();
+        // SAFETY: the bytes are the row's own; otherwise as in `set`. Callers read no part of an output
+        // while they write it.
+        write(bytemuck::cast_slice_mut(unsafe { slice::from_raw_parts_mut(start, bytes) }));
     }
 
     /// The bytes of quantised elements.
@@ -98,8 +123,10 @@ impl<'a> Row<'a> {
     }
 
     /// Copies the bits of the elements to `to`.
+    #[inline(always)]
     pub fn read_bits<T: Pod>(self, to: &mut [T]) {
         match self.stride {
+            0 => to.fill(self.get(0)),
             1 => to.copy_from_slice(self.as_slice()),
             _ => to.iter_mut().enumerate().for_each(|(index, to)| *to = self.get(index)),
         }
@@ -115,8 +142,10 @@ impl<'a> Row<'a> {
     }
 
     /// Extends bytes to 32 bits.
+    #[inline(always)]
     pub fn read_widened<T: Pod + Into<i32>>(self, to: &mut [i32]) {
         match self.stride {
+            0 => to.fill(self.get::<T>(0).into()),
             1 => to.iter_mut().zip(self.as_slice::<T>()).for_each(|(to, &from)| *to = from.into()),
             _ => {
                 to.iter_mut().enumerate().for_each(|(index, to)| *to = self.get::<T>(index).into())
@@ -124,6 +153,7 @@ impl<'a> Row<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn write_low_bytes(self, from: &[u32]) {
         for (piece, words) in from.chunks(64).enumerate() {
             let mut bytes = [0u8; 64];
@@ -139,6 +169,7 @@ impl<'a> Row<'a> {
         unsafe { slice::from_raw_parts_mut(self.address::<i64>(0), self.len) }.sort_unstable();
     }
 
+    #[inline(always)]
     pub fn write_bits<T: Pod>(self, from: &[T]) {
         assert!(from.len() == self.len && size_of::<T>() == self.dtype.size());
         match self.stride {
@@ -179,8 +210,21 @@ impl<'a> Row<'a> {
         to
     }
 
+    /// The elements, which are `T`s, as f32: where they lie if they can be, and else in `spare`.
     #[inline(always)]
-    fn read_as<S: Isa, T: Float>(self, isa: S, to: &mut [f32]) {
+    pub fn floats<'s, S: Isa, T: Float>(self, isa: S, spare: &'s mut [f32]) -> &'s [f32]
+    where
+        'a: 's,
+    {
+        if size_of::<T>() == size_of::<f32>() && self.stride == 1 {
+            return self.as_slice();
+        }
+        self.read_as::<S, T>(isa, &mut spare[..self.len]);
+        &spare[..self.len]
+    }
+
+    #[inline(always)]
+    pub(super) fn read_as<S: Isa, T: Float>(self, isa: S, to: &mut [f32]) {
         match self.stride {
             0 => to.fill(self.get::<T>(0).widen()),
             1 => T::widen_all(isa, self.as_slice(), to),
@@ -197,27 +241,8 @@ impl<'a> Row<'a> {
         );
     }
 
-    /// The same, from the first `len` values of each of some pieces.
     #[inline(always)]
-    pub fn write_pieces<'p, S: Isa>(
-        self,
-        isa: S,
-        pieces: impl Iterator<Item = &'p [f32]>,
-        len: usize,
-    ) {
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for (start, piece) in (0..self.len).step_by(len).zip(pieces) {
-                    let part = self.narrow(start..self.len.min(start + len));
-                    with_float!(self.dtype, T => part.write_as::<S, T>(isa, &piece[..part.len]));
-                }
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn write_as<S: Isa, T: Float>(self, isa: S, from: &[f32]) {
+    pub(super) fn write_as<S: Isa, T: Float>(self, isa: S, from: &[f32]) {
         if self.stride != 1 || self.len == 0 {
             return from.iter().enumerate().for_each(|(i, &from)| self.set(i, T::narrow(from)));
         }

@@ -78,4 +78,9 @@ impl Isa for Baseline {
     fn fma(self, a: f32, b: f32, c: f32) -> f32 {
         a * b + c
     }
+
+    #[inline(always)]
+    fn fma_f64(self, a: f64, b: f64, c: f64) -> f64 {
+        a * b + c
+    }
 }

@@ -39,13 +39,58 @@ pub trait Float: Pod {
     #[inline(always)]
     fn widen_all<S: Isa>(isa: S, from: &[Self], to: &mut [f32]) {
         let Some(last) = from.len().checked_sub(S::LANES) else {
-            return from.iter().zip(to).for_each(|(from, to)| *to = from.widen());
+            return Self::widen_few(from, to);
         };
         for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
             isa.store(to, Self::load(isa, from));
         }
         // The last vector overlaps the one before it.
         isa.store(&mut to[last..], Self::load(isa, &from[last..]));
+    }
+
+    /// Fewer than a vector, in two overlapping pieces of a fixed size.
+    #[inline(always)]
+    fn widen_few(from: &[Self], to: &mut [f32]) {
+        #[inline(always)]
+        fn ends<T: Float, const N: usize>(from: &[T], to: &mut [f32]) {
+            for start in [0, from.len() - N] {
+                let piece: [f32; N] =
+                    std::array::from_fn(|index| from[start..][..N][index].widen());
+                to[start..][..N].copy_from_slice(&piece);
+            }
+        }
+        match from.len() {
+            0 => {}
+            1 => to[0] = from[0].widen(),
+            2..4 => ends::<Self, 2>(from, to),
+            4..8 => ends::<Self, 4>(from, to),
+            _ => ends::<Self, 8>(from, to),
+        }
+    }
+
+    /// Fills `to`, which is not empty, with every `stride`th element of `from`.
+    #[inline(always)]
+    fn widen_strided<S: Isa>(isa: S, from: &[Self], stride: usize, to: &mut [f32]) {
+        let from = &from[..(to.len() - 1) * stride + 1];
+        match stride {
+            0 => to.fill(from[0].widen()),
+            1 => Self::widen_all(isa, from, to),
+            2 if to.len() > S::LANES => {
+                let pairs = |start: usize| {
+                    let from = &from[start..][..2 * S::LANES];
+                    isa.deinterleave(Self::load(isa, from), Self::load(isa, &from[S::LANES..]))
+                };
+                let last = to.len() - S::LANES;
+                for start in (0..last).step_by(S::LANES) {
+                    isa.store(&mut to[start..], pairs(2 * start)[0]);
+                }
+                isa.store(&mut to[last..], pairs(2 * last - 1)[1]);
+            }
+            _ => to
+                .iter_mut()
+                .zip(from.iter().step_by(stride))
+                .for_each(|(to, from)| *to = from.widen()),
+        }
     }
 
     #[inline(always)]

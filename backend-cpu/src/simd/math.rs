@@ -8,7 +8,7 @@ use super::{Isa, MAX_LANES};
 
 /// The value at `x` of the polynomial with these coefficients, the highest power first.
 #[inline(always)]
-fn polynomial<S: Isa, const N: usize>(isa: S, x: f32, coefficients: [f32; N]) -> f32 {
+pub(super) fn polynomial<S: Isa, const N: usize>(isa: S, x: f32, coefficients: [f32; N]) -> f32 {
     let mut value = coefficients[0];
     for &coefficient in &coefficients[1..] {
         value = isa.fma(value, x, coefficient);

@@ -11,6 +11,7 @@ mod float;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub mod special;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -74,6 +75,18 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// `[a0, b0, a1, b1, ..]`, in two vectors.
     fn interleave(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
+    /// The even lanes of two vectors, and the odd ones.
+    #[inline(always)]
+    fn deinterleave(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
+        let (both, mut halves) = ([a, b], [a, b]);
+        let (from, to): (&[f32], &mut [f32]) =
+            (bytemuck::cast_slice(&both), bytemuck::cast_slice_mut(&mut halves));
+        unroll!(lane in ..Self::LANES => {
+            [to[lane], to[Self::LANES + lane]] = [from[2 * lane], from[2 * lane + 1]];
+        });
+        halves
+    }
+
     fn widen_f16(self, halves: Self::Halves) -> Self::Vector;
 
     fn widen_bf16(self, halves: Self::Halves) -> Self::Vector;
@@ -96,6 +109,27 @@ pub trait Isa: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn fma(self, a: f32, b: f32, c: f32) -> f32 {
         a.mul_add(b, c)
+    }
+
+    #[inline(always)]
+    fn fma_f64(self, a: f64, b: f64, c: f64) -> f64 {
+        a.mul_add(b, c)
+    }
+
+    /// A function of each pair of lanes, which must be simple enough for the compiler to vectorise.
+    #[inline(always)]
+    fn lanewise(
+        self,
+        a: Self::Vector,
+        b: Self::Vector,
+        function: impl Fn(f32, f32) -> f32,
+    ) -> Self::Vector {
+        let (mut results, others) = ([a], [b]);
+        let others: &[f32] = bytemuck::cast_slice(&others);
+        for (result, &other) in bytemuck::cast_slice_mut(&mut results).iter_mut().zip(others) {
+            *result = function(*result, other);
+        }
+        results[0]
     }
 
     /// The first lanes of `values`.

@@ -150,6 +150,7 @@ pub(super) fn value(op: Op, scalar: Scalar) -> String {
             BinaryOp::Xor => format!("v{a} ^ v{b}"),
             BinaryOp::ShiftRight => format!("v{a} >> v{b}"),
         },
+        Op::Named(_, value, _) => format!("v{value}"),
         Op::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
     }
 }

@@ -105,7 +105,7 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::Convolution(_) => false,
+        Step::Convolution(_) | Step::Pool(_) => false,
         Step::PrefixScan(scan) => scan.rows_for_workgroups().is_some(),
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
@@ -193,7 +193,7 @@ impl Schedule {
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::Convolution(_) => return Err(no_kernel()),
+            Step::Convolution(_) | Step::Pool(_) => return Err(no_kernel()),
             Step::Resample(step) => self.resample(step),
             Step::PrefixScan(scan) => {
                 self.prefix_scan(scan.op, &scan.rows_for_workgroups().ok_or_else(no_kernel)?);

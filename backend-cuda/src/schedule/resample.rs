@@ -1,4 +1,4 @@
-//! The weighted gather.
+//! The gather of a few taps for each element.
 
 use heapwise_backend::Resample;
 
@@ -11,9 +11,10 @@ impl Schedule {
         let variant = Variant::new("resample")
             .define("T", x.dtype)
             .define("OUT", out.dtype)
-            .define("VEC", vector);
+            .define("VEC", vector)
+            .define("WEIGHTED", weights.is_some());
         let count = out.len() / vector;
-        let params = Params::default().view(x).view(ids).view(weights).view(out);
+        let params = Params::default().view(x).view(ids).optional(weights.as_ref(), 3).view(out);
         let params = params.divisors([inner / vector, elements, outer]);
         self.launch(
             variant,

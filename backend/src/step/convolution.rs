@@ -1,30 +1,115 @@
-//! The convolution.
+//! The steps that slide a window over images: the convolution and the pool.
 
-use crate::View;
+use crate::{Constant, Expr, ReduceOp, Scalar, View};
 
-/// Fused: `out[b, o, r, c]` is the sum of `weight[o, :]` times the window at `(r, c)`, over the
-/// channels of the group that `o` is in. The rules of [`MatMul`](crate::MatMul) hold.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Convolution {
-    /// Float `[batch, channels, rows, columns, height, width]`: overlapping windows on the padded
-    /// input. Its strides hold the convolution's stride and dilation.
-    pub windows: View,
-    /// Float `[outputs, channels / groups * height * width]`.
-    pub weight: View,
-    /// It divides both the channels and the outputs.
-    pub groups: usize,
-    /// `[batch, outputs, rows, columns]`, in f32 or the dtype of `windows`. Each plane is contiguous.
-    pub out: View,
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slide {
+    /// The elements that it takes, which are its taps.
+    pub size: usize,
+    /// The distance from one of its places to the next.
+    pub stride: usize,
+    /// The indices that are added at both ends of the axis.
+    pub padding: usize,
+    /// The distance from one tap to the next.
+    pub dilation: usize,
 }
 
-impl Convolution {
-    /// Whether each output reads one channel.
-    pub fn is_depthwise(&self) -> bool {
-        self.windows.shape[1] == self.groups
+impl Slide {
+    /// Takes each element alone.
+    pub const NONE: Self = Self { size: 1, stride: 1, padding: 0, dilation: 1 };
+
+    /// How many places it has along an axis of this length. There is at least one.
+    pub fn places(self, length: usize) -> usize {
+        (length + 2 * self.padding - (self.size - 1) * self.dilation - 1) / self.stride + 1
     }
 }
 
-operands!(Convolution, |Convolution { windows, weight, out, .. }, inputs, outputs| {
-    inputs.extend([windows, weight]);
+/// Each place of a window on some images.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Windows {
+    /// Float `[batch, channels, height, width]`.
+    pub x: View,
+    /// Down the height, and across the width.
+    pub slides: [Slide; 2],
+}
+
+impl Windows {
+    /// The elements of one channel under the window.
+    pub fn taps(&self) -> usize {
+        self.slides[0].size * self.slides[1].size
+    }
+
+    /// `[batch, channels, rows, columns]`, with an element for each place.
+    pub fn result_shape(&self, channels: usize) -> [usize; 4] {
+        let [rows, columns] = [0, 1].map(|axis| self.slides[axis].places(self.x.shape[axis + 2]));
+        [self.x.shape[0], channels, rows, columns]
+    }
+}
+
+/// Fused: `out[b, o, r, c]` is the sum of `weight[o, :]` times the window at `(r, c)`, over the
+/// channels of the group that `o` is in. Padding is zeros, and the rules of [`MatMul`](crate::MatMul) hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Convolution {
+    /// The input.
+    pub windows: Windows,
+    /// Float `[outputs, channels / groups * taps]`.
+    pub weight: View,
+    /// It divides both the channels and the outputs.
+    pub groups: usize,
+    /// Applied to the sums, which may or may not be rounded to the dtype of the input first.
+    pub epilogue: Option<ConvolutionEpilogue>,
+    /// `[batch, outputs, rows, columns]`, in f32 or the dtype of the input. Each plane is contiguous.
+    pub out: View,
+}
+
+/// A function of the sums of a [`Convolution`], such as a batch norm, a residual and an activation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConvolutionEpilogue {
+    /// Floats of the output's shape, fewer than a map's [inputs](crate::Map::MAX_INPUTS).
+    pub operands: Vec<View>,
+    /// As that of a [`Gate`](crate::Gate). Its inputs are the operands, and then the sum.
+    pub expr: Expr,
+}
+
+impl Convolution {
+    /// Whether each channel is a group of its own, with too few outputs to make a matrix of.
+    pub fn is_depthwise(&self) -> bool {
+        self.windows.x.shape[1] == self.groups && self.weight.shape[0] <= 4 * self.groups
+    }
+}
+
+operands!(Convolution, |Convolution {
+                            windows: Windows { x, .. }, weight, epilogue, out, ..
+                        },
+                        inputs,
+                        outputs| {
+    inputs.extend([x, weight]);
+    if let Some(ConvolutionEpilogue { operands, .. }) = epilogue {
+        inputs.extend(operands);
+    }
+    outputs.push(out);
+});
+
+/// Fused: `out[b, k, r, c]` is the greatest or the mean element of channel `k` under the window at `(r, c)`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    /// The input.
+    pub windows: Windows,
+    /// Whether it takes the greatest, or NaN if there is one.
+    pub is_max: bool,
+    /// Float `[batch, channels, rows, columns]`. Each plane is contiguous.
+    pub out: View,
+}
+
+impl Pool {
+    /// The f32 that padding holds: -∞ or zero.
+    pub fn filler(&self) -> Constant {
+        if self.is_max { ReduceOp::Max } else { ReduceOp::Sum }.identity(Scalar::F32)
+    }
+}
+
+operands!(Pool, |Pool { windows: Windows { x, .. }, out, .. }, inputs, outputs| {
+    inputs.push(x);
     outputs.push(out);
 });

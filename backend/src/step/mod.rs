@@ -120,6 +120,7 @@ steps! {
     Normalize = |step| step.form.name(),
     Linear = |_| "linear",
     Convolution = |_| "convolution",
+    Pool = |_| "pool",
     Resample = |_| "resample",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
@@ -143,6 +144,7 @@ impl Step {
             | Self::Normalize(_)
             | Self::Linear(_)
             | Self::Convolution(_)
+            | Self::Pool(_)
             | Self::Resample(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)

@@ -1,4 +1,4 @@
-//! The weighted gather behind resizing, adaptive pooling and `grid_sample`.
+//! The gather behind resizing, adaptive pooling and `grid_sample`.
 
 use crate::View;
 
@@ -9,13 +9,15 @@ pub struct Resample {
     pub x: View,
     /// u32 `[batch, taps, new]`, with contiguous rows. An id past `length` reads as zero.
     pub ids: View,
-    /// Finite f32 `[batch, taps, new]`, with contiguous rows.
-    pub weights: View,
+    /// Finite f32 `[batch, taps, new]`, with contiguous rows. Without them, it takes the greatest tap
+    /// or NaN, and a single tap keeps its bits as in a [`Map`](crate::Map).
+    pub weights: Option<View>,
     /// Float `[batch, outer, new, inner]`.
     pub out: View,
 }
 
 operands!(Resample, |Resample { x, ids, weights, out }, inputs, outputs| {
-    inputs.extend([x, ids, weights]);
+    inputs.extend([x, ids]);
+    inputs.extend(weights);
     outputs.push(out);
 });

@@ -55,13 +55,18 @@ pub(super) fn gate_maps(sequence: &Sequence) -> Vec<usize> {
 
 /// A map's expression as a matmul can hold it, with the part's sum as input 1 and any other as 0.
 fn as_epilogue(map: &Map, sum: usize) -> Option<Expr> {
+    self_contained(map, |input| usize::from(input == sum))
+}
+
+/// A map's expression with new numbers for its inputs, if it can do without all else that the map holds.
+pub(super) fn self_contained(map: &Map, renumber: impl Fn(usize) -> usize) -> Option<Expr> {
     if map.expr.nodes.len() > Gate::MAX_NODES || !map.side_outputs.is_empty() {
         return None;
     }
     let mut expr = map.expr.clone();
     for node in &mut expr.nodes {
         node.op = match node.op {
-            Op::Input(input) => Op::Input(usize::from(input == sum)),
+            Op::Input(input) => Op::Input(renumber(input)),
             Op::Constant(index) => match map.constants[index] {
                 Uniform::Fixed(constant) => Op::Literal(constant),
                 Uniform::Argument(_) => return None,

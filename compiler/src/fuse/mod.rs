@@ -1,8 +1,9 @@
 //! Merges neighbouring steps into the device's fused kernels.
 //!
-//! `linear`, `rope` and `maps` say which steps could be one. `merge` decides whether that is safe,
-//! and whether the device wants it.
+//! `linear`, `convolution`, `rope` and `maps` say which steps could be one. `merge` decides whether that
+//! is safe, and whether the device wants it.
 
+mod convolution;
 mod linear;
 mod maps;
 mod merge;
@@ -16,7 +17,7 @@ use crate::{Context, Sequence};
 type Rule = fn(&Merger<'_>, usize) -> Option<Fusion>;
 
 /// Each rule sees the results of those before it.
-const RULES: [Rule; 10] = [
+const RULES: [Rule; 11] = [
     linear::gate,
     linear::addend,
     linear::siblings,
@@ -26,6 +27,7 @@ const RULES: [Rule; 10] = [
     rope::cached_part,
     rope::copied_part,
     maps::inline,
+    convolution::epilogue,
     // Last, since the other rules for linear steps take no account of an epilogue.
     linear::epilogue,
 ];

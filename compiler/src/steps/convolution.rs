@@ -1,6 +1,9 @@
-//! The convolution, which decomposes into im2col and a matmul.
+//! The convolution, which decomposes into im2col and a matmul, and the pool.
 
-use heapwise_backend::{Convolution, DType, MatMul, ReduceOp, Scalar, Step};
+use heapwise_backend::{
+    Constant, Convolution, ConvolutionEpilogue, DType, Map, MatMul, Pool, ReduceOp, Scalar, Step,
+    View,
+};
 use heapwise_graph::steps::{Steps, maps};
 
 use super::{AxisNames, Rules};
@@ -14,7 +17,11 @@ const MAX_PIECES: usize = 64;
 
 impl Rules for Convolution {
     fn axis_names(&self) -> AxisNames {
-        ["b-r", "", "b-r"].into_iter().collect()
+        if self.epilogue.is_some() {
+            AxisNames::new()
+        } else {
+            ["b", "", "b"].into_iter().collect()
+        }
     }
 
     fn flops(&self, pace: Pace) -> f64 {
@@ -26,12 +33,49 @@ impl Rules for Convolution {
     }
 
     fn decompose(&self, steps: &mut Steps) {
-        if self.is_depthwise() { sum_directly(steps, self) } else { multiply_unfolded(steps, self) }
+        if let Some(ConvolutionEpilogue { operands: mut inputs, expr }) = self.epilogue.clone() {
+            let out = steps.temporary(DType::F32, &self.out.shape);
+            inputs.push(out.clone());
+            steps.push(Step::Convolution(Self { epilogue: None, out, ..self.clone() }));
+            return steps.push(Step::Map(Map { expr, inputs, ..Map::empty(self.out.clone()) }));
+        }
+        let windows = steps.unfold(&self.windows.x, &self.windows.slides, Constant(0));
+        if self.is_depthwise() {
+            sum_directly(steps, self, &windows)
+        } else {
+            multiply_unfolded(steps, self, &windows)
+        }
     }
 }
 
-/// Where each output reads one channel, there is no matrix worth multiplying.
-fn sum_directly(steps: &mut Steps, Convolution { windows, weight, groups, out }: &Convolution) {
+impl Rules for Pool {
+    fn axis_names(&self) -> AxisNames {
+        ["bc", "bc"].into_iter().collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        self.out.len() as f64 * self.windows.taps() as f64
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let (windows, out) =
+            (steps.unfold(&self.windows.x, &self.windows.slides, self.filler()), &self.out);
+        if self.is_max && out.dtype == DType::F32 {
+            let how = (ReduceOp::Max, Scalar::F32);
+            return steps
+                .reduce_into(how, &windows.shape, &[4, 5], &out.leading(6), |f| f.load(&windows));
+        }
+        let pooled = steps.pool(&windows, &[4, 5], self.is_max);
+        steps.push(maps::convert(&pooled, &out.leading(6)));
+    }
+}
+
+/// Where a few outputs read each channel alone, there is no matrix worth multiplying.
+fn sum_directly(
+    steps: &mut Steps,
+    Convolution { weight, groups, out, .. }: &Convolution,
+    windows: &View,
+) {
     // All are [batch, groups, outputs, rows, columns, height, width].
     let x = windows.with_layout(windows.insert_axis(2, 1));
     let filters = weight.split_axis(1, windows.shape[4]).split_axis(0, *groups);
@@ -51,7 +95,8 @@ fn sum_directly(steps: &mut Steps, Convolution { windows, weight, groups, out }:
 /// A window of one element with stride 1 needs no copy.
 fn multiply_unfolded(
     steps: &mut Steps,
-    Convolution { windows, weight, groups, out }: &Convolution,
+    Convolution { weight, groups, out, .. }: &Convolution,
+    windows: &View,
 ) {
     let ([batch, rows, columns], groups) = ([0, 2, 3].map(|axis| windows.shape[axis]), *groups);
     let (m, k) = (weight.shape[0] / groups, weight.shape[1]);
@@ -59,7 +104,7 @@ fn multiply_unfolded(
     let filters = weight.with_layout(weight.split_axis(0, groups));
     let patches = windows.with_layout(windows.permute(&[0, 1, 4, 5, 2, 3]));
     let out = out.reshape(&[batch * groups, m, rows * columns]).map(|own| out.with_layout(own));
-    let out = out.expect("it is dense, but for a cut of its batch or its rows");
+    let out = out.expect("it is dense, but for a cut of its batch");
 
     let most = UNFOLDED_BYTES.min(steps.max_buffer) as usize / windows.dtype.size();
     let rows_that_fit = most / (groups * k * columns);

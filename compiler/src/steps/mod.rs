@@ -90,6 +90,7 @@ macro_rules! dispatch {
             Step::Normalize(step) => step,
             Step::Linear(step) => step,
             Step::Convolution(step) => step,
+            Step::Pool(step) => step,
             Step::Resample(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,

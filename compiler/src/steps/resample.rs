@@ -8,7 +8,8 @@ use crate::Pace;
 
 impl Rules for Resample {
     fn axis_names(&self) -> AxisNames {
-        ["bo-i", "b-n", "b-n", "boni"].into_iter().collect()
+        let weights = self.weights.iter().map(|_| "b-n");
+        ["bo-i", "b-n"].into_iter().chain(weights).chain(["boni"]).collect()
     }
 
     fn flops(&self, _: Pace) -> f64 {
@@ -27,8 +28,9 @@ impl Rules for Resample {
         let ids = steps.reshape(ids, &[batch, taps * new, 1]);
         let shape = [batch, taps, new, outer, inner];
         let taken = steps.lookup(&table, &ids).with_layout(Layout::dense(&shape));
-        let sums = steps.reduce((ReduceOp::Sum, Scalar::F32), &shape, &[1], |f| {
-            f.load(&taken) * f.load(&weights.leading(5))
+        let op = if weights.is_some() { ReduceOp::Sum } else { ReduceOp::Max };
+        let sums = steps.reduce((op, Scalar::F32), &shape, &[1], |f| {
+            weights.iter().fold(f.load(&taken), |tap, weights| tap * f.load(&weights.leading(5)))
         });
         steps.push(maps::convert(&sums.with_layout(sums.select(1, 0).transpose(1, 2)), out));
     }

@@ -62,7 +62,7 @@ pub fn evaluate(map: &Map, slots: &Slots, index: &[usize], values: &mut Vec<Valu
                 Float(x) => Value::from_bits(node.scalar, Constant(x.to_bits().into())),
                 Integer(n) => Value::from_bits(node.scalar, Constant(n as u64)),
             },
-            Op::Cast(x) => values[x],
+            Op::Cast(x) | Op::Named(_, x, _) => values[x],
             Op::Unary(op, x) => Float(unary(op, values[x].float())),
             Op::Binary(op, a, b) => binary(op, values[a], values[b]),
             Op::Select(test, yes, no) => values[if values[test] == Integer(0) { no } else { yes }],

@@ -6,7 +6,7 @@ use std::f32::consts::{
 };
 
 use heapwise_backend::Scalar::{F32, I32, U32};
-use heapwise_backend::UnaryOp;
+use heapwise_backend::{Function, UnaryOp};
 
 use super::ExprRef;
 use super::handle::SIGN;
@@ -14,14 +14,6 @@ use super::handle::SIGN;
 const INFINITY: f32 = f32::INFINITY;
 /// From here on, a square is unchanged by adding 1.
 const HUGE: f32 = 8192.0;
-
-/// A least-squares fit of `erfc(x) e^(x²) / t` in `2t - 1`, where `t = 2 / (2 + x)`, the highest
-/// power first. Its relative error is under 1e-7 for every x from 0.
-#[rustfmt::skip]
-const ERFC: [f32; 11] = [
-    4.218_304e-5, -3.663_364_6e-5, -2.994_437_8e-4, 4.307_414_4e-4, 1.529_217_9e-3, -3.243_504_6e-3,
-    -1.075_165_2e-2, 1.822_168_4e-2, 0.139_735_74, 0.343_580_3, 0.510_791_36,
-];
 
 fn factorial(n: u8) -> f32 {
     (1..=n).map(f32::from).product()
@@ -133,7 +125,7 @@ impl ExprRef<'_> {
 
     pub fn tanh(self) -> Self {
         let shrunk = (self.abs() * -2.0).expm1();
-        (shrunk / (shrunk + 2.0)).copy_sign(self)
+        (shrunk / (shrunk + 2.0)).copy_sign(self).named(Function::Tanh, [self; 2])
     }
 
     pub fn asinh(self) -> Self {
@@ -165,7 +157,10 @@ impl ExprRef<'_> {
         let rest = rest.unless(is_steep, -slope.reciprocal());
         let turned = self.number(0.0).unless(is_middle, FRAC_PI_4).unless(is_steep, FRAC_PI_2);
         let angle = turned + rest.odd_series(9, |n| alternating(n) / f32::from(2 * n + 1));
-        angle.unless(x.sign_bit(), self.number(PI) - angle).copy_sign(self)
+        angle
+            .unless(x.sign_bit(), self.number(PI) - angle)
+            .copy_sign(self)
+            .named(Function::Atan2, [self, x])
     }
 
     /// The other leg of a right triangle whose hypotenuse is 1.
@@ -176,7 +171,7 @@ impl ExprRef<'_> {
     /// The complementary error function of `|x|`.
     fn erfc_of_size(self) -> Self {
         let t = self.number(2.0) / (self.abs() + 2.0);
-        t * (t * 2.0 - 1.0).polynomial(ERFC) * (-(self * self)).exp()
+        t * (t * 2.0 - 1.0).polynomial(Function::ERFC) * (-(self * self)).exp()
     }
 
     pub fn erf(self) -> Self {
@@ -184,6 +179,7 @@ impl ExprRef<'_> {
             |n| FRAC_2_SQRT_PI * alternating(n) / (factorial(n) * f32::from(2 * n + 1));
         let far = (self.number(1.0) - self.erfc_of_size()).copy_sign(self);
         far.unless(self.abs().less(0.5), self.odd_series(7, coefficient))
+            .named(Function::Erf, [self; 2])
     }
 
     pub fn silu(self) -> Self {
@@ -192,7 +188,8 @@ impl ExprRef<'_> {
 
     pub fn gelu(self) -> Self {
         let tail = (self * FRAC_1_SQRT_2).erfc_of_size() * 0.5;
-        self * tail.unless(self.greater(0.0), self.number(1.0) - tail)
+        (self * tail.unless(self.greater(0.0), self.number(1.0) - tail))
+            .named(Function::Gelu, [self; 2])
     }
 
     pub fn gelu_tanh(self) -> Self {

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
-use heapwise_backend::{BinaryOp, Constant, NodeId, Op, Scalar, UnaryOp};
+use heapwise_backend::{BinaryOp, Constant, Function, NodeId, Op, Scalar, UnaryOp};
 
 use super::ExprBuilder;
 use heapwise_backend::DType;
@@ -80,6 +80,11 @@ impl<'a> ExprRef<'a> {
     /// The same 32 bits as another type.
     pub fn bits(self, scalar: Scalar) -> Self {
         self.builder.node(Op::Bits(self.id), scalar)
+    }
+
+    /// Tells backends which function this value is.
+    pub(super) fn named(self, function: Function, arguments: [Self; 2]) -> Self {
+        self.builder.node(Op::Named(function, self.id, arguments.map(|own| own.id)), self.scalar)
     }
 
     pub fn unary(self, op: UnaryOp) -> Self {

@@ -6,6 +6,7 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
+use heapwise_backend::Function;
 use heapwise_backend::Scalar::{F32, I32, I64, U32};
 
 use super::ExprRef;
@@ -93,6 +94,7 @@ impl ExprRef<'_> {
         let has_no_root = self.sign_bit() & !is_zero & self.is_finite() & !is_whole;
         let is_nan = has_no_root | self.is_nan() | exponent.is_nan();
         let is_one = self.bits(U32).equals(0x3f80_0000) | exponent.abs().bits(U32).equals(0);
-        size.unless(self.sign_bit() & is_odd, -size).unless(is_nan, f32::NAN).unless(is_one, 1.0)
+        let signed = size.unless(self.sign_bit() & is_odd, -size);
+        signed.unless(is_nan, f32::NAN).unless(is_one, 1.0).named(Function::Pow, [self, exponent])
     }
 }

@@ -1,7 +1,7 @@
 //! Pools whose windows follow from the size of their result.
 
 use heapwise_backend::DType::{F32, U32};
-use heapwise_backend::{Dims, Layout, ReduceOp, Scalar, View};
+use heapwise_backend::{Dims, Layout, Scalar, View};
 
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef};
@@ -51,18 +51,10 @@ impl AdaptivePool {
             let spare = if self.is_max { start + length - 1 } else { f.word(old as u32) };
             spare.unless(f.index(0).less(length), start + f.index(0))
         });
-        if !self.is_max {
-            let weights = steps
-                .compute(F32, &ids.shape, |f| window(f, old, new).1.cast(Scalar::F32).reciprocal());
-            return steps.resample_axis(x, axis, Taps { ids, weights }, F32);
-        }
-        let (lines, mut shape) = (steps.around(x, axis), x.shape.clone());
-        let taken = steps.take(&lines, 1, &ids.with_layout(Layout::dense(&[ids.len()])));
-        let taken = taken.with_layout(taken.split_axis(1, ids.shape[0]));
-        let greatest =
-            steps.reduce((ReduceOp::Max, Scalar::F32), &taken.shape, &[1], |f| f.load(&taken));
-        shape[axis] = new;
-        greatest.with_layout(Layout::dense(&shape))
+        let weights = (!self.is_max).then(|| {
+            steps.compute(F32, &ids.shape, |f| window(f, old, new).1.cast(Scalar::F32).reciprocal())
+        });
+        steps.resample_axis(x, axis, Taps { ids, weights }, F32)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Convolutions.
 
-use heapwise_backend::{self as backend, Constant, DType, Step, View};
+use heapwise_backend::{self as backend, Constant, DType, Slide, Step, View};
 
 use super::Window;
 use crate::check::{self, Checked};
@@ -24,35 +24,28 @@ impl<const N: usize> Convolution<N> {
         size: &[usize],
         dtype: DType,
     ) -> View {
-        let padded = self.window.pad(steps, x, Constant(0).into());
-        let planes = |steps: &mut Steps, windows: View| {
-            let shape = [windows.shape[0], weight.shape[0], windows.shape[2], windows.shape[3]];
-            let out = steps.temporary(dtype, &shape);
-            let (weight, groups) = (weight.clone(), self.groups);
-            let step = backend::Convolution { windows, weight, groups, out: out.clone() };
+        let convolve = |steps: &mut Steps, images: &View| {
+            let (windows, weight) = (self.window.over(images, size), weight.clone());
+            let out = steps.temporary(dtype, &windows.result_shape(weight.shape[0]));
+            let groups = self.groups;
+            let step =
+                backend::Convolution { windows, weight, groups, epilogue: None, out: out.clone() };
             steps.push(Step::Convolution(step));
             out
         };
-        match N {
-            1 => {
-                let line = self.window.slide(&padded, 0, size);
-                let out =
-                    planes(steps, padded.with_layout(line.insert_axis(2, 1).insert_axis(4, 1)));
-                out.with_layout(out.select(2, 0))
-            }
-            2 => planes(steps, padded.with_layout(self.window.slide(&padded, 0, size))),
-            // Each place along the depth is an image, whose channels are the planes under the window.
-            _ => {
-                let stacks = self.window.slide(&padded, 0, &size[..1]).permute(&[0, 2, 1, 5, 3, 4]);
-                let [batch, places, channels, depth, height, width] =
-                    std::array::from_fn(|axis| stacks.shape[axis]);
-                let shape = [batch * places, channels * depth, height, width];
-                let images = steps.reshape(&padded.with_layout(stacks), &shape);
-                let out =
-                    planes(steps, images.with_layout(self.window.slide(&images, 1, &size[1..])));
-                out.with_layout(out.split_axis(0, batch).transpose(1, 2))
-            }
+        if N < 3 {
+            let out = convolve(steps, x);
+            return if N == 1 { out.with_layout(out.select(2, 0)) } else { out };
         }
+        // Each place along the depth is an image, whose channels are the planes under the window.
+        let stacks =
+            steps.unfold(x, &[self.window.along(0, size), Slide::NONE, Slide::NONE], Constant(0));
+        let stacks = stacks.with_layout(stacks.permute(&[0, 2, 1, 5, 3, 4]));
+        let [batch, places, channels, depth, height, width] =
+            std::array::from_fn(|axis| stacks.shape[axis]);
+        let images = steps.reshape(&stacks, &[batch * places, channels * depth, height, width]);
+        let out = convolve(steps, &images);
+        out.with_layout(out.split_axis(0, batch).transpose(1, 2))
     }
 }
 

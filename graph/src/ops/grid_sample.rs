@@ -74,8 +74,9 @@ impl GridSampling {
         place.maximum(0.0).minimum(f.float((pixels - 1) as f32))
     }
 
-    /// The taps along one axis, as `[batch, taps, points]`, from its `[batch, 1, points]` coordinates.
-    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> Taps {
+    /// The ids and the weights along one axis, as `[batch, taps, points]`, from its `[batch, 1, points]`
+    /// coordinates.
+    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> [View; 2] {
         let (start, span) = self.extent(pixels);
         let places = steps.compute(F32, &coordinates.shape, |f| {
             let coordinate = f.load(coordinates);
@@ -101,7 +102,7 @@ impl GridSampling {
             Some(spline) => spline.weight(f.index(1), f.load(&places) - f.load(&places).floor()),
             None => f.float(1.0),
         });
-        Taps { ids, weights }
+        [ids, weights]
     }
 }
 
@@ -128,26 +129,26 @@ impl Op for GridSampling {
         let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
         let points = grid.shape[1] * grid.shape[2];
         let grid = steps.reshape(grid, &[batch, points, 2]).transposed(1, 2);
-        let across = self.taps(steps, &grid.part(1, 0, 1), width);
-        let down = self.taps(steps, &grid.part(1, 1, 1), height);
+        let [columns, across] = self.taps(steps, &grid.part(1, 0, 1), width);
+        let [rows, down] = self.taps(steps, &grid.part(1, 1, 1), height);
 
-        let count = down.ids.shape[1];
+        let count = rows.shape[1];
         let shape = [batch, count, count, points];
         let pair = |down: &View, across: &View| {
             [down.with_layout(down.insert_axis(2, 1)), across.with_layout(across.insert_axis(1, 1))]
         };
         let ids = steps.compute(U32, &shape, |f| {
-            let [row, column] = pair(&down.ids, &across.ids).map(|ids| f.load(&ids));
+            let [row, column] = pair(&rows, &columns).map(|ids| f.load(&ids));
             let [height, width] = [height, width].map(|length| f.word(length as u32));
             (height * width).unless(row.less(height) & column.less(width), row * width + column)
         });
         let weights = steps.compute(F32, &shape, |f| {
-            let [down, across] = pair(&down.weights, &across.weights).map(|own| f.load(&own));
+            let [down, across] = pair(&down, &across).map(|own| f.load(&own));
             down * across
         });
         let [ids, weights] =
             [ids, weights].map(|taps| steps.reshape(&taps, &[batch, count * count, points]));
         let planes = steps.reshape(x, &[batch, channels, height * width, 1]);
-        operands.reshaped(&steps.resample(planes, Taps { ids, weights }, x.dtype))
+        operands.reshaped(&steps.resample(planes, Taps { ids, weights: Some(weights) }, x.dtype))
     }
 }

@@ -70,7 +70,7 @@ impl Interpolation {
         });
         let weights = steps
             .compute(F32, &ids.shape, |f| spline.weight(f.index(0), self.place(f, old, new).1));
-        steps.resample_axis(x, axis, Taps { ids, weights }, dtype)
+        steps.resample_axis(x, axis, Taps { ids, weights: Some(weights) }, dtype)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The windows that convolutions and pools slide over their input, and the pools.
 
-use heapwise_backend::{Layout, ReduceOp, Scalar, Uniform, View};
+use heapwise_backend::{self as backend, DType, Layout, Slide, Step, View, Windows};
 
 use crate::check::{self, Checked};
 use crate::dim::lengths;
-use crate::steps::Steps;
+use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
 
 /// How a window moves along `N` axes. The default takes every place that lies wholly inside.
@@ -63,22 +63,19 @@ impl<const N: usize> Window<N> {
         Ok(shape)
     }
 
-    pub(super) fn pad(&self, steps: &mut Steps, x: &View, filler: Uniform) -> View {
-        steps.pad(x, &self.padding.map(|margin| [margin; 2]), filler)
+    /// The windows of some size on `[batch, channels, ..]`, along its last axis or its last two, which
+    /// take the last settings. One axis is seen as a single row.
+    pub(super) fn over(&self, x: &View, size: &[usize]) -> Windows {
+        let x = if x.rank() == 3 { x.with_layout(x.insert_axis(2, 1)) } else { x.clone() };
+        let slide = |axis: usize| {
+            (N + axis).checked_sub(2).map_or(Slide::NONE, |own| self.along(own, size))
+        };
+        Windows { x, slides: [slide(0), slide(1)] }
     }
 
-    /// Slides along the axes of a padded `[batch, channels, ..]`, by the settings from `first` on, as
-    /// far as `size` goes. Each axis becomes the places of the window, whose own axes come last.
-    pub(super) fn slide(&self, padded: &Layout, first: usize, size: &[usize]) -> Layout {
-        let mut layout = padded.clone();
-        for (axis, (setting, &size)) in (2..).zip((first..).zip(size)) {
-            let (stride, dilation) = (self.stride[setting], self.dilation[setting]);
-            let places = (padded.shape[axis] - (size - 1) * dilation - 1) / stride + 1;
-            layout.shape.push(size);
-            layout.strides.push(padded.stepped(axis, 0, size, dilation).strides[axis]);
-            layout = layout.stepped(axis, 0, places, stride);
-        }
-        layout
+    pub(super) fn along(&self, axis: usize, size: &[usize]) -> Slide {
+        let (stride, padding) = (self.stride[axis], self.padding[axis]);
+        Slide { size: size[axis], stride, padding, dilation: self.dilation[axis] }
     }
 }
 
@@ -106,10 +103,25 @@ impl<const N: usize> Op for Pool<N> {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x], op) = (operands.first(), if self.is_max { ReduceOp::Max } else { ReduceOp::Sum });
-        let padded = self.window.pad(steps, x, op.identity(Scalar::F32).into());
-        let windows = padded.with_layout(self.window.slide(&padded, 0, &self.size));
-        let pooled = steps.pool(&windows, &Vec::from_iter(N + 2..2 * N + 2), self.is_max);
-        operands.reshaped(&steps.convert(&pooled, x.dtype))
+        let [x] = operands.first();
+        let pool = |steps: &mut Steps, windows: Windows, dtype: DType| {
+            let out = steps.temporary(dtype, &windows.result_shape(windows.x.shape[1]));
+            let step = backend::Pool { windows, is_max: self.is_max, out: out.clone() };
+            match step.windows.x.is_empty() {
+                true => steps.push(maps::fill(step.filler(), &out)),
+                false => steps.push(Step::Pool(step)),
+            }
+            out
+        };
+        if N < 3 {
+            return operands.reshaped(&pool(steps, self.window.over(x, &self.size), x.dtype));
+        }
+        // Each plane is pooled first, and then each column of planes.
+        let [batch, channels, depth, height, width] = std::array::from_fn(|axis| x.shape[axis]);
+        let planes = steps.reshape(x, &[batch, channels * depth, height, width]);
+        let planes = pool(steps, self.window.over(&planes, &self.size), DType::F32);
+        let stacks = Layout::dense(&[batch, channels, depth, planes.shape[2] * planes.shape[3]]);
+        let slides = [self.window.along(0, &self.size), Slide::NONE];
+        operands.reshaped(&pool(steps, Windows { x: planes.with_layout(stacks), slides }, x.dtype))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use heapwise_backend::{Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
 
-use super::{Steps, maps};
+use super::{Steps, Taps, maps};
 use crate::expr::{ExprBuilder, ExprRef, map};
 use heapwise_backend::DType::{self, I32, U32};
 
@@ -76,6 +76,11 @@ impl Steps {
 
     /// The indices of one axis that a vector of ids names.
     pub fn take(&mut self, x: &View, axis: usize, ids: &View) -> View {
+        // All the lines share the ids, where a gather would need one for each element of each.
+        if x.dtype.is_float() && !x.is_empty() && x.shape[..axis].iter().any(|&length| length > 1) {
+            let ids = self.compute(U32, &[1, ids.len()], |f| row_of(f, f.load(ids), x.shape[axis]));
+            return self.resample_axis(x, axis, Taps { ids, weights: None }, x.dtype);
+        }
         let (table, mut shape) = (self.around(x, axis), x.shape.clone());
         shape[axis] = ids.len();
         let ids = ids.with_layout(ids.insert_axis(0, table.shape[0]).insert_axis(2, 1));

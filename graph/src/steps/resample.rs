@@ -1,4 +1,4 @@
-//! New elements along an axis, each a weighted sum of a few old ones.
+//! New elements along an axis, each made of a few old ones.
 
 use heapwise_backend::{DType, Layout, Resample, Step, View};
 
@@ -8,7 +8,7 @@ use crate::expr::ExprRef;
 /// What each new element is made of, as [`Resample`] takes them. Without a batch axis, they serve all.
 pub struct Taps {
     pub ids: View,
-    pub weights: View,
+    pub weights: Option<View>,
 }
 
 /// The weights of the old elements around a place.
@@ -54,8 +54,9 @@ impl Steps {
     pub fn resample_axis(&mut self, x: &View, axis: usize, taps: Taps, dtype: DType) -> View {
         let mut shape = x.shape.clone();
         shape[axis] = taps.ids.shape[1];
-        let [x, ids, weights] = [self.around(x, axis), taps.ids, taps.weights]
-            .map(|view| view.with_layout(view.insert_axis(0, 1)));
-        self.resample(x, Taps { ids, weights }, dtype).with_layout(Layout::dense(&shape))
+        let batched = |view: View| view.with_layout(view.insert_axis(0, 1));
+        let taps = Taps { ids: batched(taps.ids), weights: taps.weights.map(batched) };
+        let x = batched(self.around(x, axis));
+        self.resample(x, taps, dtype).with_layout(Layout::dense(&shape))
     }
 }

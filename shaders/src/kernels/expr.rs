@@ -201,6 +201,7 @@ fn expression(node: &Node, nodes: &[Node]) -> String {
             format!("v{a} {sign} opaque(bitcast<u32>(v{b}))")
         }
         Op::Binary(op, a, b) => binary(op, a, b, nodes[a].scalar),
+        Op::Named(_, value, _) => format!("v{value}"),
         Op::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0u)"),
     }
 }

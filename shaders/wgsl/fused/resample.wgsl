@@ -1,4 +1,5 @@
 // resample: out[b, o, n, i] = the sum over t of weights[b, t, n] * x[b, o, ids[b, t, n], i]
+// Without weights, it takes the greatest of the taps.
 //
 // Tiling: a thread makes four neighbours along `i`, or along `n` if there is no axis `i`.
 
@@ -13,27 +14,38 @@ fn run(group: u32, thread: u32) {
     let element = row % params.elements;
     let plane = row / params.elements;
 #else
+    let element = at;
     let plane = row;
 #endif
     let outer = plane % params.outer;
     let batch = plane / params.outer;
-    var sum = vec4f();
+    var total = vec4f();
     for (var tap = 0u; tap < params.taps; tap++) {
-#if has_inner
-        let id = load_ids(batch, tap, element);
-        if id < params.length {
-            sum += load_weights(batch, tap, element) * load_x(batch, outer, id, at);
-        }
-#else
-        let ids = load_ids(batch, tap, at);
+        let ids = vec4u(load_ids(batch, tap, element));
         let inside = min(ids, vec4(params.length - 1u));
-        let values = vec4f(
-#for lane in "xyzw"
+#if has_inner
+        let loaded = load_x(batch, outer, inside.x, at);
+#else
+        let loaded = vec4f(
+#for lane in ["x", "y", "z", "w"]
             load_x(batch, outer, inside.{{ lane }}),
 #endfor
         );
-        sum += load_weights(batch, tap, at) * select(vec4f(), values, ids == inside);
+#endif
+        let values = select(vec4f(), loaded, ids == inside);
+#if is_weighted
+        total += load_weights(batch, tap, element) * values;
+#else
+        if tap == 0u {
+            total = values;
+        } else {
+            total = vec4f(
+#for lane in ["x", "y", "z", "w"]
+                max_or_nan(total.{{ lane }}, values.{{ lane }}),
+#endfor
+            );
+        }
 #endif
     }
-    store_out(batch, outer, {{ "element, " if has_inner }}at, sum);
+    store_out(batch, outer, {{ "element, " if has_inner }}at, total);
 }

@@ -1,73 +1,45 @@
 //! The loop of each kind of node.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
-use heapwise_backend::{BinaryOp, Constant, Node, NodeId, Op, Scalar, UnaryOp};
+use heapwise_backend::{BinaryOp, Constant, Function, Node, NodeId, Op, Scalar, UnaryOp};
 
-use super::program::{GRAIN, Program};
-use crate::simd::{Float, Isa, math, unroll};
+use super::machine::Registers;
+use super::program::GRAIN;
+use crate::simd::{Float, Isa, math, special, unroll};
 
-/// All registers but the one that is being written.
-pub struct Registers<'a> {
-    pub program: &'a Program,
-    pub before: &'a [u64],
-    pub after: &'a [u64],
-    pub after_start: usize,
-    pub block: usize,
-    pub len: usize,
-}
-
-impl Registers<'_> {
-    /// With what follows the values, to the end of the register.
-    #[inline(always)]
-    fn padded<T: Pod>(&self, node: NodeId) -> &[T] {
-        let words = self.program.words(node, self.block);
-        cast_slice(match words.start.checked_sub(self.after_start) {
-            Some(start) => &self.after[start..][..words.len()],
-            None => &self.before[words],
-        })
-    }
-
-    #[inline(always)]
-    fn values<T: Pod>(&self, node: NodeId) -> &[T] {
-        &self.padded(node)[..self.len]
-    }
-}
-
-pub fn fill(register: &mut [u64], len: usize, scalar: Scalar, Constant(bits): Constant) {
+/// Fills the start of a register.
+pub fn fill(register: &mut [u32], len: usize, scalar: Scalar, Constant(bits): Constant) {
     match scalar {
-        Scalar::I64 => register[..len].fill(bits),
-        _ => cast_slice_mut(register)[..len].fill(bits as u32),
+        Scalar::I64 => cast_slice_mut(register)[..len].fill(bits),
+        _ => register[..len].fill(bits as u32),
     }
 }
 
 /// Horner's rule, with the sums of several vectors in flight.
+#[inline(always)]
 pub fn polynomial<S: Isa>(
     isa: S,
     coefficients: &[f32],
     x: NodeId,
     from: &Registers<'_>,
-    to: &mut [u64],
+    to: &mut [u32],
 ) {
     const VECTORS: usize = 4;
-    let len = from.len.next_multiple_of(GRAIN);
-    let (x, to) = (&from.padded::<f32>(x)[..len], cast_slice_mut::<_, f32>(to));
-    isa.vectorize(
-        #[inline(always)]
-        || {
-            let size = VECTORS * S::LANES;
-            for (x, to) in x.chunks_exact(size).zip(to.chunks_exact_mut(size)) {
-                let mut sums = [isa.splat(coefficients[0]); VECTORS];
-                for &coefficient in &coefficients[1..] {
-                    unroll!(i in ..VECTORS => {
-                        let x = isa.load(&x[i * S::LANES..]);
-                        sums[i] = isa.mul_add(sums[i], x, isa.splat(coefficient));
-                    });
-                }
-                unroll!(i in ..VECTORS => { isa.store(&mut to[i * S::LANES..], sums[i]) });
-            }
-        },
-    );
+    let (x, to) = (cast_slice::<_, f32>(from.padded(x)), cast_slice_mut::<_, f32>(to));
+    let size = VECTORS * S::LANES;
+    for (x, to) in
+        x[..from.len.next_multiple_of(GRAIN)].chunks_exact(size).zip(to.chunks_exact_mut(size))
+    {
+        let mut sums = [isa.splat(coefficients[0]); VECTORS];
+        for &coefficient in &coefficients[1..] {
+            unroll!(i in ..VECTORS => {
+                let x = isa.load(&x[i * S::LANES..]);
+                sums[i] = isa.mul_add(sums[i], x, isa.splat(coefficient));
+            });
+        }
+        unroll!(i in ..VECTORS => { isa.store(&mut to[i * S::LANES..], sums[i]) });
+    }
 }
 
 /// Sets each value of `$to` to `$body`, in which each name is the value of the node of that name.
@@ -86,22 +58,27 @@ macro_rules! each {
     };
 }
 
-pub fn compute<S: Isa>(isa: S, node: &Node, from: &Registers<'_>, to: &mut [u64]) {
-    isa.vectorize(
-        #[inline(always)]
-        || match node.op {
-            Op::Cast(x) => cast(node.scalar, x, from, to),
-            Op::Unary(op, x) => unary(isa, op, x, from, to),
-            Op::Binary(op, a, b) => binary(op, a, b, from, to),
-            Op::Select(test, a, b) => select(node.scalar, [test, a, b], from, to),
-            Op::Bits(_) | Op::Input(_) | Op::Output(_) | Op::Counter(_) => {}
-            Op::Constant(_) | Op::Literal(_) => {}
+#[inline(always)]
+pub fn compute<S: Isa>(isa: S, node: &Node, from: &Registers<'_>, to: &mut [u32]) {
+    match node.op {
+        Op::Cast(x) => cast(node.scalar, x, from, to),
+        Op::Unary(op, x) => unary(isa, op, x, from, to),
+        Op::Binary(op, a, b) => binary(op, a, b, from, to),
+        Op::Select(test, a, b) => select(node.scalar, [test, a, b], from, to),
+        Op::Named(function, _, [a, b]) => match function {
+            Function::Tanh => each!(to, from, |a: f32| special::tanh(isa, a)),
+            Function::Erf => each!(to, from, |a: f32| special::erf(isa, a)),
+            Function::Gelu => each!(to, from, |a: f32| special::gelu(isa, a)),
+            Function::Atan2 => each!(to, from, |a: f32, b: f32| special::atan2(isa, a, b)),
+            Function::Pow => each!(to, from, |a: f32, b: f32| special::pow(isa, a, b)),
         },
-    );
+        Op::Bits(_) | Op::Input(_) | Op::Output(_) | Op::Counter(_) => {}
+        Op::Constant(_) | Op::Literal(_) => {}
+    }
 }
 
 #[inline(always)]
-fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &mut [u64]) {
+fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &mut [u32]) {
     // Given a choice between two plain loads, the compiler would choose the address, and gather.
     let zero = std::hint::black_box(0u32);
     if scalar == Scalar::I64 {
@@ -116,7 +93,7 @@ fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &
 }
 
 #[inline(always)]
-fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u32]) {
     use Scalar::{F32, I32, I64, U32};
     match (from.program.scalar(x), scalar) {
         (F32, I32) => each!(to, from, |x: f32| x as i32),
@@ -145,7 +122,7 @@ fn mend_large_angles(angles: &[f32], results: &mut [f32], exact: fn(f64) -> f64)
 }
 
 #[inline(always)]
-fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut [u32]) {
     match op {
         UnaryOp::Exp => each!(to, from, |x: f32| math::exp(isa, x)),
         UnaryOp::Log => each!(to, from, |x: f32| math::log(isa, x)),
@@ -167,8 +144,28 @@ fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut 
     }
 }
 
+/// Doubles hold the quotient and its product exactly, unless the quotient is huge or `b` is infinite.
 #[inline(always)]
-fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u64]) {
+fn remainder(a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u32]) {
+    const EXACT_QUOTIENTS: f64 = (1 << 28) as f64;
+    each!(to, from, |a: f32, b: f32| {
+        let quotient = (f64::from(a) / f64::from(b)).trunc();
+        let rest = ((f64::from(a) - quotient * f64::from(b)) as f32).copysign(a);
+        if quotient.abs() < EXACT_QUOTIENTS { rest } else { f32::NAN }
+    });
+    let results = &mut cast_slice_mut::<_, f32>(to)[..from.len];
+    if results.iter().fold(false, |any, result| any | result.is_nan()) {
+        let operands = from.values::<f32>(a).iter().zip(from.values::<f32>(b));
+        results
+            .iter_mut()
+            .zip(operands)
+            .filter(|(result, _)| result.is_nan())
+            .for_each(|(result, (a, b))| *result = a % b);
+    }
+}
+
+#[inline(always)]
+fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u32]) {
     use BinaryOp::*;
     use Scalar::{F32, I32, I64, U32};
     match (op, from.program.scalar(a)) {
@@ -193,7 +190,7 @@ fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u6
         // A double holds the quotient closely enough to truncate, and divides in vectors.
         (Div, I32) => each!(to, from, |a: i32, b: i32| (f64::from(a) / f64::from(b)) as i32),
         (Div, U32) => each!(to, from, |a: u32, b: u32| (f64::from(a) / f64::from(b)) as u32),
-        (Rem, _) => each!(to, from, |a: f32, b: f32| a % b),
+        (Rem, _) => remainder(a, b, from, to),
         (Max, F32) => each!(to, from, |a: f32, b: f32| math::max(a, b)),
         (Max, I64) => each!(to, from, |a: i64, b: i64| a.max(b)),
         (Max, I32) => each!(to, from, |a: i32, b: i32| a.max(b)),

@@ -1,11 +1,8 @@
 //! An expression as instructions on a few registers, which stay in L1.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use heapwise_backend::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar};
-
-use super::nodes::{self, Registers};
-use crate::simd::Isa;
 
 /// A register holds a multiple of so many values.
 pub const GRAIN: usize = 64;
@@ -13,39 +10,43 @@ pub const GRAIN: usize = 64;
 /// The fewest coefficients that make one instruction of a polynomial.
 const MIN_COEFFICIENTS: usize = 4;
 
+/// The floats of L1 that registers may fill, and the values in a register: fewer would leave too much of
+/// the time to dispatch, and more would keep memory idle for too long.
+const CACHED_FLOATS: usize = 6 << 10;
+const BLOCKS: RangeInclusive<usize> = 512..=2048;
+
 pub struct Program {
-    nodes: Vec<Node>,
-    instructions: Vec<Instruction>,
-    /// The first register of each node that is needed. An `I64` has the next one too.
-    places: Vec<usize>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) instructions: Vec<Instruction>,
+    /// Those of the nodes that are needed.
+    pub(super) places: Vec<Place>,
     pub registers: usize,
 }
 
+/// Where the values of a node are.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// An `I64` has the next one too.
+    register: usize,
+    /// The input that they are the bits of, which may be read where it lies.
+    pub input: Option<usize>,
+}
+
 /// Computes a node.
-struct Instruction {
-    node: NodeId,
+pub(super) struct Instruction {
+    pub node: NodeId,
     /// If it is evaluated by Horner's rule.
-    polynomial: Option<Polynomial>,
+    pub polynomial: Option<Polynomial>,
 }
 
 #[derive(Clone)]
-struct Polynomial {
-    x: NodeId,
+pub(super) struct Polynomial {
+    pub x: NodeId,
     /// The highest power first.
-    coefficients: Vec<f32>,
+    pub coefficients: Vec<f32>,
 }
 
-/// The registers of one task.
-pub struct Machine<'a> {
-    program: &'a Program,
-    memory: &'a mut [u64],
-    /// The values in a register.
-    pub block: usize,
-    /// How many values of each constant's register have been filled.
-    filled: usize,
-}
-
-fn is_constant(node: &Node) -> bool {
+pub(super) fn is_constant(node: &Node) -> bool {
     matches!(node.op, Op::Constant(_) | Op::Literal(_))
 }
 
@@ -83,7 +84,7 @@ impl Instruction {
             (&Some(Polynomial { x, .. }), _) | (_, Op::Bits(x) | Op::Cast(x) | Op::Unary(_, x)) => {
                 [Some(x), None, None]
             }
-            (_, Op::Binary(_, a, b)) => [Some(a), Some(b), None],
+            (_, Op::Binary(_, a, b) | Op::Named(_, _, [a, b])) => [Some(a), Some(b), None],
             (_, Op::Select(test, a, b)) => [Some(test), Some(a), Some(b)],
             (
                 _,
@@ -137,20 +138,25 @@ impl Program {
                 }
             }
         }
-        let places = holders.iter().map(|&holder| places[holder]).collect();
+        let place = |&holder: &NodeId| {
+            let input = if let Op::Input(input) = nodes[holder].op { Some(input) } else { None };
+            Place { register: places[holder], input }
+        };
+        let places = holders.iter().map(place).collect();
         Self { nodes: nodes.clone(), instructions, places, registers }
     }
 
-    /// The most values in a register, up to `most`, if all of them have so many floats. It may be 0.
-    pub fn block(&self, most: usize, floats: usize) -> usize {
-        most.min(floats / self.registers / GRAIN * GRAIN)
+    /// The values in a register, if all of them have at most so many floats. It may be 0.
+    pub fn block(&self, floats: usize) -> usize {
+        let cached = (CACHED_FLOATS / self.registers).clamp(*BLOCKS.start(), *BLOCKS.end());
+        (1 << cached.ilog2()).min(floats / self.registers / GRAIN * GRAIN)
     }
 
     /// The words of a node's register, among registers of so many values.
     #[inline(always)]
     pub(super) fn words(&self, node: NodeId, block: usize) -> Range<usize> {
-        let start = self.places[node] * block / 2;
-        start..start + width(&self.nodes[node]) * block / 2
+        let start = self.places[node].register * block;
+        start..start + width(&self.nodes[node]) * block
     }
 
     #[inline(always)]
@@ -159,50 +165,9 @@ impl Program {
     }
 }
 
-impl<'a> Machine<'a> {
-    /// `memory` has `block` floats for each register.
-    pub fn new(program: &'a Program, block: usize, memory: &'a mut [f32]) -> Self {
-        Self { program, memory: bytemuck::cast_slice_mut(memory), block, filled: 0 }
-    }
-
-    /// Computes so many values, and gives the register of results. `load` fills the start of the
-    /// register of each node that has no operand, but for literals.
-    pub fn run<S: Isa>(
-        &mut self,
-        isa: S,
-        len: usize,
-        mut load: impl FnMut(&Node, &mut [u64]),
-    ) -> &[u64] {
-        let (program, block) = (self.program, self.block);
-        for Instruction { node: id, polynomial } in &program.instructions {
-            let (node, words) = (&program.nodes[*id], program.words(*id, block));
-            if is_constant(node) && len <= self.filled {
-                continue;
-            }
-            let (before, rest) = self.memory.split_at_mut(words.start);
-            let (to, after) = rest.split_at_mut(words.len());
-            let from = Registers { program, before, after, after_start: words.end, block, len };
-            match (polynomial, &node.op) {
-                (Some(own), _) => nodes::polynomial(isa, &own.coefficients, own.x, &from, to),
-                (_, &Op::Literal(constant)) => nodes::fill(to, len, node.scalar, constant),
-                (_, Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_)) => {
-                    load(node, to)
-                }
-                _ => nodes::compute(isa, node, &from, to),
-            }
-        }
-        self.filled = self.filled.max(len);
-        self.register(program.nodes.len() - 1)
-    }
-
-    /// The values of a node that is kept, from the last run.
-    pub fn register(&self, node: NodeId) -> &[u64] {
-        &self.memory[self.program.words(node, self.block)]
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::machine::Machine;
     use super::*;
     use crate::simd::Baseline;
 
@@ -219,9 +184,10 @@ mod tests {
         let program = Program::new(&Expr { nodes }, [].into_iter());
         assert_eq!((program.instructions.len(), program.registers), (2, 2));
 
-        let mut memory = [0u64; GRAIN];
-        let mut machine = Machine::new(&program, GRAIN, bytemuck::cast_slice_mut(&mut memory));
-        let results = machine.run(Baseline, 2, |_, to| to[0] = bytemuck::cast([10f32, -1.0]));
-        assert_eq!(bytemuck::cast::<_, [f32; 2]>(results[0]), [12_345.0, 3.0]);
+        let mut memory = [0.0; 2 * GRAIN];
+        let mut machine = Machine::new(&program, GRAIN, &mut memory);
+        let x: [u32; GRAIN] = bytemuck::cast([[10f32, -1.0]; GRAIN / 2]);
+        let values = machine.run(Baseline, 2, &mut |_, _| Some(&x), None);
+        assert_eq!(bytemuck::cast_slice::<_, f32>(&values.result()[..2]), [12_345.0, 3.0]);
     }
 }

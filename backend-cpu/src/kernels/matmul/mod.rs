@@ -6,13 +6,13 @@
 
 mod quantized;
 mod thin;
-pub(super) mod tiled;
+mod tiled;
 
 use std::ops::Range;
 
 use heapwise_backend::{Linear, LinearPart, MatMul, View};
 
-use super::expr::{Epilogue, Program};
+use super::expr::{Epilogue, Program, Source};
 use super::stream::FEW_ROWS;
 use super::{Phase, Phases, Split, Workspace, norm};
 use crate::operand::{Matrix, Row, Slots};
@@ -163,17 +163,19 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Combines `sums` with `gates`, if there is a gate.
-    fn apply_gate<S: Isa>(
+    /// Combines `sums` with `gates`, if there is a gate, and gives the results, which may be in `spare`.
+    fn apply_gate<'s, S: Isa>(
         &self,
         isa: S,
         gate: &mut Option<Epilogue<'_>>,
-        sums: &mut [f32],
+        sums: &'s mut [f32],
         gates: &[f32],
-    ) {
-        if let (Some(gate), Some(_)) = (gate, self.gate) {
-            gate.apply(isa, sums, gates);
-        }
+        spare: &mut Workspace<'s>,
+    ) -> &'s mut [f32] {
+        let (Some(gate), Some(_)) = (gate, self.gate) else { return sums };
+        let results = spare.take(sums.len());
+        gate.store(isa, Row::of(results), |input| Source::Floats([gates, sums][input]));
+        results
     }
 
     /// Writes a row of the output, from its sums after any gate.
@@ -197,10 +199,12 @@ impl<'a> Block<'a> {
                 },
             );
         }
-        if let (Some(epilogue), None) = (epilogue, self.gate) {
-            self.operand.iter().for_each(|operand| _ = operand.row(row).read(isa, terms));
-            epilogue.apply(isa, sums, terms);
-        }
-        self.out.row(row).write(isa, sums);
+        let (Some(epilogue), None) = (epilogue, self.gate) else {
+            return self.out.row(row).write(isa, sums);
+        };
+        epilogue.store(isa, self.out.row(row), |input| match self.operand.filter(|_| input == 0) {
+            Some(operand) => Source::Row(operand.row(row)),
+            None => Source::Floats(sums),
+        });
     }
 }

@@ -53,7 +53,7 @@ pub fn multiply<S: Isa>(
     }
 
     let (sums, gates) = sums.split_at_mut(m * n);
-    block.apply_gate(isa, epilogue, sums, gates);
+    let sums = block.apply_gate(isa, epilogue, sums, gates, &mut workspace);
     for (row, sums) in sums.chunks_mut(n).enumerate() {
         block.store(isa, epilogue, row, sums, workspace.lend());
     }

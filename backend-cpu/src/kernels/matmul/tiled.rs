@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Block;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::tile::{self, Full, Narrow, Shape, panel_width, tile_rows};
+use crate::kernels::tile::{self, Shape, for_shape, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
 use crate::simd::{Isa, MAX_LANES};
@@ -59,7 +59,8 @@ pub(super) fn multiply<S: Isa>(
     let (sums, size) = sum_products(isa, m, block.weights(), pack, &mut workspace);
     for (rows, sums) in blocks(0..m, lanes).zip(sums.chunks_mut(size)) {
         let (sums, gates) = sums.split_at_mut(size / block.weights().count());
-        block.apply_gate(isa, epilogue, sums, gates);
+        let mut workspace = workspace.lend();
+        let sums = block.apply_gate(isa, epilogue, sums, gates, &mut workspace);
         unpack(isa, block, epilogue, rows, sums, workspace.lend());
     }
 }
@@ -67,7 +68,7 @@ pub(super) fn multiply<S: Isa>(
 /// Multiplies `m` rows by some weights of one shape. `pack` transposes a range of their columns into
 /// panels. For each of those it gives a panel of sums, with a row for each row of each weight, and
 /// it tells the size of one.
-pub fn sum_products<'a, 'w, S: Isa>(
+fn sum_products<'a, 'w, S: Isa>(
     isa: S,
     m: usize,
     weights: impl Iterator<Item = Matrix<'a>> + Clone,
@@ -101,8 +102,7 @@ pub fn sum_products<'a, 'w, S: Isa>(
         let mut ahead = strips.peek().map(|next| next.2).filter(|next| next.has_contiguous_rows());
         for (index, panel) in packed.chunks(depth.len() * lanes).enumerate() {
             let sums = &mut sums[index * panel_sums + first_row * lanes..];
-            let full = m - index * lanes > S::LANES;
-            let kernel = if full { multiply_strip::<S, Full> } else { multiply_strip::<S, Narrow> };
+            let kernel = for_shape!(multiply_strip::<S>, weights.rows(), m - index * lanes);
             kernel(isa, strip, panel, ahead.take(), depth.start > 0, sums);
         }
     }
@@ -173,9 +173,9 @@ fn unpack<S: Isa>(
     mut workspace: Workspace<'_>,
 ) {
     let (n, lanes) = (block.out.columns(), panel_width::<S>());
-    if !block.out.has_contiguous_rows() && block.addend.is_none() && epilogue.is_none() {
-        let out = block.out.narrow(rows, 0..n).transposed();
-        return (0..n).for_each(|column| out.row(column).write(isa, &sums[column * lanes..]));
+    let is_plain = block.addend.is_none() && (epilogue.is_none() || block.gate.is_some());
+    if is_plain && (!block.out.has_contiguous_rows() || rows.len().min(n) >= S::LANES) {
+        return block.out.narrow(rows, 0..n).transposed().write(isa, sums, lanes);
     }
     let stride = n.next_multiple_of(MAX_LANES);
     let transposed = workspace.take(lanes * stride);

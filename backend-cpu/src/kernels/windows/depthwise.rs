@@ -1,0 +1,166 @@
+//! Convolutions and pools whose outputs read one channel each.
+//!
+//! Tiling: a task takes one tile of many planes in turn. It treats a patch as one long row, and sums at
+//! every place of that with whole vectors. The sums in the halo are dropped.
+
+use heapwise_backend::{View, Windows};
+
+use super::patch::{Patch, Tiles, simplified};
+use super::results::Results;
+use crate::kernels::{Phase, Phases, Split, Workspace};
+use crate::operand::{Matrix, Slots};
+use crate::simd::{Isa, MAX_LANES, math, unroll};
+
+/// The pixels of a tile whose patch stays in L1, and the most floats that a patch may have.
+const PIXELS: usize = 1 << 11;
+const MAX_PATCH: usize = 1 << 15;
+
+/// The most vectors that are summed at once, and how far past a patch they may read.
+const VECTORS: usize = 8;
+const SLACK: usize = VECTORS * MAX_LANES;
+
+/// What becomes of the taps.
+pub enum Combine {
+    /// By `[outputs, taps]`.
+    Weighted(View),
+    Mean,
+    Max,
+}
+
+fn tiling(windows: &Windows) -> Option<(Tiles, Patch)> {
+    let sizes = (5..=PIXELS.ilog2()).rev().map(|power| Tiles::new(windows, 1 << power));
+    sizes
+        .map(|tiles| (tiles, Patch::new(windows, tiles.shape, true)))
+        .find(|(_, patch)| patch.len() <= MAX_PATCH)
+}
+
+pub fn supports(windows: &Windows) -> bool {
+    windows.taps() <= MAX_PATCH && tiling(&simplified(windows)).is_some()
+}
+
+pub fn add<S: Isa>(
+    phases: &mut Phases,
+    isa: S,
+    windows: &Windows,
+    combine: Combine,
+    results: Results,
+) {
+    let windows = simplified(windows);
+    let (tiles, patch) = tiling(&windows).expect("it is supported");
+    let count = tiles.count() * results.out.shape[0] * results.out.shape[1];
+    let pieces = phases.split(count, patch.len() + tiles.pixels() * windows.taps().div_ceil(4));
+    let offsets = patch.offsets().collect();
+    phases.push(DepthwisePhase { isa, windows, combine, results, tiles, patch, offsets, pieces });
+}
+
+struct DepthwisePhase<S> {
+    isa: S,
+    windows: Windows,
+    combine: Combine,
+    results: Results,
+    tiles: Tiles,
+    patch: Patch,
+    offsets: Vec<usize>,
+    /// By tile, image and output.
+    pieces: Split,
+}
+
+impl<S: Isa> Phase for DepthwisePhase<S> {
+    fn tasks(&self) -> usize {
+        self.pieces.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
+        let Self { isa, ref windows, ref combine, tiles, ref patch, .. } = *self;
+        let (x, mut writer) = (slots.bind(&windows.x), self.results.writer(slots, &mut workspace));
+        let [input, sums] = [(); 2].map(|()| workspace.take(patch.len() + SLACK));
+        let (compact, filter) = (workspace.take(PIXELS), workspace.take(windows.taps()));
+        filter.fill(1.0);
+        let weight = if let Combine::Weighted(weight) = combine {
+            Some(slots.matrix(weight, &[]))
+        } else {
+            None
+        };
+        let (outputs, planes) = (self.results.out.shape[1], self.pieces.items / tiles.count());
+        let multiplier = outputs / windows.x.shape[1];
+
+        let own = self.pieces.piece(task);
+        for tile in own.start / planes..own.end.div_ceil(planes) {
+            let (start, pixels) = tiles.tile(tile);
+            let pieces = patch.pieces(windows, start);
+            input.fill(if let Combine::Max = combine { f32::NEG_INFINITY } else { 0.0 });
+            let shape = [pixels.len().div_ceil(tiles.shape[1]), pixels.len().min(tiles.shape[1])];
+            let places = (shape[0] - 1) * patch.pitch() + shape[1];
+            for plane in
+                own.start.saturating_sub(tile * planes)..planes.min(own.end - tile * planes)
+            {
+                let (image, output) = (plane / outputs, plane % outputs);
+                let channel = output / multiplier;
+                patch.pack(isa, x, image, channel..channel + 1, &pieces, input);
+                weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
+                self.combine_taps(filter, input, places, sums);
+                if places > pixels.len() {
+                    Matrix::of(sums, shape, patch.pitch()).read_exactly(isa, compact, shape[1]);
+                }
+                let sums = if places > pixels.len() { &*compact } else { &*sums };
+                writer.store(isa, [image, output], &pixels, sums);
+            }
+        }
+    }
+}
+
+impl<S: Isa> DepthwisePhase<S> {
+    /// Combines the taps of the window that would start at each of the first places of `input`.
+    fn combine_taps(&self, filter: &[f32], input: &[f32], places: usize, sums: &mut [f32]) {
+        let isa = self.isa;
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                let mut done = 0;
+                while done < places {
+                    let (input, sums) = (&input[done..], &mut sums[done..]);
+                    done += match (places - done).div_ceil(S::LANES) {
+                        ..=2 => self.combine_vectors::<2>(filter, input, sums),
+                        3..=4 => self.combine_vectors::<4>(filter, input, sums),
+                        5..=6 => self.combine_vectors::<6>(filter, input, sums),
+                        _ => self.combine_vectors::<VECTORS>(filter, input, sums),
+                    };
+                }
+            },
+        );
+    }
+
+    /// Says how many places it has done.
+    #[inline(always)]
+    fn combine_vectors<const N: usize>(
+        &self,
+        filter: &[f32],
+        input: &[f32],
+        to: &mut [f32],
+    ) -> usize {
+        let (isa, size) = (self.isa, N * S::LANES);
+        let mut sums = [isa.splat(0.0); N];
+        if let Combine::Max = self.combine {
+            sums = [isa.splat(f32::NEG_INFINITY); N];
+            for &offset in &self.offsets {
+                let from = &input[offset..][..size];
+                unroll!(i in ..N => {
+                    sums[i] = isa.lanewise(sums[i], isa.load(&from[i * S::LANES..]), math::max);
+                });
+            }
+        } else {
+            for (&offset, &tap) in self.offsets.iter().zip(filter) {
+                let from = &input[offset..][..size];
+                unroll!(i in ..N => {
+                    sums[i] = isa.mul_add(isa.load(&from[i * S::LANES..]), isa.splat(tap), sums[i]);
+                });
+            }
+        }
+        if let Combine::Mean = self.combine {
+            let share = isa.splat((filter.len() as f32).recip());
+            unroll!(i in ..N => { sums[i] = isa.mul(sums[i], share) });
+        }
+        unroll!(i in ..N => { isa.store(&mut to[i * S::LANES..], sums[i]) });
+        size
+    }
+}

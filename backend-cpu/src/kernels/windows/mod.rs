@@ -1,0 +1,45 @@
+//! convolution: out[b, o, r, c] = epilogue(weight[o, :] · the windows of o's group at (r, c))
+//! pool: out[b, k, r, c] = the greatest or the mean of the window of channel k at (r, c)
+//!
+//! A task copies the input under a tile of the output into a `patch`, with its padding, so that each
+//! tap is a fixed distance from its pixel and vectors can run along the pixels. `depthwise` takes the
+//! pools and the convolutions that mix no channels, and `implicit` the rest.
+
+mod depthwise;
+mod implicit;
+mod patch;
+mod results;
+
+use heapwise_backend::{Convolution, Pool};
+
+use super::Phases;
+use crate::simd::Isa;
+use depthwise::Combine;
+use results::Results;
+
+pub fn supports_convolution(step: &Convolution) -> bool {
+    let fits = if step.is_depthwise() { depthwise::supports } else { implicit::supports };
+    fits(&step.windows) && Results::new(step.epilogue.as_ref(), &step.out).is_some()
+}
+
+/// A few wide windows are better reduced along their own rows.
+pub fn supports_pool(step: &Pool) -> bool {
+    step.out.shape[3] >= step.windows.slides[1].size
+        && depthwise::supports(&step.windows)
+        && Results::new(None, &step.out).is_some()
+}
+
+pub fn add_convolution<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution) {
+    let results = Results::new(step.epilogue.as_ref(), &step.out).expect("it is supported");
+    if step.is_depthwise() {
+        depthwise::add(phases, isa, &step.windows, Combine::Weighted(step.weight.clone()), results)
+    } else {
+        implicit::add(phases, isa, step, results)
+    }
+}
+
+pub fn add_pool<S: Isa>(phases: &mut Phases, isa: S, step: &Pool) {
+    let results = Results::new(None, &step.out).expect("it is supported");
+    let combine = if step.is_max { Combine::Max } else { Combine::Mean };
+    depthwise::add(phases, isa, &step.windows, combine, results);
+}

@@ -1,0 +1,66 @@
+//! The way from a tile's sums, through the epilogue, to the output.
+
+use std::ops::Range;
+
+use heapwise_backend::{ConvolutionEpilogue, View};
+
+use crate::kernels::Workspace;
+use crate::kernels::expr::{Epilogue, Program, Source};
+use crate::operand::{Bound, Slots};
+use crate::simd::Isa;
+
+/// The views are `[batch, outputs, pixels]`.
+pub struct Results {
+    program: Option<Program>,
+    operands: Vec<View>,
+    pub out: View,
+}
+
+impl Results {
+    /// `None` if the pixels of some operand are not evenly spaced.
+    pub fn new(epilogue: Option<&ConvolutionEpilogue>, out: &View) -> Option<Self> {
+        let shape = [out.shape[0], out.shape[1], out.shape[2] * out.shape[3]];
+        let flat = |view: &View| Some(view.with_layout(view.reshape(&shape)?));
+        let operands =
+            epilogue.iter().flat_map(|own| &own.operands).map(flat).collect::<Option<_>>()?;
+        let program = epilogue.map(|own| Program::new(&own.expr, [].into_iter()));
+        Some(Self { program, operands, out: flat(out)? })
+    }
+
+    pub fn writer<'a, 'w: 'a>(
+        &'a self,
+        slots: Slots<'a>,
+        workspace: &mut Workspace<'w>,
+    ) -> Writer<'a> {
+        Writer {
+            epilogue: self.program.as_ref().map(|program| Epilogue::new(program, workspace)),
+            operands: self.operands.iter().map(|view| slots.bind(view)).collect(),
+            out: slots.bind(&self.out),
+        }
+    }
+}
+
+/// The [`Results`] of one task.
+pub struct Writer<'a> {
+    epilogue: Option<Epilogue<'a>>,
+    operands: Vec<Bound<'a, 'a>>,
+    pub out: Bound<'a, 'a>,
+}
+
+impl Writer<'_> {
+    /// Finishes some pixels of the plane at `[image, output]`, from the start of `sums`.
+    pub fn store<S: Isa>(
+        &mut self,
+        isa: S,
+        plane: [usize; 2],
+        pixels: &Range<usize>,
+        sums: &[f32],
+    ) {
+        let out = self.out.row(&plane).narrow(pixels.clone());
+        let Some(epilogue) = &mut self.epilogue else { return out.write(isa, sums) };
+        epilogue.store(isa, out, |input| match self.operands.get(input) {
+            Some(operand) => Source::Row(operand.row(&plane).narrow(pixels.clone())),
+            None => Source::Floats(sums),
+        });
+    }
+}

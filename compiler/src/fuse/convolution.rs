@@ -1,0 +1,29 @@
+//! Fuses a convolution's epilogue.
+
+use heapwise_backend::{Convolution, ConvolutionEpilogue, DType, Map, Step, View};
+
+use super::linear::self_contained;
+use super::{Fusion, Merger};
+
+/// Any function of a convolution and other floats, such as a batch norm, a residual and a ReLU.
+pub(super) fn epilogue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
+    let Step::Map(map @ Map { inputs, out, .. }) = merger.step(at)? else { return None };
+    (0..inputs.len()).find_map(|sum| {
+        let (maker_at, Step::Convolution(step)) = merger.maker(&inputs[sum])? else { return None };
+        let fits = inputs.iter().all(|input| input.dtype.is_float())
+            && [DType::F32, step.windows.x.dtype].contains(&out.dtype)
+            && out.is_contiguous();
+        if !fits || step.epilogue.is_some() || !merger.is_whole(&step.out) {
+            return None;
+        }
+        let reshaped = |view: &View| Some(view.with_layout(view.reshape(&step.out.shape)?));
+        let others = inputs[..sum].iter().chain(&inputs[sum + 1..]);
+        let operands: Vec<View> = others.map(reshaped).collect::<Option<_>>()?;
+        let renumber =
+            |input| if input == sum { operands.len() } else { input - usize::from(input > sum) };
+        let expr = self_contained(map, renumber)?;
+        let epilogue = Some(ConvolutionEpilogue { operands, expr });
+        let merged = Convolution { epilogue, out: reshaped(out)?, ..step.clone() };
+        merger.offer(&[at, maker_at], Step::Convolution(merged))
+    })
+}
