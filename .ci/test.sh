@@ -33,7 +33,7 @@ test_workspace() {
     cargo test --locked --workspace -- --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
 }
 
-# The unit tests that need a driver or a tool, less those that need a GPU.
+# The unit tests that need a driver or a tool, less those that need a GPU or another CPU.
 test_ignored_units() {
     use_validated_lavapipe
     export PATH="$PATH:$glsl/bin"
@@ -41,6 +41,7 @@ test_ignored_units() {
     for name in $(git grep -h -A2 '#\[ignore = "needs a GPU' -- '*.rs' | sed -n 's/.*fn \(\w*\)(.*/\1/p'); do
         skipped+=(--skip "$name")
     done
+    grep -qw avx512_bf16 /proc/cpuinfo || skipped+=(--skip bf16_unit::)
     cargo test --locked --workspace --lib --bins --test modules -- --ignored "${skipped[@]}"
 }
 

@@ -5,7 +5,7 @@
 use heapwise_backend::{BackendResult, Map};
 
 use super::expr::{Evaluator, Terms};
-use super::{Phase, Phases, Split, Workspace, blocks};
+use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
 use crate::simd::Isa;
 
@@ -30,7 +30,6 @@ impl<S: Isa> Phase for MapPhase<S> {
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let mut evaluator = Evaluator::new(self.isa, &self.terms, slots, &mut workspace);
-        blocks(self.indices.piece(task), self.terms.block)
-            .for_each(|indices| evaluator.store(&indices));
+        self.terms.blocks(self.indices.piece(task)).for_each(|indices| evaluator.store(&indices));
     }
 }

@@ -1,31 +1,39 @@
 //! prefix_scan: out[o, j, i] = the sum or the product of x[o, ..=j, i]
 //!
 //! Tiling: a task takes some lines, and keeps their totals in f64. Lines that lie side by side go
-//! together, as vectors.
+//! together, as vectors. So do lines that follow one another, if there are many: they are transposed.
 
 use bytemuck::cast_slice_mut;
-use heapwise_backend::{PrefixScan, ReduceOp};
+use heapwise_backend::{PrefixScan, ReduceOp, View};
 
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Matrix, Slots};
-use crate::simd::Isa;
+use crate::simd::{Isa, MAX_LANES, unroll};
 
 /// Fewer lines side by side go one at a time.
 const MIN_ABREAST: usize = 8;
 
+/// The floats that are converted at a time.
+const HELD: usize = 4 * BLOCK;
+
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &PrefixScan) {
     let [outer, length, inner] = [0, 1, 2].map(|axis| step.x.shape[axis]);
-    let abreast = if inner < MIN_ABREAST { 1 } else { inner.min(BLOCK) };
-    let columns = Split { items: inner, size: abreast };
-    let bundles = phases.split(outer * columns.pieces(), 4 * length * abreast);
-    phases.push(ScanPhase { isa, step: step.clone(), columns, bundles });
+    let (mut step, mut abreast) =
+        (step.clone(), if inner < MIN_ABREAST { 1 } else { inner.min(BLOCK) });
+    if abreast == 1 && outer >= MAX_LANES * phases.threads {
+        let exchanged = |view: &View| view.transposed(0, 2);
+        (step.x, step.out, abreast) = (exchanged(&step.x), exchanged(&step.out), MAX_LANES);
+    }
+    let columns = Split { items: step.x.shape[2], size: abreast };
+    let bundles = phases.split(step.x.shape[0] * columns.pieces(), 4 * length * abreast);
+    phases.push(ScanPhase { isa, step, columns, bundles });
 }
 
 struct ScanPhase<S> {
     isa: S,
     step: PrefixScan,
     columns: Split,
-    /// Over the outer axis and the pieces of `columns`.
+    /// Over the first axis and the pieces of `columns`.
     bundles: Split,
 }
 
@@ -55,7 +63,7 @@ fn scan<S: Isa>(
     combine: impl Fn(f64, f64) -> f64,
     mut workspace: Workspace<'_>,
 ) {
-    let values = workspace.take(BLOCK);
+    let values = workspace.take(HELD);
     let advance = |total: &mut f64, value: &mut f32| {
         *total = combine(*total, (*value).into());
         *value = *total as f32;
@@ -69,18 +77,27 @@ fn scan<S: Isa>(
         }
         return;
     }
-    let totals: &mut [f64] = cast_slice_mut(workspace.take(2 * x.columns()));
-    totals.fill(identity);
-    for row in 0..x.rows() {
-        let values = x.row(row).read(isa, values);
+    let stride = x.columns().next_multiple_of(MAX_LANES);
+    let totals = cast_slice_mut::<_, [f64; MAX_LANES]>(workspace.take(2 * stride));
+    totals.fill([identity; MAX_LANES]);
+    for rows in blocks(0..x.rows(), HELD / stride) {
+        let values = &mut values[..rows.len() * stride];
+        if stride > x.columns() {
+            values.fill(0.0);
+        }
+        x.narrow(rows.clone(), 0..x.columns()).read(isa, values, stride);
         isa.vectorize(
             #[inline(always)]
             || {
-                for (total, value) in totals.iter_mut().zip(&mut *values) {
-                    advance(total, value);
+                for (vector, held) in totals.iter_mut().enumerate() {
+                    let mut totals = *held;
+                    for values in values.as_chunks_mut::<MAX_LANES>().0[vector..].iter_mut().step_by(stride / MAX_LANES) {
+                        unroll!(lane in ..MAX_LANES => { advance(&mut totals[lane], &mut values[lane]) });
+                    }
+                    *held = totals;
                 }
             },
         );
-        out.row(row).write(isa, values);
+        out.narrow(rows, 0..x.columns()).write(isa, values, stride);
     }
 }

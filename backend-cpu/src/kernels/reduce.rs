@@ -12,7 +12,7 @@ use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
 use super::expr::{self, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
-use crate::simd::{Isa, MAX_LANES, math};
+use crate::simd::{Isa, MAX_LANES, math, unroll};
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<()> {
     let (rows, columns) = step.rows_and_columns();
@@ -88,11 +88,14 @@ impl<S: Isa> ReducePhase<S> {
         let mut evaluator = Evaluator::new(isa, &self.terms, slots, &mut workspace);
         let totals: &mut [T::Total] = cast_slice_mut(workspace.take(2 * block));
         let register: &mut [u32] = cast_slice_mut(workspace.take(2 * block));
+        let spare = workspace.take(2 * block);
         let identity = op.identity(self.out.dtype.into()).0;
         let identity = cast_slice::<_, T>(&[identity])[0].widen();
         let chunk = task % self.columns.pieces();
         let shifted = |range: &Range<usize>, by: usize| range.start + by..range.end + by;
-        for rows in blocks(self.rows.piece(task / self.columns.pieces()), block) {
+        let own = self.rows.piece(task / self.columns.pieces());
+        let (across, along) = if self.is_across { (own, 0..0) } else { (0..0, own) };
+        for rows in self.terms.blocks(across).chain(blocks(along, block)) {
             let totals = &mut totals[..rows.len()];
             totals.fill(identity);
             if self.is_across {
@@ -106,7 +109,10 @@ impl<S: Isa> ReducePhase<S> {
                         }),
                     );
                 }
-            } else if self.columns.pieces() == 1 && self.columns.items <= block {
+            } else if self.columns.pieces() == 1
+                && self.columns.items <= block
+                && self.terms.row.is_none()
+            {
                 let width = self.columns.items;
                 for (some, totals) in
                     blocks(rows.clone(), block / width).zip(totals.chunks_mut(block / width))
@@ -114,14 +120,12 @@ impl<S: Isa> ReducePhase<S> {
                     let values = cast_slice(evaluator.at(&(some.start * width..some.end * width)));
                     isa.vectorize(
                         #[inline(always)]
-                        || with_op!(op, join => for (total, values) in totals.iter_mut().zip(values.chunks(width)) {
-                            *total = T::fold(join, *total, values);
-                        }),
+                        || with_op!(op, join => T::fold_rows(join, totals, values, width, spare)),
                     );
                 }
             } else {
                 for (row, total) in rows.clone().zip(&mut *totals) {
-                    for columns in blocks(self.columns.piece(chunk), block) {
+                    for columns in self.terms.blocks(self.columns.piece(chunk)) {
                         let values = evaluator.at(&shifted(&columns, row * self.columns.items));
                         let values = &cast_slice(values)[..columns.len()];
                         *total = isa.vectorize(
@@ -170,6 +174,20 @@ trait Reducible: Pod {
     fn fold(op: ReduceOp, total: Self::Total, values: &[Self]) -> Self::Total {
         values.iter().fold(total, |total, value| Self::join(op, total, value.widen()))
     }
+
+    /// Folds a row of `width` values into each total. `spare` is twice as long as the rows.
+    #[inline(always)]
+    fn fold_rows(
+        op: ReduceOp,
+        totals: &mut [Self::Total],
+        values: &[Self],
+        width: usize,
+        _spare: &mut [f32],
+    ) {
+        for (total, values) in totals.iter_mut().zip(values.chunks(width)) {
+            *total = Self::fold(op, *total, values);
+        }
+    }
 }
 
 impl Reducible for f32 {
@@ -202,6 +220,50 @@ impl Reducible for f32 {
             ReduceOp::Max => math::largest(values),
         };
         Self::join(op, total, part.into())
+    }
+
+    /// Each row is folded into one vector. Then neighbours are joined, for all the rows at once.
+    #[inline(always)]
+    fn fold_rows(
+        op: ReduceOp,
+        totals: &mut [f64],
+        values: &[f32],
+        width: usize,
+        spare: &mut [f32],
+    ) {
+        let join = |a: f32, b: f32| match op {
+            ReduceOp::Sum => a + b,
+            ReduceOp::Product => a * b,
+            ReduceOp::Max => math::max(a, b),
+        };
+        let rows = values.chunks(width).take(totals.len());
+        if width < MAX_LANES {
+            return totals
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(total, row)| *total = Self::fold(op, *total, row));
+        }
+        let (mut from, mut to) = spare.split_at_mut(totals.len() * MAX_LANES);
+        for (partial, row) in from.as_chunks_mut::<MAX_LANES>().0.iter_mut().zip(rows) {
+            let (vectors, rest) = row.as_chunks::<MAX_LANES>();
+            let mut lanes = vectors[0];
+            for vector in &vectors[1..] {
+                unroll!(lane in ..MAX_LANES => { lanes[lane] = join(lanes[lane], vector[lane]) });
+            }
+            *partial = lanes;
+            partial.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = join(*lane, value));
+        }
+        for round in 1..=MAX_LANES.ilog2() {
+            let halves = &mut to[..totals.len() * (MAX_LANES >> round)];
+            for (half, &[a, b]) in halves.iter_mut().zip(from.as_chunks().0) {
+                *half = join(a, b);
+            }
+            std::mem::swap(&mut from, &mut to);
+        }
+        totals
+            .iter_mut()
+            .zip(from)
+            .for_each(|(total, part)| *total = Self::join(op, *total, (*part).into()));
     }
 }
 

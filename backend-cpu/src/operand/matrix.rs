@@ -84,6 +84,17 @@ impl<'a> Matrix<'a> {
         Self::from_first(first, self.first.len, self.first.stride)
     }
 
+    /// Contiguous rows of bf16 as half as many f32, to move them, if each pair is a word.
+    #[cfg(target_arch = "x86_64")]
+    pub fn bf16_pairs(self) -> Option<Self> {
+        let is_whole = [self.first.start.addr() / 2, self.stride, self.columns()]
+            .iter()
+            .all(|n| n.is_multiple_of(2));
+        let first = Row { dtype: DType::F32, len: self.columns() / 2, ..self.first };
+        (self.first.holds(DType::BF16) && is_whole)
+            .then(|| Self::from_first(first, self.rows, self.stride / 2))
+    }
+
     /// Asks for the cache line that each row has at `column`.
     #[inline(always)]
     pub fn prefetch_column(self, column: usize) {

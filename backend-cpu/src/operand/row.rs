@@ -135,9 +135,10 @@ impl<'a> Row<'a> {
     /// Copies the bits of the element at each id, or zeros if there is none.
     #[inline(always)]
     pub fn gather<T: Pod>(self, ids: &[u32], to: &mut [T]) {
-        assert!(size_of::<T>() == self.dtype.size());
+        assert!(size_of::<T>() == self.dtype.size() && self.len > 0);
         for (to, &id) in to.iter_mut().zip(ids) {
-            *to = if (id as usize) < self.len { self.get(id as usize) } else { T::zeroed() };
+            let nearest = self.get((id as usize).min(self.len - 1));
+            *to = std::hint::select_unpredictable((id as usize) < self.len, nearest, T::zeroed());
         }
     }
 

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, pod_read_unaligned};
 use half::{bf16, f16};
 
-use super::Isa;
+use super::{Isa, unroll};
 
 /// Evaluates `$body` with the type `$T` standing for a float dtype.
 macro_rules! with_float {
@@ -41,8 +41,10 @@ pub trait Float: Pod {
         let Some(last) = from.len().checked_sub(S::LANES) else {
             return Self::widen_few(from, to);
         };
-        for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-            isa.store(to, Self::load(isa, from));
+        let (to, mut start) = (&mut to[..from.len()], 0);
+        while start < last {
+            isa.store(&mut to[start..], Self::load(isa, &from[start..]));
+            start += S::LANES;
         }
         // The last vector overlaps the one before it.
         isa.store(&mut to[last..], Self::load(isa, &from[last..]));
@@ -54,8 +56,8 @@ pub trait Float: Pod {
         #[inline(always)]
         fn ends<T: Float, const N: usize>(from: &[T], to: &mut [f32]) {
             for start in [0, from.len() - N] {
-                let piece: [f32; N] =
-                    std::array::from_fn(|index| from[start..][..N][index].widen());
+                let (from, mut piece) = (&from[start..][..N], [0.0; N]);
+                unroll!(index in ..N => { piece[index] = from[index].widen() });
                 to[start..][..N].copy_from_slice(&piece);
             }
         }

@@ -150,7 +150,7 @@ pub fn largest(values: &[f32]) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::{Level, with_isa};
+    use crate::simd::{Level, special, with_isa};
 
     /// Floats of every sign and exponent, and the special ones.
     fn samples() -> impl Iterator<Item = f32> {
@@ -172,6 +172,27 @@ mod tests {
             assert_close(x, log(isa, x), wide.ln(), 3e-7, 0.0);
             assert_close(x, sigmoid(isa, x), 1.0 / (1.0 + (-wide).exp()), 3e-7, 1.2e-38);
             assert_close(x, to_f16(x), half::f16::from_f32(x).into(), 0.0, 0.0);
+            assert_close(x, special::tanh(isa, x), wide.tanh(), 4e-7, 0.0);
+            for other in [
+                0.0,
+                -0.0,
+                1.0,
+                -1.0,
+                0.5,
+                -3.0,
+                2.0,
+                1.7,
+                1e-30,
+                -16_777_215.0,
+                f32::INFINITY,
+                f32::NAN,
+            ] {
+                for (a, b) in [(x, other), (other, x)] {
+                    let [wide_a, wide_b] = [a, b].map(f64::from);
+                    assert_close(x, special::atan2(isa, a, b), wide_a.atan2(wide_b), 4e-7, 1.2e-38);
+                    assert_close(x, special::pow(isa, a, b), wide_a.powf(wide_b), 6.1e-8, 1e-45);
+                }
+            }
             let (sin, cos) = sin_cos(isa, x);
             let tolerance = if x.abs() < (1 << 30) as f32 { 2e-7 } else { 2.0 };
             assert_close(x, sin, wide.sin(), 0.0, tolerance);

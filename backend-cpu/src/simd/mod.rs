@@ -6,6 +6,8 @@
 //! Rust that the compiler vectorises.
 
 mod baseline;
+#[cfg(target_arch = "x86_64")]
+pub mod bf16_unit;
 pub mod blocks;
 mod float;
 pub mod math;

@@ -69,7 +69,8 @@ impl<const N: usize> TransposedConvolution<N> {
         let taken = steps.take(&flat.transposed(1, 2), 1, &ids);
         let terms = weight.shape[0] / self.groups * shape[..N].iter().product::<usize>();
         let by_group = Layout::dense(&[self.groups, terms, taken.len() / self.groups / terms]);
-        steps.reshape(&taken.with_layout(by_group.transpose(1, 2)), &[taken.len() / terms, terms])
+        let filters = steps.copy(&taken.with_layout(by_group.transpose(1, 2)));
+        filters.with_layout(Layout::dense(&[taken.len() / terms, terms]))
     }
 
     /// Writes the outputs of some phases to a dense `whole`, from which no padding has been cut.

@@ -1,8 +1,9 @@
-//! Gates of any expression, and maps that have several readers or several outputs.
+//! Gates and epilogues of any expression, and maps that have several readers or several outputs.
 
 use heapwise_core::DType;
+use heapwise_core::nn::Window;
 
-use super::inputs::Input::{Any, Weight};
+use super::inputs::Input::{Any, Around, Weight};
 use super::inputs::{self, On, on};
 use crate::case::Case;
 use crate::table::types::*;
@@ -36,7 +37,25 @@ const GATES: &[Row<On>] = &[
 ];
 
 #[rustfmt::skip]
+const CONVOLUTIONS: &[Row<On>] = &[
+    row("norm_residual_and_relu", &[F32, F16], on!(Any(&[2, 13, 8, 8]), Weight(&[13, 13, 3, 3], 0.0, 0.1), Around(&[13], 0.0, 1.0), Around(&[13], 2.0, 0.1) => |nn, x| {
+        let sums = nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?;
+        [nn::batch_norm(&sums, &x[2], &x[3], None, None, 1e-5)?.add(&x[0])?.relu()?]
+    })),
+    row("depthwise_with_a_gate", &[BF16], on!(Any(&[2, 3, 9, 7]), Weight(&[3, 1, 3, 3], 0.0, 0.3), Weight(&[3], 0.0, 1.0), Any(&[2, 3, 1, 1]) => |nn, x| {
+        [x[3].subtract(&nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 3)?.silu()?)?]
+    })),
+    row("a_term_for_each_column", &[F32], on!(Any(&[1, 4, 6, 6]), Weight(&[5, 4, 1, 1], 0.0, 0.5), Any(&[6]) => |nn, x| {
+        [nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?.multiply(&x[2])?]
+    })),
+];
+
+#[rustfmt::skip]
 const OUTPUTS: &[Row<On>] = &[
+    row("a_function_of_each_long_row", &[F32, BF16], on!(Any(&[3, 2, 320]), Around(&[3, 1, 1], 9.0, 1.0) => |x| {
+        let scaled = x[0].subtract(&x[1].rsqrt()?)?.leaky_relu(0.25)?;
+        [scaled.max(2, false)?, x[1].add(&x[0])?.max(1, false)?, scaled]
+    })),
     row("sine_and_cosine", &[F32, F16], on!(Any(&[9, 131]) => |x| [x[0].sin()?, x[0].cos()?])),
     row("each_feeds_the_next", &[BF16], on!(Any(&[1027]), Any(&[1027]) => |x| {
         let sum = x[0].add(&x[1])?;
@@ -71,7 +90,9 @@ pub fn cases() -> Vec<Case> {
     };
     let types = &[F32, F16, BF16, BF16.with(F32)];
     let adam = Table { name: "adam", is_fusion: true, types, rows: ADAM, random: None, pose: adam };
-    [table("gate", GATES), table("outputs", OUTPUTS), adam.cases()].into_iter().flatten().collect()
+    let tables =
+        [table("gate", GATES), table("convolution_fused", CONVOLUTIONS), table("outputs", OUTPUTS)];
+    tables.into_iter().flatten().chain(adam.cases()).collect()
 }
 
 fn adam(shape: &[usize], Types { main, other }: Types) -> Problem {

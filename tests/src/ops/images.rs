@@ -48,6 +48,14 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::depthwise_in_tiles",       &[BF16],     on!(Any(&[1, 2, 70, 67]), Weight(&[2, 1, 7, 7], 0.0, 0.2) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 3), 2)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 2)?])),
+    brief("conv2d::patches_of_one_channel",   &[F32],      on!(Any(&[1, 1, 38, 57]), Weight(&[7, 1, 19, 19], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(19, 0), 1)?])),
+    brief("conv2d::wide_rows_by_twos",        &[F16],      on!(Any(&[1, 2, 50, 99]), Weight(&[5, 2, 3, 3], 0.0, 0.2) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
+    brief("conv2d::windows_of_padding",       &[F32],      on!(Any(&[1, 3, 2, 3]), Weight(&[5, 3, 1, 2], 0.0, 0.2) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(3, 7), 1)?])),
+    brief("conv1d::several_tiles",            &[BF16],     on!(Any(&[1, 2, 2101]), Weight(&[6, 2, 3], 0.0, 0.2), Weight(&[2, 1, 5], 0.0, 0.2) =>
+        |nn, x| [nn::conv1d(&x[0], &x[1], None, Window::new(1, 1), 1)?, nn::conv1d(&x[0], &x[2], None, Window::new(1, 2), 2)?])),
     brief("conv2d::no_images",                &[F32],      on!(Any(&[0, 4, 5, 5]), Weight(&[3, 4, 3, 3], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
     brief("conv1d::stride_of_two",            &[F32_BF16], on!(Any(&[2, 8, 67]), Weight(&[12, 4, 5], 0.0, 0.2), Weight(&[12], 0.0, 1.0) =>
@@ -72,6 +80,8 @@ const CONVOLUTIONS: &[Row<On>] = &[
 #[rustfmt::skip]
 const ON_FLOATS: &[Row<On>] = &[
     brief("max_pool2d::padding_never_wins", &[F32],  on!(Around(&[2, 3, 13, 17], -5.0, 1.0) =>
+        |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
+    brief("max_pool2d::wide_rows_by_twos",  &[F32],  on!(Ties(&[1, 2, 9, 75]) =>
         |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
     brief("max_pool2d::nan_wins",           &[F16],  on!(Ties(&[2, 3, 13, 17]) =>
         |nn, x| [nn::max_pool2d(&x[0], [2, 3], uneven())?])),

@@ -73,8 +73,15 @@ fn start_of_words(view: &View, indices: &Range<usize>) -> Option<usize> {
     if view.dtype.size() < size_of::<u32>() || !view.has_contiguous_rows() {
         return None;
     }
-    let run = runs(view, indices).next()?;
-    (run.shape[1] == indices.len()).then_some(run.first)
+    let (last, mut first, mut rest) = (view.rank() - 1, view.offset, indices.start);
+    if last > 0 && rest % view.shape[last] + indices.len() > view.shape[last] {
+        return None;
+    }
+    for axis in (1..=last).rev() {
+        first += rest % view.shape[axis] * view.strides[axis];
+        rest /= view.shape[axis];
+    }
+    Some(first + rest * view.strides[0])
 }
 
 /// Their elements, in that case.

@@ -38,9 +38,11 @@ impl<'a> Epilogue<'a> {
     ) {
         for part in blocks(0..out.len(), self.0.block) {
             let out = out.narrow(part.clone());
-            let mut load = |node: &Node, to: &mut [u32]| {
+            let mut load = |node: Node, len: usize, to: &mut [u32]| {
                 let Op::Input(input) = node.op else { unreachable!("it has only inputs") };
-                source(input).load(isa, &part, cast_slice_mut(to)).map(cast_slice)
+                source(input)
+                    .load(isa, &(part.start..part.start + len), cast_slice_mut(to))
+                    .map(cast_slice)
             };
             if out.holds(DType::F32) && part.len().is_multiple_of(GRAIN) {
                 out.with_words(|words| _ = self.0.run(isa, part.len(), &mut load, Some(words)));

@@ -4,26 +4,28 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use heapwise_backend::{Map, Node, NodeId, Op};
 
 use super::nodes;
-use super::program::{Instruction, Program, is_constant};
+use super::program::{Form, Instruction, Place, Program};
 use crate::simd::Isa;
 
-/// Fills the start of the register of a node that has no operand and is no literal. For an input, it may
-/// instead lend the values where they lie, if a whole [`GRAIN`](super::program::GRAIN) follows the last.
-pub type Load<'l, 's> = &'l mut dyn FnMut(&Node, &mut [u32]) -> Option<&'s [u32]>;
+/// Puts so many values in the register of a node that has no operand and is no literal. For an input, it
+/// may instead lend them where they lie, if they run on to a whole [`GRAIN`](super::GRAIN).
+pub type Load<'l, 's> = &'l mut dyn FnMut(Node, usize, &mut [u32]) -> Option<&'s [u32]>;
+
+/// The inputs that are read where they lie.
+type Lent<'a> = [Option<&'a [u32]>; Map::MAX_INPUTS];
 
 pub struct Machine<'a> {
     program: &'a Program,
     memory: &'a mut [u32],
     /// The values in a register.
     pub block: usize,
-    /// How many values of each constant's register have been filled.
-    filled: usize,
+    /// For how many values the program's setup has run.
+    prepared: usize,
 }
 
-/// The values that a node can read: all but those of the register that it writes.
+/// The values that an instruction can read: all registers but its own.
 pub struct Registers<'a> {
-    pub program: &'a Program,
-    lent: [Option<&'a [u32]>; Map::MAX_INPUTS],
+    lent: &'a Lent<'a>,
     before: &'a [u32],
     after: &'a [u32],
     after_start: usize,
@@ -32,13 +34,13 @@ pub struct Registers<'a> {
 }
 
 impl<'a> Registers<'a> {
-    /// The words of a node, with some that follow its values.
+    /// The words at a place, with some that follow its values.
     #[inline(always)]
-    pub fn padded(&self, node: NodeId) -> &'a [u32] {
-        if let Some(lent) = self.program.places[node].input.and_then(|input| self.lent[input]) {
+    pub fn padded(&self, place: Place) -> &'a [u32] {
+        if let Some(lent) = place.input.and_then(|input| self.lent[usize::from(input)]) {
             return lent;
         }
-        let words = self.program.words(node, self.block);
+        let words = place.words(self.block);
         match words.start.checked_sub(self.after_start) {
             Some(start) => &self.after[start..][..words.len()],
             None => &self.before[words],
@@ -46,20 +48,37 @@ impl<'a> Registers<'a> {
     }
 
     #[inline(always)]
-    pub fn values<T: Pod>(&self, node: NodeId) -> &'a [T] {
-        &cast_slice(self.padded(node))[..self.len]
+    pub fn values<T: Pod>(&self, place: Place) -> &'a [T] {
+        &cast_slice(self.padded(place))[..self.len]
+    }
+}
+
+/// What a run leaves.
+pub struct Values<'a> {
+    machine: &'a Machine<'a>,
+    lent: Lent<'a>,
+}
+
+impl<'a> Values<'a> {
+    /// The words of a node that is kept.
+    pub fn of(&self, node: NodeId) -> &'a [u32] {
+        let Machine { program, memory, block, .. } = self.machine;
+        let place = program.places[node];
+        place
+            .input
+            .and_then(|input| self.lent[usize::from(input)])
+            .unwrap_or(&memory[place.words(*block)])
     }
 
-    /// The words of the last node.
     pub fn result(&self) -> &'a [u32] {
-        self.padded(self.program.nodes.len() - 1)
+        self.of(self.machine.program.places.len() - 1)
     }
 }
 
 impl<'a> Machine<'a> {
     /// `memory` has `block` floats for each register.
     pub fn new(program: &'a Program, block: usize, memory: &'a mut [f32]) -> Self {
-        Self { program, memory: cast_slice_mut(memory), block, filled: 0 }
+        Self { program, memory: cast_slice_mut(memory), block, prepared: 0 }
     }
 
     /// Computes so many values. If the program keeps no other node, the result can go straight to `out`,
@@ -69,62 +88,68 @@ impl<'a> Machine<'a> {
         isa: S,
         len: usize,
         load: Load<'_, 's>,
+        out: Option<&mut [u32]>,
+    ) -> Values<'s> {
+        let (program, mut lent) = (self.program, [None; Map::MAX_INPUTS]);
+        if len > self.prepared {
+            self.execute(isa, &program.setup, len, (load, &mut lent), None);
+            self.prepared = len;
+        }
+        self.execute(isa, &program.instructions, len, (load, &mut lent), out);
+        Values { machine: self, lent }
+    }
+
+    #[inline(never)]
+    fn execute<'s, S: Isa>(
+        &mut self,
+        isa: S,
+        instructions: &[Instruction],
+        len: usize,
+        (load, lent): (Load<'_, 's>, &mut Lent<'s>),
         mut out: Option<&mut [u32]>,
-    ) -> Registers<'s> {
-        let (program, block, filled) = (self.program, self.block, self.filled);
-        let (memory, mut lent) = (&mut *self.memory, [None; Map::MAX_INPUTS]);
-        let mut is_filled = true;
+    ) {
+        let (memory, block) = (&mut *self.memory, self.block);
         isa.vectorize(
             #[inline(always)]
-            || {
-                for (at, Instruction { node: id, polynomial }) in
-                    program.instructions.iter().enumerate()
-                {
-                    let (node, words) = (&program.nodes[*id], program.words(*id, block));
-                    let out = out.take_if(|_| at + 1 == program.instructions.len());
-                    let is_direct = out.is_some();
-                    if is_constant(node) {
-                        is_filled &= !is_direct;
-                        if len <= filled && !is_direct {
-                            continue;
-                        }
-                    }
+            move || {
+                for (at, instruction) in instructions.iter().enumerate() {
+                    let (words, scalar) =
+                        (instruction.place.words(block), instruction.place.scalar);
                     let (before, rest) = memory.split_at_mut(words.start);
                     let (register, after) = rest.split_at_mut(words.len());
-                    let to = out.unwrap_or(register);
-                    let from = Registers {
-                        program,
-                        lent,
-                        before,
-                        after,
-                        after_start: words.end,
-                        block,
-                        len,
-                    };
-                    match (polynomial, node.op) {
-                        (Some(own), _) => {
-                            nodes::polynomial(isa, &own.coefficients, own.x, &from, to)
+                    let out = out.take_if(|_| at + 1 == instructions.len());
+                    let (is_direct, to) = (out.is_some(), out.unwrap_or(register));
+                    let count = if instruction.is_uniform { 1 } else { len };
+                    match instruction.form {
+                        Form::Plain(Op::Literal(constant)) => nodes::fill(to, 1, scalar, constant),
+                        Form::Plain(op @ Op::Input(input)) => {
+                            match load(Node { op, scalar }, count, to) {
+                                Some(values) if is_direct => {
+                                    to.copy_from_slice(&values[..to.len()])
+                                }
+                                values => lent[input] = values,
+                            }
                         }
-                        (_, Op::Literal(constant)) => nodes::fill(to, len, node.scalar, constant),
-                        (_, Op::Input(input)) => match load(node, to) {
-                            Some(values) if is_direct => to.copy_from_slice(&values[..to.len()]),
-                            values => lent[input] = values,
-                        },
-                        (_, Op::Output(_) | Op::Counter(_) | Op::Constant(_)) => _ = load(node, to),
-                        _ => nodes::compute(isa, node, &from, to),
+                        Form::Plain(op @ (Op::Output(_) | Op::Counter(_) | Op::Constant(_))) => {
+                            load(Node { op, scalar }, count, to);
+                        }
+                        _ => {
+                            let from = Registers {
+                                lent,
+                                before,
+                                after,
+                                after_start: words.end,
+                                block,
+                                len: count,
+                            };
+                            nodes::compute(isa, instruction, &from, to);
+                        }
+                    }
+                    if instruction.spreads {
+                        nodes::spread(to, len, scalar);
                     }
                 }
             },
         );
-        self.filled = if is_filled { filled.max(len) } else { filled };
-        Registers {
-            program,
-            lent,
-            before: self.memory,
-            after: &[],
-            after_start: usize::MAX,
-            block,
-            len,
-        }
     }
 }

@@ -9,15 +9,18 @@ mod program;
 
 use std::ops::Range;
 
-use heapwise_backend::{BackendError, BackendResult, Map, Op};
+use heapwise_backend::{BackendError, BackendResult, Map, Node, Op, View};
 
-use super::{WORKSPACE, Workspace};
+use super::{WORKSPACE, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::Isa;
 pub use access::store;
 pub use epilogue::{Epilogue, Source};
-use machine::{Machine, Registers};
-pub use program::Program;
+use machine::{Machine, Values};
+pub use program::{GRAIN, Program};
+
+/// The shortest rows that are worth a block each, to compute once what does not change along them.
+const MIN_ROW: usize = 256;
 
 /// A map with its program.
 pub struct Terms {
@@ -26,16 +29,31 @@ pub struct Terms {
     program: Program,
     /// The indices in a block, such that its registers take at most half of a workspace.
     pub block: usize,
+    /// If blocks must not cross them, the length of the rows.
+    pub row: Option<usize>,
 }
 
 impl Terms {
     pub fn new(map: &Map) -> BackendResult<Self> {
-        let program = Program::new(&map.expr, map.side_outputs.iter().map(|side| side.node));
+        let length = map.out.shape[map.out.rank() - 1];
+        let is_uniform = |input: &View| length >= MIN_ROW && input.strides[input.rank() - 1] == 0;
+        let row = map.inputs.iter().any(is_uniform).then_some(length);
+        let kept = map.side_outputs.iter().map(|side| side.node);
+        let program = Program::new(&map.expr, kept, |input| is_uniform(&map.inputs[input]));
         let nodes = map.expr.nodes.len();
         match program.block(WORKSPACE / 2) {
             0 => Err(BackendError::Failed(format!("an expression of {nodes} nodes is too long"))),
-            block => Ok(Self { map: map.with_layouts(|layout| layout.merged()), program, block }),
+            block => {
+                Ok(Self { map: map.with_layouts(|layout| layout.merged()), program, block, row })
+            }
         }
+    }
+
+    /// Divides a range of indices, or of their numbers within whole rows, into blocks.
+    pub fn blocks(&self, indices: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let row = self.row.unwrap_or(indices.end.max(1));
+        let rows = blocks(indices.start / row * row..indices.end, row);
+        rows.flat_map(move |row| blocks(row.start.max(indices.start)..row.end, self.block))
     }
 }
 
@@ -51,7 +69,7 @@ pub struct Evaluator<'a, S> {
 impl<'a, S: Isa> Evaluator<'a, S> {
     pub fn new<'w: 'a>(
         isa: S,
-        Terms { map, program, block }: &'a Terms,
+        Terms { map, program, block, .. }: &'a Terms,
         slots: Slots<'a>,
         workspace: &mut Workspace<'w>,
     ) -> Self {
@@ -69,19 +87,20 @@ impl<'a, S: Isa> Evaluator<'a, S> {
     pub fn store(&mut self, indices: &Range<usize>) {
         let Self { isa, map, slots, is_plain, .. } = *self;
         let row = access::row_of_words(slots, &map.out, indices).filter(|_| is_plain);
-        if let Some(row) = row.filter(|row| row.len().is_multiple_of(program::GRAIN)) {
+        if let Some(row) = row.filter(|row| row.len().is_multiple_of(GRAIN)) {
             return row.with_words(|words| _ = self.run(indices, Some(words)));
         }
-        let registers = self.run(indices, None);
-        store(isa, slots, &map.out, indices, registers.result());
+        let values = self.run(indices, None);
+        store(isa, slots, &map.out, indices, values.result());
         for side in &map.side_outputs {
-            store(isa, slots, &side.out, indices, registers.padded(side.node));
+            store(isa, slots, &side.out, indices, values.of(side.node));
         }
     }
 
-    fn run(&mut self, indices: &Range<usize>, out: Option<&mut [u32]>) -> Registers<'_> {
+    fn run(&mut self, indices: &Range<usize>, out: Option<&mut [u32]>) -> Values<'_> {
         let Self { isa, map, slots, .. } = *self;
-        let mut load = |node: &heapwise_backend::Node, to: &mut [u32]| {
+        let mut load = |node: Node, len: usize, to: &mut [u32]| {
+            let indices = &(indices.start..indices.start + len);
             match node.op {
                 Op::Input(input) => match access::lend(slots, &map.inputs[input], indices) {
                     None => access::load(isa, slots, &map.inputs[input], indices, to),

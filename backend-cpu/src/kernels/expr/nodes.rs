@@ -2,13 +2,21 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
-use heapwise_backend::{BinaryOp, Constant, Function, Node, NodeId, Op, Scalar, UnaryOp};
+use heapwise_backend::{BinaryOp, Constant, Function, Op, Scalar, UnaryOp};
 
 use super::machine::Registers;
-use super::program::GRAIN;
+use super::program::{Form, GRAIN, Instruction, Place};
 use crate::simd::{Float, Isa, math, special, unroll};
 
+/// Copies the first value of a register to the others.
+#[inline(always)]
+pub fn spread(register: &mut [u32], len: usize, scalar: Scalar) {
+    let high = if scalar == Scalar::I64 { register[1] } else { 0 };
+    fill(register, len, scalar, Constant(u64::from(high) << 32 | u64::from(register[0])));
+}
+
 /// Fills the start of a register.
+#[inline(always)]
 pub fn fill(register: &mut [u32], len: usize, scalar: Scalar, Constant(bits): Constant) {
     match scalar {
         Scalar::I64 => cast_slice_mut(register)[..len].fill(bits),
@@ -18,10 +26,10 @@ pub fn fill(register: &mut [u32], len: usize, scalar: Scalar, Constant(bits): Co
 
 /// Horner's rule, with the sums of several vectors in flight.
 #[inline(always)]
-pub fn polynomial<S: Isa>(
+fn polynomial<S: Isa>(
     isa: S,
     coefficients: &[f32],
-    x: NodeId,
+    x: Place,
     from: &Registers<'_>,
     to: &mut [u32],
 ) {
@@ -59,26 +67,38 @@ macro_rules! each {
 }
 
 #[inline(always)]
-pub fn compute<S: Isa>(isa: S, node: &Node, from: &Registers<'_>, to: &mut [u32]) {
-    match node.op {
-        Op::Cast(x) => cast(node.scalar, x, from, to),
-        Op::Unary(op, x) => unary(isa, op, x, from, to),
-        Op::Binary(op, a, b) => binary(op, a, b, from, to),
-        Op::Select(test, a, b) => select(node.scalar, [test, a, b], from, to),
-        Op::Named(function, _, [a, b]) => match function {
+pub fn compute<S: Isa>(isa: S, instruction: &Instruction, from: &Registers<'_>, to: &mut [u32]) {
+    let ([a, b, c], scalar) = (instruction.operands, instruction.place.scalar);
+    let first = |place: Place| f32::from_bits(from.padded(place)[0]);
+    match instruction.form {
+        Form::Polynomial(ref coefficients) => polynomial(isa, coefficients, a, from, to),
+        Form::ByScalar(op) => match (op, first(b)) {
+            (BinaryOp::Add, b) => each!(to, from, |a: f32| a + b),
+            (BinaryOp::Sub, b) => each!(to, from, |a: f32| a - b),
+            (BinaryOp::Mul, b) => each!(to, from, |a: f32| a * b),
+            (_, b) => each!(to, from, |a: f32| math::max(a, b)),
+        },
+        Form::UnlessBelow => {
+            let limit = first(c);
+            each!(to, from, |a: f32, b: f32| if a < limit { b } else { a });
+        }
+        Form::Plain(Op::Cast(_)) => cast(scalar, a, from, to),
+        Form::Plain(Op::Unary(op, _)) => unary(isa, op, a, from, to),
+        Form::Plain(Op::Binary(op, ..)) => binary(op, a, b, from, to),
+        Form::Plain(Op::Select(..)) => select(scalar, [a, b, c], from, to),
+        Form::Plain(Op::Named(function, ..)) => match function {
             Function::Tanh => each!(to, from, |a: f32| special::tanh(isa, a)),
             Function::Erf => each!(to, from, |a: f32| special::erf(isa, a)),
             Function::Gelu => each!(to, from, |a: f32| special::gelu(isa, a)),
             Function::Atan2 => each!(to, from, |a: f32, b: f32| special::atan2(isa, a, b)),
             Function::Pow => each!(to, from, |a: f32, b: f32| special::pow(isa, a, b)),
         },
-        Op::Bits(_) | Op::Input(_) | Op::Output(_) | Op::Counter(_) => {}
-        Op::Constant(_) | Op::Literal(_) => {}
+        Form::Plain(_) => unreachable!("the machine loads it"),
     }
 }
 
 #[inline(always)]
-fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &mut [u32]) {
+fn select(scalar: Scalar, [test, a, b]: [Place; 3], from: &Registers<'_>, to: &mut [u32]) {
     // Given a choice between two plain loads, the compiler would choose the address, and gather.
     let zero = std::hint::black_box(0u32);
     if scalar == Scalar::I64 {
@@ -93,9 +113,9 @@ fn select(scalar: Scalar, [test, a, b]: [NodeId; 3], from: &Registers<'_>, to: &
 }
 
 #[inline(always)]
-fn cast(scalar: Scalar, x: NodeId, from: &Registers<'_>, to: &mut [u32]) {
+fn cast(scalar: Scalar, x: Place, from: &Registers<'_>, to: &mut [u32]) {
     use Scalar::{F32, I32, I64, U32};
-    match (from.program.scalar(x), scalar) {
+    match (x.scalar, scalar) {
         (F32, I32) => each!(to, from, |x: f32| x as i32),
         (F32, U32) => each!(to, from, |x: f32| x as u32),
         (F32, I64) => each!(to, from, |x: f32| x as i64),
@@ -122,7 +142,7 @@ fn mend_large_angles(angles: &[f32], results: &mut [f32], exact: fn(f64) -> f64)
 }
 
 #[inline(always)]
-fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut [u32]) {
+fn unary<S: Isa>(isa: S, op: UnaryOp, x: Place, from: &Registers<'_>, to: &mut [u32]) {
     match op {
         UnaryOp::Exp => each!(to, from, |x: f32| math::exp(isa, x)),
         UnaryOp::Log => each!(to, from, |x: f32| math::log(isa, x)),
@@ -146,7 +166,7 @@ fn unary<S: Isa>(isa: S, op: UnaryOp, x: NodeId, from: &Registers<'_>, to: &mut 
 
 /// Doubles hold the quotient and its product exactly, unless the quotient is huge or `b` is infinite.
 #[inline(always)]
-fn remainder(a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u32]) {
+fn remainder(a: Place, b: Place, from: &Registers<'_>, to: &mut [u32]) {
     const EXACT_QUOTIENTS: f64 = (1 << 28) as f64;
     each!(to, from, |a: f32, b: f32| {
         let quotient = (f64::from(a) / f64::from(b)).trunc();
@@ -165,10 +185,10 @@ fn remainder(a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u32]) {
 }
 
 #[inline(always)]
-fn binary(op: BinaryOp, a: NodeId, b: NodeId, from: &Registers<'_>, to: &mut [u32]) {
+fn binary(op: BinaryOp, a: Place, b: Place, from: &Registers<'_>, to: &mut [u32]) {
     use BinaryOp::*;
     use Scalar::{F32, I32, I64, U32};
-    match (op, from.program.scalar(a)) {
+    match (op, a.scalar) {
         (Add, F32) => each!(to, from, |a: f32, b: f32| a + b),
         (Add, I64) => each!(to, from, |a: i64, b: i64| a.wrapping_add(b)),
         (Add, I32 | U32) => each!(to, from, |a: u32, b: u32| a.wrapping_add(b)),

@@ -2,6 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use heapwise_backend::BinaryOp::{Add, Less, Max, Mul, Sub};
 use heapwise_backend::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar};
 
 /// A register holds a multiple of so many values.
@@ -16,61 +17,87 @@ const CACHED_FLOATS: usize = 6 << 10;
 const BLOCKS: RangeInclusive<usize> = 512..=2048;
 
 pub struct Program {
-    pub(super) nodes: Vec<Node>,
+    /// Those whose results are the same in every block, and the rest. The last of those gives the result.
+    pub(super) setup: Vec<Instruction>,
     pub(super) instructions: Vec<Instruction>,
     /// Those of the nodes that are needed.
     pub(super) places: Vec<Place>,
     pub registers: usize,
 }
 
-/// Where the values of a node are.
+/// Where the values of a node are. It is small, since a program is seldom still in L1 when it runs.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     /// An `I64` has the next one too.
-    register: usize,
+    register: u16,
+    pub scalar: Scalar,
     /// The input that they are the bits of, which may be read where it lies.
-    pub input: Option<usize>,
+    pub input: Option<u8>,
+}
+
+impl Place {
+    /// Its words, among registers of so many values.
+    #[inline(always)]
+    pub fn words(self, block: usize) -> Range<usize> {
+        let start = usize::from(self.register) * block;
+        start..start + width(self.scalar) * block
+    }
 }
 
 /// Computes a node.
 pub(super) struct Instruction {
-    pub node: NodeId,
-    /// If it is evaluated by Horner's rule.
-    pub polynomial: Option<Polynomial>,
+    pub form: Form,
+    pub operands: [Place; 3],
+    pub place: Place,
+    /// Whether it has one value in a block, which is computed once.
+    pub is_uniform: bool,
+    /// Whether that value is then copied to the whole register, since something reads all of that.
+    pub spreads: bool,
 }
 
-#[derive(Clone)]
-pub(super) struct Polynomial {
-    pub x: NodeId,
-    /// The highest power first.
-    pub coefficients: Vec<f32>,
+pub(super) enum Form {
+    /// The node's own op. Its ids mean nothing here.
+    Plain(Op),
+    /// Arithmetic on floats that reads only the first value of its second operand.
+    ByScalar(BinaryOp),
+    /// The second operand where the float that is first is below the third, a scalar; and else the first.
+    UnlessBelow,
+    /// By Horner's rule, the highest power first.
+    Polynomial(Vec<f32>),
 }
 
-pub(super) fn is_constant(node: &Node) -> bool {
-    matches!(node.op, Op::Constant(_) | Op::Literal(_))
+fn width(scalar: Scalar) -> usize {
+    if scalar == Scalar::I64 { 2 } else { 1 }
 }
 
-fn width(node: &Node) -> usize {
-    if node.scalar == Scalar::I64 { 2 } else { 1 }
+fn operands(op: Op) -> Vec<NodeId> {
+    match op {
+        Op::Bits(x) | Op::Cast(x) | Op::Unary(_, x) => vec![x],
+        Op::Binary(_, a, b) | Op::Named(_, _, [a, b]) => vec![a, b],
+        Op::Select(test, a, b) => vec![test, a, b],
+        Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_) | Op::Literal(_) => {
+            Vec::new()
+        }
+    }
 }
 
-/// For each node, the chain of `sum * x + literal` that ends in it.
-fn polynomials(nodes: &[Node]) -> Vec<Option<Polynomial>> {
+/// For each node, the chain of `sum * x + literal` that ends in it: its `x`, and its coefficients.
+fn polynomials(nodes: &[Node]) -> Vec<Option<(NodeId, Vec<f32>)>> {
     let literal = |id: NodeId| match nodes[id] {
         Node { op: Op::Literal(Constant(bits)), scalar: Scalar::F32 } => {
             Some(f32::from_bits(bits as u32))
         }
         _ => None,
     };
-    let mut chains: Vec<Option<Polynomial>> = Vec::with_capacity(nodes.len());
+    let mut chains: Vec<Option<(NodeId, Vec<f32>)>> = Vec::with_capacity(nodes.len());
     for node in nodes {
         let extended = || {
-            let Op::Binary(BinaryOp::Add, product, term) = node.op else { return None };
-            let Op::Binary(BinaryOp::Mul, sum, x) = nodes[product].op else { return None };
+            let Op::Binary(Add, product, term) = node.op else { return None };
+            let Op::Binary(Mul, sum, x) = nodes[product].op else { return None };
             let last = literal(term)?;
-            let start = || Some(Polynomial { x, coefficients: vec![literal(sum)?] });
-            let mut chain = chains[sum].clone().filter(|chain| chain.x == x).or_else(start)?;
-            chain.coefficients.push(last);
+            let start = || Some((x, vec![literal(sum)?]));
+            let mut chain = chains[sum].clone().filter(|chain| chain.0 == x).or_else(start)?;
+            chain.1.push(last);
             Some(chain)
         };
         chains.push(extended());
@@ -78,26 +105,52 @@ fn polynomials(nodes: &[Node]) -> Vec<Option<Polynomial>> {
     chains
 }
 
-impl Instruction {
-    fn operands(&self, nodes: &[Node]) -> impl Iterator<Item = NodeId> + use<> {
-        let operands = match (&self.polynomial, nodes[self.node].op) {
-            (&Some(Polynomial { x, .. }), _) | (_, Op::Bits(x) | Op::Cast(x) | Op::Unary(_, x)) => {
-                [Some(x), None, None]
-            }
-            (_, Op::Binary(_, a, b) | Op::Named(_, _, [a, b])) => [Some(a), Some(b), None],
-            (_, Op::Select(test, a, b)) => [Some(test), Some(a), Some(b)],
-            (
-                _,
-                Op::Input(_) | Op::Output(_) | Op::Counter(_) | Op::Constant(_) | Op::Literal(_),
-            ) => [None; 3],
-        };
-        operands.into_iter().flatten()
+/// How often a node's value changes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Changes {
+    Never,
+    ByBlock,
+    ByIndex,
+}
+
+fn changes(nodes: &[Node], is_uniform: impl Fn(usize) -> bool) -> Vec<Changes> {
+    let mut changes = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        changes.push(match node.op {
+            Op::Input(input) if is_uniform(input) => Changes::ByBlock,
+            Op::Input(_) | Op::Output(_) | Op::Counter(_) => Changes::ByIndex,
+            op => operands(op).iter().map(|&id| changes[id]).fold(Changes::Never, Changes::max),
+        });
     }
+    changes
+}
+
+/// The best form for a node that changes by index, its operands, and which of them it reads as a scalar.
+fn form_of(nodes: &[Node], changes: &[Changes], node: Node) -> (Form, Vec<NodeId>, Option<usize>) {
+    let is_scalar = |id: NodeId| changes[id] < Changes::ByIndex && nodes[id].scalar == Scalar::F32;
+    if let Op::Binary(op @ (Add | Sub | Mul | Max), a, b) = node.op
+        && is_scalar(b)
+    {
+        return (Form::ByScalar(op), vec![a, b], Some(1));
+    }
+    if let Op::Select(test, other, x) = node.op
+        && let Op::Binary(Less, compared, limit) = nodes[test].op
+        && compared == x
+        && is_scalar(limit)
+    {
+        return (Form::UnlessBelow, vec![x, other, limit], Some(2));
+    }
+    (Form::Plain(node.op), operands(node.op), None)
 }
 
 impl Program {
-    /// The values of its last node, and of those that are `kept`, can be read after a run.
-    pub fn new(Expr { nodes }: &Expr, kept: impl Iterator<Item = NodeId>) -> Self {
+    /// The values of its last node, and of those that are `kept`, can be read after a run. An input that
+    /// `is_uniform` has one value in each block.
+    pub fn new(
+        Expr { nodes }: &Expr,
+        kept: impl Iterator<Item = NodeId>,
+        is_uniform: impl Fn(usize) -> bool,
+    ) -> Self {
         // The node whose register holds each, since another type for the same bits takes no work.
         let mut holders = Vec::with_capacity(nodes.len());
         for (id, node) in nodes.iter().enumerate() {
@@ -107,61 +160,71 @@ impl Program {
                 _ => id,
             });
         }
-        let mut last_use = vec![None; nodes.len()];
-        kept.chain([nodes.len() - 1]).for_each(|id| last_use[holders[id]] = Some(usize::MAX));
-        let mut instructions = Vec::new();
-        for (node, chain) in polynomials(nodes).into_iter().enumerate().rev() {
-            if last_use[node].is_some() {
-                let polynomial = chain.filter(|own| own.coefficients.len() >= MIN_COEFFICIENTS);
-                let instruction = Instruction { node, polynomial };
-                instruction
-                    .operands(nodes)
-                    .for_each(|id| _ = last_use[holders[id]].get_or_insert(node));
-                instructions.push(instruction);
+        let (mut last_use, result) = (vec![None; nodes.len()], holders[nodes.len() - 1]);
+        kept.chain([result]).for_each(|id| last_use[holders[id]] = Some(usize::MAX));
+        let mut needs_all = Vec::from_iter(last_use.iter().map(Option::is_some));
+        let (changes, mut needed) = (changes(nodes, is_uniform), Vec::new());
+        for (id, chain) in polynomials(nodes).into_iter().enumerate().rev() {
+            if last_use[id].is_none() {
+                continue;
             }
+            let by_index = changes[id] == Changes::ByIndex;
+            let (form, reads, scalar) = match chain {
+                _ if !by_index => (Form::Plain(nodes[id].op), operands(nodes[id].op), None),
+                Some((x, terms)) if terms.len() >= MIN_COEFFICIENTS => {
+                    (Form::Polynomial(terms), vec![x], None)
+                }
+                _ => form_of(nodes, &changes, nodes[id]),
+            };
+            for (index, &operand) in reads.iter().enumerate() {
+                last_use[holders[operand]].get_or_insert(id);
+                needs_all[holders[operand]] |= by_index && scalar != Some(index);
+            }
+            needed.push((id, form, reads));
         }
-        instructions.reverse();
 
-        // A constant is filled once, so its register is its own.
-        let (mut places, mut registers) = (vec![0; nodes.len()], 0);
-        let mut free = [Vec::new(), Vec::new()];
-        for instruction in &instructions {
-            let (id, node) = (instruction.node, &nodes[instruction.node]);
-            let reused = if is_constant(node) { None } else { free[width(node) - 1].pop() };
-            places[id] = reused.unwrap_or(registers);
-            registers = registers.max(places[id] + width(node));
-            for operand in instruction.operands(nodes).map(|operand| holders[operand]) {
-                if last_use[operand].take_if(|at| *at == id).is_some()
-                    && !is_constant(&nodes[operand])
-                {
-                    free[width(&nodes[operand]) - 1].push(places[operand]);
+        let unplaced = Place { register: 0, scalar: Scalar::F32, input: None };
+        let (mut places, mut registers, mut free) =
+            (vec![unplaced; nodes.len()], 0, [Vec::new(), Vec::new()]);
+        let place_of = |places: &[Place], id: NodeId| Place {
+            scalar: nodes[id].scalar,
+            ..places[holders[id]]
+        };
+        let is_setup = |id: NodeId| changes[id] == Changes::Never && id != result;
+        let (mut setup, mut instructions) = (Vec::new(), Vec::new());
+        for (id, form, reads) in needed.into_iter().rev() {
+            // What is set up once has a register of its own.
+            let Node { op, scalar } = nodes[id];
+            let reused = if is_setup(id) { None } else { free[width(scalar) - 1].pop() };
+            let register = reused.unwrap_or(registers as u16);
+            registers = registers.max(usize::from(register) + width(scalar));
+            let input = if let Op::Input(input) = op { Some(input as u8) } else { None };
+            places[id] = Place { register, scalar, input };
+            for operand in reads.iter().map(|&operand| holders[operand]) {
+                if last_use[operand].take_if(|at| *at == id).is_some() && !is_setup(operand) {
+                    free[width(nodes[operand].scalar) - 1].push(places[operand].register);
                 }
             }
+            let operands = [0, 1, 2]
+                .map(|index| reads.get(index).map_or(unplaced, |&id| place_of(&places, id)));
+            let is_uniform = changes[id] < Changes::ByIndex;
+            let instruction = Instruction {
+                form,
+                operands,
+                place: places[id],
+                is_uniform,
+                spreads: is_uniform && needs_all[id],
+            };
+            if is_setup(id) { &mut setup } else { &mut instructions }.push(instruction);
         }
-        let place = |&holder: &NodeId| {
-            let input = if let Op::Input(input) = nodes[holder].op { Some(input) } else { None };
-            Place { register: places[holder], input }
-        };
-        let places = holders.iter().map(place).collect();
-        Self { nodes: nodes.clone(), instructions, places, registers }
+        let places = (0..nodes.len()).map(|id| place_of(&places, id)).collect();
+        Self { setup, instructions, places, registers }
     }
 
     /// The values in a register, if all of them have at most so many floats. It may be 0.
     pub fn block(&self, floats: usize) -> usize {
         let cached = (CACHED_FLOATS / self.registers).clamp(*BLOCKS.start(), *BLOCKS.end());
         (1 << cached.ilog2()).min(floats / self.registers / GRAIN * GRAIN)
-    }
-
-    /// The words of a node's register, among registers of so many values.
-    #[inline(always)]
-    pub(super) fn words(&self, node: NodeId, block: usize) -> Range<usize> {
-        let start = self.places[node].register * block;
-        start..start + width(&self.nodes[node]) * block
-    }
-
-    #[inline(always)]
-    pub(super) fn scalar(&self, node: NodeId) -> Scalar {
-        self.nodes[node].scalar
     }
 }
 
@@ -181,13 +244,13 @@ mod tests {
             ops.push(Op::Binary(BinaryOp::Add, sum + 1, sum + 2));
         }
         let nodes = ops.into_iter().map(|op| Node { op, scalar: Scalar::F32 }).collect();
-        let program = Program::new(&Expr { nodes }, [].into_iter());
+        let program = Program::new(&Expr { nodes }, [].into_iter(), |_| false);
         assert_eq!((program.instructions.len(), program.registers), (2, 2));
 
         let mut memory = [0.0; 2 * GRAIN];
         let mut machine = Machine::new(&program, GRAIN, &mut memory);
         let x: [u32; GRAIN] = bytemuck::cast([[10f32, -1.0]; GRAIN / 2]);
-        let values = machine.run(Baseline, 2, &mut |_, _| Some(&x), None);
+        let values = machine.run(Baseline, 2, &mut |_, _, _| Some(&x), None);
         assert_eq!(bytemuck::cast_slice::<_, f32>(&values.result()[..2]), [12_345.0, 3.0]);
     }
 }

@@ -2,21 +2,53 @@
 //! out = epilogue(operand, norm(x) × weightᵀ + addend)
 //!
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
-//! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides.
+//! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides for a
+//! microkernel: `pairs` if x is bf16 and the CPU has a unit for that, and else `floats`.
 
+mod floats;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod quantized;
 mod thin;
 mod tiled;
 
 use std::ops::Range;
 
-use heapwise_backend::{Linear, LinearPart, MatMul, View};
+use heapwise_backend::{DType, Linear, LinearPart, MatMul, View};
 
 use super::expr::{Epilogue, Program, Source};
 use super::stream::FEW_ROWS;
+use super::tile::tile_rows;
 use super::{Phase, Phases, Split, Workspace, norm};
 use crate::operand::{Matrix, Row, Slots};
 use crate::simd::Isa;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::bf16_unit::{self, Bf16Unit};
+use floats::Floats;
+
+/// How a block is multiplied.
+#[derive(Clone, Copy)]
+enum Method {
+    Thin,
+    Floats,
+    #[cfg(target_arch = "x86_64")]
+    Pairs(Bf16Unit),
+}
+
+impl Method {
+    /// That for many rows, where both sides may be rounded to `precision`; and the rows of its strips.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn tiled<S: Isa>(precision: DType) -> (Self, usize) {
+        #[cfg(target_arch = "x86_64")]
+        if precision == DType::BF16
+            && pairs::suits::<S>()
+            && let Some(unit) = Bf16Unit::fastest()
+        {
+            return (Self::Pairs(unit), bf16_unit::SIDE);
+        }
+        (Self::Floats, tile_rows::<S>())
+    }
+}
 
 pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
     let mut product = linear.clone();
@@ -27,7 +59,7 @@ pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
     for part in &mut product.parts {
         [&mut part.weight, &mut part.out].into_iter().chain(&mut part.addend).for_each(batched);
     }
-    add(phases, isa, product);
+    add(phases, isa, product, linear.x.dtype);
 }
 
 pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &MatMul) {
@@ -43,11 +75,11 @@ pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &Ma
         (x, weight, out) = (weight, x, out.transposed(1, 2));
     }
     let parts = vec![LinearPart { weight, addend: None, out }];
-    add(phases, isa, Linear::new(x, parts));
+    add(phases, isa, Linear::new(x, parts), a.dtype);
 }
 
 /// Adds a linear whose matrices all have a batch axis in front.
-fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear) {
+fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear, precision: DType) {
     let (batch, m, k) = (product.x.shape[0], product.x.shape[1], product.x.shape[2]);
     let n = product.parts.iter().map(|part| part.out.shape[2]).sum();
     let matrices = 1 + usize::from(product.gate.is_some());
@@ -59,9 +91,11 @@ fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear) {
     // A multiply-add in a tile costs about an eighth of an element's trip from memory.
     let cost = (k * matrices).saturating_mul(m.div_ceil(FEW_ROWS));
     let tasks = phases.split(batch.saturating_mul(n), cost).pieces().div_ceil(batch);
-    let [height, width] = match thin {
-        true => [m, thin::block_width(n, tasks)],
-        false => tiled::block_shape::<S>([m, n], matrices, tasks),
+    let (method, [height, width]) = if thin {
+        (Method::Thin, [m, thin::block_width(n, tasks)])
+    } else {
+        let (method, strip) = Method::tiled::<S>(precision);
+        (method, tiled::block_shape::<S>([m, n], matrices, tasks, strip))
     };
     let rows = Split { items: m, size: height };
     let columns = product.parts.iter().map(|part| Split { items: part.out.shape[2], size: width });
@@ -74,8 +108,8 @@ fn add<S: Isa>(phases: &mut Phases, isa: S, product: Linear) {
     } else {
         phases.split(blocks, cost.saturating_mul(width.min(n)))
     };
-    let program = product.expr().map(|expr| Program::new(expr, [].into_iter()));
-    phases.push(MatMulPhase { isa, product, program, thin, rows, columns, strips, blocks });
+    let program = product.expr().map(|expr| Program::new(expr, [].into_iter(), |_| false));
+    phases.push(MatMulPhase { isa, product, program, method, rows, columns, strips, blocks });
 }
 
 struct MatMulPhase<S> {
@@ -83,7 +117,7 @@ struct MatMulPhase<S> {
     product: Linear,
     /// That of the gate or the epilogue.
     program: Option<Program>,
-    thin: bool,
+    method: Method,
     rows: Split,
     /// The columns of each part.
     columns: Vec<Split>,
@@ -101,10 +135,22 @@ impl<S: Isa> Phase for MatMulPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let mut epilogue = self.program.as_ref().map(|own| Epilogue::new(own, &mut workspace));
         for index in self.blocks.piece(task) {
-            let block = self.block(index, slots);
-            match self.thin {
-                true => thin::multiply(self.isa, &block, &mut epilogue, workspace.lend()),
-                false => tiled::multiply(self.isa, &block, &mut epilogue, workspace.lend()),
+            let (isa, block, workspace) = (self.isa, self.block(index, slots), workspace.lend());
+            match self.method {
+                Method::Thin => thin::multiply(isa, &block, &mut epilogue, workspace),
+                #[cfg(target_arch = "x86_64")]
+                Method::Pairs(unit) if const { pairs::suits::<S>() } => {
+                    unit.ready(|| {
+                        tiled::multiply(
+                            isa,
+                            pairs::Pairs(isa, unit),
+                            &block,
+                            &mut epilogue,
+                            workspace,
+                        )
+                    });
+                }
+                _ => tiled::multiply(isa, Floats(isa), &block, &mut epilogue, workspace),
             }
         }
     }

@@ -8,30 +8,87 @@ use std::ops::Range;
 
 use super::Block;
 use crate::kernels::expr::Epilogue;
-use crate::kernels::tile::{self, Shape, for_shape, panel_width, tile_rows};
+use crate::kernels::tile::panel_width;
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
 use crate::simd::{Isa, MAX_LANES};
 
 /// The most rows of x in a block.
-pub const HEIGHT: usize = 256;
+const HEIGHT: usize = 256;
 
 /// The most rows of weights in a block, the gate's included.
 const WIDTH: usize = 384;
 
-/// The most elements along k that are packed at a time.
-pub const DEPTH: usize = 256;
+/// Multiplies a strip by a panel, which it holds in a form of its own.
+pub(super) trait Microkernel: Copy {
+    /// The most elements along k that are packed at a time.
+    const DEPTH: usize;
+    /// The rows of a strip, and its floats.
+    const ROWS: usize;
+    const STRIP: usize;
 
-/// The floats from one row of a strip to the next, padded to spread them over the cache's sets.
-const STRIP_STRIDE: usize = DEPTH + MAX_LANES;
+    /// The floats of a panel of this depth.
+    fn panel_len(depth: usize) -> usize;
 
-/// The rows and columns of a block, for about this many tasks.
-pub fn block_shape<S: Isa>([m, n]: [usize; 2], matrices: usize, tasks: usize) -> [usize; 2] {
+    /// Fills a panel from [`Rows`].
+    fn pack(self, x: Rows<'_>, panel: &mut [f32], workspace: Workspace<'_>);
+
+    fn read_strip(self, weights: Matrix<'_>, strip: &mut [f32], workspace: Workspace<'_>);
+
+    /// Writes or adds a panel of sums for each panel, at so many floats from one another. The strip has
+    /// `shape[0]` rows, and the panels `shape[1]` in all. Meanwhile it prefetches `ahead`.
+    fn multiply<'p>(
+        self,
+        strip: &[f32],
+        panels: impl ExactSizeIterator<Item = (&'p [f32], &'p mut [f32])>,
+        shape: [usize; 2],
+        ahead: Option<Matrix<'_>>,
+        accumulate: bool,
+    );
+}
+
+/// The part of x that makes one panel.
+pub(super) struct Rows<'a> {
+    pub x: Matrix<'a>,
+    /// The norm's weight for each column, and its factor for each row of a whole panel.
+    pub norm: Option<[&'a [f32]; 2]>,
+}
+
+impl Rows<'_> {
+    /// Transposes the normalised rows into a panel of f32.
+    pub fn transpose<S: Isa>(&self, isa: S, panel: &mut [f32]) {
+        if self.x.rows() < panel_width::<S>() {
+            panel.fill(0.0);
+        }
+        self.x.transposed().read(isa, panel, panel_width::<S>());
+        let Some([weights, factors]) = self.norm else { return };
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                let factors = [isa.load(factors), isa.load(&factors[S::LANES..])];
+                for (values, &weight) in panel.chunks_exact_mut(2 * S::LANES).zip(weights) {
+                    for (values, factors) in values.chunks_exact_mut(S::LANES).zip(factors) {
+                        let scaled = isa.mul(isa.load(values), factors);
+                        isa.store(values, isa.mul(scaled, isa.splat(weight)));
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The rows and columns of a block, for about this many tasks and strips of so many rows.
+pub fn block_shape<S: Isa>(
+    [m, n]: [usize; 2],
+    matrices: usize,
+    tasks: usize,
+    strip: usize,
+) -> [usize; 2] {
     let mut pieces = [m.div_ceil(HEIGHT), n.div_ceil(WIDTH / matrices)];
     let shape = |[down, across]: [usize; 2]| {
         [
             m.div_ceil(down).next_multiple_of(panel_width::<S>()),
-            n.div_ceil(across).next_multiple_of(tile_rows::<S>()),
+            n.div_ceil(across).next_multiple_of(strip),
         ]
     };
     // A square block packs and converts the least for its work.
@@ -43,122 +100,76 @@ pub fn block_shape<S: Isa>([m, n]: [usize; 2], matrices: usize, tasks: usize) ->
     shape(pieces)
 }
 
-pub(super) fn multiply<S: Isa>(
+pub(super) fn multiply<S: Isa, K: Microkernel>(
     isa: S,
+    kernel: K,
     block: &Block<'_>,
     epilogue: &mut Option<Epilogue<'_>>,
     mut workspace: Workspace<'_>,
 ) {
-    let (m, lanes) = (block.x.rows(), panel_width::<S>());
-    let factors = workspace.take(m.next_multiple_of(lanes));
-    factors.fill(0.0);
-    block.norm_factors(isa, factors, workspace.lend());
-    let pack = |depth: &Range<usize>, packed: &mut [f32], workspace: Workspace<'_>| {
-        pack(isa, block, depth, factors, packed, workspace);
-    };
-    let (sums, size) = sum_products(isa, m, block.weights(), pack, &mut workspace);
+    let (m, lanes, matrices) = (block.x.rows(), panel_width::<S>(), block.weights().count());
+    // Each panel has a row of sums for each row of each weight.
+    let size = matrices * block.weight.rows().next_multiple_of(K::ROWS) * lanes;
+    let sums = workspace.take(m.div_ceil(lanes) * size);
+    sum_products(isa, kernel, block, sums, workspace.lend());
     for (rows, sums) in blocks(0..m, lanes).zip(sums.chunks_mut(size)) {
-        let (sums, gates) = sums.split_at_mut(size / block.weights().count());
+        let (sums, gates) = sums.split_at_mut(size / matrices);
         let mut workspace = workspace.lend();
         let sums = block.apply_gate(isa, epilogue, sums, gates, &mut workspace);
         unpack(isa, block, epilogue, rows, sums, workspace.lend());
     }
 }
 
-/// Multiplies `m` rows by some weights of one shape. `pack` transposes a range of their columns into
-/// panels. For each of those it gives a panel of sums, with a row for each row of each weight, and
-/// it tells the size of one.
-fn sum_products<'a, 'w, S: Isa>(
+fn sum_products<S: Isa, K: Microkernel>(
     isa: S,
-    m: usize,
-    weights: impl Iterator<Item = Matrix<'a>> + Clone,
-    pack: impl Fn(&Range<usize>, &mut [f32], Workspace<'_>),
-    workspace: &mut Workspace<'w>,
-) -> (&'w mut [f32], usize) {
-    let [n, k] = weights.clone().next().map_or([0; 2], |first| [first.rows(), first.columns()]);
-    let (lanes, strip_rows) = (panel_width::<S>(), tile_rows::<S>());
-    let (panels, padded) = (m.div_ceil(lanes), n.next_multiple_of(strip_rows));
-    let panel_sums = weights.clone().count() * padded * lanes;
-    let (sums, mut workspace) = (workspace.take(panels * panel_sums), workspace.lend());
-    let packed = workspace.take(panels * DEPTH * lanes);
-    let strip = workspace.take(strip_rows * STRIP_STRIDE);
+    kernel: K,
+    block: &Block<'_>,
+    sums: &mut [f32],
+    mut workspace: Workspace<'_>,
+) {
+    let (m, n, k, lanes) =
+        (block.x.rows(), block.weight.rows(), block.x.columns(), panel_width::<S>());
+    let (panels, padded) = (m.div_ceil(lanes), n.next_multiple_of(K::ROWS));
+    let (factors, norm_weights) = (workspace.take(panels * lanes), workspace.take(K::DEPTH));
+    factors.fill(0.0);
+    block.norm_factors(isa, factors, workspace.lend());
+    let (packed, strip) =
+        (workspace.take(panels * K::panel_len(K::DEPTH)), workspace.take(K::STRIP));
 
-    let strips = blocks(0..k, DEPTH).flat_map(|depth| {
-        weights.clone().enumerate().flat_map(move |(index, weight)| {
+    let strips = blocks(0..k, K::DEPTH).flat_map(|depth| {
+        block.weights().enumerate().flat_map(move |(index, weight)| {
             let depth = depth.clone();
-            blocks(0..n, strip_rows).map(move |rows| {
+            blocks(0..n, K::ROWS).map(move |rows| {
                 (index * padded + rows.start, depth.clone(), weight.narrow(rows, depth.clone()))
             })
         })
     });
     let mut strips = strips.peekable();
     while let Some((first_row, depth, weights)) = strips.next() {
-        let packed = &mut packed[..panels * depth.len() * lanes];
+        let panel_len = K::panel_len(depth.len());
         if first_row == 0 {
-            pack(&depth, packed, workspace.lend());
+            let norm = block
+                .norm
+                .map(|(weight, _)| &*weight.narrow(depth.clone()).read(isa, norm_weights));
+            for (rows, panel) in blocks(0..m, lanes).zip(packed.chunks_mut(panel_len)) {
+                let norm = norm.map(|weights| [weights, &factors[rows.start..]]);
+                kernel.pack(
+                    Rows { x: block.x.narrow(rows, depth.clone()), norm },
+                    panel,
+                    workspace.lend(),
+                );
+            }
         }
-        weights.read(isa, strip, STRIP_STRIDE);
-        strip[weights.rows() * STRIP_STRIDE..].fill(0.0);
-        let mut ahead = strips.peek().map(|next| next.2).filter(|next| next.has_contiguous_rows());
-        for (index, panel) in packed.chunks(depth.len() * lanes).enumerate() {
-            let sums = &mut sums[index * panel_sums + first_row * lanes..];
-            let kernel = for_shape!(multiply_strip::<S>, weights.rows(), m - index * lanes);
-            kernel(isa, strip, panel, ahead.take(), depth.start > 0, sums);
-        }
-    }
-    (sums, panel_sums)
-}
-
-#[inline(never)]
-fn multiply_strip<S: Isa, T: Shape<S>>(
-    isa: S,
-    strip: &[f32],
-    panel: &[f32],
-    ahead: Option<Matrix<'_>>,
-    accumulate: bool,
-    sums: &mut [f32],
-) {
-    isa.vectorize(
-        #[inline(always)]
-        || {
-            tile::multiply::<S, T>(isa, (strip, [STRIP_STRIDE, 1]), panel, ahead, accumulate, sums);
-        },
-    );
-}
-
-/// Transposes the normalised columns `depth` of x into panels.
-fn pack<S: Isa>(
-    isa: S,
-    block: &Block<'_>,
-    depth: &Range<usize>,
-    factors: &[f32],
-    packed: &mut [f32],
-    mut workspace: Workspace<'_>,
-) {
-    let lanes = panel_width::<S>();
-    let weights = workspace.take(depth.len());
-    let weights = block.norm.map(|(weight, _)| &*weight.narrow(depth.clone()).read(isa, weights));
-    for (rows, panel) in
-        blocks(0..block.x.rows(), lanes).zip(packed.chunks_mut(depth.len() * lanes))
-    {
-        if rows.len() < lanes {
-            panel.fill(0.0);
-        }
-        block.x.narrow(rows.clone(), depth.clone()).transposed().read(isa, panel, lanes);
-        let Some(weights) = weights else { continue };
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                let lanes = S::LANES;
-                let factors =
-                    [isa.load(&factors[rows.start..]), isa.load(&factors[rows.start + lanes..])];
-                for (values, &weight) in panel.chunks_exact_mut(2 * lanes).zip(weights) {
-                    for (values, factors) in values.chunks_exact_mut(lanes).zip(factors) {
-                        let scaled = isa.mul(isa.load(values), factors);
-                        isa.store(values, isa.mul(scaled, isa.splat(weight)));
-                    }
-                }
-            },
+        kernel.read_strip(weights, strip, workspace.lend());
+        let ahead = strips.peek().map(|next| next.2).filter(|next| next.has_contiguous_rows());
+        let size = sums.len() / panels;
+        let sums = sums.chunks_mut(size).map(|sums| &mut sums[first_row * lanes..]);
+        kernel.multiply(
+            strip,
+            packed.chunks(panel_len).zip(sums),
+            [weights.rows(), m],
+            ahead,
+            depth.start > 0,
         );
     }
 }

@@ -4,29 +4,31 @@
 //! a patch of some channels into L2, converts a strip of weights into L1, and broadcasts the strip's
 //! elements against the patch, two vectors of pixels at a time.
 
+use std::ops::Range;
+
 use heapwise_backend::{Convolution, View, Windows};
 
 use super::patch::{Patch, Tiles, simplified};
-use super::results::Results;
+use super::results::{Results, Writer};
 use crate::kernels::tile::{self, Shape, for_shape, panel_width, tile_rows};
 use crate::kernels::{Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES};
 
 /// The most pixels in a tile, and the fewest that it is cut down to.
-const MAX_PIXELS: usize = 512;
+const MAX_PIXELS: usize = 1024;
 const MIN_PIXELS: usize = 2 * MAX_LANES;
 
 /// The most floats in a patch, and in the sums of a block.
-const FLOATS: usize = 90 << 10;
+const FLOATS: usize = 100 << 10;
 
-/// The terms that are packed at a time, unless one channel has more, up to the second number.
+/// The most terms in a strip, and the floats from one of its rows to the next.
 const DEPTH: usize = 320;
-const MAX_TAPS: usize = 2048;
+const STRIP_STRIDE: usize = DEPTH + MAX_LANES;
 
 /// A patch of one channel fits at the least size of tile, since it is at worst im2col.
 pub fn supports(windows: &Windows) -> bool {
-    windows.taps() <= MAX_TAPS.min(FLOATS / (MIN_PIXELS + MAX_LANES))
+    windows.taps() <= FLOATS / (MIN_PIXELS + MAX_LANES)
 }
 
 /// The floats from the sums of one output to those of the next.
@@ -34,12 +36,10 @@ fn sums_stride(tiles: &Tiles) -> usize {
     tiles.pixels().next_multiple_of(MIN_PIXELS) + MAX_LANES
 }
 
-/// The tiles, and the outputs in a block, with which so many problems take the least time.
-fn blocking<S: Isa>(
-    windows: &Windows,
-    [problems, outputs]: [usize; 2],
-    threads: usize,
-) -> (Tiles, usize) {
+/// The tiles, and the outputs in a block, with which the groups take the least time.
+fn blocking<S: Isa>(windows: &Windows, step: &Convolution, threads: usize) -> (Tiles, usize) {
+    let (inputs, outputs) = (windows.x.shape[1] / step.groups, step.out.shape[1] / step.groups);
+    let problems = windows.x.shape[0] * step.groups;
     let sizes =
         (MIN_PIXELS..=MAX_PIXELS).step_by(MIN_PIXELS).map(|pixels| Tiles::new(windows, pixels));
     let choices = sizes.flat_map(|tiles| {
@@ -50,10 +50,12 @@ fn blocking<S: Isa>(
         })
     });
     let patch = |tiles: &Tiles| Patch::new(windows, tiles.shape, false);
-    // In cycles for each channel: products, the patch, the weights, and a little for a slow core.
+    // In cycles: the products, the patch, the weights, each row of results, and a little for a slow core.
+    let row = 100 + step.epilogue.as_ref().map_or(0, |own| 30 * own.expr.nodes.len());
     let cost = |(tiles, width): &(Tiles, usize)| {
         let (terms, vectors) = (windows.taps() * width, tiles.pixels().div_ceil(S::LANES));
-        let block = terms * vectors / 2 + 6 * patch(tiles).len() / S::LANES + 8 * terms / S::LANES;
+        let channel = terms * vectors / 2 + (6 * patch(tiles).len() + 8 * terms) / S::LANES + 100;
+        let block = inputs * channel + width * row;
         let count = problems * tiles.count() * outputs.div_ceil(*width);
         (count.div_ceil(threads) as f64 + if threads > 1 { 0.2 } else { 0.0 }) * block as f64
     };
@@ -63,13 +65,14 @@ fn blocking<S: Isa>(
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution, results: Results) {
     let (windows, weight, groups) = (simplified(&step.windows), step.weight.clone(), step.groups);
-    let (problems, count) = (windows.x.shape[0] * groups, weight.shape[0] / groups);
     // A multiply-add in a tile costs about an eighth of an element's trip from memory.
     let threads =
         phases.split(step.out.len(), weight.shape[1].div_ceil(8)).pieces().min(phases.threads);
-    let (tiles, width) = blocking::<S>(&windows, [problems, count], threads);
-    let (patch, outputs) =
-        (Patch::new(&windows, tiles.shape, false), Split { items: count, size: width });
+    let (tiles, width) = blocking::<S>(&windows, step, threads);
+    let (patch, outputs) = (
+        Patch::new(&windows, tiles.shape, false),
+        Split { items: weight.shape[0] / groups, size: width },
+    );
 
     let inputs = windows.x.shape[1] / groups;
     let most = (DEPTH / windows.taps()).clamp(1, FLOATS / patch.len());
@@ -77,7 +80,7 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution, results: Res
     let offsets = (0..channels.size)
         .flat_map(|channel| patch.offsets().map(move |tap| channel * patch.len() + tap));
     let blocks = phases.split(
-        problems * tiles.count() * outputs.pieces(),
+        windows.x.shape[0] * groups * tiles.count() * outputs.pieces(),
         tiles.pixels() * width * weight.shape[1].div_ceil(8),
     );
     let offsets = offsets.collect();
@@ -119,13 +122,15 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Self { isa, ref windows, tiles, ref patch, .. } = *self;
         let (x, weight) = (slots.bind(&windows.x), slots.matrix(&self.weight, &[]));
-        let mut writer = self.results.writer(slots, &mut workspace);
-        let (stride, rows) = (sums_stride(&tiles), tile_rows::<S>());
-        let sums = workspace.take(self.outputs.size.next_multiple_of(rows) * stride);
-        let packed = workspace.take(self.channels.size * patch.len() + MIN_PIXELS);
-        let strip_stride = self.offsets.len().next_multiple_of(MIN_PIXELS) + MAX_LANES;
-        let strip = workspace.take(rows * strip_stride);
+        let mut memory = Memory {
+            writer: self.results.writer(slots, &mut workspace),
+            sums: workspace
+                .take(self.outputs.size.next_multiple_of(tile_rows::<S>()) * sums_stride(&tiles)),
+            patch: workspace.take(self.channels.size * patch.len() + MIN_PIXELS),
+            strip: workspace.take(tile_rows::<S>() * STRIP_STRIDE),
+        };
         let (groups, taps) = (windows.x.shape[1] / self.channels.items, windows.taps());
+        let has_padding = windows.slides.iter().any(|slide| slide.padding > 0);
         let (mut last_tile, mut pieces) = (None, Vec::new());
 
         for index in self.blocks.piece(task) {
@@ -133,55 +138,83 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
             let (group, index) = (index % groups, index / groups);
             let (image, tile) = (index / tiles.count(), index % tiles.count());
             let (start, pixels) = tiles.tile(tile);
-            if last_tile.replace(tile) != Some(tile) {
+            if last_tile != Some(tile) {
                 pieces = patch.pieces(windows, start);
-                // Past the padding too, since stale numbers might be subnormal, and slow.
-                packed.fill(0.0);
-            }
-            let first_output = group * self.outputs.items + outputs.start;
-            for piece in 0..self.channels.pieces() {
-                let channels = self.channels.piece(piece);
-                let first = group * self.channels.items + channels.start;
-                patch.pack(isa, x, image, first..first + channels.len(), &pieces, packed);
-                let terms = channels.start * taps..channels.end * taps;
-                let offsets = &self.offsets[..terms.len()];
-                let strips = blocks(first_output..first_output + outputs.len(), rows);
-                let mut strips = strips
-                    .map(|lines| (lines.start, weight.narrow(lines, terms.clone())))
-                    .peekable();
-                while let Some((output, weights)) = strips.next() {
-                    weights.read(isa, strip, strip_stride);
-                    strip[weights.rows() * strip_stride..].fill(0.0);
-                    let mut ahead =
-                        strips.peek().map(|next| next.1).filter(|next| next.has_contiguous_rows());
-                    let sums = &mut sums[(output - first_output) * stride..];
-                    let is_last = channels.end == self.channels.items;
-                    let results = writer
-                        .out
-                        .matrix(&[image])
-                        .narrow(output..output + weights.rows(), pixels.clone());
-                    for panel in blocks(0..pixels.len(), panel_width::<S>()) {
-                        if is_last {
-                            panel
-                                .clone()
-                                .step_by(MAX_LANES)
-                                .for_each(|pixel| results.prefetch_column(pixel));
-                        }
-                        let kernel = for_shape!(multiply_strip::<S>, weights.rows(), panel.len());
-                        let (patch, sums) = (&packed[panel.start..], &mut sums[panel.start..]);
-                        kernel(
-                            isa,
-                            (strip, strip_stride),
-                            (patch, offsets),
-                            ahead.take(),
-                            piece > 0,
-                            (sums, stride),
-                        );
-                    }
-                    for row in (0..weights.rows()).filter(|_| is_last) {
-                        writer.store(isa, [image, output + row], &pixels, &sums[row * stride..]);
-                    }
+                // At least once, since stale numbers might be subnormal, and slow.
+                if last_tile.replace(tile).is_none() || has_padding {
+                    memory.patch.fill(0.0);
                 }
+            }
+            let first = group * self.outputs.items;
+            let block =
+                Block { image, outputs: first + outputs.start..first + outputs.end, pixels };
+            for channels in blocks(0..self.channels.items, self.channels.size) {
+                let first = group * self.channels.items;
+                patch.pack(
+                    isa,
+                    x,
+                    image,
+                    first + channels.start..first + channels.end,
+                    &pieces,
+                    memory.patch,
+                );
+                let first = channels.start * taps;
+                for terms in blocks(first..channels.end * taps, DEPTH) {
+                    let offsets = &self.offsets[terms.start - first..terms.end - first];
+                    self.add_terms(&block, weight, terms, offsets, &mut memory);
+                }
+            }
+        }
+    }
+}
+
+struct Block {
+    image: usize,
+    outputs: Range<usize>,
+    pixels: Range<usize>,
+}
+
+/// What a task works in.
+struct Memory<'a> {
+    writer: Writer<'a>,
+    sums: &'a mut [f32],
+    patch: &'a mut [f32],
+    strip: &'a mut [f32],
+}
+
+impl<S: Isa> ImplicitPhase<S> {
+    /// Adds the terms at these offsets in the patch to a block's sums. After the last, it stores those.
+    fn add_terms(
+        &self,
+        Block { image, outputs, pixels }: &Block,
+        weight: Matrix<'_>,
+        terms: Range<usize>,
+        offsets: &[usize],
+        Memory { writer, sums, patch, strip }: &mut Memory<'_>,
+    ) {
+        let (isa, stride, is_last) =
+            (self.isa, sums_stride(&self.tiles), terms.end == weight.columns());
+        let mut strips = blocks(outputs.clone(), tile_rows::<S>()).peekable();
+        while let Some(rows) = strips.next() {
+            weight.narrow(rows.clone(), terms.clone()).read(isa, strip, STRIP_STRIDE);
+            strip[rows.len() * STRIP_STRIDE..].fill(0.0);
+            let next = strips.peek().filter(|_| weight.has_contiguous_rows());
+            let mut ahead = next.map(|next| weight.narrow(next.clone(), terms.clone()));
+            let sums = &mut sums[(rows.start - outputs.start) * stride..];
+            let results = writer.out.matrix(&[*image]).narrow(rows.clone(), pixels.clone());
+            for panel in blocks(0..pixels.len(), panel_width::<S>()) {
+                if is_last {
+                    panel
+                        .clone()
+                        .step_by(MAX_LANES)
+                        .for_each(|pixel| results.prefetch_column(pixel));
+                }
+                let kernel = for_shape!(multiply_strip::<S>, rows.len(), panel.len());
+                let (patch, sums) = (&patch[panel.start..], &mut sums[panel.start..]);
+                kernel(isa, strip, (patch, offsets), ahead.take(), terms.start > 0, (sums, stride));
+            }
+            for (output, sums) in rows.zip(sums.chunks(stride)).filter(|_| is_last) {
+                writer.store(isa, [*image, output], pixels, sums);
             }
         }
     }
@@ -190,7 +223,7 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
 #[inline(never)]
 fn multiply_strip<S: Isa, T: Shape<S>>(
     isa: S,
-    (strip, stride): (&[f32], usize),
+    strip: &[f32],
     (patch, offsets): (&[f32], &[usize]),
     ahead: Option<Matrix<'_>>,
     accumulate: bool,
@@ -198,9 +231,18 @@ fn multiply_strip<S: Isa, T: Shape<S>>(
 ) {
     isa.vectorize(
         #[inline(always)]
-        || {
-            let rows = offsets.iter().map(|&offset| &patch[offset..offset + panel_width::<S>()]);
-            tile::multiply_rows::<S, T>(isa, (strip, [stride, 1]), rows, ahead, accumulate, sums);
+        move || {
+            // The limit is never met, but costs less than a check that branches.
+            let last = patch[panel_width::<S>()..].len();
+            let rows = offsets.iter().map(|&offset| &patch[offset.min(last)..]);
+            tile::multiply_rows::<S, T>(
+                isa,
+                (strip, [STRIP_STRIDE, 1]),
+                rows,
+                ahead,
+                accumulate,
+                sums,
+            );
         },
     );
 }

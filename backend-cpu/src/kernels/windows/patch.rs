@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use heapwise_backend::{Slide, Windows};
 
+use crate::kernels::expr::GRAIN;
 use crate::operand::Bound;
 use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, with_float};
 
@@ -175,7 +176,7 @@ impl Tiles {
         let [.., rows, columns] = windows.result_shape(0);
         let even = |length: usize, most: usize| length.div_ceil(length.div_ceil(most));
         let shape = match pixels / columns {
-            0 => [1, even(columns, pixels).next_multiple_of(2 * MAX_LANES).min(pixels)],
+            0 => [1, even(columns, pixels).next_multiple_of(GRAIN).min(pixels)],
             most => [even(rows, most), columns],
         };
         Self { plane: [rows, columns], shape }

@@ -21,9 +21,10 @@ impl Results {
     pub fn new(epilogue: Option<&ConvolutionEpilogue>, out: &View) -> Option<Self> {
         let shape = [out.shape[0], out.shape[1], out.shape[2] * out.shape[3]];
         let flat = |view: &View| Some(view.with_layout(view.reshape(&shape)?));
-        let operands =
+        let operands: Vec<View> =
             epilogue.iter().flat_map(|own| &own.operands).map(flat).collect::<Option<_>>()?;
-        let program = epilogue.map(|own| Program::new(&own.expr, [].into_iter()));
+        let is_uniform = |input: usize| operands.get(input).is_some_and(|own| own.strides[2] == 0);
+        let program = epilogue.map(|own| Program::new(&own.expr, [].into_iter(), is_uniform));
         Some(Self { program, operands, out: flat(out)? })
     }
 
