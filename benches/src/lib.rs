@@ -87,6 +87,7 @@ impl Harness {
             meter.device.trim()?;
             match suite {
                 Suite::Ops => ops::large(meter),
+                Suite::General => ops::general(meter),
                 Suite::Steps => ops::of_decoder(meter),
                 Suite::Launch => launch::run(meter),
                 Suite::Transfer => transfer::run(meter),

@@ -11,6 +11,8 @@ use heapwise_models::{Config, ModelSource};
 pub enum Suite {
     /// Large products, attention, norms, reductions and elementwise ops.
     Ops,
+    /// The layers of encoders and of image models, and sorts, scans and scatters.
+    General,
     /// Each step of the model alone.
     Steps,
     /// The cost of one small dispatch.
@@ -33,6 +35,7 @@ impl Suite {
     /// Every suite.
     pub const ALL: &[Self] = &[
         Self::Ops,
+        Self::General,
         Self::Steps,
         Self::Launch,
         Self::Transfer,
@@ -47,6 +50,7 @@ impl Suite {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ops => "ops",
+            Self::General => "general",
             Self::Steps => "steps",
             Self::Launch => "launch",
             Self::Transfer => "transfer",

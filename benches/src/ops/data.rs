@@ -1,5 +1,7 @@
 //! The operands of a step, which are the same on every device.
 
+use std::fmt;
+
 use heapwise::prelude::*;
 use heapwise_models::random_tensor;
 
@@ -14,6 +16,17 @@ pub struct Operand {
 enum Values {
     Random { mean: f32, deviation: f32 },
     Given(Vec<u8>),
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            Vec::from_iter(self.shape.iter().map(usize::to_string)).join("x"),
+            self.dtype
+        )
+    }
 }
 
 impl Operand {

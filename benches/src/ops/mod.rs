@@ -1,8 +1,9 @@
-//! Single ops: large ones, and the steps of a decoder.
+//! Single ops: large ones, the steps of a decoder, and those of other models.
 
 mod chain;
 mod data;
 mod decoder;
+mod general;
 mod large;
 
 use heapwise::nn::Mask;
@@ -15,6 +16,12 @@ use data::Operand;
 
 pub fn large(meter: &mut Meter) {
     for step in large::steps(meter.settings, meter.dtype()) {
+        meter.row(&step.name, |meter| step.measure(meter));
+    }
+}
+
+pub fn general(meter: &mut Meter) {
+    for step in general::steps(meter.settings, meter.dtype()) {
         meter.row(&step.name, |meter| step.measure(meter));
     }
 }
