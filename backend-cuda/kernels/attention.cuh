@@ -5,15 +5,13 @@
 // gridDim.y spans of the keys that those rows see. With several spans, `out` and `lse` are scratch,
 // which attention_merge combines.
 //
-// Macros: T, OUT; BIASED, BIAS, LOWEST_BIAS; BIAS_IN_PAIRS, if its rows are aligned to 2.
+// Macros: T, OUT.
 #pragma once
 #include "common.cuh"
 
 struct Params {
     View<const T, 4> q, k, v;
     View<const i32, 1> past;
-    View<const BIAS, 4> bias;
-    View<const u32, 3> bounds;
     View<OUT, 5> out;  // [span, batch, token, head, width]
     View<f32, 4> lse;  // [span, batch, token, head]
     Divisor batch, kv_heads, group, spans;
@@ -22,17 +20,7 @@ struct Params {
     f32 scale;  // Times log2(e): scores are exponents of 2.
 };
 
-constexpr f32 LN_2 = 0.69314718056f, LOG2_E = 1.44269504089f;
-
-struct Furthest {
-    static u32 combine(u32 a, u32 b) { return max(a, b); }
-};
-
-inline f32 biased(f32 score, u32 is_shown) { return is_shown ? score : -INFINITE; }
-
-inline f32 biased(f32 score, f32 term) {
-    return term == -INFINITE ? term : score + (term < LOWEST_BIAS ? LOWEST_BIAS : term) * LOG2_E;
-}
+constexpr f32 LN_2 = 0.69314718056f;
 
 // What to subtract from scores so that their exponentials are at most 1, and never NaN for -inf.
 inline f32 shift_for(f32 top) { return top == -INFINITE ? 0.0f : top; }
@@ -59,45 +47,17 @@ template <u32 TILE_ROWS> struct Tile {
 
     const T* query(u32 r) const { return p.q.at(b, token(r), head(r), 0); }
 
-    const BIAS* bias(u32 r) const { return p.bias.at(b, token(r), head(r), 0); }
-
-    // Gives a scaled score its term of a row's bias. Keys past the end stand for the last one.
-    void add_bias(const BIAS* terms, u32 key, f32& score) const {
-        score = biased(score, read(terms + min(key, p.keys - 1) * p.bias.stride[3]));
-    }
-
-    // The same for an even key and the next.
-    void add_bias(const BIAS* terms, u32 key, f32& low, f32& high) const {
-        if constexpr (BIAS_IN_PAIRS) {
-            const auto pair = load<2>(terms + min(key, p.keys - 2));
-            low = biased(low, pair[0]), high = biased(high, pair[1]);
-        } else {
-            add_bias(terms, key, low), add_bias(terms, key + 1, high);
-        }
-    }
-
-    // How many keys the mask shows a row.
+    // How many keys a row sees.
     u32 seen(u32 r) const {
         const i64 count = i64(past) + p.offset + token(r) + 1;
         return !p.causal || count > p.keys ? p.keys : count < 0 ? 0 : u32(count);
     }
 
-    // The keys of this block, which start at a multiple of `grain`. The whole warp must call it.
+    // The keys of this block, which start at a multiple of `grain`.
     void span(u32 grain, u32& begin, u32& end) const {
-        u32 first = 0, length = seen(TILE_ROWS - 1);
-        if (BIASED && p.bounds.data) {
-            u32 reach[2] = {};
-            UNROLL for (u32 side = 0; side < 2; side++) {
-                for (u32 r = threadIdx.x % WARP; r < TILE_ROWS; r += WARP) {
-                    reach[side] = max(reach[side], *p.bounds.at(b, token(r), side));
-                }
-                reach[side] = reduce_lanes<Furthest>(reach[side]);
-            }
-            length = min(length, reach[1]);
-            first = min((p.keys - reach[0]) / grain * grain, length);
-        }
-        const u32 each = ((length - first + grain - 1) / grain + gridDim.y - 1) / p.spans * grain;
-        begin = first + blockIdx.y * each;
+        const u32 length = seen(TILE_ROWS - 1);
+        const u32 each = ((length + grain - 1) / grain + gridDim.y - 1) / p.spans * grain;
+        begin = blockIdx.y * each;
         end = min(begin + each, length);
     }
 

@@ -4,7 +4,7 @@
 // their scores and their sums in registers. Each step takes KEYS keys and values from one of two
 // stages of shared memory, while the next arrive in the other.
 //
-// Macros: those of attention.cuh; WIDTH, KEYS.
+// Macros: T, OUT; WIDTH, KEYS.
 //
 // Preconditions, checked by the launcher:
 // - sm_90, and 1,024 bytes more shared memory than both the stages and the results take
@@ -83,9 +83,6 @@ KERNEL __launch_bounds__(THREADS, 1) attention_groups(PARAMS p) {
         UNROLL for (int h = 0; h < 2; h++) {
             const auto own = [h](auto& all, int j) -> f32& { return all[j / 16][j % 16 / 2 * 4 + 2 * h + j % 2]; };
             UNROLL for (int j = 0; j < KEYS / 4; j++) own(scores, j) *= p.scale;
-            UNROLL for (int j = 0; j < KEYS / 4 && BIASED; j += 2) {
-                tile.add_bias(tile.bias(own_rows[h]), base + own_column + j * 4, own(scores, j), own(scores, j + 1));
-            }
             if (base + KEYS > seen_by_all) {
                 const i32 visible = i32(seen[h] - base - own_column);
                 UNROLL for (int j = 0; j < KEYS / 4; j++) {

@@ -4,7 +4,7 @@
 // elements to a lane, with AHEAD keys and their values in flight. Each reduction group keeps its own running
 // softmax for the ROWS rows; the reduction groups of a warp merge by shuffles, and the warps in shared memory.
 //
-// Macros: those of attention.cuh; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
+// Macros: T, OUT; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
 //
 // Preconditions, checked by the launcher:
 // - the last axes of q, k and v are aligned to VEC, and LANES * CHUNKS * VEC >= width
@@ -57,9 +57,8 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
                 UNROLL for (int e = 0; e < HELD; e++) {
                     dot += q[r][e / VEC][e % VEC] * k[a][e / VEC][e % VEC];
                 }
-                f32 score = reduce_lanes<Sum>(dot, LANES) * p.scale;
-                if (BIASED) tile.add_bias(tile.bias(r), key(a), score);
-                weights[r][a] = key(a) < seen[r] ? score : -INFINITE;
+                dot = reduce_lanes<Sum>(dot, LANES);
+                weights[r][a] = key(a) < seen[r] ? dot * p.scale : -INFINITE;
             }
         }
         UNROLL for (int r = 0; r < ROWS; r++) {

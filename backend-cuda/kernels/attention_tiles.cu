@@ -6,7 +6,7 @@
 // keys are. Scores and sums stay in registers, laid out as `multiply_add` says: a lane holds two
 // columns in every eight, of two rows.
 //
-// Macros: those of attention.cuh; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
+// Macros: T, OUT; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
 //
 // Preconditions, checked by the launcher:
 // - sm_75 for f16 or sm_80 for bf16, and (SIDE + 2 KEYS) * PITCH elements of shared memory
@@ -90,13 +90,8 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
             const auto score = [&](int j) -> f32& { return scores[j / 2][2 * h + j % 2]; };
             const f32 before = top[h];
             const i32 visible = i32(seen[h] - base - first_key - own_column);
-            UNROLL for (int j = 0; j < SIDE / 4; j++) score(j) *= p.scale;
-            UNROLL for (int j = 0; j < SIDE / 4 && BIASED; j += 2) {
-                const u32 key = base + first_key + own_column + j * 4;
-                tile.add_bias(tile.bias(own_rows[h]), key, score(j), score(j + 1));
-            }
             UNROLL for (int j = 0; j < SIDE / 4; j++) {
-                score(j) = j / 2 * 8 + j % 2 < visible ? score(j) : -INFINITE;
+                score(j) = j / 2 * 8 + j % 2 < visible ? score(j) * p.scale : -INFINITE;
                 top[h] = fmaxf(top[h], score(j));
             }
             top[h] = reduce_lanes<Max>(top[h], 4);

@@ -1,7 +1,4 @@
-// gemm: on Hopper, for each of up to three parts,
-//
-//     out = epilogue(x x gate^T, x x weight^T) + addend, if it is GATED
-//     out = epilogue(operand, x x weight^T + addend) otherwise
+// gemm: out = gated(x x gate^T, x x weight^T) + addend, for each of up to three parts, on Hopper
 //
 // Tiling: a tile is 64 GROUPS rows by COLUMNS columns of one part, and each block takes every
 // gridDim.x-th tile. Two warps copy slabs of x and of the weights, 64 elements of k at a time,
@@ -9,14 +6,13 @@
 // runs the epilogue from its registers while the next tile's stages fill. The first weights are
 // copied before the earlier kernels have ended, if `fetch_early` says that none writes them.
 //
-// Macros: X, ADDEND, OPERAND, OUT; GATED, ADDS, HAS_OPERAND, and that of epilogue.cuh; GROUPS,
-// COLUMNS, STAGES.
+// Macros: X, ADDEND, OUT; GATED, and that of gate.cuh; ADDS; GROUPS, COLUMNS, STAGES.
 //
 // Preconditions, checked by the launcher:
 // - sm_90, and 1,280 bytes more shared memory than the stages take
 // - x and the weights have the type X, of 16 bits, and their maps have a tile's rows in a box
-// - the rows of out, the addend and the operand are aligned to 8
-#include "epilogue.cuh"
+// - the rows of out and of the addend are aligned to 8
+#include "gate.cuh"
 #include "tma.cuh"
 #include "warp_groups.cuh"
 
@@ -31,7 +27,6 @@ struct Params {
     // With a gate there is one part, and the gate's weight comes second.
     TensorMap x, weights[3];
     Part parts[3];
-    View<const OPERAND, 2> operand;
     Divisor band_tiles;
     u32 m, steps, tiles, fetch_early;
 };
@@ -40,10 +35,9 @@ constexpr u32 ROWS = 64 * GROUPS, WIDTH = COLUMNS << GATED, CONSUMERS = 4 * GROU
 constexpr u32 X_BYTES = ROWS * SLAB_ROW_BYTES, STAGE_BYTES = X_BYTES + WIDTH * SLAB_ROW_BYTES;
 // Tiles go down a band of so many before they go across, so that neighbours share what they read.
 constexpr u32 BAND = 8;
-// A thread finishes a run of 8 in every 32 columns, in two rows. It loads their other terms as far
-// ahead as its registers allow.
-constexpr u32 RUNS = COLUMNS / 16;
-constexpr u32 AHEAD = (WIDTH < 256 ? 16 : 8) / (sizeof(ADDEND) + HAS_OPERAND * sizeof(OPERAND));
+// A thread finishes a run of 8 in every 32 columns, in two rows. It loads their addends as far ahead
+// as its registers allow.
+constexpr u32 RUNS = COLUMNS / 16, AHEAD = (WIDTH < 256 ? 16 : 8) / sizeof(ADDEND);
 
 struct Tile {
     u32 part, row, column;
@@ -106,13 +100,11 @@ __forceinline__ void consume(const Params& p, Ring ring, u32 warp) {
         const auto is_inside = [&](u32 run) { return row(run) < p.m && column(run) < part.n; };
 
         Pack<ADDEND, 8> addends[AHEAD] = {};
-        Pack<OPERAND, 8> operands[AHEAD] = {};
-        const auto fetch_terms = [&](u32 run) {
-            if (run >= RUNS || !is_inside(run)) return;
-            if (ADDS && part.addend.data) addends[run % AHEAD] = load<8>(part.addend.at(row(run), 0) + column(run));
-            if (HAS_OPERAND) operands[run % AHEAD] = load<8>(p.operand.at(row(run), 0) + column(run));
+        const auto fetch_addend = [&](u32 run) {
+            if (!ADDS || run >= RUNS || !part.addend.data || !is_inside(run)) return;
+            addends[run % AHEAD] = load<8>(part.addend.at(row(run), 0) + column(run));
         };
-        UNROLL for (u32 run = 0; run < AHEAD; run++) fetch_terms(run);
+        UNROLL for (u32 run = 0; run < AHEAD; run++) fetch_addend(run);
 
         f32 sums[WIDTH / SLAB_WIDTH][32];
         u32 last_stage;
@@ -134,12 +126,11 @@ __forceinline__ void consume(const Params& p, Ring ring, u32 warp) {
             f32 results[8];
             UNROLL for (u32 e = 0; e < 8; e++) {
                 const auto sum = [&](u32 own) { return sums[own / 4][own / 2 % 2 * 16 + e / 2 * 4 + own % 2 * 2 + e % 2]; };
-                results[e] = GATED ? epilogue(sum(run + GATED * RUNS), sum(run)) : sum(run);
+                results[e] = GATED ? gated(sum(run + GATED * RUNS), sum(run)) : sum(run);
             }
             gather_run(results);
             UNROLL for (u32 e = 0; e < 8 && ADDS; e++) results[e] += addends[run % AHEAD][e];
-            UNROLL for (u32 e = 0; e < 8 && !GATED; e++) results[e] = epilogue(operands[run % AHEAD][e], results[e]);
-            fetch_terms(run + AHEAD);
+            fetch_addend(run + AHEAD);
             if (is_inside(run)) store<8>(part.out.at(row(run), 0) + column(run), results);
         }
     }

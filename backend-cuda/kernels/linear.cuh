@@ -6,13 +6,13 @@
 // kernels have ended, if `fetch_early` says that none of them writes the weights.
 //
 // Macros: X, NORM, ADDEND, OUT; WEIGHT0 to WEIGHT2, for each part; NORMED, GATED; and that
-// of epilogue.cuh.
+// of gate.cuh.
 //
 // Preconditions, checked by the launcher:
 // - the gate has the type of the weight
 #pragma once
 #include "blocks.cuh"
-#include "epilogue.cuh"
+#include "gate.cuh"
 
 struct Part {
     View<const void, 2> weight;

@@ -105,7 +105,7 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     };
     const f32 scale = NORMED ? inverse_rms(total(ROWS), p.k, p.eps) : 1.0f;
     f32 result = total(own_column) * scale;
-    if (GATED) result = epilogue(total(COLUMNS + own_column) * scale, result);
+    if (GATED) result = gated(total(COLUMNS + own_column) * scale, result);
     // Unpacking the addend any earlier would make the loop wait for it.
     compute_now(addend.word[0]);
     write(out_at, result + addend[0]);

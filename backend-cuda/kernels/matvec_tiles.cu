@@ -130,7 +130,7 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
             return sum;
         };
         const u32 place = GATED ? column / 8 * 16 + column % 8 : column;
-        const f32 result = GATED ? epilogue(total(place + 8), total(place)) : total(place);
+        const f32 result = GATED ? gated(total(place + 8), total(place)) : total(place);
         write(part.out.at(first_row + row, first_column + column), result + addend[0]);
     }
 }

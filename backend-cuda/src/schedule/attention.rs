@@ -1,7 +1,7 @@
 //! Flash attention. When there are too few queries to fill the device, blocks share out the keys
 //! as well, and a second kernel merges their results.
 
-use heapwise_backend::{Attention, Bias, DType, Mask, View};
+use heapwise_backend::{Attention, DType, Mask, View};
 
 use super::{Params, Schedule, Target, WARP, shape, vector_width};
 use crate::compiler::Variant;
@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 4;
 const MAX_SPANS: usize = WARP;
 
 pub fn supports(attention: &Attention) -> bool {
-    attention.q.shape[3] <= MAX_WIDTH
+    attention.q.shape[3] <= MAX_WIDTH && attention.bias.is_none()
 }
 
 /// A kernel, and how it divides the work.
@@ -100,7 +100,7 @@ fn by_rows(Attention { q, k, v, .. }: &Attention, rows: usize) -> Tiling {
 
 impl Schedule {
     pub(super) fn attention(&mut self, attention: &Attention) {
-        let Attention { q, k, v, mask, bias, scale, out, lse } = attention;
+        let Attention { q, k, v, mask, scale, out, lse, .. } = attention;
         let [batch, tokens, heads, width] = shape(q);
         let [_, keys, kv_heads, _] = shape(k);
         let group = heads / kv_heads;
@@ -125,25 +125,18 @@ impl Schedule {
             Mask::None => (false, None, 0),
             Mask::Causal { past, offset } => (true, past.as_ref(), *offset),
         };
-        let terms = bias.as_ref().map(|bias| &bias.terms);
         let params = Params::default()
             .view(q)
             .view(k)
             .view(v)
             .optional(past, 1)
-            .optional(terms, 4)
-            .optional(bias.as_ref().and_then(|bias| bias.bounds.as_ref()), 3)
             .view(&span_out)
             .optional(span_lse.as_ref(), 4)
             .divisors([batch, kv_heads, group, spans])
             .numbers([rows, keys, width, causal.into()])
             .word(offset)
             .word(scale * std::f32::consts::LOG2_E);
-        let variant = (tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype))
-            .define("BIASED", bias.is_some())
-            .define("BIAS", terms.map_or(DType::Bool, |terms| terms.dtype))
-            .define("BIAS_IN_PAIRS", vector_width(2, terms) > 1)
-            .define("LOWEST_BIAS", format_args!("{:e}f", Bias::LOWEST));
+        let variant = tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype);
         let geometry = Geometry { blocks: [blocks, spans], threads: [tiling.threads, 1] };
         self.launch(variant, geometry, params);
 

@@ -2,7 +2,7 @@
 //!
 //! It takes the layers that are short enough for launches to matter: it runs several products and
 //! their epilogue in one, overlaps with its neighbours, and can be in a graph. On longer ones
-//! cuBLASLt is as fast or faster, unless a bias would take a second pass after it.
+//! cuBLASLt is as fast or faster.
 
 use heapwise_backend::{Linear, View};
 
@@ -60,18 +60,15 @@ impl Tile {
 }
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
-    let Linear { x, norm, gate, epilogue, parts } = linear;
+    let Linear { x, norm, gate, parts, .. } = linear;
     let is_mappable = |view: &View| {
         let [rows, columns] = shape(view);
         view.dtype == x.dtype
             && view.has_aligned_rows(8)
             && (rows == 1 || view.strides[0] >= columns)
     };
-    let addends = || parts.iter().flat_map(|part| &part.addend);
-    let mut results = parts.iter().map(|part| &part.out).chain(addends()).chain(linear.operand());
-    let launches = parts.len() + 2 * usize::from(gate.is_some()) + usize::from(epilogue.is_some());
-    let is_short =
-        || Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS;
+    let mut results = parts.iter().flat_map(|part| part.addend.iter().chain([&part.out]));
+    let launches = if gate.is_some() { 3 } else { parts.len() };
     target.has_warp_groups()
         && target.multiplies(x.dtype)
         && norm.is_none()
@@ -79,7 +76,7 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         && weights(linear).chain([x]).all(is_mappable)
         && results.all(|view| view.has_aligned_rows(8))
         && addend_dtype(linear).is_some()
-        && (addends().any(|addend| addend.strides[0] == 0) || is_short())
+        && Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS
 }
 
 impl Schedule {
@@ -92,8 +89,6 @@ impl Schedule {
         let stages = ((SHARED_BYTES - SPARE_BYTES) / stage_bytes).min(MAX_STAGES);
         let mut variant = specialise(Variant::new("gemm"), linear)
             .define("ADDS", parts.iter().any(|part| part.addend.is_some()))
-            .define("HAS_OPERAND", linear.operand().is_some())
-            .define("OPERAND", linear.operand().unwrap_or(x).dtype)
             .define("GROUPS", tile.height)
             .define("COLUMNS", columns)
             .define("STAGES", stages);
@@ -115,7 +110,7 @@ impl Schedule {
             first_tile += n.div_ceil(columns);
         }
         let fetch_early = self.never_written(weights(linear)).into();
-        let params = params.optional(linear.operand(), 2).divisors([BAND * tile.across(linear)]);
+        let params = params.divisors([BAND * tile.across(linear)]);
         let params = params.numbers([m, k.div_ceil(SIDE), tiles, fetch_early]);
         let blocks = [tiles.min(self.target.multiprocessors), 1];
         let threads = [(4 * tile.height + 2) * WARP, 1];

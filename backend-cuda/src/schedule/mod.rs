@@ -9,9 +9,7 @@ mod linear;
 mod matmul;
 mod matvec;
 mod params;
-mod prefix_scan;
 mod reduce;
-mod resample;
 mod rope;
 mod rows;
 mod sample;
@@ -105,8 +103,7 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::Convolution(_) | Step::Pool(_) => false,
-        Step::PrefixScan(scan) => scan.rows_for_workgroups().is_some(),
+        Step::Convolution(_) | Step::Pool(_) | Step::Resample(_) | Step::PrefixScan(_) => false,
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
         Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
@@ -119,7 +116,6 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::Scatter(_)
         | Step::Sort(_)
         | Step::WriteRows(_)
-        | Step::Resample(_)
         | Step::Sample(_)
         | Step::Custom(_) => true,
     }
@@ -193,10 +189,8 @@ impl Schedule {
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::Convolution(_) | Step::Pool(_) => return Err(no_kernel()),
-            Step::Resample(step) => self.resample(step),
-            Step::PrefixScan(scan) => {
-                self.prefix_scan(scan.op, &scan.rows_for_workgroups().ok_or_else(no_kernel)?);
+            Step::Convolution(_) | Step::Pool(_) | Step::Resample(_) | Step::PrefixScan(_) => {
+                return Err(no_kernel());
             }
             Step::Rope(rope) => self.rope(rope),
             Step::Attention(attention) => self.attention(attention),

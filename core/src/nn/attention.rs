@@ -20,7 +20,8 @@ pub enum Mask<'a> {
     /// A tensor that broadcasts to `[batch, heads, tokens, keys]`: bools that are true where a key
     /// is seen, or floats that are added to the scaled scores. The values of hidden keys must be
     /// finite. If the heads share a mask of 512 keys or more, the keys before the first that a query
-    /// sees and after the last cost nothing. Only `false` and -∞ hide a key in that sense.
+    /// sees and after the last cost nothing. Only `false` and -∞ hide a key in that sense. `cuda`
+    /// skips none, and holds all the scores at once, in f32.
     Tensor(&'a Tensor),
 }
 
