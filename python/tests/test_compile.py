@@ -33,6 +33,26 @@ def plans(device="cpu"):
     return hw.device(device).counters()["plans_prepared"]
 
 
+def test_a_variable_does_not_reach_an_attribute_of_its_name():
+    class Model:
+        factor, scaled, offset = 2, 0, 0
+
+    model, offset, traces = Model(), 1, []
+
+    @hw.compile
+    def step(x):
+        traces.append(None)
+        scaled = x * model.factor
+        return scaled + offset
+
+    for count in range(3):
+        model.scaled = model.offset = count
+        assert step(vector(1)).tolist() == [3]
+    assert len(traces) == 1
+    model.factor = 3
+    assert step(vector(1)).tolist() == [4]
+
+
 def test_writes_to_arguments_are_made_in_place(device):
     @hw.compile
     def step(cache, row, weights):

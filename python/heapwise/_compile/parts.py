@@ -21,6 +21,11 @@ import numpy as np
 #: Stands for an attribute or a variable that is not set.
 UNSET = object()
 
+#: Code that has one of these may use an attribute without naming it.
+REFLECTION = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
+
+# Parts of the names of the instructions whose argument is a variable.
+_VARIABLE_OPS = ("_FAST", "_DEREF", "_CLOSURE", "_CELL", "_GLOBAL")
 _HEAP_TYPE = 1 << 9
 _WRAPPERS = (functools.partial, functools.cached_property, property, staticmethod, classmethod)
 
@@ -241,8 +246,10 @@ def of_code(code: types.CodeType) -> Code:
     for own, following in itertools.pairwise(_instructions(code)):
         # A string may name an attribute, as in a `match` or an `attrgetter`.
         words = own.argval if isinstance(own.argval, tuple) else [own.argval]
+        if any(kind in own.opname for kind in _VARIABLE_OPS):
+            names.update(REFLECTION.intersection(words))
         # A constructor sets every attribute, but only of an object that is new.
-        if code.co_name != "__init__" or own.opname != "STORE_ATTR":
+        elif code.co_name != "__init__" or own.opname != "STORE_ATTR":
             names.update(word for word in words if isinstance(word, str))
         if own.opname == "IMPORT_NAME":
             imports.append(own.argval)

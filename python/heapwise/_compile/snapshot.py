@@ -16,8 +16,6 @@ from .parts import Part
 _MOST_OBJECTS = 1 << 22
 
 _VALUES = (int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic, types.NoneType)
-# Code that has one of these may use an attribute without naming it.
-_REFLECTION = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 
 
 def is_value(obj: object) -> bool:
@@ -151,7 +149,7 @@ class Snapshot:
             found = [at for at, name in named if name in logs and type(self.objects[at]) is list]
             self.unused.update(found)
             return found
-        if named and not parts.is_transparent(obj) and self._names.isdisjoint(_REFLECTION):
+        if named and not parts.is_transparent(obj) and self._names.isdisjoint(parts.REFLECTION):
             self.unused.update(at for at, name in named if name and name not in self._names)
         return []
 
