@@ -1,12 +1,13 @@
-//! A decode step allocates nothing and uploads nothing. This is a binary of its own with one test,
-//! because it counts the allocations of every thread.
+//! A decode step allocates nothing and uploads nothing. This is a binary of its own, whose tests take
+//! turns, because it counts the allocations of every thread.
 
 mod common;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use heapwise::{DType, Device, DeviceOptions};
+use heapwise::nn::{self, Interpolation, Window};
+use heapwise::{DType, Device, DeviceOptions, Tensor};
 use heapwise_models::{Config, Decoder, Generator, GeneratorOptions};
 
 const WARM_UP: usize = 16;
@@ -79,7 +80,27 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32, batch: usiz
 fn main() -> std::process::ExitCode {
     use heapwise_conformance::{BACKENDS, run_trials_in_turn, trials};
     // The count is of the whole process.
-    run_trials_in_turn(trials![a_decode_step_allocates_and_uploads_nothing on BACKENDS])
+    run_trials_in_turn(
+        trials![a_decode_step_allocates_and_uploads_nothing on BACKENDS, a_replay_of_image_ops_allocates_nothing on ["cpu"]],
+    )
+}
+
+fn a_replay_of_image_ops_allocates_nothing(backend: &str) {
+    let device = common::open(backend, &DeviceOptions::default());
+    let ones = |shape: &[usize]| Tensor::ones(&device, DType::F32, shape).unwrap();
+    let inputs = [ones(&[1, 8, 40, 40]), ones(&[8, 8, 3, 3]), ones(&[8, 1, 3, 3]), ones(&[8])];
+    let mut program = heapwise::compile(&inputs, &[], |x, _| {
+        let mixed = nn::conv2d(&x[0], &x[1], Some(&x[3]), Window::new(1, 1), 1)?.relu()?;
+        let spread = nn::conv2d(&mixed, &x[2], Some(&x[3]), Window::new(1, 1), 8)?;
+        let pooled = nn::max_pool2d(&spread, [2, 2], Window::new(2, 0))?;
+        Ok(vec![nn::softmax(&nn::resize(&pooled, [30, 30], Interpolation::Bicubic)?, -1)?])
+    })
+    .unwrap();
+    let mut replay = || (0..WARM_UP).for_each(|_| _ = program.run(&inputs, &mut []).unwrap());
+    replay();
+    let before = ALLOCATIONS.load(Relaxed);
+    replay();
+    assert_eq!(ALLOCATIONS.load(Relaxed), before);
 }
 
 fn a_decode_step_allocates_and_uploads_nothing(backend: &str) {

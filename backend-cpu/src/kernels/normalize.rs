@@ -66,7 +66,7 @@ fn normalize<S: Isa>(isa: S, form: RowForm, eps: f32, values: &mut [f32], spare:
     if let RowForm::Softmax | RowForm::LogSoftmax = form {
         let top = math::largest(values);
         for (power, value) in spare.iter_mut().zip(&*values) {
-            *power = math::exp(isa, value - top);
+            *power = math::exp_of_negative(isa, value - top);
         }
         let sum = math::sum(spare);
         if form == RowForm::LogSoftmax {

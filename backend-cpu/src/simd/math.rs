@@ -16,11 +16,12 @@ pub(super) fn polynomial<S: Isa, const N: usize>(isa: S, x: f32, coefficients: [
     value
 }
 
-/// e^x. A result too small to be a normal float is 0, since subnormal ones are slow to use.
+/// The least x whose e^x is a normal float. Below it that is 0, since subnormal ones are slow to use.
+const LOWEST_EXPONENT: f32 = -87.33;
+
+/// e^x as a factor near 1, and a power of two.
 #[inline(always)]
-pub fn exp<S: Isa>(isa: S, x: f32) -> f32 {
-    const LOWEST: f32 = -87.33;
-    const HIGHEST: f32 = 89.0;
+fn split_exp<S: Isa>(isa: S, x: f32) -> (f32, i32) {
     // Adding this rounds to an integer, and leaves it in the low bits.
     const ROUND: f32 = (3 << 22) as f32;
     // ln 2 in two parts. The first is short enough that its product with `power` is exact.
@@ -29,16 +30,31 @@ pub fn exp<S: Isa>(isa: S, x: f32) -> f32 {
     const TAYLOR: [f32; 8] =
         [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
-    let clamped = x.clamp(LOWEST, HIGHEST);
-    let rounded = isa.fma(clamped, LOG2_E, ROUND);
+    let rounded = isa.fma(x, LOG2_E, ROUND);
     let power = rounded - ROUND;
-    let rest = isa.fma(power, -LN_2_LOW, isa.fma(power, -LN_2_HIGH, clamped));
-    // Two factors, since 2^128 is not a float.
-    let power = rounded.to_bits().wrapping_sub(ROUND.to_bits()) as i32;
-    let two_to = |power: i32| f32::from_bits((power.wrapping_add(127) as u32) << 23);
-    let value = polynomial(isa, rest, TAYLOR) * two_to(power >> 1);
-    let value = value * two_to(power.wrapping_sub(power >> 1));
-    if x < LOWEST { 0.0 } else { value }
+    let rest = isa.fma(power, -LN_2_LOW, isa.fma(power, -LN_2_HIGH, x));
+    (polynomial(isa, rest, TAYLOR), rounded.to_bits().wrapping_sub(ROUND.to_bits()) as i32)
+}
+
+#[inline(always)]
+fn two_to(power: i32) -> f32 {
+    f32::from_bits((power.wrapping_add(127) as u32) << 23)
+}
+
+#[inline(always)]
+pub fn exp<S: Isa>(isa: S, x: f32) -> f32 {
+    const HIGHEST: f32 = 89.0;
+    let (factor, power) = split_exp(isa, x.clamp(LOWEST_EXPONENT, HIGHEST));
+    // Two powers, since 2^128 is not a float.
+    let value = factor * two_to(power >> 1) * two_to(power.wrapping_sub(power >> 1));
+    if x < LOWEST_EXPONENT { 0.0 } else { value }
+}
+
+/// The same in fewer steps, for an x that is not above 0.
+#[inline(always)]
+pub fn exp_of_negative<S: Isa>(isa: S, x: f32) -> f32 {
+    let (factor, power) = split_exp(isa, x);
+    if x < LOWEST_EXPONENT { 0.0 } else { factor * two_to(power) }
 }
 
 /// The natural logarithm.
@@ -169,6 +185,7 @@ mod tests {
         for x in samples() {
             let wide = f64::from(x);
             assert_close(x, exp(isa, x), wide.exp(), 2e-7, 1.2e-38);
+            assert_close(x, exp_of_negative(isa, -x.abs()), (-wide.abs()).exp(), 2e-7, 1.2e-38);
             assert_close(x, log(isa, x), wide.ln(), 3e-7, 0.0);
             assert_close(x, sigmoid(isa, x), 1.0 / (1.0 + (-wide).exp()), 3e-7, 1.2e-38);
             assert_close(x, to_f16(x), half::f16::from_f32(x).into(), 0.0, 0.0);

@@ -6,7 +6,7 @@ use std::f64::consts::LN_2;
 use heapwise_backend::Function;
 
 use super::Isa;
-use super::math::{exp, polynomial};
+use super::math::{exp, exp_of_negative, polynomial};
 
 #[inline(always)]
 pub fn tanh<S: Isa>(isa: S, x: f32) -> f32 {
@@ -22,7 +22,7 @@ pub fn tanh<S: Isa>(isa: S, x: f32) -> f32 {
 #[inline(always)]
 fn erfc_of_size<S: Isa>(isa: S, x: f32) -> f32 {
     let t = 2.0 / (x.abs() + 2.0);
-    t * polynomial(isa, isa.fma(t, 2.0, -1.0), Function::ERFC) * exp(isa, -(x * x))
+    t * polynomial(isa, isa.fma(t, 2.0, -1.0), Function::ERFC) * exp_of_negative(isa, -(x * x))
 }
 
 #[inline(always)]

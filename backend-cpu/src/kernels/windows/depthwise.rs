@@ -5,8 +5,9 @@
 
 use heapwise_backend::{View, Windows};
 
-use super::patch::{Patch, Tiles, simplified};
+use super::patch::Patch;
 use super::results::Results;
+use super::tiles::{Tiles, simplified};
 use crate::kernels::{Phase, Phases, Split, Workspace};
 use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES, math, unroll};
@@ -72,7 +73,8 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Self { isa, ref windows, ref combine, tiles, ref patch, .. } = *self;
-        let (x, mut writer) = (slots.bind(&windows.x), self.results.writer(slots, &mut workspace));
+        let mut writer = self.results.writer(slots, &mut workspace);
+        let mut packer = patch.packer(&windows.x, slots, &mut workspace);
         let [input, sums] = [(); 2].map(|()| workspace.take(patch.len() + SLACK));
         let (compact, filter) = (workspace.take(PIXELS), workspace.take(windows.taps()));
         filter.fill(1.0);
@@ -87,7 +89,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let own = self.pieces.piece(task);
         for tile in own.start / planes..own.end.div_ceil(planes) {
             let (start, pixels) = tiles.tile(tile);
-            let pieces = patch.pieces(windows, start);
+            packer.move_to(start);
             input.fill(if let Combine::Max = combine { f32::NEG_INFINITY } else { 0.0 });
             let shape = [pixels.len().div_ceil(tiles.shape[1]), pixels.len().min(tiles.shape[1])];
             let places = (shape[0] - 1) * patch.pitch() + shape[1];
@@ -96,7 +98,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
             {
                 let (image, output) = (plane / outputs, plane % outputs);
                 let channel = output / multiplier;
-                patch.pack(isa, x, image, channel..channel + 1, &pieces, input);
+                packer.pack(isa, image, channel..channel + 1, input);
                 weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
                 self.combine_taps(filter, input, places, sums);
                 if places > pixels.len() {

@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use heapwise_backend::{Convolution, View, Windows};
 
-use super::patch::{Patch, Tiles, simplified};
+use super::patch::Patch;
 use super::results::{Results, Writer};
+use super::tiles::{Tiles, simplified};
 use crate::kernels::tile::{self, Shape, for_shape, panel_width, tile_rows};
 use crate::kernels::{Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Matrix, Slots};
@@ -121,7 +122,8 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Self { isa, ref windows, tiles, ref patch, .. } = *self;
-        let (x, weight) = (slots.bind(&windows.x), slots.matrix(&self.weight, &[]));
+        let weight = slots.matrix(&self.weight, &[]);
+        let mut packer = patch.packer(&windows.x, slots, &mut workspace);
         let mut memory = Memory {
             writer: self.results.writer(slots, &mut workspace),
             sums: workspace
@@ -131,7 +133,7 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
         };
         let (groups, taps) = (windows.x.shape[1] / self.channels.items, windows.taps());
         let has_padding = windows.slides.iter().any(|slide| slide.padding > 0);
-        let (mut last_tile, mut pieces) = (None, Vec::new());
+        let mut last_tile = None;
 
         for index in self.blocks.piece(task) {
             let (outputs, index) = self.outputs.unravel(index);
@@ -139,7 +141,7 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
             let (image, tile) = (index / tiles.count(), index % tiles.count());
             let (start, pixels) = tiles.tile(tile);
             if last_tile != Some(tile) {
-                pieces = patch.pieces(windows, start);
+                packer.move_to(start);
                 // At least once, since stale numbers might be subnormal, and slow.
                 if last_tile.replace(tile).is_none() || has_padding {
                     memory.patch.fill(0.0);
@@ -150,14 +152,7 @@ impl<S: Isa> Phase for ImplicitPhase<S> {
                 Block { image, outputs: first + outputs.start..first + outputs.end, pixels };
             for channels in blocks(0..self.channels.items, self.channels.size) {
                 let first = group * self.channels.items;
-                patch.pack(
-                    isa,
-                    x,
-                    image,
-                    first + channels.start..first + channels.end,
-                    &pieces,
-                    memory.patch,
-                );
+                packer.pack(isa, image, first + channels.start..first + channels.end, memory.patch);
                 let first = channels.start * taps;
                 for terms in blocks(first..channels.end * taps, DEPTH) {
                     let offsets = &self.offsets[terms.start - first..terms.end - first];

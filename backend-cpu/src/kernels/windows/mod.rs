@@ -9,6 +9,7 @@ mod depthwise;
 mod implicit;
 mod patch;
 mod results;
+mod tiles;
 
 use heapwise_backend::{Convolution, Pool};
 

@@ -6,28 +6,15 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{Slide, Windows};
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use heapwise_backend::{Slide, View, Windows};
 
-use crate::kernels::expr::GRAIN;
-use crate::operand::Bound;
+use crate::kernels::Workspace;
+use crate::operand::{Bound, Slots};
 use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, with_float};
 
 /// The longest stretch of the next channel, in bytes, that is asked for ahead of its use.
 const PREFETCHED: usize = 4096;
-
-/// The same windows with simpler settings, and as one long row where they move in that way.
-pub fn simplified(windows: &Windows) -> Windows {
-    let Windows { mut x, mut slides } = windows.clone();
-    for (slide, &length) in slides.iter_mut().zip(&x.shape[2..]) {
-        slide.dilation = if slide.size == 1 { 1 } else { slide.dilation };
-        slide.stride = slide.stride.min(length + 2 * slide.padding);
-    }
-    let row = [x.shape[0], x.shape[1], 1, x.shape[2] * x.shape[3]];
-    if let Some(layout) = x.reshape(&row).filter(|_| slides == [Slide::NONE; 2]) {
-        x.layout = layout;
-    }
-    Windows { x, slides }
-}
 
 /// How the taps along one axis are shared among planes.
 #[derive(Clone, Copy)]
@@ -61,7 +48,9 @@ pub struct Patch {
 }
 
 /// A rectangle of the image, and its place in a channel of the patch.
-pub struct Piece {
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Piece {
     from: usize,
     to: usize,
     shape: [usize; 2],
@@ -104,46 +93,66 @@ impl Patch {
         })
     }
 
-    /// What each channel of `x` gives to the tile that starts at this row and column. The rest is padding.
-    pub fn pieces(&self, windows: &Windows, start: [usize; 2]) -> Vec<Piece> {
-        // The indices of a plane that are inside the image, and the image's index for the first.
+    pub fn packer<'a, 'w: 'a>(
+        &'a self,
+        x: &'a View,
+        slots: Slots<'a>,
+        workspace: &mut Workspace<'w>,
+    ) -> Packer<'a> {
+        let planes = self.sharing[0].planes * self.sharing[1].planes;
+        let pieces = cast_slice_mut(workspace.take(planes * size_of::<Piece>() / size_of::<f32>()));
+        Packer { patch: self, x: slots.bind(x), pieces, count: 0 }
+    }
+}
+
+/// Copies the input of one tile after another.
+pub struct Packer<'a> {
+    patch: &'a Patch,
+    x: Bound<'a, 'a>,
+    /// The first `count` are what each channel gives to the tile. The rest of a patch is padding.
+    pieces: &'a mut [Piece],
+    count: usize,
+}
+
+impl Packer<'_> {
+    /// Turns to the tile that starts at this row and column.
+    pub fn move_to(&mut self, start: [usize; 2]) {
+        let (patch, x) = (self.patch, self.x.view);
+        // The image's index for the first element of a plane that is inside it, and all those elements.
         let inside = |axis: usize, plane: usize| {
-            let (Slide { stride, padding, dilation, .. }, length) =
-                (self.slides[axis], self.sharing[axis].length);
-            let origin = start[axis] * stride + plane * dilation;
+            let Slide { stride, padding, dilation, .. } = patch.slides[axis];
+            let (origin, length) =
+                (start[axis] * stride + plane * dilation, patch.sharing[axis].length);
             let reaching = |index: usize| index.saturating_sub(origin).div_ceil(stride).min(length);
-            let range = reaching(padding)..reaching(padding + windows.x.shape[axis + 2]);
+            let range = reaching(padding)..reaching(padding + x.shape[axis + 2]);
             (!range.is_empty()).then(|| (origin + range.start * stride - padding, range))
         };
-        let across = self.sharing[1].planes;
-        let pieces = (0..self.sharing[0].planes * across).filter_map(|plane| {
-            let ((top, rows), (left, columns)) =
-                (inside(0, plane / across)?, inside(1, plane % across)?);
-            Some(Piece {
-                from: top * windows.x.strides[2] + left * windows.x.strides[3],
-                to: plane * self.plane_len() + rows.start * self.pitch() + columns.start,
+        let across = patch.sharing[1].planes;
+        self.count = 0;
+        for plane in 0..self.pieces.len() {
+            let Some(((top, rows), (left, columns))) =
+                inside(0, plane / across).zip(inside(1, plane % across))
+            else {
+                continue;
+            };
+            self.pieces[self.count] = Piece {
+                from: top * x.strides[2] + left * x.strides[3],
+                to: plane * patch.plane_len() + rows.start * patch.pitch() + columns.start,
                 shape: [rows.len(), columns.len()],
-            })
-        });
-        pieces.collect()
+            };
+            self.count += 1;
+        }
     }
 
-    /// Copies the pieces of some channels of an image, and leaves the padding as it is.
-    pub fn pack<S: Isa>(
-        &self,
-        isa: S,
-        x: Bound<'_, '_>,
-        image: usize,
-        channels: Range<usize>,
-        pieces: &[Piece],
-        to: &mut [f32],
-    ) {
+    /// Copies some channels of an image, and leaves the padding as it is.
+    pub fn pack<S: Isa>(&self, isa: S, image: usize, channels: Range<usize>, to: &mut [f32]) {
+        let (Self { patch, x, .. }, pieces) = (self, &self.pieces[..self.count]);
         let strides = &x.view.strides[..];
-        let steps = [0, 1].map(|axis| strides[axis + 2].wrapping_mul(self.slides[axis].stride));
+        let steps = [0, 1].map(|axis| strides[axis + 2].wrapping_mul(patch.slides[axis].stride));
         isa.vectorize(
             #[inline(always)]
             || {
-                with_float!(x.view.dtype, T => for (channel, to) in channels.zip(to.chunks_mut(self.len())) {
+                with_float!(x.view.dtype, T => for (channel, to) in channels.zip(to.chunks_mut(patch.len())) {
                     let plane = &x.whole.as_slice::<T>()[x.offset(&[image, channel])..];
                     if let Some(Piece { from, shape, .. }) = pieces.first() {
                         let span = (shape[0] - 1) * steps[0] + (shape[1] - 1) * steps[1] + 1;
@@ -153,50 +162,12 @@ impl Patch {
                     }
                     for piece in pieces {
                         for row in 0..piece.shape[0] {
-                            let to = &mut to[piece.to + row * self.pitch()..][..piece.shape[1]];
+                            let to = &mut to[piece.to + row * patch.pitch()..][..piece.shape[1]];
                             T::widen_strided(isa, &plane[piece.from + row * steps[0]..], steps[1], to);
                         }
                     }
                 })
             },
         );
-    }
-}
-
-/// The tiles of a plane: runs of whole rows, or pieces of one.
-#[derive(Clone, Copy)]
-pub struct Tiles {
-    plane: [usize; 2],
-    pub shape: [usize; 2],
-}
-
-impl Tiles {
-    /// Of equal size, as nearly as they can be, with at most so many pixels each.
-    pub fn new(windows: &Windows, pixels: usize) -> Self {
-        let [.., rows, columns] = windows.result_shape(0);
-        let even = |length: usize, most: usize| length.div_ceil(length.div_ceil(most));
-        let shape = match pixels / columns {
-            0 => [1, even(columns, pixels).next_multiple_of(GRAIN).min(pixels)],
-            most => [even(rows, most), columns],
-        };
-        Self { plane: [rows, columns], shape }
-    }
-
-    pub fn count(&self) -> usize {
-        self.plane[0].div_ceil(self.shape[0]) * self.plane[1].div_ceil(self.shape[1])
-    }
-
-    pub fn pixels(&self) -> usize {
-        self.shape[0] * self.shape[1]
-    }
-
-    /// The first row and column of a tile, and the numbers of its pixels.
-    pub fn tile(&self, index: usize) -> ([usize; 2], Range<usize>) {
-        let across = self.plane[1].div_ceil(self.shape[1]);
-        let start = [index / across * self.shape[0], index % across * self.shape[1]];
-        let [rows, columns] =
-            [0, 1].map(|axis| self.shape[axis].min(self.plane[axis] - start[axis]));
-        let first = start[0] * self.plane[1] + start[1];
-        (start, first..first + rows * columns)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{ConvolutionEpilogue, View};
+use heapwise_backend::{ConvolutionEpilogue, Map, View};
 
 use crate::kernels::Workspace;
 use crate::kernels::expr::{Epilogue, Program, Source};
@@ -35,7 +35,9 @@ impl Results {
     ) -> Writer<'a> {
         Writer {
             epilogue: self.program.as_ref().map(|program| Epilogue::new(program, workspace)),
-            operands: self.operands.iter().map(|view| slots.bind(view)).collect(),
+            operands: std::array::from_fn(|input| {
+                self.operands.get(input).map(|view| slots.bind(view))
+            }),
             out: slots.bind(&self.out),
         }
     }
@@ -44,7 +46,7 @@ impl Results {
 /// The [`Results`] of one task.
 pub struct Writer<'a> {
     epilogue: Option<Epilogue<'a>>,
-    operands: Vec<Bound<'a, 'a>>,
+    operands: [Option<Bound<'a, 'a>>; Map::MAX_INPUTS],
     pub out: Bound<'a, 'a>,
 }
 
@@ -59,7 +61,7 @@ impl Writer<'_> {
     ) {
         let out = self.out.row(&plane).narrow(pixels.clone());
         let Some(epilogue) = &mut self.epilogue else { return out.write(isa, sums) };
-        epilogue.store(isa, out, |input| match self.operands.get(input) {
+        epilogue.store(isa, out, |input| match self.operands[input] {
             Some(operand) => Source::Row(operand.row(&plane).narrow(pixels.clone())),
             None => Source::Floats(sums),
         });

@@ -1,0 +1,59 @@
+//! The tiles of the output that tasks take.
+
+use std::ops::Range;
+
+use heapwise_backend::{Slide, Windows};
+
+use crate::kernels::expr::GRAIN;
+
+/// The same windows with simpler settings, and as one long row where they move in that way.
+pub fn simplified(windows: &Windows) -> Windows {
+    let Windows { mut x, mut slides } = windows.clone();
+    for (slide, &length) in slides.iter_mut().zip(&x.shape[2..]) {
+        slide.dilation = if slide.size == 1 { 1 } else { slide.dilation };
+        slide.stride = slide.stride.min(length + 2 * slide.padding);
+    }
+    let row = [x.shape[0], x.shape[1], 1, x.shape[2] * x.shape[3]];
+    if let Some(layout) = x.reshape(&row).filter(|_| slides == [Slide::NONE; 2]) {
+        x.layout = layout;
+    }
+    Windows { x, slides }
+}
+
+/// The tiles of a plane: runs of whole rows, or pieces of one.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    plane: [usize; 2],
+    pub shape: [usize; 2],
+}
+
+impl Tiles {
+    /// Of equal size, as nearly as they can be, with at most so many pixels each.
+    pub fn new(windows: &Windows, pixels: usize) -> Self {
+        let [.., rows, columns] = windows.result_shape(0);
+        let even = |length: usize, most: usize| length.div_ceil(length.div_ceil(most));
+        let shape = match pixels / columns {
+            0 => [1, even(columns, pixels).next_multiple_of(GRAIN).min(pixels)],
+            most => [even(rows, most), columns],
+        };
+        Self { plane: [rows, columns], shape }
+    }
+
+    pub fn count(&self) -> usize {
+        self.plane[0].div_ceil(self.shape[0]) * self.plane[1].div_ceil(self.shape[1])
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.shape[0] * self.shape[1]
+    }
+
+    /// The first row and column of a tile, and the numbers of its pixels.
+    pub fn tile(&self, index: usize) -> ([usize; 2], Range<usize>) {
+        let across = self.plane[1].div_ceil(self.shape[1]);
+        let start = [index / across * self.shape[0], index % across * self.shape[1]];
+        let [rows, columns] =
+            [0, 1].map(|axis| self.shape[axis].min(self.plane[axis] - start[axis]));
+        let first = start[0] * self.plane[1] + start[1];
+        (start, first..first + rows * columns)
+    }
+}
