@@ -56,7 +56,11 @@ fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
     let is_declined = |step: &Step| {
         matches!(
             step,
-            Step::Normalize(_) | Step::Convolution(_) | Step::Pool(_) | Step::PrefixScan(_)
+            Step::Normalize(_)
+                | Step::Convolution(_)
+                | Step::Pool(_)
+                | Step::Resample(_)
+                | Step::PrefixScan(_)
         ) && !context.runs(step)
     };
     if !steps.blocks.iter().flatten().any(is_declined) {

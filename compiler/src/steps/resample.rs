@@ -24,14 +24,20 @@ impl Rules for Resample {
         let Self { x, ids, weights, out } = self;
         let [batch, outer, length, inner] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
         let [taps, new] = [1, 2].map(|axis| ids.shape[axis]);
-        let table = steps.reshape(&x.transposed(1, 2), &[batch, length, outer * inner]);
-        let ids = steps.reshape(ids, &[batch, taps * new, 1]);
-        let shape = [batch, taps, new, outer, inner];
+        let table = steps.reshape(x, &[batch * outer, length, inner]);
+        let repeated = ids.with_layout(ids.insert_axis(1, outer));
+        let ids = steps.reshape(&repeated, &[batch * outer, taps * new, 1]);
+        if taps == 1 && weights.is_none() && out.dtype == x.dtype && out.is_contiguous() {
+            let out = steps.reshape(out, &[batch * outer, new, inner]);
+            return steps.lookup_into(&table, &ids, &out);
+        }
+        let shape = [batch, outer, taps, new, inner];
         let taken = steps.lookup(&table, &ids).with_layout(Layout::dense(&shape));
+        let weights = weights.as_ref().map(|own| own.with_layout(own.insert_axis(1, 1)).leading(5));
         let op = if weights.is_some() { ReduceOp::Sum } else { ReduceOp::Max };
-        let sums = steps.reduce((op, Scalar::F32), &shape, &[1], |f| {
-            weights.iter().fold(f.load(&taken), |tap, weights| tap * f.load(&weights.leading(5)))
+        let sums = steps.reduce((op, Scalar::F32), &shape, &[2], |f| {
+            weights.iter().fold(f.load(&taken), |tap, weights| tap * f.load(weights))
         });
-        steps.push(maps::convert(&sums.with_layout(sums.select(1, 0).transpose(1, 2)), out));
+        steps.push(maps::convert(&sums.with_layout(sums.select(2, 0)), out));
     }
 }

@@ -8,6 +8,9 @@ use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::{Steps, Taps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
 
+/// A longer window is taken in chunks, since one thread adds up the taps of each.
+const MAX_TAPS: usize = 128;
+
 /// Gives the last axes new lengths. Along each, element `i` is the greatest or the mean of those from
 /// `floor(i * old / new)` to before `ceil((i + 1) * old / new)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,17 +47,30 @@ impl AdaptivePool {
     }
 
     fn pool_axis(&self, steps: &mut Steps, x: &View, axis: usize, new: usize) -> View {
-        let old = x.shape[axis];
+        let (old, mut shape) = (x.shape[axis], x.shape.clone());
+        let longest = old.div_ceil(new) + 1;
+        let (taps, chunks) = (longest.min(MAX_TAPS), longest.div_ceil(MAX_TAPS));
         // A window that is short of the longest repeats its last element, or reads nothing.
-        let ids = steps.compute(U32, &[old.div_ceil(new) + 1, new], |f| {
-            let (start, length) = window(f, old, new);
+        let ids = steps.compute(U32, &[taps, new, chunks], |f| {
+            let ((start, length), tap) =
+                (window(f, old, new), f.index(2) * f.word(taps as u32) + f.index(0));
             let spare = if self.is_max { start + length - 1 } else { f.word(old as u32) };
-            spare.unless(f.index(0).less(length), start + f.index(0))
+            spare.unless(tap.less(length), start + tap)
         });
         let weights = (!self.is_max).then(|| {
             steps.compute(F32, &ids.shape, |f| window(f, old, new).1.cast(Scalar::F32).reciprocal())
         });
-        steps.resample_axis(x, axis, Taps { ids, weights }, F32)
+        let flat = |view: View| view.with_layout(Layout::dense(&[taps, new * chunks]));
+        let (lines, taps) =
+            (steps.around(x, axis), Taps { ids: flat(ids), weights: weights.map(flat) });
+        let mut pooled = steps.resample_axis(&lines, 1, taps, F32);
+        if chunks > 1 {
+            let parts = pooled.with_layout(pooled.split_axis(1, new));
+            pooled =
+                if self.is_max { steps.pool(&parts, &[2], true) } else { steps.sum(&parts, &[2]) };
+        }
+        shape[axis] = new;
+        pooled.with_layout(Layout::dense(&shape))
     }
 }
 

@@ -41,21 +41,25 @@ impl Steps {
     /// From a `[batch, rows, width]` table and `[batch, count, 1]` ids, a dense
     /// `[batch, count, width]`. An id that names no row gives zeros.
     pub fn lookup(&mut self, table: &View, ids: &View) -> View {
-        let ([batch, rows, width], count) = ([0, 1, 2].map(|at| table.shape[at]), ids.shape[1]);
-        let out = self.temporary(table.dtype, &[batch, count, width]);
+        let out = self.temporary(table.dtype, &[table.shape[0], ids.shape[1], table.shape[2]]);
+        self.lookup_into(table, ids, &out);
+        out
+    }
+
+    /// The same, into a contiguous view.
+    pub fn lookup_into(&mut self, table: &View, ids: &View, out: &View) {
+        let [batch, rows] = [0, 1].map(|axis| table.shape[axis]);
         if rows == 0 || out.is_empty() {
-            self.push(maps::zero(&out));
-            return out;
+            return self.push(maps::zero(out));
         }
         for run in countable_runs(batch, rows) {
-            let [table, ids, out] = [table, ids, &out].map(|all| all.part(0, run.start, run.len()));
+            let [table, ids, out] = [table, ids, out].map(|all| all.part(0, run.start, run.len()));
             let flat =
                 self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
             let (table, out) = (self.stacked(&table), self.stacked(&out));
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
             self.gather(table, ids, out);
         }
-        out
     }
 
     /// The elements of a quantised view, as dense floats.

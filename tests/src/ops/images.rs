@@ -103,6 +103,8 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::avg_pool3d(&x[0], [3, 2, 2], Window::new(2, 1))?])),
     brief("adaptive_avg_pool::overlapping", &[F16],  on!(Any(&[2, 3, 12, 19]) =>
         |nn, x| [nn::adaptive_avg_pool(&x[0], &[1, 1])?, nn::adaptive_avg_pool(&x[0], &[5, 4, 7])?])),
+    brief("adaptive_avg_pool::long_windows", &[F32], on!(Around(&[2, 30_001], 100.0, 0.01) =>
+        |nn, x| [nn::adaptive_avg_pool(&x[0], &[2])?, nn::adaptive_max_pool(&x[0], &[7])?])),
     brief("adaptive_max_pool::nan_wins",    &[F32],  on!(Ties(&[2, 3, 12, 19]) =>
         |nn, x| [nn::adaptive_max_pool(&x[0], &[3, 7])?, nn::adaptive_max_pool(&x[0], &[5, 30])?])),
 
