@@ -69,33 +69,67 @@ def convolutions() -> Iterator[Row]:
 def images() -> Iterator[Row]:
     for mode in ["nearest", "bilinear", "bicubic"]:
         for x, size in [(IMAGE, (112, 112)), ((4, 3, 480, 640), (256, 256))]:
-            ours = partial(lambda x, size, mode: nn.resize(x, size, mode=mode), size=size, mode=mode)
+            ours = partial(
+                lambda x, size, mode: nn.resize(x, size, mode=mode), size=size, mode=mode
+            )
             theirs = partial(F.interpolate, size=size, mode=mode)
             yield Row(f"resize {mode} {x[-1]} to {size[-1]}", ours, theirs, [x])
     for x in [IMAGE, (4, 3, 256, 256)]:
         sample = partial(F.grid_sample, align_corners=False)
         yield Row(f"grid_sample of {x[1]}", nn.grid_sample, sample, [x, (4, *x[2:], 2)])
     rows: list[tuple[str, Function, Function]] = [
-        ("max_pool 3", lambda x: nn.max_pool(x, 3, stride=2, padding=1), partial(F.max_pool2d, kernel_size=3, stride=2, padding=1)),
+        (
+            "max_pool 3",
+            lambda x: nn.max_pool(x, 3, stride=2, padding=1),
+            partial(F.max_pool2d, kernel_size=3, stride=2, padding=1),
+        ),
         ("max_pool 2", lambda x: nn.max_pool(x, 2), lambda x: F.max_pool2d(x, 2)),
         ("avg_pool 2", lambda x: nn.avg_pool(x, 2), lambda x: F.avg_pool2d(x, 2)),
-        ("adaptive_avg_pool 1", lambda x: nn.adaptive_avg_pool(x, 1), lambda x: F.adaptive_avg_pool2d(x, 1)),
-        ("adaptive_avg_pool 6", lambda x: nn.adaptive_avg_pool(x, 6), lambda x: F.adaptive_avg_pool2d(x, 6)),
-        ("adaptive_max_pool 6", lambda x: nn.adaptive_max_pool(x, 6), lambda x: F.adaptive_max_pool2d(x, 6)),
+        (
+            "adaptive_avg_pool 1",
+            lambda x: nn.adaptive_avg_pool(x, 1),
+            lambda x: F.adaptive_avg_pool2d(x, 1),
+        ),
+        (
+            "adaptive_avg_pool 6",
+            lambda x: nn.adaptive_avg_pool(x, 6),
+            lambda x: F.adaptive_avg_pool2d(x, 6),
+        ),
+        (
+            "adaptive_max_pool 6",
+            lambda x: nn.adaptive_max_pool(x, 6),
+            lambda x: F.adaptive_max_pool2d(x, 6),
+        ),
         ("group_norm", lambda x: nn.group_norm(x, 32), lambda x: F.group_norm(x, 32)),
         ("pad", lambda x: hw.pad(x, [(1, 1)] * 2), lambda x: F.pad(x, [1] * 4)),
-        ("pad reflect", lambda x: hw.pad(x, [(1, 1)] * 2, mode="reflect"), lambda x: F.pad(x, [1] * 4, "reflect")),
+        (
+            "pad reflect",
+            lambda x: hw.pad(x, [(1, 1)] * 2, mode="reflect"),
+            lambda x: F.pad(x, [1] * 4, "reflect"),
+        ),
     ]
     return (yield from (Row(*row, [IMAGE]) for row in rows))
 
 
 def functions() -> Iterator[Row]:
-    for name in "exp expm1 tanh erf sin atan sinh asinh abs floor square".split():
+    for name in [
+        "exp",
+        "expm1",
+        "tanh",
+        "erf",
+        "sin",
+        "atan",
+        "sinh",
+        "asinh",
+        "abs",
+        "floor",
+        "square",
+    ]:
         yield Row(name, getattr(hw, name), getattr(torch, name), [MATRIX])
-    for name in "log log1p sqrt rsqrt".split():
+    for name in ["log", "log1p", "sqrt", "rsqrt"]:
         ours, theirs = getattr(hw, name), getattr(torch, name)
         yield Row(name, lambda x, f=ours: f(abs(x)), lambda x, f=theirs: f(abs(x)), [MATRIX])
-    for name in "relu gelu silu sigmoid softplus elu leaky_relu".split():
+    for name in ["relu", "gelu", "silu", "sigmoid", "softplus", "elu", "leaky_relu"]:
         yield Row(name, getattr(nn, name), getattr(F, name), [MATRIX])
     tanh = {"approximate": "tanh"}
     yield Row("gelu tanh", partial(nn.gelu, approximate=True), partial(F.gelu, **tanh), [MATRIX])
@@ -124,22 +158,35 @@ def lines() -> Iterator[Row]:
             ("softmax", nn.softmax, torch.softmax),
             ("cumulative_sum", hw.cumulative_sum, torch.cumsum),
             ("sort", hw.sort, lambda x, axis: torch.sort(x, dim=axis, stable=True).values),
-            ("top_k", lambda x, axis: hw.top_k(x, 8, axis=axis)[0], lambda x, axis: x.topk(8, axis)[0]),
+            (
+                "top_k",
+                lambda x, axis: hw.top_k(x, 8, axis=axis)[0],
+                lambda x, axis: x.topk(8, axis)[0],
+            ),
         ]
         for name, ours, theirs in rows:
             along = [partial(function, axis=axis) for function in (ours, theirs)]
             yield Row(f"{name} of {shape[axis]} along {axis}", along[0], along[1], [shape])
     for width in [64, 768]:
         norm = partial(lambda x, w, b: F.layer_norm(x, w.shape, w, b))
-        yield Row(f"layer_norm {width}", nn.layer_norm, norm, [(2**21 // width, width), (width,), (width,)])
+        yield Row(
+            f"layer_norm {width}",
+            nn.layer_norm,
+            norm,
+            [(2**21 // width, width), (width,), (width,)],
+        )
 
 
 def products() -> Iterator[Row]:
     for dtype in ["float32", "bfloat16"]:
         for m, n, k in [(16, 4096, 1024), (128, 3072, 768), (512, 3072, 1024), (2048, 2048, 2048)]:
             yield Row(f"linear {m}x{n}x{k} {dtype}", nn.linear, F.linear, [(m, k), (n, k)], dtype)
-        yield Row(f"matmul 256x64x64x64 {dtype}", hw.matmul, torch.matmul, [(256, 64, 64)] * 2, dtype)
-        yield Row(f"matmul 1024x1024x1024 {dtype}", hw.matmul, torch.matmul, [(1024, 1024)] * 2, dtype)
+        yield Row(
+            f"matmul 256x64x64x64 {dtype}", hw.matmul, torch.matmul, [(256, 64, 64)] * 2, dtype
+        )
+        yield Row(
+            f"matmul 1024x1024x1024 {dtype}", hw.matmul, torch.matmul, [(1024, 1024)] * 2, dtype
+        )
 
 
 def milliseconds(calls: list[Callable[[], Any]]) -> list[float]:
@@ -169,7 +216,10 @@ def measure(row: Row) -> tuple[float, float]:
         last = partial(torch.Tensor.contiguous, memory_format=torch.channels_last)
         layouts.append([last(first), *(map(last, rest) if row.name.startswith("conv") else rest)])
     ours = partial(hw.compile(row.ours), *operands)
-    found, expected = np.asarray(hw.astype(ours(), hw.float32)), row.theirs(*layouts[0]).float().numpy()
+    found, expected = (
+        np.asarray(hw.astype(ours(), hw.float32)),
+        row.theirs(*layouts[0]).float().numpy(),
+    )
     error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
     if not error < (1e-4 if row.dtype == "float32" else 1e-2):
         raise SystemExit(f"{row.name}: the results differ by {error:.1e} of their norm")
@@ -191,7 +241,9 @@ def main() -> None:
                 print(f"{row.name:64}{ours:9.3f}{theirs:9.3f}{ratios[-1]:7.2f}", flush=True)
         if ratios:
             mean, slow = statistics.geometric_mean(ratios), sum(ratio > 2 for ratio in ratios)
-            print(f"{kind.__name__}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, {slow} of {len(ratios)} over 2\n")
+            print(
+                f"{kind.__name__}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, {slow} of {len(ratios)} over 2\n"
+            )
 
 
 if __name__ == "__main__":
