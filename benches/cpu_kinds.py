@@ -69,9 +69,7 @@ def convolutions() -> Iterator[Row]:
 def images() -> Iterator[Row]:
     for mode in ["nearest", "bilinear", "bicubic"]:
         for x, size in [(IMAGE, (112, 112)), ((4, 3, 480, 640), (256, 256))]:
-            ours = partial(
-                lambda x, size, mode: nn.resize(x, size, mode=mode), size=size, mode=mode
-            )
+            ours = partial(nn.resize, size=size, mode=mode)
             theirs = partial(F.interpolate, size=size, mode=mode)
             yield Row(f"resize {mode} {x[-1]} to {size[-1]}", ours, theirs, [x])
     for x in [IMAGE, (4, 3, 256, 256)]:
@@ -108,7 +106,8 @@ def images() -> Iterator[Row]:
             lambda x: F.pad(x, [1] * 4, "reflect"),
         ),
     ]
-    return (yield from (Row(*row, [IMAGE]) for row in rows))
+    for name, own, peer in rows:
+        yield Row(name, own, peer, [IMAGE])
 
 
 def functions() -> Iterator[Row]:
@@ -168,11 +167,10 @@ def lines() -> Iterator[Row]:
             along = [partial(function, axis=axis) for function in (ours, theirs)]
             yield Row(f"{name} of {shape[axis]} along {axis}", along[0], along[1], [shape])
     for width in [64, 768]:
-        norm = partial(lambda x, w, b: F.layer_norm(x, w.shape, w, b))
         yield Row(
             f"layer_norm {width}",
             nn.layer_norm,
-            norm,
+            lambda x, w, b: F.layer_norm(x, w.shape, w, b),
             [(2**21 // width, width), (width,), (width,)],
         )
 
