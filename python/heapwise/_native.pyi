@@ -184,7 +184,12 @@ def sample(
 def before_fork() -> None: ...
 def after_fork(in_child: bool) -> None: ...
 def attention(
-    operands: Sequence[Tensor], causal: bool, tensor: Tensor | None, scale: float
+    operands: Sequence[Tensor],
+    tensors: Sequence[Tensor | None],
+    causal: bool,
+    window: int | None,
+    scale: float,
+    soft_cap: float | None,
 ) -> Tensor: ...
 def rope(
     q: Tensor, k: Tensor, frequencies: Tensor, positions: Tensor, interleaved: bool

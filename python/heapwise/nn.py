@@ -219,19 +219,28 @@ def attention(
     past: Tensor | None = None,
     mask: Tensor | None = None,
     scale: float | None = None,
+    window: int | None = None,
+    key_lengths: Tensor | None = None,
+    soft_cap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     """Attention on `[batch, tokens, heads, width]`, where `k` and `v` may have fewer heads.
 
     If it is `causal`, the queries are the last of the keys. With `past`, an int32 `[batch]`, they
     follow so many keys of a cache. `mask` broadcasts to `[batch, heads, tokens, keys]`: bools that
     are true where a key is seen, or floats to add to the scores.
+
+    With a `window`, a query sees only the keys fewer than so many places from its own. `key_lengths`,
+    an int32 `[batch]`, hides each row's padding. `soft_cap` turns a scaled score into
+    `cap * tanh(score / cap)` before the mask. `sinks`, floats `[heads]`, add a score with no value to
+    each softmax. Any of these go together.
     """
-    causal = causal or past is not None
-    if causal and mask is not None:
-        raise ValueError("give either a mask, or `causal` or `past`")
+    if window is not None and window < 1:
+        raise ValueError(f"`window` must be at least 1, which is a query's own key, not {window}")
     operands = [handle(q), handle(k), handle(v)]
     scale = max(q.shape[-1:] + (1,)) ** -0.5 if scale is None else scale
-    return Tensor(_native.attention(operands, causal, _optional(past if causal else mask), scale))
+    tensors = [_optional(tensor) for tensor in (past, key_lengths, mask, sinks)]
+    return Tensor(_native.attention(operands, tensors, bool(causal), window, scale, soft_cap))
 
 
 def rope(

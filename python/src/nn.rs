@@ -1,8 +1,8 @@
 //! The layers of `heapwise::nn`.
 
 use heapwise::nn::{
-    self, Activation, GridMode, GridPadding, GridSampling, Interpolation, Mask, Positions,
-    RopeLayout, Window,
+    self, Activation, AttentionOptions, GridMode, GridPadding, GridSampling, Interpolation,
+    Positions, RopeLayout, Window,
 };
 use pyo3::prelude::*;
 
@@ -92,21 +92,23 @@ pub fn write_cache(py: Python<'_>, cache: Handle, rows: Given, past: Given) -> R
     cache.0.write(py, |cache| nn::write_cache(cache, &rows.0, &past.0))
 }
 
-/// With `causal`, the tensor is each row's past, and otherwise a mask.
+/// `tensors` are the past, the key lengths, the mask and the sinks.
 #[pyfunction]
 pub fn attention(
     py: Python<'_>,
     operands: [Given; 3],
+    tensors: [Option<Given>; 4],
     causal: bool,
-    tensor: Option<Given>,
+    window: Option<usize>,
     scale: f32,
+    soft_cap: Option<f32>,
 ) -> Result<Tensor> {
-    let mask = match causal {
-        true => optional(&tensor).map_or(Mask::Causal, Mask::CausalAfter),
-        false => optional(&tensor).map_or(Mask::None, Mask::Tensor),
-    };
+    let mut options = AttentionOptions::new(scale);
+    [options.past, options.key_lengths, options.mask, options.sinks] =
+        tensors.each_ref().map(optional);
+    (options.causal, options.window, options.soft_cap) = (causal, window, soft_cap);
     let [q, k, v] = &operands;
-    make(py, || nn::attention(&q.0, &k.0, &v.0, mask, scale))
+    make(py, || nn::attention_with(&q.0, &k.0, &v.0, options))
 }
 
 #[pyfunction]

@@ -93,6 +93,7 @@ UNGUARDED = {
     "running": lambda x: hw.cumulative_sum(hw.sort(x, axis=0), axis=0, include_initial=True),
     "softmax": lambda x: hw.nn.softmax(x @ x.T) @ hw.nn.rms_norm(x, x[0]),
     "causal": lambda x: hw.nn.attention(*[x[None, :, None]] * 3, causal=True),
+    "sliding": lambda x: hw.nn.attention(*[x[None, :, None]] * 3, window=3),
     "conv": lambda x: hw.nn.conv(x.T[None], hw.ones((2, 4, 3), device=x.device), padding=1),
     "conv_transpose": lambda x: hw.nn.conv_transpose(
         x.T[None], hw.ones((4, 2, 3), device=x.device), stride=2, padding=1

@@ -81,6 +81,24 @@ def heads_first(function):
     return lambda *tensors: function(*(x.transpose(1, 2) for x in tensors)).transpose(1, 2)
 
 
+def attend_with_all_options(q, k, v, bias, sinks):
+    past, lengths = (hw.asarray(own, dtype=hw.int32, device="cpu") for own in ([4, 1], [9, 3]))
+    settings = {"window": 3, "soft_cap": 1.5, "scale": 0.5}
+    return hw.nn.attention(
+        q, k, v, past=past, key_lengths=lengths, mask=bias, sinks=sinks, **settings
+    )
+
+
+def spell_out_all_options(q, k, v, bias, sinks):
+    past, lengths = (torch.tensor(own).view(2, 1, 1, 1) for own in ([4, 1], [9, 3]))
+    behind = past + torch.arange(3)[:, None] - torch.arange(9)
+    seen = (behind >= 0) & (behind < 3) & (torch.arange(9) < lengths)
+    scores = 1.5 * torch.tanh(0.5 * torch.einsum("bthw,bkhw->bhtk", q, k) / 1.5) + bias
+    scores = scores.masked_fill(~seen, -torch.inf)
+    weights = torch.cat([scores, sinks.view(2, 1, 1).expand(2, 2, 3, 1)], -1).softmax(-1)
+    return torch.einsum("bhtk,bkhw->bthw", weights[..., :-1], v)
+
+
 IMAGE, HEADS, ROW = (2, 4, 5, 6), (2, 3, 2, 8), (6,)
 VOLUME = (2, 4, 3, 5, 6)
 LAYERS = {
@@ -113,6 +131,11 @@ LAYERS = {
         lambda *x: hw.nn.attention(*x, causal=True),
         heads_first(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True)),
         [HEADS] * 3,
+    ),
+    "attention_options": (
+        attend_with_all_options,
+        spell_out_all_options,
+        [HEADS, (2, 9, 2, 8), (2, 9, 2, 8), (3, 9), (2,)],
     ),
     "conv": (
         lambda *x: hw.nn.conv(*x, stride=(2, 1), padding=1, groups=2),

@@ -17,7 +17,10 @@ const MAX_ROWS: usize = 4;
 const MAX_SPANS: usize = WARP;
 
 pub fn supports(attention: &Attention) -> bool {
-    attention.q.shape[3] <= MAX_WIDTH && attention.bias.is_none()
+    let Attention { q, mask, lengths: None, score: None, bias: None, .. } = attention else {
+        return false;
+    };
+    q.shape[3] <= MAX_WIDTH && mask.window().is_none()
 }
 
 /// A kernel, and how it divides the work.
@@ -123,7 +126,7 @@ impl Schedule {
 
         let (causal, past, offset) = match mask {
             Mask::None => (false, None, 0),
-            Mask::Causal { past, offset } => (true, past.as_ref(), *offset),
+            Mask::Causal { past, offset, .. } => (true, past.as_ref(), *offset),
         };
         let params = Params::default()
             .view(q)

@@ -1,11 +1,12 @@
 //! Flash attention.
 
-use crate::View;
+use crate::{Expr, View};
 
-/// Fused: `softmax(scale * q × kᵀ + bias) × v` for each head, over the keys that a query may see.
+/// Fused: `softmax(score(scale * q × kᵀ) + bias) × v` for each head, over the keys that a query may see.
 ///
-/// Query head `h` uses key head `h / (heads / kv_heads)`. A key that no query of its row sees may
-/// hold anything, NaN too, and so may its value. A query that sees no key gives zeros.
+/// Query head `h` uses key head `h / (heads / kv_heads)`. A key past all those that the mask and the
+/// lengths show to its row may hold anything, NaN too, and so may its value. Other values are finite.
+/// A query that sees no key gives zeros.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
     /// Float `[batch, tokens, heads, width]`.
@@ -16,13 +17,17 @@ pub struct Attention {
     pub v: View,
     /// Which keys each query sees.
     pub mask: Mask,
-    /// Changes the scaled scores of the keys that the mask shows.
+    /// Hides the padding at the end of each row's keys.
+    pub lengths: Option<KeyLengths>,
+    /// An `F32` from input 0, the scaled score, such as a soft cap. It has no counter, constant or output.
+    pub score: Option<Expr>,
+    /// Changes the scores of the keys that are still seen.
     pub bias: Option<Bias>,
     /// Multiplies the scores.
     pub scale: f32,
     /// The shape of `q`, in its dtype; or in f32, when there is an `lse`.
     pub out: View,
-    /// f32 `[batch, tokens, heads]`: the log of the sum of the exponentials of a query's scaled
+    /// f32 `[batch, tokens, heads]`: the log of the sum of the exponentials of a query's final
     /// scores, or -∞ if it sees no key. The compiler merges shards of a cache by it.
     pub lse: Option<View>,
 }
@@ -38,17 +43,39 @@ pub enum Mask {
         past: Option<View>,
         /// May be negative.
         offset: i32,
+        /// A sliding window, of at least 1: only so many places up to that one are seen.
+        window: Option<u32>,
     },
 }
 
-/// A mask or a bias that is held in a tensor. The values of the keys that it hides are finite.
+impl Mask {
+    /// The length of its sliding window.
+    pub fn window(&self) -> Option<u32> {
+        match self {
+            Self::None => None,
+            Self::Causal { window, .. } => *window,
+        }
+    }
+}
+
+/// Shows key `j` of row `b` only if `j < counts[b] + offset`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyLengths {
+    /// i32 `[batch]`, with any values.
+    pub counts: View,
+    /// May be negative.
+    pub offset: i32,
+}
+
+/// A mask or a bias that is held in a tensor.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bias {
     /// `[batch, tokens, heads, keys]`: bools that are true where a key is seen, or floats that are
     /// added. -∞ hides a key, and a finite term may be raised to [`LOWEST`](Self::LOWEST).
     pub terms: View,
     /// u32 `[batch, tokens, 2]`: the terms hide each key that is not among both the last
-    /// `bounds[b, t, 0]` and the first `bounds[b, t, 1]`. A kernel may use it to skip tiles.
+    /// `bounds[b, t, 0]` and the first `bounds[b, t, 1]`. A kernel may use it to skip tiles. A step
+    /// with lengths has none, so that no step has more than eight operands.
     pub bounds: Option<View>,
 }
 
@@ -57,10 +84,15 @@ impl Bias {
     pub const LOWEST: f32 = -2.3e38;
 }
 
-operands!(Attention, |Attention { q, k, v, mask, bias, out, lse, .. }, inputs, outputs| {
+operands!(Attention, |Attention { q, k, v, mask, lengths, bias, out, lse, .. },
+                      inputs,
+                      outputs| {
     inputs.extend([q, k, v]);
     if let Mask::Causal { past, .. } = mask {
         inputs.extend(past);
+    }
+    if let Some(KeyLengths { counts, .. }) = lengths {
+        inputs.push(counts);
     }
     if let Some(Bias { terms, bounds }) = bias {
         inputs.push(terms);

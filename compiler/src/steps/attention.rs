@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use heapwise_backend::{Attention, BinaryOp, DType, Mask, Step, UnaryOp, View};
-use heapwise_graph::expr::{ExprBuilder, ExprRef, map};
+use heapwise_graph::expr::map;
 use heapwise_graph::steps::{Steps, maps};
 
 use super::{AxisNames, LongSum, Pieces, Rules, halve, narrow, position_shift};
@@ -19,6 +19,7 @@ impl Rules for Attention {
         ["bth-", "bjg-", "bjg-"]
             .into_iter()
             .chain(past)
+            .chain(self.lengths.as_ref().map(|_| "b"))
             .chain(bias)
             .chain(["bth-", "bth"])
             .collect()
@@ -27,6 +28,9 @@ impl Rules for Attention {
     fn shift(&mut self, name: u8, run: &Range<usize>) {
         if let Mask::Causal { offset, .. } = &mut self.mask {
             *offset += position_shift(name, run);
+        }
+        if let (b'j', Some(lengths)) = (name, &mut self.lengths) {
+            lengths.offset += position_shift(name, run);
         }
         // They count from the ends of all the keys.
         if let (b'j', Some(bias)) = (name, &mut self.bias) {
@@ -90,8 +94,7 @@ fn merge_attention(steps: &mut Steps, pieces: Pieces<'_>, whole: &Attention) {
         }
         steps.push(map(&total, |f| {
             let (old, new) = (f.load(&per_element(&total_lse)), f.load(&per_element(&partial_lse)));
-            let weight = |own, other| sigmoid_of_difference(f, own, other);
-            f.output() * weight(old, new) + f.load(&partial) * weight(new, old)
+            f.output() * old.softmax_share(new) + f.load(&partial) * new.softmax_share(old)
         }));
         steps.push(map(&total_lse, |f| {
             let (old, new) = (f.output(), f.load(&partial_lse));
@@ -104,14 +107,4 @@ fn merge_attention(steps: &mut Steps, pieces: Pieces<'_>, whole: &Attention) {
     if let Some(lse) = &whole.lse {
         steps.push(maps::convert(&total_lse, lse));
     }
-}
-
-/// `e^own / (e^own + e^other)`, which is 0 for a run that shows no key.
-fn sigmoid_of_difference<'a>(
-    f: &'a ExprBuilder,
-    own: ExprRef<'a>,
-    other: ExprRef<'a>,
-) -> ExprRef<'a> {
-    let unseen = own.equals(f.float(f32::NEG_INFINITY));
-    unseen.select(f.float(0.0), (own - other).unary(UnaryOp::Sigmoid))
 }

@@ -1,8 +1,10 @@
 //! Attention, and the KV cache that it reads.
 
 use heapwise_graph::Float;
-use heapwise_graph::ops::{Attention, Masking, WriteCache};
+use heapwise_graph::ops::{Attention, AttentionInputs, Masking, WriteCache};
 
+use super::given;
+use crate::ops::specialized;
 use crate::runtime::OpContext;
 use crate::{Result, Tensor};
 
@@ -30,14 +32,86 @@ pub enum Mask<'a> {
 /// `k` and `v` are `[batch, keys, kv_heads, width]` in the dtype of `q`, and query head `h` uses
 /// key head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
 pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32) -> Result<Tensor> {
-    let (masking, operands): (_, &[&Tensor]) = match mask {
-        Mask::None => (Masking::None, &[q, k, v]),
-        Mask::Causal => (Masking::Causal, &[q, k, v]),
-        Mask::CausalAfter(past) => (Masking::CausalFrom(0), &[q, k, v, past]),
-        Mask::Tensor(mask) => (Masking::Tensor, &[q, k, v, mask]),
+    let mut options = AttentionOptions::new(scale);
+    match mask {
+        Mask::None => {}
+        Mask::Causal => options.causal = true,
+        Mask::CausalAfter(past) => options.past = Some(past),
+        Mask::Tensor(mask) => options.mask = Some(mask),
+    }
+    attention_with(q, k, v, options)
+}
+
+/// The settings of [`attention_with`]. Any of them go together, and a key is seen if none hides it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AttentionOptions<'a> {
+    /// Multiplies the scores first.
+    pub scale: f32,
+    /// As [`Mask::Causal`].
+    pub causal: bool,
+    /// As [`Mask::CausalAfter`], whatever `causal` says.
+    pub past: Option<&'a Tensor>,
+    /// As [`Mask::Tensor`]. Floats are added after the soft cap.
+    pub mask: Option<&'a Tensor>,
+    /// A sliding window: a query sees only the keys that are fewer than so many places from its own.
+    /// That place is the last that a causal mask would show it. The values of the keys before a
+    /// window must be finite.
+    pub window: Option<usize>,
+    /// An i32 `[batch]`: how many keys each row has. The padding after them may hold anything.
+    pub key_lengths: Option<&'a Tensor>,
+    /// Turns each scaled score into `cap * tanh(score / cap)`.
+    pub soft_cap: Option<f32>,
+    /// Floats `[heads]`: one more score in each softmax of a head, which weighs no value.
+    pub sinks: Option<&'a Tensor>,
+}
+
+impl AttentionOptions<'_> {
+    /// With every key seen.
+    pub const fn new(scale: f32) -> Self {
+        Self {
+            scale,
+            causal: false,
+            past: None,
+            mask: None,
+            window: None,
+            key_lengths: None,
+            soft_cap: None,
+            sinks: None,
+        }
+    }
+}
+
+/// [`attention`] with a sliding window, padding lengths, a soft cap, sinks, or several masks at once.
+///
+/// Keys outside a window or past a length cost nothing, except on `cuda`. For a window, lengths or a
+/// cap, that holds all the scores at once, in f32.
+pub fn attention_with(
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    options: AttentionOptions<'_>,
+) -> Result<Tensor> {
+    let AttentionOptions { scale, causal, past, mask, window, key_lengths, soft_cap, sinks } =
+        options;
+    let op = Attention {
+        masking: match (past, causal) {
+            (Some(_), _) => Masking::CausalFrom(0),
+            (None, true) => Masking::Causal,
+            (None, false) => Masking::None,
+        },
+        scale: Float(scale),
+        window: window.map(specialized),
+        soft_cap: soft_cap.map(Float),
+        given: AttentionInputs {
+            has_past: past.is_some(),
+            has_key_lengths: key_lengths.is_some(),
+            has_mask: mask.is_some(),
+            has_sinks: sinks.is_some(),
+        },
     };
-    let op = Attention { masking, scale: Float(scale) };
-    OpContext::new("attention", operands)?.apply_one(op, operands, &[])
+    let operands = given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks]);
+    OpContext::new("attention", &operands)?.apply_one(op, &operands, &[])
 }
 
 /// Sets `cache[b, past[b] + t] = rows[b, t]`, and skips the rows that fall outside the cache.

@@ -16,7 +16,7 @@ mod positions;
 mod resize;
 mod sampling;
 
-pub use attention::{Mask, attention, write_cache};
+pub use attention::{AttentionOptions, Mask, attention, attention_with, write_cache};
 pub use convolution::{
     conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d, conv2d, conv3d,
 };

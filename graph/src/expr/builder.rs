@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use heapwise_backend::{Constant, Layout, Map, Node, Op, Scalar, Step, Uniform, View};
+use heapwise_backend::{Constant, DType, Expr, Layout, Map, Node, Op, Scalar, Step, Uniform, View};
 
 use super::ExprRef;
 
@@ -18,6 +18,12 @@ pub(crate) fn write(out: &View, expr: impl for<'a> FnOnce(&'a ExprBuilder) -> Ex
         builder.node(Op::Cast(result.id), result.scalar);
     }
     builder.0.into_inner()
+}
+
+/// An `F32` function of input 0, for a step to apply to values that it holds.
+pub(crate) fn function(expr: impl for<'a> FnOnce(ExprRef<'a>) -> ExprRef<'a>) -> Expr {
+    let value = View { slot: 0, dtype: DType::F32, layout: Layout::dense(&[1]) };
+    write(&value, |f| expr(f.load(&value))).expr
 }
 
 /// The place of an item in a list, to which it is added if it is new.

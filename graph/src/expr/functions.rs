@@ -202,6 +202,11 @@ impl ExprRef<'_> {
         self.maximum(other) + (-gap).exp().log1p()
     }
 
+    /// `e^self / (e^self + e^other)`, which is 0 whenever this is -∞.
+    pub fn softmax_share(self, other: Self) -> Self {
+        (self - other).unary(UnaryOp::Sigmoid).unless(self.equals(f32::NEG_INFINITY), 0.0)
+    }
+
     pub fn hypot(self, other: Self) -> Self {
         let (long, short) = (self.abs().maximum(other.abs()), self.abs().minimum(other.abs()));
         let ratio = (short / long).unless(long.equals(0.0), 0.0);

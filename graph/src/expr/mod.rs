@@ -7,7 +7,7 @@ mod handle;
 mod power;
 mod threefry;
 
-pub(crate) use builder::write;
 pub use builder::{ExprBuilder, intern, map};
+pub(crate) use builder::{function, write};
 pub use handle::ExprRef;
 pub use threefry::threefry;

@@ -6,7 +6,7 @@ use super::Operand::Tensor;
 use super::access::both_orders;
 use super::mask::Causal;
 use super::{Access, Rewriter};
-use crate::ops::{Attention, Broadcast, Function, Masking, MatMul, Norm, Where};
+use crate::ops::{Attention, AttentionInputs, Broadcast, Function, Masking, MatMul, Norm, Where};
 use crate::{Float, Value};
 
 /// How many ops may stand between the scores and their softmax.
@@ -200,10 +200,12 @@ fn add_attention(
         let heads = shape[heads].iter().product();
         inputs.push(r.reshape(sequence, &[shape[0], layout.shape[rows], heads, shape[rows + 1]])?);
     }
+    let given = AttentionInputs { has_past: past.is_some(), ..AttentionInputs::default() };
     if let Some(past) = past {
         inputs.push(r.positions(&past, batch)?);
     }
     let masking = causal.map_or(Masking::None, |causal| Masking::CausalFrom(causal.offset));
-    let attended = r.add(Attention { masking, scale: Float(scale) }, &inputs)?;
+    let op = Attention { masking, scale: Float(scale), window: None, soft_cap: None, given };
+    let attended = r.add(op, &inputs)?;
     r.unpermute(attended, &shape, &order)
 }

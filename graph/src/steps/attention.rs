@@ -2,7 +2,7 @@
 
 use heapwise_backend::DType::{Bool, F32};
 use heapwise_backend::{
-    Attention, Bias, BinaryOp, Layout, Mask, MatMul, ReduceOp, Scalar, Step, UnaryOp, View,
+    Attention, Bias, KeyLengths, Layout, Map, Mask, MatMul, ReduceOp, Scalar, Step, UnaryOp, View,
 };
 
 use super::Steps;
@@ -34,7 +34,7 @@ impl Steps {
 
     /// Unlike the fused step, it takes values of another width.
     pub fn attention(&mut self, step: &Attention) {
-        let Attention { q, k, v, mask, bias, .. } = step;
+        let Attention { q, k, v, bias, .. } = step;
         let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
         let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
         // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].
@@ -50,20 +50,28 @@ impl Steps {
 
         let queries = self.compute(F32, &q.shape, |f| f.load(&q));
         let dense_keys = matrices(&self.compute(F32, &k.shape, |f| f.load(&k)), keys, width);
-        let scores = self.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
+        let mut scores = self.temporary(F32, &[batch, kv_heads, group, tokens, keys]);
         self.push(Step::MatMul(MatMul {
             a: matrices(&queries, group * tokens, width),
             b: dense_keys.transposed(1, 2),
             out: matrices(&scores, group * tokens, keys),
         }));
+        let mut scale = step.scale;
+        if let Some(expr) = step.score.clone() {
+            let inputs =
+                vec![self.compute(F32, &scores.shape, |f| f.load(&scores) * f.float(scale))];
+            (scores, scale) = (self.temporary(F32, &scores.shape), 1.0);
+            self.push(Step::Map(Map { expr, inputs, ..Map::empty(scores.clone()) }));
+        }
         self.push(map(&scores, |f| {
-            let mut score = f.output() * f.float(step.scale);
+            let mut score = f.output() * f.float(scale);
             if let Some(Bias { terms, .. }) = bias {
                 let term = f.load(&by_group(terms));
                 score = if terms.dtype == Bool { score } else { score + term };
                 score = score.unless(hides(term), f32::NEG_INFINITY);
             }
-            hide(f, mask, 5, (|| f.index(3), || f.index(4)), f32::NEG_INFINITY, score)
+            let hidden = hidden(f, step, 5, [&|| f.index(3); 2], &|| f.index(4));
+            hidden.map_or(score, |hidden| score.unless(hidden, f32::NEG_INFINITY))
         }));
         let top = self.reduce_rows(ReduceOp::Max, &scores);
         self.push(map(&scores, |f| {
@@ -75,7 +83,9 @@ impl Steps {
 
         // A weight of 0 would not cancel a NaN in a row that no query sees.
         let values = self.compute(F32, &v.shape, |f| {
-            hide(f, mask, 4, (|| f.word(tokens as u32 - 1), || f.index(2)), 0.0, f.load(&v))
+            let hidden =
+                hidden(f, step, 4, [&|| f.word(0), &|| f.word(tokens as u32 - 1)], &|| f.index(2));
+            hidden.map_or_else(|| f.load(&v), |hidden| f.load(&v).unless(hidden, 0.0))
         });
         let weighted = self.temporary(F32, &[batch, kv_heads, group, tokens, value_width]);
         self.push(Step::MatMul(MatMul {
@@ -97,20 +107,29 @@ fn hides(term: ExprRef<'_>) -> ExprRef<'_> {
     if term.scalar == Scalar::F32 { term.equals(f32::NEG_INFINITY) } else { !term }
 }
 
-/// `shown` where the token sees the key, else `hidden`, in a map of `rank` axes with the batch first.
-fn hide<'a>(
+/// An index, which becomes part of an expression only if it is asked for.
+type Index<'a, 'f> = &'f dyn Fn() -> ExprRef<'a>;
+
+/// Whether the mask or the lengths hide a key from all the tokens from `first` to `last`, in a map of
+/// `rank` axes with the batch first. `None` if they hide nothing.
+fn hidden<'a>(
     f: &'a ExprBuilder,
-    mask: &Mask,
+    step: &Attention,
     rank: usize,
-    (token, key): (impl FnOnce() -> ExprRef<'a>, impl FnOnce() -> ExprRef<'a>),
-    hidden: f32,
-    shown: ExprRef<'a>,
-) -> ExprRef<'a> {
-    let Mask::Causal { past, offset } = mask else { return shown };
-    // In 64 bits, because the past length may be any `i32`.
-    let mut last_seen = token().cast(Scalar::I64) + f.long((*offset).into());
-    if let Some(past) = past {
-        last_seen = last_seen + f.load(&past.leading(rank)).cast(Scalar::I64);
-    }
-    last_seen.binary(BinaryOp::Less, key().cast(Scalar::I64)).select(f.float(hidden), shown)
+    [first, last]: [Index<'a, '_>; 2],
+    key: Index<'a, '_>,
+) -> Option<ExprRef<'a>> {
+    // In 64 bits, because a count may be any `i32`.
+    let shifted = |counts: Option<&View>, offset: i32| {
+        let key = key().cast(Scalar::I64) - f.long(offset.into());
+        counts.map_or(key, |counts| key - f.load(&counts.leading(rank)).cast(Scalar::I64))
+    };
+    let padding = step.lengths.as_ref();
+    let padding =
+        padding.map(|KeyLengths { counts, offset }| shifted(Some(counts), *offset).greater(-1));
+    let Mask::Causal { past, offset, window } = &step.mask else { return padding };
+    let ahead_of =
+        |token: Index<'a, '_>| shifted(past.as_ref(), *offset) - token().cast(Scalar::I64);
+    let behind = window.map(|window| ahead_of(first).less(f.long(1 - i64::from(window))));
+    Some(padding.into_iter().chain(behind).fold(ahead_of(last).greater(0), |a, b| a | b))
 }

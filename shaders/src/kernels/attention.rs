@@ -1,7 +1,8 @@
 //! Flash attention.
 
-use heapwise_backend::{Attention, Bias, DType, Mask, Positions, Rope, View};
+use heapwise_backend::{Attention, Bias, DType, KeyLengths, Mask, Positions, Rope, View};
 
+use super::expr::describe_function;
 use super::rope::{bind_rope_inputs, rope_group};
 use super::{Launcher, Matrices, THREADS, shape, with_axis};
 use crate::launch::Launch;
@@ -43,7 +44,7 @@ impl Launcher<'_> {
         if width > MAX_WIDTH {
             return None;
         }
-        let keys = step.k.shape[1];
+        let keys = reach(step);
         let matrices = self.matrices().filter(|_| step.q.dtype == DType::F16);
         let too_long = if self.capabilities.software {
             keys > MAX_SOFTWARE_TILED_KEYS
@@ -62,7 +63,7 @@ impl Launcher<'_> {
     pub(super) fn rope_attention(&mut self, rope: &Rope, step: &Attention) -> Option<Vec<Launch>> {
         let [q, k, v] = &rope.parts[..] else { return None };
         let Positions::After { past, offset } = &rope.positions else { return None };
-        let Mask::Causal { past: Some(seen), offset: seen_offset } = &step.mask else {
+        let Mask::Causal { past: Some(seen), offset: seen_offset, .. } = &step.mask else {
             return None;
         };
         let [_, tokens, _, width] = shape(&step.q);
@@ -75,6 +76,7 @@ impl Launcher<'_> {
             && offset == seen_offset;
         if !feeds
             || step.bias.is_some()
+            || step.lengths.is_some()
             || tokens != 1
             || !width.is_multiple_of(8)
             || width > MAX_WIDTH
@@ -119,7 +121,7 @@ impl Launcher<'_> {
     /// Splits the keys among as many workgroups as it takes to fill the device.
     fn split_attention(&mut self, step: &Attention, rope: Option<&Rope>) -> Option<Vec<Launch>> {
         let [batch, tokens, heads, width] = shape(&step.q);
-        let [_, keys, kv_heads, _] = shape(&step.k);
+        let (keys, kv_heads) = (reach(step), step.k.shape[2]);
         let queries = batch * tokens * heads;
         let reduction_group = width.div_ceil(8).next_power_of_two().max(4);
         // A thread needs up to five vectors of workgroup memory.
@@ -176,6 +178,11 @@ impl Launcher<'_> {
     }
 }
 
+/// The most keys that one query sees.
+fn reach(step: &Attention) -> usize {
+    step.k.shape[1].min(step.mask.window().unwrap_or(u32::MAX) as usize)
+}
+
 /// Whether two views differ at most in the strides of axes of length 1.
 fn same_elements(a: &View, b: &View) -> bool {
     (a.slot, a.dtype, a.offset, &a.shape) == (b.slot, b.dtype, b.offset, &b.shape)
@@ -201,11 +208,21 @@ fn bind_bias(launch: &mut Launch, step: &Attention, lanes: usize) {
 
 fn bind(launch: &mut Launch, step: &Attention, results: &Results) {
     launch.param("heads_per_kv", step.q.shape[2] / step.k.shape[2]);
-    launch.param_f32("scale", step.scale * std::f32::consts::LOG2_E);
-    if let Mask::Causal { past, offset } = &step.mask {
+    if let Some(expr) = &step.score {
+        describe_function(launch.set("score", true).param_f32("scale", step.scale), expr, 1);
+    } else {
+        launch.set("has_scale", true).param_f32("scale", step.scale * std::f32::consts::LOG2_E);
+    }
+    if let Some(KeyLengths { counts, offset }) = &step.lengths {
+        launch.set("lengths", true).input("lengths", counts, 1).param_i32("length_offset", *offset);
+    }
+    if let Mask::Causal { past, offset, window } = &step.mask {
         launch.set("causal", true).param_i32("offset", *offset);
         if let Some(past) = past {
             launch.set("past", true).input("past", past, 1);
+        }
+        if let Some(window) = window {
+            launch.set("window", true).param("window", *window as usize);
         }
     }
     bind_results(launch, step, results);

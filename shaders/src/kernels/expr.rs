@@ -142,9 +142,9 @@ fn describe(launch: &mut Launch, map: &Map, lanes: usize, copies: bool) {
     launch.set("nodes", nodes).set("arguments", arguments).set("rank", rank).set("lanes", lanes);
 }
 
-/// Gives a matmul's launch what `lib/expr.wgsl` needs for its gate or its epilogue.
-pub(super) fn describe_epilogue(launch: &mut Launch, expr: &Expr) {
-    let arguments = ["input0", "input1"].map(|name| context! { name, type => "f32" });
+/// Gives a launch what `lib/expr.wgsl` needs for a function of so many f32, such as an epilogue.
+pub(super) fn describe_function(launch: &mut Launch, expr: &Expr, inputs: usize) {
+    let arguments = (0..inputs).map(|i| context! { name => format!("input{i}"), type => "f32" });
     launch.set("result", "f32");
     launch.set("nodes", statements(expr)).set("arguments", Value::from_iter(arguments));
 }

@@ -1,22 +1,53 @@
-// What the attention kernels share. Each computes softmax(scale * q × kᵀ + bias) × v over the keys
-// that a query sees, a block of keys at a time, and keeps scores in base 2. `out` and `lse` have an axis
-// for the splits of the keys, before the width.
+// What the attention kernels share. Each computes softmax(score(scale * q × kᵀ) + bias) × v over the
+// keys that a query sees, a block of keys at a time, and keeps scores in base 2. `out` and `lse` have an
+// axis for the splits of the keys, before the width.
+#if score
+#include "lib/expr.wgsl"
+#else
 #include "lib/math.wgsl"
 #include "lib/i64.wgsl"
+#endif
 
 const WIDTH = {{ width }}u;
 const QUADS = (WIDTH + 3u) / 4u;
 const OCTETS = (WIDTH + 7u) / 8u;
 
+// How many keys lie before a position.
+fn keys_before(position: vec2u) -> u32 {
+    return select(select(params.keys, position.x, is_index(position, params.keys)), 0u, position.y >= 0x80000000u);
+}
+
+#if causal
+fn causal_end(batch: u32, token: u32) -> vec2u {
+    return position_after({{ "load_past(batch)" if past else "0i" }}, params.offset, token + 1u);
+}
+#endif
+
 // The query sees the keys before this one.
 fn visible_keys(batch: u32, token: u32) -> u32 {
-#if causal
-    let end = position_after({{ "load_past(batch)" if past else "0i" }}, params.offset, token + 1u);
-    return select(select(params.keys, end.x, is_index(end, params.keys)), 0u, end.y >= 0x80000000u);
+    let end = {{ "keys_before(causal_end(batch, token))" if causal else "params.keys" }};
+#if lengths
+    return min(end, keys_before(position_after(load_lengths(batch), params.length_offset, 0u)));
 #else
-    return params.keys;
+    return end;
 #endif
 }
+
+// It sees none before this one.
+fn window_start(batch: u32, token: u32) -> u32 {
+    return {{ "keys_before(i64_sub(causal_end(batch, token), i64_from_u32(params.window)))" if window else "0u" }};
+}
+
+#if score
+fn scaled(dots: vec4f) -> vec4f {
+    let scores = dots * params.scale;
+    return vec4f({% for lane in "xyzw" %}evaluate(scores.{{ lane }}), {% endfor %}) * 1.4426950408889634;
+}
+#elif has_scale
+fn scaled(dots: vec4f) -> vec4f {
+    return dots * params.scale;
+}
+#endif
 
 #if bias == "vec4u"
 fn shows(terms: vec4u) -> vec4<bool> {
@@ -72,15 +103,14 @@ fn find_tile(group: u32) -> Tile {
     let token = (tiles - 1u - group / params.heads % tiles) * {{ tile_queries }}u;
     let batch = group / params.heads / tiles;
     let end = min(token + {{ tile_queries }}u, params.tokens);
-    let keys = visible_keys(batch, end - 1u);
+    var seen = vec2u(window_start(batch, token), visible_keys(batch, end - 1u));
 #if bounds
     var reach = vec2u();
     for (var own = token; own < end; own++) {
         reach = max(reach, vec2u(load_bounds(batch, own, 0u), load_bounds(batch, own, 1u)));
     }
-    return Tile(batch, head, head / params.heads_per_kv, token, (params.keys - reach.x) & ~15u, min(keys, reach.y));
-#else
-    return Tile(batch, head, head / params.heads_per_kv, token, 0u, keys);
+    seen = vec2u(max(seen.x, params.keys - reach.x), min(seen.y, reach.y));
 #endif
+    return Tile(batch, head, head / params.heads_per_kv, token, seen.x & ~15u, seen.y);
 }
 #endif

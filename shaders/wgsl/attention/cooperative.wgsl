@@ -79,6 +79,7 @@ fn run(group: u32, thread: u32) {
     let own_scores = query * SCORE_PITCH + own_quad;
     let own_token = min(tile.token + query, params.tokens - 1u);
     let visible = visible_keys(tile.batch, own_token);
+    let start = window_start(tile.batch, own_token);
     var fetched = fetch(tile, tile.first_key, thread);
     for (var at = thread; at < QUERIES * OCTETS; at += THREADS) {
         let token = min(tile.token + at / OCTETS, params.tokens - 1u);
@@ -122,8 +123,12 @@ fn run(group: u32, thread: u32) {
 
         var highest = LOWEST;
 #for i in range(own_quads)
-        var seen{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u) < vec4u(visible);
-        var scores{{ i }} = scores[own_scores + {{ i }}u] * params.scale;
+        let keys{{ i }} = first + 4u * (own_quad + {{ i }}u) + vec4u(0u, 1u, 2u, 3u);
+        var seen{{ i }} = keys{{ i }} < vec4u(visible);
+        var scores{{ i }} = scaled(scores[own_scores + {{ i }}u]);
+#if window
+        seen{{ i }} &= keys{{ i }} >= vec4u(start);
+#endif
 #if bias
         seen{{ i }} &= shows(terms{{ i }});
         scores{{ i }} = biased(scores{{ i }}, terms{{ i }});

@@ -65,7 +65,7 @@ fn fetch(batch: u32, kv_head: u32, octet: u32, first: u32, end: u32) -> Fetched 
 }
 
 fn scores_of(products: vec4f, thread: u32) -> vec4f {
-    return group_sum(select(vec4f(), products, thread % REDUCTION_GROUP < OCTETS), thread) * params.scale;
+    return scaled(group_sum(select(vec4f(), products, thread % REDUCTION_GROUP < OCTETS), thread));
 }
 
 fn run(group: u32, thread: u32) {
@@ -85,7 +85,8 @@ fn run(group: u32, thread: u32) {
 #else
     let end = visible_keys(batch, token);
 #endif
-    var next = fetch(batch, kv_head, octet, split * BLOCK + reduction_group, end);
+    let start = window_start(batch, token) + split * BLOCK;
+    var next = fetch(batch, kv_head, octet, start + reduction_group, end);
 #if parts
     rotate_newest(batch, head, kv_head, position, thread);
     if split == 0u {
@@ -106,7 +107,7 @@ fn run(group: u32, thread: u32) {
     let q{{ h }} = load_q(batch, token, head + {{ h }}u, octet);
 #endif
 #endfor
-    for (var first = split * BLOCK; first < end; first += SPLITS * BLOCK) {
+    for (var first = start; first < end; first += SPLITS * BLOCK) {
         let fetched = next;
         next = fetch(batch, kv_head, octet, first + SPLITS * BLOCK + reduction_group, end);
         let keys = first + reduction_group + vec4u(0u, 1u, 2u, 3u) * REDUCTION_GROUPS;

@@ -19,6 +19,7 @@ fn run(group: u32, thread: u32) {
     let first_token = tile.token + 4u * reduction_group;
     let tokens = min(first_token + vec4u(0u, 1u, 2u, 3u), vec4u(params.tokens - 1u));
     let visible = vec4u({% for i in range(4) %}visible_keys(tile.batch, tokens[{{ i }}]), {% endfor %});
+    let start = vec4u({% for i in range(4) %}window_start(tile.batch, tokens[{{ i }}]), {% endfor %});
     var peak = vec4f(LOWEST);
     var total = vec4f();
 #for s in range(strips)
@@ -46,7 +47,10 @@ fn run(group: u32, thread: u32) {
         }
 #for j in range(4)
         var seen{{ j }} = vec4u(key{{ j }}) < visible;
-        scores{{ j }} *= params.scale;
+        scores{{ j }} = scaled(scores{{ j }});
+#if window
+        seen{{ j }} &= vec4u(key{{ j }}) >= start;
+#endif
 #if bias
         let terms{{ j }} = {{ bias }}({% for i in range(4) %}load_bias(tile.batch, tokens[{{ i }}], tile.head, min(key{{ j }}, params.keys - 1u)), {% endfor %});
         seen{{ j }} &= shows(terms{{ j }});

@@ -1,4 +1,4 @@
-//! Grouped-query attention. Keys and values past a cache's length are NaN in every row.
+//! Grouped-query attention. Keys and values past a cache's length or a row's are NaN.
 
 use fastrand::Rng;
 use heapwise_core::DType;
@@ -23,6 +23,34 @@ struct Attention {
     mean: f64,
     /// The size of K and V; Q is as much smaller.
     scale: f64,
+    /// That of `After`, or one that goes with a mask tensor.
+    past: Option<&'static [i64]>,
+    window: Option<usize>,
+    key_lengths: Option<&'static [i64]>,
+    soft_cap: Option<f32>,
+    has_sinks: bool,
+}
+
+impl Attention {
+    const fn after(self, past: &'static [i64]) -> Self {
+        Self { past: Some(past), ..self }
+    }
+
+    const fn within(self, window: usize) -> Self {
+        Self { window: Some(window), ..self }
+    }
+
+    const fn up_to(self, key_lengths: &'static [i64]) -> Self {
+        Self { key_lengths: Some(key_lengths), ..self }
+    }
+
+    const fn capped(self, soft_cap: f32) -> Self {
+        Self { soft_cap: Some(soft_cap), ..self }
+    }
+
+    const fn with_sinks(self) -> Self {
+        Self { has_sinks: true, ..self }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +68,20 @@ enum Sees {
 use Sees::*;
 
 const fn over(q: [usize; 4], keys: usize, kv_heads: usize, sees: Sees) -> Attention {
-    Attention { q, keys, kv_heads, sees, sharpness: 2.0, mean: 0.0, scale: 1.0 }
+    Attention {
+        q,
+        keys,
+        kv_heads,
+        sees,
+        sharpness: 2.0,
+        mean: 0.0,
+        scale: 1.0,
+        past: if let After(past) = sees { Some(past) } else { None },
+        window: None,
+        key_lengths: None,
+        soft_cap: None,
+        has_sinks: false,
+    }
 }
 
 const EXTREMES: &[i64] = &[i32::MAX as i64, i32::MIN as i64, 1000];
@@ -82,6 +123,26 @@ const ROWS: &[Row<Attention>] = &[
     row("window_of_floats",            &[BF16],     over([1, 33, 4, 64], 513, 1, Window(DType::F16, 200))),
     row("bias_for_each_head",          &[F16, F32], over([2, 35, 4, 64], 70, 2, Biased)).also(&SHARDED),
     row("decode_with_a_bias",          &[BF16],     over([1, 1, 6, 128], 333, 2, Biased)),
+    row("cache_with_a_mask",           &[F16, F32], over([2, 20, 2, 64], 530, 1, Padded(&[530, 40])).after(&[500, 35])).also(&SHARDED),
+    row("decode_cache_with_a_bias",    &[BF16],     over([2, 1, 4, 64], 200, 2, Biased).after(&[150, 0])),
+    row("sliding_prefill",             FLOATS,      over([1, 150, 2, 64], 150, 1, Causal).within(37)).also(&SHARDED),
+    row("sliding_after_a_past",        &[F16],      over([2, 37, 4, 32], 300, 2, After(&[250, 3])).within(100)).also(&PORTABLE),
+    row("sliding_decode",              &[F16, F32], over([3, 1, 2, 64], 1500, 1, After(&[1400, 699, 5])).within(700)).also(&SHARDED),
+    row("sliding_window_of_one",       &[F32],      over([1, 18, 2, 16], 20, 2, Causal).within(1)),
+    row("sliding_past_the_cache",      &[F32],      over([4, 17, 2, 16], 40, 1, After(&[i32::MAX as i64, i32::MIN as i64, 35, 60])).within(9)),
+    row("sliding_window_of_any_size",  &[F32],      over([3, 2, 2, 16], 40, 1, After(EXTREMES)).within(usize::MAX)),
+    row("sliding_both_ways",           &[F16, F32], over([1, 130, 2, 32], 130, 2, All).within(20)).also(&SHARDED),
+    row("sliding_only_ahead",          &[F32],      over([1, 30, 1, 16], 8, 1, All).within(12)),
+    row("sliding_only_behind",         &[F32],      over([1, 3, 1, 16], 30, 1, All).within(12)),
+    row("key_lengths",                 FLOATS,      over([4, 40, 2, 64], 150, 1, All).up_to(&[150, 0, 31, 97])).also(&SHARDED),
+    row("key_lengths_in_decode",       &[F16],      over([3, 1, 4, 64], 1301, 2, All).up_to(&[1300, 1, 70])).also(&SHARDED),
+    row("key_lengths_do_not_wrap",     &[F32],      over([3, 2, 2, 16], 40, 1, All).up_to(EXTREMES)),
+    row("soft_cap",                    FLOATS,      over([1, 70, 2, 64], 110, 1, Causal).capped(1.5)).also(&PORTABLE),
+    row("soft_cap_in_decode",          &[F16],      over([1, 1, 4, 128], 700, 2, After(&[650])).capped(2.5)).also(&SHARDED),
+    row("soft_cap_of_wide_heads",      &[F32],      over([1, 130, 1, 512], 20, 1, Biased).capped(50.0)),
+    row("sinks",                       FLOATS,      over([2, 33, 4, 64], 20, 2, Causal).with_sinks()).also(&SHARDED),
+    row("sinks_in_decode",             &[BF16],     over([2, 1, 8, 64], 600, 1, After(&[590, 2])).with_sinks()),
+    row("all_options",                 &[F16, F32], over([2, 35, 4, 64], 540, 2, Biased).after(&[500, 30]).within(70).up_to(&[520, 540]).capped(3.0).with_sinks()).also(&SHARDED),
     only("decode_not_through_f16",     &[BF16],     Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
     only("prefill_not_through_f16",    &[BF16],     Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
 
@@ -93,6 +154,8 @@ const ROWS: &[Row<Attention>] = &[
     large("window_that_fills_a_gpu",         &[F16, BF16], over([3, 400, 8, 128], 700, 8, Window(DType::Bool, 150))),
     large("padded_batch_that_fills_a_gpu",   &[F16],  over([9, 70, 8, 64], 513, 8, Padded(&[513, 0, 130, 7]))),
     large("bias_that_fills_a_gpu",           &[BF16], over([9, 70, 8, 64], 130, 8, Biased)),
+    large("sliding_that_fills_a_gpu",        &[F16, BF16], over([3, 400, 8, 128], 700, 8, Causal).within(150).capped(3.0)),
+    large("key_lengths_that_fill_a_gpu",     &[F16, BF16], over([9, 70, 8, 64], 513, 8, All).up_to(&[513, 0, 130, 7]).with_sinks()),
     large("decode_at_depth",                 FLOATS, over([1, 1, 4, 128], 16_384, 2, After(&[16_000]))),
     large("prefill_of_512",                  FLOATS, over([1, 512, 4, 128], 640, 2, After(&[100]))),
     large("decode_past_a_driver_loop_limit", &[F16], over([1, 1, 2, 8], 600_000, 1, All)),
@@ -118,17 +181,22 @@ fn random(rng: &mut Rng) -> Attention {
     let q = [rng.usize(1..=2), length(rng, most_tokens), heads, width];
     let sees =
         pick(rng, &[All, Causal, After(&[31, 0]), After(&[-1, 64]), Padded(&[9, 150]), Biased]);
-    over(q, length(rng, 200), kv_heads, sees)
+    Attention {
+        window: pick(rng, &[None, None, Some(5), Some(48)]),
+        key_lengths: pick(rng, &[None, None, None, Some(&[70, 3][..])]),
+        soft_cap: pick(rng, &[None, None, None, Some(2.0)]),
+        has_sinks: rng.u8(..4) == 0,
+        ..over(q, length(rng, 200), kv_heads, sees)
+    }
 }
 
-/// The fourth operand: a mask, or else the past.
-fn mask(Attention { q, keys, sees, .. }: Attention, main: DType, past: &'static [i64]) -> Operand {
+fn mask(Attention { q, keys, sees, .. }: Attention, main: DType) -> Option<Operand> {
     let [batch, tokens, heads, _] = q;
     let is_in_window = move |index: &[usize], width: usize| {
         (index[0] + keys).checked_sub(tokens + index[1]).is_some_and(|behind| behind < width)
     };
-    match sees {
-        All | Causal | After(_) => Operand::per_row(batch, past),
+    Some(match sees {
+        All | Causal | After(_) => return None,
         Padded(lengths) => Operand::integers(DType::Bool, &[batch, 1, 1, keys], move |index, _| {
             i64::from((index[3] as i64) < lengths[index[0] % lengths.len()])
         }),
@@ -143,30 +211,45 @@ fn mask(Attention { q, keys, sees, .. }: Attention, main: DType, past: &'static 
         Biased => Operand::reals(main, &[heads, tokens, keys], |_, rng| {
             if rng.u8(..8) == 0 { f64::NEG_INFINITY } else { 2.0 * Operand::bell(rng) }
         }),
-    }
+    })
 }
 
 fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
-    let Attention { q, keys, kv_heads, sees, sharpness, mean, scale } = attention;
-    let [batch, tokens, _, width] = q;
-    let past = if let After(past) = sees { past } else { &[i32::MAX as i64] };
+    let Attention { q, keys, kv_heads, sees, sharpness, mean, scale, .. } = attention;
+    let Attention { past, window, key_lengths, soft_cap, has_sinks, .. } = attention;
+    let [batch, tokens, heads, width] = q;
     let cache = |mean: f64| {
         Operand::reals(main, &[batch, keys, kv_heads, width], move |index, rng| {
-            let is_seen = (index[1] as i64) < past[index[0] % past.len()] + tokens as i64;
+            let is_before = |counts: Option<&[i64]>, more: usize| {
+                counts.is_none_or(|own| (index[1] as i64) < own[index[0] % own.len()] + more as i64)
+            };
+            let is_seen = is_before(past, tokens) && is_before(key_lengths, 0);
             if is_seen { mean + scale * Operand::bell(rng) } else { f64::NAN }
         })
     };
+    let sink = |index: &[usize], rng: &mut Rng| match index[0] {
+        1 => f64::NEG_INFINITY,
+        _ => 3.0 + 2.0 * Operand::bell(rng),
+    };
+    let optional = [
+        past.map(|past| Operand::per_row(batch, past)),
+        key_lengths.map(|lengths| Operand::per_row(batch, lengths)),
+        mask(attention, main),
+        has_sinks.then(|| Operand::reals(main, &[heads], sink)),
+    ];
+    let given = optional.each_ref().map(Option::is_some);
     let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale);
-    let inputs = [queries, cache(mean), cache(0.5), mask(attention, main, past)];
+    let inputs =
+        [queries, cache(mean), cache(0.5)].into_iter().chain(optional.into_iter().flatten());
     let formula = formula!(|nn, x| {
-        let mask = match sees {
-            All => nn::Mask::None,
-            Causal => nn::Mask::Causal,
-            After(_) => nn::Mask::CausalAfter(&x[3]),
-            Padded(_) | Window(..) | Biased => nn::Mask::Tensor(&x[3]),
-        };
         // Not the usual 1 / √width, which a kernel might assume.
-        [nn::attention(&x[0], &x[1], &x[2], mask, 0.9 / (width as f32).sqrt())?]
+        let mut options = nn::AttentionOptions::new(0.9 / (width as f32).sqrt());
+        let mut rest = x[3..].iter();
+        [options.past, options.key_lengths, options.mask, options.sinks] =
+            given.map(|is_given| is_given.then(|| rest.next()).flatten());
+        (options.causal, options.window, options.soft_cap) =
+            (matches!(sees, Causal), window, soft_cap);
+        [nn::attention_with(&x[0], &x[1], &x[2], options)?]
     });
-    Problem::new(inputs, formula)
+    Problem::new(Vec::from_iter(inputs), formula)
 }

@@ -23,6 +23,8 @@ struct Rope {
     capacity: usize,
     /// Whether attention over the caches follows, which a backend may merge with the rope.
     attends: bool,
+    /// That attention's window, which goes with a soft cap.
+    window: Option<usize>,
     /// How far from its position a token is cached. Only 0 may be fused.
     cache_shift: i64,
     scale: f64,
@@ -48,6 +50,7 @@ const fn rope(q: [usize; 4], kv_heads: usize, layout: RopeLayout, place: Place) 
         caches: 0,
         capacity: 48,
         attends: false,
+        window: None,
         cache_shift: 0,
         scale: 1.0,
     }
@@ -101,6 +104,7 @@ const FUSED: &[Row<Rope>] = &[
 
 #[rustfmt::skip]
 const ATTENDED: &[Row<Rope>] = &[
+    row("sliding_with_a_soft_cap", &[F16, F32], Rope { window: Some(40), ..rope([4, 1, 4, 64], 2, HalfSplit, After(&[150, 39, 0, 210])).attending(200) }),
     row("new_key_in_any_split",  &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[0, 512, 1099])).normed().attending(1100)),
     row("new_key_has_no_room",   &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[48, -1, 500])).normed().attending(48)),
     row("groups_share_the_key",  &[BF16],     rope([2, 1, 6, 64], 2, Interleaved, After(&[9, 70])).attending(80)),
@@ -138,8 +142,8 @@ pub fn frequencies(width: usize) -> Operand {
 }
 
 fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
-    let Rope { q, kv_heads, layout, place, norms, caches, capacity, attends, cache_shift, scale } =
-        rope;
+    let Rope { q, kv_heads, layout, place, norms, scale, .. } = rope;
+    let Rope { caches, capacity, cache_shift, attends, window, .. } = rope;
     let [batch, tokens, _, width] = q;
     let kv = [batch, tokens, kv_heads, width];
     let mut inputs = Vec::from([q, kv, kv].map(|shape| Operand::spread(main, &shape, 0.0, scale)));
@@ -166,8 +170,10 @@ fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
             nn::write_cache(cache, rows, &start)?;
         }
         if attends {
-            let mask = nn::Mask::CausalAfter(places);
-            vec![nn::attention(&q, &state[0], &state[1], mask, 0.15)?, q]
+            let mut options = nn::AttentionOptions::new(0.15);
+            (options.past, options.window, options.soft_cap) =
+                (Some(places), window, window.map(|_| 1.5));
+            vec![nn::attention_with(&q, &state[0], &state[1], options)?, q]
         } else if caches > 0 {
             vec![q]
         } else {

@@ -6,20 +6,45 @@ use super::{Array, Estimate, Number, Result, noise};
 
 #[derive(Clone, Copy)]
 pub enum Mask<'a> {
-    None,
     Causal,
     CausalAfter(&'a Array),
     Tensor(&'a Array),
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct AttentionOptions<'a> {
+    pub scale: f32,
+    pub causal: bool,
+    pub past: Option<&'a Array>,
+    pub mask: Option<&'a Array>,
+    pub window: Option<usize>,
+    pub key_lengths: Option<&'a Array>,
+    pub soft_cap: Option<f32>,
+    pub sinks: Option<&'a Array>,
+}
+
+impl AttentionOptions<'_> {
+    pub fn new(scale: f32) -> Self {
+        Self { scale, ..Self::default() }
+    }
+}
+
 pub fn attention(q: &Array, k: &Array, v: &Array, mask: Mask, scale: f32) -> Result<Array> {
+    let plain = AttentionOptions::new(scale);
+    let options = match mask {
+        Mask::Causal => AttentionOptions { causal: true, ..plain },
+        Mask::CausalAfter(past) => AttentionOptions { past: Some(past), ..plain },
+        Mask::Tensor(mask) => AttentionOptions { mask: Some(mask), ..plain },
+    };
+    attention_with(q, k, v, options)
+}
+
+pub fn attention_with(q: &Array, k: &Array, v: &Array, options: AttentionOptions) -> Result<Array> {
+    let AttentionOptions { causal, past, mask, window, key_lengths, sinks, .. } = options;
     let [batch, tokens, heads, width] = q.dims();
     let [_, keys, kv_heads, _] = k.dims();
     let (dtype, value_width) = (q.dtype(), v.width());
-    let biases = match mask {
-        Mask::Tensor(mask) => Some(mask.broadcast_to(&[batch, heads, tokens, keys])?),
-        _ => None,
-    };
+    let biases = mask.map(|mask| mask.broadcast_to(&[batch, heads, tokens, keys])).transpose()?;
     let queries = q.reals();
     let key_rows = k.permute_dims(&[0, 2, 1, 3])?.reals();
     let value_columns = v.permute_dims(&[0, 2, 3, 1])?.reals();
@@ -27,13 +52,14 @@ pub fn attention(q: &Array, k: &Array, v: &Array, mask: Mask, scale: f32) -> Res
     let mut results = Vec::new();
     for flat in 0..batch * tokens * heads {
         let (row, token, head) = (flat / heads / tokens, flat / heads % tokens, flat % heads);
-        let last_seen = match mask {
-            Mask::None | Mask::Tensor(_) => keys as i64,
-            Mask::Causal => (token + keys) as i64 - tokens as i64,
-            Mask::CausalAfter(past) => past.at(&[row]).integer() + token as i64,
-        };
-        let seen = (last_seen + 1).clamp(0, keys as i64) as usize;
+        let of_row = |counts: &Array| counts.at(&[row]).integer();
+        let place = past.map_or(keys as i64 - tokens as i64, of_row) + token as i64;
+        let end = if causal || past.is_some() { place + 1 } else { i64::MAX };
+        let seen = end.min(key_lengths.map_or(i64::MAX, of_row)).clamp(0, keys as i64) as usize;
+        let is_far =
+            |key: usize| window.is_some_and(|own| place.abs_diff(key as i64) >= own as u64);
         let bias = |key| match biases.as_ref().map(|biases| biases.at(&[row, head, token, key])) {
+            _ if is_far(key) => f64::NEG_INFINITY,
             Some(Number::Real(bias)) => bias.value,
             Some(Number::Integer(0)) => f64::NEG_INFINITY,
             _ => 0.0,
@@ -45,31 +71,40 @@ pub fn attention(q: &Array, k: &Array, v: &Array, mask: Mask, scale: f32) -> Res
         }
         let start = (row * kv_heads + head / (heads / kv_heads)) * keys;
         let query = &queries[flat * width..][..width];
-        let weights = weigh(query, &key_rows[start * width..], &biases, scale, dtype);
-        let total = Estimate::sum(&weights);
+        let mut scores = score(query, &key_rows[start * width..], &biases, options, dtype);
+        scores.extend(sinks.map(|sinks| sinks.at(&[head]).real()));
+        let weights = weigh(&scores, dtype);
+        let (total, weights) = (Estimate::sum(&weights), &weights[..seen]);
         let columns = value_columns[start * value_width..][..keys * value_width].chunks(keys);
-        results.extend(columns.map(|column| Estimate::dot(&weights, column, dtype) / total));
+        results.extend(columns.map(|column| Estimate::dot(weights, column, dtype) / total));
     }
     Ok(Array::from_reals(dtype, &[batch, tokens, heads, value_width], results))
 }
 
-/// The softmax before its division. Tensor cores take 16-bit operands, so the scaled query and
-/// the weights may be rounded to `dtype`; the scores may not.
-fn weigh(
+/// Tensor cores take 16-bit operands, so the scaled query may be rounded to `dtype`; the scores may not.
+fn score(
     query: &[Estimate],
     keys: &[Estimate],
     biases: &[f64],
-    scale: f32,
+    AttentionOptions { scale, soft_cap, .. }: AttentionOptions,
     dtype: DType,
 ) -> Vec<Estimate> {
     let scale = Estimate::exact(scale.into()).blur(noise::ARITHMETIC);
     let query: Vec<_> = query.iter().map(|&x| (x * scale).maybe_rounded(dtype)).collect();
     let scores = keys.chunks(query.len()).map(|key| Estimate::dot(&query, key, dtype));
+    let capped = |score: Estimate| match soft_cap.map(f64::from) {
+        Some(cap) => score.apply(|score| cap * (score / cap).tanh(), noise::FUNCTION),
+        None => score,
+    };
     let shift = |(score, &bias): (Estimate, &f64)| match bias {
         0.0 => score,
         _ => (score + Estimate::exact(bias)).blur(noise::ARITHMETIC),
     };
-    let scores: Vec<_> = scores.zip(biases).map(shift).collect();
+    scores.map(capped).zip(biases).map(shift).collect()
+}
+
+/// The softmax before its division. For tensor cores, the weights may be rounded to `dtype`.
+fn weigh(scores: &[Estimate], dtype: DType) -> Vec<Estimate> {
     let highest = scores.iter().map(|score| score.value).fold(f64::NEG_INFINITY, f64::max);
     let weight = |&score: &Estimate| (score - Estimate::exact(highest)).exp().maybe_rounded(dtype);
     scores.iter().map(weight).collect()

@@ -32,7 +32,7 @@ pub use rearrange::Slice;
 
 /// The oracle's twin of `heapwise_core::nn`.
 pub mod nn {
-    pub use super::attention::{Mask, attention};
+    pub use super::attention::{AttentionOptions, Mask, attention, attention_with};
     pub use super::images::{grid_sample, resize};
     pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};

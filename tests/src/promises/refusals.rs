@@ -109,6 +109,13 @@ fn of_layers(lab: &Lab) -> Outcome {
     refused(nn::linear_with_bias(&x, &x, &short), &["linear_with_bias", "bias", "[2]"]);
     refused(nn::attention(&q, &q, &q, Mask::Tensor(&short), 1.0), &["attention", "[1, 1, 2, 2]"]);
     refused(nn::attention(&q, &q, &q, Mask::Tensor(&t(I32, &[2])), 1.0), &["attention", "bools"]);
+    let mut wrong = [nn::AttentionOptions::new(1.0); 5];
+    (wrong[0].window, wrong[1].soft_cap, wrong[2].soft_cap) = (Some(0), Some(0.0), Some(f32::NAN));
+    (wrong[3].key_lengths, wrong[4].sinks) = (Some(&short), Some(&q));
+    let names = ["`window`", "`soft_cap`", "`soft_cap`", "`key_lengths`", "`sinks`"];
+    for (options, name) in wrong.into_iter().zip(names) {
+        refused(nn::attention_with(&q, &q, &q, options), &["attention", name]);
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! attention: out = softmax(scale * q × kᵀ + bias) × v, without ever holding all the scores
+//! attention: out = softmax(score(scale * q × kᵀ) + bias) × v, without ever holding all the scores
 //!
 //! Tiling: the queries of all the heads that share a key head are the rows of one problem, so keys
 //! are read once for the group. A task takes a block of those rows: `thin` streams the keys past a
@@ -12,8 +12,9 @@ mod tiled;
 
 use std::ops::Range;
 
-use heapwise_backend::{Attention, Bias, DType, Mask, View};
+use heapwise_backend::{Attention, Bias, DType, KeyLengths, Mask, View};
 
+use super::expr::{Epilogue, Program, Source};
 use super::softmax::{Softmax, scale};
 use super::stream::{self, FEW_ROWS, Rows};
 use super::tile::panel_width;
@@ -36,13 +37,20 @@ pub fn supports(attention: &Attention) -> bool {
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, attention: &Attention) {
     let [batch, tokens, heads, width] = std::array::from_fn(|axis| attention.q.shape[axis]);
     let (keys, kv_heads) = (attention.k.shape[1], attention.k.shape[2]);
+    let keys = attention
+        .mask
+        .window()
+        .map_or(keys, |window| keys.min(tokens.saturating_add(window as usize)));
     let (problems, rows) = (batch * kv_heads, tokens * heads / kv_heads);
     let thin =
         rows <= FEW_ROWS && attention.k.has_contiguous_rows() && attention.v.has_contiguous_rows();
 
     let cost = (2 * width).saturating_mul(problems * rows.div_ceil(FEW_ROWS));
     let tasks = phases.split(keys, cost).pieces().div_ceil(problems);
-    let height = rows.div_ceil(tasks).next_multiple_of(panel_width::<S>()).min(tiled::HEIGHT);
+    let score = attention.score.as_ref().map(|expr| Program::new(expr, [].into_iter(), |_| false));
+    // The expression's registers take the place of half the rows in the workspace.
+    let most = if score.is_some() { tiled::HEIGHT / 2 } else { tiled::HEIGHT };
+    let height = rows.div_ceil(tasks).next_multiple_of(panel_width::<S>()).min(most);
     let rows = Split { items: rows, size: height };
     let splits = (tasks / rows.pieces()).min(keys / SPLIT_KEYS).clamp(1, MAX_SPLITS);
     let parts = (splits > 1).then(|| phases.scratch(&[batch, tokens, heads, splits, width + 1]));
@@ -51,7 +59,7 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, attention: &Attention) {
     for view in [&mut step.k, &mut step.v] {
         view.layout = view.transpose(1, 2);
     }
-    phases.push(AttentionPhase { isa, step, thin, rows, splits, parts: parts.clone() });
+    phases.push(AttentionPhase { isa, step, score, thin, rows, splits, parts: parts.clone() });
     if let Some(parts) = parts {
         let queries = phases.split(batch * tokens * heads, splits * width);
         phases.push(MergePhase { isa, step: attention.clone(), parts, queries });
@@ -62,6 +70,7 @@ struct AttentionPhase<S> {
     isa: S,
     /// With k and v as `[batch, kv_heads, keys, width]`.
     step: Attention,
+    score: Option<Program>,
     thin: bool,
     /// The rows of one problem, by token and then by head.
     rows: Split,
@@ -76,13 +85,17 @@ impl<S: Isa> Phase for AttentionPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, workspace: Workspace<'_>) {
-        let Attention { q, k, v, mask, .. } = &self.step;
+        let Attention { q, k, v, mask, lengths, .. } = &self.step;
         let (problems, kv_heads) = (k.shape[0] * k.shape[1], k.shape[1]);
         let (batch, kv_head) = (task % problems / kv_heads, task % kv_heads);
         let (piece, split) = (task / problems / self.splits, task / problems % self.splits);
+        let length = lengths.as_ref().map_or(i64::MAX, |KeyLengths { counts, offset }| {
+            slots.row(counts, &[]).integer(batch) + i64::from(*offset)
+        });
         let mut block = Block {
             slots,
             step: &self.step,
+            score: self.score.as_ref(),
             part: self.parts.as_ref().map(|parts| (parts, split)),
             batch,
             kv_head,
@@ -91,12 +104,12 @@ impl<S: Isa> Phase for AttentionPhase<S> {
             rows: self.rows.piece(self.rows.pieces() - 1 - piece),
             first_sees: match mask {
                 Mask::None => k.shape[2] as i64,
-                Mask::Causal { past, offset } => {
+                Mask::Causal { past, offset, .. } => {
                     let past = past.as_ref().map_or(0, |past| slots.row(past, &[]).integer(batch));
                     past + i64::from(*offset) + 1
                 }
             },
-            keys: 0..k.shape[2],
+            keys: 0..length.clamp(0, k.shape[2] as i64) as usize,
             k: slots.matrix(k, &[batch, kv_head]),
             v: slots.matrix(v, &[batch, kv_head]),
         };
@@ -115,6 +128,7 @@ impl<S: Isa> Phase for AttentionPhase<S> {
 struct Block<'a> {
     slots: Slots<'a>,
     step: &'a Attention,
+    score: Option<&'a Program>,
     /// Where the results go if the keys are split, and which split this is.
     part: Option<(&'a View, usize)>,
     batch: usize,
@@ -134,22 +148,26 @@ impl<'a> Block<'a> {
         self.k.columns()
     }
 
-    /// The end of those of the task's keys that a row sees.
-    fn end_of_keys(&self, row: usize) -> usize {
-        let sees = self.first_sees + (row / self.group) as i64;
-        sees.clamp(self.keys.start as i64, self.keys.end as i64) as usize
+    /// Which of some keys the mask shows to a row, counted from the first of them.
+    fn shown(&self, row: usize, keys: &Range<usize>) -> Range<usize> {
+        let end = self.first_sees + (row / self.group) as i64;
+        let start = self.step.mask.window().map_or(0, |window| end - i64::from(window));
+        let [start, end] =
+            [start, end].map(|key| (key - keys.start as i64).clamp(0, keys.len() as i64));
+        start as usize..end as usize
     }
 
     /// The keys outside of which no row sees any.
     fn seen_keys(&self) -> Range<usize> {
-        let end = self.end_of_keys(self.rows.end - 1);
-        let Some(Bias { bounds: Some(bounds), .. }) = &self.step.bias else { return 0..end };
+        let start = self.shown(self.rows.start, &self.keys).start;
+        let end = self.shown(self.rows.end - 1, &self.keys).end;
+        let Some(Bias { bounds: Some(bounds), .. }) = &self.step.bias else { return start..end };
         let bounds = self.slots.matrix(bounds, &[self.batch]);
         let [from_end, from_start] = [0, 1].map(|side| {
             let reach = self.rows.clone().map(|row| bounds.row(row / self.group).get::<u32>(side));
             reach.max().unwrap_or(0) as usize
         });
-        self.keys.end - from_end..end.min(from_start)
+        start.max(self.k.rows() - from_end)..end.min(from_start)
     }
 
     /// Reads a row's bias for some keys, as floats that are -∞ where one is hidden.
@@ -196,6 +214,25 @@ impl<'a> Block<'a> {
             None => outputs(self.step, self.slots, index),
         };
         write(isa, &mut sums[..self.width()], softmax, (out, lse));
+    }
+}
+
+/// Applies a step's expression to its scores.
+struct ScoreFunction<'a> {
+    expression: Epilogue<'a>,
+    results: &'a mut [f32],
+}
+
+impl<'a> ScoreFunction<'a> {
+    /// For up to `len` scores at a time.
+    fn new<'w: 'a>(program: &'a Program, len: usize, workspace: &mut Workspace<'w>) -> Self {
+        Self { expression: Epilogue::new(program, workspace), results: workspace.take(len) }
+    }
+
+    fn apply<S: Isa>(&mut self, isa: S, scores: &mut [f32]) {
+        let results = &mut self.results[..scores.len()];
+        self.expression.store(isa, Row::of(results), |_| Source::Floats(scores));
+        scores.copy_from_slice(results);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Attention of a few rows, past which the keys and values stream in their stored type.
 
-use super::{Block, add_bias};
+use super::{Block, ScoreFunction, add_bias};
 use crate::kernels::softmax::{Softmax, scale};
 use crate::kernels::stream::{self, FEW_ROWS, Rows};
 use crate::kernels::{Workspace, blocks};
@@ -14,6 +14,7 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
     let stride = width.next_multiple_of(MAX_LANES);
     let (queries, sums) = (workspace.take(rows * stride), workspace.take(rows * stride));
     let (scores, terms) = (workspace.take(rows * KEYS), workspace.take(KEYS));
+    let mut function = block.score.map(|own| ScoreFunction::new(own, KEYS, &mut workspace));
     let mut softmaxes = [Softmax::EMPTY; FEW_ROWS];
     block.read_queries(isa, block.rows.clone(), queries, stride);
     sums.fill(0.0);
@@ -26,12 +27,16 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         for (index, row) in block.rows.clone().enumerate() {
             // Masking up to a whole vector spares the loops their scalar ends.
             let scores = &mut scores[index * KEYS..][..keys.len().next_multiple_of(MAX_LANES)];
-            let seen = block.end_of_keys(row).clamp(keys.start, keys.end) - keys.start;
+            if let Some(function) = &mut function {
+                function.apply(isa, scores);
+            }
             if let Some(bias) = &block.step.bias {
                 block.read_bias(isa, bias, row, keys.clone(), terms);
                 add_bias(isa, scores, terms);
             }
-            scores[seen..].fill(f32::NEG_INFINITY);
+            let shown = block.shown(row, &keys);
+            scores[..shown.start].fill(f32::NEG_INFINITY);
+            scores[shown.end..].fill(f32::NEG_INFINITY);
             let shrink = softmaxes[index].absorb(isa, scores);
             scale(isa, &mut sums[index * stride..][..width], shrink);
         }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Block, MAX_WIDTH, add_bias};
+use super::{Block, MAX_WIDTH, ScoreFunction, add_bias};
 use crate::kernels::softmax::Softmax;
 use crate::kernels::tile::{self, Full, Shape, Short, panel_width, tile_rows};
 use crate::kernels::{Workspace, blocks};
@@ -42,6 +42,7 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         (workspace.take(KEYS * KEY_STRIDE), workspace.take(KEYS * (stride + MAX_LANES)));
     let (scores, plain) = (workspace.take(KEYS * lanes), workspace.take(panel_len));
     let (term_rows, terms) = (workspace.take(lanes * KEYS), workspace.take(KEYS * lanes));
+    let mut function = block.score.map(|own| ScoreFunction::new(own, KEYS * lanes, &mut workspace));
     if block.step.bias.is_some() {
         term_rows.fill(0.0);
     }
@@ -61,15 +62,19 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
         let next = range.end..block.keys.end.min(range.end + KEYS);
         let ahead = [block.k, block.v].into_iter().filter(|_| !next.is_empty());
         let mut ahead = ahead.map(|matrix| matrix.narrow(next.clone(), 0..width));
-        let seen = |row| block.end_of_keys(row).clamp(range.start, range.end) - range.start;
+        let shown = |row| block.shown(row, &range);
         for (index, rows) in panels.clone().enumerate() {
-            let count = seen(rows.end - 1);
-            if count == 0 {
+            let (first, last) = (shown(rows.start), shown(rows.end - 1));
+            let count = last.end;
+            if first.start == count {
                 continue;
             }
             let queries = &queries[index * panel_len..][..width * lanes];
             score(isa, (keys, count), queries, ahead.next(), scores);
             let scores = &mut scores[..count * lanes];
+            if let Some(function) = &mut function {
+                function.apply(isa, scores);
+            }
             if let Some(bias) = &block.step.bias {
                 for (row, to) in rows.clone().zip(term_rows.chunks_mut(KEYS)) {
                     block.read_bias(isa, bias, row, range.clone(), to);
@@ -77,8 +82,8 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
                 Matrix::of(term_rows, [lanes, count], KEYS).transposed().read(isa, terms, lanes);
                 add_bias(isa, scores, terms);
             }
-            if seen(rows.start) < count {
-                mask(scores, lanes, rows, seen);
+            if first.end < count || last.start > 0 {
+                mask(scores, lanes, rows, shown);
             }
             let sums = &mut sums[index * panel_len..][..panel_len];
             softmaxes[index].absorb(isa, scores, sums);
@@ -119,11 +124,17 @@ fn score<S: Isa>(
     );
 }
 
-/// Hides from each row the keys past those that it has `seen`.
-fn mask(scores: &mut [f32], lanes: usize, rows: Range<usize>, seen: impl Fn(usize) -> usize) {
-    for (lane, row) in rows.enumerate() {
-        for scores in scores.chunks_exact_mut(lanes).skip(seen(row)) {
-            scores[lane] = f32::NEG_INFINITY;
+/// Hides from each row the keys outside those that it is `shown`.
+fn mask(
+    scores: &mut [f32],
+    lanes: usize,
+    rows: Range<usize>,
+    shown: impl Fn(usize) -> Range<usize>,
+) {
+    let count = scores.len() / lanes;
+    for (lane, shown) in rows.map(shown).enumerate() {
+        for hidden in [0..shown.start, shown.end..count] {
+            hidden.for_each(|key| scores[key * lanes + lane] = f32::NEG_INFINITY);
         }
     }
 }

@@ -130,7 +130,7 @@ fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: boo
     launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
     launch.input("x", &linear.x, in_lanes);
     if let Some(expr) = linear.expr() {
-        super::expr::describe_epilogue(&mut launch, expr);
+        super::expr::describe_function(&mut launch, expr, 2);
         launch.set(if linear.gate.is_some() { "has_gate" } else { "has_epilogue" }, true);
     }
     if let Some(gate) = &linear.gate {
