@@ -67,9 +67,12 @@ def convolutions() -> Iterator[Row]:
 
 
 def images() -> Iterator[Row]:
+    def resize(x: hw.Tensor, size: tuple[int, int], mode: Any) -> hw.Tensor:
+        return nn.resize(x, size, mode=mode)
+
     for mode in ["nearest", "bilinear", "bicubic"]:
         for x, size in [(IMAGE, (112, 112)), ((4, 3, 480, 640), (256, 256))]:
-            ours = partial(nn.resize, size=size, mode=mode)
+            ours = partial(resize, size=size, mode=mode)
             theirs = partial(F.interpolate, size=size, mode=mode)
             yield Row(f"resize {mode} {x[-1]} to {size[-1]}", ours, theirs, [x])
     for x in [IMAGE, (4, 3, 256, 256)]:

@@ -84,13 +84,4 @@ mod tests {
         };
         assert_eq!(tables(Case::is_worst), tables(|_| true));
     }
-
-    #[test]
-    fn the_table_in_the_docs_has_every_op() {
-        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
-        let page = std::fs::read_to_string(page).unwrap();
-        let listed = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        let tested = Case::list(Tier::Full).into_iter().filter_map(|case| case.op);
-        assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(tested));
-    }
 }

@@ -16,6 +16,7 @@ mod fixture;
 mod harness;
 mod lab;
 mod ops;
+mod ops_page;
 mod optional;
 mod oracle;
 mod promises;
@@ -25,6 +26,8 @@ mod trials;
 mod wrappers;
 
 pub use harness::{main, main_without, plans, run};
+#[doc(hidden)]
+pub use ops_page::check_ops_page;
 pub use optional::Optional;
 pub use report::{Report, Selection, Summary, Tier};
 pub use trials::{BACKENDS, Trial, run_trials, run_trials_in_turn, skip, trial};

@@ -8,6 +8,12 @@ fn is_fused(linear: &Linear) -> bool {
 }
 
 #[test]
+fn the_ops_page_has_the_kernels_of_the_cpu() {
+    let cpu = heapwise_backend_cpu::open(0, &Default::default()).unwrap();
+    heapwise_conformance::check_ops_page("cpu", move |step| cpu.supports(step));
+}
+
+#[test]
 fn the_plans_hold_every_kernel_and_fusion() {
     let info = DeviceInfo::new("none", 0, "no device".into(), DeviceKind::OtherGpu);
     let plans = heapwise_conformance::plans(&info, |_| true);
@@ -59,6 +65,8 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Attention(attention) if attention.lse.is_some() && attention.q.shape[1] >= 16,
         Attention(attention) if matches!(attention.mask, Mask::Causal { past: None, .. }),
         Attention(attention) if attention.bias.as_ref().is_some_and(|bias| bias.bounds.is_some()),
+        Attention(attention) if attention.lengths.as_ref().is_some_and(|own| own.offset < 0),
+        Attention(attention) if attention.mask.window().is_some() && attention.score.is_some(),
         Attention(attention) if !attention.k.has_contiguous_rows(),
         Rope(rope) if rope.parts.iter().any(|part| part.cached && part.x.offset > 0),
         Sample(sample) if sample.noise.as_ref().is_some_and(|noise| noise.keys.offset > 0),

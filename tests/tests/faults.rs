@@ -263,7 +263,7 @@ fn an_f16_accumulator() {
     let fault = Fault::Plan(accumulate_in_f16);
     catches("reduce::sum::rows::f16::eager", "with a tolerance of", fault);
     catches("reduce::sum::ones_in_f32::f16::eager", "got 2048.0, expected 5000.0", fault);
-    catches("layers::softmax::rows::f16::eager", "with a tolerance of", fault);
+    catches("layers::softmax::rows::f16::primitive", "with a tolerance of", fault);
 }
 
 fn resize_map(kernel: &mut Step, change: isize) {

@@ -87,3 +87,8 @@ fn a_row_too_long_to_stage_is_refused() {
     let error = schedule(HOPPER, vec![linear(&repeated(0), &repeated(1), 2)]).unwrap_err();
     assert_eq!(error.to_string(), "this linear needs 2 GiB in one piece; split its longest axis");
 }
+
+#[test]
+fn the_ops_page_has_these_kernels() {
+    heapwise_conformance::check_ops_page("cuda", |step| supports(HOPPER, step));
+}

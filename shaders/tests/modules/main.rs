@@ -76,12 +76,18 @@ fn validate_suite(capabilities: Capabilities, kernels: usize) {
 
 #[test]
 fn the_suite_is_valid_under_the_defaults_of_webgpu() {
-    validate_suite(Capabilities::default(), 15);
+    validate_suite(Capabilities::default(), 16);
+}
+
+#[test]
+fn the_ops_page_has_these_kernels() {
+    let capabilities = devices::h100();
+    heapwise_conformance::check_ops_page("vulkan, wgpu", move |step| supports(&capabilities, step));
 }
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 18);
+    validate_suite(devices::h100(), 19);
 }
 
 #[test]

@@ -21,6 +21,7 @@ use View::*;
 const ROWS: &[Row<View>] = &[
     row("contiguous::transpose_ragged_tiles", EVERY, Of(&[67, 35],
         || formula!(|_, x| [x[0].transpose(0, 1)?.contiguous()?]))),
+    row("reshape::dense", &[F32], Of(&[6, 35], || formula!(|_, x| [x[0].reshape(&[14, 3, 5])?]))),
     row("reshape::flatten_after_transpose", &[F16], Of(&[21, 33],
         || formula!(|_, x| [x[0].transpose(-1, -2)?.reshape(&[693])?]))),
     row("permute_dims::permute_is_not_its_inverse", &[BF16], Of(&[3, 5, 7, 9],
@@ -35,6 +36,8 @@ const ROWS: &[Row<View>] = &[
         || formula!(|_, x| [x[0].narrow(0, 7, 30)?.narrow(1, 3, 21)?.narrow(0, 2, 27)?]))),
     row("narrow::narrow_to_nothing", &[F32], Of(&[4, 5],
         || formula!(|_, x| [x[0].narrow(1, 5, 0)?.contiguous()?]))),
+    row("broadcast_to::new_and_short_axes", &[F32], Of(&[5, 1],
+        || formula!(|_, x| [x[0].broadcast_to(&[2, 5, 7])?]))),
     row("broadcast_to::broadcast_then_reshape", &[F16], Of(&[19, 1, 9],
         || formula!(|_, x| [x[0].broadcast_to(&[2, 19, 3, 9])?.reshape(&[114, 9])?]))),
     row("reshape::reshape_across_rows", &[I32], Of(&[35, 33],

@@ -8,7 +8,7 @@ use heapwise_core::{Device, DeviceOptions, Error, Program, Tensor, compile};
 
 use super::Problem;
 use super::compare::compare;
-use super::mode::{Execution, Mode};
+use super::mode::{EAGER, Execution, Mode};
 use super::transfer::{Placement, overwrite};
 use crate::case::Outcome;
 use crate::lab::Lab;
@@ -46,6 +46,11 @@ impl Experiment {
             Ok(())
         };
         check().map_err(|error| format!("{error}\n  {}", self.setting(&problem, &options)).into())
+    }
+
+    /// The same problem on dense tensors, an op at a time.
+    pub fn eager(self) -> Self {
+        Self { mode: EAGER, execution: Execution::Eager, ..self }
     }
 
     /// Queues the first step on a backend that only has to prepare it.
