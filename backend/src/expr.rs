@@ -133,6 +133,14 @@ pub enum Op {
 /// of a few units in the last place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Function {
+    /// The size of the first with the sign of the second.
+    CopySign,
+    /// `e^x - 1`.
+    Expm1,
+    /// `log(1 + x)`.
+    Log1p,
+    /// The hyperbolic sine.
+    Sinh,
     /// The hyperbolic tangent.
     Tanh,
     /// The error function.

@@ -57,6 +57,7 @@ fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
         matches!(
             step,
             Step::Normalize(_)
+                | Step::GroupNorm(_)
                 | Step::Convolution(_)
                 | Step::Pool(_)
                 | Step::Resample(_)

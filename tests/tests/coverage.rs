@@ -48,6 +48,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Gather(gather) if gather.skip > 0,
         WriteRows(write) if write.offset != 0,
         RmsNorm(_),
+        GroupNorm(step) if step.bias.is_some(),
         Normalize(step) if step.bias.is_some(),
         Linear(linear) if linear.parts[0].out.dtype != linear.x.dtype,
         Linear(linear) if linear.x.offset == 1 && is_fused(linear),

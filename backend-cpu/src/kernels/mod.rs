@@ -2,6 +2,7 @@
 
 mod attention;
 mod expr;
+mod group_norm;
 mod map;
 mod matmul;
 mod norm;
@@ -52,6 +53,7 @@ pub fn supports(kernel: &Step) -> bool {
         Step::Convolution(step) => windows::supports_convolution(step),
         Step::Pool(step) => windows::supports_pool(step),
         Step::Normalize(step) => normalize::supports(step),
+        Step::GroupNorm(step) => group_norm::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Map(_)
         | Step::Reduce(_)
@@ -99,6 +101,7 @@ impl Phases {
             Step::WriteRows(step) => rows::add_write(self, step),
             Step::RmsNorm(step) => norm::add(self, isa, step),
             Step::Normalize(step) => normalize::add(self, isa, step),
+            Step::GroupNorm(step) => group_norm::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
             Step::Convolution(step) => windows::add_convolution(self, isa, step),
             Step::Pool(step) => windows::add_pool(self, isa, step),

@@ -31,7 +31,7 @@ impl<'a> Matrix<'a> {
 
     #[inline(always)]
     fn from_first(first: Row<'a>, rows: usize, stride: usize) -> Self {
-        Self { first, rows, stride, pitch: first.dtype.bytes(stride) as usize }
+        Self { first, rows, stride, pitch: first.bytes(stride) }
     }
 
     /// The rows that start every `stride` elements of a thread's own memory.
@@ -68,7 +68,7 @@ impl<'a> Matrix<'a> {
     #[inline(always)]
     pub fn row(self, index: usize) -> Row<'a> {
         assert!(index < self.rows);
-        Row { start: self.first.start.wrapping_add(index.wrapping_mul(self.pitch())), ..self.first }
+        self.first.moved(index.wrapping_mul(self.pitch()))
     }
 
     #[inline(always)]
@@ -80,7 +80,7 @@ impl<'a> Matrix<'a> {
     #[inline(always)]
     pub fn transposed(self) -> Self {
         let stride = if self.rows > 1 { self.stride } else { 1 };
-        let first = Row { len: self.rows, stride, ..self.first };
+        let first = self.first.reshaped(self.rows, stride);
         Self::from_first(first, self.first.len, self.first.stride)
     }
 
@@ -90,7 +90,7 @@ impl<'a> Matrix<'a> {
         let is_whole = [self.first.start.addr() / 2, self.stride, self.columns()]
             .iter()
             .all(|n| n.is_multiple_of(2));
-        let first = Row { dtype: DType::F32, len: self.columns() / 2, ..self.first };
+        let first = Row::new(self.first.start, DType::F32, self.columns() / 2);
         (self.first.holds(DType::BF16) && is_whole)
             .then(|| Self::from_first(first, self.rows, self.stride / 2))
     }
@@ -98,7 +98,7 @@ impl<'a> Matrix<'a> {
     /// Asks for the cache line that each row has at `column`.
     #[inline(always)]
     pub fn prefetch_column(self, column: usize) {
-        let mut address = self.first.start.wrapping_add(self.dtype().bytes(column) as usize);
+        let mut address = self.first.start.wrapping_add(self.first.bytes(column));
         for _ in 0..self.rows {
             prefetch(address);
             address = address.wrapping_add(self.pitch());
@@ -125,8 +125,18 @@ impl<'a> Matrix<'a> {
         !self.has_contiguous_rows() && self.stride == 1 && self.rows >= S::LANES
     }
 
-    /// The same for floats, with nothing after each row.
+    /// All the elements, if its rows follow one another, as do those `stride` apart on the other side.
+    fn as_one_row(self, stride: usize) -> Option<Row<'a>> {
+        (self.has_contiguous_rows() && self.stride == self.columns() && stride == self.columns())
+            .then(|| self.first.reshaped(self.rows * stride, 1))
+    }
+
+    /// The same as [`read`](Self::read) for floats, with nothing after each row.
     pub fn read_exactly<S: Isa>(self, isa: S, to: &mut [f32], stride: usize) {
+        if let Some(all) = self.as_one_row(stride) {
+            all.read(isa, to);
+            return;
+        }
         isa.vectorize(
             #[inline(always)]
             move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
@@ -135,6 +145,9 @@ impl<'a> Matrix<'a> {
 
     /// Rounds rows that start every `stride` elements of `from` into the matrix.
     pub fn write<S: Isa>(self, isa: S, from: &[f32], stride: usize) {
+        if let Some(all) = self.as_one_row(stride) {
+            return all.write(isa, from);
+        }
         isa.vectorize(
             #[inline(always)]
             move || {

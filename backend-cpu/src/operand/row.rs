@@ -15,15 +15,43 @@ use crate::simd::{Float, Isa, with_float};
 pub struct Row<'a> {
     pub(super) start: *mut u8,
     pub(super) dtype: DType,
+    /// The bytes of an element or a block, and the log of its length. Asking the dtype would put a
+    /// jump in inner loops.
+    size: u16,
+    block_shift: u8,
     pub(super) len: usize,
     pub(super) stride: usize,
-    pub(super) memory: PhantomData<&'a ()>,
+    memory: PhantomData<&'a ()>,
 }
 
 impl<'a> Row<'a> {
     /// All of some memory, which is aligned for `dtype` and lives for `'a`.
     pub(super) fn new(start: *mut u8, dtype: DType, len: usize) -> Self {
-        Self { start, dtype, len, stride: 1, memory: PhantomData }
+        let (size, block_shift) = (dtype.size() as u16, dtype.block_len().ilog2() as u8);
+        Self { start, dtype, size, block_shift, len, stride: 1, memory: PhantomData }
+    }
+
+    /// The bytes of so many elements, which are inside a buffer.
+    #[inline(always)]
+    pub(super) fn bytes(self, elements: usize) -> usize {
+        (elements >> self.block_shift).wrapping_mul(self.size.into())
+    }
+
+    #[inline(always)]
+    fn has_size_of<T>(self) -> bool {
+        size_of::<T>() == self.size.into()
+    }
+
+    /// The same first element, with others after it.
+    #[inline(always)]
+    pub(super) fn reshaped(self, len: usize, stride: usize) -> Self {
+        Self { len, stride, ..self }
+    }
+
+    /// The same, so many bytes on.
+    #[inline(always)]
+    pub(super) fn moved(self, bytes: usize) -> Self {
+        Self { start: self.start.wrapping_add(bytes), ..self }
     }
 
     /// A thread's own memory.
@@ -40,7 +68,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn strided(self, first: usize, len: usize, step: usize) -> Self {
         assert!(len == 0 || first + (len - 1) * step < self.len);
-        let start = self.start.wrapping_add(self.dtype.bytes(first * self.stride) as usize);
+        let start = self.start.wrapping_add(self.bytes(first * self.stride));
         Self { start, len, stride: if len > 1 { step * self.stride } else { 1 }, ..self }
     }
 
@@ -53,7 +81,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn raw_bytes(self) -> (*mut u8, usize) {
         assert!(self.stride == 1);
-        (self.start, self.dtype.bytes(self.len) as usize)
+        (self.start, self.bytes(self.len))
     }
 
     /// Whether it is contiguous elements of this dtype.
@@ -87,7 +115,7 @@ impl<'a> Row<'a> {
     /// The elements, which must be contiguous and of the size of `T`.
     #[inline(always)]
     pub fn as_slice<T: Pod>(self) -> &'a [T] {
-        assert!(self.stride == 1 && size_of::<T>() == self.dtype.size());
+        assert!(self.stride == 1 && self.has_size_of::<T>());
         // SAFETY: the row is inside its buffer and aligned for its elements, any bits are a `T`,
         // and by the promise of `Slots::new` nothing writes what this task reads.
         unsafe { slice::from_raw_parts(self.start.cast(), self.len) }
@@ -95,7 +123,7 @@ impl<'a> Row<'a> {
 
     #[inline(always)]
     fn address<T: Pod>(self, index: usize) -> *mut T {
-        assert!(index < self.len && size_of::<T>() == self.dtype.size());
+        assert!(index < self.len && self.has_size_of::<T>());
         self.start.cast::<T>().wrapping_add(index.wrapping_mul(self.stride))
     }
 
@@ -135,7 +163,7 @@ impl<'a> Row<'a> {
     /// Copies the bits of the element at each id, or zeros if there is none.
     #[inline(always)]
     pub fn gather<T: Pod>(self, ids: &[u32], to: &mut [T]) {
-        assert!(size_of::<T>() == self.dtype.size() && self.len > 0);
+        assert!(self.has_size_of::<T>() && self.len > 0);
         for (to, &id) in to.iter_mut().zip(ids) {
             let nearest = self.get((id as usize).min(self.len - 1));
             *to = std::hint::select_unpredictable((id as usize) < self.len, nearest, T::zeroed());
@@ -172,7 +200,7 @@ impl<'a> Row<'a> {
 
     #[inline(always)]
     pub fn write_bits<T: Pod>(self, from: &[T]) {
-        assert!(from.len() == self.len && size_of::<T>() == self.dtype.size());
+        assert!(from.len() == self.len && self.has_size_of::<T>());
         match self.stride {
             // SAFETY: the lengths and sizes agree; otherwise as in `set`.
             1 => unsafe { self.start.cast::<T>().copy_from(from.as_ptr(), self.len) },
@@ -184,12 +212,12 @@ impl<'a> Row<'a> {
     pub fn assign(self, from: Option<Row<'_>>) {
         fn assign<T: Pod>(to: Row<'_>, from: Option<Row<'_>>) {
             match from {
-                Some(from) if from.stride == 1 => to.write_bits(from.as_slice::<T>()),
+                Some(from) if from.stride == 1 && to.len > 1 => to.write_bits(from.as_slice::<T>()),
                 Some(from) => (0..to.len).for_each(|index| to.set(index, from.get::<T>(index))),
                 None => (0..to.len).for_each(|index| to.set(index, T::zeroed())),
             }
         }
-        match self.dtype.size() {
+        match self.size {
             1 => assign::<u8>(self, from),
             2 => assign::<u16>(self, from),
             4 => assign::<u32>(self, from),

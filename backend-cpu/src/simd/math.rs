@@ -4,7 +4,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use std::f64::consts::FRAC_2_PI;
 
-use super::{Isa, MAX_LANES};
+use super::{Isa, MAX_LANES, unroll};
 
 /// The value at `x` of the polynomial with these coefficients, the highest power first.
 #[inline(always)]
@@ -108,6 +108,27 @@ pub fn max(a: f32, b: f32) -> f32 {
     if a > b || a.is_nan() { a } else { b }
 }
 
+/// `x as i32`, which the compiler would convert one lane at a time.
+#[inline(always)]
+pub fn to_i32(x: f32) -> i32 {
+    const LIMIT: f32 = (1u32 << 31) as f32;
+    let inside = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: it is finite, and its size is under 2^31.
+    let whole = unsafe { inside.to_int_unchecked() };
+    let whole = if x >= LIMIT { i32::MAX } else { whole };
+    if x <= -LIMIT { i32::MIN } else { whole }
+}
+
+/// `x as u32`, likewise.
+#[inline(always)]
+pub fn to_u32(x: f32) -> u32 {
+    const LIMIT: f32 = (1u64 << 32) as f32;
+    let inside = if (x > 0.0) & (x < LIMIT) { x } else { 0.0 };
+    // SAFETY: it is from 0 to under 2^32.
+    let whole = unsafe { inside.to_int_unchecked() };
+    if x >= LIMIT { u32::MAX } else { whole }
+}
+
 /// The nearest f16, ties to even. Adding a number whose last place is that f16's does the rounding.
 #[inline(always)]
 pub fn to_f16(x: f32) -> f32 {
@@ -125,7 +146,24 @@ fn fold(
     term: impl Fn(f32) -> f32,
     join: impl Fn(f32, f32) -> f32,
 ) -> f32 {
-    let mut lanes = [start; MAX_LANES];
+    // One vector of totals would wait for each of its own results.
+    const WIDE: usize = 4 * MAX_LANES;
+    let (mut lanes, mut values) = ([start; MAX_LANES], values);
+    if values.len() >= 4 * WIDE {
+        let (chunks, rest) = values.as_chunks::<WIDE>();
+        let mut totals = [lanes; 4];
+        for chunk in chunks {
+            unroll!(vector in ..4 => {
+                unroll!(lane in ..MAX_LANES => {
+                    totals[vector][lane] = join(totals[vector][lane], term(chunk[vector * MAX_LANES + lane]));
+                });
+            });
+        }
+        unroll!(lane in ..MAX_LANES => {
+            lanes[lane] = join(join(totals[0][lane], totals[1][lane]), join(totals[2][lane], totals[3][lane]));
+        });
+        values = rest;
+    }
     let (chunks, rest) = values.as_chunks::<MAX_LANES>();
     for chunk in chunks {
         for lane in 0..MAX_LANES {
@@ -144,7 +182,12 @@ fn fold(
 
 #[inline(always)]
 pub fn sum(values: &[f32]) -> f32 {
-    fold(values, 0.0, |value| value, |a, b| a + b)
+    sum_of(values, |value| value)
+}
+
+#[inline(always)]
+pub fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    fold(values, 0.0, term, |a, b| a + b)
 }
 
 #[inline(always)]
@@ -154,7 +197,7 @@ pub fn product(values: &[f32]) -> f32 {
 
 #[inline(always)]
 pub fn sum_of_squares(values: &[f32]) -> f32 {
-    fold(values, 0.0, |value| value * value, |a, b| a + b)
+    sum_of(values, |value| value * value)
 }
 
 /// The largest value, or NaN if there is one.
@@ -170,7 +213,9 @@ mod tests {
 
     /// Floats of every sign and exponent, and the special ones.
     fn samples() -> impl Iterator<Item = f32> {
-        let special = [0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        let limits = [2_147_483_648.0, -2_147_483_648.0, 4_294_967_296.0];
+        let special =
+            [0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN].into_iter().chain(limits);
         (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(special)
     }
 
@@ -190,6 +235,10 @@ mod tests {
             assert_close(x, sigmoid(isa, x), 1.0 / (1.0 + (-wide).exp()), 3e-7, 1.2e-38);
             assert_close(x, to_f16(x), half::f16::from_f32(x).into(), 0.0, 0.0);
             assert_close(x, special::tanh(isa, x), wide.tanh(), 4e-7, 0.0);
+            assert_close(x, special::expm1(isa, x), wide.exp_m1(), 4e-7, 0.0);
+            assert_close(x, special::log1p(isa, x), wide.ln_1p(), 4e-7, 0.0);
+            assert_close(x, special::sinh(isa, x), wide.sinh(), 4e-7, 0.0);
+            assert_eq!((to_i32(x), to_u32(x)), (x as i32, x as u32));
             for other in [
                 0.0,
                 -0.0,

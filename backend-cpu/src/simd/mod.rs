@@ -89,6 +89,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
         halves
     }
 
+    /// The lanes of two vectors at the `u32` indices whose bits `indices` holds.
+    #[inline(always)]
+    fn permute(self, table: [Self::Vector; 2], indices: Self::Vector) -> Self::Vector {
+        let table: &[f32] = bytemuck::cast_slice(&table);
+        self.lanewise(indices, indices, |index, _| table[index.to_bits() as usize % table.len()])
+    }
+
     fn widen_f16(self, halves: Self::Halves) -> Self::Vector;
 
     fn widen_bf16(self, halves: Self::Halves) -> Self::Vector;

@@ -6,7 +6,36 @@ use std::f64::consts::LN_2;
 use heapwise_backend::Function;
 
 use super::Isa;
-use super::math::{exp, exp_of_negative, polynomial};
+use super::math::{exp, exp_of_negative, log, polynomial};
+
+#[inline(always)]
+pub fn expm1<S: Isa>(isa: S, x: f32) -> f32 {
+    #[rustfmt::skip]
+    const TAYLOR: [f32; 8] =
+        [1.0 / 40_320.0, 1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    let far = exp(isa, x) - 1.0;
+    if x.abs() < 0.5 { x * polynomial(isa, x, TAYLOR) } else { far }
+}
+
+#[inline(always)]
+pub fn log1p<S: Isa>(isa: S, x: f32) -> f32 {
+    // What the rounding of the sum lost, times the slope of the logarithm there.
+    let sum = x + 1.0;
+    let lost = (x - (sum - 1.0)) / sum;
+    let value = log(isa, sum) + if (sum > 0.0) & (sum < f32::INFINITY) { lost } else { 0.0 };
+    if sum == 1.0 { x } else { value }
+}
+
+#[inline(always)]
+pub fn sinh<S: Isa>(isa: S, x: f32) -> f32 {
+    const TAYLOR: [f32; 6] =
+        [1.0 / 39_916_800.0, 1.0 / 362_880.0, 1.0 / 5040.0, 1.0 / 120.0, 1.0 / 6.0, 1.0];
+    // e^x overflows before the result does, so it is made of two factors.
+    const HALF_E: f32 = std::f32::consts::E / 2.0;
+    let half = exp(isa, x.abs() - 1.0) * HALF_E;
+    let far = (half - 0.25 / half).copysign(x);
+    if x.abs() < 1.0 { x * polynomial(isa, x * x, TAYLOR) } else { far }
+}
 
 #[inline(always)]
 pub fn tanh<S: Isa>(isa: S, x: f32) -> f32 {

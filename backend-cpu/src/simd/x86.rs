@@ -75,6 +75,14 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn permute(self, [low, high]: [__m256; 2], indices: __m256) -> __m256 {
+        let indices = cast(indices);
+        let low = self.avx2._mm256_permutevar8x32_ps(low, indices);
+        let high = self.avx2._mm256_permutevar8x32_ps(high, indices);
+        self.avx._mm256_blendv_ps(low, high, cast(self.avx2._mm256_slli_epi32::<28>(indices)))
+    }
+
+    #[inline(always)]
     fn widen_f16(self, halves: __m128i) -> __m256 {
         // SAFETY: `self` proves F16C.
         unsafe { _mm256_cvtph_ps(halves) }
@@ -148,6 +156,11 @@ impl Isa for Avx512 {
             self.avx512f._mm512_permutex2var_ps(a, cast(LOW), b),
             self.avx512f._mm512_permutex2var_ps(a, cast(HIGH), b),
         ]
+    }
+
+    #[inline(always)]
+    fn permute(self, [low, high]: [__m512; 2], indices: __m512) -> __m512 {
+        self.avx512f._mm512_permutex2var_ps(low, cast(indices), high)
     }
 
     #[inline(always)]

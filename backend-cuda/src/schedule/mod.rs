@@ -103,7 +103,11 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::Convolution(_) | Step::Pool(_) | Step::Resample(_) | Step::PrefixScan(_) => false,
+        Step::GroupNorm(_)
+        | Step::Convolution(_)
+        | Step::Pool(_)
+        | Step::Resample(_)
+        | Step::PrefixScan(_) => false,
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
         Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
@@ -189,7 +193,11 @@ impl Schedule {
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::Convolution(_) | Step::Pool(_) | Step::Resample(_) | Step::PrefixScan(_) => {
+            Step::GroupNorm(_)
+            | Step::Convolution(_)
+            | Step::Pool(_)
+            | Step::Resample(_)
+            | Step::PrefixScan(_) => {
                 return Err(no_kernel());
             }
             Step::Rope(rope) => self.rope(rope),

@@ -118,6 +118,7 @@ steps! {
     WriteRows = |_| "write_rows",
     RmsNorm = |_| "rms_norm",
     Normalize = |step| step.form.name(),
+    GroupNorm = |_| "group_norm",
     Linear = |_| "linear",
     Convolution = |_| "convolution",
     Pool = |_| "pool",
@@ -142,6 +143,7 @@ impl Step {
             | Self::WriteRows(_) => true,
             Self::RmsNorm(_)
             | Self::Normalize(_)
+            | Self::GroupNorm(_)
             | Self::Linear(_)
             | Self::Convolution(_)
             | Self::Pool(_)

@@ -51,6 +51,28 @@ operands!(Normalize, |Normalize { x, weight, bias, out, .. }, inputs, outputs| {
     outputs.push(out);
 });
 
+/// Fused: standardises each group of channels, and then scales and shifts each channel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupNorm {
+    /// Float `[batch, groups, channels, pixels]`.
+    pub x: View,
+    /// Added to the variance.
+    pub eps: f32,
+    /// Float `[groups, channels, 1]`.
+    pub weight: Option<View>,
+    /// The same.
+    pub bias: Option<View>,
+    /// The shape and the dtype of `x`.
+    pub out: View,
+}
+
+operands!(GroupNorm, |GroupNorm { x, weight, bias, out, .. }, inputs, outputs| {
+    inputs.push(x);
+    inputs.extend(weight);
+    inputs.extend(bias);
+    outputs.push(out);
+});
+
 /// What a [`Normalize`] makes of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RowForm {

@@ -88,6 +88,7 @@ macro_rules! dispatch {
             Step::WriteRows(step) => step,
             Step::RmsNorm(step) => step,
             Step::Normalize(step) => step,
+            Step::GroupNorm(step) => step,
             Step::Linear(step) => step,
             Step::Convolution(step) => step,
             Step::Pool(step) => step,

@@ -1,6 +1,6 @@
 //! Softmax and the norms.
 
-use heapwise_backend::{Normalize, RmsNorm};
+use heapwise_backend::{GroupNorm, Normalize, RmsNorm, RowForm};
 use heapwise_graph::steps::Steps;
 
 use super::{AxisNames, Rules};
@@ -12,6 +12,18 @@ impl Rules for RmsNorm {
 
     fn decompose(&self, steps: &mut Steps) {
         steps.normalize(&self.into(), &[1]);
+    }
+}
+
+impl Rules for GroupNorm {
+    fn axis_names(&self) -> AxisNames {
+        let vectors = self.weight.iter().chain(&self.bias).map(|_| "g");
+        ["bg"].into_iter().chain(vectors).chain(["bg"]).collect()
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let Self { x, eps, weight, bias, out } = self.clone();
+        steps.normalize(&Normalize { x, form: RowForm::Standard, eps, weight, bias, out }, &[2, 3]);
     }
 }
 

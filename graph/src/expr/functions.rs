@@ -60,7 +60,9 @@ impl ExprRef<'_> {
     }
 
     pub fn copy_sign(self, from: Self) -> Self {
-        ((self.bits(U32) & (SIGN - 1)) | (from.bits(U32) & SIGN)).bits(F32)
+        ((self.bits(U32) & (SIGN - 1)) | (from.bits(U32) & SIGN))
+            .bits(F32)
+            .named(Function::CopySign, [self, from])
     }
 
     pub fn floor(self) -> Self {
@@ -90,13 +92,16 @@ impl ExprRef<'_> {
 
     pub fn expm1(self) -> Self {
         let series = self * self.polynomial((1..=9).rev().map(|n| factorial(n).recip()));
-        (self.exp() - 1.0).unless(self.abs().less(0.5), series)
+        (self.exp() - 1.0).unless(self.abs().less(0.5), series).named(Function::Expm1, [self; 2])
     }
 
     pub fn log1p(self) -> Self {
         // The series of 2 atanh, since 1 + x would lose the last digits of x.
         let series = (self / (self + 2.0)).odd_series(8, |n| 2.0 / f32::from(2 * n + 1));
-        (self + 1.0).log().unless(self.greater(-0.5) & self.less(1.0), series)
+        (self + 1.0)
+            .log()
+            .unless(self.greater(-0.5) & self.less(1.0), series)
+            .named(Function::Log1p, [self; 2])
     }
 
     /// Exact for a power of two.
@@ -110,7 +115,9 @@ impl ExprRef<'_> {
     pub fn sinh(self) -> Self {
         let (size, grown) = (self.abs(), self.abs().expm1());
         let near = (grown + grown / (grown + 1.0)) * 0.5;
-        near.unless(size.greater(20.0), size.half_exp()).copy_sign(self)
+        near.unless(size.greater(20.0), size.half_exp())
+            .copy_sign(self)
+            .named(Function::Sinh, [self; 2])
     }
 
     pub fn cosh(self) -> Self {

@@ -112,15 +112,19 @@ impl Op for GroupNorm {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let mut step = self.affine.step(steps, operands, RowForm::Standard, self.eps.0);
-        for vector in step.weight.iter_mut().chain(&mut step.bias) {
-            *vector = vector.with_layout(vector.split_axis(0, self.groups)).leading(3);
+        let out = operands.output(steps);
+        if out.is_empty() {
+            return [out].into();
         }
-        let planes = steps.around(&step.x, 1);
-        step.x = planes.with_layout(planes.split_axis(1, self.groups));
-        step.out.layout = Layout::dense(&step.x.shape);
-        steps.normalize(&step, &[2, 3]);
-        operands.reshaped(&step.out)
+        let by_group =
+            |vector: &View| vector.with_layout(vector.split_axis(0, self.groups)).leading(3);
+        let [weight, bias] = self.affine.of(operands.inputs).map(|vector| vector.map(by_group));
+        let planes = steps.around(&operands.inputs[0], 1);
+        let x = planes.with_layout(planes.split_axis(1, self.groups));
+        let grouped = out.with_layout(Layout::dense(&x.shape));
+        let step = backend::GroupNorm { x, eps: self.eps.0, weight, bias, out: grouped };
+        steps.push(Step::GroupNorm(step));
+        [out].into()
     }
 }
 

@@ -60,7 +60,9 @@ impl<'a> Launcher<'a> {
             Step::Rope(step) => vec![self.rope(step)?],
             Step::Attention(step) => self.attention(step)?,
             Step::Sample(step) => self.sample(step),
-            Step::Convolution(_) | Step::Pool(_) | Step::Custom(_) => return None,
+            Step::GroupNorm(_) | Step::Convolution(_) | Step::Pool(_) | Step::Custom(_) => {
+                return None;
+            }
         };
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }

@@ -48,6 +48,8 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::depthwise_in_tiles",       &[BF16],     on!(Any(&[1, 2, 70, 67]), Weight(&[2, 1, 7, 7], 0.0, 0.2) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 3), 2)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 2)?])),
+    brief("conv2d::depthwise_of_few_rows",    &[F32],      on!(Any(&[2, 3, 7, 17]), Weight(&[3, 1, 5, 4], 0.0, 0.2), Weight(&[3, 1, 3, 3], 0.0, 0.2) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 2), 3)?, nn::conv2d(&x[0], &x[2], None, Window::new(1, 2), 3)?])),
     brief("conv2d::patches_of_one_channel",   &[F32],      on!(Any(&[1, 1, 38, 57]), Weight(&[7, 1, 19, 19], 0.0, 0.1) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(19, 0), 1)?])),
     brief("conv2d::wide_rows_by_twos",        &[F16],      on!(Any(&[1, 2, 50, 99]), Weight(&[5, 2, 3, 3], 0.0, 0.2) =>

@@ -87,6 +87,10 @@ pub fn compute<S: Isa>(isa: S, instruction: &Instruction, from: &Registers<'_>, 
         Form::Plain(Op::Binary(op, ..)) => binary(op, a, b, from, to),
         Form::Plain(Op::Select(..)) => select(scalar, [a, b, c], from, to),
         Form::Plain(Op::Named(function, ..)) => match function {
+            Function::CopySign => each!(to, from, |a: f32, b: f32| a.copysign(b)),
+            Function::Expm1 => each!(to, from, |a: f32| special::expm1(isa, a)),
+            Function::Log1p => each!(to, from, |a: f32| special::log1p(isa, a)),
+            Function::Sinh => each!(to, from, |a: f32| special::sinh(isa, a)),
             Function::Tanh => each!(to, from, |a: f32| special::tanh(isa, a)),
             Function::Erf => each!(to, from, |a: f32| special::erf(isa, a)),
             Function::Gelu => each!(to, from, |a: f32| special::gelu(isa, a)),
@@ -116,8 +120,8 @@ fn select(scalar: Scalar, [test, a, b]: [Place; 3], from: &Registers<'_>, to: &m
 fn cast(scalar: Scalar, x: Place, from: &Registers<'_>, to: &mut [u32]) {
     use Scalar::{F32, I32, I64, U32};
     match (x.scalar, scalar) {
-        (F32, I32) => each!(to, from, |x: f32| x as i32),
-        (F32, U32) => each!(to, from, |x: f32| x as u32),
+        (F32, I32) => each!(to, from, |x: f32| math::to_i32(x)),
+        (F32, U32) => each!(to, from, |x: f32| math::to_u32(x)),
         (F32, I64) => each!(to, from, |x: f32| x as i64),
         (I32, F32) => each!(to, from, |x: i32| x as f32),
         (U32, F32) => each!(to, from, |x: u32| x as f32),

@@ -1,7 +1,8 @@
 //! Convolutions and pools whose outputs read one channel each.
 //!
 //! Tiling: a task takes one tile of many planes in turn. It treats a patch as one long row, and sums at
-//! every place of that with whole vectors. The sums in the halo are dropped.
+//! every place of that with whole vectors. The sums in the halo are dropped. Filters of the usual heights
+//! that move down by one row take several rows of outputs at once, which share their loads.
 
 use heapwise_backend::{View, Windows};
 
@@ -19,6 +20,10 @@ const MAX_PATCH: usize = 1 << 15;
 /// The most vectors that are summed at once, and how far past a patch they may read.
 const VECTORS: usize = 8;
 const SLACK: usize = VECTORS * MAX_LANES;
+
+/// The fewest and the most rows of outputs that share their loads.
+const FEW_ROWS: usize = 4;
+const MANY_ROWS: usize = 8;
 
 /// What becomes of the taps.
 pub enum Combine {
@@ -50,8 +55,24 @@ pub fn add<S: Isa>(
     let (tiles, patch) = tiling(&windows).expect("it is supported");
     let count = tiles.count() * results.out.shape[0] * results.out.shape[1];
     let pieces = phases.split(count, patch.len() + tiles.pixels() * windows.taps().div_ceil(4));
-    let offsets = patch.offsets().collect();
-    phases.push(DepthwisePhase { isa, windows, combine, results, tiles, patch, offsets, pieces });
+    let offsets = Vec::from_iter(patch.offsets());
+    let [height, width] = windows.slides.map(|slide| slide.size);
+    let shares_loads = matches!((&combine, height), (Combine::Weighted(_), 3 | 5 | 7))
+        && offsets
+            .iter()
+            .zip(&offsets[width..])
+            .all(|(above, below)| above + patch.pitch() == *below);
+    phases.push(DepthwisePhase {
+        isa,
+        windows,
+        combine,
+        results,
+        tiles,
+        patch,
+        offsets,
+        shares_loads,
+        pieces,
+    });
 }
 
 struct DepthwisePhase<S> {
@@ -62,6 +83,7 @@ struct DepthwisePhase<S> {
     tiles: Tiles,
     patch: Patch,
     offsets: Vec<usize>,
+    shares_loads: bool,
     /// By tile, image and output.
     pieces: Split,
 }
@@ -76,7 +98,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let mut writer = self.results.writer(slots, &mut workspace);
         let mut packer = patch.packer(&windows.x, slots, &mut workspace);
         let [input, sums] = [(); 2].map(|()| workspace.take(patch.len() + SLACK));
-        let (compact, filter) = (workspace.take(PIXELS), workspace.take(windows.taps()));
+        let (compact, filter) = (workspace.take(PIXELS + SLACK), workspace.take(windows.taps()));
         filter.fill(1.0);
         let weight = if let Combine::Weighted(weight) = combine {
             Some(slots.matrix(weight, &[]))
@@ -100,18 +122,71 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                 let channel = output / multiplier;
                 packer.pack(isa, image, channel..channel + 1, input);
                 weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
-                self.combine_taps(filter, input, places, sums);
-                if places > pixels.len() {
+                if self.shares_loads && shape[0] >= FEW_ROWS {
+                    self.sum_by_rows(filter, input, shape, compact);
+                } else if places == pixels.len() {
+                    self.combine_taps(filter, input, places, compact);
+                } else {
+                    self.combine_taps(filter, input, places, sums);
                     Matrix::of(sums, shape, patch.pitch()).read_exactly(isa, compact, shape[1]);
                 }
-                let sums = if places > pixels.len() { &*compact } else { &*sums };
-                writer.store(isa, [image, output], &pixels, sums);
+                writer.store(isa, [image, output], &pixels, compact);
             }
         }
     }
 }
 
 impl<S: Isa> DepthwisePhase<S> {
+    /// Writes the sums of a tile of this shape, with no gaps between its rows.
+    fn sum_by_rows(&self, filter: &[f32], input: &[f32], shape: [usize; 2], to: &mut [f32]) {
+        let sum = match (self.windows.slides[0].size, shape[0] >= MANY_ROWS) {
+            (3, true) => Self::sum_rows::<3, MANY_ROWS>,
+            (5, true) => Self::sum_rows::<5, MANY_ROWS>,
+            (_, true) => Self::sum_rows::<7, MANY_ROWS>,
+            (3, false) => Self::sum_rows::<3, FEW_ROWS>,
+            (5, false) => Self::sum_rows::<5, FEW_ROWS>,
+            (_, false) => Self::sum_rows::<7, FEW_ROWS>,
+        };
+        sum(self, filter, input, shape, to);
+    }
+
+    fn sum_rows<const HEIGHT: usize, const ROWS: usize>(
+        &self,
+        filter: &[f32],
+        input: &[f32],
+        [rows, columns]: [usize; 2],
+        to: &mut [f32],
+    ) {
+        let (isa, pitch, width) = (self.isa, self.patch.pitch(), filter.len() / HEIGHT);
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                // The last rows overlap those before them.
+                for top in (0..rows).step_by(ROWS).map(|top| top.min(rows - ROWS)) {
+                    // A row's last vector spills into the next row, so it is stored first.
+                    for left in (0..columns.div_ceil(S::LANES)).rev().map(|vector| vector * S::LANES) {
+                        let mut sums = [isa.splat(0.0); ROWS];
+                        for (x, offset) in self.offsets[..width].iter().enumerate() {
+                            let mut taps = [isa.splat(0.0); HEIGHT];
+                            unroll!(y in ..HEIGHT => { taps[y] = isa.splat(filter[y * width + x]) });
+                            let from = &input[offset + top * pitch + left..][..(ROWS + HEIGHT - 2) * pitch + S::LANES];
+                            unroll!(row in ..ROWS + HEIGHT - 1 => {
+                                // SAFETY: `from` ends with the vector of the last row.
+                                let values = isa.load(unsafe { from.get_unchecked(row * pitch..row * pitch + S::LANES) });
+                                unroll!(y in ..HEIGHT => {
+                                    if let Some(sum) = sums.get_mut(row.wrapping_sub(y)) {
+                                        *sum = isa.mul_add(values, taps[y], *sum);
+                                    }
+                                });
+                            });
+                        }
+                        unroll!(row in ..ROWS => { isa.store(&mut to[(top + row) * columns + left..], sums[row]) });
+                    }
+                }
+            },
+        );
+    }
+
     /// Combines the taps of the window that would start at each of the first places of `input`.
     fn combine_taps(&self, filter: &[f32], input: &[f32], places: usize, sums: &mut [f32]) {
         let isa = self.isa;

@@ -2,7 +2,10 @@
 //!
 //! Tiling: a task takes some blocks of the new elements, for a few `o` of one `b`. Vectors run along `i`
 //! if that is long enough, or else along `o`, for which the block is transposed. With few of either,
-//! they run along `n`, and the elements of each tap are gathered first.
+//! they run along `n`, and the elements of each tap are gathered first. Where the taps allow it,
+//! `shuffles` takes the place of the last two.
+
+mod shuffles;
 
 use std::ops::Range;
 
@@ -12,6 +15,7 @@ use heapwise_backend::{Resample, View};
 use super::{BLOCK, Phase, Phases, Split, WORKSPACE, Workspace, blocks};
 use crate::operand::{Bound, Matrix, Slots};
 use crate::simd::{Float, Isa, MAX_LANES, math, with_float};
+use shuffles::Shuffles;
 
 /// The floats of input, and of output, that a task holds at a time.
 const HELD: usize = WORKSPACE / 2 - 4 * BLOCK;
@@ -60,6 +64,8 @@ impl<S: Isa> Phase for ResamplePhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let (isa, Resample { x, ids, weights, out }) = (self.isa, &self.step);
         let (x, out) = (slots.bind(x), slots.bind(out));
+        let (mut shuffles, mut prepared, mut is_shuffled) =
+            (Shuffles::new::<S>(&mut workspace), None, false);
         for index in self.pieces.piece(task) {
             let (elements, index) = self.elements.unravel(index);
             let (lines, batch) = self.lines.unravel(index);
@@ -76,10 +82,14 @@ impl<S: Isa> Phase for ResamplePhase<S> {
                 }
                 continue;
             }
+            if prepared.replace((batch, elements.start)) != prepared {
+                is_shuffled = shuffles.prepare::<S>(&taps, x.view.shape[2]);
+            }
             for column in 0..inner {
                 let x = lines_of(x, [batch, column], &lines, &(0..x.view.shape[2]));
                 let out = lines_of(out, [batch, column], &lines, &elements);
                 match self.lanes {
+                    _ if is_shuffled => shuffles.apply(isa, x, out, workspace.lend()),
                     Lanes::Outer => taps.across_lines(isa, x, out, workspace.lend()),
                     _ => {
                         with_float!(x.dtype(), T => taps.along_lines::<S, T>(isa, x, out, workspace.lend()))
@@ -122,6 +132,12 @@ impl Taps<'_> {
         out: Matrix<'_>,
         mut workspace: Workspace<'_>,
     ) {
+        if self.ids.rows() == 1 && self.weights.is_none() && x.dtype() == out.dtype() {
+            for (element, &id) in self.ids.row(0).as_slice::<u32>().iter().enumerate() {
+                out.row(element).assign(((id as usize) < x.rows()).then(|| x.row(id as usize)));
+            }
+            return;
+        }
         let (totals, converted) = (workspace.take(out.columns()), workspace.take(out.columns()));
         isa.vectorize(
             #[inline(always)]
