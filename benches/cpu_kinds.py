@@ -190,6 +190,32 @@ def products() -> Iterator[Row]:
         )
 
 
+def attention() -> Iterator[Row]:
+    """PyTorch takes the same keys as a mask tensor."""
+
+    def masked(mask: torch.Tensor, *operands: torch.Tensor) -> torch.Tensor:
+        q, k, v = (x.transpose(1, 2) for x in operands)
+        return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
+
+    behind = torch.arange(2048)[:, None] - torch.arange(2048)
+    lengths = np.array([512, 100, 300, 450], np.int32)
+    padding = torch.arange(512) < torch.from_numpy(lengths).view(4, 1, 1, 1)
+    long, batch = (1, 2048, 8, 64), (4, 512, 8, 64)
+    rows: list[tuple[str, dict[str, Any], torch.Tensor, Shape]] = [
+        (
+            "causal window of 256",
+            {"causal": True, "window": 256},
+            (behind >= 0) & (behind < 256),
+            long,
+        ),
+        ("window of 65 both ways", {"window": 65}, behind.abs() < 65, long),
+        ("key lengths", {"key_lengths": hw.asarray(lengths, device="cpu")}, padding, batch),
+    ]
+    for name, settings, mask, shape in rows:
+        ours = partial(nn.attention, **settings)
+        yield Row(f"attention with {name}", ours, partial(masked, mask), [shape] * 3)
+
+
 def milliseconds(calls: list[Callable[[], Any]]) -> list[float]:
     def sample(call: Callable[[], Any], repeats: int) -> float:
         start = time.perf_counter()
@@ -233,7 +259,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="kinds, or parts of the names of rows")
     only = parser.parse_args().only
     print(f"{'':64}{'ms':>9}{'PyTorch':>9}")
-    for kind in [convolutions, images, functions, lines, products]:
+    for kind in [convolutions, images, functions, lines, products, attention]:
         ratios = []
         for row in kind():
             if not only or kind.__name__ in only or any(text in row.name for text in only):

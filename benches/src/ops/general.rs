@@ -1,6 +1,6 @@
 //! What models other than decoders spend their time in.
 
-use heapwise::nn::{GridSampling, Interpolation, Mask, Window};
+use heapwise::nn::{AttentionOptions, GridSampling, Interpolation, Mask, Window};
 use heapwise::prelude::*;
 
 use super::chain::Step;
@@ -30,6 +30,7 @@ fn step(name: &str, flops: usize, x: Operand, others: Vec<Operand>, apply: Apply
 fn encoder(dtype: DType, batch: usize) -> Vec<Step> {
     let (tokens, random) = (128, |shape: &[usize]| Operand::random(dtype, shape, 0.0, 1.0));
     let heads = || random(&[batch, tokens, WIDTH / HEAD, HEAD]);
+    let long = || random(&[1, batch * tokens, WIDTH / HEAD, HEAD]);
     let lengths = Vec::from_iter((0..batch as i32).map(|row| 64 + 37 * row % 64));
     let up = vec![Operand::weight(dtype, 4 * WIDTH, WIDTH), random(&[4 * WIDTH])];
     vec![
@@ -51,6 +52,11 @@ fn encoder(dtype: DType, batch: usize) -> Vec<Step> {
                 nn::attention(q, &kv[0], &kv[1], Mask::Tensor(&seen), 0.125)
             },
         ),
+        step("sliding, capped attention", 0, long(), vec![long(), long()], |q, kv| {
+            let mut options = AttentionOptions::new(0.125);
+            (options.causal, options.window, options.soft_cap) = (true, Some(128), Some(50.0));
+            nn::attention_with(q, &kv[0], &kv[1], options)
+        }),
         step(
             "small matmuls",
             256 * batch * HEAD.pow(3),

@@ -123,7 +123,13 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                 packer.pack(isa, image, channel..channel + 1, input);
                 weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
                 if self.shares_loads && shape[0] >= FEW_ROWS {
-                    self.sum_by_rows(filter, input, shape, compact);
+                    let out = writer.out.row(&[image, output]).narrow(pixels.clone());
+                    self.sum_by_rows(
+                        filter,
+                        input,
+                        Matrix::new(out, 0, shape, [shape[1], 1]),
+                        compact,
+                    );
                 } else if places == pixels.len() {
                     self.combine_taps(filter, input, places, compact);
                 } else {
@@ -137,9 +143,9 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
 }
 
 impl<S: Isa> DepthwisePhase<S> {
-    /// Writes the sums of a tile of this shape, with no gaps between its rows.
-    fn sum_by_rows(&self, filter: &[f32], input: &[f32], shape: [usize; 2], to: &mut [f32]) {
-        let sum = match (self.windows.slides[0].size, shape[0] >= MANY_ROWS) {
+    /// Writes the sums of a tile to `to`, with no gaps between its rows. Meanwhile it prefetches `out`.
+    fn sum_by_rows(&self, filter: &[f32], input: &[f32], out: Matrix<'_>, to: &mut [f32]) {
+        let sum = match (self.windows.slides[0].size, out.rows() >= MANY_ROWS) {
             (3, true) => Self::sum_rows::<3, MANY_ROWS>,
             (5, true) => Self::sum_rows::<5, MANY_ROWS>,
             (_, true) => Self::sum_rows::<7, MANY_ROWS>,
@@ -147,17 +153,18 @@ impl<S: Isa> DepthwisePhase<S> {
             (5, false) => Self::sum_rows::<5, FEW_ROWS>,
             (_, false) => Self::sum_rows::<7, FEW_ROWS>,
         };
-        sum(self, filter, input, shape, to);
+        sum(self, filter, input, out, to);
     }
 
     fn sum_rows<const HEIGHT: usize, const ROWS: usize>(
         &self,
         filter: &[f32],
         input: &[f32],
-        [rows, columns]: [usize; 2],
+        out: Matrix<'_>,
         to: &mut [f32],
     ) {
         let (isa, pitch, width) = (self.isa, self.patch.pitch(), filter.len() / HEIGHT);
+        let (rows, columns) = (out.rows(), out.columns());
         isa.vectorize(
             #[inline(always)]
             || {
@@ -165,6 +172,7 @@ impl<S: Isa> DepthwisePhase<S> {
                 for top in (0..rows).step_by(ROWS).map(|top| top.min(rows - ROWS)) {
                     // A row's last vector spills into the next row, so it is stored first.
                     for left in (0..columns.div_ceil(S::LANES)).rev().map(|vector| vector * S::LANES) {
+                        out.narrow(top..top + ROWS, 0..columns).prefetch_column(left);
                         let mut sums = [isa.splat(0.0); ROWS];
                         for (x, offset) in self.offsets[..width].iter().enumerate() {
                             let mut taps = [isa.splat(0.0); HEIGHT];

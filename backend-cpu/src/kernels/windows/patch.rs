@@ -13,7 +13,7 @@ use crate::kernels::Workspace;
 use crate::operand::{Bound, Slots};
 use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, with_float};
 
-/// The longest stretch of the next channel, in bytes, that is asked for ahead of its use.
+/// The most bytes of the next channel that are asked for at once. More are asked for row by row.
 const PREFETCHED: usize = 4096;
 
 /// How the taps along one axis are shared among planes.
@@ -149,21 +149,32 @@ impl Packer<'_> {
         let (Self { patch, x, .. }, pieces) = (self, &self.pieces[..self.count]);
         let strides = &x.view.strides[..];
         let steps = [0, 1].map(|axis| strides[axis + 2].wrapping_mul(patch.slides[axis].stride));
+        // The other pieces lie among the rows of the first.
+        let Some(first) = pieces.first() else { return };
+        let row_span = (first.shape[1] - 1) * steps[1] + 1;
+        let span = (first.shape[0] - 1) * steps[0] + row_span;
+        let is_long = span * x.view.dtype.size() > PREFETCHED;
         isa.vectorize(
             #[inline(always)]
             || {
                 with_float!(x.view.dtype, T => for (channel, to) in channels.zip(to.chunks_mut(patch.len())) {
                     let plane = &x.whole.as_slice::<T>()[x.offset(&[image, channel])..];
-                    if let Some(Piece { from, shape, .. }) = pieces.first() {
-                        let span = (shape[0] - 1) * steps[0] + (shape[1] - 1) * steps[1] + 1;
+                    let ask_for = |from: usize, len: usize| {
                         let next = plane.as_ptr().wrapping_add(strides[1] + from).cast::<u8>();
-                        let bytes = (span * size_of::<T>()).min(PREFETCHED);
+                        let bytes = (len * size_of::<T>()).min(PREFETCHED);
                         (0..bytes).step_by(LINE).for_each(|at| prefetch(next.wrapping_add(at)));
+                    };
+                    if !is_long {
+                        ask_for(first.from, span);
                     }
-                    for piece in pieces {
+                    for (index, piece) in pieces.iter().enumerate() {
                         for row in 0..piece.shape[0] {
+                            let from = piece.from + row * steps[0];
+                            if is_long && index == 0 {
+                                ask_for(from, row_span);
+                            }
                             let to = &mut to[piece.to + row * patch.pitch()..][..piece.shape[1]];
-                            T::widen_strided(isa, &plane[piece.from + row * steps[0]..], steps[1], to);
+                            T::widen_strided(isa, &plane[from..], steps[1], to);
                         }
                     }
                 })
