@@ -89,7 +89,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         halves
     }
 
-    /// The lanes of two vectors at the `u32` indices whose bits `indices` holds.
+    /// The lanes of two vectors at the `u32` indices whose bits `indices` holds, which wrap around.
     #[inline(always)]
     fn permute(self, table: [Self::Vector; 2], indices: Self::Vector) -> Self::Vector {
         let table: &[f32] = bytemuck::cast_slice(&table);

@@ -82,8 +82,10 @@ impl<S: Isa> Phase for ResamplePhase<S> {
                 }
                 continue;
             }
-            if prepared.replace((batch, elements.start)) != prepared {
-                is_shuffled = shuffles.prepare::<S>(&taps, x.view.shape[2]);
+            if prepared != Some((batch, elements.start)) {
+                prepared = Some((batch, elements.start));
+                is_shuffled =
+                    taps.picks().is_some_and(|ids| shuffles.prepare::<S>(ids, x.view.shape[2]));
             }
             for column in 0..inner {
                 let x = lines_of(x, [batch, column], &lines, &(0..x.view.shape[2]));
@@ -119,6 +121,11 @@ struct Taps<'a> {
 }
 
 impl Taps<'_> {
+    /// The ids, if each new element is a copy of one old one.
+    fn picks(&self) -> Option<&[u32]> {
+        (self.ids.rows() == 1 && self.weights.is_none()).then(|| self.ids.row(0).as_slice())
+    }
+
     /// What comes before the first tap.
     fn identity(&self) -> f32 {
         if self.weights.is_some() { 0.0 } else { f32::NEG_INFINITY }
@@ -132,8 +139,8 @@ impl Taps<'_> {
         out: Matrix<'_>,
         mut workspace: Workspace<'_>,
     ) {
-        if self.ids.rows() == 1 && self.weights.is_none() && x.dtype() == out.dtype() {
-            for (element, &id) in self.ids.row(0).as_slice::<u32>().iter().enumerate() {
+        if let Some(ids) = self.picks().filter(|_| x.dtype() == out.dtype()) {
+            for (element, &id) in ids.iter().enumerate() {
                 out.row(element).assign(((id as usize) < x.rows()).then(|| x.row(id as usize)));
             }
             return;

@@ -1,67 +1,52 @@
-//! Resampling along lines in which neighbouring new elements are made of neighbouring old ones, as in
-//! padding or enlarging. Then a tap of a whole vector is a shuffle of two vectors.
+//! Picks elements along lines in which neighbours come from neighbours, as in a flip, reflected padding
+//! or a nearest enlargement. Then a whole vector is one shuffle of two. With several taps, transposing
+//! is faster.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::Taps;
 use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
-use crate::simd::{Isa, math};
+use crate::simd::Isa;
 
-/// The most taps of all the new elements together, and the most old elements that they may span.
+/// The most new elements, and the most old ones that they may span.
 const HELD: usize = 1 << 14;
 
-/// The taps of some new elements, by vector and then by tap.
+/// The shuffle for each vector of some new elements.
 pub struct Shuffles<'a> {
     /// The old elements that they read.
     span: Range<usize>,
-    taps: usize,
-    is_weighted: bool,
     /// Where in the span each pair of vectors starts.
     starts: &'a mut [u32],
     /// The bits of the indices into that pair.
     indices: &'a mut [f32],
-    weights: &'a mut [f32],
 }
 
 impl<'a> Shuffles<'a> {
     pub fn new<'w: 'a, S: Isa>(workspace: &mut Workspace<'w>) -> Self {
         let starts = cast_slice_mut(workspace.take(HELD / S::LANES));
-        let [indices, weights] = [(); 2].map(|()| workspace.take(HELD));
-        Self { span: 0..0, taps: 0, is_weighted: false, starts, indices, weights }
+        Self { span: 0..0, starts, indices: workspace.take(HELD) }
     }
 
-    /// Takes the taps for lines of this length, and says whether they are all shuffles.
-    pub fn prepare<S: Isa>(&mut self, Taps { ids, weights }: &Taps<'_>, length: usize) -> bool {
-        let (taps, vectors) = (ids.rows(), ids.columns().div_ceil(S::LANES));
-        if taps * vectors > self.starts.len() {
+    /// Takes the ids for lines of this length, and says whether they are all shuffles.
+    pub fn prepare<S: Isa>(&mut self, ids: &[u32], length: usize) -> bool {
+        if ids.len() > HELD {
             return false;
         }
         let (mut start, mut end) = (u32::MAX, 0);
-        for at in 0..taps * vectors {
-            let (tap, first) = (at % taps, at / taps * S::LANES);
-            let own = first..ids.columns().min(first + S::LANES);
-            let ids = &ids.row(tap).as_slice::<u32>()[own.clone()];
+        for (vector, ids) in ids.chunks(S::LANES).enumerate() {
             let (least, most) =
                 ids.iter().fold((u32::MAX, 0), |(least, most), &id| (least.min(id), most.max(id)));
             if most as usize >= length || (most - least) as usize >= 2 * S::LANES {
                 return false;
             }
-            (self.starts[at], start, end) = (least, start.min(least), end.max(most + 1));
-            let [indices, factors] = [&mut self.indices, &mut self.weights]
-                .map(|all| &mut all[at * S::LANES..][..S::LANES]);
-            indices.fill(0.0);
-            indices.iter_mut().zip(ids).for_each(|(to, id)| *to = f32::from_bits(id - least));
-            if let Some(weights) = weights {
-                factors.fill(0.0);
-                weights.row(tap).narrow(own).read_bits(&mut factors[..ids.len()]);
-            }
+            (self.starts[vector], start, end) = (least, start.min(least), end.max(most + 1));
+            let indices = self.indices[vector * S::LANES..].iter_mut();
+            indices.zip(ids).for_each(|(to, id)| *to = f32::from_bits(id - least));
         }
-        self.starts[..taps * vectors].iter_mut().for_each(|own| *own -= start);
-        (self.span, self.taps, self.is_weighted) =
-            (start as usize..end as usize, taps, weights.is_some());
+        self.starts[..ids.len().div_ceil(S::LANES)].iter_mut().for_each(|own| *own -= start);
+        self.span = start as usize..end as usize;
         self.span.len() <= HELD
     }
 
@@ -84,31 +69,20 @@ impl<'a> Shuffles<'a> {
                 || {
                     // A line's last vector spills into the next line, so it is stored first.
                     for vector in (0..new.div_ceil(S::LANES)).rev() {
+                        let (start, indices) = (
+                            self.starts[vector] as usize,
+                            isa.load(&self.indices[vector * S::LANES..]),
+                        );
                         for line in 0..rows.len() {
-                            let total = self.combine(isa, vector, &lines[line * old..]);
-                            isa.store(&mut results[line * new + vector * S::LANES..], total);
+                            let pair = &lines[line * old + start..][..2 * S::LANES];
+                            let picked =
+                                isa.permute([isa.load(pair), isa.load(&pair[S::LANES..])], indices);
+                            isa.store(&mut results[line * new + vector * S::LANES..], picked);
                         }
                     }
                 },
             );
             out.narrow(rows, 0..new).write(isa, results, new);
         }
-    }
-
-    /// One vector of the new elements of a line.
-    #[inline(always)]
-    fn combine<S: Isa>(&self, isa: S, vector: usize, line: &[f32]) -> S::Vector {
-        let (first, mut total) = (vector * self.taps, isa.splat(0.0));
-        for at in first..first + self.taps {
-            let pair = &line[self.starts[at] as usize..][..2 * S::LANES];
-            let indices = isa.load(&self.indices[at * S::LANES..]);
-            let values = isa.permute([isa.load(pair), isa.load(&pair[S::LANES..])], indices);
-            total = match self.is_weighted {
-                true => isa.mul_add(values, isa.load(&self.weights[at * S::LANES..]), total),
-                false if at == first => values,
-                false => isa.lanewise(total, values, math::max),
-            };
-        }
-        total
     }
 }
