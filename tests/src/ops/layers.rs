@@ -34,14 +34,14 @@ const WEIGHTED: &[Row<On>] = &[
         |nn, x| [nn::layer_norm(&x[0], Some(&x[1]), Some(&x[2]), 1e-5)?])),
     brief("layer_norm::squares_past_f16", &[F16],      on!(Listed(&[1, 4096], &[1e4, -1e4]) =>
         |nn, x| [nn::layer_norm(&x[0], None, None, 1e-5)?])),
+    brief("group_norm::three_groups",     &[F16_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6], 1.0, 0.25), Weight(&[6], 0.0, 1.0) =>
+        |nn, x| [nn::group_norm(&x[0], 3, Some(&x[1]), Some(&x[2]), 0.01)?])),
     brief("group_norm::blocks_of_large_mean", &[F32], on!(Around(&[2, 4, 5000], 1000.0, 1.0) =>
         |nn, x| [nn::group_norm(&x[0], 2, None, None, 1e-5)?])),
     brief("group_norm::few_pixels",       &[BF16], on!(Any(&[3, 8]), Weight(&[8], 1.0, 0.25) =>
         |nn, x| [nn::group_norm(&x[0], 2, Some(&x[1]), None, 0.01)?])),
     brief("group_norm::no_pixels",        &[F32], on!(Any(&[2, 4, 0]) =>
         |nn, x| [nn::group_norm(&x[0], 2, None, None, 0.01)?])),
-    brief("group_norm::three_groups",     &[F16_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6], 1.0, 0.25), Weight(&[6], 0.0, 1.0) =>
-        |nn, x| [nn::group_norm(&x[0], 3, Some(&x[1]), Some(&x[2]), 0.01)?])),
     brief("batch_norm::by_channel",       &[F32_BF16], on!(Any(&[2, 6, 5, 7]), Weight(&[6], 0.0, 1.0), Weight(&[6], 1.0, 0.25), Weight(&[6], 1.0, 0.25), Weight(&[6], 0.0, 1.0) =>
         |nn, x| [nn::batch_norm(&x[0], &x[1], &x[2], Some(&x[3]), Some(&x[4]), 0.01)?])),
     row("linear_with_bias::tiles",        &[F16_BF16], on!(Any(&[2, 20, 72]), Weight(&[40, 72], 0.0, 0.1), Weight(&[40], 0.0, 1.0) =>
