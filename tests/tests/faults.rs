@@ -29,7 +29,8 @@ impl Backend for Faulty {
     }
 
     fn supports(&self, kernel: &Step) -> bool {
-        self.0.supports(kernel)
+        // Faults are planted in the reductions of a softmax, which its own kernel would hide.
+        !matches!(kernel, Step::Normalize(_)) && self.0.supports(kernel)
     }
 
     fn allocate(&self, bytes: u64) -> BackendResult<Buffer> {
@@ -263,7 +264,7 @@ fn an_f16_accumulator() {
     let fault = Fault::Plan(accumulate_in_f16);
     catches("reduce::sum::rows::f16::eager", "with a tolerance of", fault);
     catches("reduce::sum::ones_in_f32::f16::eager", "got 2048.0, expected 5000.0", fault);
-    catches("layers::softmax::rows::f16::primitive", "with a tolerance of", fault);
+    catches("layers::softmax::rows::f16::eager", "with a tolerance of", fault);
 }
 
 fn resize_map(kernel: &mut Step, change: isize) {
