@@ -6,6 +6,7 @@ use std::time::Duration;
 use heapwise_backend::{Backend, BackendError, Buffer, Executable, Plan, Region, Step, View, mix};
 
 use crate::error::Fault;
+use crate::memory::Tenure;
 use crate::{DType, Device, Residency};
 use heapwise_compiler::BUFFER_ALIGNMENT;
 
@@ -45,7 +46,7 @@ pub(super) fn fastest(device: &Device, step: &Step, offered: &[u32]) -> Result<u
     let hold = || {
         let mut leases = Vec::new();
         let mut lease = |slot: usize| {
-            let lease = leases.push_mut(pool.lease(slots[slot])?);
+            let lease = leases.push_mut(pool.lease(slots[slot], Tenure::Passing)?);
             Ok::<_, Fault>(lease.buffer.clone())
         };
         let first = (0..slots.len()).map(&mut lease).collect::<Result<Vec<_>, _>>()?;

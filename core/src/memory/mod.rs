@@ -7,10 +7,11 @@ mod replays;
 mod storage;
 pub(crate) mod transfer;
 mod usage;
+mod wait;
 
 pub(crate) use download::{DownloadBuffer, spans};
 pub(crate) use placement::{Overflow, Placement};
-pub(crate) use pool::{Lease, Pool};
+pub(crate) use pool::{Lease, Pool, Tenure};
 pub(crate) use replays::{Binding, Bindings, ReplayCaches, Workspace};
 pub(crate) use storage::{Foreign, Shards, Storage, Writers};
 pub(crate) use usage::Ledger;

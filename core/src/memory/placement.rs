@@ -4,13 +4,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use heapwise_backend::BackendError;
 use heapwise_compiler::Limits;
 use parking_lot::Mutex;
 
-use super::{Shards, Storage, transfer};
+use super::wait::Wait;
+use super::{Shards, Storage, Tenure, transfer};
 use crate::error::Fault;
 use crate::{Bytes, Device, DeviceInfo, DeviceKind, DeviceOptions, Residency};
 
@@ -20,11 +20,6 @@ const MIN_MOVED_BYTES: u64 = 4 << 10;
 const DRIVER_BYTES: u64 = 256 << 20;
 /// Backends cut small buffers out of blocks. About this much of those may lie unused.
 const BLOCK_SLACK: u64 = 16 << 20;
-/// How long work that finds no memory waits for other threads, at a time and at most how often.
-const PAUSE: Duration = Duration::from_millis(1);
-const MAX_PAUSES: u32 = 5000;
-/// Another thread may be just between two ops, so it takes several looks to tell that there is none.
-const QUIET_LOOKS: u32 = 3;
 
 /// Where a tensor is to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,33 +65,6 @@ pub(super) struct History {
     pub was_lent: AtomicBool,
 }
 
-/// How long some work has waited for memory that other threads hold.
-#[derive(Default)]
-struct Wait {
-    pauses: u32,
-    quiet_looks: u32,
-}
-
-impl Wait {
-    /// Whether another attempt may succeed. The caller holds no pin.
-    fn is_worth_retrying(&mut self, overflow: &Overflow) -> bool {
-        if cfg!(target_family = "wasm") || self.pauses == MAX_PAUSES {
-            return false;
-        }
-        let is_pinned = |storage: &Arc<Storage>| {
-            !storage.history.was_lent.load(Relaxed)
-                && storage.shards.try_lock().is_none_or(|own| Arc::strong_count(&own) > 1)
-        };
-        if overflow.live().iter().any(is_pinned) {
-            *self = Self { pauses: self.pauses + 1, quiet_looks: 0 };
-            std::thread::sleep(PAUSE);
-        } else {
-            self.quiet_looks += 1;
-        }
-        self.quiet_looks < QUIET_LOOKS
-    }
-}
-
 /// One device's movable tensors.
 pub(crate) struct Overflow {
     is_allowed: bool,
@@ -136,11 +104,17 @@ impl Overflow {
         self.movable.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// How many buffers of device memory the movable tensors have.
+    pub(super) fn resident_shards(&self) -> usize {
+        let shardings = self.live().into_iter().map(|storage| storage.shards.lock().sharding);
+        shardings.filter(|own| own.residency == Residency::Device).map(|own| own.count()).sum()
+    }
+
+    pub(super) fn is_movable(&self, placement: Placement, bytes: u64) -> bool {
+        self.is_allowed && bytes >= MIN_MOVED_BYTES && placement.priority().is_some()
+    }
+
     pub(super) fn register(&self, storage: &Arc<Storage>, residency: Residency) {
-        let is_large = storage.dtype.bytes(storage.len) >= MIN_MOVED_BYTES;
-        if !self.is_allowed || !is_large || storage.placement.priority().is_none() {
-            return;
-        }
         storage.history.last_use.store(self.clock.fetch_add(1, Relaxed), Relaxed);
         storage.history.patience.store((residency == Residency::Host).into(), Relaxed);
         let mut movable = self.movable.lock();
@@ -177,13 +151,13 @@ impl Device {
                 }
                 _ => i64::MAX,
             };
-            if self.evict(shortfall, below)? {
+            if self.evict(shortfall, below, &mut wait)? {
                 continue;
             }
             if residency == Residency::Host || placement.priority().is_none() {
                 let is_hopeless = matches!(fault, Fault::NeverFits { .. });
                 let is_over_budget = matches!(fault, Fault::OverBudget { .. });
-                if (!is_hopeless && wait.is_worth_retrying(&self.0.overflow))
+                if (!is_hopeless && wait.is_worth_retrying(self))
                     || (is_over_budget && self.pool(Residency::Device).hold_back(0) > 0)
                 {
                     continue;
@@ -218,19 +192,18 @@ impl Device {
     }
 
     /// Moves tensors with a priority under `below` to the host, and says whether any has moved.
-    fn evict(&self, [least, wanted]: [u64; 2], below: i64) -> Result<bool, Fault> {
+    fn evict(&self, [least, wanted]: [u64; 2], below: i64, wait: &mut Wait) -> Result<bool, Fault> {
         let all = self.0.overflow.live();
+        wait.has_met_pin = false;
         let rank = |storage: Arc<Storage>| {
             let priority = storage.placement.priority().filter(|&own| i64::from(own) < below)?;
             // A browser cannot wait for a download.
             let has_copy = !cfg!(target_family = "wasm") || storage.source.get().is_some();
-            let is_idle = |own: &Arc<Shards>| {
-                Arc::strong_count(own) == 1
-                    && own.sharding.residency == Residency::Device
-                    && !own.is_lost()
-            };
-            let can_move =
-                has_copy && storage.is_private() && is_idle(&*storage.shards.try_lock()?);
+            let idle = storage.shards.try_lock().filter(|own| Arc::strong_count(own) == 1);
+            wait.has_met_pin |= idle.is_none() && !storage.history.was_lent.load(Relaxed);
+            let is_resident = idle
+                .is_some_and(|own| own.sharding.residency == Residency::Device && !own.is_lost());
+            let can_move = has_copy && storage.is_private() && is_resident;
             can_move.then(|| ((priority, storage.history.last_use.load(Relaxed)), storage))
         };
         let mut candidates = Vec::from_iter(all.into_iter().filter_map(rank));
@@ -239,6 +212,8 @@ impl Device {
             return Ok(false);
         }
         candidates.sort_by_key(|&(rank, _)| rank);
+        // If none of them moves, another thread has pinned them since.
+        wait.has_met_pin = true;
         let mut freed = 0;
         for (_, storage) in candidates {
             if freed < wanted && self.relocate(&storage, Residency::Host)? {
@@ -298,6 +273,7 @@ impl Device {
         let new = Shards::new(
             self,
             self.sharding(self.limits(), residency, storage.dtype, &storage.shape)?,
+            Tenure::Passing,
         )?;
         match storage.source.get() {
             Some(source) if cfg!(target_family = "wasm") && residency == Residency::Host => {

@@ -37,6 +37,23 @@ pub(crate) struct Pool {
 
 type Locked<'a> = MutexGuard<'a, State>;
 
+/// Whether work that finds no memory may wait for a lease to come back.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tenure {
+    /// It ends with the work that holds it, or when what it holds is evicted.
+    Passing,
+    /// Only its user can end it.
+    Lasting,
+}
+
+/// What tells whether other threads are using a pool.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Traffic {
+    pub passing_leases: usize,
+    /// How often a change was made by another thread than the one before.
+    handovers: u64,
+}
+
 #[derive(Default)]
 struct State {
     /// Idle buffers by size. No list is empty.
@@ -44,6 +61,8 @@ struct State {
     usage: MemoryUse,
     peak_in_use: u64,
     allocations: u64,
+    traffic: Traffic,
+    last_thread: usize,
 }
 
 impl State {
@@ -111,10 +130,10 @@ impl Pool {
     }
 
     /// Lends a buffer of at least `bytes`, with undefined contents.
-    pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
-        match self.try_to_lease(bytes) {
+    pub fn lease(self: &Arc<Self>, bytes: u64, tenure: Tenure) -> Result<Lease, Fault> {
+        match self.try_to_lease(bytes, tenure) {
             Err(Fault::OverBudget { .. } | Fault::Refused { .. }) if self.replay_caches.evict() => {
-                self.try_to_lease(bytes)
+                self.try_to_lease(bytes, tenure)
             }
             outcome => outcome,
         }
@@ -124,15 +143,16 @@ impl Pool {
     pub fn lease_all<C: FromIterator<Lease>>(
         self: &Arc<Self>,
         mut sizes: impl Iterator<Item = u64>,
+        tenure: Tenure,
     ) -> Result<C, Fault> {
-        let mut leases = sizes.by_ref().map(|bytes| self.lease(bytes)).collect();
+        let mut leases = sizes.by_ref().map(|bytes| self.lease(bytes, tenure)).collect();
         if let Err(Fault::OverBudget { bytes, .. }) = &mut leases {
             bytes.0 += sizes.sum::<u64>();
         }
         leases
     }
 
-    fn try_to_lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, Fault> {
+    fn try_to_lease(self: &Arc<Self>, bytes: u64, tenure: Tenure) -> Result<Lease, Fault> {
         let mut state = self.state.lock();
         let (buffer, change) = loop {
             match state.reuse(bytes) {
@@ -143,10 +163,15 @@ impl Pool {
         };
         self.count(&mut state, &buffer, change);
         state.peak_in_use = state.peak_in_use.max(state.usage.in_use);
-        Ok(Lease { buffer, pool: self.clone() })
+        state.traffic.passing_leases += usize::from(tenure == Tenure::Passing);
+        Ok(Lease { buffer, tenure, pool: self.clone() })
     }
 
     fn count(&self, state: &mut State, buffer: &Buffer, change: Change) {
+        thread_local!(static THREAD: u8 = const { 0 });
+        let thread = THREAD.with(|own| std::ptr::from_ref(own).addr());
+        state.traffic.handovers +=
+            u64::from(std::mem::replace(&mut state.last_thread, thread) != thread);
         state.usage.apply(change, buffer.bytes());
         if let Some(heap) = buffer.heap().or(self.heaps.first().copied()) {
             self.ledger.apply(heap, change, buffer.bytes());
@@ -223,6 +248,10 @@ impl Pool {
         self.state.lock().usage.in_use
     }
 
+    pub(super) fn traffic(&self) -> Traffic {
+        self.state.lock().traffic
+    }
+
     pub fn usage(&self) -> MemoryUse {
         let usage = self.state.lock().usage;
         self.with_limits(usage)
@@ -252,6 +281,7 @@ fn has_headroom() -> bool {
 /// holder's work is queued behind.
 pub(crate) struct Lease {
     pub buffer: Buffer,
+    tenure: Tenure,
     pool: Arc<Pool>,
 }
 
@@ -260,6 +290,7 @@ impl Drop for Lease {
         let bytes = self.buffer.bytes();
         let mut state = self.pool.state.lock();
         self.pool.count(&mut state, &self.buffer, Change::Idled);
+        state.traffic.passing_leases -= usize::from(self.tenure == Tenure::Passing);
         state.idle.entry(bytes).or_default().push(self.buffer.clone());
     }
 }

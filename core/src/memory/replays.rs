@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use heapwise_backend::{Buffer, Recording};
 use parking_lot::Mutex;
 
-use super::{Lease, Pool};
+use super::{Lease, Pool, Tenure};
 use crate::error::Fault;
 
 /// How many sets of buffers a plan remembers.
@@ -62,8 +62,9 @@ impl Workspace {
         let grown = Vec::from_iter((0..held.len().max(sizes.len())).map(larger));
         self.clear();
         drop(held);
-        let leases: Vec<_> = match pool.lease_all(grown.iter().copied()) {
-            Err(_) if grown != sizes => pool.lease_all(sizes.iter().copied()),
+        let tenure = if self.is_evictable { Tenure::Passing } else { Tenure::Lasting };
+        let leases: Vec<_> = match pool.lease_all(grown.iter().copied(), tenure) {
+            Err(_) if grown != sizes => pool.lease_all(sizes.iter().copied(), tenure),
             leases => leases,
         }?;
         Ok(self.leases.lock().insert(leases.into()).clone())

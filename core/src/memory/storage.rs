@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::placement::History;
-use super::{Lease, Placement, ReplayCaches};
+use super::{Lease, Placement, ReplayCaches, Tenure};
 use crate::error::Fault;
 use crate::recovery::{Revocable, Source, is_revoked};
 use crate::{DType, Device, Residency};
@@ -106,11 +106,11 @@ impl Drop for Backing {
 
 impl Shards {
     /// Their contents are undefined.
-    pub fn new(device: &Device, sharding: Sharding) -> Result<Self, Fault> {
+    pub fn new(device: &Device, sharding: Sharding, tenure: Tenure) -> Result<Self, Fault> {
         let sizes = (0..sharding.count()).map(|shard| sharding.buffer_bytes(shard));
         Ok(Self {
             sharding,
-            backing: Backing::Owned(device.pool(sharding.residency).lease_all(sizes)?),
+            backing: Backing::Owned(device.pool(sharding.residency).lease_all(sizes, tenure)?),
         })
     }
 
@@ -145,9 +145,13 @@ impl Storage {
         shape: &[usize],
         placement: Placement,
     ) -> Result<(Arc<Self>, Arc<Shards>), Fault> {
-        let shards = Arc::new(Shards::new(device, sharding)?);
+        let is_movable = device.0.overflow.is_movable(placement, sharding.bytes());
+        let tenure = if is_movable { Tenure::Passing } else { Tenure::Lasting };
+        let shards = Arc::new(Shards::new(device, sharding, tenure)?);
         let storage = Self::of(shards.clone(), shape, placement, None);
-        device.0.overflow.register(&storage, sharding.residency);
+        if is_movable {
+            device.0.overflow.register(&storage, sharding.residency);
+        }
         Ok((storage, shards))
     }
 

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::submission::{Prepared, Run};
 use super::{OpContext, Tensors};
 use crate::error::Fault;
-use crate::memory::{Lease, Placement, Shards, Storage};
+use crate::memory::{Lease, Placement, Shards, Storage, Tenure};
 use crate::tensor::Data;
 use crate::{DType, Residency, Result, Tensor};
 
@@ -228,8 +228,9 @@ impl<'a> Operands<'a> {
                 made.push(storage);
                 pins.push(pin);
             }
-            let workspace: Vec<Lease> =
-                device.pool(Residency::Device).lease_all(prepared.workspace.iter().copied())?;
+            let workspace: Vec<Lease> = device
+                .pool(Residency::Device)
+                .lease_all(prepared.workspace.iter().copied(), Tenure::Passing)?;
             Ok((prepared, workspace))
         };
         let claimed = device.place(wanted, |limits, residency| {

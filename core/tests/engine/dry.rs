@@ -27,6 +27,8 @@ pub struct Tally {
     pub runs: AtomicU64,
     pub replays: AtomicU64,
     pub last_plan: Mutex<Plan>,
+    /// While it is held, a run is counted and does not return.
+    pub gate: Mutex<()>,
 }
 
 impl Default for Dry {
@@ -176,6 +178,7 @@ impl Executable for Checked {
     fn run(&self, buffers: &[Buffer], _: &[Constant]) -> BackendResult<()> {
         self.check(buffers);
         self.1.runs.fetch_add(1, Relaxed);
+        drop(self.1.gate.lock());
         Ok(())
     }
 

@@ -2,9 +2,11 @@
 
 use std::slice::from_ref;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
 use heapwise_core::Residency::{self, Device as OnDevice, Host};
-use heapwise_core::{DType, Device, DeviceKind, Error, Result, Tensor, compile, nn};
+use heapwise_core::{DType, Device, DeviceKind, Error, Result, Tensor, Tracer, compile, nn};
 
 use crate::dry::Dry;
 
@@ -93,6 +95,31 @@ fn the_error_comes_when_host_memory_is_full_too() {
         assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
     }
     assert_eq!((x.residency(), device.memory().host.in_use), (OnDevice, 0));
+}
+
+#[test]
+fn work_waits_for_memory_that_another_thread_holds_in_no_tensor() {
+    let dry = dry();
+    let device = with_budget(&dry, 10);
+    let x = Tensor::zeros(&device.with_residency(OnDevice), DType::F32, &[1024, 2]).unwrap();
+    let mut tracer = Tracer::new(&device);
+    let stand_in = tracer.stand_in(&x).unwrap();
+    let total = nn::linear(&stand_in, &stand_in).unwrap().sum(.., false).unwrap();
+    let mut program = tracer.finish(&[total], &[None]).unwrap();
+    // The first run on other buffers is no replay, so it stops at the gate.
+    let x = Tensor::zeros(&device.with_residency(OnDevice), DType::F32, x.shape()).unwrap();
+    let (gate, runs) = (dry.tally.gate.lock().unwrap(), dry.tally.runs.load(Relaxed));
+    thread::scope(|scope| {
+        scope.spawn(|| program.run(from_ref(&x), &mut []).map(drop).unwrap());
+        while dry.tally.runs.load(Relaxed) == runs {
+            thread::yield_now();
+        }
+        assert!(device.memory().device.in_use >= 4 * MIB);
+        let waiter = scope.spawn(|| mebibytes(&device.with_residency(OnDevice), 8));
+        thread::sleep(Duration::from_millis(50));
+        drop(gate);
+        waiter.join().unwrap().unwrap();
+    });
 }
 
 #[test]
