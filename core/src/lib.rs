@@ -17,6 +17,7 @@ pub mod random;
 mod recovery;
 mod runtime;
 mod tensor;
+mod tree;
 
 pub use device::{Counters, Device, KernelTime};
 pub use error::{CallSite, Error, Result};
@@ -30,6 +31,8 @@ pub use ops::{Axes, Number, Operand, Slice, Slices};
 #[doc(hidden)]
 pub use ops::{Literal, Side};
 pub use runtime::{
-    Dynamic, Length, Program, Readback, Tracer, compile, compile_dynamic, cond, scan,
+    Dynamic, Length, Program, Pullback, Readback, Tracer, checkpoint, compile, compile_dynamic,
+    cond, custom_vjp, grad, scan, stop_gradient, value_and_grad, vjp,
 };
 pub use tensor::Tensor;
+pub use tree::Tree;

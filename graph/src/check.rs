@@ -171,6 +171,15 @@ pub fn form(name: &str, found: &Type, dtypes: &[DType], shape: &[Dim]) -> Checke
     Ok(())
 }
 
+/// Requires one of several tensors to have the dtype and the lengths of another.
+pub fn alike(what: &str, index: usize, found: &Type, wanted: &Type) -> Checked {
+    require!(
+        found.dtype == wanted.dtype && found.lengths() == wanted.lengths(),
+        "{what} {index} is {found}, and must be {wanted}"
+    );
+    plain(found.dtype)
+}
+
 /// Requires a vector of this length, in any dtype.
 pub fn vector(name: &str, found: &Type, length: Dim) -> Checked {
     form(name, found, &[found.dtype], &[length])

@@ -2,6 +2,7 @@
 
 use heapwise_backend::Layout;
 
+use crate::ops::Barrier;
 use crate::{Graph, Node};
 
 /// A larger result is computed on each run, since keeping it would cost as much as a weight does.
@@ -26,7 +27,7 @@ impl Graph {
         for node in &self.nodes {
             let inputs = node.inputs.iter().map(|input| sources[input.0]);
             let source = inputs.fold(Source::Generated, |a, b| if b > a { b } else { a });
-            if source == Source::Variable {
+            if source == Source::Variable || node.op.downcast::<Barrier>().is_some() {
                 continue;
             }
             let is_view = self.is_view(node);

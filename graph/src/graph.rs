@@ -12,7 +12,7 @@ use crate::{Dim, OpRef, Type};
 /// The most ops in one graph.
 const MAX_NODES: usize = 1 << 20;
 
-/// The most loops and branches inside one another.
+/// The most loops, branches and gradients inside one another.
 const MAX_DEPTH: usize = 32;
 
 /// A parameter of a graph, or a result of one of its nodes.
@@ -74,7 +74,10 @@ impl Graph {
     /// Checks an op, and adds it.
     pub fn add(&mut self, op: OpRef, inputs: Values, numbers: Numbers) -> Checked<&Node> {
         require!(self.nodes.len() < MAX_NODES, "a program has at most {MAX_NODES} ops; use `scan`");
-        require!(op.depth <= MAX_DEPTH, "loops and branches nest at most {MAX_DEPTH} deep");
+        require!(
+            op.depth <= MAX_DEPTH,
+            "loops, branches and gradients nest at most {MAX_DEPTH} deep"
+        );
         let types = op.result_types(&self.types_of(&inputs))?;
         Ok(self.push(op, inputs, numbers, types))
     }

@@ -2,7 +2,7 @@
 //!
 //! An [`Op`] checks its operands, gives the types of its results, and lowers itself to [`steps`].
 //! A [`Graph`] of them may have symbolic lengths. Once it is [specialized](Graph::specialize) to
-//! numbers, [`rewrite`] finds the fast forms in it.
+//! numbers, [`optimize`](Graph::optimize) finds the fast forms in it and takes its derivatives.
 //!
 //! This crate is a part of `heapwise`, and has no stable interface of its own.
 
@@ -10,6 +10,7 @@
 
 #[macro_use]
 pub mod check;
+mod autodiff;
 mod constants;
 mod dim;
 pub mod expr;
@@ -21,9 +22,10 @@ pub mod ops;
 mod rewrite;
 pub mod steps;
 
+pub use autodiff::Backward;
 pub use dim::{Arithmetic, Dim, Shape, Type, Types};
 pub use graph::{Graph, Node, Number, Numbers, Value, Values};
 pub use lengths::{Comparison, Lengths, Mismatch};
 pub use lower::Argument;
 pub use op::{Float, Op, OpRef, Operands, Views};
-pub use rewrite::{Constants, Knowledge, rewrite};
+pub use rewrite::{Constants, Knowledge, Unknown};

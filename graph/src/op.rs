@@ -9,6 +9,7 @@ use std::sync::Arc;
 use heapwise_backend::{DType, Dims, Layout, Uniform, View};
 use smallvec::SmallVec;
 
+use crate::autodiff::{Backward, is_transform};
 use crate::check::{self, Checked};
 use crate::steps::Steps;
 use crate::{Dim, Graph, Type, Types};
@@ -24,6 +25,15 @@ pub trait Op: Compare + Debug + Send + Sync {
 
     /// Adds the steps that compute it, once it has passed its checks with no symbolic length.
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views;
+
+    /// Gives each operand that wants one its share of the results' cotangents, as more ops. A float
+    /// result that has no derivative is an error.
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked;
+
+    /// The op to run where a gradient will be taken, if that has further results for the rule to read.
+    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+        None
+    }
 
     /// For an op that only shows its one operand another way: the layout of the result, where
     /// strides can say it.
@@ -90,6 +100,8 @@ pub struct OpRef {
     pub(crate) is_symbolic: bool,
     /// How deeply graphs nest inside it.
     pub(crate) depth: usize,
+    /// Whether it, or an op inside it, must be [expanded](Graph::expand).
+    pub(crate) has_transforms: bool,
 }
 
 impl OpRef {
@@ -102,7 +114,9 @@ impl From<Box<dyn Op>> for OpRef {
     fn from(mut op: Box<dyn Op>) -> Self {
         let is_symbolic = op.lengths_mut().iter().any(|dim| dim.is_symbolic());
         let depth = op.bodies_mut().iter().map(|body| body.depth() + 1).max().unwrap_or(0);
-        Self { op: op.into(), is_symbolic, depth }
+        let has_transforms =
+            is_transform(&*op) || op.bodies_mut().iter().any(Graph::has_transforms);
+        Self { op: op.into(), is_symbolic, depth, has_transforms }
     }
 }
 

@@ -125,6 +125,7 @@ from ._gather import (
     take,
     take_along_axis,
 )
+from ._gradients import checkpoint, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from ._lengths import Length
 from ._linear import matmul, matrix_transpose, tensordot, vecdot
 from ._models import Model, generate
@@ -181,11 +182,11 @@ __all__ = [
     "Readback", "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
     "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "clip",
+    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip",
     "compile", "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
-    "cumulative_sum", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
+    "cumulative_sum", "custom_vjp", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
     "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
-    "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "greater",
+    "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "grad", "greater",
     "greater_equal", "hypot", "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf", "int8", "int32",
     "int64", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "load",
     "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
@@ -194,9 +195,9 @@ __all__ = [
     "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod",
     "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
     "round", "rsqrt", "save", "scan", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",
-    "sort", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "take",
+    "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "take",
     "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
-    "trunc_divide", "uint8", "uint32", "unstack", "var", "vecdot", "vector_norm", "where",
-    "zeros", "zeros_like",
+    "trunc_divide", "uint8", "uint32", "unstack", "value_and_grad", "var", "vecdot", "vector_norm",
+    "vjp", "where", "zeros", "zeros_like",
 ]
 # fmt: on

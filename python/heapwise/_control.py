@@ -1,51 +1,14 @@
 """Loops and branches that a compiled function can hold, with the meanings that JAX gives them."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from . import _dtypes, _native
 from ._creation import asarray, lengths
-from ._devices import Device
 from ._handles import Handle, dtype_of
-from ._tensor import Tensor, checked
-
-
-def _mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """The same tuples, lists and dicts around other leaves. `None` is no leaf."""
-    if isinstance(tree, dict):
-        # Two dicts that differ only in order must list their leaves alike.
-        changed = {name: _mapped(tree[name], change) for name in sorted(tree, key=repr)}
-        return {name: changed[name] for name in tree}
-    if isinstance(tree, (tuple, list)):
-        items = [_mapped(item, change) for item in tree]
-        return getattr(type(tree), "_make", type(tree))(items)
-    return None if tree is None else change(tree)
-
-
-class _Tree(NamedTuple):
-    """Leaves, and the containers around them, in which `...` stands for each."""
-
-    leaves: list[Any]
-    outline: Any
-
-    @staticmethod
-    def of(tree: Any) -> "_Tree":
-        leaves: list[Any] = []
-
-        def take(leaf: Any) -> Any:
-            leaves.append(leaf)
-            return ...
-
-        return _Tree(leaves, _mapped(tree, take))
-
-    def handles(self, device: Device | None) -> list[Handle]:
-        """Numbers and NumPy's arrays become tensors on the device."""
-        plain = (*_dtypes.NUMBERS, np.ndarray, np.generic)
-        tensors = (asarray(x, device=device) if isinstance(x, plain) else x for x in self.leaves)
-        return [checked(x)._handle for x in tensors]
+from ._tensor import Tensor
+from ._trees import Tree, filled
 
 
 class _Promotion(Exception):
@@ -64,11 +27,6 @@ def _promote_numbers(leaves: list[Any], old: list[Handle], new: list[Handle]) ->
         raise _Promotion
 
 
-def _filled(outline: Any, handles: Iterable[Handle]) -> Any:
-    tensors = map(Tensor, handles)
-    return _mapped(outline, lambda _: next(tensors))
-
-
 def scan(
     body: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -83,18 +41,17 @@ def scan(
     must keep the carry's shapes and dtypes, and may read tensors from outside but not write them.
     A Python number in `init` takes the dtype that the body gives it, at the cost of another call.
     """
-    carry, items = _Tree.of(init), _Tree.of(xs)
+    carry, items = Tree.of(init), Tree.of(xs)
     if not items.leaves and length is None:
         raise ValueError("scan needs `xs` or `length`")
-    tensors = (x for x in carry.leaves + items.leaves if isinstance(x, Tensor))
-    device = next((x.device for x in tensors), None)
+    device = carry.device() or items.device()
     outlines = []
 
     def turn(handles: list[Handle]) -> list[Handle]:
-        returned = body(*_filled((carry.outline, items.outline), handles))
+        returned = body(*filled((carry.outline, items.outline), handles))
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError("the body of `scan` must return a pair, `(carry, y)`; `y` may be None")
-        new, results = map(_Tree.of, returned)
+        new, results = map(Tree.of, returned)
         if new.outline != carry.outline:
             raise TypeError(
                 f"the body of `scan` turns the carry {carry.outline} into {new.outline}"
@@ -113,7 +70,7 @@ def scan(
         with contextlib.suppress(_Promotion):
             results = _native.scan(carry.handles(device), sequences, turns, turn)
     count = len(carry.leaves)
-    return _filled(carry.outline, results), _filled(outlines[0], in_order(results[count:]))
+    return filled(carry.outline, results), filled(outlines[0], in_order(results[count:]))
 
 
 def cond(
@@ -134,12 +91,12 @@ def cond(
         raise ValueError(
             f"the predicate of `cond` has the shape {predicate.shape}, not one element"
         )
-    given, device = _Tree.of(operands), predicate.device
+    given, device = Tree.of(operands), predicate.device
     outlines: list[Any] = []
 
     def branch(function: Callable[..., Any]) -> Callable[[list[Handle]], list[Handle]]:
         def body(handles: list[Handle]) -> list[Handle]:
-            results = _Tree.of(function(*_filled(given.outline, handles)))
+            results = Tree.of(function(*filled(given.outline, handles)))
             outlines.append(results.outline)
             if outlines[0] != results.outline:
                 raise TypeError(f"the branches of `cond` give {outlines[0]} and {results.outline}")
@@ -149,4 +106,4 @@ def cond(
 
     condition = predicate._as(_dtypes.bool).reshape([])
     results = _native.cond(condition, given.handles(device), branch(if_true), branch(if_false))
-    return _filled(outlines[0], results)
+    return filled(outlines[0], results)

@@ -17,6 +17,7 @@ __all__ = [
     "batch_norm",
     "conv",
     "conv_transpose",
+    "cross_entropy",
     "dropout",
     "elu",
     "embedding",
@@ -27,6 +28,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "linear_cross_entropy",
     "log_softmax",
     "max_pool",
     "relu",
@@ -151,6 +153,19 @@ def linear(
     if widens and (dtype is not float32 or bias is not None):
         raise ValueError(f"`dtype` may be that of `x`, or float32 with no bias, but not {dtype}")
     return Tensor(_native.linear(handle(x), handle(weight), _optional(bias), widens))
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, /) -> Tensor:
+    """`-log_softmax(logits)[target]` for each row along the last axis, in float32.
+
+    A negative target marks a row to ignore, whose loss is 0. Logits of 16 bits are never copied.
+    """
+    return Tensor(_native.cross_entropy(handle(logits), None, handle(targets)))
+
+
+def linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, /) -> Tensor:
+    """The `cross_entropy` of `x @ weight.T`, with the logits of at most 8,192 classes at a time."""
+    return Tensor(_native.cross_entropy(handle(x), handle(weight), handle(targets)))
 
 
 def write_cache(cache: Tensor, rows: Tensor, past: Tensor, /) -> None:

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::error::Result;
 use crate::gil::{self, Unlock};
-use crate::{control, trace};
+use crate::{body, trace};
 
 pub const HELD: &str = "only a drop or a holder of the lock takes the value";
 
@@ -59,7 +59,7 @@ impl Cell {
         py: Python<'_>,
         change: impl FnOnce(&mut heapwise::Tensor) -> heapwise::Result<T> + Send,
     ) -> Result<T> {
-        control::require_writable(self)?;
+        body::require_writable(self)?;
         let shadow = trace::shadow(py, self, true)?;
         let cell = shadow.as_ref().unwrap_or(self);
         py.unlocked(|| {

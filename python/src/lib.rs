@@ -1,6 +1,7 @@
 //! `heapwise._native`: the Rust API, one call for one call. The package in `heapwise/` adds the
 //! array API standard's names and rules. Every call that may wait gives up the GIL.
 
+mod body;
 mod cell;
 mod control;
 mod device;
@@ -10,6 +11,7 @@ mod error;
 mod exit;
 mod files;
 mod gil;
+mod gradient;
 mod length;
 mod model;
 mod nn;
@@ -33,11 +35,13 @@ mod _native {
         error::{DeviceLostError, DeviceUnavailableError},
         files::{load, metadata, save},
         gil::{after_fork, before_fork},
+        gradient::{Pullback, checkpoint, custom_vjp, stop_gradient, value_and_grad, vjp},
         length::{combine_lengths, compare_lengths, is_placeholder, length_example},
         model::Model,
         nn::{
-            adaptive_pool, attention, convolve, convolve_transposed, dropout, embedding, gated,
-            grid_sample, linear, normalize, pool, resize, rope, softmax, write_cache,
+            adaptive_pool, attention, convolve, convolve_transposed, cross_entropy, dropout,
+            embedding, gated, grid_sample, linear, normalize, pool, resize, rope, softmax,
+            write_cache,
         },
         ops::{choose, elementwise, gather, join, reduce, scatter, unpromoted},
         program::{Forms, Program},

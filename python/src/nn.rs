@@ -78,6 +78,19 @@ pub fn linear(
 }
 
 #[pyfunction]
+pub fn cross_entropy(
+    py: Python<'_>,
+    x: Given,
+    weight: Option<Given>,
+    targets: Given,
+) -> Result<Tensor> {
+    make(py, || match &weight {
+        Some(weight) => nn::linear_cross_entropy(&x.0, &weight.0, &targets.0),
+        None => nn::cross_entropy(&x.0, &targets.0),
+    })
+}
+
+#[pyfunction]
 pub fn gated(py: Python<'_>, gate: Given, up: Given, activation: &str) -> Result<Tensor> {
     let activation = match activation {
         "silu" => Activation::Silu,

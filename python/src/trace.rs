@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::body;
 use crate::cell::{Cell, tick};
-use crate::control;
 use crate::error::Result;
 use crate::gil::Unlock;
 use crate::program::Program;
@@ -57,7 +57,7 @@ pub fn current() -> Option<u64> {
 
 /// Whether this thread's ops are being recorded, for a compiled function or for a body.
 pub fn is_active() -> bool {
-    current().is_some() || control::is_in_body()
+    current().is_some() || body::is_in_body()
 }
 
 /// As [`shadow`], but only for a tensor with dynamic axes, whose stand-in has another shape.

@@ -349,6 +349,22 @@ def volumes_and_transposes() -> None:
     )
 
 
+def losses() -> None:
+    targets = torch.tensor([[2, -100, 0], [4, 4, 1]], dtype=torch.int32)
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(logits.movedim(-1, 1), targets.long(), reduction="none")
+
+    add("cross_entropy::rows", loss, reals(2, 3, 5), targets)
+    add(
+        "linear_cross_entropy::one_part",
+        lambda x, weight, targets: loss(F.linear(x, weight), targets),
+        reals(2, 3, 4),
+        reals(5, 4),
+        targets,
+    )
+
+
 def main() -> None:
     torch.manual_seed(0)
     for family in [
@@ -361,6 +377,7 @@ def main() -> None:
         layers,
         images,
         volumes_and_transposes,
+        losses,
     ]:
         family()
     versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}

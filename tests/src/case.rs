@@ -25,6 +25,8 @@ pub struct Case {
 pub enum Check {
     /// A row of a table, compared with the oracle.
     Experiment(Experiment),
+    /// The gradient of a row, compared with finite differences of the oracle.
+    Gradient(Experiment),
     /// A promise of the engine, which asserts for itself.
     Promise(fn(&Lab) -> Outcome),
 }
@@ -46,6 +48,7 @@ impl Case {
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| match &self.check {
             Check::Experiment(experiment) => experiment.verify(lab),
+            Check::Gradient(experiment) => experiment.verify_gradient(lab),
             Check::Promise(promise) => promise(lab),
         }));
         match outcome {
@@ -76,10 +79,24 @@ mod tests {
     }
 
     #[test]
+    fn the_quick_tier_has_the_gradient_of_every_op_that_takes_floats() {
+        let cases = Case::list(Tier::Quick);
+        let mut ops = BTreeSet::from_iter(cases.iter().filter_map(|case| case.op));
+        for case in cases.iter().filter(|case| matches!(case.check, Check::Gradient(_))) {
+            case.op.map(|op| ops.remove(op));
+        }
+        // These make no float from a float.
+        let excused = "";
+        assert_eq!(Vec::from_iter(ops), Vec::from_iter(excused.split_whitespace()));
+    }
+
+    #[test]
     fn the_quick_tier_has_every_table_with_the_worst_arithmetic() {
         let tables = |keep: fn(&Case) -> bool| {
-            let cases =
-                ops::cases().into_iter().filter(|case| case.tier == Tier::Quick && keep(case));
+            let is_quick = |case: &Case| {
+                case.tier == Tier::Quick && matches!(case.check, Check::Experiment(_))
+            };
+            let cases = ops::cases().into_iter().filter(|case| is_quick(case) && keep(case));
             BTreeSet::from_iter(cases.map(|case| case.name.split("::").next().map(str::to_owned)))
         };
         assert_eq!(tables(Case::is_worst), tables(|_| true));

@@ -10,6 +10,7 @@ mod attention;
 mod convolution;
 mod dropout;
 mod layers;
+mod losses;
 mod norms;
 mod pooling;
 mod positions;
@@ -26,6 +27,7 @@ pub use heapwise_graph::ops::{
     Activation, GridMode, GridPadding, GridSampling, Interpolation, Sampling, Window,
 };
 pub use layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
+pub use losses::{cross_entropy, linear_cross_entropy};
 pub use norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
 pub use pooling::{
     adaptive_avg_pool, adaptive_max_pool, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d,

@@ -104,7 +104,7 @@ pub(super) fn apply(function: Function, sides: &[Side<'_>]) -> Result<Tensor> {
 }
 
 macro_rules! methods {
-    ($($(#[$doc:meta])* $variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr;)*
+    ($($(#[$doc:meta])* $variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr, $gradient:expr;)*
      ; $($rest:tt)*) => {
         impl Tensor {$(
             $(#[$doc])*

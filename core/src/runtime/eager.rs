@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use heapwise_backend::{Buffer, Constant, Uniform, View};
 use heapwise_compiler::{Destination, Given, Limits, Made, Request};
-use heapwise_graph::{Graph, Number, Op, Type};
+use heapwise_graph::{Graph, Number, Op, Type, Unknown};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -138,7 +138,10 @@ impl Call<'_> {
             .map_err(Fault::Invalid)?
             .results();
         graph.results.extend(results);
-        Ok(graph)
+        match graph.has_transforms() {
+            true => graph.optimize(Some(&Unknown)).map_err(Fault::Invalid),
+            false => Ok(graph),
+        }
     }
 }
 

@@ -17,8 +17,17 @@ use crate::memory::transfer;
 use crate::runtime::OpContext;
 
 /// A flag is the place here of the op that had a bad index, plus one.
-const OPS: [&str; 7] =
-    ["embedding", "take", "take_along_axis", "scatter", "scatter_add", "index_copy", "index_add"];
+const OPS: [&str; 9] = [
+    "embedding",
+    "take",
+    "take_along_axis",
+    "scatter",
+    "scatter_add",
+    "index_copy",
+    "index_add",
+    "cross_entropy",
+    "linear_cross_entropy",
+];
 /// The flag of an indirect launch that was past the device's limit.
 pub(crate) const LARGE_GRID: u32 = OPS.len() as u32 + 1;
 

@@ -3,6 +3,8 @@
 use heapwise_backend::DType::{F32, U32};
 use heapwise_backend::{Dims, Layout, Scalar, View};
 
+use super::pool_gradient::{Cover, pool_gradient};
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::{Steps, Taps};
@@ -110,5 +112,14 @@ impl Op for AdaptivePool {
             }
         }
         [steps.convert(&x, operands.dtype())].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (x, shape) = (b.inputs[0], b.inputs[0].shape());
+        let lengths = shape[shape.len() - self.size.len()..].iter().zip(&self.size);
+        let covers =
+            Vec::from_iter(lengths.map(|(&old, new)| Cover::adaptive(b.builder(), old, new.get())));
+        b.give(0, || pool_gradient(x, b.cotangent(), &covers, self.is_max));
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use heapwise_backend::{DType, Scalar};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked, DTypeClass};
 use crate::steps::Steps;
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
@@ -74,5 +75,9 @@ impl Op for Create {
             }
         });
         [out].into()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use heapwise_backend::{
 };
 use smallvec::SmallVec;
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::steps::Steps;
 use crate::{Dim, Op, Operands, Type, Types, Views};
@@ -168,5 +169,13 @@ impl Op for Launch {
         let results = written(&step.tensors);
         steps.push(Step::Custom(step));
         results
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Err(format!(
+            "the kernel `{}` has no gradient; give it one with `custom_vjp`, or pass its operands \
+     through `stop_gradient`",
+            self.name()
+        ))
     }
 }

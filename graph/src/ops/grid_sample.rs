@@ -3,6 +3,8 @@
 use heapwise_backend::DType::{F32, U32};
 use heapwise_backend::{Scalar, UnaryOp, View};
 
+use super::TakeAlongAxis;
+use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::{Spline, Steps, Taps};
@@ -74,9 +76,17 @@ impl GridSampling {
         place.maximum(0.0).minimum(f.float((pixels - 1) as f32))
     }
 
-    /// The ids and the weights along one axis, as `[batch, taps, points]`, from its `[batch, 1, points]`
-    /// coordinates.
-    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> [View; 2] {
+    fn spline(self) -> Option<Spline> {
+        match self.mode {
+            GridMode::Nearest => None,
+            GridMode::Bilinear => Some(Spline::Linear),
+            GridMode::Bicubic => Some(Spline::Cubic),
+        }
+    }
+
+    /// The ids and the weights along one axis, as `[batch, taps, points]`, and the places among the
+    /// pixels, from its `[batch, 1, points]` coordinates.
+    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> [View; 3] {
         let (start, span) = self.extent(pixels);
         let places = steps.compute(F32, &coordinates.shape, |f| {
             let coordinate = f.load(coordinates);
@@ -84,11 +94,7 @@ impl GridSampling {
             // An infinite coordinate has no product with the span of one pixel.
             (place.unless(place.is_nan(), 0.0) + start).maximum(-FURTHEST).minimum(FURTHEST)
         });
-        let spline = match self.mode {
-            GridMode::Nearest => None,
-            GridMode::Bilinear => Some(Spline::Linear),
-            GridMode::Bicubic => Some(Spline::Cubic),
-        };
+        let spline = self.spline();
         let shape = [places.shape[0], spline.map_or(1, Spline::taps), places.shape[2]];
         let ids = steps.compute(U32, &shape, |f| {
             let (place, tap) = (f.load(&places), f.index(1).cast(Scalar::F32));
@@ -102,7 +108,7 @@ impl GridSampling {
             Some(spline) => spline.weight(f.index(1), f.load(&places) - f.load(&places).floor()),
             None => f.float(1.0),
         });
-        [ids, weights]
+        [ids, weights, places]
     }
 }
 
@@ -129,8 +135,8 @@ impl Op for GridSampling {
         let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
         let points = grid.shape[1] * grid.shape[2];
         let grid = steps.reshape(grid, &[batch, points, 2]).transposed(1, 2);
-        let [columns, across] = self.taps(steps, &grid.part(1, 0, 1), width);
-        let [rows, down] = self.taps(steps, &grid.part(1, 1, 1), height);
+        let [columns, across, _] = self.taps(steps, &grid.part(1, 0, 1), width);
+        let [rows, down, _] = self.taps(steps, &grid.part(1, 1, 1), height);
 
         let count = rows.shape[1];
         let shape = [batch, count, count, points];
@@ -150,5 +156,86 @@ impl Op for GridSampling {
             [ids, weights].map(|taps| steps.reshape(&taps, &[batch, count * count, points]));
         let planes = steps.reshape(x, &[batch, channels, height * width, 1]);
         operands.reshaped(&steps.resample(planes, Taps { ids, weights: Some(weights) }, x.dtype))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([x, grid], [batch, channels, height, width]) = (b.first(), b.inputs[0].lengths());
+        let (points, count) =
+            (grid.elements() / (2 * batch), self.spline().map_or(1, Spline::taps));
+        let mut axes = Vec::new();
+        b.like(0, || {
+            let grid = grid.reshape(&[batch, points, 2]).transposed();
+            for (member, pixels) in [(1, height), (0, width)] {
+                axes.push(
+                    GridTaps { sampling: *self, pixels }.of(grid.narrow(1, member..member + 1)),
+                );
+            }
+            let pair = |part: usize| {
+                [
+                    axes[0][part].reshape(&[batch, count, 1, points]),
+                    axes[1][part].reshape(&[batch, 1, count, points]),
+                ]
+            };
+            let ([rows, columns], [down, across]) = (pair(0), pair(1));
+            let is_outside = rows.at_least(height as i64) | columns.at_least(width as i64);
+            let ids = (rows * width as i64 + columns).unless(is_outside, (height * width) as i64);
+            let planes = x.f32().reshape(&[batch, channels, height * width]);
+            let pixels =
+                planes.with(TakeAlongAxis(2), &[ids.reshape(&[batch, 1, count * count * points])]);
+            let weights = (down * across).reshape(&[batch, 1, count * count, points]);
+            (pixels.reshape(&[batch, channels, count * count, points]) * weights).sum(&[2])
+        })
+    }
+}
+
+/// The ids, the weights and the places of the pixels that a [`GridSampling`] reads along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct GridTaps {
+    sampling: GridSampling,
+    pixels: usize,
+}
+
+impl GridTaps {
+    fn of(self, coordinates: Var<'_>) -> [Var<'_>; 2] {
+        let [ids, weights, _] = coordinates.builder.several(self, &[coordinates], &[]);
+        [ids, weights]
+    }
+}
+
+impl Op for GridTaps {
+    fn name(&self) -> &'static str {
+        "grid_taps"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let (places, taps) = (&inputs[0].shape, self.sampling.spline().map_or(1, Spline::taps));
+        let shape = [places[0], taps.into(), places[2]];
+        Ok([Type::new(U32, &shape), Type::new(F32, &shape), Type::new(F32, places)]
+            .into_iter()
+            .collect())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        self.sampling.taps(steps, &operands.inputs[0], self.pixels).into_iter().collect()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (place, scale) = (b.results[2], self.sampling.extent(self.pixels).1 / 2.0);
+        b.cotangents[2].into_iter().for_each(|g| b.give(0, || g * scale));
+        let Some(spline) = self.sampling.spline() else { return Ok(()) };
+        // On a pixel, the slope is that of the interval which starts there.
+        let offset = b.builder().arange(F32, spline.taps()).leading(2) - spline.lead();
+        let side = (offset.zeros_like() + 1.0).unless(offset.greater(0.0), -1.0);
+        let distance = (place - place.floor() - offset) * side;
+        let slope = match spline {
+            Spline::Linear => -side,
+            Spline::Cubic => {
+                let (near, far) =
+                    ((distance * 3.75 - 4.5) * distance, (distance * -2.25 + 7.5) * distance - 6.0);
+                near.unless(offset.less(0.0) | offset.greater(1.0), far) * side
+            }
+        };
+        b.give(0, || b.cotangent_of(1) * slope * scale);
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use heapwise_backend::{DType, Dims, Layout, ReduceOp, Scalar, View};
 
+use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked, DTypeClass};
 use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
@@ -40,6 +41,27 @@ fn check_values(x: &Type, values: &Type, shape: &[Dim], adds: bool) -> Checked<T
     check::one(x.dtype, &x.shape)
 }
 
+/// The gradient of a `write`, whose places `read` takes. Where it overwrites, the values are numbered
+/// in `order` and written to a tensor of `shape`, which tells those that a later one has replaced.
+fn write_gradient<'a>(
+    b: &Backward<'_, 'a>,
+    write: impl Op + Copy,
+    read: impl Op + Copy,
+    order: Option<Var<'a>>,
+    shape: &[usize],
+) {
+    let (indices, g) = (b.inputs[1], b.cotangent());
+    let Some(order) = order else {
+        b.give(0, || g);
+        return b.give(2, || g.with(read, &[indices]));
+    };
+    b.give(0, || g.with(write, &[indices, b.builder().zeros(g.dtype(), &[])]));
+    b.give(2, || {
+        let last = b.builder().zeros(DType::I32, shape).with(write, &[indices, order]);
+        g.with(read, &[indices]).only(last.with(read, &[indices]).equals(order))
+    });
+}
+
 /// The parts of an axis that the indices name. Their axes take the place of that one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Take(pub usize);
@@ -60,6 +82,16 @@ impl Op for Take {
         let ids = steps.reshape(indices, &[indices.len()]);
         operands.reshaped(&steps.take(x, self.0, &ids))
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (Self(axis), [x, indices]) = (*self, b.first());
+        let (mut shape, count) = (x.shape(), indices.elements());
+        let length = std::mem::replace(&mut shape[axis], count);
+        b.give(0, || {
+            b.cotangent().reshape(&shape).sum_by_ids(axis, indices.reshape(&[count]), length)
+        });
+        Ok(())
+    }
 }
 
 /// For each line along an axis, the elements that the same line of the indices names.
@@ -79,6 +111,15 @@ impl Op for TakeAlongAxis {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x, indices] = operands.first().map(|view| aligned(view, &operands.shape(), self.0));
         steps.along([&x, &indices], self.0, |steps, [x, ids]| [steps.lookup(&x, &ids)]).into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (Self(axis), [x, indices], g) = (*self, b.first(), b.cotangent());
+        let mut shape = b.results[0].shape();
+        shape[axis] = x.shape()[axis];
+        let zeros = b.builder().zeros(x.dtype(), &shape);
+        b.give(0, || zeros.with(Scatter { axis, adds: true }, &[indices, g]));
+        Ok(())
     }
 }
 
@@ -114,6 +155,14 @@ impl Op for Scatter {
         });
         scattered.into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (Self { axis, adds }, shape) = (*self, b.inputs[0].shape());
+        let order = |count| b.builder().arange(DType::I32, count).leading(shape.len() - axis);
+        let count = b.inputs[1].shape()[axis];
+        write_gradient(b, *self, TakeAlongAxis(axis), (!adds).then(|| order(count)), &shape);
+        Ok(())
+    }
 }
 
 /// A copy with values written, or added, where [`Take`] would read for a vector of indices.
@@ -148,6 +197,15 @@ impl Op for IndexCopy {
         let out = steps.scatter(&table, &ids, &values, adds);
         [out.with_layout(Layout::dense(&x.transpose(0, axis).shape).transpose(0, axis))].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (Self { axis, adds }, mut shape) = (*self, b.inputs[0].shape());
+        let order = |count| b.builder().arange(DType::I32, count).leading(shape.len() - axis);
+        let order = (!adds).then(|| order(b.inputs[1].elements()));
+        (0..shape.len()).filter(|&other| other != axis).for_each(|other| shape[other] = 1);
+        write_gradient(b, *self, Take(axis), order, &shape);
+        Ok(())
+    }
 }
 
 /// The rows of a table, which may be quantised, at ids that do not count from the end.
@@ -181,6 +239,15 @@ impl Op for Embedding {
             _ => steps.gather(table.clone(), ids, out),
         }
         [whole].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (ids, [rows, width]) = (b.inputs[1], b.inputs[0].lengths());
+        let count = ids.elements();
+        let ids = ids.reshape(&[count]);
+        let ids = ids.unless(ids.less(0), rows as i64);
+        b.give(0, || b.cotangent().reshape(&[count, width]).sum_by_ids(0, ids, rows));
+        Ok(())
     }
 }
 
@@ -227,5 +294,9 @@ impl Op for CheckIndices {
             steps.compute(DType::U32, &own.shape, |f| f.load(&own).maximum(f.load(earlier)))
         });
         operands.reshaped(&worst)
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
     }
 }

@@ -2,10 +2,15 @@
 
 use heapwise_backend::{self as backend, BinaryOp, DType, Dims, Layout, Step, View};
 
+use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked, DTypeClass};
 use crate::dim::lengths;
+use crate::expr::map;
 use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
+
+/// The most elements of a quantised weight that [`QuantizedMatMul`] holds as floats at a time.
+const DECODED_ELEMENTS: usize = 1 << 24;
 
 /// The product of `[.., m, k]` and `[.., k, n]`, whose leading axes broadcast. A vector counts as a
 /// row on the left and a column on the right.
@@ -72,6 +77,100 @@ impl Op for MatMul {
         }
         [whole].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let [mut left, mut right] = b.first().map(Var::shape);
+        let kept = usize::from(left.len() > 1) + usize::from(right.len() > 1);
+        let mut whole = b.results[0].shape();
+        whole.truncate(whole.len() - kept);
+        if left.len() == 1 {
+            left.insert(0, 1);
+        }
+        if right.len() == 1 {
+            right.push(1);
+        }
+        let (m, k, n) = (left[left.len() - 2], left[left.len() - 1], right[right.len() - 1]);
+        whole.extend([m, n]);
+        // A matrix that the whole batch shares gets one product, not a sum of many.
+        if right[..right.len() - 2].iter().all(|&length| length == 1) {
+            let rows = b.results[0].elements() / n;
+            [left, right, whole] = [[rows, k], [k, n], [rows, n]].map(|shape| shape[..].into());
+        }
+        let (x, weight) = (b.inputs[0].reshape(&left), b.inputs[1].reshape(&right));
+        let g = b.cotangent().cast(b.inputs[0].dtype()).reshape(&whole);
+        for (place, shape, [first, second]) in
+            [(0, left, [g, weight.transposed()]), (1, right, [x.transposed(), g])]
+        {
+            let (input, is_repeated) =
+                (b.inputs[place], shape[..shape.len() - 2] != whole[..whole.len() - 2]);
+            let dtype = if is_repeated { DType::F32 } else { input.dtype() };
+            b.give(place, || first.matmul(second, dtype).sum_to(&shape).reshape(&input.shape()));
+        }
+        Ok(())
+    }
+}
+
+/// A [`MatMul`] of floats whose sums stay in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WideMatMul;
+
+impl Op for WideMatMul {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::one(DType::F32, &MatMul.check(inputs)?[0].shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        MatMul.lower(steps, operands)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        MatMul.backward(b)
+    }
+}
+
+/// The product of `[m, n]` and a quantised `[n, k]`, which takes a gradient back through a [`Linear`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct QuantizedMatMul;
+
+impl Op for QuantizedMatMul {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::one(inputs[0].dtype, &[inputs[0].shape[0], inputs[1].shape[1]])
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let [x, weight] = operands.first();
+        let (n, count) = (weight.shape[0], (DECODED_ELEMENTS / weight.shape[1]).max(1));
+        let dtype = if count >= n { x.dtype } else { DType::F32 };
+        let total = steps.temporary(dtype, &operands.shape());
+        for first in (0..n).step_by(count) {
+            let count = count.min(n - first);
+            let rows = steps.decode(&weight.part(0, first, count), x.dtype);
+            let sums =
+                if first == 0 { total.clone() } else { steps.temporary(dtype, &total.shape) };
+            steps.linear(&x.part(1, first, count), &rows.transposed(0, 1), &sums);
+            if first > 0 {
+                steps.push(map(&total, |f| f.output() + f.load(&sums)));
+            }
+        }
+        [steps.convert(&total, x.dtype)].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent().with(Linear { gives_f32: false }, &[b.inputs[1]]));
+        Ok(())
+    }
 }
 
 /// `x × weightᵀ`, plus a third operand if there is one. The weight may be quantised.
@@ -114,5 +213,18 @@ impl Op for Linear {
         let out = operands.output(steps);
         steps.push(maps::binary(BinaryOp::Add, &product, bias, &out));
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([x, weight], [n, k]) = (b.first(), b.inputs[1].lengths());
+        let rows = b.results[0].elements() / n;
+        let g = b.cotangent().cast(x.dtype()).reshape(&[rows, n]);
+        b.give(0, || match weight.dtype().is_quantized() {
+            true => g.with(QuantizedMatMul, &[weight]).reshape(&x.shape()),
+            false => g.matmul(weight, x.dtype()).reshape(&x.shape()),
+        });
+        b.give(1, || g.transposed().matmul(x.reshape(&[rows, k]), weight.dtype()));
+        b.give(2, || b.cotangent());
+        Ok(())
     }
 }

@@ -1,16 +1,18 @@
-//! The ops. Each has its checks, its result types and its lowering in one place.
+//! The ops. Each has its checks, its result types, its lowering and its gradient in one place.
 
 mod adaptive_pool;
 mod attention;
 mod control;
 mod convolution;
 mod create;
+mod cross_entropy;
 mod custom;
 mod elementwise;
 mod grid_sample;
 mod index;
 mod matmul;
 mod norms;
+mod pool_gradient;
 mod random;
 mod rearrange;
 mod reductions;
@@ -19,6 +21,7 @@ mod rope;
 mod sampling;
 mod slice;
 mod sort;
+mod transforms;
 mod transposed_convolution;
 mod views;
 mod window;
@@ -28,6 +31,7 @@ pub use attention::*;
 pub use control::*;
 pub use convolution::*;
 pub use create::*;
+pub use cross_entropy::*;
 pub use custom::*;
 pub use elementwise::*;
 pub use grid_sample::*;
@@ -42,6 +46,7 @@ pub use rope::*;
 pub use sampling::*;
 pub use slice::*;
 pub use sort::*;
+pub use transforms::*;
 pub use transposed_convolution::*;
 pub use views::*;
 pub use window::*;

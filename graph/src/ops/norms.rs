@@ -2,6 +2,7 @@
 
 use heapwise_backend::{self as backend, Layout, Normalize, RmsNorm, RowForm, Step, View};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::steps::Steps;
 use crate::{Dim, Float, Op, Operands, Type, Types, Views};
@@ -27,6 +28,30 @@ impl Affine {
         }
         require!(eps.is_finite() && eps >= 0.0, "`eps` must be finite and at least 0, not {eps}");
         check::one(inputs[0].dtype, &inputs[0].shape)
+    }
+
+    /// The gradient of a norm over some axes of `x`, which is seen in one shape and its vectors in another.
+    fn backward(
+        self,
+        b: &Backward<'_, '_>,
+        is_centred: bool,
+        eps: f32,
+        [shape, vector, axes]: [&[usize]; 3],
+    ) {
+        let [x, g] = [b.inputs[0], b.cotangent()].map(|own| own.reshape(shape).f32());
+        let centred = if is_centred { x - x.mean(axes) } else { x };
+        let scale = (centred.square().mean(axes) + eps).rsqrt();
+        let (places, length) = (Vec::from_iter(0..b.inputs.len()), vector.iter().product());
+        let [weight, bias] = self.of(&places).map(Option::<&usize>::copied);
+        for (place, share) in [(weight, g * centred * scale), (bias, g)] {
+            place
+                .into_iter()
+                .for_each(|place| b.give(place, || share.sum_to(vector).reshape(&[length])));
+        }
+        let g = weight.map_or(g, |place| g * b.inputs[place].reshape(vector).f32());
+        let along = centred * ((g * centred).mean(axes) * scale.square());
+        let rest = if is_centred { g - g.mean(axes) } else { g };
+        b.give(0, || ((rest - along) * scale).reshape(&b.inputs[0].shape()));
     }
 
     fn step(
@@ -87,6 +112,24 @@ impl Op for Norm {
         }
         [step.out].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (y, g, axes) = (b.results[0].f32(), b.cotangent().f32(), &[self.axis]);
+        match self.form {
+            RowForm::Softmax => b.give(0, || y * (g - (g * y).sum(axes))),
+            RowForm::LogSoftmax => b.give(0, || g - y.exp() * g.sum(axes)),
+            RowForm::Standard | RowForm::RootMeanSquare => {
+                let (shape, is_centred) = (b.inputs[0].shape(), self.form == RowForm::Standard);
+                self.affine.backward(
+                    b,
+                    is_centred,
+                    self.eps.0,
+                    [&shape, &[shape[self.axis]], axes],
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A layer norm over each of so many groups of the channels of `[batch, channels, ..]`.
@@ -126,6 +169,18 @@ impl Op for GroupNorm {
         steps.push(Step::GroupNorm(step));
         [out].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let [batch, channels] = b.inputs[0].lengths();
+        let shape = [
+            batch,
+            self.groups,
+            channels / self.groups,
+            b.inputs[0].elements() / (batch * channels),
+        ];
+        self.affine.backward(b, true, self.eps.0, [&shape, &[shape[1], shape[2], 1], &[2, 3]]);
+        Ok(())
+    }
 }
 
 /// Takes a given mean from each channel of `[batch, channels, ..]`, and scales by a given variance.
@@ -161,5 +216,20 @@ impl Op for BatchNorm {
             None => steps.finish_norm(&step, |f| f.load(&step.x) - f.load(&mean)),
         }
         [step.out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let rank = b.inputs[0].shape().len();
+        b.like(0, || {
+            let vectors =
+                Vec::from_iter(b.inputs[1..].iter().map(|own| own.f32().leading(rank - 1)));
+            let [weight, bias] = self.affine.of(&vectors);
+            let scale = self.eps.map(|Float(eps)| (vectors[1] + eps).rsqrt());
+            let scale =
+                scale.into_iter().chain(weight.copied()).reduce(|scale, weight| scale * weight);
+            let scaled =
+                scale.into_iter().fold(b.inputs[0].f32() - vectors[0], |x, scale| x * scale);
+            bias.map_or(scaled, |&bias| scaled + bias)
+        })
     }
 }

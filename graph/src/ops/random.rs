@@ -6,6 +6,7 @@ use std::f32::consts::TAU;
 use heapwise_backend::Scalar::{F32, I64, U32};
 use heapwise_backend::{DType, Layout, UnaryOp, Uniform, View};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked, DTypeClass};
 use crate::expr::{ExprBuilder, ExprRef, map, threefry};
 use crate::steps::Steps;
@@ -113,6 +114,10 @@ impl Op for Random {
         }
         [out].into()
     }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
+    }
 }
 
 /// So many new keys, as `[count, 2]`.
@@ -141,5 +146,9 @@ impl Op for SplitKey {
             f.index(1).select(high, low)
         });
         [out].into()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
     }
 }

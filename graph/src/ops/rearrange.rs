@@ -3,6 +3,7 @@
 use heapwise_backend::DType::I32;
 use heapwise_backend::Scalar;
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
@@ -41,6 +42,16 @@ impl Op for Concat {
         }
         [out].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let mut start = 0;
+        for (place, part) in b.inputs.iter().enumerate() {
+            let run = start..start + part.shape()[self.0];
+            start = run.end;
+            b.give(place, || b.cotangent().narrow(self.0, run));
+        }
+        Ok(())
+    }
 }
 
 /// Moves each index of an axis on. Those that pass the end come in at the start.
@@ -66,6 +77,12 @@ impl Op for Roll {
         steps.push(maps::convert(&x.part(axis, rest, wrapped), &out.part(axis, 0, wrapped)));
         steps.push(maps::convert(&x.part(axis, 0, rest), &out.part(axis, wrapped, rest)));
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let length = b.inputs[0].shape()[self.axis] as isize;
+        b.give(0, || b.cotangent().then(Self { shift: -self.shift.rem_euclid(length), ..*self }));
+        Ok(())
     }
 }
 
@@ -138,6 +155,23 @@ impl Op for Pad {
         }
         [x].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let shape = b.inputs[0].shape();
+        let axes = (shape.len() - self.margins.len()..).zip(&self.margins);
+        let mut g = b.cotangent();
+        for (axis, &margin) in axes.filter(|(_, margin)| margin.map(Dim::get) != [0, 0]) {
+            let (before, length) = (margin[0].get(), shape[axis]);
+            if self.padding == Padding::Constant {
+                g = g.narrow(axis, before..before + length);
+                continue;
+            }
+            let padded = Self { padding: self.padding, margins: vec![margin] };
+            g = g.f32().sum_by_ids(axis, b.builder().arange(I32, length).then(padded), length);
+        }
+        b.give(0, || g);
+        Ok(())
+    }
 }
 
 /// Zeroes one side of a diagonal of the last two axes. Its number is that diagonal's height.
@@ -170,5 +204,10 @@ impl Op for Triangle {
             )
         });
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.builder().one(*self, &[b.cotangent()], &b.numbers));
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use heapwise_backend::DType::{self, Bool, I64};
 use heapwise_backend::ReduceOp::{self, Max, Product, Sum};
 use heapwise_backend::{Dims, Layout, PrefixScan, Scalar, Step, View};
 
+use crate::autodiff::{Backward, Var, cuts};
 use crate::check::{self, Checked, DTypeClass};
 use crate::expr::ExprRef;
 use crate::steps::Steps;
@@ -167,6 +168,57 @@ impl Op for Reduction {
         };
         operands.reshaped(&steps.convert(&found, operands.dtype()))
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (x, axes, shape) = (b.inputs[0], &self.axes[..], b.inputs[0].shape());
+        let kept = Dims::from_iter(
+            (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }),
+        );
+        let [y, g] = [b.results[0], b.cotangent()].map(|own| own.reshape(&kept).f32());
+        let (x, count) = (x.f32(), (x.elements() / b.results[0].elements()) as f32);
+        let deviations = |Float(correction)| (x - x.mean(axes)) / (count - correction).max(0.0);
+        // Ties share the cotangent equally.
+        let among = |is_chosen| {
+            let is_chosen: Var<'_> = x.is_nan() | is_chosen;
+            (g / is_chosen.f32().sum(axes)).only(is_chosen)
+        };
+        let over_y = |own| Var::unless(own, y.equals(0.0), 0.0) / y.unless(y.equals(0.0), 1.0);
+        let share = match self.statistic {
+            Statistic::Sum => g,
+            Statistic::Mean => g / count,
+            Statistic::Product => g * product_of_others(x, axes, &shape),
+            Statistic::Variance(correction) => g * deviations(correction) * 2.0,
+            Statistic::Deviation(correction) => g * over_y(deviations(correction)),
+            Statistic::Norm(Float(1.0)) => g * x.sign(),
+            Statistic::Norm(Float(2.0)) => g * over_y(x),
+            Statistic::Norm(Float(f32::INFINITY)) => among(x.abs().equals(y)) * x.sign(),
+            Statistic::Norm(Float(ord)) => {
+                g * x.sign() * over_y(x.abs()).unless(x.equals(0.0), 1.0).pow(ord - 1.0)
+            }
+            Statistic::Extreme(_) => among(x.equals(y)),
+            Statistic::IndexOf(_) | Statistic::Any | Statistic::All => return Ok(()),
+        };
+        b.give(0, || share.cast(b.inputs[0].dtype()).broadcast(&shape));
+        Ok(())
+    }
+}
+
+/// The product of the elements before each along an axis of this length.
+fn product_before(x: Var<'_>, axis: usize, length: usize) -> Var<'_> {
+    let one = x.narrow(axis, 0..1).zeros_like() + 1.0;
+    one.concat(&[x.narrow(axis, 0..length - 1)], axis).then(Cumulative { op: Product, axis })
+}
+
+/// With no division, so that it holds at zeros.
+fn product_of_others<'a>(x: Var<'a>, axes: &[usize], shape: &[usize]) -> Var<'a> {
+    let others = (0..shape.len()).filter(|axis| !axes.contains(axis));
+    let order = Dims::from_iter(others.chain(axes.iter().copied()));
+    let (length, mut back) = (axes.iter().map(|&axis| shape[axis]).product(), order.clone());
+    order.iter().enumerate().for_each(|(new, &old)| back[old] = new);
+    let lines = x.permute(&order).reshape(&[x.elements() / length, length]);
+    let products =
+        product_before(lines, 1, length) * product_before(lines.flip(1), 1, length).flip(1);
+    products.reshape(&Dims::from_iter(order.iter().map(|&axis| shape[axis]))).permute(&back)
 }
 
 fn vector_norm(steps: &mut Steps, x: &View, axes: &[usize], ord: f32) -> View {
@@ -221,5 +273,30 @@ impl Op for Cumulative {
         }
         let totals = steps.running_totals((self.op, total_types(x.dtype).1), &lines, None);
         operands.reshaped(&steps.convert(&totals, operands.dtype()))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (axis, x, g) = (self.axis, b.inputs[0].f32(), b.cotangent());
+        let length = b.inputs[0].shape()[axis];
+        match self.op {
+            Sum => b.give(0, || g.flip(axis).then(*self).flip(axis)),
+            Product => {
+                // Solves `sum[i] = g[i] + x[i + 1] * sum[i + 1]` by doubling, with no division.
+                let (mut sums, mut factors) = (g.f32(), x.narrow(axis, 1..length));
+                for reach in (0..length.next_power_of_two().ilog2()).map(|round| 1 << round) {
+                    let rest = length - reach;
+                    sums = sums.add_to_slice(
+                        cuts(axis, 0..rest),
+                        factors * sums.narrow(axis, reach..length),
+                    );
+                    let shorter = rest.saturating_sub(reach);
+                    factors = factors.narrow(axis, 0..shorter)
+                        * factors.narrow(axis, rest - shorter..rest);
+                }
+                b.give(0, || sums * product_before(x, axis, length));
+            }
+            Max => return Err(format!("`{}` has no gradient", self.name())),
+        }
+        Ok(())
     }
 }

@@ -3,10 +3,11 @@
 use heapwise_backend::DType::{self, F32, U32};
 use heapwise_backend::{Scalar, View};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::{Spline, Steps, Taps};
-use crate::{Dim, Op, Operands, Type, Types, Views};
+use crate::{Dim, Op, OpRef, Operands, Type, Types, Views};
 
 /// How new pixels come from old ones. None of these smooths an image that shrinks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,10 +60,17 @@ impl Interpolation {
         new: usize,
         dtype: DType,
     ) -> View {
-        let old = x.shape[axis];
+        match self.taps(steps, x.shape[axis], new) {
+            Taps { ids, weights: None } => steps.take(x, axis, &ids.with_layout(ids.select(0, 0))),
+            taps => steps.resample_axis(x, axis, taps, dtype),
+        }
+    }
+
+    /// They are `[taps, new]`.
+    fn taps(self, steps: &mut Steps, old: usize, new: usize) -> Taps {
         let Some(spline) = self.spline() else {
             let ids = steps.compute(U32, &[1, new], |f| self.place(f, old, new).0);
-            return steps.take(x, axis, &ids.with_layout(ids.select(0, 0)));
+            return Taps { ids, weights: None };
         };
         let ids = steps.compute(U32, &[spline.taps(), new], |f| {
             let id = self.place(f, old, new).0 + f.index(0).cast(Scalar::I64) - spline.lead();
@@ -70,7 +78,7 @@ impl Interpolation {
         });
         let weights = steps
             .compute(F32, &ids.shape, |f| spline.weight(f.index(0), self.place(f, old, new).1));
-        steps.resample_axis(x, axis, Taps { ids, weights: Some(weights) }, dtype)
+        Taps { ids, weights: Some(weights) }
     }
 }
 
@@ -116,5 +124,63 @@ impl Op for Resize {
             image = self.interpolation.resize_axis(steps, &image, axis, shape[axis], dtype);
         }
         [image].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (mut g, mut shape, old) =
+            (b.cotangent().f32(), b.results[0].shape(), b.inputs[0].shape());
+        for axis in (shape.len() - 2..shape.len()).rev() {
+            let (old, new) = (old[axis], shape[axis]);
+            if old == new {
+                continue;
+            }
+            let op = ResizeTaps { interpolation: self.interpolation, old, new };
+            let taps = b.builder().apply(OpRef::new(op), &[], &[])?;
+            let [outer, inner] =
+                [&shape[..axis], &shape[axis + 1..]].map(|own| own.iter().product());
+            let lines = g.reshape(&[outer, 1, new, inner]);
+            let shares = taps[1..].iter().fold(lines, |lines, weights| lines * weights.leading(3));
+            let count = taps[0].elements();
+            shape[axis] = old;
+            g = shares
+                .reshape(&[outer, count, inner])
+                .sum_by_ids(1, taps[0].reshape(&[count]), old)
+                .reshape(&shape);
+        }
+        b.give(0, || g);
+        Ok(())
+    }
+}
+
+/// The ids of the pixels that a [`Resize`] reads along one axis, and their weights if it has any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct ResizeTaps {
+    interpolation: Interpolation,
+    old: usize,
+    new: usize,
+}
+
+impl Op for ResizeTaps {
+    fn name(&self) -> &'static str {
+        "resize_taps"
+    }
+
+    fn check(&self, _: &[&Type]) -> Checked<Types> {
+        let spline = self.interpolation.spline();
+        let shape = [spline.map_or(1, Spline::taps), self.new];
+        Ok([U32]
+            .into_iter()
+            .chain(spline.map(|_| F32))
+            .map(|dtype| Type::fixed(dtype, &shape))
+            .collect())
+    }
+
+    fn lower(&self, steps: &mut Steps, _: &Operands<'_>) -> Views {
+        let Taps { ids, weights } = self.interpolation.taps(steps, self.old, self.new);
+        [ids].into_iter().chain(weights).collect()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
     }
 }

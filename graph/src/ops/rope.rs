@@ -5,9 +5,10 @@ use heapwise_backend::{
 };
 
 use super::SEQUENCE;
+use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked};
 use crate::steps::Steps;
-use crate::{Dim, Op, Operands, Type, Types, Views};
+use crate::{Dim, Op, OpRef, Operands, Type, Types, Views};
 
 const POSITION_DTYPES: [DType; 2] = [DType::I32, DType::I64];
 
@@ -20,6 +21,23 @@ fn rotate(steps: &mut Steps, tensors: &[View], mut rope: backend::Rope) -> Views
     }
     steps.push(Step::Rope(rope));
     outs
+}
+
+/// The first and the second members of the pairs of `[batch, tokens, heads, width]`, in f32.
+fn members(
+    x: Var<'_>,
+    [batch, tokens, heads, width]: [usize; 4],
+    layout: RopeLayout,
+) -> [Var<'_>; 2] {
+    let half = [batch, tokens, heads, width / 2];
+    [0, 1].map(|which| match layout {
+        RopeLayout::HalfSplit => x.f32().narrow(3, which * half[3]..(which + 1) * half[3]),
+        RopeLayout::Interleaved => x
+            .f32()
+            .reshape(&[batch, tokens, heads, half[3], 2])
+            .narrow(4, which..which + 1)
+            .reshape(&half),
+    })
 }
 
 /// Rotates Q and K by their frequencies and their positions.
@@ -61,6 +79,30 @@ impl Op for Rope {
         let rope = backend::Rope { layout: self.layout, positions, angles, parts: Vec::new() };
         rotate(steps, &operands.inputs[..2], rope)
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([.., frequencies, positions], [batch, tokens]) =
+            (b.first::<4>(), b.inputs[0].lengths());
+        let cotangents = [0, 1].map(|place| b.cotangent_of(place));
+        let inputs = [cotangents[0], cotangents[1], -frequencies, positions];
+        let turned_back = b.builder().apply(OpRef::new(*self), &inputs, &[])?;
+        let positions = match self.has_ids {
+            true => positions,
+            false => positions.leading(2) + b.builder().arange(DType::I32, tokens),
+        };
+        for (place, g) in
+            cotangents.into_iter().enumerate().filter(|&(place, _)| b.cotangents[place].is_some())
+        {
+            b.give(place, || turned_back[place]);
+            b.give(2, || {
+                let shape = b.inputs[place].lengths();
+                let [[y, z], [g, h]] =
+                    [b.results[place], g].map(|own| members(own, shape, self.layout));
+                (h * y - g * z) * positions.f32().reshape(&[batch, tokens, 1, 1])
+            });
+        }
+        Ok(())
+    }
 }
 
 /// Rotates one tensor by a [table](Angles::Table) of cosines and one of sines.
@@ -89,6 +131,21 @@ impl Op for RopeByTable {
         let (positions, angles) = (Positions::Tokens, Angles::Table { cos, sin });
         let rope = backend::Rope { layout: self.0, positions, angles, parts: Vec::new() };
         rotate(steps, &operands.inputs[..1], rope)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([x, cos, sin], shape) = (b.first(), b.inputs[0].lengths());
+        b.like(0, || {
+            let [first, second] = members(x, shape, self.0);
+            let [cos, sin] =
+                [cos, sin].map(|table| [0, 1].map(|which| table.f32().narrow(2, which..which + 1)));
+            let (first, second) =
+                (first * cos[0] - second * sin[0], second * cos[1] + first * sin[1]);
+            match self.0 {
+                RopeLayout::HalfSplit => first.concat(&[second], 3),
+                RopeLayout::Interleaved => first.leading(5).concat(&[second.leading(5)], 4),
+            }
+        })
     }
 }
 
@@ -121,5 +178,9 @@ impl Op for NextPositions {
             f.load(&last) + (f.index(1) + f.word(1)).cast(all.dtype.into())
         });
         [out].into()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
     }
 }

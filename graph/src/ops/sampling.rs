@@ -4,13 +4,17 @@ use std::hash::{Hash, Hasher};
 use std::num::NonZeroUsize;
 
 use heapwise_backend::DType::{F32, I32, U32};
-use heapwise_backend::{self as backend, Layout, Noise, ReduceOp, Scalar, Step, UnaryOp, View};
+use heapwise_backend::{
+    self as backend, Layout, Noise, ReduceOp, RowForm, Scalar, Step, UnaryOp, View,
+};
 
 use super::random::{check_key, key_words};
+use super::{Affine, Norm, TakeAlongAxis};
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::threefry;
 use crate::steps::Steps;
-use crate::{Op, Operands, Type, Types, Views};
+use crate::{Float, Op, Operands, Type, Types, Views};
 
 /// The most columns, each of which has an exact f32 number.
 const MAX_COLUMNS: usize = 1 << 24;
@@ -159,6 +163,19 @@ impl Op for Sample {
         let logprobs = steps
             .compute(F32, &chosen.shape, |f| f.load(&chosen) - f.load(&top) + f.load(&highest));
         Views::from_iter([tokens, logprobs.with_layout(Layout::dense(&counter.shape))])
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (logits, tokens) = (b.inputs[0], b.results[0].leading(2));
+        b.like(1, || {
+            let form = Norm {
+                form: RowForm::LogSoftmax,
+                axis: 1,
+                eps: Float(0.0),
+                affine: Affine::default(),
+            };
+            logits.f32().then(form).with(TakeAlongAxis(1), &[tokens])
+        })
     }
 }
 

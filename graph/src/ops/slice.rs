@@ -1,7 +1,8 @@
 //! Slices as Python writes them, and assignment to one.
 
-use heapwise_backend::{Dims, Layout};
+use heapwise_backend::{Constant, Dims, Layout};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::map;
 use crate::steps::Steps;
@@ -132,6 +133,11 @@ impl Op for Slice {
         let (layout, backwards) = apply(&self.0, x);
         [backwards.iter().fold(x.with_layout(layout), |x, &axis| steps.flip(&x, axis))].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give_slice(0, self.0.clone(), b.cotangent());
+        Ok(())
+    }
 }
 
 /// The first operand after `x[cuts] = value`, where the value is a second operand or a number.
@@ -172,5 +178,12 @@ impl Op for Assign {
             None => f.constant(whole.dtype.into(), operands.numbers[0]),
         }));
         [whole].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let g = b.cotangent();
+        b.give(1, || g.then(Slice(self.0.clone())));
+        b.give(0, || b.builder().one(self.clone(), &[g], &[Constant(0).into()]));
+        Ok(())
     }
 }

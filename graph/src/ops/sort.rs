@@ -2,6 +2,8 @@
 
 use heapwise_backend::DType;
 
+use super::Scatter;
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::steps::Steps;
 use crate::{Dim, Op, Operands, Type, Types, Views};
@@ -53,5 +55,15 @@ impl Op for Sort {
             let order = steps.rank(&lines, self.count.get(), self.descending);
             [steps.lookup(&lines, &order), steps.convert(&order, DType::I64)]
         }))
+    }
+
+    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+        (self.gives == Sorted::Values).then(|| Box::new(Self { gives: Sorted::Both, ..*self }) as _)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (x, scatter) = (b.inputs[0], Scatter { axis: self.axis, adds: false });
+        b.give(0, || x.zeros_like().with(scatter, &[b.results[1], b.cotangent()]));
+        Ok(())
     }
 }

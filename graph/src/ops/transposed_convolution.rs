@@ -7,8 +7,9 @@
 use heapwise_backend::DType::U32;
 use heapwise_backend::{Dims, Layout, View};
 
-use super::convolution::{add_bias, sum_dtype};
+use super::convolution::{add_bias, give_bias, sum_dtype};
 use super::{Convolution, Window};
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::dim::lengths;
 use crate::steps::{Steps, maps};
@@ -184,5 +185,22 @@ impl<const N: usize> Op for TransposedConvolution<N> {
         }
         let cut = |view: View, axis: usize| view.part(axis, padding[axis - 2], shape[axis]);
         add_bias(steps, operands, (2..N + 2).fold(whole, cut))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([x, weight], g) = (b.first(), b.cotangent());
+        give_bias(b);
+        if x.elements() == 0 || weight.elements() == 0 {
+            return Ok(());
+        }
+        let (convolution, shape) =
+            (Convolution { window: self.window, groups: self.groups }, x.shape());
+        // Output padding may give the window more places than there are inputs.
+        b.give(0, || {
+            (2..N + 2)
+                .fold(g.with(convolution, &[weight]), |all, axis| all.narrow(axis, 0..shape[axis]))
+        });
+        b.give(1, || convolution.filter_gradient([g, x], &weight.shape()));
+        Ok(())
     }
 }

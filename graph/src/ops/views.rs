@@ -1,10 +1,11 @@
 //! Ops that show their operand another way.
 
-use heapwise_backend::{Dims, Layout};
+use heapwise_backend::{DType, Dims, Layout};
 
+use crate::autodiff::{Backward, cuts};
 use crate::check::{self, Checked};
 use crate::dim::lengths;
-use crate::steps::Steps;
+use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
 
 /// Lowers a view, by way of a dense copy where strides cannot say it.
@@ -53,6 +54,11 @@ impl Op for Reshape {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent().reshape(&b.inputs[0].shape()));
+        Ok(())
+    }
 }
 
 /// `length` indices of an axis, from `start`.
@@ -98,6 +104,12 @@ impl Op for Narrow {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let run = self.start.get()..(self.start + self.length).get();
+        b.give_slice(0, cuts(self.axis, run), b.cotangent());
+        Ok(())
+    }
 }
 
 /// Makes the old axis `self.0[i]` the new axis `i`.
@@ -125,6 +137,13 @@ impl Op for Permute {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let mut back = self.0.clone();
+        self.0.iter().enumerate().for_each(|(new, &old)| back[old] = new);
+        b.give(0, || b.cotangent().permute(&back));
+        Ok(())
     }
 }
 
@@ -159,6 +178,11 @@ impl Op for Broadcast {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent());
+        Ok(())
+    }
 }
 
 /// Adds an axis of length 1 at this place.
@@ -182,6 +206,11 @@ impl Op for ExpandDims {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent().reshape(&b.inputs[0].shape()));
+        Ok(())
     }
 }
 
@@ -210,6 +239,11 @@ impl Op for Squeeze {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent().reshape(&b.inputs[0].shape()));
+        Ok(())
+    }
 }
 
 /// The same tensor, with its elements in row-major order.
@@ -235,6 +269,11 @@ impl Op for Contiguous {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent());
+        Ok(())
     }
 }
 
@@ -262,5 +301,75 @@ impl Op for AsStrided {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         lower(self, steps, operands)
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let x = b.inputs[0];
+        let mut distinct = self.0.clone();
+        for (length, _) in
+            distinct.shape.iter_mut().zip(&self.0.strides).filter(|(_, stride)| **stride == 0)
+        {
+            *length = 1;
+        }
+        let sums = b.cotangent().sum_to(&distinct.shape);
+        b.give(0, || {
+            sums.then(StridedSum { layout: distinct, len: x.elements() }).reshape(&x.shape())
+        });
+        Ok(())
+    }
+}
+
+/// A vector in which each element is the sum of those that a layout puts there: the transpose of
+/// [`AsStrided`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct StridedSum {
+    layout: Layout,
+    len: usize,
+}
+
+impl StridedSum {
+    /// False only if no two indices meet.
+    fn may_overlap(&self) -> bool {
+        let mut axes = Vec::from_iter(self.layout.axes().filter(|&(length, _)| length > 1));
+        axes.sort_by_key(|&(_, stride)| stride);
+        let mut span = 1;
+        axes.into_iter().any(|(length, stride)| {
+            let inner = span;
+            span += (length - 1) * stride;
+            stride < inner
+        })
+    }
+}
+
+impl Op for StridedSum {
+    fn name(&self) -> &'static str {
+        "strided_sum"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        if self.may_overlap() {
+            check::sortable(&[self.layout.len().into()], 0)?;
+            check::indexable(&[self.len.into()], 0)?;
+        }
+        check::one(inputs[0].dtype, &[self.len.into()])
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([x], out) = (operands.first(), operands.output(steps));
+        if self.may_overlap() || x.len() < self.len {
+            steps.push(maps::zero(&out));
+        }
+        if !self.may_overlap() {
+            steps.push(maps::convert(x, &out.with_layout(self.layout.clone())));
+            return [out].into();
+        }
+        let ids = steps.compute(DType::U32, &x.shape, |f| f.count(&self.layout));
+        let [out, ids, x] = [&out, &ids, x].map(|own| steps.reshape(own, &[1, own.len(), 1]));
+        operands.reshaped(&steps.scatter(&out, &ids, &x, true))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent().then(AsStrided(self.layout.clone())));
+        Ok(())
     }
 }

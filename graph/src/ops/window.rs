@@ -2,6 +2,8 @@
 
 use heapwise_backend::{self as backend, DType, Layout, Slide, Step, View, Windows};
 
+use super::pool_gradient::{Cover, pool_gradient};
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::dim::lengths;
 use crate::steps::{Steps, maps};
@@ -123,5 +125,16 @@ impl<const N: usize> Op for Pool<N> {
         let stacks = Layout::dense(&[batch, channels, depth, planes.shape[2] * planes.shape[3]]);
         let slides = [self.window.along(0, &self.size), Slide::NONE];
         operands.reshaped(&pool(steps, Windows { x: planes.with_layout(stacks), slides }, x.dtype))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (x, shape) = (b.inputs[0], b.inputs[0].shape());
+        let cover = |axis| {
+            Cover::sliding(b.builder(), self.window.along(axis, &self.size), shape[axis + 2])
+        };
+        b.give(0, || {
+            pool_gradient(x, b.cotangent(), &Vec::from_iter((0..N).map(cover)), self.is_max)
+        });
+        Ok(())
     }
 }

@@ -20,7 +20,8 @@ use access::{Access, Operand};
 use foldhash::{HashMap, HashMapExt};
 use heapwise_backend::{DType, Layout};
 
-use crate::ops::{Cast, Elementwise, Function, NumberPlaces};
+use crate::check::Checked;
+use crate::ops::{Cast, Elementwise, Function, NumberPlaces, Vjp};
 use crate::{Graph, Numbers, Op, OpRef, Value, Values};
 
 /// Gives a value of the same type to use in place of this one.
@@ -58,7 +59,8 @@ pub trait Constants {
     fn read(&self, parameter: usize, layout: &Layout) -> Option<Vec<f32>>;
 }
 
-struct Unknown;
+/// Nothing is known of any parameter.
+pub struct Unknown;
 
 impl Constants for Unknown {
     fn knowledge(&self, _: usize) -> Knowledge {
@@ -70,8 +72,35 @@ impl Constants for Unknown {
     }
 }
 
-/// The same function in its fastest form. The graph has no symbolic length.
-pub fn rewrite(old: &Graph, constants: &dyn Constants) -> Graph {
+/// What is known of a [`Vjp`]'s operands, less those whose gradient is wanted.
+struct Passed<'a> {
+    outer: &'a dyn Constants,
+    /// For each operand, the parameter that it is.
+    parameters: Vec<Option<usize>>,
+}
+
+impl Constants for Passed<'_> {
+    fn knowledge(&self, operand: usize) -> Knowledge {
+        self.parameters[operand].map_or(Knowledge::None, |own| self.outer.knowledge(own))
+    }
+
+    fn read(&self, operand: usize, layout: &Layout) -> Option<Vec<f32>> {
+        self.outer.read(self.parameters[operand]?, layout)
+    }
+}
+
+impl Graph {
+    /// The same function in ops that can be lowered, and with `constants` in its fastest form. It has
+    /// no symbolic length.
+    pub fn optimize(self, constants: Option<&dyn Constants>) -> Checked<Self> {
+        let rewritten = |graph: Self| constants.map(|own| rewrite(&graph, own)).unwrap_or(graph);
+        let graph = rewritten(self);
+        // The first pass gave fused ops their own gradients. The second merges what those repeat.
+        if graph.has_transforms() { graph.expand().map(rewritten) } else { Ok(graph) }
+    }
+}
+
+fn rewrite(old: &Graph, constants: &dyn Constants) -> Graph {
     let nodes = old.live_nodes();
     let (graph, known) = (Graph::default(), HashMap::with_capacity(nodes.len()));
     let mut rewriter =
@@ -83,13 +112,21 @@ pub fn rewrite(old: &Graph, constants: &dyn Constants) -> Graph {
         renamed[parameter.0] = rewriter.graph.add_parameter(old.type_of(parameter).clone());
     }
     for node in nodes {
+        let inputs = Values::from_iter(node.inputs.iter().map(|input| renamed[input.0]));
         let mut op = node.op.clone();
         if op.depth > 0 {
+            let passed = op.downcast::<Vjp>().map(|vjp| {
+                let parameter =
+                    |input: &Value| Some(input.0).filter(|&own| own < old.parameters.len());
+                let mut parameters = Vec::from_iter(inputs.iter().map(parameter));
+                vjp.wanted.iter().for_each(|&place| parameters[place] = None);
+                Passed { outer: constants, parameters }
+            });
+            let known = passed.as_ref().map_or(&Unknown as &dyn Constants, |passed| passed);
             let mut own = op.boxed();
-            own.bodies_mut().iter_mut().for_each(|body| *body = rewrite(body, &Unknown));
+            own.bodies_mut().iter_mut().for_each(|body| *body = rewrite(body, known));
             op = own.into();
         }
-        let inputs = Values::from_iter(node.inputs.iter().map(|input| renamed[input.0]));
         let types = old.types[node.results.clone()].iter().cloned();
         let key = (op, inputs, node.numbers.clone());
         let first = rewriter.known.get(&key).copied().unwrap_or_else(|| {

@@ -303,4 +303,5 @@ def of_imports(names: list[str]) -> Part:
     return Part(lambda _: map(sys.modules.get, names), lambda _, modules: None)
 
 
-WRAPPED = Part(lambda function: (function.__wrapped__,))
+#: What a wrapper calls: the function, and the rules that `custom_vjp` was given for it.
+WRAPPED = Part(lambda function: (function.__wrapped__, *vars(function).get("_vjp_rules", ())))

@@ -5,7 +5,7 @@ use heapwise_core::DType;
 use super::pick;
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, Table, formula, only, row};
+use crate::table::{Operand, Problem, Row, Slope, Table, formula, only, row};
 
 #[derive(Clone, Copy)]
 enum Cast {
@@ -63,7 +63,8 @@ pub fn cases() -> Vec<Case> {
 fn pose(cast: Cast, Types { main, other }: Types) -> Problem {
     let input = match cast {
         Any(shape) => of_every_size(main, shape),
-        Reals(values) => Operand::reals(main, &[values.len()], |index, _| values[index[0]]),
+        Reals(values) => Operand::reals(main, &[values.len()], |index, _| values[index[0]])
+            .with_slope(Slope::Kinked),
         RoundTrip => {
             let there_and_back = formula!(|_, x| [x[0].astype(other)?.astype(main)?]);
             return Problem::new([of_every_size(main, &[301])], there_and_back);
@@ -80,4 +81,5 @@ fn of_every_size(dtype: DType, shape: &[usize]) -> Operand {
         let reach = pick(rng, &[12, 70]);
         Operand::bell(rng) * 2f64.powi(rng.i32(-reach..reach))
     })
+    .with_slope(Slope::Kinked)
 }

@@ -6,7 +6,7 @@ use heapwise_core::DType;
 use super::pick;
 use crate::case::Case;
 use crate::table::types::Types;
-use crate::table::{Formula, Operand, Problem, Row, Table};
+use crate::table::{Formula, Operand, Problem, Row, Slope, Table};
 
 type Shape = &'static [usize];
 
@@ -35,6 +35,8 @@ pub enum Input {
     /// Indices of the other dtype for an axis of this length. Some count from its end, and some
     /// lie outside it.
     Ids(Shape, i64),
+    /// i32 targets among so many classes, of which some are negative.
+    Targets(Shape, i64),
     /// Bools, of which one in so many is true.
     Truths(Shape, u32),
     /// These numbers, over and over.
@@ -71,7 +73,16 @@ fn whole(dtype: DType, shape: Shape, value: impl Fn(&mut Rng) -> i64 + 'static) 
 }
 
 impl Input {
-    fn operand(self, Types { main, other }: Types) -> Operand {
+    fn operand(self, types: Types) -> Operand {
+        match self {
+            Self::Any(_) | Self::Around(..) | Self::Factors(_) | Self::Weight(..) => {
+                self.elements(types)
+            }
+            _ => self.elements(types).with_slope(Slope::Kinked),
+        }
+    }
+
+    fn elements(self, Types { main, other }: Types) -> Operand {
         let is_float = main.is_float();
         match self {
             Self::Any(shape) => Operand::random(main, shape),
@@ -111,6 +122,13 @@ impl Input {
                 1..4 => rng.i64(-length..=0),
                 _ => rng.i64(0..length.max(1)),
             }),
+            Self::Targets(shape, classes) => {
+                whole(
+                    DType::I32,
+                    shape,
+                    move |rng| if rng.u8(..5) == 0 { -100 } else { rng.i64(0..classes) },
+                )
+            }
             Self::Truths(shape, odds) => {
                 whole(DType::Bool, shape, move |rng| (rng.u32(..odds) == 0).into())
             }

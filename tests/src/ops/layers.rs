@@ -75,9 +75,27 @@ const MASKS: &[Row<On>] = &[
         |nn, x| [nn::attention(&x[0], &x[1], &x[2], nn::Mask::Causal, 0.3)?])),
 ];
 
+#[rustfmt::skip]
+const LOSSES: &[Row<On>] = &[
+    row("cross_entropy::rows",                     &[F16, F32], on!(Around(&[3, 7, 301], 0.0, 5.0), Targets(&[3, 7], 301) =>
+        |nn, x| [nn::cross_entropy(&x[0], &x[1])?])),
+    brief("cross_entropy::no_rows",                &[F32],      on!(Any(&[0, 3]), Targets(&[0], 3) =>
+        |nn, x| [nn::cross_entropy(&x[0], &x[1])?])),
+    brief("linear_cross_entropy::one_part",        &[F16_BF16], on!(Any(&[2, 5, 32]), Weight(&[41, 32], 0.0, 0.3), Targets(&[2, 5], 41) =>
+        |nn, x| [nn::linear_cross_entropy(&x[0], &x[1], &x[2])?])),
+    brief("linear_cross_entropy::a_ragged_second", &[F32],      on!(Any(&[12, 4]), Weight(&[12_001, 4], 0.0, 1.0), Targets(&[12], 12_001) =>
+        |nn, x| [nn::linear_cross_entropy(&x[0], &x[1], &x[2])?])),
+];
+
 pub fn cases() -> Vec<Case> {
     family(
         "layers",
-        &[(FLOATS, SOFTMAX), (WITH_WEIGHTS, WEIGHTED), (NUMBERS, PRODUCTS), (FLOATS, MASKS)],
+        &[
+            (FLOATS, SOFTMAX),
+            (WITH_WEIGHTS, WEIGHTED),
+            (NUMBERS, PRODUCTS),
+            (FLOATS, MASKS),
+            (WITH_WEIGHTS, LOSSES),
+        ],
     )
 }

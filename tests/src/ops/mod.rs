@@ -26,13 +26,18 @@ mod reductions;
 mod rewrites;
 mod rope;
 mod sample;
+mod slopes;
 pub mod spelled_graphs;
 mod spellings;
 mod views;
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 
-use crate::case::Case;
+use crate::Tier;
+use crate::case::{Case, Check};
+use crate::table::GRADIENT_MODES;
 
 pub fn cases() -> Vec<Case> {
     let tables = [
@@ -63,8 +68,23 @@ pub fn cases() -> Vec<Case> {
         functions::cases,
         elementwise::cases,
         create::cases,
+        slopes::cases,
     ];
-    tables.iter().flat_map(|table| table()).collect()
+    let mut cases = Vec::from_iter(tables.iter().flat_map(|table| table()));
+    choose_quick_gradients(&mut cases);
+    cases
+}
+
+/// The quick tier has the gradient of each op's first row, or each fusion's, and deals the modes out.
+fn choose_quick_gradients(cases: &mut [Case]) {
+    let mut chosen = HashSet::new();
+    for case in cases.iter_mut().filter(|case| matches!(case.check, Check::Gradient(_))) {
+        let subject = case.op.or(case.name.split("::").next()).map(str::to_owned);
+        let mode = GRADIENT_MODES[chosen.len() % GRADIENT_MODES.len()].name;
+        if case.name.ends_with(mode) && chosen.insert(subject) {
+            case.tier = Tier::Quick;
+        }
+    }
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

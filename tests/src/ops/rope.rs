@@ -7,7 +7,9 @@ use heapwise_core::nn::RopeLayout::{self, HalfSplit, Interleaved};
 use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, only, row};
+use crate::table::{
+    Operand, Problem, Row, SHARDED, Slope, Table, formula, heavy, large, only, row,
+};
 
 #[derive(Clone, Copy)]
 struct Rope {
@@ -138,7 +140,7 @@ fn random(rng: &mut Rng) -> Rope {
 pub fn frequencies(width: usize) -> Operand {
     let frequency =
         move |index: &[usize], _: &mut _| 1e6f64.powf(-2.0 * index[0] as f64 / width as f64);
-    Operand::reals(DType::F32, &[width / 2], frequency).constant()
+    Operand::reals(DType::F32, &[width / 2], frequency).constant().with_slope(Slope::Rounded)
 }
 
 fn pose(rope: Rope, Types { main, other }: Types) -> Problem {

@@ -8,7 +8,7 @@ use heapwise_core::nn::Sampling;
 
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, large, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Slope, Table, formula, heavy, large, row};
 
 /// The logits' `[rows, columns]`, the temperature, and the logit of a column.
 #[derive(Clone, Copy)]
@@ -85,7 +85,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn steer((Draw(shape, temperature, logit), adjust): Steered, Types { main, .. }: Types) -> Problem {
-    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng));
+    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng))
+        .with_slope(Slope::Kinked);
     let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(8..10));
     let streams = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-99..99));
     let last_seen = Operand::integers(DType::I32, &shape, |_, rng| rng.i64(-6..8));
@@ -110,7 +111,8 @@ fn pose(
     (Draw(shape, temperature, logit), top_k, top_p): Cut,
     Types { main, .. }: Types,
 ) -> Problem {
-    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng));
+    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng))
+        .with_slope(Slope::Kinked);
     let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-1..3));
     let formula = formula!(|nn, x| {
         let mut sampling = Sampling::default();

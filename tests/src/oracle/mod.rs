@@ -16,6 +16,7 @@ mod images;
 mod index;
 mod layers;
 mod logic;
+mod losses;
 mod noise;
 mod norms;
 mod number;
@@ -35,6 +36,7 @@ pub mod nn {
     pub use super::attention::{AttentionOptions, Mask, attention, attention_with};
     pub use super::images::{grid_sample, resize};
     pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
+    pub use super::losses::{cross_entropy, linear_cross_entropy};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
     pub use super::positions::{Positions, next_positions, rope, write_cache};
     pub use super::sampling::{History, sample, sample_with_history};

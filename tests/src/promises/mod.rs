@@ -15,9 +15,11 @@ mod control;
 mod errors;
 mod eviction;
 mod faults;
+mod gradients;
 mod indices;
 mod kernel;
 mod keys;
+mod kinks;
 mod known;
 mod lengths;
 mod memory;
@@ -56,6 +58,8 @@ pub fn cases() -> Vec<Case> {
         ("programs", programs::ALL),
         ("lengths", lengths::ALL),
         ("control", control::ALL),
+        ("gradients", gradients::ALL),
+        ("kinks", kinks::ALL),
         ("keys", keys::ALL),
         ("profile", profile::ALL),
         ("values", values::ALL),
@@ -116,6 +120,20 @@ fn assert_same<T: PartialEq + std::fmt::Debug>(actual: &[T], expected: &[T]) {
             actual[i],
             expected[i]
         );
+    }
+}
+
+/// Asserts that floats are those of f32 arithmetic, but for some roundings.
+fn assert_close(what: &str, actual: &Tensor, expected: &[f32]) -> Outcome {
+    let actual = actual.astype(DType::F32)?.to_vec::<f32>()?;
+    let size =
+        expected.iter().filter(|own| own.is_finite()).fold(0f32, |size, own| size.max(own.abs()));
+    let is_close = |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= 2e-5 * size;
+    let is_right = actual.len() == expected.len() && actual.iter().zip(expected).all(is_close);
+    if is_right {
+        Ok(())
+    } else {
+        Err(format!("{what}: got {actual:?}, expected {expected:?}").into())
     }
 }
 

@@ -61,7 +61,7 @@ impl Experiment {
         Ok(())
     }
 
-    fn set_up(&self, base: &DeviceOptions) -> (Problem, DeviceOptions, Rng) {
+    pub(super) fn set_up(&self, base: &DeviceOptions) -> (Problem, DeviceOptions, Rng) {
         let (problem, mut rng) = ((self.pose)(), Rng::with_seed(self.seed));
         let options = self.mode.options(base, &problem, &mut rng);
         (problem, options, rng)

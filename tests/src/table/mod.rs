@@ -2,6 +2,7 @@
 
 mod compare;
 mod experiment;
+mod gradient;
 mod mode;
 mod operand;
 mod problem;
@@ -11,8 +12,8 @@ mod transfer;
 pub mod types;
 
 pub use experiment::Experiment;
-pub use mode::{PORTABLE, SHARDED};
-pub use operand::Operand;
+pub use mode::{GRADIENT_MODES, PORTABLE, SHARDED};
+pub use operand::{Operand, Slope};
 pub(crate) use problem::formula;
 pub use problem::{Formula, Problem};
 pub use rows::{Row, Table, brief, heavy, large, only, row};

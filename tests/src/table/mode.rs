@@ -76,6 +76,18 @@ pub const MODES: [Mode; 13] = [
     Mode { name: "paced", is_paced: true, ..PLAIN },
 ];
 
+pub const SECOND_ORDER: Mode = Mode { name: "gradient_twice", ..EAGER };
+
+/// Those in which a row's gradient is checked.
+pub const GRADIENT_MODES: [Mode; 6] = [
+    Mode { name: "gradient", ..EAGER },
+    Mode { name: "gradient_strided", placement: Placement::Strided, ..EAGER },
+    Mode { name: "gradient_compiled", execution: Some(Execution::Compiled), ..PLAIN },
+    Mode { name: "gradient_sharded", ..SHARDED },
+    Mode { name: "gradient_primitive", kernels: Some(KernelSet::Primitive), ..EAGER },
+    SECOND_ORDER,
+];
+
 impl Mode {
     /// Narrows `base` to what the mode and the problem need.
     pub fn options(&self, base: &DeviceOptions, problem: &Problem, rng: &mut Rng) -> DeviceOptions {

@@ -7,12 +7,23 @@ use crate::oracle::{Array, Estimate, Number, blocks};
 
 type Fill = dyn Fn(&[usize], &mut Rng) -> Number;
 
+/// What finite differences of the oracle can tell of an operand.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slope {
+    Smooth,
+    /// Nothing, since the oracle rounds it. The row's other operands are checked.
+    Rounded,
+    /// It has ties or special values, which keep its row out of the gradient mode.
+    Kinked,
+}
+
 /// A dtype, a shape, and a way to draw the elements.
 pub struct Operand {
     pub dtype: DType,
     pub shape: Vec<usize>,
     /// Whether it is drawn once and captured by a compiled program, as a weight is.
     pub is_constant: bool,
+    pub slope: Slope,
     fill: Box<Fill>,
 }
 
@@ -40,7 +51,13 @@ impl Operand {
         let fill = move |index: &[usize], rng: &mut Rng| {
             Number::Real(Estimate::nearest(value(index, rng), dtype))
         };
-        Self { dtype, shape: shape.to_vec(), is_constant: false, fill: Box::new(fill) }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            is_constant: false,
+            slope: Slope::Smooth,
+            fill: Box::new(fill),
+        }
     }
 
     /// Integers by index, wrapped to `dtype`.
@@ -50,7 +67,13 @@ impl Operand {
         value: impl Fn(&[usize], &mut Rng) -> i64 + 'static,
     ) -> Self {
         let fill = move |index: &[usize], rng: &mut Rng| Number::wrapping(value(index, rng), dtype);
-        Self { dtype, shape: shape.to_vec(), is_constant: false, fill: Box::new(fill) }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            is_constant: false,
+            slope: Slope::Smooth,
+            fill: Box::new(fill),
+        }
     }
 
     /// One i32 for each row of a batch: `values`, repeated as often as needed.
@@ -70,6 +93,10 @@ impl Operand {
 
     pub fn constant(self) -> Self {
         Self { is_constant: true, ..self }
+    }
+
+    pub fn with_slope(self, slope: Slope) -> Self {
+        Self { slope, ..self }
     }
 
     /// A number of variance 1, between -2.45 and 2.45.

@@ -3,8 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
+use heapwise_core::DType;
 
-use super::mode::{EAGER, Execution, MODES, Mode, PORTABLE, REPLAYED, SHARDED, WORST};
+use super::mode::{
+    EAGER, Execution, GRADIENT_MODES, MODES, Mode, PORTABLE, REPLAYED, SHARDED, WORST,
+};
 use super::types::Types;
 use super::{Experiment, Problem};
 use crate::Tier;
@@ -128,6 +131,7 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
                 None => deck.by_ref().take(hand_size).collect(),
             };
             self.spread(row, home, hand, &mut cases);
+            self.differentiate(row, &mut cases);
         }
         let Some(random) = self.random else { return cases };
         for number in 0..RANDOM_ROWS {
@@ -183,6 +187,28 @@ impl<Spec: Copy + Send + Sync + 'static> Table<'_, Spec> {
             };
             self.case((row.name, None), row.spec, types, &WORST, tier)
         }));
+    }
+
+    /// The cases of the gradient mode: each of its kinds in f32, and the first in the row's own types.
+    fn differentiate(&self, row: &Row<Spec>, cases: &mut Vec<Case>) {
+        let every_type = if row.reach == Reach::ListedTypes { row.types } else { self.types };
+        let is_wide = |own: &&Types| {
+            own.main == DType::F32 && ![DType::F16, DType::BF16].contains(&own.other)
+        };
+        let wide = row.types.iter().chain(every_type).find(is_wide);
+        let own = row
+            .types
+            .iter()
+            .filter(|&own| Some(own) != wide)
+            .map(|own| (own, &GRADIENT_MODES[..1]));
+        for (&types, modes) in wide.map(|wide| (wide, &GRADIENT_MODES[..])).into_iter().chain(own) {
+            for mode in modes.iter().filter(|_| (self.pose)(row.spec, types).is_differentiable()) {
+                let case =
+                    self.case((row.name, self.op(row.name)), row.spec, types, mode, Tier::Full);
+                let Check::Experiment(experiment) = case.check else { continue };
+                cases.push(Case { check: Check::Gradient(experiment), ..case });
+            }
+        }
     }
 
     /// The one op that a row tests, if there is one.

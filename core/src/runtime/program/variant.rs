@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use heapwise_backend::{Dims, Layout, View};
 use heapwise_compiler::{Destination, Given, Limits, Request};
-use heapwise_graph::{Constants, Graph, Knowledge, Mismatch, Type, rewrite};
+use heapwise_graph::{Constants, Graph, Knowledge, Mismatch, Type};
 
 use super::function::{Function, Source};
 use crate::error::Fault;
@@ -85,7 +85,7 @@ impl Variant {
         let arguments = function.arguments(&shapes);
         let types =
             Vec::from_iter(arguments.iter().map(|view| Type::fixed(view.dtype, &view.shape)));
-        let mut graph = function.graph.specialize(&function.lengths, &types)?;
+        let graph = function.graph.specialize(&function.lengths, &types)?;
 
         let (first_state, outputs) =
             (function.inputs.len(), graph.results.len() - function.state.len());
@@ -112,9 +112,7 @@ impl Variant {
             tensors: function.sources.iter().map(tensor).collect(),
             read: RefCell::default(),
         };
-        if function.rewrites {
-            graph = rewrite(&graph, &known);
-        }
+        let graph = graph.optimize(function.rewrites.then_some(&known)).map_err(Mismatch)?;
         let (folded, relied_on, plans) = Default::default();
         Ok((Self { shapes, graph, arguments, destinations, folded, relied_on, plans }, known))
     }

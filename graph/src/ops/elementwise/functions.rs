@@ -1,181 +1,194 @@
 //! The elementwise functions. A row of the table here is all that one needs: it becomes a method of
-//! `Tensor`, and runs on every backend, fused with other ops and as the gate of a matmul.
+//! `Tensor`, has a gradient, and runs on every backend, fused with other ops and as the gate of a matmul.
 
-use std::f32::consts::LOG10_E;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG10_E};
 
 use heapwise_backend::UnaryOp::{self, Cos, Rsqrt, Sigmoid, Sin};
 use heapwise_backend::{BinaryOp, Scalar};
 
+use crate::autodiff::Var;
 use crate::check::DTypeClass;
 use crate::expr::ExprRef;
 
 /// Gives the table to a macro. A row is
-/// `Variant method(further operands): dtypes -> Same or Bool = |operands| expression;`.
+/// `Variant method(further operands): dtypes -> Same or Bool = |operands| expression, gradient;`.
+/// The gradient is `|operands, result, cotangent| [the share of each operand]`, in f32, or `flat`.
+/// At a kink it is the one that PyTorch gives.
 #[macro_export]
 macro_rules! elementwise_functions {
     ($declare:ident) => {
         $declare! {
             /// `self + other`. Integers wrap, here and in every other op.
-            Add add(other): Numbers -> Same = |[a, b]| a + b;
+            Add add(other): Numbers -> Same = |[a, b]| a + b, |_, _, g| [g, g];
             /// `self - other`.
-            Subtract subtract(other): Numbers -> Same = |[a, b]| a - b;
+            Subtract subtract(other): Numbers -> Same = |[a, b]| a - b, |_, _, g| [g, -g];
             /// `self * other`.
-            Multiply multiply(other): Numbers -> Same = |[a, b]| a * b;
+            Multiply multiply(other): Numbers -> Same = |[a, b]| a * b, |[a, b], _, g| [g * b, g * a];
             /// `self / other`, for floats.
-            Divide divide(other): Floats -> Same = |[a, b]| a / b;
+            Divide divide(other): Floats -> Same = |[a, b]| a / b, |[a, b], _, g| [g / b, -g * (a / b / b)];
             /// The quotient rounded down, as Python's `//`. An integer over 0 gives 0.
-            FloorDivide floor_divide(other): Numbers -> Same = |[a, b]| a.divide_flooring(b).quotient;
+            FloorDivide floor_divide(other): Numbers -> Same = |[a, b]| a.divide_flooring(b).quotient, flat;
             /// What [`floor_divide`](Self::floor_divide) leaves over, with the sign of `other`.
-            Remainder remainder(other): Numbers -> Same = |[a, b]| a.divide_flooring(b).remainder;
+            Remainder remainder(other): Numbers -> Same = |[a, b]| a.divide_flooring(b).remainder,
+                |[a, b], _, g| [g, -g * a.floor_divide(b)];
             /// The quotient rounded towards zero, as Rust's `/` on integers. An integer over 0 gives 0.
-            TruncDivide trunc_divide(other): Numbers -> Same = |[a, b]| a.divide_truncating(b).quotient;
+            TruncDivide trunc_divide(other): Numbers -> Same = |[a, b]| a.divide_truncating(b).quotient, flat;
             /// What [`trunc_divide`](Self::trunc_divide) leaves over, with the sign of `self`.
-            Fmod fmod(other): Numbers -> Same = |[a, b]| a.divide_truncating(b).remainder;
+            Fmod fmod(other): Numbers -> Same = |[a, b]| a.divide_truncating(b).remainder,
+                |[a, b], _, g| [g, -g * a.trunc_divide(b)];
             /// The larger, or NaN if either is.
-            Maximum maximum(other): Any -> Same = |[a, b]| a.maximum(b);
+            Maximum maximum(other): Any -> Same = |[a, b]| a.maximum(b),
+                |[a, b], _, g| [unless_less(g, a, b), unless_less(g, b, a)];
             /// The smaller, or NaN if either is.
-            Minimum minimum(other): Any -> Same = |[a, b]| a.minimum(b);
+            Minimum minimum(other): Any -> Same = |[a, b]| a.minimum(b),
+                |[a, b], _, g| [unless_less(g, b, a), unless_less(g, a, b)];
             /// Each element, raised to `min` and then lowered to `max`. NaN stays.
-            Clip clip(min, max): Numbers -> Same = |[x, min, max]| x.maximum(min).minimum(max);
+            Clip clip(min, max): Numbers -> Same = |[x, min, max]| x.maximum(min).minimum(max), clip_gradient;
             /// The size of `self` with the sign of `other`.
-            Copysign copysign(other): Floats -> Same = |[a, b]| a.copy_sign(b);
+            Copysign copysign(other): Floats -> Same = |[a, b]| a.copy_sign(b),
+                |[a, _], y, g| [g * a.sign() * y.sign(), g.zeros_like()];
             /// `-self`.
-            Negative negative(): Numbers -> Same = |[x]| -x;
+            Negative negative(): Numbers -> Same = |[x]| -x, |_, _, g| [-g];
             /// The size of each element.
-            Abs abs(): Numbers -> Same = |[x]| x.abs();
+            Abs abs(): Numbers -> Same = |[x]| x.abs(), |[x], _, g| [g * x.sign()];
             /// -1, 0 or 1, or NaN for NaN.
-            Sign sign(): Numbers -> Same = |[x]| x.unless(x.greater(0), 1).unless(x.less(0), -1);
+            Sign sign(): Numbers -> Same = |[x]| x.unless(x.greater(0), 1).unless(x.less(0), -1), flat;
             /// `self * self`.
-            Square square(): Numbers -> Same = |[x]| x * x;
+            Square square(): Numbers -> Same = |[x]| x * x, |[x], _, g| [g * x * 2.0];
             /// `1 / self`.
-            Reciprocal reciprocal(): Floats -> Same = |[x]| x.reciprocal();
+            Reciprocal reciprocal(): Floats -> Same = |[x]| x.reciprocal(), |_, y, g| [-g * y * y];
             /// Rounds down.
-            Floor floor(): Numbers -> Same = |[x]| whole(x, ExprRef::floor);
+            Floor floor(): Numbers -> Same = |[x]| whole(x, ExprRef::floor), flat;
             /// Rounds up.
-            Ceil ceil(): Numbers -> Same = |[x]| whole(x, |x| (-x).floor());
+            Ceil ceil(): Numbers -> Same = |[x]| whole(x, |x| (-x).floor()), flat;
             /// Rounds towards zero.
-            Trunc trunc(): Numbers -> Same = |[x]| whole(x, |x| x.abs().floor());
+            Trunc trunc(): Numbers -> Same = |[x]| whole(x, |x| x.abs().floor()), flat;
             /// Rounds to the nearest whole number, ties to even.
-            Round round(): Numbers -> Same = |[x]| whole(x, |x| x.unary(UnaryOp::RoundEven));
+            Round round(): Numbers -> Same = |[x]| whole(x, |x| x.unary(UnaryOp::RoundEven)), flat;
             /// The square root.
-            Sqrt sqrt(): Floats -> Same = |[x]| x.sqrt();
+            Sqrt sqrt(): Floats -> Same = |[x]| x.sqrt(), |_, y, g| [g / (y * 2.0)];
             /// `1 / sqrt(x)`.
-            Rsqrt rsqrt(): Floats -> Same = |[x]| x.of_positive(Rsqrt);
+            Rsqrt rsqrt(): Floats -> Same = |[x]| x.of_positive(Rsqrt), |_, y, g| [g * y * y * y * -0.5];
             /// `sqrt(x² + other²)`, with no overflow on the way.
-            Hypot hypot(other): Floats -> Same = |[a, b]| a.hypot(b);
+            Hypot hypot(other): Floats -> Same = |[a, b]| a.hypot(b),
+                |[a, b], y, g| [a, b].map(|leg| (g * (leg / y)).unless(y.equals(0.0), 0.0));
             /// `e^x`.
-            Exp exp(): Floats -> Same = |[x]| x.exp();
+            Exp exp(): Floats -> Same = |[x]| x.exp(), |_, y, g| [g * y];
             /// `e^x - 1`, accurate near 0.
-            Expm1 expm1(): Floats -> Same = |[x]| x.expm1();
+            Expm1 expm1(): Floats -> Same = |[x]| x.expm1(), |[x], _, g| [g * x.exp()];
             /// The natural logarithm.
-            Log log(): Floats -> Same = |[x]| x.log();
+            Log log(): Floats -> Same = |[x]| x.log(), |[x], _, g| [g / x];
             /// `log(1 + x)`, accurate near 0.
-            Log1p log1p(): Floats -> Same = |[x]| x.log1p();
+            Log1p log1p(): Floats -> Same = |[x]| x.log1p(), |[x], _, g| [g / (x + 1.0)];
             /// The logarithm to base 2, which is exact for a power of two.
-            Log2 log2(): Floats -> Same = |[x]| x.log2();
+            Log2 log2(): Floats -> Same = |[x]| x.log2(), |[x], _, g| [g / (x * LN_2)];
             /// The logarithm to base 10.
-            Log10 log10(): Floats -> Same = |[x]| x.log() * LOG10_E;
+            Log10 log10(): Floats -> Same = |[x]| x.log() * LOG10_E, |[x], _, g| [g / x * LOG10_E];
             /// `log(e^x + e^other)`, with no overflow on the way.
-            Logaddexp logaddexp(other): Floats -> Same = |[a, b]| a.log_add_exp(b);
+            Logaddexp logaddexp(other): Floats -> Same = |[a, b]| a.log_add_exp(b),
+                |[a, b], _, g| [a - b, b - a].map(|gap| g * gap.unless(a.equals(b) & gap.is_nan(), 0.0).sigmoid());
             /// The sine.
-            Sin sin(): Floats -> Same = |[x]| x.unary(Sin);
+            Sin sin(): Floats -> Same = |[x]| x.unary(Sin), |[x], _, g| [g * x.cos()];
             /// The cosine.
-            Cos cos(): Floats -> Same = |[x]| x.unary(Cos);
+            Cos cos(): Floats -> Same = |[x]| x.unary(Cos), |[x], _, g| [-g * x.sin()];
             /// The tangent.
-            Tan tan(): Floats -> Same = |[x]| x.unary(Sin) / x.unary(Cos);
+            Tan tan(): Floats -> Same = |[x]| x.unary(Sin) / x.unary(Cos), |_, y, g| [g * (y * y + 1.0)];
             /// The inverse sine.
-            Asin asin(): Floats -> Same = |[x]| x.atan2(x.other_leg());
+            Asin asin(): Floats -> Same = |[x]| x.atan2(x.other_leg()),
+                |[x], _, g| [g * ((1.0 - x) * (x + 1.0)).rsqrt()];
             /// The inverse cosine.
-            Acos acos(): Floats -> Same = |[x]| x.other_leg().atan2(x);
+            Acos acos(): Floats -> Same = |[x]| x.other_leg().atan2(x),
+                |[x], _, g| [-g * ((1.0 - x) * (x + 1.0)).rsqrt()];
             /// The inverse tangent.
-            Atan atan(): Floats -> Same = |[x]| x.atan2(x.number(1.0));
+            Atan atan(): Floats -> Same = |[x]| x.atan2(x.number(1.0)), |[x], _, g| [g / (x * x + 1.0)];
             /// The angle of the point `(x, self)`.
-            Atan2 atan2(x): Floats -> Same = |[y, x]| y.atan2(x);
+            Atan2 atan2(x): Floats -> Same = |[y, x]| y.atan2(x), atan2_gradient;
             /// The hyperbolic sine.
-            Sinh sinh(): Floats -> Same = |[x]| x.sinh();
+            Sinh sinh(): Floats -> Same = |[x]| x.sinh(), |[x], _, g| [g * x.cosh()];
             /// The hyperbolic cosine.
-            Cosh cosh(): Floats -> Same = |[x]| x.cosh();
+            Cosh cosh(): Floats -> Same = |[x]| x.cosh(), |[x], _, g| [g * x.sinh()];
             /// The hyperbolic tangent.
-            Tanh tanh(): Floats -> Same = |[x]| x.tanh();
+            Tanh tanh(): Floats -> Same = |[x]| x.tanh(), |_, y, g| [g * (1.0 - y * y)];
             /// The inverse hyperbolic sine.
-            Asinh asinh(): Floats -> Same = |[x]| x.asinh();
+            Asinh asinh(): Floats -> Same = |[x]| x.asinh(), |[x], _, g| [g / x.hypot(1.0)];
             /// The inverse hyperbolic cosine.
-            Acosh acosh(): Floats -> Same = |[x]| x.acosh();
+            Acosh acosh(): Floats -> Same = |[x]| x.acosh(), |[x], _, g| [g * ((x - 1.0) * (x + 1.0)).rsqrt()];
             /// The inverse hyperbolic tangent.
-            Atanh atanh(): Floats -> Same = |[x]| x.atanh();
+            Atanh atanh(): Floats -> Same = |[x]| x.atanh(), |[x], _, g| [g / ((1.0 - x) * (x + 1.0))];
             /// The error function.
-            Erf erf(): Floats -> Same = |[x]| x.erf();
+            Erf erf(): Floats -> Same = |[x]| x.erf(), |[x], _, g| [g * (-x * x).exp() * FRAC_2_SQRT_PI];
             /// `1 / (1 + e^-x)`.
-            Sigmoid sigmoid(): Floats -> Same = |[x]| x.unary(Sigmoid);
+            Sigmoid sigmoid(): Floats -> Same = |[x]| x.unary(Sigmoid), |_, y, g| [g * y * (1.0 - y)];
             /// `max(x, 0)`, of integers too.
-            Relu relu(): Numbers -> Same = |[x]| x.unless(x.less(0), 0);
+            Relu relu(): Numbers -> Same = |[x]| x.unless(x.less(0), 0), |_, y, g| [g.unless(y.at_most(0.0), 0.0)];
             /// `x` from 0 up, and `x * slope` below.
-            LeakyRelu leaky_relu(slope): Floats -> Same = |[x, slope]| x.unless(x.less(0), x * slope);
+            LeakyRelu leaky_relu(slope): Floats -> Same = |[x, slope]| x.unless(x.less(0), x * slope),
+                |[x, slope], _, g| [(g * slope).unless(x.greater(0.0), g), (g * x).only(x.less(0.0))];
             /// `x` from 0 up, and `alpha * (e^x - 1)` below.
-            Elu elu(alpha): Floats -> Same = |[x, alpha]| x.unless(x.less(0), x.expm1() * alpha);
+            Elu elu(alpha): Floats -> Same = |[x, alpha]| x.unless(x.less(0), x.expm1() * alpha), elu_gradient;
             /// `log(1 + e^x)`.
-            Softplus softplus(): Floats -> Same = |[x]| x.log_add_exp(x.number(0));
+            Softplus softplus(): Floats -> Same = |[x]| x.log_add_exp(x.number(0)), |[x], _, g| [g * x.sigmoid()];
             /// `x * sigmoid(x)`.
-            Silu silu(): Floats -> Same = |[x]| x.silu();
+            Silu silu(): Floats -> Same = |[x]| x.silu(), |[x], _, g| [g * gate_slope(x.sigmoid(), x)];
             /// `x` times the normal distribution's share below `x`.
-            Gelu gelu(): Floats -> Same = |[x]| x.gelu();
+            Gelu gelu(): Floats -> Same = |[x]| x.gelu(), gelu_gradient;
             /// The approximation of [`gelu`](Self::gelu) by a hyperbolic tangent, as in GPT-2.
-            GeluTanh gelu_tanh(): Floats -> Same = |[x]| x.gelu_tanh();
+            GeluTanh gelu_tanh(): Floats -> Same = |[x]| x.gelu_tanh(), gelu_tanh_gradient;
             /// `self == other`, as bool. Each comparison first rounds a number to the tensor's dtype.
-            Equal equal(other): Any -> Bool = |[a, b]| a.equals(b);
+            Equal equal(other): Any -> Bool = |[a, b]| a.equals(b), flat;
             /// `self != other`, which holds if either is NaN.
-            NotEqual not_equal(other): Any -> Bool = |[a, b]| !a.equals(b);
+            NotEqual not_equal(other): Any -> Bool = |[a, b]| !a.equals(b), flat;
             /// `self < other`.
-            Less less(other): Any -> Bool = |[a, b]| a.less(b);
+            Less less(other): Any -> Bool = |[a, b]| a.less(b), flat;
             /// `self <= other`.
-            LessEqual less_equal(other): Any -> Bool = |[a, b]| a.less(b) | a.equals(b);
+            LessEqual less_equal(other): Any -> Bool = |[a, b]| a.less(b) | a.equals(b), flat;
             /// `self > other`.
-            Greater greater(other): Any -> Bool = |[a, b]| a.greater(b);
+            Greater greater(other): Any -> Bool = |[a, b]| a.greater(b), flat;
             /// `self >= other`.
-            GreaterEqual greater_equal(other): Any -> Bool = |[a, b]| a.greater(b) | a.equals(b);
+            GreaterEqual greater_equal(other): Any -> Bool = |[a, b]| a.greater(b) | a.equals(b), flat;
             /// Whether each element is NaN.
-            Isnan isnan(): Numbers -> Bool = |[x]| x.is_nan();
+            Isnan isnan(): Numbers -> Bool = |[x]| x.is_nan(), flat;
             /// Whether each element is an infinity.
-            Isinf isinf(): Numbers -> Bool = |[x]| x.cast(Scalar::F32).is_infinite();
+            Isinf isinf(): Numbers -> Bool = |[x]| x.cast(Scalar::F32).is_infinite(), flat;
             /// Whether each element is neither NaN nor an infinity.
-            Isfinite isfinite(): Numbers -> Bool = |[x]| x.cast(Scalar::F32).is_finite();
+            Isfinite isfinite(): Numbers -> Bool = |[x]| x.cast(Scalar::F32).is_finite(), flat;
             /// Whether the sign bit is set, as it is in -0.
-            Signbit signbit(): Floats -> Bool = |[x]| x.sign_bit();
+            Signbit signbit(): Floats -> Bool = |[x]| x.sign_bit(), flat;
             /// Whether both are true.
-            LogicalAnd logical_and(other): Bool -> Same = |[a, b]| a & b;
+            LogicalAnd logical_and(other): Bool -> Same = |[a, b]| a & b, flat;
             /// Whether either is true.
-            LogicalOr logical_or(other): Bool -> Same = |[a, b]| a | b;
+            LogicalOr logical_or(other): Bool -> Same = |[a, b]| a | b, flat;
             /// Whether just one is true.
-            LogicalXor logical_xor(other): Bool -> Same = |[a, b]| a ^ b;
+            LogicalXor logical_xor(other): Bool -> Same = |[a, b]| a ^ b, flat;
             /// Whether each is false.
-            LogicalNot logical_not(): Bool -> Same = |[x]| !x;
+            LogicalNot logical_not(): Bool -> Same = |[x]| !x, flat;
             /// `self & other`.
-            BitwiseAnd bitwise_and(other): Bits -> Same = |[a, b]| a & b;
+            BitwiseAnd bitwise_and(other): Bits -> Same = |[a, b]| a & b, flat;
             /// `self | other`.
-            BitwiseOr bitwise_or(other): Bits -> Same = |[a, b]| a | b;
+            BitwiseOr bitwise_or(other): Bits -> Same = |[a, b]| a | b, flat;
             /// `self ^ other`.
-            BitwiseXor bitwise_xor(other): Bits -> Same = |[a, b]| a ^ b;
+            BitwiseXor bitwise_xor(other): Bits -> Same = |[a, b]| a ^ b, flat;
             /// `!self`.
-            BitwiseInvert bitwise_invert(): Bits -> Same = |[x]| if x.is_bool() { !x } else { x.mirrored() };
+            BitwiseInvert bitwise_invert(): Bits -> Same = |[x]| if x.is_bool() { !x } else { x.mirrored() }, flat;
             /// `self << count`. A count that is negative or past the width gives 0.
-            BitwiseLeftShift bitwise_left_shift(count): Integers -> Same = |[x, count]| x.shift(BinaryOp::ShiftLeft, count);
+            BitwiseLeftShift bitwise_left_shift(count): Integers -> Same = |[x, count]| x.shift(BinaryOp::ShiftLeft, count), flat;
             /// `self >> count`, which keeps a sign. A count that is negative or past the width leaves
             /// only that.
-            BitwiseRightShift bitwise_right_shift(count): Integers -> Same = |[x, count]| x.shift(BinaryOp::ShiftRight, count);
+            BitwiseRightShift bitwise_right_shift(count): Integers -> Same = |[x, count]| x.shift(BinaryOp::ShiftRight, count), flat;
 
             ; // These have methods of their own.
-            Pow pow(exponent): Numbers -> Same = power;
-            Cube cube(): Numbers -> Same = |[x]| x * x * x;
+            Pow pow(exponent): Numbers -> Same = power, power_gradient;
+            Cube cube(): Numbers -> Same = |[x]| x * x * x, |[x], _, g| [g * x * x * 3.0];
         }
     };
 }
 
 macro_rules! declare {
-    ($($(#[$doc:meta])* $variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr;)*
+    ($($(#[$doc:meta])* $variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr, $gradient:expr;)*
      ; $($rest:tt)+) => {
-        declare! { $($variant $name($($other),*): $takes -> $gives = $expression;)* $($rest)+ }
+        declare! { $($variant $name($($other),*): $takes -> $gives = $expression, $gradient;)* $($rest)+ }
     };
-    ($($variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr;)*) => {
+    ($($variant:ident $name:ident($($other:ident),*): $takes:ident -> $gives:ident = $expression:expr, $gradient:expr;)*) => {
         /// A function of one element of each operand.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Function {
@@ -222,6 +235,15 @@ macro_rules! declare {
                     $(Self::$variant => evaluate($expression, operand),)*
                 }
             }
+
+            /// Each operand's share of a cotangent. There is none if the function is a step.
+            pub(super) fn gradient<'a>(self, operands: &[Var<'a>], y: Var<'a>, g: Var<'a>) -> Vec<Var<'a>> {
+                match self {
+                    $(Self::$variant => {
+                        shares::<{ ["self" $(, stringify!($other))*].len() }, _>($gradient, operands, y, g)
+                    })*
+                }
+            }
         }
     };
 }
@@ -247,4 +269,60 @@ fn power<'a>([base, exponent]: [ExprRef<'a>; 2]) -> ExprRef<'a> {
         Scalar::I32 | Scalar::U32 => 32,
     };
     base.repeated_product(exponent, bits).unless(exponent.less(0) & !base.abs().equals(1), 0)
+}
+
+fn shares<'a, const N: usize, Shares: Into<Vec<Var<'a>>>>(
+    gradient: fn([Var<'a>; N], Var<'a>, Var<'a>) -> Shares,
+    operands: &[Var<'a>],
+    y: Var<'a>,
+    g: Var<'a>,
+) -> Vec<Var<'a>> {
+    gradient(std::array::from_fn(|place| operands[place]), y, g).into()
+}
+
+fn flat<'a, const N: usize>(_: [Var<'a>; N], _: Var<'a>, _: Var<'a>) -> [Var<'a>; 0] {
+    []
+}
+
+/// All of a cotangent if `own` is the greater, and half at a tie.
+fn unless_less<'a>(g: Var<'a>, own: Var<'a>, other: Var<'a>) -> Var<'a> {
+    g.unless(own.equals(other), g * 0.5).unless(own.less(other), 0.0)
+}
+
+fn clip_gradient<'a>([x, min, max]: [Var<'a>; 3], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 3] {
+    let is_inside = x.at_least(min) & x.at_most(max);
+    [is_inside, x.less(min) & min.at_most(max), x.greater(max) | max.less(min)]
+        .map(|own| g.only(own))
+}
+
+fn atan2_gradient<'a>([y, x]: [Var<'a>; 2], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {
+    let radius = y.hypot(x);
+    [x, -y].map(|leg| (g * (leg / radius / radius)).unless(radius.equals(0.0), 0.0))
+}
+
+fn elu_gradient<'a>([x, alpha]: [Var<'a>; 2], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {
+    let below = x.unless(x.greater(0.0), 0.0);
+    [(g * alpha * below.exp()).unless(x.greater(0.0), g), g * below.call(Function::Expm1, &[])]
+}
+
+/// The slope of `x * gate`, where the gate is a sigmoid, and `rise` is `x` times the slope of its argument.
+fn gate_slope<'a>(gate: Var<'a>, rise: Var<'a>) -> Var<'a> {
+    gate + gate * (1.0 - gate) * rise
+}
+
+fn gelu_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
+    let density = (x * x * -0.5).exp() * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0);
+    [g * (((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5 + x * density)]
+}
+
+fn gelu_tanh_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
+    let (cubic, scale) = (x * x * x * 0.044_715, 1.595_769_2);
+    [g * gate_slope(((x + cubic) * scale).sigmoid(), (x + cubic * 3.0) * scale)]
+}
+
+fn power_gradient<'a>([base, exponent]: [Var<'a>; 2], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {
+    // The operands change, not the results, so that a second derivative meets no infinity either.
+    let lowered = (exponent - 1.0).unless(exponent.equals(0.0) & base.equals(0.0), 1.0);
+    let logarithm = base.unless(base.equals(0.0) & exponent.at_least(0.0), 1.0).log();
+    [g * (exponent * base.pow(lowered)), g * (y * logarithm)]
 }

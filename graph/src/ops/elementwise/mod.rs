@@ -5,6 +5,7 @@ mod functions;
 pub use functions::Function;
 use heapwise_backend::{DType, View};
 
+use crate::autodiff::Backward;
 use crate::check::{self, Checked, DTypeClass};
 use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::Steps;
@@ -72,6 +73,19 @@ impl Op for Elementwise {
         });
         [out].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let operand = |place| match self.numbers.find(place) {
+            Ok(number) => b.builder().full(DType::F32, &[], b.numbers[number]),
+            Err(tensor) => b.inputs[tensor].f32(),
+        };
+        let operands = Vec::from_iter((0..self.function.arity()).map(operand));
+        let shares = self.function.gradient(&operands, b.results[0].f32(), b.cotangent().f32());
+        for (place, share) in shares.into_iter().enumerate() {
+            self.numbers.find(place).err().into_iter().for_each(|tensor| b.give(tensor, || share));
+        }
+        Ok(())
+    }
 }
 
 /// The second operand where the first, a bool tensor, is true, and else the third.
@@ -99,6 +113,14 @@ impl Op for Where {
             condition.select(yes, no)
         });
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let (condition, g) = (b.inputs[0], b.cotangent());
+        for (place, share) in [(1, g.only(condition)), (2, g.unless(condition, 0.0))] {
+            self.numbers.find(place).err().into_iter().for_each(|tensor| b.give(tensor, || share));
+        }
+        Ok(())
     }
 }
 
@@ -136,6 +158,11 @@ impl Op for Cast {
         }]
         .into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.give(0, || b.cotangent());
+        Ok(())
+    }
 }
 
 /// The function that a gate passes through.
@@ -146,6 +173,15 @@ pub enum Activation {
     Silu,
     /// `x * sigmoid(1.5957691216 * (x + 0.044715 x³))`: GELU's tanh form, as in GeGLU.
     GeluTanh,
+}
+
+impl Activation {
+    fn function(self) -> Function {
+        match self {
+            Self::Silu => Function::Silu,
+            Self::GeluTanh => Function::GeluTanh,
+        }
+    }
 }
 
 /// `activation(gate) * up`, rounded once.
@@ -165,13 +201,14 @@ impl Op for Gated {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [gate, up]: [&View; 2] = operands.first();
-        let function = match self.0 {
-            Activation::Silu => Function::Silu,
-            Activation::GeluTanh => Function::GeluTanh,
-        };
+        let function = self.0.function();
         let out = steps.compute(gate.dtype, &operands.shape(), |f| {
             function.expression(&|_| f.load(gate)) * f.load(up)
         });
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.like(0, || b.inputs[0].f32().call(self.0.function(), &[]) * b.inputs[1].f32())
     }
 }

@@ -1,8 +1,11 @@
 //! Loops and branches. Each holds graphs, whose steps are compiled once.
 
+mod backward;
+
 use heapwise_backend::{DType, Layout, Scatter, Step, View};
 
 use super::Launch;
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::map;
 use crate::steps::{Life, Steps, maps};
@@ -10,14 +13,6 @@ use crate::{Argument, Dim, Graph, Op, Operands, Type, Types, Views};
 
 /// Branches that touch no more elements than this both run, which costs less than a wait.
 const CHEAP_ELEMENTS: usize = 1 << 16;
-
-fn check_alike(what: &str, index: usize, found: &Type, wanted: &Type) -> Checked {
-    require!(
-        found.dtype == wanted.dtype && found.lengths() == wanted.lengths(),
-        "{what} {index} is {found}, and must be {wanted}"
-    );
-    check::plain(found.dtype)
-}
 
 /// A loop over the first axis of some sequences, with state that is carried from turn to turn.
 ///
@@ -62,7 +57,7 @@ impl Op for Scan {
         let (state, parts) = results.split_at(self.carried);
         let mut types = Types::new();
         for (index, (new, &old)) in state.iter().zip(inputs).enumerate() {
-            check_alike("the new state", index, new, old)?;
+            check::alike("the new state", index, new, old)?;
             types.push(old.clone());
         }
         for part in parts {
@@ -106,6 +101,17 @@ impl Op for Scan {
             steps.push(map(&turn, |f| f.output() + 1));
         });
         results
+    }
+
+    /// The state that each turn started from.
+    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+        let mut scan = self.clone();
+        scan.body.results.extend(&self.body.parameters[..self.carried]);
+        Some(Box::new(scan))
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        backward::scan(self, b)
     }
 }
 
@@ -162,7 +168,7 @@ impl Op for Cond {
             second.len()
         );
         for (index, (first, second)) in first.iter().zip(&second).enumerate() {
-            check_alike("the second branch's result", index, second, first)?;
+            check::alike("the second branch's result", index, second, first)?;
         }
         Ok(first.into_iter().cloned().collect())
     }
@@ -190,5 +196,9 @@ impl Op for Cond {
             steps.write_back(&results, &made);
         });
         results
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        backward::cond(self, b)
     }
 }

@@ -1,8 +1,11 @@
 //! Attention, and the KV cache that it reads.
 
+mod backward;
+
 use heapwise_backend::{self as backend, Bias, DType, KeyLengths, Mask, Step, View, WriteRows};
 
-use super::SEQUENCE;
+use super::{SEQUENCE, TakeAlongAxis};
+use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::dim::lengths;
 use crate::expr::{function, map};
@@ -161,6 +164,11 @@ impl Op for Attention {
         sunk.into_iter().for_each(|step| steps.push(step));
         [out].into()
     }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        backward::backward(self, b);
+        Ok(())
+    }
 }
 
 /// A KV cache after `cache[b, past[b] + offset + t] = rows[b, t]`, less the rows that fall outside.
@@ -198,5 +206,17 @@ impl Op for WriteCache {
             out: out.clone(),
         }));
         [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([cache, rows, past], g) = (b.first(), b.cotangent());
+        b.give(0, || g.with(*self, &[rows.zeros_like(), past]));
+        b.give(1, || {
+            let ([_, capacity], [_, tokens]) = (cache.lengths(), rows.lengths());
+            let steps = b.builder().arange(DType::I64, tokens) + i64::from(self.offset);
+            let places = past.cast(DType::I64).leading(2) + steps;
+            g.with(TakeAlongAxis(1), &[places.unless(places.less(0), capacity as i64).leading(4)])
+        });
+        Ok(())
     }
 }

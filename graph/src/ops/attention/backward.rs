@@ -1,0 +1,183 @@
+//! The backward pass of flash attention, as matmuls over one block of queries at a time.
+//!
+//! Each block computes its scores again, and only for the keys that a causal mask or a window may show
+//! it. So nothing of the size of all the scores is kept or held.
+
+use std::ops::Range;
+
+use heapwise_backend::DType::{Bool, F32, I64};
+use heapwise_backend::RowForm;
+
+use super::{Attention, Masking};
+use crate::Float;
+use crate::autodiff::{Backward, Var, cuts};
+use crate::ops::{Affine, Norm};
+
+/// A block has about so many scores, unless that would leave it fewer than `MIN_TOKENS` queries.
+const BLOCK_SCORES: usize = 1 << 24;
+const MIN_TOKENS: usize = 32;
+/// A longer block of a causal mask would spend much of its work on hidden keys.
+const MAX_CAUSAL_TOKENS: usize = 256;
+
+/// How far before and after its own place a query may see, where that place is `token + shift`.
+#[derive(Clone, Copy)]
+struct Band {
+    shift: i64,
+    before: Option<i64>,
+    after: Option<i64>,
+}
+
+impl Band {
+    fn of(op: &Attention, tokens: usize, keys: usize) -> Self {
+        // No two places are further apart than this, with any `past`.
+        let reach = op.window.map(|window| (window as u64 - 1).min(1 << 34) as i64);
+        let shift = match op.masking {
+            Masking::CausalFrom(offset) => offset.into(),
+            Masking::None | Masking::Causal => keys as i64 - tokens as i64,
+        };
+        Self {
+            shift,
+            before: reach,
+            after: if op.masking == Masking::None { reach } else { Some(0) },
+        }
+    }
+
+    /// The keys that some of these queries may see.
+    fn keys(self, block: &Range<usize>, keys: usize) -> Range<usize> {
+        let edge =
+            |token: usize, by: i64| (token as i64 + self.shift + by).clamp(0, keys as i64) as usize;
+        let start = self.before.map_or(0, |before| edge(block.start, -before));
+        start..self.after.map_or(keys, |after| edge(block.end, after))
+    }
+
+    /// Whether a key is outside it, from how far that lies after the query.
+    fn hides(self, ahead: Var<'_>) -> Option<Var<'_>> {
+        let early = self.before.map(|before| ahead.less(self.shift - before));
+        any([early, self.after.map(|after| ahead.greater(self.shift + after))])
+    }
+}
+
+fn any<const N: usize>(conditions: [Option<Var<'_>>; N]) -> Option<Var<'_>> {
+    conditions.into_iter().flatten().reduce(|first, second| first | second)
+}
+
+/// Swaps the tokens and the heads.
+fn by_head(x: Var<'_>) -> Var<'_> {
+    x.permute(&[0, 2, 1, 3])
+}
+
+pub(super) fn backward<'a>(op: &Attention, b: &Backward<'_, 'a>) {
+    let ([q, k, v], builder, dtype) = (b.first(), b.builder(), b.inputs[0].dtype());
+    let ([batch, tokens, heads, width], [_, keys, kv_heads, value_width]) =
+        (q.lengths(), v.lengths());
+    if keys == 0 {
+        return;
+    }
+    let places = Vec::from_iter(0..b.inputs.len());
+    let [past, lengths, mask, sinks] = op.given.of(&places).map(Option::<&usize>::copied);
+    let (band, group) = (Band::of(op, tokens, keys), heads / kv_heads);
+
+    // Scores are [batch, heads, tokens, keys], or [batch, kv_heads, group * tokens, keys] in a matmul.
+    let [past, lengths] =
+        [past, lengths].map(|own| own.map(|place| b.inputs[place].cast(I64).leading(4)));
+    let key_ids = builder.arange(I64, keys);
+    let ahead_of_past = past.map_or(key_ids, |past| key_ids - past);
+    let is_padding = lengths.map(|lengths| key_ids.at_least(lengths));
+    // What no query sees may be NaN, which a weight of 0 would not cancel.
+    let is_late = past.map(|_| ahead_of_past.greater(band.shift + tokens as i64 - 1));
+    let is_unseen = any([is_padding, is_late]).map(|own| own.reshape(&[batch, 1, keys, 1]));
+    let [k, v] = [k, v]
+        .map(|own| is_unseen.map_or(by_head(own), |is_unseen| by_head(own).unless(is_unseen, 0.0)));
+    let (q, g) = (by_head(q), by_head(b.cotangent()));
+    let expected = by_head((b.cotangent().f32() * b.results[0].f32()).sum(&[3]));
+    let mask_shape = mask.map(|place| {
+        let shape = b.inputs[place].shape();
+        [&[1; 4][shape.len()..], &shape].concat()
+    });
+    let terms = mask.zip(mask_shape.as_ref()).map(|(place, shape)| b.inputs[place].reshape(shape));
+
+    let [mut of_k, mut of_v] =
+        [width, value_width].map(|own| builder.zeros(F32, &[batch, kv_heads, keys, own]));
+    let (mut of_q, mut of_mask) =
+        (Vec::new(), mask_shape.as_ref().map(|shape| builder.zeros(F32, shape)));
+    let most = if band.after.is_some() && past.is_none() { MAX_CAUSAL_TOKENS } else { usize::MAX };
+    let step = (BLOCK_SCORES / (batch * heads * keys)).clamp(MIN_TOKENS, most);
+    for block in (0..tokens).step_by(step).map(|start| start..tokens.min(start + step)) {
+        let (count, seen) =
+            (block.len(), if past.is_some() { 0..keys } else { band.keys(&block, keys) });
+        if seen.is_empty() {
+            of_q.push(builder.zeros(dtype, &[batch, count, heads, width]));
+            continue;
+        }
+        let (shape, rows) = ([batch, heads, count, seen.len()], group * count);
+        let stacked = |x: Var<'a>, columns: usize| x.reshape(&[batch, kv_heads, rows, columns]);
+        let [q, g] = [(q, width), (g, value_width)]
+            .map(|(own, columns)| stacked(own.narrow(2, block.clone()), columns));
+        let [k, v] = [k, v].map(|own| own.narrow(2, seen.clone()));
+        // The part of a mask, whose axes of length 1 repeat.
+        let runs = mask_shape.as_ref().map(|shape| {
+            [(2, &block), (3, &seen)]
+                .map(|(axis, run)| if shape[axis] == 1 { 0..1 } else { run.clone() })
+        });
+        let terms = terms
+            .zip(runs.clone())
+            .map(|(terms, [rows, columns])| terms.narrow(2, rows).narrow(3, columns));
+
+        let mut scores = q.matmul(k.transposed(), F32).reshape(&shape) * op.scale.0;
+        let capped = op.soft_cap.map(|Float(cap)| {
+            let capped = (scores / cap).tanh();
+            scores = capped * cap;
+            capped
+        });
+        let is_masked = terms.map(|terms| {
+            if terms.dtype() == Bool {
+                return !terms;
+            }
+            scores = scores + terms.f32();
+            terms.equals(f32::NEG_INFINITY)
+        });
+        let of_seen = |ids: Var<'a>, rank: usize| ids.narrow(rank - 1, seen.clone());
+        let ahead = of_seen(ahead_of_past, if past.is_some() { 4 } else { 1 })
+            - builder.arange(I64, tokens).narrow(0, block.clone()).leading(2);
+        let is_hidden = any([band.hides(ahead), is_padding.map(|own| of_seen(own, 4)), is_masked]);
+        scores = is_hidden.map_or(scores, |is_hidden| scores.unless(is_hidden, f32::NEG_INFINITY));
+
+        // The choice stops the NaN of a query that sees nothing, in a second derivative.
+        let sink = sinks.map(|place| b.inputs[place].f32().leading(3));
+        let is_absent = sink.map(|sink| sink.equals(f32::NEG_INFINITY));
+        let sink = sink.zip(is_absent).map(|(sink, is_absent)| {
+            sink.unless(is_absent, f32::NEG_INFINITY).broadcast(&[batch, heads, count, 1])
+        });
+        let softmax =
+            Norm { form: RowForm::Softmax, axis: 3, eps: Float(0.0), affine: Affine::default() };
+        let all = scores.concat(sink.as_slice(), 3).then(softmax);
+        // The softmax of a query that sees no key is NaN.
+        let weights = all.narrow(3, 0..seen.len());
+        let weights = is_hidden.map_or(weights, |is_hidden| weights.unless(is_hidden, 0.0));
+        let expected = expected.narrow(2, block.clone());
+        if let Some((place, is_absent)) = sinks.zip(is_absent) {
+            let weight = all.narrow(3, seen.len()..seen.len() + 1);
+            let share = -weight.unless(is_absent, 0.0) * expected;
+            b.give(place, || share.sum(&[0, 2, 3]).reshape(&[heads]));
+        }
+
+        let of_scores = weights * (g.matmul(v.transposed(), F32).reshape(&shape) - expected);
+        if let (Some(sum), Some(terms), Some([rows, columns])) = (&mut of_mask, terms, runs) {
+            let cuts = [cuts(2, rows), cuts(0, columns)].concat();
+            *sum = sum.add_to_slice(cuts, of_scores.sum_to(&terms.shape()));
+        }
+        let of_products =
+            capped.map_or(of_scores, |capped| of_scores * (1.0 - capped.square())) * op.scale.0;
+        let [weights, of_products] =
+            [weights, of_products].map(|own| stacked(own.cast(dtype), seen.len()));
+        of_q.push(by_head(of_products.matmul(k, dtype).reshape(&[batch, heads, count, width])));
+        of_k = of_k.add_to_slice(cuts(2, seen.clone()), of_products.transposed().matmul(q, F32));
+        of_v = of_v.add_to_slice(cuts(2, seen), weights.transposed().matmul(g, F32));
+    }
+    b.give(0, || of_q[0].concat(&of_q[1..], 1));
+    b.give(1, || by_head(of_k));
+    b.give(2, || by_head(of_v));
+    if let Some((place, sum)) = mask.zip(of_mask) {
+        b.give(place, || sum.reshape(&b.inputs[place].shape()));
+    }
+}

@@ -1,0 +1,135 @@
+//! The gradient of a pool along one axis. Each input gathers from the windows that it is in, so
+//! nothing is scattered or sorted.
+
+use heapwise_backend::DType::{I32, I64};
+use heapwise_backend::Slide;
+
+use crate::autodiff::{Builder, Var};
+use crate::ops::{End, Statistic};
+
+/// The windows along an axis of `old` inputs, with `new` results.
+pub(super) struct Cover<'a> {
+    old: usize,
+    new: usize,
+    taps: usize,
+    /// `[taps, new]`: the inputs under each window in rising order, and `old` for padding.
+    members: Var<'a>,
+    /// `[.., old]`: the windows that each input is in, and `new` for none.
+    windows: Var<'a>,
+    /// `[new]`, or one for all: what the sum of a window is divided by.
+    divisors: Var<'a>,
+}
+
+impl<'a> Cover<'a> {
+    pub fn sliding(builder: &'a Builder, slide: Slide, old: usize) -> Self {
+        let (new, reach) = (slide.places(old), (slide.size - 1) * slide.dilation + 1);
+        // Neither counts past these, and a larger one might not be an `i64`.
+        let stride = slide.stride.min(old + 2 * slide.padding);
+        let [step, padding, dilation] =
+            [stride, slide.padding, slide.dilation.min(reach)].map(|n| n as i64);
+        let column = |count: usize| builder.arange(I64, count).leading(2);
+        let members = builder.arange(I64, new) * step + column(slide.size) * dilation - padding;
+        let padded = builder.arange(I64, old) + padding;
+        let windows = match reach.div_ceil(stride) {
+            count if count <= slide.size => padded.floor_divide(step) - column(count),
+            _ => (padded - column(slide.size) * dilation).floor_divide(step),
+        };
+        let offset = padded - windows * step;
+        let is_member = match reach.div_ceil(stride) <= slide.size {
+            true => offset.less(reach as i64) & offset.remainder(dilation).equals(0),
+            false => offset.equals(column(slide.size) * dilation),
+        };
+        Self {
+            members: members.unless(members.less(0), old as i64).minimum(old as i64).cast(I32),
+            windows: windows
+                .unless(!is_member | windows.less(0), new as i64)
+                .minimum(new as i64)
+                .cast(I32),
+            divisors: builder.zeros(I64, &[1]) + slide.size as i64,
+            taps: slide.size,
+            old,
+            new,
+        }
+    }
+
+    /// The windows that an input is in are those of the pool from `new` back to `old`.
+    pub fn adaptive(builder: &'a Builder, old: usize, new: usize) -> Self {
+        let spans = |from: usize, to: usize| {
+            let taps = if from.is_multiple_of(to) { from / to } else { from.div_ceil(to) + 1 };
+            let (index, from, to) = (builder.arange(I64, to), from as i64, to as i64);
+            let start = (index * from).floor_divide(to);
+            let end = ((index + 1) * from + (to - 1)).floor_divide(to);
+            let ids = start + builder.arange(I64, taps).leading(2);
+            (ids.unless(ids.at_least(end), from).cast(I32), end - start, taps)
+        };
+        let ((members, divisors, taps), (windows, ..)) = (spans(old, new), spans(new, old));
+        Self { old, new, taps, members, windows, divisors }
+    }
+
+    /// From the f32 cotangent of the means, as `[outer, new, inner]`, to `[outer, 1, old, inner]`.
+    pub fn spread_means(&self, cotangent: Var<'a>) -> Var<'a> {
+        (cotangent / self.divisors.f32().leading(2)).take(1, self.windows).sum(&[1])
+    }
+
+    /// The `[outer, taps, new, inner]` elements under the windows, from `[outer, old, inner]`.
+    pub fn unfold(&self, x: Var<'a>) -> Var<'a> {
+        let is_padding = self.members.equals(self.old as i64).reshape(&[self.taps, self.new, 1]);
+        x.take(1, self.members).unless(is_padding, f32::NEG_INFINITY)
+    }
+
+    /// Gives each cotangent to the first greatest element of its window, as PyTorch does.
+    pub fn spread_greatest(
+        &self,
+        unfolded: Var<'a>,
+        cotangent: Var<'a>,
+        [outer, inner]: [usize; 2],
+    ) -> Var<'a> {
+        let builder = cotangent.builder;
+        let place = unfolded.argmax(1).reshape(&[outer, self.new, inner]).cast(I32);
+        let chosen = place * self.new as i64 + builder.arange(I32, self.new).leading(2);
+        let winners = self.members.reshape(&[self.taps * self.new]).take(0, chosen);
+        let is_winner =
+            winners.take(1, self.windows).equals(builder.arange(I32, self.old).leading(2));
+        cotangent.take(1, self.windows).only(is_winner).sum(&[1])
+    }
+}
+
+/// The gradient of `x`, whose last axes are pooled by these covers.
+pub(super) fn pool_gradient<'a>(
+    x: Var<'a>,
+    cotangent: Var<'a>,
+    covers: &[Cover<'a>],
+    is_max: bool,
+) -> Var<'a> {
+    let Some((cover, others)) = covers.split_last() else { return cotangent.f32() };
+    pool_axis(x, cotangent, x.shape().len() - 1, &x.shape(), (cover, others), is_max)
+}
+
+/// The last axis is pooled first, so the winner of a whole window is the first in row-major order.
+fn pool_axis<'a>(
+    x: Var<'a>,
+    cotangent: Var<'a>,
+    axis: usize,
+    shape: &[usize],
+    (cover, others): (&Cover<'a>, &[Cover<'a>]),
+    is_max: bool,
+) -> Var<'a> {
+    let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|own| own.iter().product());
+    let mut pooled = shape.to_vec();
+    pooled[axis] = cover.new;
+    let unfolded = if is_max { cover.unfold(x.reshape(&[outer, cover.old, inner])) } else { x };
+    let cotangent = match others.split_last() {
+        Some(next) => {
+            let stage =
+                if is_max { unfolded.reduce(Statistic::Extreme(End::Greatest), &[1]) } else { x };
+            pool_axis(stage, cotangent, axis - 1, &pooled, next, is_max)
+        }
+        None => cotangent.f32(),
+    };
+    let cotangent = cotangent.reshape(&[outer, cover.new, inner]);
+    match is_max {
+        true => cover.spread_greatest(unfolded, cotangent, [outer, inner]),
+        false => cover.spread_means(cotangent),
+    }
+    .reshape(shape)
+}
