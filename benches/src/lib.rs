@@ -12,6 +12,7 @@ mod report;
 mod samples;
 mod settings;
 mod soak;
+mod training;
 mod transfer;
 
 use heapwise::prelude::*;
@@ -88,6 +89,7 @@ impl Harness {
             match suite {
                 Suite::Ops => ops::large(meter),
                 Suite::General => ops::general(meter),
+                Suite::Training => training::run(meter),
                 Suite::Steps => ops::of_decoder(meter),
                 Suite::Launch => launch::run(meter),
                 Suite::Transfer => transfer::run(meter),

@@ -13,6 +13,8 @@ pub enum Suite {
     Ops,
     /// The layers of encoders and of image models, and sorts, scans and scatters.
     General,
+    /// A training step of GPT-2 and of ResNet-50.
+    Training,
     /// Each step of the model alone.
     Steps,
     /// The cost of one small dispatch.
@@ -36,6 +38,7 @@ impl Suite {
     pub const ALL: &[Self] = &[
         Self::Ops,
         Self::General,
+        Self::Training,
         Self::Steps,
         Self::Launch,
         Self::Transfer,
@@ -51,6 +54,7 @@ impl Suite {
         match self {
             Self::Ops => "ops",
             Self::General => "general",
+            Self::Training => "training",
             Self::Steps => "steps",
             Self::Launch => "launch",
             Self::Transfer => "transfer",
@@ -94,6 +98,8 @@ pub(crate) struct Sizes {
     pub decode: usize,
     pub depth: usize,
     pub batch: usize,
+    /// What the sizes of the models that are trained, and of their batches, are divided by.
+    pub shrink: usize,
     pub soak_ops: usize,
     pub soak_loads: usize,
 }
@@ -109,6 +115,7 @@ impl Settings {
             decode: 128,
             depth: 4096,
             batch: 16,
+            shrink: 1,
             soak_ops: 100_000,
             soak_loads: 200,
         };
@@ -130,6 +137,7 @@ impl Settings {
             decode: 8,
             depth: 32,
             batch: 3,
+            shrink: 8,
             soak_ops: 400,
             soak_loads: 8,
         };

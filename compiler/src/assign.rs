@@ -37,8 +37,9 @@ pub(crate) fn assign(lowered: &Steps, legal: Legal, context: &Context<'_>) -> As
     let bytes =
         |shard: Shard| context.sharding(&lowered.slots, shard.tensor).buffer_bytes(shard.index);
     let mut slots = Slots { ring_bytes: context.target.limits.ring_bytes(), ..Slots::default() };
-    let lasts =
-        |&id: &usize| matches!(lowered.slots[shards[id].tensor].life, Life::Given | Life::Result);
+    let lasts = |&id: &usize| {
+        !matches!(lowered.slots[shards[id].tensor].life, Life::Temporary | Life::Carried)
+    };
     let (bound, mut starting): (Vec<_>, Vec<_>) = (0..shards.len()).partition(lasts);
     let mut slot_of = vec![0; shards.len()];
     bound.iter().for_each(|&id| slot_of[id] = slots.take(bytes(shards[id])));

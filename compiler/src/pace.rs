@@ -65,9 +65,13 @@ impl Pace {
         rules(step).flops(self) > self.flops
     }
 
+    /// The operations that a step counts as.
+    pub(crate) fn cost(self, step: &Step) -> f64 {
+        rules(step).flops(self).max(Self::flops_of_bytes(rules(step).bytes_moved(step)) as f64)
+    }
+
     /// The share of a submission that a step takes.
     pub(crate) fn load(self, step: &Step) -> f64 {
-        let moving = Self::flops_of_bytes(rules(step).bytes_moved(step));
-        rules(step).flops(self).max(moving as f64) / self.flops
+        self.cost(step) / self.flops
     }
 }

@@ -57,6 +57,7 @@ impl<'a> Context<'a> {
             Life::Given => return self.request.given[slot].sharding,
             Life::Result => self.request.residency,
             Life::Temporary | Life::Carried => Residency::Device,
+            Life::Offloaded => Residency::Host,
         };
         self.target.limits.sharding(residency, *dtype, shape)
     }

@@ -16,6 +16,8 @@ pub struct Target<'a> {
     pub reads_host_memory: bool,
     /// Whether a run can wait for a value, which it cannot in a browser.
     pub can_wait: bool,
+    /// Whether a temporary may wait in host memory.
+    pub can_offload: bool,
     /// Whether the device runs a fused step. With `None`, every fusion is made and then
     /// decomposed, so that only primitives run.
     pub supports: Option<&'a dyn Fn(&Step) -> bool>,
@@ -27,6 +29,8 @@ pub struct Limits {
     pub max_buffer: u64,
     /// The device's memory, or its budget if that is less.
     pub capacity: Option<u64>,
+    /// What a plan's temporaries should keep to, where they have been refused what the capacity allows.
+    pub max_workspace: u64,
 }
 
 impl Limits {

@@ -10,15 +10,31 @@ use heapwise_models::Hub;
 /// Any error ends an example.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// The flags of every example.
+/// The flags that choose a device.
 #[derive(clap::Args)]
-pub struct Common {
+pub struct DeviceFlags {
     /// auto, cpu, wgpu, vulkan or cuda
     #[arg(long, default_value = "auto")]
     device: String,
     /// The most device memory to hold, such as 48MiB. What a GPU cannot hold goes to host memory
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
     budget: Option<u64>,
+}
+
+impl DeviceFlags {
+    /// Opens it.
+    pub fn open(&self) -> Result<Device> {
+        let mut options = DeviceOptions::default();
+        options.budget = self.budget;
+        Ok(Device::open(&self.device, &options)?)
+    }
+}
+
+/// The flags of the examples that run a model from safetensors.
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    device: DeviceFlags,
     /// A folder or a hub id, in place of the usual model
     #[arg(long)]
     model: Option<PathBuf>,
@@ -30,9 +46,7 @@ pub struct Common {
 impl Common {
     /// The model's folder, which has its config, its weights and one `other` file; and the weights.
     pub fn open(&self, usual_model: &str, other: &str) -> Result<(PathBuf, Weights)> {
-        let mut options = DeviceOptions::default();
-        options.budget = self.budget;
-        let device = Device::open(&self.device, &options)?;
+        let device = self.device.open()?;
         let model = self.model.as_deref().unwrap_or(Path::new(usual_model));
         eprintln!("loading {} on {device}", model.display());
         let folder =

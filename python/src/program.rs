@@ -96,6 +96,13 @@ impl Program {
         })
     }
 
+    /// The text of the plan that such a call would run.
+    fn describe(&self, py: Python<'_>, inputs: Vec<Handle>, state: Vec<Handle>) -> Result<String> {
+        self.inspect(py, [inputs, state], |program, inputs, state| {
+            program.plan(inputs, state).map(|()| program.to_string())
+        })
+    }
+
     /// Counts these among its constants, as they are now.
     fn watch(&self, tensors: Vec<Handle>) {
         let version = |Handle(cell): &Handle| (Arc::downgrade(cell), cell.version.load(Relaxed));

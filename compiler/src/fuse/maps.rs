@@ -11,6 +11,7 @@ const MAX_REPEATED_NODES: usize = 3;
 /// The longest expression that each of several readers computes for itself, and the most of them.
 const MAX_RECOMPUTED_NODES: usize = 12;
 const MAX_READERS: usize = 8;
+const MIN_CACHED_REPEATS: usize = 16;
 
 /// Computes an input of a map or a reduction where it is used.
 pub(super) fn inline(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
@@ -38,7 +39,11 @@ pub(super) fn inline(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
 
 /// Whether a map is short, reads no more than it writes, and could vanish into all its readers.
 fn is_worth_recomputing(merger: &Merger<'_>, at: usize, maker: &Map) -> bool {
-    let bytes = |view: &View| view.dtype.bytes(view.len().min(view.span()));
+    // What repeats so often, as the mean of a row does, is read from a cache.
+    let bytes = |view: &View| match view.span() * MIN_CACHED_REPEATS <= view.len() {
+        true => 0,
+        false => view.dtype.bytes(view.len().min(view.span())),
+    };
     let users = merger.users(maker.out.slot);
     let can_inline = |&user: &usize| {
         merger.run_together(at, user) && merger.step(user).and_then(Step::elementwise).is_some()

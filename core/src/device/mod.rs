@@ -244,7 +244,8 @@ impl Device {
     }
 
     pub(crate) fn limits(&self) -> Limits {
-        Limits { max_buffer: self.max_buffer(), capacity: self.0.device_pool.capacity }
+        let (max_buffer, capacity) = (self.max_buffer(), self.0.device_pool.capacity);
+        Limits { max_buffer, capacity, max_workspace: u64::MAX }
     }
 
     /// Calls `attempt` with the largest size of buffer, then with smaller ones while the driver

@@ -100,6 +100,10 @@ impl Overflow {
         BLOCK_SLACK.min(budget.saturating_sub(BLOCK_SLACK) / 2)
     }
 
+    pub fn is_allowed(&self) -> bool {
+        self.is_allowed
+    }
+
     fn live(&self) -> Vec<Arc<Storage>> {
         self.movable.lock().iter().filter_map(Weak::upgrade).collect()
     }
@@ -166,6 +170,34 @@ impl Device {
                 return Err(first_fault.filter(|_| is_hopeless).unwrap_or(fault));
             }
             (residency, first_fault) = (Residency::Host, Some(fault));
+        }
+    }
+
+    /// As [`place`](Self::place), for a plan. If no memory is found for its temporaries, it is planned
+    /// with half as many. `attempt` leaves their size in its last argument, if they can be fewer.
+    pub(crate) fn place_plan<T>(
+        &self,
+        placement: Placement,
+        mut attempt: impl FnMut(Limits, Residency, &mut Option<u64>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut max_workspace = u64::MAX;
+        loop {
+            let mut workspace = None;
+            let outcome = self.place(placement, |limits, residency| {
+                attempt(Limits { max_workspace, ..limits }, residency, &mut workspace)
+            });
+            match (&outcome, workspace.filter(|&bytes| bytes <= max_workspace)) {
+                (
+                    Err(
+                        Fault::OverBudget { .. }
+                        | Fault::Refused { residency: Residency::Device, .. },
+                    ),
+                    Some(bytes),
+                ) => {
+                    max_workspace = bytes / 2;
+                }
+                _ => return outcome,
+            }
         }
     }
 

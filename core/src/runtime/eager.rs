@@ -32,7 +32,7 @@ struct Entry {
     op: Box<dyn Op>,
     given: Vec<Given>,
     arguments: Vec<View>,
-    placement: (Residency, u64),
+    placement: (Residency, u64, u64),
     prepared: Arc<Prepared>,
 }
 
@@ -50,7 +50,7 @@ impl PlanCache {
         prepare: impl FnOnce() -> Result<Prepared, Fault>,
     ) -> Result<Arc<Prepared>, Fault> {
         let (placement, mut hasher) = (
-            (request.residency, limits.max_buffer),
+            (request.residency, limits.max_buffer, limits.max_workspace),
             foldhash::fast::FixedState::default().build_hasher(),
         );
         op.hash_into(&mut hasher);
@@ -217,7 +217,11 @@ impl<'a> Operands<'a> {
         let device = context.device;
         device.touch(self.storages.iter().copied());
         let (mut pins, mut made) = (Few::new(), SmallVec::<[_; 2]>::new());
-        let claim = |pins: &mut Few<Arc<Shards>>, made: &mut SmallVec<_>, limits, residency| {
+        let claim = |pins: &mut Few<Arc<Shards>>,
+                     made: &mut SmallVec<_>,
+                     limits,
+                     residency,
+                     shrinkable: &mut _| {
             self.storages.iter().for_each(|storage| pins.push(storage.pin()));
             let known =
                 (0..pins.len()).map(|at| given(self.storages[at], &pins[at], self.is_writable[at]));
@@ -226,6 +230,7 @@ impl<'a> Operands<'a> {
                 &Request { given, arguments: &self.views, destinations: &[], residency },
                 limits,
             )?;
+            *shrinkable = prepared.shrinkable_bytes();
             for Made { shape, sharding } in &prepared.compiled.made {
                 let (storage, pin) = Storage::pinned(device, *sharding, shape, placement)?;
                 made.push(storage);
@@ -236,8 +241,8 @@ impl<'a> Operands<'a> {
                 .lease_all(prepared.workspace.iter().copied(), Tenure::Passing)?;
             Ok((prepared, workspace))
         };
-        let claimed = device.place(wanted, |limits, residency| {
-            claim(&mut pins, &mut made, limits, residency).inspect_err(|_| {
+        let claimed = device.place_plan(wanted, |limits, residency, shrinkable| {
+            claim(&mut pins, &mut made, limits, residency, shrinkable).inspect_err(|_| {
                 pins.clear();
                 made.clear();
             })

@@ -40,6 +40,7 @@ pub(super) fn compile(
         is_cpu: device.info().kind == DeviceKind::Cpu,
         reads_host_memory: device.info().reads_host_memory,
         can_wait: !cfg!(target_family = "wasm"),
+        can_offload: !cfg!(target_family = "wasm") && device.0.overflow.is_allowed(),
         supports: if device.0.kernels == KernelSet::Primitive { None } else { Some(&supports) },
     };
     // Before the compiler spends any time on what could never be held.
@@ -88,6 +89,11 @@ impl Prepared {
         let scratch = scratch.into_iter().map(|bytes| bytes.next_multiple_of(BUFFER_ALIGNMENT));
         let workspace = compiled.temporaries.iter().copied().chain(scratch).collect();
         Ok(Self { compiled, executables, workspace })
+    }
+
+    /// The size of its workspace, if another plan could do with less.
+    pub fn shrinkable_bytes(&self) -> Option<u64> {
+        self.compiled.can_shrink.then(|| self.workspace.iter().sum())
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {

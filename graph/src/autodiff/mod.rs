@@ -7,12 +7,14 @@
 
 mod activity;
 mod builder;
+mod sum;
 mod sweep;
 mod var;
 mod views;
 
 pub(crate) use activity::{depends_on, needed_by};
 pub(crate) use builder::Builder;
+pub(crate) use sum::Sum;
 pub use sweep::Backward;
 pub(crate) use sweep::differentiate;
 pub use var::Var;

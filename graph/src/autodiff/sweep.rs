@@ -6,9 +6,9 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::activity::{is_reached, spread};
-use super::{Builder, Var};
+use super::{Builder, Sum, Var};
 use crate::check::Checked;
-use crate::ops::{Assign, Cut, Slice};
+use crate::ops::Cut;
 use crate::{Graph, Node, Numbers, OpRef, Value};
 
 /// The vector-Jacobian product of a graph that has no [`Vjp`](crate::ops::Vjp) in it.
@@ -35,7 +35,10 @@ pub(crate) fn differentiate(body: &Graph, wanted: &[usize], seeded: &[usize]) ->
         Ok(made)
     })?;
     let forward = 0..sweep.end();
-    seeded.iter().zip(seeds).for_each(|(&place, seed)| sweep.accumulate(results[place], seed));
+    seeded
+        .iter()
+        .zip(seeds)
+        .for_each(|(&place, seed)| sweep.accumulate(results[place], |sum| sum.add(seed)));
     sweep.reverse(forward)?;
     for parameter in wanted.iter().map(|&place| parameters[place]) {
         results.push(sweep.take(parameter).unwrap_or_else(|| parameter.zeros_like()));
@@ -47,7 +50,7 @@ struct Sweep<'a> {
     builder: &'a Builder,
     active: RefCell<HashSet<Value>>,
     /// The sum so far for each value, in its type.
-    cotangents: RefCell<HashMap<Value, Var<'a>>>,
+    cotangents: RefCell<HashMap<Value, Sum<'a>>>,
 }
 
 impl<'a> Sweep<'a> {
@@ -67,13 +70,16 @@ impl<'a> Sweep<'a> {
     }
 
     fn take(&self, var: Var<'_>) -> Option<Var<'a>> {
-        self.cotangents.borrow_mut().remove(&var.value)
+        self.cotangents.borrow_mut().remove(&var.value)?.take()
     }
 
-    fn accumulate(&self, var: Var<'a>, share: Var<'a>) {
+    fn accumulate(&self, var: Var<'a>, add: impl FnOnce(&mut Sum<'a>)) {
         if self.is_active(var) {
-            let sum = self.take(var).map_or(share, |earlier| earlier + share);
-            self.cotangents.borrow_mut().insert(var.value, sum);
+            add(self
+                .cotangents
+                .borrow_mut()
+                .entry(var.value)
+                .or_insert_with(|| Sum::new(&var.shape())));
         }
     }
 
@@ -150,20 +156,14 @@ impl<'a> Backward<'_, 'a> {
     pub(crate) fn give(&self, place: usize, share: impl FnOnce() -> Var<'a>) {
         if self.wants(place) {
             let input = self.inputs[place];
-            self.sweep.accumulate(input, share().sum_to(&input.shape()).cast(input.dtype()));
+            let share = share().sum_to(&input.shape()).cast(input.dtype());
+            self.sweep.accumulate(input, |sum| sum.add(share));
         }
     }
 
-    /// Adds to a slice of an operand's gradient in place, so that many slices cost no more than one.
+    /// Adds to a slice of an operand's gradient.
     pub(crate) fn give_slice(&self, place: usize, cuts: Vec<Cut>, share: Var<'a>) {
-        let input = self.inputs[place];
-        let sum = match self.sweep.take(input) {
-            Some(earlier) => {
-                earlier.with(Assign(cuts.clone()), &[earlier.then(Slice(cuts)) + share])
-            }
-            None => input.zeros_like().with(Assign(cuts), &[share]),
-        };
-        self.sweep.accumulate(input, sum);
+        self.sweep.accumulate(self.inputs[place], |sum| sum.add_to_slice(cuts, share));
     }
 
     /// Takes the gradient from other ops, which compute the result at a place from the operands.
@@ -173,7 +173,7 @@ impl<'a> Backward<'_, 'a> {
         self.builder().check()?;
         let places = start..self.sweep.end();
         self.sweep.activate(places.clone());
-        self.sweep.accumulate(result, self.cotangent_of(place).f32());
+        self.sweep.accumulate(result, |sum| sum.add(self.cotangent_of(place).f32()));
         self.sweep.reverse(places)
     }
 }

@@ -55,15 +55,50 @@ impl Op for CrossEntropyTerms {
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let ([logits, targets], shape) = (b.first(), b.inputs[0].shape());
-        let [total, of_total, of_picked] = [b.results[0], b.cotangent_of(0), b.cotangent_of(1)]
-            .map(|own| own.leading(shape.len()));
-        let classes = shape[shape.len() - 1];
-        let targets = targets.cast(I64).maximum(-1).minimum(classes as i64);
-        let targets = targets.cast(I32).leading(shape.len());
-        let is_target = b.builder().arange(I32, classes).equals(targets);
-        let share = (logits.f32() - total.maximum(f32::MIN)).exp() * of_total;
-        b.give(0, || share.unless(of_total.equals(0.0), 0.0) + of_picked.only(is_target));
+        let (logits, shape) = (b.inputs[0], b.inputs[0].shape());
+        let targets = b.inputs[1].cast(I64).maximum(-1).minimum(shape[shape.len() - 1] as i64);
+        let rows = [targets.cast(I32), b.results[0], b.cotangent_of(0), b.cotangent_of(1)];
+        b.give(0, || logits.with(LogitGradient, &rows.map(|own| own.leading(shape.len()))));
         Ok(())
+    }
+}
+
+/// The gradient of [`CrossEntropyTerms`] in one pass, which no shard or budget can part into f32 steps.
+/// It takes the logits, and then for each row the target, the first term and both cotangents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct LogitGradient;
+
+impl Op for LogitGradient {
+    fn name(&self) -> &'static str {
+        "cross_entropy_gradient"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        check::one(inputs[0].dtype, &inputs[0].shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let logits = &operands.inputs[0];
+        let out = steps.compute(logits.dtype, &logits.shape, |f| {
+            let [logit, target, total, of_total, of_picked] =
+                operands.first().map(|own| f.load(own));
+            // The logits of a row that is ignored may be anything.
+            let share = ((logit - total.maximum(f32::MIN)).exp() * of_total)
+                .unless(of_total.equals(0.0), 0.0);
+            share.unless(
+                f.index(logits.rank() - 1).cast(Scalar::I32).equals(target),
+                share + of_picked,
+            )
+        });
+        [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let ([logits, targets, total, of_total, of_picked], shape) =
+            (b.first(), b.inputs[0].shape());
+        b.like(0, || {
+            let is_target = b.builder().arange(I32, shape[shape.len() - 1]).equals(targets);
+            (logits.f32() - total.maximum(f32::MIN)).exp() * of_total + of_picked.only(is_target)
+        })
     }
 }

@@ -5,7 +5,7 @@ use heapwise_backend::{Constant, Dims, Layout};
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::map;
-use crate::steps::Steps;
+use crate::steps::{Steps, maps};
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
 
 /// A place along an axis.
@@ -184,6 +184,70 @@ impl Op for Assign {
         let g = b.cotangent();
         b.give(1, || g.then(Slice(self.0.clone())));
         b.give(0, || b.builder().one(self.clone(), &[g], &[Constant(0).into()]));
+        Ok(())
+    }
+}
+
+/// The sum of its operands, each at a slice of a tensor of zeros: the transpose of some [`Slice`]s.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Assemble {
+    pub shape: Dims,
+    pub slices: Vec<Vec<Cut>>,
+}
+
+impl Assemble {
+    /// Whether the slices are runs of one axis that fill it, and so need no zeros and no sums.
+    fn tiles(&self, places: &[Layout]) -> bool {
+        let is_all = |cut: &Cut| *cut == Cut::Range { start: None, stop: None, step: 1 };
+        let axis = self.slices[0].iter().take_while(|cut| is_all(cut)).count();
+        let is_run = |cuts: &Vec<Cut>| {
+            let is_step = |cut: &Cut| !matches!(cut, Cut::Range { step, .. } if *step != 1);
+            cuts.iter()
+                .enumerate()
+                .all(|(own, cut)| if own == axis { is_step(cut) } else { is_all(cut) })
+        };
+        let outer: usize = self.shape[..axis].iter().product();
+        let mut runs =
+            Vec::from_iter(places.iter().map(|place| (place.offset, place.len() / outer)));
+        runs.sort_unstable();
+        let end = runs
+            .into_iter()
+            .try_fold(0, |end, (start, length)| (start == end).then_some(end + length));
+        self.slices.iter().all(is_run) && end == Some(self.shape[axis..].iter().product())
+    }
+}
+
+impl Op for Assemble {
+    fn name(&self) -> &'static str {
+        "assemble"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        Ok([Type::fixed(inputs[0].dtype, &self.shape)].into())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let whole = operands.output(steps);
+        let (places, backwards): (Vec<_>, Vec<_>) =
+            self.slices.iter().map(|cuts| apply(cuts, &whole)).unzip();
+        let tiles = self.tiles(&places);
+        if !tiles {
+            steps.push(maps::zero(&whole));
+        }
+        for (index, (place, part)) in places.into_iter().zip(operands.inputs).enumerate() {
+            let part = backwards[index].iter().fold(part.clone(), |x, &axis| steps.flip(&x, axis));
+            steps.push(map(&whole.with_layout(place), |f| match tiles || index == 0 {
+                true => f.load(&part),
+                false => f.output() + f.load(&part),
+            }));
+        }
+        [whole].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        for (place, cuts) in self.slices.iter().enumerate() {
+            b.give(place, || b.cotangent().then(Slice(cuts.clone())));
+        }
         Ok(())
     }
 }

@@ -4,7 +4,7 @@
 //! a stride apart, meet the same taps, so they are a plain convolution by those. No zeros are put
 //! between the inputs, and no output is written twice.
 
-use heapwise_backend::DType::U32;
+use heapwise_backend::DType::{self, U32};
 use heapwise_backend::{Dims, Layout, View};
 
 use super::convolution::{add_bias, give_bias, sum_dtype};
@@ -74,6 +74,26 @@ impl<const N: usize> TransposedConvolution<N> {
         filters.with_layout(Layout::dense(&[taken.len() / terms, terms]))
     }
 
+    /// The sums of some phases, less so many at both ends of each axis.
+    fn correlate(
+        &self,
+        steps: &mut Steps,
+        [x, weight]: [&View; 2],
+        phases: [Phases; N],
+        cut: [usize; N],
+        dtype: DType,
+    ) -> View {
+        let padding = std::array::from_fn(|axis| phases[axis].reach() - cut[axis]);
+        let window = Window { stride: [1; N], padding, dilation: phases.map(|own| own.dilation) };
+        let filters = self.filters(steps, weight, phases);
+        Convolution { window, groups: self.groups }.correlate(
+            steps,
+            [x, &filters],
+            &phases.map(|own| own.taps),
+            dtype,
+        )
+    }
+
     /// Writes the outputs of some phases to a dense `whole`, from which no padding has been cut.
     fn spread(
         &self,
@@ -82,14 +102,7 @@ impl<const N: usize> TransposedConvolution<N> {
         phases: [Phases; N],
         whole: &View,
     ) {
-        let (padding, dilation) = (phases.map(Phases::reach), phases.map(|own| own.dilation));
-        let convolution = Convolution {
-            window: Window { stride: [1; N], padding, dilation },
-            groups: self.groups,
-        };
-        let filters = self.filters(steps, weight, phases);
-        let sums =
-            convolution.correlate(steps, [x, &filters], &phases.map(|own| own.taps), whole.dtype);
+        let sums = self.correlate(steps, [x, weight], phases, [0; N], whole.dtype);
 
         // Both are [batch * groups, phases.., outputs, places..].
         let (outputs, plane) = (weight.shape[1], whole.strides[1]);
@@ -159,18 +172,25 @@ impl<const N: usize> Op for TransposedConvolution<N> {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let ([x, weight], shape, Window { stride, padding, dilation }) =
             (operands.first(), operands.shape(), self.window);
-        let mut uncut = shape.clone();
-        uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
-        let whole = steps.temporary(sum_dtype(operands), &uncut);
-
         let runs: [_; N] = std::array::from_fn(|axis| {
             Phases::of(weight.shape[axis + 2], stride[axis], dilation[axis])
         });
+        let is_empty = x.is_empty() || weight.is_empty();
+        let is_plain = |axis: usize| stride[axis] == 1 && padding[axis] <= runs[axis][0].reach();
+        if !is_empty && self.output_padding == [0; N] && (0..N).all(is_plain) {
+            // There is one phase, and what would be cut from it is not computed.
+            let phases = runs.each_ref().map(|runs| runs[0]);
+            let sums = self.correlate(steps, [x, weight], phases, padding, sum_dtype(operands));
+            return add_bias(steps, operands, sums);
+        }
+
+        let mut uncut = shape.clone();
+        uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
+        let whole = steps.temporary(sum_dtype(operands), &uncut);
         let reaches_all = runs.iter().zip(2..).all(|(runs, axis)| {
             let reached = runs.iter().map(|run| run.count * (x.shape[axis] + run.reach()));
             reached.sum::<usize>() == uncut[axis]
         });
-        let is_empty = x.is_empty() || weight.is_empty();
         if is_empty || !reaches_all {
             steps.push(maps::zero(&whole));
         }

@@ -18,7 +18,7 @@ pub enum Control {
 }
 
 impl Steps {
-    fn start_block(&mut self, control: Control) {
+    pub fn start_block(&mut self, control: Control) {
         self.control.push(control);
         self.blocks.push(Vec::new());
     }

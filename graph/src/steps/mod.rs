@@ -19,7 +19,7 @@ pub use resample::{Spline, Taps};
 use crate::expr::{ExprBuilder, ExprRef, map};
 
 /// Steps in order. The slot of each view is an index into `slots`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Steps {
     pub slots: Vec<Slot>,
     /// The straight runs of steps. New steps join the last.
@@ -54,6 +54,8 @@ pub enum Life {
     Carried,
     /// The run makes it for the caller.
     Result,
+    /// Host memory that the run makes, in which a temporary waits for its next use.
+    Offloaded,
 }
 
 impl Slot {

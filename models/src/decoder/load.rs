@@ -1,10 +1,36 @@
 //! A decoder from a checkpoint.
 
-use heapwise::Device;
+use std::collections::BTreeMap;
+
+use heapwise::{Device, Tensor};
 
 use super::weights::EMBEDDING;
 use super::{Checkpoint, Decoder};
-use crate::{GeneratorOptions, MemoryTarget, ModelFiles, Progress, Result};
+use crate::{GeneratorOptions, MemoryTarget, ModelFiles, PlannedWeight, Progress, Result};
+
+impl ModelFiles {
+    /// Uploads every weight, by its name in a Hugging Face checkpoint, for a forward pass of your own.
+    /// They are checked and packed as for a [`Decoder`]. Tied embeddings have no `lm_head.weight`.
+    pub fn load_weights(
+        &self,
+        device: &Device,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<BTreeMap<String, Tensor>> {
+        let checkpoint = Checkpoint::open(self)?;
+        let weights =
+            checkpoint.plan(&[MemoryTarget::of(device)], &GeneratorOptions::new(1))?.weights;
+        let mut report =
+            Progress { item: "weights", done: 0, total: weights.iter().map(|own| own.bytes).sum() };
+        let upload = |weight: PlannedWeight| {
+            let tensor =
+                checkpoint.upload(&device.with_priority(weight.priority()), &weight.name)?;
+            report.done += weight.bytes;
+            progress(report);
+            Ok((weight.name, tensor))
+        };
+        weights.into_iter().map(upload).collect()
+    }
+}
 
 impl Decoder {
     /// Uploads the weights of a model, in their stored dtypes. Every name and shape is checked

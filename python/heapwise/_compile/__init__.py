@@ -35,6 +35,8 @@ class Compiled(Protocol[_Arguments, _Returned_co]):
 
     def steps(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> list[str]: ...
 
+    def plan(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> str: ...
+
 
 class _Decorator(Protocol):
     def __call__(
@@ -93,6 +95,11 @@ class _Replay:
             return []
         return self._program.steps(self._inputs.of(objects), self._state.of(objects))
 
+    def plan(self, objects: list[Any]) -> str:
+        if self._program is None:
+            return "0 steps"
+        return self._program.describe(self._inputs.of(objects), self._state.of(objects))
+
     def run(self, objects: list[Any]) -> Any:
         if self._program is None:
             return self._effects.apply(objects, [])
@@ -145,7 +152,8 @@ def compile(function: Callable[..., Any] | None = None, *, dynamic: _Dynamic | N
 
     `dynamic={"x": {1: 4096}}` makes one trace serve every length up to 4096 along axis 1 of the
     parameter `x`; see `Length`. With no function, it gives a decorator. The result's `steps` takes
-    the same arguments, runs nothing, and names the steps that the call would run.
+    the same arguments, runs nothing, and names the steps that the call would run. Its `plan` gives
+    them as text, with their operands and with what is recomputed or offloaded to fit the device.
     """
     if function is None:
         return functools.partial(compile, dynamic=dynamic)
@@ -174,13 +182,13 @@ def compile(function: Callable[..., Any] | None = None, *, dynamic: _Dynamic | N
             replay, objects = choose(args, kwargs)
         return replay.run(objects)
 
-    def steps(*args: Any, **kwargs: Any) -> list[str]:
-        """The names of the steps that this call would run. It runs none of them."""
+    def inspect(look: Callable[[_Replay, list[Any]], Any], /, *args: Any, **kwargs: Any) -> Any:
         if _native.Trace.is_active():
-            raise ValueError("`steps` cannot be called while a function is traced")
+            raise ValueError(f"`{look.__name__}` cannot be called while a function is traced")
         with choosing:
             replay, objects = choose(args, kwargs)
-        return replay.steps(objects)
+        return look(replay, objects)
 
-    vars(compiled)["steps"] = steps
+    for look in (_Replay.steps, _Replay.plan):
+        vars(compiled)[look.__name__] = functools.partial(inspect, look)
     return compiled

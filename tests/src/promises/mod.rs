@@ -34,6 +34,7 @@ mod sampling;
 mod syntax;
 mod threads;
 mod tiles;
+mod training;
 mod transfers;
 mod values;
 mod watchdog;
@@ -60,6 +61,7 @@ pub fn cases() -> Vec<Case> {
         ("control", control::ALL),
         ("gradients", gradients::ALL),
         ("kinks", kinks::ALL),
+        ("training", training::ALL),
         ("keys", keys::ALL),
         ("profile", profile::ALL),
         ("values", values::ALL),

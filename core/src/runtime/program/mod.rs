@@ -10,7 +10,7 @@ use std::sync::Arc;
 use feed::{Copies, Feed};
 use foldhash::HashMap;
 pub(super) use function::{Function, Port};
-use heapwise_compiler::{Given, Limits, Made};
+use heapwise_compiler::{Evictions, Given, Limits, Made, Tally};
 use heapwise_graph::Mismatch;
 use variant::{Plan, Variant};
 
@@ -30,7 +30,8 @@ const MAX_RESERVED_BYTES: u64 = 256 << 20;
 /// workspace: its temporaries, and the results that [`run`](Self::run) lends.
 ///
 /// It plans again, with no new trace, for new [dynamic](crate::Dynamic) lengths and when its tensors
-/// move between device and host memory. `Display` prints the steps of its latest plan.
+/// move between device and host memory. `Display` prints its latest plan: what it recomputes
+/// or keeps in host memory to fit the device, and then its steps.
 pub struct Program {
     function: Function,
     /// The most recently used comes first.
@@ -306,8 +307,9 @@ impl Program {
         let arguments = inputs.iter().chain(state).filter_map(|tensor| tensor.data.storage());
         device
             .touch(self.function.constants.iter().chain(&self.variants[0].folded).chain(arguments));
-        let workspace = device.place(Placement::Result, |limits, residency| {
-            self.claim(inputs, state, limits, residency).inspect_err(|_| self.pins.clear())
+        let workspace = device.place_plan(Placement::Result, |limits, residency, shrinkable| {
+            self.claim(inputs, state, limits, residency, shrinkable)
+                .inspect_err(|_| self.pins.clear())
         })?;
         let queued = if goal == Goal::Plan { Ok(()) } else { self.queue(&workspace, goal) };
         self.pins.clear();
@@ -321,6 +323,7 @@ impl Program {
         state: &[Tensor],
         limits: Limits,
         residency: Residency,
+        shrinkable: &mut Option<u64>,
     ) -> Result<Arc<[Lease]>, Fault> {
         let (variant, writable) = (&mut self.variants[0], inputs.len()..inputs.len() + state.len());
         let arguments = inputs.iter().chain(state).filter_map(|tensor| tensor.data.storage());
@@ -339,6 +342,7 @@ impl Program {
         variant.choose_plan(&self.device, &self.given, limits, residency)?;
 
         let Plan { prepared, sizes, .. } = &variant.plans[0];
+        *shrinkable = prepared.shrinkable_bytes();
         self.outputs.resize(prepared.compiled.made.len(), None);
         for (Made { shape, sharding }, output) in
             prepared.compiled.made.iter().zip(&mut self.outputs)
@@ -383,9 +387,30 @@ fn all_dense(context: &OpContext<'_>, tensors: &[Tensor]) -> Result<Vec<Tensor>>
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((_, Plan { prepared, .. })) = self.latest() else { return write!(f, "{self:?}") };
+        let Some((_, Plan { prepared, given, .. })) = self.latest() else {
+            return write!(f, "{self:?}");
+        };
         let (steps, workspace) = (prepared.steps().count(), Bytes(prepared.workspace.iter().sum()));
         write!(f, "{steps} steps on {}, with {workspace} of temporaries", self.device)?;
+        let Evictions { recomputed_steps, recomputed, offloaded } = &prepared.compiled.evictions;
+        if recomputed.count > 0 {
+            let steps = Vec::from_iter(
+                recomputed_steps.iter().map(|(name, count)| format!("{count} {name}")),
+            );
+            write!(f, "\ntemporaries that are recomputed: {recomputed}, by {}", steps.join(", "))?;
+        }
+        let mut on_host = Tally::default();
+        let shardings = given.iter().map(|own| own.sharding);
+        shardings
+            .filter(|own| own.residency == Residency::Host)
+            .for_each(|own| on_host.add(own.bytes()));
+        for (what, tally) in
+            [("temporaries that are offloaded", offloaded), ("tensors in host memory", &on_host)]
+        {
+            if tally.count > 0 {
+                write!(f, "\n{what}: {tally}")?;
+            }
+        }
         prepared.print(f, &prepared.compiled.commands, 0)
     }
 }

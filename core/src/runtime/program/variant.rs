@@ -33,9 +33,9 @@ pub(super) struct Variant {
 }
 
 pub(super) struct Plan {
-    given: Vec<Given>,
+    pub given: Vec<Given>,
     residency: Residency,
-    max_buffer: u64,
+    limits: Limits,
     pub prepared: Prepared,
     /// The sizes of its workspace, the largest first, and the place among those of each buffer.
     pub sizes: Vec<u64>,
@@ -203,7 +203,8 @@ impl Variant {
     ) -> Result<(), Fault> {
         let fits = |plan: &Plan| {
             plan.given == given
-                && plan.max_buffer <= limits.max_buffer
+                && plan.limits.max_buffer <= limits.max_buffer
+                && plan.limits.max_workspace <= limits.max_workspace
                 && [residency, Residency::Host].contains(&plan.residency)
         };
         if let Some(at) = self.plans.iter().position(fits) {
@@ -216,11 +217,9 @@ impl Variant {
         let (sizes, mut ranks) =
             (order.iter().map(|&at| prepared.workspace[at]).collect(), order.clone());
         order.into_iter().enumerate().for_each(|(rank, at)| ranks[at] = rank);
-        let (given, max_buffer, bindings) =
-            (given.into(), limits.max_buffer, device.0.replay_caches.new_bindings());
+        let (given, bindings) = (given.into(), device.0.replay_caches.new_bindings());
         self.plans.truncate(MAX_PLANS - 1);
-        self.plans
-            .insert(0, Plan { given, residency, max_buffer, prepared, sizes, ranks, bindings });
+        self.plans.insert(0, Plan { given, residency, limits, prepared, sizes, ranks, bindings });
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use heapwise_backend::RowForm;
 
 use super::{Attention, Masking};
 use crate::Float;
-use crate::autodiff::{Backward, Var, cuts};
+use crate::autodiff::{Backward, Sum, Var, cuts};
 use crate::ops::{Affine, Norm};
 
 /// A block has about so many scores, unless that would leave it fewer than `MIN_TOKENS` queries.
@@ -97,12 +97,12 @@ pub(super) fn backward<'a>(op: &Attention, b: &Backward<'_, 'a>) {
     let terms = mask.zip(mask_shape.as_ref()).map(|(place, shape)| b.inputs[place].reshape(shape));
 
     let [mut of_k, mut of_v] =
-        [width, value_width].map(|own| builder.zeros(F32, &[batch, kv_heads, keys, own]));
-    let (mut of_q, mut of_mask) =
-        (Vec::new(), mask_shape.as_ref().map(|shape| builder.zeros(F32, shape)));
+        [width, value_width].map(|own| Sum::new(&[batch, kv_heads, keys, own]));
+    let (mut of_q, mut of_mask) = (Vec::new(), mask_shape.as_deref().map(Sum::new));
     let most = if band.after.is_some() && past.is_none() { MAX_CAUSAL_TOKENS } else { usize::MAX };
     let step = (BLOCK_SCORES / (batch * heads * keys)).clamp(MIN_TOKENS, most);
-    for block in (0..tokens).step_by(step).map(|start| start..tokens.min(start + step)) {
+    // The last block of a causal mask sees all the keys, so their sums start from no zeros.
+    for block in (0..tokens).step_by(step).rev().map(|start| start..tokens.min(start + step)) {
         let (count, seen) =
             (block.len(), if past.is_some() { 0..keys } else { band.keys(&block, keys) });
         if seen.is_empty() {
@@ -164,20 +164,22 @@ pub(super) fn backward<'a>(op: &Attention, b: &Backward<'_, 'a>) {
         let of_scores = weights * (g.matmul(v.transposed(), F32).reshape(&shape) - expected);
         if let (Some(sum), Some(terms), Some([rows, columns])) = (&mut of_mask, terms, runs) {
             let cuts = [cuts(2, rows), cuts(0, columns)].concat();
-            *sum = sum.add_to_slice(cuts, of_scores.sum_to(&terms.shape()));
+            sum.add_to_slice(cuts, of_scores.sum_to(&terms.shape()));
         }
         let of_products =
             capped.map_or(of_scores, |capped| of_scores * (1.0 - capped.square())) * op.scale.0;
         let [weights, of_products] =
             [weights, of_products].map(|own| stacked(own.cast(dtype), seen.len()));
         of_q.push(by_head(of_products.matmul(k, dtype).reshape(&[batch, heads, count, width])));
-        of_k = of_k.add_to_slice(cuts(2, seen.clone()), of_products.transposed().matmul(q, F32));
-        of_v = of_v.add_to_slice(cuts(2, seen), weights.transposed().matmul(g, F32));
+        of_k.add_to_slice(cuts(2, seen.clone()), of_products.transposed().matmul(q, F32));
+        of_v.add_to_slice(cuts(2, seen), weights.transposed().matmul(g, F32));
     }
+    of_q.reverse();
     b.give(0, || of_q[0].concat(&of_q[1..], 1));
-    b.give(1, || by_head(of_k));
-    b.give(2, || by_head(of_v));
-    if let Some((place, sum)) = mask.zip(of_mask) {
+    for (place, mut sum) in [(1, of_k), (2, of_v)] {
+        sum.take().into_iter().for_each(|sum| b.give(place, || by_head(sum)));
+    }
+    if let Some((place, sum)) = mask.zip(of_mask.and_then(|mut sum| sum.take())) {
         b.give(place, || sum.reshape(&b.inputs[place].shape()));
     }
 }

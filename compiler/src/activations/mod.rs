@@ -1,0 +1,63 @@
+//! Fits a plan's temporaries into less memory than they would take.
+//!
+//! The steps are walked in order, as dynamic tensor rematerialisation would run them. Whenever the
+//! temporaries pass the limit, the one that costs least for the bytes and the time that it frees is
+//! evicted: dropped and recomputed before its next use, or offloaded to host memory and fetched then.
+
+mod cost;
+mod timeline;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use heapwise_backend::Bytes;
+use heapwise_graph::steps::{Life, Steps};
+pub(crate) use timeline::Timeline;
+pub(crate) use walk::fit;
+
+use crate::Context;
+
+/// What a budget keeps for allocators' blocks, at most.
+const SLACK: u64 = 16 << 20;
+
+/// What a plan does to stay within its memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Evictions {
+    /// How many steps of each name run again.
+    pub recomputed_steps: BTreeMap<&'static str, usize>,
+    /// The temporaries that are dropped and recomputed.
+    pub recomputed: Tally,
+    /// The temporaries that wait in host memory.
+    pub offloaded: Tally,
+}
+
+/// Some tensors, and their size in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: usize,
+    pub bytes: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, bytes: u64) {
+        (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.count, Bytes(self.bytes))
+    }
+}
+
+/// The bytes that the temporaries should keep to. They leave the other tensors their place, unless
+/// those can wait in host memory, and would take over half of the device.
+pub(crate) fn limit(steps: &Steps, context: &Context<'_>) -> u64 {
+    let limits = context.target.limits;
+    let Some(capacity) = limits.capacity else { return limits.max_workspace };
+    let usable = capacity - SLACK.min(capacity / 4);
+    let lasting = steps.slots.iter().filter(|slot| matches!(slot.life, Life::Given | Life::Result));
+    let left = usable.saturating_sub(lasting.map(|slot| slot.dtype.bytes(slot.elements())).sum());
+    left.max(if context.target.can_offload { usable / 2 } else { 0 }).min(limits.max_workspace)
+}
