@@ -36,7 +36,10 @@
 
 #[cfg(any(doc, doctest))]
 #[doc = include_str!("../docs/tensors.md")]
-pub mod guide {}
+pub mod guide {
+    #[doc = include_str!("../docs/gradients.md")]
+    pub mod gradients {}
+}
 
 mod backends;
 #[cfg(any(feature = "cuda", feature = "vulkan", feature = "wgpu"))]

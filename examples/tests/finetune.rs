@@ -61,7 +61,7 @@ fn mistakes_are_named() {
         (LINE, "--resume --rank 4", "another model, --rank or --alpha"),
         (LINE, "--resume --output elsewhere", "training_state.safetensors"),
         ("\n{\"prompt\": \"Hi\"}", "--resume", "line 2: missing field `completion`"),
-        ("", "--resume", "has no examples"),
+        ("", "--resume", "data.jsonl is empty"),
     ] {
         let output = run(folder.path(), data, flags);
         let error = String::from_utf8_lossy(&output.stderr);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use heapwise::{Counters, DeviceOptions, MemoryUse, OpenDevice};
+use heapwise::{Counters, DeviceOptions, KernelTime, MemoryUse, OpenDevice};
 use pyo3::prelude::*;
 
 use crate::error::Result;
@@ -50,11 +50,15 @@ impl Device {
     }
 
     /// The bytes that it holds, by "device" and "host" residency, each as "in_use", "cached" for
-    /// reuse, and the "peak" of their sum.
+    /// reuse, and the "peak" of their sum. Its "capacity" and what is "available" are there if known.
     fn memory(&self, py: Python<'_>) -> HashMap<&'static str, HashMap<&'static str, u64>> {
         let memory = py.unlocked(|| self.0.memory());
-        let figures = |MemoryUse { in_use, cached, peak, .. }| {
-            HashMap::from([("in_use", in_use), ("cached", cached), ("peak", peak)])
+        let figures = |own: MemoryUse| {
+            let held = [("in_use", own.in_use), ("cached", own.cached), ("peak", own.peak)];
+            let limits = [("capacity", own.capacity), ("available", own.available())];
+            held.into_iter()
+                .chain(limits.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))))
+                .collect()
         };
         HashMap::from([("device", figures(memory.device)), ("host", figures(memory.host))])
     }
@@ -71,6 +75,17 @@ impl Device {
             ("uploaded_bytes", uploaded_bytes),
             ("downloaded_bytes", downloaded_bytes),
         ])
+    }
+
+    fn _start_profile(&self, py: Python<'_>) {
+        py.unlocked(|| self.0.start_profile());
+    }
+
+    fn _finish_profile(&self, py: Python<'_>) -> Vec<(&str, String, &str, f64, f64)> {
+        let row = |KernelTime { step, inputs, kernel, start, duration, .. }| {
+            (step, inputs, kernel, start.as_secs_f64(), duration.as_secs_f64())
+        };
+        py.unlocked(|| self.0.finish_profile()).into_iter().map(row).collect()
     }
 
     /// Blocks until all queued work has finished.

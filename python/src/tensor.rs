@@ -219,6 +219,16 @@ impl Tensor {
         self.0.write(py, |x| with_operand!(value => x.assign(&slices(cuts)[..], value)))
     }
 
+    fn assign_strided(
+        &self,
+        py: Python<'_>,
+        strides: Vec<usize>,
+        offset: usize,
+        values: Given,
+    ) -> Result<()> {
+        self.0.write(py, |x| x.assign_strided(&strides, offset, &values.0))
+    }
+
     /// Takes the values of another tensor, of the same shape and dtype.
     fn replace(&self, py: Python<'_>, other: Given) -> Result<()> {
         self.0.write(py, |x| {
@@ -250,6 +260,16 @@ impl Tensor {
 
     fn reshape(&self, py: Python<'_>, shape: Shape) -> Result<Self> {
         self.map(py, |x| x.reshape(&shape.0))
+    }
+
+    fn as_strided(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        strides: Vec<usize>,
+        offset: usize,
+    ) -> Result<Self> {
+        self.map(py, |x| x.as_strided(&shape, &strides, offset))
     }
 
     fn broadcast_to(&self, py: Python<'_>, shape: Shape) -> Result<Self> {
@@ -322,6 +342,10 @@ impl Tensor {
         self.map(py, |x| {
             if gives_indices { x.argsort(axis, descending) } else { x.sort(axis, descending) }
         })
+    }
+
+    fn searchsorted(&self, py: Python<'_>, values: Given, right: bool) -> Result<Self> {
+        self.map(py, move |x| x.searchsorted(&values.0, right))
     }
 
     fn top_k(&self, py: Python<'_>, k: usize, axis: isize) -> Result<(Self, Self)> {

@@ -365,6 +365,30 @@ def losses() -> None:
     )
 
 
+def assigned_by_strides(x: Tensor, values: Tensor) -> list[Tensor]:
+    return [x.as_strided_scatter(values, values.shape, (3, 50), 7), x]
+
+
+def strides_and_statistics() -> None:
+    for name in ["erfc", "erfinv", "lgamma", "digamma"]:
+        add(f"::{name}::edges", getattr(torch, name), torch.tensor([*SPECIAL, -2.5, 0.99]))
+    line = integers(0, 256, 240).byte()
+    add(
+        "as_strided::overlapping_windows",
+        lambda x: [x.as_strided((20, 2, 7), (3, 0, 29), 5), x.new_zeros(0, 4)],
+        line,
+    )
+    add("assign_strided::across_the_rows", assigned_by_strides, line, line[:6].view(2, 3))
+    add(
+        "searchsorted::ties_and_nan",
+        lambda x, values: [
+            np.searchsorted(np.sort(x[0].numpy()), values.numpy(), side) for side in ("left", "right")
+        ],
+        ties(1, 7),
+        ties(1, 9),
+    )
+
+
 def main() -> None:
     torch.manual_seed(0)
     for family in [
@@ -378,6 +402,7 @@ def main() -> None:
         images,
         volumes_and_transposes,
         losses,
+        strides_and_statistics,
     ]:
         family()
     versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}

@@ -86,7 +86,10 @@ mod tests {
             case.op.map(|op| ops.remove(op));
         }
         // These make no float from a float.
-        let excused = "";
+        let excused = "all any argmin bitwise_and bitwise_invert bitwise_left_shift bitwise_or \
+            bitwise_right_shift bitwise_xor embedding_quantized equal greater greater_equal isfinite \
+            isinf isnan less less_equal logical_and logical_not logical_or logical_xor next_positions \
+            not_equal random_integers searchsorted signbit";
         assert_eq!(Vec::from_iter(ops), Vec::from_iter(excused.split_whitespace()));
     }
 

@@ -15,6 +15,7 @@ mod rearrange;
 mod reductions;
 mod slice;
 mod sort;
+mod strided;
 mod views;
 
 pub use axes::Axes;

@@ -14,7 +14,7 @@ pub fn losses(path: &Path, losses: &[f32]) -> Result<()> {
         .x_label_area_size(40)
         .y_label_area_size(56)
         .build_cartesian_2d(1..losses.len().max(2), 0.0..1.05 * top)?;
-    chart.configure_mesh().max_light_lines(0).x_desc("Step").y_desc("Loss").draw()?;
+    chart.configure_mesh().max_light_lines(1).x_desc("Step").y_desc("Loss").draw()?;
     chart.draw_series(LineSeries::new((1..).zip(losses.iter().copied()), BLUE.stroke_width(2)))?;
     Ok(area.present()?)
 }

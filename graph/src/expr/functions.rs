@@ -176,7 +176,7 @@ impl ExprRef<'_> {
     }
 
     /// The complementary error function of `|x|`.
-    fn erfc_of_size(self) -> Self {
+    pub(super) fn erfc_of_size(self) -> Self {
         let t = self.number(2.0) / (self.abs() + 2.0);
         t * (t * 2.0 - 1.0).polynomial(Function::ERFC) * (-(self * self)).exp()
     }

@@ -5,6 +5,7 @@ mod division;
 mod functions;
 mod handle;
 mod power;
+mod special;
 mod threefry;
 
 pub use builder::{ExprBuilder, intern, map};

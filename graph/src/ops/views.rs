@@ -1,15 +1,15 @@
 //! Ops that show their operand another way.
 
-use heapwise_backend::{DType, Dims, Layout};
+use heapwise_backend::{Dims, Layout};
 
 use crate::autodiff::{Backward, cuts};
 use crate::check::{self, Checked};
 use crate::dim::lengths;
-use crate::steps::{Steps, maps};
+use crate::steps::Steps;
 use crate::{Dim, Op, Operands, Shape, Type, Types, Views};
 
 /// Lowers a view, by way of a dense copy where strides cannot say it.
-fn lower(op: &dyn Op, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+pub(super) fn lower(op: &dyn Op, steps: &mut Steps, operands: &Operands<'_>) -> Views {
     let [x] = operands.first();
     let view = op.view(x).map(|layout| x.with_layout(layout)).unwrap_or_else(|| {
         let dense = steps.copy(x);
@@ -273,103 +273,6 @@ impl Op for Contiguous {
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
         b.give(0, || b.cotangent());
-        Ok(())
-    }
-}
-
-/// Any view of the operand's elements, counted in row-major order. Neither is empty.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct AsStrided(pub Layout);
-
-impl Op for AsStrided {
-    fn name(&self) -> &'static str {
-        "as_strided"
-    }
-
-    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        let (Self(layout), x) = (self, inputs[0]);
-        require!(
-            !layout.is_empty() && layout.offset + layout.span() <= x.elements(),
-            "the view must lie inside the tensor"
-        );
-        Ok([Type::fixed(x.dtype, &layout.shape)].into())
-    }
-
-    fn view(&self, operand: &Layout) -> Option<Layout> {
-        operand.compose(&self.0)
-    }
-
-    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        lower(self, steps, operands)
-    }
-
-    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let x = b.inputs[0];
-        let mut distinct = self.0.clone();
-        for (length, _) in
-            distinct.shape.iter_mut().zip(&self.0.strides).filter(|(_, stride)| **stride == 0)
-        {
-            *length = 1;
-        }
-        let sums = b.cotangent().sum_to(&distinct.shape);
-        b.give(0, || {
-            sums.then(StridedSum { layout: distinct, len: x.elements() }).reshape(&x.shape())
-        });
-        Ok(())
-    }
-}
-
-/// A vector in which each element is the sum of those that a layout puts there: the transpose of
-/// [`AsStrided`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct StridedSum {
-    layout: Layout,
-    len: usize,
-}
-
-impl StridedSum {
-    /// False only if no two indices meet.
-    fn may_overlap(&self) -> bool {
-        let mut axes = Vec::from_iter(self.layout.axes().filter(|&(length, _)| length > 1));
-        axes.sort_by_key(|&(_, stride)| stride);
-        let mut span = 1;
-        axes.into_iter().any(|(length, stride)| {
-            let inner = span;
-            span += (length - 1) * stride;
-            stride < inner
-        })
-    }
-}
-
-impl Op for StridedSum {
-    fn name(&self) -> &'static str {
-        "strided_sum"
-    }
-
-    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        if self.may_overlap() {
-            check::sortable(&[self.layout.len().into()], 0)?;
-            check::indexable(&[self.len.into()], 0)?;
-        }
-        check::one(inputs[0].dtype, &[self.len.into()])
-    }
-
-    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x], out) = (operands.first(), operands.output(steps));
-        if self.may_overlap() || x.len() < self.len {
-            steps.push(maps::zero(&out));
-        }
-        if !self.may_overlap() {
-            steps.push(maps::convert(x, &out.with_layout(self.layout.clone())));
-            return [out].into();
-        }
-        let ids = steps.compute(DType::U32, &x.shape, |f| f.count(&self.layout));
-        let [out, ids, x] = [&out, &ids, x].map(|own| steps.reshape(own, &[1, own.len(), 1]));
-        operands.reshaped(&steps.scatter(&out, &ids, &x, true))
-    }
-
-    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        b.give(0, || b.cotangent().then(AsStrided(self.layout.clone())));
         Ok(())
     }
 }

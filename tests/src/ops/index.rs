@@ -60,6 +60,10 @@ const SORTS: &[Row<On>] = &[
         |x| [x[0].top_k(9, 1)?.1, x[1].top_k(5, 1)?.1])),
     brief("top_k::one_and_none",                  &[I8],       on!(Ties(&[30, 9]) =>
         |x| [x[0].top_k(1, 0)?.1, x[0].top_k(0, 0)?.0])),
+    brief("searchsorted::ties_and_nan",           &[F32],      on!(Ties(&[3, 11]), Ties(&[3, 67]) =>
+        |x| { let sorted = x[0].sort(1, false)?; [sorted.searchsorted(&x[1], false)?, sorted.searchsorted(&x[1], true)?] })),
+    brief("searchsorted::one_line",               &[I32],      on!(Ties(&[4]), Ties(&[5, 33]) =>
+        |x| [x[0].sort(0, false)?.searchsorted(&x[1], true)?, x[0].narrow(0, 0, 0)?.searchsorted(&x[1], true)?])),
 
     large("sort::long",                           &[F32, I64], on!(Any(&[140_001]) => |x| [x[0].sort(0, true)?])),
     large("argsort::more_rows_than_one_dispatch", &[F16],      on!(Any(&[70_000, 3]) =>

@@ -20,6 +20,10 @@ const ROWS: &[Row<On>] = &[
         |x| { let mut y = x[0].flip(0)?; y.assign([Slice::step(1), Slice::from(-1isize)], 1i64)?; [y] })),
     brief("assign::its_own_reverse",             &[F32],       on!(Any(&[301]) =>
         |x| { let mut y = x[0].clone(); y.assign([Slice::step(-1)], &x[0])?; [y] })),
+    brief("as_strided::overlapping_windows",     &[F16],       on!(Any(&[9, 31]) =>
+        |x| [x[0].as_strided(&[20, 2, 7], &[3, 0, 29], 5)?, x[0].as_strided(&[0, 4], &[1, 1], 0)?])),
+    row("assign_strided::across_the_rows",       &[U8, F32],   on!(Any(&[21, 34]), Any(&[5, 13]) =>
+        |x| { let mut y = x[0].clone(); y.assign_strided(&[3, 50], 7, &x[1])?; [y, x[0].clone()] })),
     brief("expand_dims::at_the_end",             &[I8],        on!(Any(&[9, 31]) =>
         |x| [x[0].expand_dims(-1)?, x[0].expand_dims(1)?])),
     brief("squeeze::two_axes",                   &[BOOL],      on!(Any(&[1, 301, 1]) =>

@@ -21,9 +21,9 @@ macro_rules! rows {
 
 const FUNCTIONS: &[Row<On>] = rows! {
     [ANY => negative abs sign square floor ceil trunc round exp expm1 sin cos atan sinh cosh tanh asinh
-        erf sigmoid relu softplus silu gelu gelu_tanh;
-    POSITIVE => reciprocal sqrt rsqrt log log1p log2 log10 acosh;
-    UNDER_ONE => tan asin acos atanh;]
+        erf erfc sigmoid relu softplus silu gelu gelu_tanh;
+    POSITIVE => reciprocal sqrt rsqrt log log1p log2 log10 acosh lgamma digamma;
+    UNDER_ONE => tan asin acos atanh erfinv;]
     [ANY, ROW => add subtract multiply maximum minimum copysign hypot logaddexp atan2;
     ROW, POSITIVE => divide floor_divide remainder trunc_divide fmod;
     POSITIVE, ROW => pow;]
@@ -32,6 +32,7 @@ const FUNCTIONS: &[Row<On>] = rows! {
 #[rustfmt::skip]
 const OTHERS: &[Row<On>] = &[
     brief("pow::by_numbers",        &[F16],  on!(POSITIVE => |x| [x[0].pow(3i64)?, x[0].pow(-1.5)?])),
+    brief("digamma::reflected",     &[F32],  on!(Around(&[7, 33], -2.5, 0.1) => |x| [x[0].digamma()?])),
     brief("clip::smooth",           &[F32],  on!(ANY, ROW, Any(&[7, 1]) => |x| [x[0].clip(&x[1], &x[2])?])),
     brief("leaky_relu::smooth",     &[BF16], on!(ANY => |x| [x[0].leaky_relu(0.125)?])),
     brief("elu::smooth",            &[F32],  on!(ANY => |x| [x[0].elu(1.5)?])),
@@ -49,6 +50,7 @@ const OTHERS: &[Row<On>] = &[
             (options.causal, options.window, options.mask) = (true, Some(70), Some(&x[3]));
             [nn::attention_with(&x[0], &x[1], &x[2], options)?]
         })),
+    brief("adaptive_max_pool::smooth", &[F32], on!(Any(&[2, 3, 12, 19]) => |nn, x| [nn::adaptive_max_pool(&x[0], &[5, 7])?])),
     brief("sample::greedy",         &[F32],  on!(ANY, Targets(&[7], 1) => |nn, x| [nn::sample(&x[0], &x[1], &Default::default())?.1])),
     brief("matmul::both_broadcast", &[F16],  on!(Any(&[2, 1, 9, 33]), Any(&[3, 33, 7]), Any(&[1, 33, 5]) =>
         |x| [x[0].matmul(&x[1])?, x[0].matmul(&x[2])?])),

@@ -95,6 +95,18 @@ impl Array {
         self.take_along_axis(&self.argsort(axis, descending)?, axis)
     }
 
+    pub fn searchsorted(&self, values: &Self, right: bool) -> Result<Self> {
+        Ok(Self::from_fn(I64, values.shape(), |index| {
+            let (value, line) = (values.at(index), &index[..self.shape().len() - 1]);
+            let is_before = |&at: &usize| {
+                let own = self.at(&[line, &[at]].concat());
+                let order = own.compare(value).unwrap_or(own.is_nan().cmp(&value.is_nan()));
+                order.is_lt() || right && order.is_eq()
+            };
+            Number::Integer((0..self.width()).filter(is_before).count() as i64)
+        }))
+    }
+
     pub fn top_k(&self, k: usize, axis: isize) -> Result<(Self, Self)> {
         let indices = self.argsort(axis, true)?.narrow(axis, 0, k)?;
         Ok((self.take_along_axis(&indices, axis)?, indices))

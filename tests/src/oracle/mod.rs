@@ -24,6 +24,7 @@ mod positions;
 mod rearrange;
 mod reductions;
 mod sampling;
+mod special;
 mod windows;
 
 pub use array::Array;

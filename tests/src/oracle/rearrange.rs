@@ -72,6 +72,25 @@ impl Array {
         Ok(())
     }
 
+    pub fn as_strided(&self, shape: &[usize], strides: &[usize], offset: usize) -> Result<Self> {
+        Ok(Self::from_fn(self.dtype(), shape, |index| {
+            self.elements[index.iter().zip(strides).fold(offset, |at, (i, stride)| at + i * stride)]
+        }))
+    }
+
+    pub fn assign_strided(
+        &mut self,
+        strides: &[usize],
+        offset: usize,
+        values: &Self,
+    ) -> Result<()> {
+        let places = self.places().as_strided(values.shape(), strides, offset)?;
+        for (place, value) in places.elements.iter().zip(&values.elements) {
+            self.elements[place.integer() as usize] = *value;
+        }
+        Ok(())
+    }
+
     pub fn expand_dims(&self, axis: isize) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         shape.insert(axis.rem_euclid(shape.len() as isize + 1) as usize, 1);

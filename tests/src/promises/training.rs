@@ -85,7 +85,7 @@ fn a_step_recomputes_or_offloads_to_fit(lab: &Lab) -> Outcome {
         let copy =
             |x: Tensor| Ok::<_, Error>(scan(&[x], &[], Some(1), |_, _| Ok(vec![]))?.0.remove(0));
         (0..LAYERS).try_fold(x.clone(), |x, layer| {
-            copy(nn::linear(&x, &weights[layer % 2])?)?.sin()?.add(x)
+            copy(nn::linear(&x, &weights[layer % 2])?.sin()?.add(x)?)
         })
     };
     let cases: [(Model<'_>, _, _, _); 3] = [
@@ -99,7 +99,7 @@ fn a_step_recomputes_or_offloads_to_fit(lab: &Lab) -> Outcome {
         let device = lab.discrete_device(&options, reads_host_memory)?;
         let (weights, plan) = Step::train(&device, model)?;
         assert_close(word, &weights, &expected)?;
-        assert!(plan.contains(word), "{plan}");
+        assert!(plan.contains(word), "{plan:.200}");
         assert_eq!(device.memory().host.peak == 0, no_host_overflow);
     }
     Ok(())
@@ -108,11 +108,11 @@ fn a_step_recomputes_or_offloads_to_fit(lab: &Lab) -> Outcome {
 fn a_step_fits_what_other_tensors_leave(lab: &Lab) -> Outcome {
     let device = lab.discrete_device(&with_budget(1024 * ACTIVATION), true)?;
     let (expected, plan) = Step::train(&device, &deep)?;
-    assert!(!plan.contains("recomputed"), "{plan}");
+    assert!(!plan.contains("recomputed"), "{plan:.200}");
     let _pinned =
         Tensor::zeros(&device.with_residency(Residency::Device), F32, &[1000 * ROWS, WIDTH])?;
     let (weights, plan) = Step::train(&device, &deep)?;
-    assert!(plan.contains("recomputed"), "{plan}");
+    assert!(plan.contains("recomputed"), "{plan:.200}");
     assert_close("the weights", &weights, &expected.to_vec()?)
 }
 
@@ -209,7 +209,10 @@ fn random_steps_give_the_same_under_a_budget(lab: &Lab) -> Outcome {
         let options = with_budget(unbounded.memory().device.peak / 2);
         let (weights, plan) = Step::train(&lab.discrete_device(&options, seed % 2 == 0)?, &model)?;
         assert_close(&format!("seed {seed}"), &weights, &expected)?;
-        assert!(plan.contains("recomputed") || plan.contains("offloaded"), "seed {seed}: {plan}");
+        assert!(
+            plan.contains("recomputed") || plan.contains("offloaded"),
+            "seed {seed}: {plan:.200}"
+        );
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The elementwise functions. A row of the table here is all that one needs: it becomes a method of
 //! `Tensor`, has a gradient, and runs on every backend, fused with other ops and as the gate of a matmul.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG10_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG10_E, PI};
 
 use heapwise_backend::UnaryOp::{self, Cos, Rsqrt, Sigmoid, Sin};
 use heapwise_backend::{BinaryOp, Scalar};
@@ -117,6 +117,14 @@ macro_rules! elementwise_functions {
             Atanh atanh(): Floats -> Same = |[x]| x.atanh(), |[x], _, g| [g / ((1.0 - x) * (x + 1.0))];
             /// The error function.
             Erf erf(): Floats -> Same = |[x]| x.erf(), |[x], _, g| [g * (-x * x).exp() * FRAC_2_SQRT_PI];
+            /// `1 - erf(x)`, accurate where that is small.
+            Erfc erfc(): Floats -> Same = |[x]| x.erfc(), |[x], _, g| [-g * (-x * x).exp() * FRAC_2_SQRT_PI];
+            /// The inverse error function.
+            Erfinv erfinv(): Floats -> Same = |[x]| x.erfinv(), |_, y, g| [g * (y * y).exp() / FRAC_2_SQRT_PI];
+            /// The logarithm of the size of the gamma function.
+            Lgamma lgamma(): Floats -> Same = |[x]| x.lgamma(), |[x], _, g| [g * x.call(Function::Digamma, &[])];
+            /// The derivative of [`lgamma`](Self::lgamma).
+            Digamma digamma(): Floats -> Same = |[x]| x.digamma(), digamma_gradient;
             /// `1 / (1 + e^-x)`.
             Sigmoid sigmoid(): Floats -> Same = |[x]| x.unary(Sigmoid), |_, y, g| [g * y * (1.0 - y)];
             /// `max(x, 0)`, of integers too.
@@ -318,6 +326,19 @@ fn gelu_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] 
 fn gelu_tanh_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
     let (cubic, scale) = (x * x * x * 0.044_715, 1.595_769_2);
     [g * gate_slope(((x + cubic) * scale).sigmoid(), (x + cubic * 3.0) * scale)]
+}
+
+/// The derivative of each term of [`ExprRef::digamma`].
+fn digamma_gradient<'a>([given]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
+    let is_reflected = given.less(0.0);
+    let x = given.unless(is_reflected, 1.0 - given);
+    let inverse = |x: Var<'a>| x.call(Function::Reciprocal, &[]);
+    let far = inverse(x + 6.0);
+    let series = ((far.square() / 42.0 - 1.0 / 30.0) * far.square() + 1.0 / 6.0) * far;
+    let tail = ((series + 0.5) * far + 1.0) * far;
+    let positive = (0..6u8).rev().fold(tail, |sum, k| sum + inverse(x + f32::from(k)).square());
+    let turns = (given - given.call(Function::Round, &[])).unless(!is_reflected, 0.5);
+    [g * positive.unless(is_reflected, inverse((turns * PI).sin() / PI).square() - positive)]
 }
 
 fn power_gradient<'a>([base, exponent]: [Var<'a>; 2], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {
