@@ -1,7 +1,7 @@
 //! Gives each shard a slot. Temporaries whose lives do not overlap share one.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use heapwise_backend::Step;
 use heapwise_graph::steps::{Control, Life, Steps};
@@ -12,6 +12,7 @@ use crate::{Context, Shard};
 /// A slot up to this size rests for one step before it is reused, so that a backend can run two
 /// neighbouring steps as one kernel without the second overwriting an input of the first.
 const MAX_RESTING_BYTES: u64 = 64 << 10;
+const BRIEF_STEPS: usize = 16;
 /// The most copies from host memory that are under way or in use at once.
 const RING_SLOTS: usize = 4;
 /// Copies up to this size, such as a norm's weights, take turns in slots of their own, and so many.
@@ -36,34 +37,50 @@ pub(crate) fn assign(lowered: &Steps, legal: Legal, context: &Context<'_>) -> As
     let Legal { mut steps, ends, shards, streamed } = legal;
     let bytes =
         |shard: Shard| context.sharding(&lowered.slots, shard.tensor).buffer_bytes(shard.index);
-    let mut slots = Slots { ring_bytes: context.target.limits.ring_bytes(), ..Slots::default() };
     let lasts = |&id: &usize| {
         !matches!(lowered.slots[shards[id].tensor].life, Life::Temporary | Life::Carried)
     };
     let (bound, mut starting): (Vec<_>, Vec<_>) = (0..shards.len()).partition(lasts);
-    let mut slot_of = vec![0; shards.len()];
-    bound.iter().for_each(|&id| slot_of[id] = slots.take(bytes(shards[id])));
-
     let mut ending = starting.clone();
     starting.sort_by_key(|&id| lives[id].start);
     ending.sort_by_key(|&id| lives[id].end);
-    let [mut starting, mut ending] = [starting, ending].map(|ids| ids.into_iter().peekable());
-    let mut resting = Vec::new();
-    for (at, step) in steps.iter_mut().enumerate() {
-        while let Some(id) = starting.next_if(|&id| lives[id].start <= at) {
-            slot_of[id] = match streamed.contains(&shards[id].tensor) {
-                true => slots.take_from_ring(bytes(shards[id])),
-                false => slots.take(bytes(shards[id])),
-            };
-        }
-        step.operands_mut().into_iter().for_each(|view| view.slot = slot_of[view.slot]);
-        resting.drain(..).for_each(|slot| slots.release(slot));
-        while let Some(id) = ending.next_if(|&id| lives[id].end <= at + 1) {
-            match slots.sizes[slot_of[id]] <= MAX_RESTING_BYTES {
-                true => resting.push(slot_of[id]),
-                false => slots.release(slot_of[id]),
+
+    // A temporary that lives for more than `brief` steps takes no slot of over twice its size.
+    let share = |brief: usize| {
+        let mut slots =
+            Slots { ring_bytes: context.target.limits.ring_bytes(), ..Slots::default() };
+        let mut slot_of = vec![0; shards.len()];
+        bound.iter().for_each(|&id| slot_of[id] = slots.grow(None, bytes(shards[id])));
+        let [mut starting, mut ending] =
+            [&starting, &ending].map(|ids| ids.iter().copied().peekable());
+        let mut resting = Vec::new();
+        for at in 0..steps.len() {
+            while let Some(id) = starting.next_if(|&id| lives[id].start <= at) {
+                let own = bytes(shards[id]);
+                slot_of[id] = match streamed.contains(&shards[id].tensor) {
+                    true => slots.take_from_ring(own),
+                    false if lives[id].len() > brief => slots.take(own..=own.saturating_mul(2)),
+                    false => slots.take(own..=u64::MAX),
+                };
+            }
+            resting.drain(..).for_each(|slot| slots.release(slot));
+            while let Some(id) = ending.next_if(|&id| lives[id].end <= at + 1) {
+                match slots.sizes[slot_of[id]] <= MAX_RESTING_BYTES {
+                    true => resting.push(slot_of[id]),
+                    false => slots.release(slot_of[id]),
+                }
             }
         }
+        (slots.sizes[bound.len()..].iter().sum::<u64>(), slots, slot_of)
+    };
+    // Small gradients that wait for their update would each hold on to a large activation's slot.
+    let fewest = share(usize::MAX);
+    let has_long_lives = starting.iter().any(|&id| lives[id].len() > BRIEF_STEPS);
+    let snug = has_long_lives.then(|| share(BRIEF_STEPS));
+    let (_, slots, slot_of) =
+        snug.filter(|snug| snug.0 < fewest.0 - fewest.0 / 16).unwrap_or(fewest);
+    for view in steps.iter_mut().flat_map(Step::operands_mut) {
+        view.slot = slot_of[view.slot];
     }
 
     let mut control = lowered.control.clone();
@@ -140,8 +157,9 @@ impl Slots {
     }
 
     /// Takes the free slot that needs to grow least, and then the smallest, or else a new one.
-    fn take(&mut self, bytes: u64) -> usize {
-        let best = self.free.range(bytes..).next().or(self.free.last_key_value());
+    fn take(&mut self, sizes: RangeInclusive<u64>) -> usize {
+        let bytes = *sizes.start();
+        let best = self.free.range(sizes).next().or(self.free.range(..bytes).next_back());
         let slot = best.map(|(&size, _)| size).and_then(|size| {
             let slots = self.free.get_mut(&size)?;
             let slot = slots.pop_front();

@@ -1,5 +1,6 @@
 """A tensor engine for CUDA, Vulkan, WebGPU and the CPU, in the names of the array API standard."""
 
+from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 
 from . import _inspection, _native, _tensor, nn, random
@@ -24,7 +25,7 @@ from ._creation import (
     zeros,
     zeros_like,
 )
-from ._devices import Device, DeviceInfo, device, devices
+from ._devices import Device, DeviceInfo, device, devices, set_default_device
 from ._dtypes import (
     DType,
     bfloat16,
@@ -64,9 +65,12 @@ from ._elementwise import (
     copysign,
     cos,
     cosh,
+    digamma,
     divide,
     equal,
     erf,
+    erfc,
+    erfinv,
     exp,
     expm1,
     floor,
@@ -80,6 +84,7 @@ from ._elementwise import (
     isnan,
     less,
     less_equal,
+    lgamma,
     log,
     log1p,
     log2,
@@ -130,6 +135,7 @@ from ._lengths import Length
 from ._linear import matmul, matrix_transpose, tensordot, vecdot
 from ._models import Model, generate
 from ._native import DeviceLostError, DeviceUnavailableError
+from ._profile import KernelTime, profile
 from ._readback import Readback
 from ._reductions import (
     all,
@@ -145,6 +151,7 @@ from ._reductions import (
     mean,
     min,
     prod,
+    searchsorted,
     sort,
     std,
     sum,
@@ -153,6 +160,8 @@ from ._reductions import (
     vector_norm,
 )
 from ._shapes import (
+    as_strided,
+    assign_strided,
     broadcast_arrays,
     broadcast_to,
     concat,
@@ -164,12 +173,16 @@ from ._shapes import (
     repeat,
     reshape,
     roll,
+    split,
     squeeze,
     stack,
     tile,
     unstack,
 )
 from ._tensor import Tensor
+
+if _find_spec("einops") is not None:
+    from . import _einops  # noqa: F401
 
 __version__ = _native.VERSION
 __array_api_version__ = _tensor.API_VERSION
@@ -178,26 +191,28 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "Length", "Model",
-    "Readback", "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
-    "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16",
-    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip",
-    "compile", "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
-    "cumulative_sum", "custom_vjp", "device", "devices", "diff", "divide", "e", "empty", "empty_like",
-    "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
-    "floor", "floor_divide", "fmod", "from_dlpack", "full", "full_like", "generate", "grad", "greater",
-    "greater_equal", "hypot", "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf", "int8", "int32",
-    "int64", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "load",
-    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata",
-    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
-    "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod",
-    "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
-    "round", "rsqrt", "save", "scan", "scatter", "scatter_add", "sign", "signbit", "sin", "sinh",
-    "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
-    "trunc_divide", "uint8", "uint32", "unstack", "value_and_grad", "var", "vecdot", "vector_norm",
-    "vjp", "where", "zeros", "zeros_like",
+    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "KernelTime",
+    "Length", "Model", "Readback", "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange",
+    "argmax", "argmin", "argsort", "as_strided", "asarray", "asin", "asinh", "assign_strided",
+    "astype", "atan", "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
+    "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip", "compile",
+    "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
+    "cumulative_sum", "custom_vjp", "device", "devices", "diff", "digamma", "divide", "e", "empty",
+    "empty_like", "equal", "erf", "erfc", "erfinv", "exp", "expand_dims", "expm1", "eye", "finfo",
+    "flip", "float16", "float32", "floor", "floor_divide", "fmod", "from_dlpack", "full",
+    "full_like", "generate", "grad", "greater", "greater_equal", "hypot", "ignoring_bad_indices",
+    "iinfo", "index_add", "index_copy", "inf", "int8", "int32", "int64", "isdtype", "isfinite",
+    "isinf", "isnan", "less", "less_equal", "lgamma", "linspace", "load", "log", "log1p", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
+    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata", "min", "minimum",
+    "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero", "not_equal", "ones",
+    "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod", "profile", "random",
+    "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll", "round", "rsqrt",
+    "save", "scan", "scatter", "scatter_add", "searchsorted", "set_default_device", "sign",
+    "signbit", "sin", "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "stop_gradient", "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "tile", "top_k", "tril", "triu", "trunc", "trunc_divide", "uint8", "uint32", "unstack",
+    "value_and_grad", "var", "vecdot", "vector_norm", "vjp", "where", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -84,12 +84,12 @@ def _without_leading_ones(x: Handle) -> Handle:
     return x.squeeze(range(next(others, x.ndim)))
 
 
-def _written(view: Handle, key: Key, value: Handle | float) -> Handle:
+def _written(view: Handle, key: Key, value: Handle | float, adds: bool) -> Handle:
     """A copy of the view, with the value where the key's picks are."""
     pick, *others = key.picks
     shape, after = shape_of(view), view.ndim - _axes_of(pick).stop
     rank = value.ndim if isinstance(value, Handle) else 0
-    if pick.is_mask and not others and rank <= after:
+    if pick.is_mask and not (others or adds) and rank <= after:
         # Each place gets the same, so nothing waits for their count.
         mask = pick.indices.reshape([*shape_of(pick.indices), *[1] * after])
         trailing = shape[view.ndim - after :]
@@ -103,17 +103,17 @@ def _written(view: Handle, key: Key, value: Handle | float) -> Handle:
         values = values.reshape([*before, *shape_of(flat), *after_picks])
     else:
         values = _native.Tensor.full(view.device, view.kind, (), value)
-    lines = _native.scatter("index_copy", lines, flat, values, key.place)
+    lines = _native.scatter("index_add" if adds else "index_copy", lines, flat, values, key.place)
     together = lines.reshape([*before, *(shape[axis] for axis in picked), *after_picks])
     return moved(together, list(range(key.place, key.place + len(picked))), picked)
 
 
-def write(x: Handle, parts: list[Any], value: Handle | float) -> None:
-    """The value has the dtype of `x`."""
+def write(x: Handle, parts: list[Any], value: Handle | float, adds: bool = False) -> None:
+    """The value has the dtype of `x`. With `adds`, it is added at the key's picks."""
     key = parse(x, parts)
     value = _without_leading_ones(value) if isinstance(value, Handle) else value
     if key.picks:
-        written = _written(_view(x, key), key, value).squeeze(key.new_axes)
+        written = _written(_view(x, key), key, value, adds).squeeze(key.new_axes)
         if all(cut is WHOLE for cut in key.cuts):
             x.replace(written)
         else:

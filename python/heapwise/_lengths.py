@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -226,6 +227,20 @@ def combine(name: str, first: int, second: int) -> int:
     """The engine's function of two lengths that are not negative, such as "min", with no guard."""
     a, b = (cast(int, _unsigned(cast(_Difference, _difference(x)))) for x in (first, second))
     return _of_terms(_Difference(_native.combine_lengths(name, a, b)))
+
+
+def completed(shape: Sequence[int], x: _native.Tensor) -> list[int]:
+    """A new shape for a tensor, with what is left in place of a -1."""
+    listed = list(shape)
+    free = [axis for axis, length in enumerate(listed) if is_fixed_at(length, -1)]
+    if len(free) == 1:
+        size, known = math.prod(shape_of(x)), math.prod(listed[: free[0]] + listed[free[0] + 1 :])
+        if example(known) > 0 and example(size) % example(known) == 0:
+            is_symbolic = isinstance(size, Length) or isinstance(known, Length)
+            listed[free[0]] = combine("div_exact", size, known) if is_symbolic else size // known
+    if any(length < 0 for length in listed):
+        raise ValueError(f"the shape {shape} has a negative length")
+    return listed
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:

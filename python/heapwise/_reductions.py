@@ -1,5 +1,7 @@
 """Reductions, running totals and sorts."""
 
+from typing import Literal
+
 from . import _dtypes, _native
 from ._creation import full
 from ._dtypes import DType
@@ -166,6 +168,23 @@ def argsort(
 ) -> Tensor:
     """The index that each element of `sort` comes from."""
     return Tensor(handle(x).sort(True, axis, descending))
+
+
+def searchsorted(
+    x1: Tensor,
+    x2: Tensor,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each of `x2` would go in the last axis of `x1`, which is sorted, or is once `sorter` picks."""
+    if side not in ("left", "right"):
+        raise ValueError(f"`side` is 'left' or 'right', not {side!r}")
+    dtype = _dtypes.result_type(checked(x1), checked(x2))
+    lines = x1._as(dtype)
+    lines = lines if sorter is None else _native.gather(lines, handle(sorter), -1, True)
+    return Tensor(lines.searchsorted(x2._as(dtype), side == "right"))
 
 
 def top_k(x: Tensor, k: int, /, *, axis: int = -1) -> tuple[Tensor, Tensor]:

@@ -1,15 +1,14 @@
 """Joins, cuts and rearranges tensors."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from . import _dtypes, _native
+from . import _dtypes, _native, _temporaries
 from ._creation import lengths
 from ._handles import moved
-from ._lengths import Length, broadcast_shapes, combine, example, is_fixed_at
+from ._lengths import broadcast_shapes
 from ._tensor import Tensor, checked, copied, handle
 
 Axes: TypeAlias = int | Sequence[int]
@@ -26,14 +25,7 @@ def axes_of(x: Tensor, axis: Axes | None) -> list[int]:
 
 def reshape(x: Tensor, /, shape: Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements under another shape, in which one length may be -1."""
-    listed = list(shape) if isinstance(shape, Sequence) else [shape]
-    free = [axis for axis, length in enumerate(listed) if is_fixed_at(length, -1)]
-    if len(free) == 1:
-        size, known = checked(x).size, math.prod(listed[: free[0]] + listed[free[0] + 1 :])
-        if example(known) > 0 and example(size) % example(known) == 0:
-            is_symbolic = isinstance(size, Length) or isinstance(known, Length)
-            listed[free[0]] = combine("div_exact", size, known) if is_symbolic else size // known
-    result = Tensor(handle(x).reshape(lengths(listed)))
+    result = checked(x).reshape(shape)
     return copied(result) if copy else result
 
 
@@ -67,6 +59,30 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Each index of an axis, without that axis."""
     return tuple(moveaxis(x, axis, 0))
+
+
+def split(x: Tensor, parts: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
+    """So many equal parts of an axis, or the parts between some indices, as in NumPy."""
+    axis = axes_of(x, axis)[0]
+    if not isinstance(parts, Sequence):
+        if parts < 1 or x.shape[axis] % parts:
+            raise ValueError(f"a length of {x.shape[axis]} does not split into {parts} equal parts")
+        parts = [x.shape[axis] // parts * count for count in range(1, parts)]
+    runs = zip([None, *parts], [*parts, None], strict=True)
+    return [x[(*[slice(None)] * axis, slice(*run))] for run in runs]
+
+
+def as_strided(
+    x: Tensor, /, shape: Sequence[int], strides: Sequence[int], offset: int = 0
+) -> Tensor:
+    """The element at each index is number `offset + index · strides` of `x`, in row-major order."""
+    return Tensor(handle(x).as_strided(lengths(shape), lengths(strides), lengths(offset)[0]))
+
+
+def assign_strided(x: Tensor, values: Tensor, /, strides: Sequence[int], offset: int = 0) -> None:
+    """Writes `values` in place where `as_strided` would read them, unless two could meet."""
+    _temporaries.refuse(x, _temporaries.AS_ARGUMENT)
+    handle(x).assign_strided(lengths(strides), lengths(offset)[0], checked(values)._as(x.dtype))
 
 
 def expand_dims(x: Tensor, /, axis: int = 0) -> Tensor:

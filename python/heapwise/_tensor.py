@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from . import _dlpack, _dtypes, _handles, _indexing, _native, _printing, _tempor
 from ._devices import Device, DeviceLike
 from ._devices import device as open_device
 from ._dtypes import FLOAT, NUMBERS, DType
-from ._lengths import Length, shape_of
+from ._lengths import Length, completed, shape_of
 from ._native import unpromoted
 
 API_VERSION = "2024.12"
@@ -108,6 +108,19 @@ class Tensor:
         """The elements as nested lists, or as a number if there are no axes."""
         return self.__array__().tolist()
 
+    def item(self) -> Any:
+        """Its one element, as a Python number."""
+        if self.size != 1:
+            raise TypeError(f"a tensor of shape {self.shape} is not one number")
+        return self.__array__().item()
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """As `heapwise.reshape`. It takes a shape, or the lengths themselves."""
+        is_packed = len(shape) == 1 and isinstance(shape[0], Sequence)
+        return Tensor(
+            self._handle.reshape(completed(shape[0] if is_packed else shape, self._handle))
+        )
+
     def _as(self, dtype: DType) -> _native.Tensor:
         return _handles.converted(self._handle, dtype)
 
@@ -120,11 +133,6 @@ class Tensor:
             )
         self._handle.replace(result._handle)
         return self
-
-    def _item(self) -> Any:
-        if self.size != 1:
-            raise TypeError(f"a tensor of shape {self.shape} is not one number")
-        return self.__array__().item()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -192,16 +200,16 @@ class Tensor:
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self._item())
+        return bool(self.item())
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self.item())
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self.item())
 
     def __complex__(self) -> complex:
-        return complex(self._item())
+        return complex(self.item())
 
     def __index__(self) -> int:
         if not _dtypes.isdtype(self.dtype, "integral"):
@@ -214,6 +222,10 @@ class Tensor:
         except (ValueError, IndexError, RuntimeError):
             values = f"shape={self.shape}"
         return f"Tensor({values}, dtype={self.dtype.name}, device={self.device.id!r})"
+
+    def __format__(self, specification: str) -> str:
+        """A specification such as `.3f` formats a tensor of one number."""
+        return format(self.item(), specification) if specification else str(self)
 
     def __neg__(self) -> Tensor:
         return unary("negative", self)

@@ -46,7 +46,7 @@ def test_a_gradient_has_the_form_of_its_argument(prepare, device):
 
 
 def test_higher_orders_of_a_plain_number():
-    derivative = lambda x: x**4 + hw.sin(x)  # noqa: E731
+    derivative = lambda x: x**4 + hw.sin(x)
     for expected in [32 + np.cos(2), 48 - np.sin(2), 48 - np.cos(2), 24 + np.sin(2)]:
         derivative = hw.grad(derivative)
         close(derivative(2.0), expected)

@@ -373,6 +373,7 @@ def strides_and_statistics() -> None:
     for name in ["erfc", "erfinv", "lgamma", "digamma"]:
         add(f"::{name}::edges", getattr(torch, name), torch.tensor([*SPECIAL, -2.5, 0.99]))
     line = integers(0, 256, 240).byte()
+    sides: list[Any] = ["left", "right"]
     add(
         "as_strided::overlapping_windows",
         lambda x: [x.as_strided((20, 2, 7), (3, 0, 29), 5), x.new_zeros(0, 4)],
@@ -382,7 +383,7 @@ def strides_and_statistics() -> None:
     add(
         "searchsorted::ties_and_nan",
         lambda x, values: [
-            np.searchsorted(np.sort(x[0].numpy()), values.numpy(), side) for side in ("left", "right")
+            np.sort(x[0].numpy()).searchsorted(values.numpy(), side) for side in sides
         ],
         ties(1, 7),
         ties(1, 9),

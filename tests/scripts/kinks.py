@@ -31,7 +31,7 @@ def add(name: str, formula: Callable[..., Tensor], *inputs: Tensor) -> None:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     heads = (x.transpose(1, 2) for x in (q, k, v))
-    return F.scaled_dot_product_attention(*heads, attn_mask=mask, scale=0.5).transpose(1, 2)  # type: ignore[misc]
+    return F.scaled_dot_product_attention(*heads, attn_mask=mask, scale=0.5).transpose(1, 2)
 
 
 def rope(x: Tensor, frequencies: Tensor) -> Tensor:

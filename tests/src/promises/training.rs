@@ -15,6 +15,7 @@ use crate::wrappers::{Fault, Faults};
 promises![
     a_step_recomputes_or_offloads_to_fit,
     a_step_fits_what_other_tensors_leave,
+    small_gradients_hold_no_large_buffers,
     a_step_that_never_fits_says_what_it_needs,
     a_refusal_leaves_the_parameters_as_they_were,
     random_steps_give_the_same_under_a_budget,
@@ -114,6 +115,28 @@ fn a_step_fits_what_other_tensors_leave(lab: &Lab) -> Outcome {
     let (weights, plan) = Step::train(&device, &deep)?;
     assert!(plan.contains("recomputed"), "{plan:.200}");
     assert_close("the weights", &weights, &expected.to_vec()?)
+}
+
+fn small_gradients_hold_no_large_buffers(lab: &Lab) -> Outcome {
+    let device = lab.discrete_device(&with_budget(20 * ACTIVATION), true)?;
+    let x = [Tensor::random_normal(&device, F32, &[ROWS, WIDTH], 0)?];
+    let gains = (0..LAYERS).map(|_| Tensor::ones(&device, F32, &[WIDTH]));
+    let mut gains = gains.collect::<Result<Vec<_>, _>>()?;
+    let mut step = compile(&x, &gains, |x, gains| {
+        let gradients = grad(&gains.to_vec(), |own| {
+            let layer = |x: Tensor, gain| nn::softmax(&x.multiply(gain)?, 1)?.add(x);
+            own.iter().try_fold(x[0].clone(), layer)?.square()?.mean(.., false)
+        })?;
+        // Clipping by their norm makes all of them wait.
+        let norm = Tensor::concat(&gradients, 0)?.vector_norm(.., 2.0, false)?;
+        for (gain, gradient) in gains.iter_mut().zip(gradients) {
+            *gain = gain.subtract(gradient.divide(&norm)?)?;
+        }
+        Ok(vec![])
+    })?;
+    step.run(&x, &mut gains)?;
+    let moved = Tensor::concat(&gains, 0)?.subtract(1)?.vector_norm(.., 2.0, false)?;
+    assert_close("the length of the update", &moved, &[1.0])
 }
 
 fn a_step_that_never_fits_says_what_it_needs(lab: &Lab) -> Outcome {

@@ -1,0 +1,60 @@
+"""The device "heapwise" for PyTorch, and the backend of that name for `torch.compile`.
+
+Importing this module registers both. See `docs/pytorch.md`.
+"""
+
+import torch
+
+from . import (
+    _attention,
+    _autocast,
+    _dispatch,
+    _distributed,
+    _fallback,
+    _module,
+    _optimisers,
+    _overrides,
+    _state,
+    _storage,
+)
+from ._compile import backend
+from ._fallback import FallbackWarning
+from ._module import set_device
+
+__all__ = ["FallbackWarning", "allow_fallbacks", "backend", "fallbacks", "set_device"]
+
+
+def fallbacks() -> dict[str, int]:
+    """How many calls of each op have run on the host."""
+    return dict(_fallback.counts)
+
+
+def allow_fallbacks(is_allowed: bool) -> None:
+    """If they are not allowed, an op that would run on the host raises `NotImplementedError`."""
+    _fallback.is_allowed = is_allowed
+
+
+def _register() -> list[torch.library.Library]:
+    if torch.__version__ < "2.11":
+        raise ImportError(f"heapwise.torch needs PyTorch 2.11 or later, not {torch.__version__}")
+    if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise ImportError(f"PyTorch has room for one outside device, and {taken} has taken it")
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(_state.NAME, _module)
+    aten, ours, c10d, everything = libraries = [
+        torch.library.Library(name, "IMPL") for name in ["aten", "heapwise", "c10d", "_"]
+    ]
+    for op, kernel in _dispatch.kernels(_storage.KERNELS | _optimisers.KERNELS).items():
+        (aten if op.namespace == "aten" else ours).impl(op, kernel, "PrivateUse1")
+    everything.fallback(_dispatch.fall_back, "PrivateUse1")
+    for key in ["PrivateUse1", "AutogradPrivateUse1"]:
+        aten.impl("scaled_dot_product_attention", _attention.scaled_dot_product_attention, key)
+    _overrides.register(aten)
+    _autocast.register(aten, everything)
+    if torch.distributed.is_available():
+        _distributed.register(c10d)
+    torch._dynamo.register_backend(backend, _state.NAME)
+    return libraries
+
+
+# A library takes its kernels back when it is dropped.
+_libraries = _register()

@@ -1,0 +1,281 @@
+"""PyTorch's tensors share memory and are written in place, while ours are values.
+
+So a tensor on the device is only a shape and strides, over a storage that has no bytes. The storage's
+`Memory` holds one value for all its views. A read is a view of that value, and a write changes it.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .._creation import from_dlpack, zeros
+from .._dtypes import DType
+from .._tensor import Tensor, copied
+from . import _state
+from ._dtypes import OURS, THEIRS, ours
+
+MAX_RANK = 8
+#: PyTorch's kernels for the CPU change shapes and strides without touching any bytes.
+AS_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+_set_storage = torch.ops.aten.set_.source_Storage_storage_offset
+_changing = threading.RLock()
+#: Libraries tell shared weights by their addresses, so each storage has one, where no process has memory.
+_FIRST_ADDRESS = 1 << 60
+_bytes_so_far = 0
+
+
+class Lazy(NamedTuple):
+    """A result that is seldom used, and is computed only if it is."""
+
+    shape: Sequence[int]
+    dtype: DType
+    compute: Callable[[], Tensor]
+
+
+def strides_of(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Those of a dense tensor whose axes lie in this order, the outermost first."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride *= shape[axis] or 1
+    return tuple(strides)
+
+
+def order_of(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    reach = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return 0 if 0 in shape else reach + 1
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    dense = strides_of(shape, order_of(strides))
+    return all(a == b or length == 1 for a, b, length in zip(strides, dense, shape, strict=True))
+
+
+def to_host(x: Tensor) -> torch.Tensor:
+    dtype, contents = THEIRS[x.dtype], x._handle.to_bytes()
+    if not contents:
+        return torch.empty(x.shape, dtype=dtype, device="cpu")
+    # A copy, so that PyTorch owns the storage and can resize it.
+    return torch.frombuffer(contents, dtype=dtype).view(x.shape).clone()
+
+
+def from_host(x: torch.Tensor) -> Tensor:
+    dtype, device = ours(x.dtype), _state.device()
+    if x.numel() == 0:
+        return zeros(x.shape, dtype=dtype, device=device)
+    return from_dlpack(x.detach().cpu().contiguous(), device=device, copy=True)
+
+
+class Memory:
+    """The contents of a storage: a value, or bytes on the host, or nothing before the first write."""
+
+    __slots__ = ("device", "form", "host", "nbytes", "value")
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.value: Tensor | Lazy | None = None
+        #: The shape, strides and dtype of the view that `value` is. It covers all the memory.
+        self.form: tuple[Any, ...] | None = None
+        self.device: _native.Device | None = None
+        #: It holds a dtype that the engine lacks, or bytes that no view has read yet.
+        self.host: torch.Tensor | None = None
+
+    def hold(self, value: Tensor | Lazy, shape: Sequence[int], strides: Sequence[int]) -> None:
+        self.value, self.host, self.device = value, None, _state.device()
+        self.form = (shape, strides, THEIRS[value.dtype])
+
+    def share(self, other: "Memory") -> None:
+        """Takes the contents of another of its size."""
+        self.value, self.form, self.device = other.value, other.form, other.device
+        self.host = None if other.host is None else other.host.clone()
+
+    def current(self) -> Tensor:
+        """The value, once it is computed and on the device that is chosen now."""
+        if type(self.value) is Lazy:
+            self.value = self.value.compute()
+        assert isinstance(self.value, Tensor)
+        if self.device is not (device := _state.device()):
+            self.value, self.device = self.value.to_device(device), device
+        return self.value
+
+    def has_another(self, dtype: torch.dtype) -> bool:
+        return self.form is not None and self.form[2] is not dtype
+
+    def elements(self, dtype: torch.dtype) -> Tensor:
+        """All of it, in the order of the memory."""
+        if self.form is None or self.has_another(dtype):
+            count, kind = self.nbytes // dtype.itemsize, ours(dtype)
+            if self.form is None and self.host is None:
+                value = zeros(count, dtype=kind, device=_state.device())
+            else:
+                value = from_host(self.bytes()[: count * dtype.itemsize].view(dtype))
+            if self.nbytes % dtype.itemsize:
+                # The bytes that are left over would be lost with the host's copy.
+                return value
+            self.hold(value, (count,), (1,))
+        assert self.form is not None
+        return Tensor(self.current()._handle.permute_dims(order_of(self.form[1])))
+
+    def bytes(self) -> torch.Tensor:
+        """All of it, on the host. It is a copy unless it lives there."""
+        if self.form is not None:
+            return to_host(self.elements(self.form[2])).view(-1).view(torch.uint8)
+        if self.host is None:
+            self.host = torch.zeros(self.nbytes, dtype=torch.uint8, device="cpu")
+        return self.host
+
+    def move_to_host(self) -> None:
+        self.host = self.bytes()
+        self.value = self.form = None
+
+    def grow(self, nbytes: int) -> None:
+        more = nbytes - self.nbytes
+        if self.form is not None and more % (dtype := self.form[2]).itemsize == 0:
+            line = self.elements(dtype)._handle.reshape([self.nbytes // dtype.itemsize])
+            grown = Tensor(line.pad([[0, more // dtype.itemsize]], "constant", 0))
+            self.hold(grown, grown.shape, (1,))
+        elif self.form is not None or self.host is not None:
+            self.move_to_host()
+            self.host = torch.nn.functional.pad(self.bytes(), (0, more))
+        self.nbytes = nbytes
+
+
+def storage_of(memory: Memory) -> torch.UntypedStorage:
+    global _bytes_so_far
+    with _changing:
+        address = _FIRST_ADDRESS + _bytes_so_far % _FIRST_ADDRESS
+        _bytes_so_far += -(-memory.nbytes // 256) * 256
+    device = torch.device(_state.NAME, 0)
+    storage = torch._C._construct_storage_from_data_pointer(address, device, memory.nbytes)
+    storage.memory = memory
+    return storage
+
+
+def point(
+    x: torch.Tensor,
+    storage: torch.UntypedStorage,
+    offset: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+) -> torch.Tensor:
+    """Makes a tensor a view of a storage. A storage cannot grow, but another can share its memory."""
+    needed = (offset + span) * x.itemsize if (span := span_of(shape, strides)) else 0
+    if needed > storage.nbytes():
+        if needed > storage.memory.nbytes:
+            storage.memory.grow(needed)
+        storage = storage_of(storage.memory)
+    _set_storage.redispatch(AS_ON_CPU, x, storage, offset, shape, strides)
+    return x
+
+
+def _view_of(
+    memory: Memory, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    x = torch._C._acc.create_empty_tensor((), dtype)
+    _set_storage.redispatch(AS_ON_CPU, x, storage_of(memory), 0, shape, strides)
+    return x
+
+
+def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return _view_of(Memory(span_of(shape, strides) * dtype.itemsize), shape, strides, dtype)
+
+
+def wrap(value: Tensor | Lazy, order: Sequence[int] | None = None) -> torch.Tensor:
+    """A new tensor with this value, whose axes lie in this order."""
+    shape, dtype = tuple(value.shape), THEIRS[value.dtype]
+    memory, strides = Memory(math.prod(shape) * dtype.itemsize), strides_of(shape, order)
+    memory.hold(value, shape, strides)
+    return _view_of(memory, shape, strides, dtype)
+
+
+def covers_memory(x: torch.Tensor) -> bool:
+    memory = x.untyped_storage().memory
+    return bool(x.nbytes == memory.nbytes and is_dense(x.shape, x.stride()))
+
+
+def read(x: torch.Tensor) -> Tensor:
+    """Its value now, which no later write changes."""
+    memory: Memory = x.untyped_storage().memory
+    shape, strides, dtype = form = (x.shape, x.stride(), x.dtype)
+    if form == memory.form:
+        return memory.current()
+    if 0 in shape:
+        return zeros(shape, dtype=ours(dtype), device=_state.device())
+    return Tensor(memory.elements(dtype)._handle.as_strided(shape, strides, x.storage_offset()))
+
+
+def read_apart(x: torch.Tensor) -> Tensor:
+    """As `read`, but it keeps no larger tensor alive."""
+    return read(x) if covers_memory(x) else copied(read(x))
+
+
+def _is_on_host(x: torch.Tensor) -> bool:
+    """Whether the engine cannot hold this view, or would first have to be given the bytes."""
+    memory: Memory = x.untyped_storage().memory
+    is_lacking = x.dtype not in OURS or x.ndim > MAX_RANK or x.is_neg()
+    return is_lacking or memory.host is not None or memory.has_another(x.dtype)
+
+
+def _host_view(x: torch.Tensor, contents: torch.Tensor) -> torch.Tensor:
+    view = torch.empty(0, dtype=x.dtype, device="cpu")
+    view.set_(contents.untyped_storage(), x.storage_offset(), x.shape, x.stride())
+    torch._C._set_conj(view, x.is_conj())
+    torch._C._set_neg(view, x.is_neg())
+    return view
+
+
+def download(x: torch.Tensor) -> torch.Tensor:
+    """Its elements on the CPU, to be read but not written."""
+    if x.numel() == 0:
+        return torch.empty(x.shape, dtype=x.dtype, device="cpu")
+    return _host_view(x, x.untyped_storage().memory.bytes()) if _is_on_host(x) else to_host(read(x))
+
+
+def write(x: torch.Tensor, value: Tensor) -> None:
+    """Sets the elements of a tensor to a value of its shape and dtype."""
+    memory: Memory = x.untyped_storage().memory
+    shape, strides, dtype = form = (x.shape, x.stride(), x.dtype)
+    if 0 in shape:
+        return
+    with _changing:
+        if form == memory.form or covers_memory(x):
+            memory.hold(value, shape, strides)
+            return
+        if memory.nbytes % dtype.itemsize:
+            _write_on_host(x, to_host(value))
+            return
+        # The value may be another memory's too. If it is not, this handle is now its only one.
+        whole = memory.elements(dtype)
+        memory.hold(whole, whole.shape, strides_of(whole.shape))
+        whole._handle.assign_strided(strides, x.storage_offset(), value._handle)
+
+
+def _write_on_host(x: torch.Tensor, source: torch.Tensor) -> None:
+    with _changing:
+        memory: Memory = x.untyped_storage().memory
+        memory.move_to_host()
+        _host_view(x, memory.bytes()).copy_(source)
+
+
+def upload(x: torch.Tensor, source: torch.Tensor) -> None:
+    """Sets the elements of a tensor to those of one on the CPU, which is broadcast and converted."""
+    memory: Memory = x.untyped_storage().memory
+    # A storage is copied as bytes, before anything says what they are.
+    are_bytes = x.dtype is torch.uint8 and memory.form is None
+    if are_bytes or _is_on_host(x):
+        _write_on_host(x, source)
+        return
+    try:
+        write(x, from_host(source.to(x.dtype).resolve_neg().expand(x.shape)))
+    except ValueError:
+        # The engine refuses strides by which elements may meet. PyTorch knows whether they do.
+        _write_on_host(x, source)

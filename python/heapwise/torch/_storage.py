@@ -1,0 +1,134 @@
+"""The kernels that make, view, resize and copy tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .._shapes import broadcast_to
+from .._tensor import copied
+from . import _fallback, _memory
+from ._dtypes import cast, ours
+from ._fallback import is_ours
+from ._memory import AS_ON_CPU, Memory
+
+aten = torch.ops.aten
+
+_VIEWS = ["as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"]
+
+
+def _strides(shape: Sequence[int], memory_format: torch.memory_format | None) -> tuple[int, ...]:
+    if memory_format in (None, torch.contiguous_format) and min(shape, default=0) >= 0:
+        return _memory.strides_of(shape)
+    return tuple(torch.empty(shape, device="meta", memory_format=memory_format).stride())
+
+
+def _empty_strided(
+    shape: Sequence[int], strides: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any
+) -> torch.Tensor:
+    if device is not None and device.index:
+        raise RuntimeError(
+            f"there is no {device}: a process has one, which `heapwise.torch.set_device` chooses"
+        )
+    return _memory.empty(shape, strides, dtype or torch.get_default_dtype())
+
+
+def _empty(shape: Sequence[int], *, memory_format: Any = None, **options: Any) -> torch.Tensor:
+    return _empty_strided(shape, _strides(shape, memory_format), **options)
+
+
+def _resize(x: torch.Tensor, shape: Sequence[int], *, memory_format: Any = None) -> torch.Tensor:
+    if x.shape == tuple(shape) and memory_format is None:
+        return x
+    strides = _strides(shape, memory_format)
+    return _memory.point(x, x.untyped_storage(), x.storage_offset(), shape, strides)
+
+
+def _set(
+    x: torch.Tensor,
+    source: Any = None,
+    offset: int = 0,
+    shape: Sequence[int] | None = None,
+    strides: Sequence[int] = (),
+) -> torch.Tensor:
+    if isinstance(source, torch.Tensor):
+        offset, shape, strides = source.storage_offset(), source.shape, source.stride()
+        source = source.untyped_storage()
+    storage = _memory.storage_of(Memory(0)) if source is None else source.untyped()
+    if storage.device != x.device:
+        raise RuntimeError(f"a tensor on {x.device} cannot take a storage on {storage.device}")
+    shape = [storage.nbytes() // x.itemsize] if shape is None else shape
+    return _memory.point(x, storage, offset, shape, strides or _memory.strides_of(shape))
+
+
+def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    if not is_ours(target):
+        return target.copy_(_memory.download(source))
+    if source.is_meta:
+        raise NotImplementedError("a meta tensor has no data to copy")
+    if target.numel() and any(
+        stride == 0 and length > 1
+        for stride, length in zip(target.stride(), target.shape, strict=True)
+    ):
+        raise RuntimeError(
+            "more than one element of the written-to tensor refers to a single memory location; "
+            "clone it first"
+        )
+    if not is_ours(source):
+        _memory.upload(target, source.cpu())
+        return target
+    pair = (target, source)
+    if any(x.is_conj() or x.is_neg() for x in pair):
+        _memory.upload(target, _memory.download(source))
+    elif all(map(_is_whole_storage, pair)) and target.shape == source.shape:
+        target.untyped_storage().memory.share(source.untyped_storage().memory)
+    else:
+        try:
+            dtype = ours(target.dtype)
+            if dtype is ours(source.dtype) and source.shape == target.shape:
+                value = _memory.read_apart(source)
+            else:
+                value = cast(_memory.read(source), dtype)
+            if value.shape != target.shape:
+                value = copied(broadcast_to(value, target.shape))
+            _memory.write(target, value)
+        except ValueError as reason:
+            return _fallback.run(aten.copy_.default, pair, {}, reason)
+    return target
+
+
+def _is_whole_storage(x: torch.Tensor) -> bool:
+    """Such views are how PyTorch copies a storage, whatever its elements are."""
+    return x.dtype is torch.uint8 and x.is_contiguous() and _memory.covers_memory(x)
+
+
+def _to_copy(
+    x: torch.Tensor, *, non_blocking: bool = False, pin_memory: Any = None, **options: Any
+) -> torch.Tensor:
+    """PyTorch's own would ask us for pinned memory."""
+    return torch.empty_like(x, **options).copy_(x)
+
+
+def _is_set_to(x: torch.Tensor, other: torch.Tensor) -> Any:
+    return aten.is_set_to.default.redispatch(AS_ON_CPU, x, other)
+
+
+KERNELS: dict[Any, Callable[..., Any]] = {
+    aten.empty.memory_format: _empty,
+    aten.empty_strided.default: _empty_strided,
+    aten._efficientzerotensor.default: torch.zeros,
+    aten.resize_.default: _resize,
+    aten.set_.default: _set,
+    aten.set_.source_Storage: _set,
+    aten.set_.source_Storage_storage_offset: _set,
+    aten.set_.source_Tensor: _set,
+    aten.is_set_to.default: _is_set_to,
+    aten.copy_.default: _copy,
+    aten._to_copy.default: _to_copy,
+    aten._local_scalar_dense.default: lambda x: _memory.download(x).item(),
+    aten.record_stream.default: lambda x, stream: None,
+}
+for _name in _VIEWS:
+    _op = getattr(aten, _name).default
+    KERNELS[_op] = functools.partial(_op.redispatch, AS_ON_CPU)

@@ -1,0 +1,328 @@
+"""PyTorch's meanings on the device. test_torch_opinfo.py has its ops."""
+
+import copy
+import gc
+import io
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import heapwise as hw
+import heapwise.torch
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+HERE = "heapwise"
+
+
+@pytest.fixture(autouse=True)
+def _strictly_on_the_cpu():
+    heapwise.torch.set_device("cpu")
+    heapwise.torch.allow_fallbacks(False)
+    torch.manual_seed(0)
+
+
+def close(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, check_device=False)
+
+
+def test_heapwise_alone_does_not_import_pytorch():
+    subprocess.run(
+        [sys.executable, "-c", "import heapwise, sys; assert 'torch' not in sys.modules"],
+        check=True,
+    )
+
+
+def view_of(x, rng):
+    axis = rng.randrange(x.ndim) if x.ndim else None
+    choices = [lambda: x, x.detach, lambda: x.unsqueeze(0), x.flatten, x.clone, x.contiguous]
+    if axis is not None and x.numel():
+        start = rng.randrange(x.size(axis))
+        choices += [
+            lambda: x.transpose(axis, 0),
+            lambda: x.select(axis, start),
+            lambda: x.movedim(axis, 0)[start :: rng.randint(1, 2)],
+            lambda: x.diagonal() if x.ndim > 1 else x.unfold(0, 1, 2),
+            lambda: x * 2,
+        ] * 2
+    return rng.choice(choices)()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8, torch.float64])
+def test_random_views_see_each_others_writes(dtype):
+    heapwise.torch.allow_fallbacks(dtype is torch.float64)
+
+    def run(seed, device):
+        rng, tensors = random.Random(seed), [torch.arange(60).view(3, 4, 5).to(device, dtype)]
+        for _ in range(25):
+            x = view_of(rng.choice(tensors), rng)
+            write = rng.choice(
+                [x.add_, x.fill_, lambda n, x=x: x.copy_(torch.full(x.shape, n)), lambda _: None]
+            )
+            write(rng.randrange(9))
+            tensors += [x] if x.ndim < 8 else []
+        return tensors
+
+    with pytest.warns() if dtype is torch.float64 else torch.no_grad():
+        heapwise.torch._fallback._warned.clear()
+        for seed in range(40):
+            close(run(seed, HERE), run(seed, "cpu"))
+
+
+@pytest.mark.filterwarnings("ignore::heapwise.torch.FallbackWarning")
+def test_dtypes_promote_as_on_the_cpu():
+    heapwise.torch.allow_fallbacks(True)
+    dtypes = [
+        torch.bool,
+        torch.uint8,
+        torch.int8,
+        torch.int16,
+        torch.int64,
+        torch.half,
+        torch.bfloat16,
+        torch.float,
+        torch.double,
+    ]
+    tensors = [torch.tensor(values).to(dtype) for dtype in dtypes for values in ([3, 1], 2)]
+    for a in tensors:
+        for b in [*tensors, True, 3, 300, 2.5]:
+            for op in [torch.add, torch.mul, torch.div, torch.lt]:
+                expected = op(a, b)
+                close(op(a.to(HERE), b.to(HERE) if torch.is_tensor(b) else b), expected, 1e-2)
+                if torch.is_tensor(b) and b.ndim == 0:
+                    close(op(a.to(HERE), b), expected, 1e-2)
+
+
+def test_f64_is_never_narrowed_and_each_fallback_is_counted():
+    x = torch.tensor([1 + 2**-40], dtype=torch.float64, device=HERE)
+    with pytest.raises(NotImplementedError, match="aten.cos would run on the host"):
+        x.cos()
+    heapwise.torch.allow_fallbacks(True)
+    before = heapwise.torch.fallbacks().get("aten.nextafter", 0)
+    heapwise.torch._fallback._warned.clear()
+    with pytest.warns(heapwise.torch.FallbackWarning, match="aten.nextafter") as caught:
+        assert x.nextafter(x).nextafter(x).item() == 1 + 2**-40
+    assert (len(caught), heapwise.torch.fallbacks()["aten.nextafter"]) == (1, before + 2)
+
+
+def test_mistakes_raise_what_pytorch_raises():
+    x = torch.ones(2, 3, device=HERE)
+    for error, words, call in [
+        (RuntimeError, "cannot be multiplied", lambda: x @ x),
+        (RuntimeError, "same device", lambda: x + torch.ones(3)),
+        (RuntimeError, "can't be cast", lambda: x.long().div_(2)),
+        (RuntimeError, "broadcast shape", lambda: x[0].add_(x)),
+        (RuntimeError, "single memory location", lambda: x[:1].expand(2, 3).add_(x)),
+        (RuntimeError, "a process has one", lambda: x.to("heapwise:1")),
+        (IndexError, "out of range", lambda: x.sum(2)),
+        (IndexError, "index", lambda: x[torch.tensor([2], device=HERE)].cpu()),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+    close(x, torch.ones(2, 3))
+    x[:1].expand(2, 3).zero_()
+    assert x.sum(1).tolist() == [0, 3]
+
+
+def test_resizing_keeps_the_elements_and_the_views():
+    x = torch.arange(3.0, device=HERE)
+    view = x[1:]
+    x.resize_(5)[2:] = 7
+    assert (x.tolist(), view.tolist()) == ([0, 1, 7, 7, 7], [1, 7])
+    assert x.view(torch.int32).cpu().equal(x.cpu().view(torch.int32))
+
+
+def test_tied_weights_and_views_survive_moves_copies_and_files():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5), nn.BatchNorm1d(5))
+    model[1].weight = model[0].weight
+    model.register_buffer("row", torch.randn(2, 3).bfloat16())
+    expected = copy.deepcopy(model.state_dict())
+    model.to(HERE)
+    assert model[1].weight is model[0].weight and model[0].weight.device.type == HERE
+    assert model[1].bias.data_ptr() != model[2].bias.data_ptr()
+
+    def saved(state, **options):
+        torch.save(state, file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()), **options)
+
+    state = model.state_dict() | {"view": model.row[1]}
+    close(saved(model.state_dict(), map_location="cpu"), expected)
+    close(pickle.loads(pickle.dumps(model)).state_dict(), expected)
+    for other in [
+        saved(state),
+        copy.deepcopy(state),
+        saved(saved(state, map_location="cpu"), map_location=HERE),
+    ]:
+        close(other, state)
+        other["view"].zero_()
+        assert other["row"].device.type == HERE and not other["row"][1].any() and model.row[1].any()
+
+
+def test_seeds_repeat_and_checkpoints_draw_the_same_again(device):
+    heapwise.torch.set_device(device)
+
+    def draws(seed):
+        torch.manual_seed(seed)
+        return torch.stack([torch.rand(4000, device=HERE), torch.randn(4000, device=HERE)]).cpu()
+
+    assert draws(1).equal(draws(1)) and not draws(1).equal(draws(2))
+    close(
+        torch.stack([draws(1).mean(1), draws(1).std(1)]),
+        torch.tensor([[0.5, 0], [12**-0.5, 1]]),
+        0.05,
+    )
+    x = torch.ones(4000, device=HERE, requires_grad=True)
+    dropped = torch.utils.checkpoint.checkpoint(F.dropout, x, 0.75, use_reentrant=False)
+    dropped.sum().backward()
+    assert x.grad.equal(dropped) and abs(dropped.mean().item() - 1) < 0.1
+
+
+def test_samplers_follow_their_distributions():
+    x, weights = torch.empty(20000, device=HERE), torch.tensor([0.0, 1, 0, 3], device=HERE)
+    for values, mean, deviation in [
+        (x.clone().exponential_(2), 0.5, 0.5),
+        (x.clone().bernoulli_(0.2), 0.2, 0.4),
+        (x.clone().uniform_(1, 2), 1.5, 12**-0.5),
+        (x.clone().random_(3, 5), 3.5, 0.5),
+        (torch.normal(x.zero_() + 1, 2.0), 1, 2),
+        (nn.init.trunc_normal_(x.clone(), a=0, b=9), 0.798, 0.603),
+        (weights.multinomial(20000, True), 2.5, 0.866),
+        (weights.expand(20000, 4).multinomial(1), 2.5, 0.866),
+    ]:
+        close(
+            torch.stack(torch.std_mean(values.float())), torch.tensor([deviation, mean * 1.0]), 0.03
+        )
+    order = torch.randperm(50, device=HERE).tolist()
+    assert order != sorted(order) == list(range(50))
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Sequential(
+            nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(True), nn.MaxPool2d(2)
+        )
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        self.lstm, self.gru = nn.LSTM(8, 8, batch_first=True), nn.GRU(8, 4, batch_first=True)
+
+    def forward(self, x):
+        tokens = self.encoder(self.image(x).flatten(2).mT)
+        return self.gru(self.lstm(tokens)[0])[0][:, -1]
+
+
+def trained(model, device, optimiser, steps=3):
+    model, noise = copy.deepcopy(model).to(device), torch.Generator().manual_seed(0)
+    own, losses = optimiser(model.parameters()), []
+    for _ in range(steps):
+        x = torch.randn(4, 3, 6, 6, generator=noise).to(device)
+        loss = F.cross_entropy(model(x), torch.arange(4, device=device))
+        own.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        own.step()
+        losses.append(loss.item())
+    return losses, model.state_dict()
+
+
+def test_a_model_trains_as_on_the_cpu(device):
+    heapwise.torch.set_device(device)
+    model, optimiser = Mixed(), lambda own: torch.optim.SGD(own, 0.5)
+    close(trained(model, HERE, optimiser, 2), trained(model, "cpu", optimiser, 2))
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.optim.AdamW, {"eps": 1e-3}),
+        (torch.optim.Adam, {"eps": 1e-3, "amsgrad": True, "maximize": True}),
+        (torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+        (torch.optim.SGD, {"momentum": 0.9, "dampening": 0.5}),
+    ],
+)
+def test_optimisers(kind, options, is_fused):
+    model, optimiser = (
+        Mixed(),
+        lambda own: kind(own, 0.02, weight_decay=0.1, fused=is_fused, **options),
+    )
+    close(trained(model, HERE, optimiser), trained(model, "cpu", optimiser))
+
+
+@pytest.mark.filterwarnings("ignore::heapwise.torch.FallbackWarning")
+def test_autocast_and_a_scaler_that_skips_an_overflow():
+    # The scaler inverts its scale in f64.
+    heapwise.torch.allow_fallbacks(True)
+    layer, x = nn.Linear(8, 8).to(HERE), torch.randn(4, 8, device=HERE)
+    optimiser, scaler = (
+        torch.optim.SGD(layer.parameters(), 0.1),
+        torch.amp.GradScaler(HERE, 2.0**30, backoff_factor=2**-24),
+    )
+    for is_skipped in [True, False]:
+        before = layer.weight.clone()
+        with torch.autocast(HERE):
+            hidden = layer(x)
+            loss = hidden.softmax(1)[0, 0]
+        assert (hidden.dtype, loss.dtype) == (torch.float16, torch.float32)
+        optimiser.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        assert (layer.weight.equal(before), scaler.get_scale()) == (is_skipped, 64)
+    close(layer.weight, before - 0.1 * layer.weight.grad)
+
+
+def test_attention_reaches_the_fused_kernel():
+    q = torch.randn(1, 2, 64, 8, device=HERE)
+    with hw.profile("cpu") as kernels:
+        F.scaled_dot_product_attention(q, q, q, is_causal=True)
+    assert {own.step for own in kernels} == {"attention"}
+
+
+def test_a_loader_has_workers_and_pins():
+    x = torch.ones(2, device=HERE)
+    loader = torch.utils.data.DataLoader(torch.arange(8.0), 2, num_workers=2, pin_memory=True)
+    total = sum(x * batch.to(HERE, non_blocking=True) for batch in loader)
+    assert total.to("cpu", non_blocking=True).tolist() == [12, 16]
+
+
+def test_memory_comes_back_and_a_clone_keeps_no_more_than_itself():
+    heapwise.torch.set_device(hw.Device("cpu", budget=64 << 20))
+    x = torch.ones(1 << 20, device=HERE)
+    assert (
+        torch.heapwise.memory_allocated() == 4 << 20
+        and torch.heapwise.mem_get_info()[1] == 64 << 20
+    )
+    x = x[:2].clone()
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.ones(1 << 25, device=HERE)
+    gc.collect()
+    torch.heapwise.empty_cache()
+    torch.heapwise.synchronize()
+    assert torch.heapwise.memory_reserved() < 4096 and x.tolist() == [1, 1]
+
+
+def test_a_model_of_twice_the_budget_trains(device):
+    if device.id == "cpu:0":
+        pytest.skip("the CPU has no other memory")
+    heapwise.torch.set_device(hw.Device(device.id, budget=8 << 20))
+    model = nn.Sequential(
+        nn.Flatten(), nn.Linear(108, 512), *(nn.Linear(512, 512) for _ in range(16))
+    )
+    optimiser = lambda own: torch.optim.SGD(own, 0.1, momentum=0.9)
+    close(trained(model, HERE, optimiser, 2), trained(model, "cpu", optimiser, 2))
+    assert torch.heapwise.max_memory_reserved() <= 8 << 20
+
+
+def test_two_processes_train_as_one(tmp_path):
+    script = Path(__file__).with_name("torch_ddp.py")
+    command = [sys.executable, script, tmp_path / "store"]
+    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
+    try:
+        assert [own.wait(300) for own in processes] == [0, 0]
+    finally:
+        for own in processes:
+            own.kill()

@@ -1,0 +1,157 @@
+"""The backend of `torch.compile`."""
+
+import copy
+
+import heapwise as hw
+import heapwise.torch
+import pytest
+import torch
+from heapwise.torch._compile import segment
+from torch import nn
+from torch.nn import functional as F
+
+either_kind = pytest.mark.parametrize("kind", ["heapwise", "cpu"])
+
+
+@pytest.fixture(autouse=True)
+def traces(monkeypatch):
+    """Has an entry for each program that is traced, which is `None` if a lowering refused."""
+    heapwise.torch.set_device("cpu")
+    heapwise.torch.allow_fallbacks(False)
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    made, program = [], segment.Program
+
+    def noted(*args):
+        made.append(None)
+        made[-1] = program(*args)
+        return made[-1]
+
+    monkeypatch.setattr(segment, "Program", noted)
+    return made
+
+
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="heapwise", fullgraph=True, **options)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Sequential(
+            nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.SiLU(), nn.MaxPool2d(2), nn.GroupNorm(2, 8)
+        )
+        self.norm, self.qkv = nn.LayerNorm(8), nn.Linear(8, 24)
+
+    def forward(self, x):
+        tokens = self.image(x).flatten(2).mT
+        q, k, v = self.qkv(self.norm(tokens)).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        return F.cross_entropy(
+            F.gelu(mixed + tokens).mean(1), torch.arange(len(x), device=x.device)
+        )
+
+
+def assert_trains(kind, batches, **options):
+    theirs = Block()
+    ours = copy.deepcopy(theirs).to(kind)
+    step = compiled(ours, **options)
+    for x in batches:
+        losses = step(x.to(kind)), theirs(x)
+        close(*losses)
+        for loss in losses:
+            loss.backward()
+        close([own.grad for own in ours.parameters()], [own.grad for own in theirs.parameters()])
+        close(ours.state_dict(), theirs.state_dict())
+
+
+def test_each_pass_is_one_program(device, traces):
+    heapwise.torch.set_device(device)
+    assert_trains("heapwise", torch.randn(2, 4, 3, 8, 8))
+    assert len(traces) == 2 and all(traces)
+
+
+def test_tensors_on_the_cpu_are_shared(traces):
+    assert_trains("cpu", torch.randn(2, 4, 3, 8, 8))
+    assert traces and all(traces)
+
+
+def test_one_trace_serves_every_length(traces):
+    assert_trains("heapwise", [torch.randn(batch, 3, 8, 8) for batch in (5, 2, 7)], dynamic=True)
+    assert len(traces) == 2 and all(traces)
+
+
+def test_a_length_past_the_bound_is_traced_again(traces):
+    function = lambda x: (x[1:] - x[:-1]).reshape(-1) / x.shape[0]
+    ours = compiled(function, dynamic=True)
+    for x in (torch.randn(length, 3) for length in (9, 200, 900, 5)):
+        close(ours(x.to("heapwise")), function(x))
+    assert len(traces) == 2 and all(traces)
+
+
+def test_a_chain_is_one_kernel():
+    x, function = (
+        torch.randn(9, 5, device="heapwise"),
+        compiled(lambda x: (x.T.sin() * 2 + 1).relu()),
+    )
+    function(x)
+    with hw.profile("cpu") as kernels:
+        result = function(x)
+    assert len(kernels) == 1 and result.stride() == (1, 5)
+
+
+@either_kind
+def test_writes_to_inputs_and_views_of_them(kind):
+    def function(x, cache):
+        cache[1:, ::2] += x.sum()
+        doubled = x * 2
+        return cache.T[1], doubled, doubled[1:], x * 2, x.clone()
+
+    def run(function, kind):
+        x, cache = torch.arange(4.0, device=kind), torch.zeros(3, 4, device=kind)
+        results = function(x, cache)
+        for number, result in enumerate(results, 1):
+            result += 10**number
+        return results, x, cache
+
+    close(run(compiled(function), kind), run(function, "cpu"))
+
+
+@either_kind
+def test_ops_with_no_lowering_run_between_programs(kind, traces):
+    def function(x):
+        middle = (x.T * 2).kthvalue(2, 0).values
+        return middle.exp().as_strided((2, 2), (1, 1), 1) + 1
+
+    x = torch.randn(4, 5)
+    close(compiled(function)(x.to(kind)), function(x))
+    assert len(traces) == 3 and all(traces)
+
+
+def test_a_shape_that_depends_on_data():
+    function, x = lambda x: (x[x > 0] * 2).sum() + x.cos(), torch.randn(9)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        close(compiled(function)(x.to("heapwise")), function(x))
+
+
+def test_dropout_draws_anew_and_follows_the_seed():
+    x, function = (
+        torch.ones(999, device="heapwise", requires_grad=True),
+        compiled(lambda x: F.dropout(x, 0.5)),
+    )
+    first, second = function(x), function(x)
+    first.sum().backward()
+    assert x.grad.equal(first) and not first.equal(second)
+    torch.manual_seed(0)
+    assert function(x).equal(first)
+
+
+def test_autocast():
+    layer, x = nn.Linear(8, 8).to("heapwise"), torch.randn(4, 8, device="heapwise")
+    with torch.autocast("heapwise", torch.bfloat16):
+        close(compiled(layer)(x), layer(x))
+        assert compiled(layer)(x).dtype is torch.bfloat16
