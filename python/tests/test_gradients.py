@@ -1,6 +1,9 @@
 """Gradients, eager and compiled. The conformance suite holds the rule of each op."""
 
 import collections
+import subprocess
+import sys
+from pathlib import Path
 
 import heapwise as hw
 import numpy as np
@@ -138,6 +141,24 @@ def test_a_compiled_step_updates_its_parameters_at_any_length(device):
     for length in [2, 9, 16, 1]:
         step(hw.ones(length, device=device))
     close(parameters["scale"], 3 - 3 / 16)
+
+
+def test_a_step_says_what_it_recomputes_to_fit():
+    x = hw.ones((256, 256), device=hw.Device("cpu", budget=4 << 20))
+
+    def loss(x):
+        for _ in range(30):
+            x = hw.sin(x @ x)
+        return hw.sum(x)
+
+    assert "temporaries that are recomputed" in hw.compile(hw.grad(loss)).plan(x)
+
+
+def test_the_example_learns_the_digits():
+    script = Path(__file__).parents[2] / "examples/digits.py"
+    command = [sys.executable, script, "--device", "cpu", "--epochs", "5"]
+    last_word = subprocess.check_output(command, text=True).split()[-1]
+    assert float(last_word.removesuffix("%")) > 95
 
 
 def test_mistakes_are_named():

@@ -23,7 +23,9 @@ def case(model, index):
     return json.loads((DATA / f"{model}.json").read_text())["cases"][index]
 
 
-@pytest.mark.parametrize("page", ["python/README.md", "docs/python.md", "docs/gradients.md"])
+@pytest.mark.parametrize(
+    "page", ["python/README.md", "docs/python.md", "docs/gradients.md", "docs/pytorch.md"]
+)
 def test_the_examples_in_the_docs_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}

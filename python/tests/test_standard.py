@@ -227,6 +227,13 @@ def test_products(data):
     compare("tensordot", x, x, axes=x.ndim, tolerance=1e-6)
 
 
+@given(arrays(NUMBERS, (5,)), arrays(NUMBERS, (2, 3)), st.sampled_from(["left", "right"]))
+def test_searchsorted(x, values, side):
+    values = values if values.dtype == x.dtype else np.resize(x[::-1], (2, 3))
+    compare("searchsorted", np.sort(x), values, side=side)
+    compare("searchsorted", x, values, side=side, sorter=np.argsort(x))
+
+
 def assigned(_, x, key, value):
     x[key] = value
     return x

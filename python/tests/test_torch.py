@@ -37,6 +37,17 @@ def test_heapwise_alone_does_not_import_pytorch():
     )
 
 
+def test_the_import_may_come_after_a_backward_pass():
+    script = """
+import torch
+torch.ones((), requires_grad=True).backward()
+import heapwise.torch
+heapwise.torch.set_device("cpu")
+torch.ones((), requires_grad=True, device="heapwise").exp().backward()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def view_of(x, rng):
     axis = rng.randrange(x.ndim) if x.ndim else None
     choices = [lambda: x, x.detach, lambda: x.unsqueeze(0), x.flatten, x.clone, x.contiguous]
@@ -326,3 +337,20 @@ def test_two_processes_train_as_one(tmp_path):
     finally:
         for own in processes:
             own.kill()
+
+
+def test_an_exception_in_a_hook_reaches_the_caller_of_backward():
+    x = torch.ones(3, device=HERE, requires_grad=True)
+    hooked = x * 2
+    hooked.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        hooked.sum().backward()
+    x.sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+def test_printing_and_the_accelerator_module():
+    assert "[0.5000, 2.0000], device='heapwise:0'" in repr(torch.tensor([0.5, 2], device=HERE))
+    torch.accelerator.synchronize()
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.memory_allocated() == torch.heapwise.memory_allocated()

@@ -155,3 +155,17 @@ def test_autocast():
     with torch.autocast("heapwise", torch.bfloat16):
         close(compiled(layer)(x), layer(x))
         assert compiled(layer)(x).dtype is torch.bfloat16
+
+
+def test_a_graph_break_does_not_lead_dynamo_into_the_kernels(traces):
+    def function(x):
+        return x.exp() + x.sum().item() + x.tolist()[0]
+
+    x, seen = torch.randn(3), torch._dynamo.utils.counters["frames"]
+    seen.clear()
+    close(torch.compile(function, backend="heapwise")(x.to("heapwise")), function(x))
+    ours = seen["total"]
+    seen.clear()
+    torch.compiler.reset()
+    torch.compile(function, backend="eager")(x)
+    assert ours == seen["total"] > 0

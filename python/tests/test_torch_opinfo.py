@@ -1,8 +1,16 @@
 """A fixed sample of PyTorch's OpInfo. opinfo.py runs all of it."""
 
+import os
+import re
+from pathlib import Path
+
 import heapwise.torch
 import opinfo
 import pytest
+import torch
+from heapwise.torch import _dispatch, _optimisers, _storage
+from heapwise.torch._decompositions import DECOMPOSITIONS, WRITERS
+from heapwise.torch._lowerings import LOWERINGS
 
 NAMES = sorted(opinfo.ENTRIES)
 
@@ -32,3 +40,22 @@ def test_a_few_entries_on_each_device(device):
         "unfold",
     ]
     assert surprises(device, names, 3) == {}
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="the page is of PyTorch 2.13")
+def test_the_manual_lists_the_ops():
+    """`HEAPWISE_BLESS=1` writes the table."""
+    page, start = Path(__file__).parents[2] / "docs/pytorch.md", "| Runs as | Ops |\n|---|---|\n"
+    names = lambda ops: {op.overloadpacket.__name__ for op in ops if op.namespace == "aten"}
+    kernels, lowered = _dispatch.kernels(_optimisers.KERNELS), names(LOWERINGS)
+    composed = names([*DECOMPOSITIONS, *WRITERS, *_optimisers.KERNELS]) & names(kernels) - lowered
+    hosted = set(re.findall(r"aten\.(\w+)", Path(opinfo.__file__).with_suffix(".txt").read_text()))
+    rows = {
+        "The engine's ops": lowered | {"scaled_dot_product_attention"},
+        "Other ops of PyTorch's, on the device": composed,
+        "PyTorch's own kernel, on the host": hosted - names([*kernels, *_storage.KERNELS]),
+    }
+    table = "".join(f"| {how} | `{'` `'.join(sorted(ops))}` |\n" for how, ops in rows.items())
+    if os.environ.get("HEAPWISE_BLESS"):
+        page.write_text(page.read_text().partition(start)[0] + start + table)
+    assert page.read_text().partition(start)[2] == table

@@ -11,6 +11,7 @@ from . import (
     _dispatch,
     _distributed,
     _fallback,
+    _guard,
     _module,
     _optimisers,
     _overrides,
@@ -39,15 +40,17 @@ def _register() -> list[torch.library.Library]:
         raise ImportError(f"heapwise.torch needs PyTorch 2.11 or later, not {torch.__version__}")
     if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
         raise ImportError(f"PyTorch has room for one outside device, and {taken} has taken it")
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend(_state.NAME, _module)
+    setup = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    setup(_state.NAME, _module, device_guard=_guard.Guard())
     aten, ours, c10d, everything = libraries = [
         torch.library.Library(name, "IMPL") for name in ["aten", "heapwise", "c10d", "_"]
     ]
     for op, kernel in _dispatch.kernels(_storage.KERNELS | _optimisers.KERNELS).items():
         (aten if op.namespace == "aten" else ours).impl(op, kernel, "PrivateUse1")
     everything.fallback(_dispatch.fall_back, "PrivateUse1")
+    attention = _dispatch.as_kernel(_attention.scaled_dot_product_attention)
     for key in ["PrivateUse1", "AutogradPrivateUse1"]:
-        aten.impl("scaled_dot_product_attention", _attention.scaled_dot_product_attention, key)
+        aten.impl("scaled_dot_product_attention", attention, key)
     _overrides.register(aten)
     _autocast.register(aten, everything)
     if torch.distributed.is_available():

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _state
+from ._dispatch import as_kernel
 from ._fallback import is_ours
 
 _KEY = torch._C.DispatchKey.AutocastPrivateUse1
@@ -53,4 +54,4 @@ def register(library: torch.library.Library, everything: torch.library.Library) 
         for packet in (getattr(torch.ops.aten, name) for name in names.split()):
             for op in (getattr(packet, overload) for overload in packet.overloads()):
                 if torch._C._dispatch_has_kernel(op.name()) and not op._schema.is_mutable:
-                    library.impl(op, functools.partial(_cast_for, op, choose), _KEY.name)
+                    library.impl(op, as_kernel(functools.partial(_cast_for, op, choose)), _KEY.name)

@@ -105,7 +105,7 @@ def _otherwise(
     if op in DECOMPOSITIONS and op not in _decomposing.ops:
         try:
             return _decomposed(op, args, kwargs)
-        except Unsupported as refusal:
+        except (Unsupported, NotImplementedError) as refusal:
             reason = refusal
     return _fallback.run(op, args, kwargs, reason)
 
@@ -223,7 +223,10 @@ def _forms(op: Any, functional: _Kernel) -> Iterator[tuple[Any, _Kernel]]:
         yield form, _in_place(op, functional)
 
 
-def _with_their_errors(kernel: _Kernel) -> _Kernel:
+def as_kernel(kernel: _Kernel) -> Any:
+    """It raises PyTorch's error for memory, and Dynamo does not trace it where a graph breaks."""
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return kernel(*args, **kwargs)
@@ -242,8 +245,7 @@ def kernels(own: dict[Any, _Kernel]) -> dict[Any, _Kernel]:
         is_composite = any(_has_kernel(op, key) for key in _COMPOSITE)
         if op in LOWERINGS or not is_composite or any(_has_kernel(form, "CPU") for form in forms):
             found |= forms
-    return {op: _with_their_errors(kernel) for op, kernel in (found | own).items()}
+    return {op: as_kernel(kernel) for op, kernel in (found | own).items()}
 
 
-def fall_back(op: Any, *args: Any, **kwargs: Any) -> Any:
-    return _with_their_errors(_fallback.run)(op, args, kwargs)
+fall_back = as_kernel(lambda op, *args, **kwargs: _fallback.run(op, args, kwargs))

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from . import _memory, _state
+from ._dispatch import as_kernel
 
 _COLLECTIVES = """_allgather_base_ _reduce_scatter_base_ allgather_ allgather_coalesced_
     allgather_into_tensor_coalesced_ allreduce_ allreduce_coalesced_ alltoall_ alltoall_base_ barrier
@@ -52,6 +53,6 @@ def register(library: torch.library.Library) -> None:
         warnings.simplefilter("ignore")
         for name in _COLLECTIVES.split():
             op = getattr(torch.ops.c10d, name).default
-            library.impl(op, functools.partial(_collective, op), "PrivateUse1")
+            library.impl(op, as_kernel(functools.partial(_collective, op)), "PrivateUse1")
         for name in ["send", "recv_", "recv_any_source_"]:
             library.impl(name, _refuse, "PrivateUse1")

@@ -1,13 +1,16 @@
 """Replaces the parts of PyTorch that count on what only a device in C++ can have."""
 
+import os
 from typing import Any
 
 import torch
 
-from . import _memory, _state
+from . import _guard, _memory, _module, _state
 from ._fallback import is_ours
 
 _Base = torch._C.StorageBase
+#: Those of `torch.accelerator` would ask for an allocator, or for streams.
+_OF_ACCELERATORS = "empty_cache max_memory_reserved memory_allocated memory_reserved synchronize"
 
 
 def _new_storage(cls: type, *args: Any, **options: Any) -> Any:
@@ -44,6 +47,12 @@ def register(library: torch.library.Library) -> None:
     torch.UntypedStorage._write_file = _write_file
     torch.UntypedStorage._set_from_file = _set_from_file
     library.impl("_pin_memory", _pin_memory, "CPU")
+    torch.autograd._engine_run_backward = _guard.run_backward
+    for name in _OF_ACCELERATORS.split():
+        setattr(torch.accelerator, name, getattr(_module, name))
+    torch._C._accelerator_isAllocatorInitialized = lambda: False
+    # transformers looks for kernels on its hub by default, and raises on a device that has none there.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     # Printing would make f64 on the device, and fall back.
     widen = torch._tensor_str.tensor_totype
     torch._tensor_str.tensor_totype = lambda x: widen(x.cpu() if is_ours(x) else x)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,6 +94,14 @@ def _gcd(a: Tensor, b: Tensor) -> Tensor:
 def _angle(x: Tensor) -> Tensor:
     x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
     return x.where(x.isnan(), (x < 0).to(x.dtype) * math.pi)
+
+
+@decompose("linspace")
+def _linspace(*args: Any, dtype: Any = None, **options: Any) -> Tensor:
+    require(
+        dtype is None or dtype.is_floating_point, "floats, since a rounding would show in integers"
+    )
+    return torch._refs.linspace(*args, dtype=dtype, **options)
 
 
 decompose("exp2")(lambda x: 2.0**x)

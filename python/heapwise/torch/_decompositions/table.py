@@ -1,5 +1,6 @@
 """The tables of decompositions."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,36 +14,18 @@ from .._lowerings.table import lower
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-#: These would only lead to the host by a longer way, or they write to an argument that is not marked.
-_LEFT_OUT = [
-    "i0",
-    "igamma",
-    "igammac",
-    "special_bessel_j0",
-    "special_bessel_j1",
-    "special_i0e",
-    "special_i1",
-    "special_i1e",
-    "special_spherical_bessel_j0",
-    "special_zeta",
-    "complex",
-    "polar",
-    "frexp",
-    "nextafter",
-    "native_batch_norm",
-    "_native_batch_norm_legit",
-    "_fft_c2c",
-    "_fft_c2r",
-    "_fft_r2c",
-    "empty_strided",
-]
+#: Those that would reach the host by a longer way, write to an argument, or round otherwise than the CPU.
+_LEFT_OUT = re.compile(
+    r"i0|igammac?|special_(.*bessel.*|i[01]e?|zeta)|complex|polar|frexp|nextafter|_fft_.*|empty_strided"
+    r"|l(in|og)space|native_batch_norm|_native_batch_norm_legit|_?upsample_.*"
+)
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     op: function
     for op, function in decomposition_table.items()
     if isinstance(op, torch._ops.OpOverload)
     and op.namespace == "aten"
-    and not (op._schema.is_mutable or op.is_view or op.overloadpacket.__name__ in _LEFT_OUT)
+    and not (op._schema.is_mutable or op.is_view or _LEFT_OUT.fullmatch(op.overloadpacket.__name__))
 }
 #: The kernels of the ops that write to their arguments, and have no form that does not.
 WRITERS: dict[Any, Callable[..., Any]] = {}

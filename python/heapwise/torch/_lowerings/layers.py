@@ -11,6 +11,7 @@ from .. import _attention  # noqa: F401
 from .._dtypes import cast, require
 from .._memory import Lazy
 from .._programs import fused, pull_back
+from .pointwise import number_in
 from .table import lower, same_dtype
 
 
@@ -23,6 +24,7 @@ def _matmul(ranks: tuple[int, int], a: Tensor, b: Tensor) -> Tensor:
 
 def _plus(addend: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     same_dtype(addend, product)
+    beta, alpha = number_in(product.dtype, beta), number_in(product.dtype, alpha)
     product, addend = (
         product if alpha == 1 else product * alpha,
         hw.broadcast_to(addend, product.shape),

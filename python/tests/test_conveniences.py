@@ -1,0 +1,77 @@
+"""What the package has beyond the standard, and people reach for without thinking."""
+
+import einops
+import heapwise as hw
+import numpy as np
+import pytest
+import torch
+
+
+def test_methods_and_formatting():
+    x = hw.arange(6.0)
+    assert x.reshape(2, -1).shape == x.reshape((2, 3)).shape == x.reshape(6).reshape([-1, 3]).shape
+    assert (x[3].item(), f"{x[1] / 3:.2f}", f"{x}") == (3.0, "0.33", str(x))
+    with pytest.raises(TypeError, match="not one number"):
+        f"{x:.2f}"
+
+
+@pytest.mark.parametrize("parts", [1, 3, [1, 4], [-2, 9]])
+def test_split_follows_numpy(parts):
+    x = np.arange(12).reshape(2, 6)
+    ours = hw.split(hw.asarray(x), parts, axis=-1)
+    assert [own.tolist() for own in ours] == [own.tolist() for own in np.split(x, parts, -1)]
+
+
+def test_unequal_parts_are_refused():
+    with pytest.raises(ValueError, match="4 equal parts"):
+        hw.split(hw.ones(6), 4)
+
+
+def test_the_default_device():
+    best, other = hw.device(), hw.Device("cpu")
+    hw.set_default_device(other)
+    try:
+        assert hw.ones(1).device == hw.random.normal(1, seed=0).device == other != best
+    finally:
+        hw.set_default_device(None)
+    assert hw.ones(1).device == best
+
+
+def test_a_profile_has_the_kernels_of_its_block(device):
+    x = hw.ones((4, 8), device=device)
+    with hw.profile(device) as kernels:
+        hw.exp(x)
+    hw.sum(x)
+    assert [(own.step, own.duration >= 0) for own in kernels] == [("map", True)]
+
+
+def test_einops():
+    def run(x):
+        y = einops.reduce(einops.rearrange(x, "a (b c) -> c a b", c=2), "c a b -> a c", "mean")
+        stacked = einops.rearrange([y, y], "n a c -> a (n c)")
+        return einops.pack([einops.repeat(y, "a c -> a c 3"), stacked], "a *")[0]
+
+    x = np.arange(12, dtype="f").reshape(2, 6)
+    assert run(hw.asarray(x)).tolist() == hw.compile(run)(hw.asarray(x)).tolist() == run(x).tolist()
+
+
+def test_strides():
+    x = hw.arange(6)
+    windows = hw.as_strided(x, (2, 3), (2, 1), 1)
+    hw.assign_strided(x, hw.asarray([7, 8]), [3], 2)
+    assert (windows.tolist(), x.tolist()) == ([[1, 2, 3], [3, 4, 5]], [0, 1, 7, 3, 4, 8])
+    for words, call in [
+        ("inside", lambda: hw.as_strided(x, [2], [2**62], 1)),
+        ("as many strides", lambda: hw.as_strided(x, [2], [])),
+        ("twice", lambda: hw.assign_strided(x, windows, [1, 1])),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+@pytest.mark.parametrize("name", ["digamma", "erfc", "erfinv", "lgamma"])
+def test_special_functions(name):
+    x = torch.tensor([-0.9, 0.3, 0.99])
+    np.testing.assert_allclose(
+        getattr(hw, name)(hw.asarray(x.numpy())), getattr(torch, name)(x), 1e-5
+    )
