@@ -70,6 +70,7 @@ from ._elementwise import (
     equal,
     erf,
     erfc,
+    erfcx,
     erfinv,
     exp,
     expm1,
@@ -79,6 +80,8 @@ from ._elementwise import (
     greater,
     greater_equal,
     hypot,
+    i0e,
+    i1e,
     isfinite,
     isinf,
     isnan,
@@ -99,6 +102,7 @@ from ._elementwise import (
     multiply,
     negative,
     not_equal,
+    polygamma,
     positive,
     pow,
     real,
@@ -132,7 +136,7 @@ from ._gather import (
 )
 from ._gradients import checkpoint, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from ._lengths import Length
-from ._linear import matmul, matrix_transpose, tensordot, vecdot
+from ._linear import dft, matmul, matrix_transpose, tensordot, vecdot
 from ._models import Model, generate
 from ._native import DeviceLostError, DeviceUnavailableError
 from ._profile import KernelTime, profile
@@ -198,21 +202,22 @@ __all__ = [
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
     "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip", "compile",
     "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
-    "cumulative_sum", "custom_vjp", "device", "devices", "diff", "digamma", "divide", "e", "empty",
-    "empty_like", "equal", "erf", "erfc", "erfinv", "exp", "expand_dims", "expm1", "eye", "finfo",
-    "flip", "float16", "float32", "floor", "floor_divide", "fmod", "from_dlpack", "full",
-    "full_like", "generate", "grad", "greater", "greater_equal", "hypot", "ignoring_bad_indices",
-    "iinfo", "index_add", "index_copy", "inf", "int8", "int32", "int64", "isdtype", "isfinite",
-    "isinf", "isnan", "less", "less_equal", "lgamma", "linspace", "load", "log", "log1p", "log2",
-    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata", "min", "minimum",
-    "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero", "not_equal", "ones",
-    "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod", "profile", "random",
-    "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll", "round", "rsqrt",
-    "save", "scan", "scatter", "scatter_add", "searchsorted", "set_default_device", "sign",
-    "signbit", "sin", "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tensordot",
-    "tile", "top_k", "tril", "triu", "trunc", "trunc_divide", "uint8", "uint32", "unstack",
-    "value_and_grad", "var", "vecdot", "vector_norm", "vjp", "where", "zeros", "zeros_like",
+    "cumulative_sum", "custom_vjp", "device", "devices", "dft", "diff", "digamma", "divide", "e",
+    "empty", "empty_like", "equal", "erf", "erfc", "erfcx", "erfinv", "exp", "expand_dims", "expm1",
+    "eye", "finfo", "flip", "float16", "float32", "floor", "floor_divide", "fmod", "from_dlpack",
+    "full", "full_like", "generate", "grad", "greater", "greater_equal", "hypot", "i0e", "i1e",
+    "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf", "int8", "int32", "int64",
+    "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "linspace", "load",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata",
+    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
+    "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "polygamma", "positive", "pow",
+    "prod", "profile", "random", "real", "reciprocal", "remainder", "repeat", "reshape",
+    "result_type", "roll", "round", "rsqrt", "save", "scan", "scatter", "scatter_add",
+    "searchsorted", "set_default_device", "sign", "signbit", "sin", "sinh", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
+    "trunc_divide", "uint8", "uint32", "unstack", "value_and_grad", "var", "vecdot", "vector_norm",
+    "vjp", "where", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -53,9 +53,12 @@ cosh = float_function("cosh", "The hyperbolic cosine.")
 digamma = float_function("digamma", "The derivative of `lgamma`.")
 erf = float_function("erf", "The error function.")
 erfc = float_function("erfc", "`1 - erf(x)`, accurate where that is small.")
+erfcx = float_function("erfcx", "`e**(x * x) * erfc(x)`, which is finite where that would vanish.")
 erfinv = float_function("erfinv", "The inverse error function.")
 exp = float_function("exp", "`e**x`.")
 expm1 = float_function("expm1", "`e**x - 1`, accurate near 0.")
+i0e = float_function("i0e", "`e**-abs(x)` times the modified Bessel function I of order 0.")
+i1e = float_function("i1e", "`e**-abs(x)` times the modified Bessel function I of order 1.")
 lgamma = float_function("lgamma", "The logarithm of the size of the gamma function.")
 log = float_function("log", "The natural logarithm.")
 log10 = float_function("log10", "The logarithm to base 10.")
@@ -99,6 +102,11 @@ pow = _binary("pow", "`x1 ** x2`.")
 remainder = _binary("remainder", "`x1 % x2`, with the sign of `x2`.")
 subtract = _binary("subtract", "`x1 - x2`.")
 trunc_divide = _binary("trunc_divide", "The quotient rounded towards zero.")
+
+
+def polygamma(x: Tensor, /, order: int) -> Tensor:
+    """The derivative of `digamma` of an order from 1 up."""
+    return binary("polygamma", x, float(order))
 
 
 def positive(x: Tensor, /) -> Tensor:

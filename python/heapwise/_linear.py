@@ -12,6 +12,11 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     return checked(x1) @ x2
 
 
+def dft(x: Tensor, /, *, axis: int = -2, inverse: bool = False) -> Tensor:
+    """The Fourier transform, unscaled, of complex numbers whose two parts are the last axis."""
+    return Tensor(checked(x)._handle.dft(axis, inverse))
+
+
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """Exchanges the last two axes."""
     return checked(x).mT

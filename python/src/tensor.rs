@@ -348,6 +348,10 @@ impl Tensor {
         self.map(py, move |x| x.searchsorted(&values.0, right))
     }
 
+    fn dft(&self, py: Python<'_>, axis: isize, is_inverse: bool) -> Result<Self> {
+        self.map(py, |x| x.dft(axis, is_inverse))
+    }
+
     fn top_k(&self, py: Python<'_>, k: usize, axis: isize) -> Result<(Self, Self)> {
         let x = self.0.read(py)?;
         let (values, indices) = py.unlocked(|| x.top_k(k, axis))?;

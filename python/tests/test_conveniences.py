@@ -1,5 +1,7 @@
 """What the package has beyond the standard, and people reach for without thinking."""
 
+import math
+
 import einops
 import heapwise as hw
 import numpy as np
@@ -69,9 +71,23 @@ def test_strides():
             call()
 
 
-@pytest.mark.parametrize("name", ["digamma", "erfc", "erfinv", "lgamma"])
+@pytest.mark.parametrize("name", ["digamma", "erfc", "erfcx", "erfinv", "i0e", "i1e"])
 def test_special_functions(name):
     x = torch.tensor([-0.9, 0.3, 0.99])
     np.testing.assert_allclose(
-        getattr(hw, name)(hw.asarray(x.numpy())), getattr(torch, name)(x), 1e-5
+        getattr(hw, name)(hw.asarray(x.numpy())), getattr(torch.special, name)(x), 1e-5
     )
+
+
+def test_the_derivatives_of_lgamma():
+    x = hw.asarray(-2.25)
+    np.testing.assert_allclose(hw.lgamma(x), math.lgamma(-2.25), 1e-5)
+    np.testing.assert_allclose(hw.grad(hw.grad(hw.grad(hw.lgamma)))(x), hw.polygamma(x, 2), 1e-6)
+
+
+@pytest.mark.parametrize("length", [1, 400, 4099, 1 << 16])
+def test_dft_follows_numpy(length):
+    pairs = np.random.default_rng(0).normal(size=(length, 2)).astype("f")
+    expected = np.fft.fft(pairs.astype("d") @ [1, 1j])
+    ours = np.asarray(hw.dft(hw.asarray(pairs))) @ [1, 1j]
+    assert np.linalg.norm(ours - expected) <= 1e-6 * np.linalg.norm(expected)

@@ -354,3 +354,29 @@ def test_printing_and_the_accelerator_module():
     torch.accelerator.synchronize()
     torch.accelerator.empty_cache()
     assert torch.accelerator.memory_allocated() == torch.heapwise.memory_allocated()
+
+
+@pytest.mark.parametrize("pool", [F.fractional_max_pool2d, F.fractional_max_pool3d])
+def test_fractional_pools_with_given_samples(pool):
+    rank = 2 if pool is F.fractional_max_pool2d else 3
+    x, samples = torch.randn(2, 3, *[9, 12, 7][:rank]), torch.rand(2, 3, rank)
+
+    def run(device):
+        leaf, shifts = x.to(device, copy=True).requires_grad_(), samples.to(device)
+        results = pool(leaf, 2, [5, 4, 3][:rank], return_indices=True, _random_samples=shifts)
+        return results, torch.autograd.grad(results[0].square().sum(), leaf)
+
+    close(run(HERE), run("cpu"))
+
+
+def test_complex_numbers_and_spectra_stay_on_the_device(device):
+    heapwise.torch.set_device(device)
+
+    def run(x):
+        spectrum = torch.fft.rfft(x)
+        spectrum[:, 1] *= 2j
+        spectrum.conj().imag[0] += 1
+        return torch.fft.irfft(spectrum.conj() / (1 + spectrum.abs()), 74), spectrum.mH
+
+    x = torch.randn(2, 74)
+    close(run(x.to(HERE)), run(x))

@@ -390,6 +390,20 @@ def strides_and_statistics() -> None:
     )
 
 
+def signals() -> None:
+    x = torch.tensor([0.0, 1e-4, -0.3, 0.5, 2.5, -7.75, 9.0, 40.5, -50.25, math.nan])
+    for name in ["erfcx", "i0e", "i1e"]:
+        add(f"::{name}::edges", getattr(torch.special, name), x[x != -50.25])
+    add("polygamma::edges", lambda x: [x.polygamma(1), x.polygamma(4)], x)
+
+    def transforms(pairs: Tensor) -> list[Tensor]:
+        x = torch.view_as_complex(pairs)
+        results = torch.fft.fft(x, dim=0), torch.fft.ifft(x, norm="forward")
+        return [torch.view_as_real(own) for own in results]
+
+    add("dft::one_matmul", transforms, reals(3, 4, 2))
+
+
 def main() -> None:
     torch.manual_seed(0)
     for family in [
@@ -404,6 +418,7 @@ def main() -> None:
         volumes_and_transposes,
         losses,
         strides_and_statistics,
+        signals,
     ]:
         family()
     versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}

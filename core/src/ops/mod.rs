@@ -5,6 +5,7 @@
 mod axes;
 mod create;
 mod elementwise;
+mod fourier;
 mod index;
 mod join;
 mod matmul;

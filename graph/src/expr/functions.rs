@@ -15,7 +15,7 @@ const INFINITY: f32 = f32::INFINITY;
 /// From here on, a square is unchanged by adding 1.
 const HUGE: f32 = 8192.0;
 
-fn factorial(n: u8) -> f32 {
+pub(super) fn factorial(n: u8) -> f32 {
     (1..=n).map(f32::from).product()
 }
 
@@ -175,10 +175,14 @@ impl ExprRef<'_> {
         ((self.number(1.0) - self) * (self + 1.0)).sqrt()
     }
 
-    /// The complementary error function of `|x|`.
-    pub(super) fn erfc_of_size(self) -> Self {
+    /// `e^(x²)` times the complementary error function of `|x|`.
+    pub(super) fn erfcx_of_size(self) -> Self {
         let t = self.number(2.0) / (self.abs() + 2.0);
-        t * (t * 2.0 - 1.0).polynomial(Function::ERFC) * (-(self * self)).exp()
+        t * (t * 2.0 - 1.0).polynomial(Function::ERFC)
+    }
+
+    pub(super) fn erfc_of_size(self) -> Self {
+        self.erfcx_of_size() * (-(self * self)).exp()
     }
 
     pub fn erf(self) -> Self {

@@ -1,10 +1,11 @@
-//! The special functions of statistics, as expressions.
+//! The special functions of statistics and signals, as expressions.
 
-use std::f32::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, PI};
+use std::f32::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, PI, TAU};
 
 use heapwise_backend::UnaryOp::{Cos, RoundEven, Sin};
 
 use super::ExprRef;
+use super::functions::factorial;
 
 /// Taylor's series of `lgamma(2 + t) / t`, the highest power first: `(-1)^k (ζ(k) - 1) / k`, and `1 - γ`.
 const LGAMMA_AT_TWO: [f32; 11] = [
@@ -30,6 +31,15 @@ impl ExprRef<'_> {
     pub fn erfc(self) -> Self {
         let tail = self.erfc_of_size();
         tail.unless(self.less(0.0), self.number(2.0) - tail)
+    }
+
+    pub fn erfcx(self) -> Self {
+        let size = self.abs();
+        let square = (size * size).reciprocal();
+        let far =
+            square.polynomial([6.5625, -1.875, 0.75, -0.5, 1.0]) * (FRAC_2_SQRT_PI / 2.0) / size;
+        let tail = self.erfcx_of_size().unless(size.greater(8.0), far);
+        tail.unless(self.less(0.0), (self * self).exp() * 2.0 - tail)
     }
 
     pub fn erfinv(self) -> Self {
@@ -85,5 +95,44 @@ impl ExprRef<'_> {
         positive
             .unless(self.less(0.0), reflected.unless(self.equals(self.floor()), f32::NAN))
             .unless(self.equals(0.0), self.number(f32::INFINITY).copy_sign(-self))
+    }
+
+    /// Hurwitz's zeta function of a positive number: some terms, and the rest by Euler and Maclaurin.
+    fn zeta(self, power: Self) -> Self {
+        let term = |base: Self| (-power * base.log()).exp();
+        let far = self + 6.0;
+        // Each factor is a Bernoulli number over its factorial, over that before it.
+        let factors = [(5.0, -1.0 / 40.0), (3.0, -1.0 / 42.0), (1.0, -1.0 / 60.0)];
+        let series =
+            factors.into_iter().fold(self.number(1.0), |rest, (rise, factor): (f32, f32)| {
+                rest * ((power + rise) / far) * ((power + (rise + 1.0)) / far) * factor + 1.0
+            });
+        let tail = ((series * power / far / 12.0 + 0.5) / far + (power - 1.0).reciprocal())
+            * ((self.number(1.0) - power) * far.log()).exp();
+        (0..6u8).rev().fold(tail, |sum, k| sum + term(self + f32::from(k)))
+    }
+
+    pub fn polygamma(self, order: Self) -> Self {
+        let power = order.floor() + 1.0;
+        let sign = self.number(-1.0).unless((power * 0.5).floor().equals(power * 0.5), 1.0);
+        // Below zero, the terms on either side of it are those of two positive numbers.
+        let (above, below) = (self - self.floor(), self.floor() + 1.0 - self);
+        let left = (below.zeta(power) - (self.number(1.0) - self).zeta(power)) * sign;
+        let right = self.unless(self.less(0.0), above).zeta(power);
+        let sum = right.unless(self.less(0.0), right + left);
+        let sum = sum.unless(!self.greater(0.0) & above.equals(0.0), f32::INFINITY);
+        (sum * sign * power.lgamma().exp().unary(RoundEven)).unless(order.less(1.0), f32::NAN)
+    }
+
+    /// `e^-|x|` times the modified Bessel function I of `|x|`, by its series or its asymptotic one.
+    pub fn scaled_bessel(self, order: u8) -> Self {
+        let x = self.abs();
+        let terms = (0..15).rev().map(|k| (factorial(k) * factorial(k + order)).recip());
+        let series = (x * x * 0.25).polynomial(terms) * (-x).exp();
+        let factor =
+            |j: u8| (f32::from(2 * j - 1).powi(2) - f32::from(4 * order)) / f32::from(8 * j);
+        let far = x.reciprocal().polynomial((0..13).rev().map(|k| (1..=k).map(factor).product()));
+        let near = if order == 0 { series } else { series * x * 0.5 };
+        near.unless(x.greater(8.0), far / x.sqrt() / TAU.sqrt())
     }
 }

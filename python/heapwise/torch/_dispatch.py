@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._creation import full
 from .._tensor import Tensor
 from . import _fallback, _memory, _state
-from ._decompositions import DECOMPOSITIONS, WRITERS
-from ._dtypes import THEIRS, Unsupported, cast, ours, require
+from ._decompositions import DECOMPOSITIONS, OF_COMPLEX, WRITERS
+from ._dtypes import ON_DEVICE, THEIRS, Unsupported, cast, ours, require
 from ._lowerings import LOWERINGS
 from ._memory import Lazy
 
@@ -78,15 +78,15 @@ def _order_of(args: tuple[Any, ...], shape: tuple[int, ...]) -> list[int] | None
     return None
 
 
-def _decomposed(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _decomposed(op: Any, function: _Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     operands, outer = _tensors((args, kwargs)), _decomposing.ops
     for x in operands:
         if _fallback.is_ours(x):
-            ours(x.dtype)
+            require(x.dtype in ON_DEVICE, f"a dtype that the engine has, not {x.dtype}")
             require(x.ndim <= _memory.MAX_RANK, f"at most {_memory.MAX_RANK} axes")
     _decomposing.ops = (*outer, op)
     try:
-        results = DECOMPOSITIONS[op](*args, **kwargs)
+        results = function(*args, **kwargs)
     finally:
         _decomposing.ops = outer
     if results is NotImplemented:
@@ -102,9 +102,16 @@ def _decomposed(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _otherwise(
     op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: Exception | None
 ) -> Any:
-    if op in DECOMPOSITIONS and op not in _decomposing.ops:
+    leaves = tree_leaves((args, kwargs))
+    if any(
+        x.is_complex() if isinstance(x, torch.Tensor) else isinstance(x, complex) for x in leaves
+    ):
+        function = OF_COMPLEX.get(op)
+    else:
+        function = None if op in _decomposing.ops else DECOMPOSITIONS.get(op)
+    if function is not None:
         try:
-            return _decomposed(op, args, kwargs)
+            return _decomposed(op, function, args, kwargs)
         except (Unsupported, NotImplementedError) as refusal:
             reason = refusal
     return _fallback.run(op, args, kwargs, reason)
@@ -179,7 +186,8 @@ def _with_out(op: Any, functional: _Kernel, form: Any) -> _Kernel:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         targets = [kwargs.pop(name) for name in names]
-        if takes_dtype and kwargs.get("dtype") is None:
+        is_norm = op.overloadpacket in (aten.norm, aten.linalg_vector_norm)
+        if takes_dtype and kwargs.get("dtype") is None and not is_norm:
             kwargs["dtype"] = targets[0].dtype
         if is_factory:
             kwargs["device"] = targets[0].device
@@ -239,13 +247,13 @@ def as_kernel(kernel: _Kernel) -> Any:
 def kernels(own: dict[Any, _Kernel]) -> dict[Any, _Kernel]:
     """These kernels, and one for each other op that has a lowering, or needs its decomposition."""
     found: dict[Any, _Kernel] = {}
-    for op in filter(_takes_kernel, [*DECOMPOSITIONS, *LOWERINGS, *WRITERS]):
+    for op in filter(_takes_kernel, [*DECOMPOSITIONS, *OF_COMPLEX, *LOWERINGS, *WRITERS]):
         forms = dict(_forms(op, WRITERS.get(op) or _functional(op)))
         # PyTorch's composite kernel is faster than its decomposition, if it ends in other ops.
         is_composite = any(_has_kernel(op, key) for key in _COMPOSITE)
         if op in LOWERINGS or not is_composite or any(_has_kernel(form, "CPU") for form in forms):
             found |= forms
-    return {op: as_kernel(kernel) for op, kernel in (found | own).items()}
+    return {op: as_kernel(kernel) for op, kernel in (found | WRITERS | own).items()}
 
 
 fall_back = as_kernel(lambda op, *args, **kwargs: _fallback.run(op, args, kwargs))

@@ -11,6 +11,8 @@ from .._tensor import Tensor
 
 OURS: dict[torch.dtype, DType] = {getattr(torch, own.name): own for own in _dtypes.ALL}
 THEIRS: dict[DType, torch.dtype] = {own: theirs for theirs, own in OURS.items()}
+#: The device holds complex64 as pairs of f32.
+ON_DEVICE = {*OURS, torch.complex64}
 
 
 class Unsupported(ValueError):

@@ -221,7 +221,7 @@ def read_apart(x: torch.Tensor) -> Tensor:
 def _is_on_host(x: torch.Tensor) -> bool:
     """Whether the engine cannot hold this view, or would first have to be given the bytes."""
     memory: Memory = x.untyped_storage().memory
-    is_lacking = x.dtype not in OURS or x.ndim > MAX_RANK or x.is_neg()
+    is_lacking = x.dtype not in OURS or x.ndim > MAX_RANK
     return is_lacking or memory.host is not None or memory.has_another(x.dtype)
 
 
@@ -233,10 +233,29 @@ def _host_view(x: torch.Tensor, contents: torch.Tensor) -> torch.Tensor:
     return view
 
 
+def _as_stored(x: torch.Tensor) -> torch.Tensor:
+    """A complex64 tensor is held as pairs of f32. PyTorch leaves a conjugate or a sign to the next reader."""
+    x = _marked_like(x, x)
+    return torch.view_as_real(x) if x.is_complex() else x
+
+
+def _marked_like(x: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+    """Flips each mark that `x` has."""
+    stored = stored.conj() if x.is_conj() else stored
+    return stored._neg_view() if x.is_neg() else stored
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    return x.dtype is not torch.complex64 and not (x.is_neg() and x.dtype in OURS)
+
+
 def download(x: torch.Tensor) -> torch.Tensor:
     """Its elements on the CPU, to be read but not written."""
     if x.numel() == 0:
         return torch.empty(x.shape, dtype=x.dtype, device="cpu")
+    if not _is_plain(x):
+        stored = download(_as_stored(x))
+        return _marked_like(x, torch.view_as_complex(stored) if x.is_complex() else stored)
     return _host_view(x, x.untyped_storage().memory.bytes()) if _is_on_host(x) else to_host(read(x))
 
 
@@ -268,6 +287,10 @@ def _write_on_host(x: torch.Tensor, source: torch.Tensor) -> None:
 
 def upload(x: torch.Tensor, source: torch.Tensor) -> None:
     """Sets the elements of a tensor to those of one on the CPU, which is broadcast and converted."""
+    if not _is_plain(x):
+        source = _marked_like(x, source.to(x.dtype)).resolve_conj().resolve_neg()
+        upload(_as_stored(x), _as_stored(source))
+        return
     memory: Memory = x.untyped_storage().memory
     # A storage is copied as bytes, before anything says what they are.
     are_bytes = x.dtype is torch.uint8 and memory.form is None

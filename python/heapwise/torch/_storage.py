@@ -9,7 +9,8 @@ import torch
 from .._shapes import broadcast_to
 from .._tensor import copied
 from . import _fallback, _memory
-from ._dtypes import cast, ours
+from ._decompositions.complex import parts
+from ._dtypes import ON_DEVICE, cast, ours
 from ._fallback import is_ours
 from ._memory import AS_ON_CPU, Memory
 
@@ -79,8 +80,13 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
         _memory.upload(target, source.cpu())
         return target
     pair = (target, source)
-    if any(x.is_conj() or x.is_neg() for x in pair):
-        _memory.upload(target, _memory.download(source))
+    if target.is_neg() or target.is_conj():
+        flip = torch.Tensor._neg_view if target.is_neg() else torch.Tensor.conj
+        _copy(flip(target), flip(source))
+    elif source.is_neg():
+        _copy(target, source._neg_view().neg())
+    elif any(x.dtype is torch.complex64 for x in pair) and all(x.dtype in ON_DEVICE for x in pair):
+        _copy_complex(target, source)
     elif all(map(_is_whole_storage, pair)) and target.shape == source.shape:
         target.untyped_storage().memory.share(source.untyped_storage().memory)
     else:
@@ -96,6 +102,14 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
         except ValueError as reason:
             return _fallback.run(aten.copy_.default, pair, {}, reason)
     return target
+
+
+def _copy_complex(target: torch.Tensor, source: torch.Tensor) -> None:
+    real, imaginary = parts(source)
+    if target.is_complex():
+        _copy(torch.view_as_real(target), torch.stack([real, imaginary], -1))
+    else:
+        _copy(target, (real != 0) | (imaginary != 0) if target.dtype is torch.bool else real)
 
 
 def _is_whole_storage(x: torch.Tensor) -> bool:

@@ -31,6 +31,10 @@ const ROWS: &[Row<On>] = &[
     brief("erfinv::edges",     &[F32],  on!(Edges(0) => |x| [x[0].erfinv()?])),
     brief("lgamma::edges",     &[F32],  on!(Edges(0) => |x| [x[0].lgamma()?])),
     brief("digamma::edges",    &[F32],  on!(Edges(0) => |x| [x[0].digamma()?])),
+    brief("polygamma::edges",  &[F32],  on!(Edges(0) => |x| [x[0].polygamma(1i64)?, x[0].polygamma(4i64)?])),
+    brief("erfcx::edges",      &[F32],  on!(Edges(0) => |x| [x[0].erfcx()?])),
+    brief("i0e::edges",        &[F32],  on!(Edges(0) => |x| [x[0].i0e()?])),
+    brief("i1e::edges",        &[F32],  on!(Edges(0) => |x| [x[0].i1e()?])),
     brief("sigmoid::edges",    &[F32],  on!(Edges(0) => |x| [x[0].sigmoid()?])),
     brief("softplus::edges",   &[F32],  on!(Edges(0) => |x| [x[0].softplus()?])),
     brief("silu::edges",       &[F32],  on!(Edges(0) => |x| [x[0].silu()?])),
@@ -47,6 +51,10 @@ const ROWS: &[Row<On>] = &[
     brief("leaky_relu::edges", &[F16],  on!(Edges(0) => |x| [x[0].leaky_relu(0.125)?])),
     brief("elu::edges",        &[F32],  on!(Edges(0) => |x| [x[0].elu(1.5)?])),
     brief("signbit::edges",    &[F16],  on!(Edges(0) => |x| [x[0].signbit()?])),
+
+    row("dft::one_matmul",     &[F16],  on!(Any(&[7, 5, 2]) => |x| [x[0].dft(0, false)?, x[0].dft(-2, true)?])),
+    brief("dft::two_factors",  &[F32],  on!(Any(&[2, 210, 2]) => |x| [x[0].dft(1, false)?])),
+    brief("dft::a_large_prime", &[F32], on!(Any(&[3, 2 * 37, 2]) => |x| [x[0].dft(1, true)?])),
 
     // A compiler that assumes finite numbers folds these to 1 and 0.
     row("divide::by_itself", &[F32], on!(Edges(0) =>

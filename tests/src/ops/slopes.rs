@@ -21,7 +21,7 @@ macro_rules! rows {
 
 const FUNCTIONS: &[Row<On>] = rows! {
     [ANY => negative abs sign square floor ceil trunc round exp expm1 sin cos atan sinh cosh tanh asinh
-        erf erfc sigmoid relu softplus silu gelu gelu_tanh;
+        erf erfc erfcx i0e i1e sigmoid relu softplus silu gelu gelu_tanh;
     POSITIVE => reciprocal sqrt rsqrt log log1p log2 log10 acosh lgamma digamma;
     UNDER_ONE => tan asin acos atanh erfinv;]
     [ANY, ROW => add subtract multiply maximum minimum copysign hypot logaddexp atan2;
@@ -33,6 +33,7 @@ const FUNCTIONS: &[Row<On>] = rows! {
 const OTHERS: &[Row<On>] = &[
     brief("pow::by_numbers",        &[F16],  on!(POSITIVE => |x| [x[0].pow(3i64)?, x[0].pow(-1.5)?])),
     brief("digamma::reflected",     &[F32],  on!(Around(&[7, 33], -2.5, 0.1) => |x| [x[0].digamma()?])),
+    brief("polygamma::smooth",      &[F32],  on!(POSITIVE => |x| [x[0].polygamma(2i64)?])),
     brief("clip::smooth",           &[F32],  on!(ANY, ROW, Any(&[7, 1]) => |x| [x[0].clip(&x[1], &x[2])?])),
     brief("leaky_relu::smooth",     &[BF16], on!(ANY => |x| [x[0].leaky_relu(0.125)?])),
     brief("elu::smooth",            &[F32],  on!(ANY => |x| [x[0].elu(1.5)?])),

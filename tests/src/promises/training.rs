@@ -83,8 +83,11 @@ fn a_step_recomputes_or_offloads_to_fit(lab: &Lab) -> Outcome {
     let peak = unbounded.memory().device.peak;
     // A loop's results cannot be recomputed, so they must go to the host.
     let looped = |x: &Tensor, weights: &[Tensor]| {
-        let copy =
-            |x: Tensor| Ok::<_, Error>(scan(&[x], &[], Some(1), |_, _| Ok(vec![]))?.0.remove(0));
+        let negate = |state: &mut [Tensor], _: &[Tensor]| {
+            state[0] = state[0].negative()?;
+            Ok(vec![])
+        };
+        let copy = |x: Tensor| Ok::<_, Error>(scan(&[x], &[], Some(2), negate)?.0.remove(0));
         (0..LAYERS).try_fold(x.clone(), |x, layer| {
             copy(nn::linear(&x, &weights[layer % 2])?.sin()?.add(x)?)
         })

@@ -1,7 +1,7 @@
 //! The elementwise functions. A row of the table here is all that one needs: it becomes a method of
 //! `Tensor`, has a gradient, and runs on every backend, fused with other ops and as the gate of a matmul.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG10_E, PI};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG10_E};
 
 use heapwise_backend::UnaryOp::{self, Cos, Rsqrt, Sigmoid, Sin};
 use heapwise_backend::{BinaryOp, Scalar};
@@ -119,12 +119,21 @@ macro_rules! elementwise_functions {
             Erf erf(): Floats -> Same = |[x]| x.erf(), |[x], _, g| [g * (-x * x).exp() * FRAC_2_SQRT_PI];
             /// `1 - erf(x)`, accurate where that is small.
             Erfc erfc(): Floats -> Same = |[x]| x.erfc(), |[x], _, g| [-g * (-x * x).exp() * FRAC_2_SQRT_PI];
+            /// `e^(x²) erfc(x)`, which is finite where that would vanish.
+            Erfcx erfcx(): Floats -> Same = |[x]| x.erfcx(), |[x], y, g| [g * (x * y * 2.0 - FRAC_2_SQRT_PI)];
             /// The inverse error function.
             Erfinv erfinv(): Floats -> Same = |[x]| x.erfinv(), |_, y, g| [g * (y * y).exp() / FRAC_2_SQRT_PI];
             /// The logarithm of the size of the gamma function.
             Lgamma lgamma(): Floats -> Same = |[x]| x.lgamma(), |[x], _, g| [g * x.call(Function::Digamma, &[])];
             /// The derivative of [`lgamma`](Self::lgamma).
-            Digamma digamma(): Floats -> Same = |[x]| x.digamma(), digamma_gradient;
+            Digamma digamma(): Floats -> Same = |[x]| x.digamma(), |[x], _, g| [g * x.call(Function::Polygamma, &[1.0.into()])];
+            /// The derivative of [`digamma`](Self::digamma) of an order from 1 up, which is rounded down.
+            Polygamma polygamma(order): Floats -> Same = |[x, order]| x.polygamma(order),
+                |[x, order], _, g| [g * x.call(Function::Polygamma, &[(order + 1.0).into()]), g.zeros_like()];
+            /// `e^-|x|` times the modified Bessel function of the first kind and order 0.
+            I0e i0e(): Floats -> Same = |[x]| x.scaled_bessel(0), |[x], y, g| [g * (x.call(Function::I1e, &[]) - y * x.sign())];
+            /// The same, of order 1.
+            I1e i1e(): Floats -> Same = |[x]| x.scaled_bessel(1).copy_sign(x), i1e_gradient;
             /// `1 / (1 + e^-x)`.
             Sigmoid sigmoid(): Floats -> Same = |[x]| x.unary(Sigmoid), |_, y, g| [g * y * (1.0 - y)];
             /// `max(x, 0)`, of integers too.
@@ -328,17 +337,10 @@ fn gelu_tanh_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>
     [g * gate_slope(((x + cubic) * scale).sigmoid(), (x + cubic * 3.0) * scale)]
 }
 
-/// The derivative of each term of [`ExprRef::digamma`].
-fn digamma_gradient<'a>([given]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
-    let is_reflected = given.less(0.0);
-    let x = given.unless(is_reflected, 1.0 - given);
-    let inverse = |x: Var<'a>| x.call(Function::Reciprocal, &[]);
-    let far = inverse(x + 6.0);
-    let series = ((far.square() / 42.0 - 1.0 / 30.0) * far.square() + 1.0 / 6.0) * far;
-    let tail = ((series + 0.5) * far + 1.0) * far;
-    let positive = (0..6u8).rev().fold(tail, |sum, k| sum + inverse(x + f32::from(k)).square());
-    let turns = (given - given.call(Function::Round, &[])).unless(!is_reflected, 0.5);
-    [g * positive.unless(is_reflected, inverse((turns * PI).sin() / PI).square() - positive)]
+fn i1e_gradient<'a>([x]: [Var<'a>; 1], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
+    let is_tiny = x.call(Function::Abs, &[]).less(1e-15);
+    let ratio = (y / x.unless(is_tiny, 1.0)).unless(is_tiny, 0.5);
+    [g * (x.call(Function::I0e, &[]) - y * x.sign() - ratio)]
 }
 
 fn power_gradient<'a>([base, exponent]: [Var<'a>; 2], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {

@@ -1,6 +1,6 @@
 """Ops in terms of other ops of PyTorch's: its own decompositions, and ours where it has none."""
 
-from . import layers, special, statistics
-from .table import DECOMPOSITIONS, WRITERS
+from . import complex, layers, special, statistics
+from .table import DECOMPOSITIONS, OF_COMPLEX, WRITERS
 
-__all__ = ["DECOMPOSITIONS", "WRITERS", "layers", "special", "statistics"]
+__all__ = ["DECOMPOSITIONS", "OF_COMPLEX", "WRITERS", "complex", "layers", "special", "statistics"]

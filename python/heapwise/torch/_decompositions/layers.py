@@ -28,6 +28,15 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *se
     return tuple(results)
 
 
+@writer("_batch_norm_with_update")
+def _batch_norm_with_update(
+    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any
+) -> Any:
+    return *_batch_norm(x, weight, bias, mean, variance, True, *settings), x.new_empty(
+        0, dtype=torch.uint8
+    )
+
+
 @writer("_index_put_impl_")
 def _index_put(x: Tensor, indices: Any, values: Tensor, adds: bool = False, *_: Any) -> Tensor:
     return x.copy_(aten.index_put(x, indices, values, adds))

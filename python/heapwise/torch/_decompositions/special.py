@@ -104,5 +104,25 @@ def _linspace(*args: Any, dtype: Any = None, **options: Any) -> Tensor:
     return torch._refs.linspace(*args, dtype=dtype, **options)
 
 
+def _unscaled(scaled: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()
+    # In halves, since the result is finite for a while after `exp` is not.
+    half = (x.float().abs() / 2).exp()
+    return (scaled(x.float()) * half * half).to(dtype)
+
+
+decompose("i0 special_modified_bessel_i0")(functools.partial(_unscaled, torch.special.i0e))
+decompose("special_i1 special_modified_bessel_i1")(functools.partial(_unscaled, torch.special.i1e))
+decompose("special_spherical_bessel_j0")(
+    lambda x: (x.sin() / x).masked_fill(x == 0, 1).masked_fill(x.isinf(), 0)
+)
+
+
+@decompose("logspace")
+def _logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+    dtype = options["dtype"] = options.get("dtype") or torch.get_default_dtype()
+    require(dtype is torch.float32 and base > 0, "f32, and a base above 0")
+    return base ** _linspace(start, end, steps, **options)
+
+
 decompose("exp2")(lambda x: 2.0**x)
-decompose("_conj_physical")(lambda x: x)

@@ -147,9 +147,10 @@ def _unique(
     x: Tensor, dim: int | None, sorts: bool, gives_inverse: bool, gives_counts: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     rows = x.flatten() if dim is None else x.movedim(dim, 0)
-    if dim is None and x.numel() == 0:
+    if x.numel() == 0 and (dim is None or x.shape.count(0) == 1 and len(rows) == 0):
         none = x.new_empty(0, dtype=torch.int64)
-        return rows, none.view(x.shape) if gives_inverse else none, none.clone()
+        inverse = none.view(x.shape) if gives_inverse and dim is None else none
+        return rows if dim is None else x, inverse, none.clone()
     order = torch.arange(len(rows), device=x.device)
     for column in reversed(rows.reshape(len(rows), rows[:1].numel()).unbind(1) if sorts else ()):
         order = order[column[order].argsort(stable=True)]

@@ -27,12 +27,18 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     and op.namespace == "aten"
     and not (op._schema.is_mutable or op.is_view or _LEFT_OUT.fullmatch(op.overloadpacket.__name__))
 }
+#: Those for complex operands or numbers.
+OF_COMPLEX: dict[Any, Callable[..., Any]] = {}
 #: The kernels of the ops that write to their arguments, and have no form that does not.
 WRITERS: dict[Any, Callable[..., Any]] = {}
 
 
 def decompose(names: str) -> Callable[[_Function], _Function]:
     return lower(names, DECOMPOSITIONS)
+
+
+def of_complex(names: str) -> Callable[[_Function], _Function]:
+    return lower(names, OF_COMPLEX)
 
 
 def writer(names: str) -> Callable[[_Function], _Function]:

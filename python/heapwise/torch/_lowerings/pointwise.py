@@ -71,6 +71,8 @@ for _name in ["atan2", "copysign.Tensor", "hypot", "logaddexp"]:
     lower(_name)(functools.partial(binary, _name.split(".")[0], only_floats=True))
 for _name in ["logical_and", "logical_or", "logical_xor"]:
     lower(_name)(lambda a, b, name=_name: binary(name, cast(a, hw.bool), cast(b, hw.bool)))
+for _name in ["erfcx", "i0e", "i1e"]:
+    lower(f"special_{_name}")(functools.partial(_of_float, _name))
 lower("logical_not")(lambda x: ~cast(x, hw.bool))
 lower("mul.Tensor mul.Scalar")(functools.partial(binary, "multiply"))
 lower("pow.Tensor_Tensor pow.Scalar")(functools.partial(binary, "pow"))
@@ -81,6 +83,12 @@ def _pow(x: Tensor, exponent: Any) -> Tensor:
     require(is_float(result_type(x, exponent)) or exponent >= 0, "no negative power of integers")
     roots = {0.5: "sqrt", -0.5: "rsqrt"}
     return _of_float(roots[exponent], x) if exponent in roots else binary("pow", x, exponent)
+
+
+@lower("polygamma")
+def _polygamma(order: int, x: Tensor) -> Tensor:
+    require(order >= 0, "an order from 0 up")
+    return hw.polygamma(cast(x, floating(x.dtype)), order) if order else _of_float("digamma", x)
 
 
 def _scaled(name: str, a: Any, b: Any, alpha: Any) -> Tensor:

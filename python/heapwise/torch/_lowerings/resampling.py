@@ -1,6 +1,7 @@
 """Resizing and `grid_sample`."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -105,6 +106,55 @@ def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corner
     )
 
 
-@lower("grid_sampler_2d_backward")
-def _grid_sample_backward(g: Tensor, *args: Any) -> Any:
-    return pull_back(_grid_sample, g, [args[-1][0], True], *args[:-1])
+def _place(shares: Tensor, length: int, padding: int, aligns_corners: bool) -> Tensor:
+    """Where a coordinate from -1 to 1 lies along an axis, after the padding has bent it."""
+    start, span = (0.0, length - 1) if aligns_corners else (-0.5, length)
+    place = (shares + 1) * (span / 2)
+    if padding == 2:
+        place = span - abs(place % (2 * span) - span) if span else place * 0
+    place = place + start
+    # At an edge there is no slope.
+    return (
+        hw.where(place <= 0, 0, hw.where(place >= length - 1, length - 1, place))
+        if padding
+        else place
+    )
+
+
+@lower("grid_sampler_3d")
+def _grid_sample_3d(
+    x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool
+) -> Tensor:
+    same_dtype(x, grid)
+    require(
+        x.ndim == grid.ndim == 5 and grid.shape[::4] == (len(x), 3) and mode < 2,
+        "volumes, and their grids",
+    )
+    points = cast(grid, hw.float32).reshape(len(x), 1, math.prod(grid.shape[1:4]), 1, 3)
+    places = hw.zeros((), dtype=hw.int64, device=x.device)
+    weights, is_inside = hw.ones((), device=x.device), places == 0
+    for axis, length in enumerate(x.shape[2:]):
+        centres = _place(points[..., 2 - axis], length, padding, aligns_corners)
+        # Each axis doubles the corners.
+        sides = hw.asarray([corner >> axis & 1 for corner in range(8)], device=x.device)
+        taps = hw.round(centres) if mode else hw.floor(centres) + sides
+        shares = hw.where(
+            sides == 1, centres - hw.floor(centres), 1 - (centres - hw.floor(centres))
+        )
+        weights, is_inside = (
+            weights if mode else shares * weights,
+            (taps >= 0) & (taps < length) & is_inside,
+        )
+        places = places * length + hw.clip(cast(taps, hw.int64), 0, length - 1)
+    lines = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    values = hw.take_along_axis(lines, places.reshape(len(x), 1, math.prod(places.shape[2:])))
+    values = hw.where(is_inside, values.reshape(*x.shape[:2], *places.shape[2:]), 0)
+    return cast(hw.sum(values * weights, axis=-1), x.dtype).reshape(*x.shape[:2], *grid.shape[1:4])
+
+
+def _grid_sample_backward(forward: Any, g: Tensor, *args: Any) -> Any:
+    return pull_back(forward, g, [args[-1][0], True], *args[:-1])
+
+
+lower("grid_sampler_2d_backward")(functools.partial(_grid_sample_backward, _grid_sample))
+lower("grid_sampler_3d_backward")(functools.partial(_grid_sample_backward, _grid_sample_3d))

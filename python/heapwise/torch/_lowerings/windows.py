@@ -192,6 +192,35 @@ def _adaptive_max_pool(x: Tensor, size: Sequence[int]) -> tuple[Tensor, Lazy]:
     )
 
 
+def _fractional_max_pool(
+    x: Tensor, size: Sequence[int], counts: Sequence[int], samples: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each channel has a sample for each axis, which shifts where its windows start."""
+    rank = len(size)
+    planes, lengths = math.prod(x.shape[:-rank]), x.shape[-rank:]
+    require(x.ndim - rank in (1, 2) and is_float(x.dtype), "floats, in channels")
+    shifts = cast(samples, hw.float32).reshape(planes, rank)
+    # PyTorch gives an image's width its first sample, and a volume's its last.
+    shifts, places = (
+        shifts[:, ::-1] if rank == 2 else shifts,
+        hw.zeros((), dtype=hw.int64, device=x.device),
+    )
+    for axis, (length, width, count) in enumerate(zip(lengths, size, counts, strict=True)):
+        require(0 < count <= length - width + 1, "windows that fit")
+        steps, shift = hw.arange(count, device=x.device), shifts[:, axis, None]
+        stride = (length - width) / max(count - 1, 1)
+        starts = cast((steps + shift) * stride, hw.int64) - cast(shift * stride, hw.int64)
+        taps = hw.where(steps == count - 1, length - width, starts)[..., None] + hw.arange(
+            width, device=x.device
+        )
+        shape = [{axis: count, axis + rank: width}.get(at, 1) for at in range(2 * rank)]
+        places = places * length + taps.reshape(planes, *shape)
+    windows = places.reshape(planes, math.prod(counts), math.prod(size))
+    values = hw.take_along_axis(x.reshape(planes, 1, math.prod(lengths)), windows)
+    best, shape = hw.argmax(values, axis=-1, keepdims=True), [*x.shape[:-rank], *counts]
+    return hw.max(values, axis=-1).reshape(shape), hw.take_along_axis(windows, best).reshape(shape)
+
+
 def _scatter_to_maxima(rank: int, g: Tensor, x: Tensor, indices: Tensor) -> Tensor:
     lines = [
         hw.reshape(own, [*own.shape[:-rank], math.prod(own.shape[-rank:])])
@@ -215,6 +244,10 @@ def _register(rank: int) -> None:
     )
     lower(f"adaptive_max_pool{rank}d")(_adaptive_max_pool)
     lower(f"adaptive_max_pool{rank}d_backward")(functools.partial(_scatter_to_maxima, rank))
+    lower(f"fractional_max_pool{rank}d")(_fractional_max_pool)
+    lower(f"fractional_max_pool{rank}d_backward")(
+        lambda g, x, *rest: _scatter_to_maxima(rank, g, x, rest[-1])
+    )
 
 
 _register(2)
