@@ -27,12 +27,11 @@ mod submissions;
 mod target;
 mod transfers;
 
-use activations::Timeline;
+use activations::Fitted;
 pub use activations::{Evictions, Tally};
-use assign::Assigned;
 use heapwise_backend::{Bytes, View};
 use heapwise_graph::Graph;
-use heapwise_graph::steps::{Life, Steps};
+use heapwise_graph::steps::Life;
 pub use pace::Pace;
 use request::Context;
 pub use request::{Destination, Given, Request};
@@ -114,7 +113,7 @@ pub fn compile(
         fuse::fuse_outputs(&mut sequence, &context);
         sequence.restore(&mut steps);
     }
-    let Fitted { steps, mut assigned, evictions, can_shrink } = fit(steps, &context)?;
+    let Fitted { steps, mut assigned, evictions, can_shrink } = activations::fit(steps, &context)?;
     let (parts, commands) = submissions::divide(&mut assigned, &context, &steps.slots);
 
     let (mut made, mut numbers) = (Vec::new(), Vec::from_iter(0..steps.slots.len()));
@@ -133,57 +132,4 @@ pub fn compile(
     results.iter_mut().for_each(|view| view.slot = numbers[view.slot]);
     let temporaries = temporaries[bound.len()..].to_vec();
     Ok(Compiled { parts, commands, bound, temporaries, made, results, evictions, can_shrink })
-}
-
-/// Steps with their memory. Only the slots are left in `steps`.
-struct Fitted {
-    steps: Steps,
-    assigned: Assigned,
-    evictions: Evictions,
-    can_shrink: bool,
-}
-
-impl Fitted {
-    fn new(
-        mut steps: Steps,
-        evictions: Evictions,
-        can_shrink: bool,
-        context: &Context<'_>,
-    ) -> Result<Self, Error> {
-        let legal = legalize::legalize(&mut steps, context)?;
-        Ok(Self { assigned: assign::assign(&steps, legal, context), steps, evictions, can_shrink })
-    }
-
-    fn workspace(&self) -> u64 {
-        self.assigned.sizes[self.assigned.bound.len()..].iter().sum()
-    }
-}
-
-/// How often the temporaries are fitted to a lower limit, since their buffers take more than their bytes.
-const MAX_ROUNDS: usize = 8;
-
-/// Legalises the steps and assigns their memory, with as few evictions as keep it within the limit.
-fn fit(steps: Steps, context: &Context<'_>) -> Result<Fitted, Error> {
-    let (limit, timeline) = (activations::limit(&steps, context), Timeline::new(&steps));
-    let [floor, peak] = timeline.floor_and_peak();
-    if peak <= floor.max(limit / 4) {
-        drop(timeline);
-        return Fitted::new(steps, Evictions::default(), floor < peak, context);
-    }
-    let mut best = Fitted::new(steps.clone(), Evictions::default(), true, context)?;
-    let (mut live, mut workspace) = (peak, best.workspace());
-    for _ in 0..MAX_ROUNDS {
-        if workspace <= limit || live == floor {
-            break;
-        }
-        live = ((live as f64 * (limit as f64 / workspace as f64) * 0.97) as u64).max(floor);
-        let (fewer, evictions) = activations::fit(&timeline, context, live);
-        let fitted = Fitted::new(fewer, evictions, live > floor, context)?;
-        workspace = fitted.workspace();
-        if workspace < best.workspace() {
-            best = fitted;
-        }
-    }
-    best.can_shrink &= live > floor;
-    Ok(best)
 }

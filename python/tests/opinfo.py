@@ -88,6 +88,14 @@ def run(op, stage, sample, device, is_compiled, writes):
     return (forward if stage == "forward" else gradient)(op, call, sample, args, kwargs, writes)
 
 
+def on_the_cpu(op, stage, sample, writes):
+    """`None` if PyTorch itself refuses."""
+    try:
+        return run(op, stage, sample, "cpu", False, writes)
+    except Exception:  # noqa: BLE001
+        return None
+
+
 def assert_agrees(actual, wanted, tolerance):
     """With no tolerance, only shapes and dtypes count."""
     options = {"rtol": tolerance, "atol": tolerance, "equal_nan": True}
@@ -114,9 +122,10 @@ def outcome(name, stage, most_samples, dtype=torch.float32, is_compiled=False):
     count, is_random = 0, "empty" in name or name.startswith("resize")
     for sample in samples:
         writes = count < WRITTEN_SAMPLES and not is_compiled
-        try:
-            wanted = run(op, stage, sample, "cpu", False, writes)
-        except Exception:  # noqa: BLE001, S112
+        wanted = on_the_cpu(op, stage, sample, writes)
+        if wanted is None and writes:
+            wanted = on_the_cpu(op, stage, sample, writes := False)
+        if wanted is None:
             continue
         try:
             with mock.patch.object(Seeds, "next", autospec=True, side_effect=Seeds.next) as draws:

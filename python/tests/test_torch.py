@@ -380,3 +380,11 @@ def test_complex_numbers_and_spectra_stay_on_the_device(device):
 
     x = torch.randn(2, 74)
     close(run(x.to(HERE)), run(x))
+
+
+def test_an_encoder_with_padding_in_inference_mode():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[3], [5]])
+    with torch.inference_mode():
+        expected = model(x, src_key_padding_mask=padding)
+        close(model.to(HERE)(x.to(HERE), src_key_padding_mask=padding.to(HERE)), expected)

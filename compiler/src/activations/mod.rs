@@ -5,21 +5,16 @@
 //! evicted: dropped and recomputed before its next use, or offloaded to host memory and fetched then.
 
 mod cost;
+mod fit;
 mod timeline;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub(crate) use fit::{Fitted, fit};
 use heapwise_backend::Bytes;
-use heapwise_graph::steps::{Life, Steps};
-pub(crate) use timeline::Timeline;
-pub(crate) use walk::fit;
-
-use crate::Context;
-
-/// What a budget keeps for allocators' blocks, at most.
-const SLACK: u64 = 16 << 20;
+use timeline::Timeline;
 
 /// What a plan does to stay within its memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,15 +44,4 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.count, Bytes(self.bytes))
     }
-}
-
-/// The bytes that the temporaries should keep to. They leave the other tensors their place, unless
-/// those can wait in host memory, and would take over half of the device.
-pub(crate) fn limit(steps: &Steps, context: &Context<'_>) -> u64 {
-    let limits = context.target.limits;
-    let Some(capacity) = limits.capacity else { return limits.max_workspace };
-    let usable = capacity - SLACK.min(capacity / 4);
-    let lasting = steps.slots.iter().filter(|slot| matches!(slot.life, Life::Given | Life::Result));
-    let left = usable.saturating_sub(lasting.map(|slot| slot.dtype.bytes(slot.elements())).sum());
-    left.max(if context.target.can_offload { usable / 2 } else { 0 }).min(limits.max_workspace)
 }

@@ -20,7 +20,7 @@ pub(super) struct Moment<'a> {
     pub slots: SmallVec<[usize; 6]>,
 }
 
-pub(crate) struct Timeline<'a> {
+pub(super) struct Timeline<'a> {
     pub(super) steps: &'a Steps,
     pub(super) moments: Vec<Moment<'a>>,
     pub(super) uses: Vec<Moments>,

@@ -51,7 +51,7 @@ struct Walk<'a> {
 }
 
 /// The same steps, with no more than `limit` bytes of temporaries live wherever that can be done.
-pub(crate) fn fit(
+pub(super) fn evict(
     timeline: &Timeline<'_>,
     context: &Context<'_>,
     limit: u64,

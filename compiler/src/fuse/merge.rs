@@ -59,13 +59,15 @@ impl Merger<'_> {
         })
     }
 
-    /// Whether each operand is one buffer on the device, and no output is another operand too.
+    /// Whether each operand is one buffer on the device, and no output is another operand too. A map or
+    /// a reduction may have any operand that it reads in order, since it is cut where that is.
     fn has_plain_operands(&self, step: &Step) -> bool {
         let operands = step.operands();
         let uses = |out: &View| operands.iter().filter(|view| view.slot == out.slot).count();
         let is_plain = |view: &View| {
             let sharding = self.context.sharding(&self.slots, view.slot);
             sharding.count() == 1 && sharding.residency == Residency::Device
+                || step.elementwise().is_some() && view.is_contiguous()
         };
         step.outputs().iter().all(|out| uses(out) == 1)
             && operands.iter().all(|view| is_plain(view))

@@ -15,7 +15,7 @@ from .._creation import full
 from .._tensor import Tensor
 from . import _fallback, _memory, _state
 from ._decompositions import DECOMPOSITIONS, OF_COMPLEX, WRITERS
-from ._dtypes import ON_DEVICE, THEIRS, Unsupported, cast, ours, require
+from ._dtypes import ON_DEVICE, THEIRS, Unsupported, cast, is_complex, ours, require
 from ._lowerings import LOWERINGS
 from ._memory import Lazy
 
@@ -102,10 +102,7 @@ def _decomposed(op: Any, function: _Kernel, args: tuple[Any, ...], kwargs: dict[
 def _otherwise(
     op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: Exception | None
 ) -> Any:
-    leaves = tree_leaves((args, kwargs))
-    if any(
-        x.is_complex() if isinstance(x, torch.Tensor) else isinstance(x, complex) for x in leaves
-    ):
+    if any(map(is_complex, tree_leaves((args, kwargs)))):
         function = OF_COMPLEX.get(op)
     else:
         function = None if op in _decomposing.ops else DECOMPOSITIONS.get(op)
@@ -157,11 +154,7 @@ def _in_place(op: Any, functional: _Kernel) -> _Kernel:
     lowering, is_fill = LOWERINGS.get(op), op.overloadpacket in (aten.fill, aten.zero)
 
     def kernel(target: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if is_fill and any(
-            repeats := [
-                a == 0 and b > 1 for a, b in zip(target.stride(), target.shape, strict=True)
-            ]
-        ):
+        if is_fill and any(repeats := _memory.repeats_of(target)):
             kernel(target[tuple(slice(1 if own else None) for own in repeats)], *args, **kwargs)
             return target
         if lowering is not None and hasattr(target.untyped_storage(), "memory"):
@@ -182,11 +175,12 @@ def _in_place(op: Any, functional: _Kernel) -> _Kernel:
 def _with_out(op: Any, functional: _Kernel, form: Any) -> _Kernel:
     names = [own.name for own in form._schema.arguments if own.is_out]
     takes_dtype = any(own.name == "dtype" and own.kwarg_only for own in op._schema.arguments)
+    # Its dtype is that of its operand, which may be complex.
+    is_norm = op.overloadpacket in (aten.norm, aten.linalg_vector_norm)
     is_factory = any(own.name == "device" for own in op._schema.arguments)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         targets = [kwargs.pop(name) for name in names]
-        is_norm = op.overloadpacket in (aten.norm, aten.linalg_vector_norm)
         if takes_dtype and kwargs.get("dtype") is None and not is_norm:
             kwargs["dtype"] = targets[0].dtype
         if is_factory:

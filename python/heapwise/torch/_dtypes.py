@@ -34,6 +34,11 @@ def is_float(dtype: DType) -> bool:
     return dtype._kind == _dtypes.FLOAT
 
 
+def is_complex(x: Any) -> bool:
+    """Of a tensor of PyTorch's, or a number."""
+    return bool(x.is_complex()) if isinstance(x, torch.Tensor) else isinstance(x, complex)
+
+
 def floating(dtype: DType) -> DType:
     return dtype if is_float(dtype) else ours(torch.get_default_dtype())
 

@@ -60,12 +60,16 @@ def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return all(a == b or length == 1 for a, b, length in zip(strides, dense, shape, strict=True))
 
 
+def repeats_of(x: torch.Tensor) -> list[bool]:
+    """For each axis, whether it is broadcast."""
+    return [stride == 0 and length > 1 for stride, length in zip(x.stride(), x.shape, strict=True)]
+
+
 def to_host(x: Tensor) -> torch.Tensor:
     dtype, contents = THEIRS[x.dtype], x._handle.to_bytes()
     if not contents:
         return torch.empty(x.shape, dtype=dtype, device="cpu")
-    # A copy, so that PyTorch owns the storage and can resize it.
-    return torch.frombuffer(contents, dtype=dtype).view(x.shape).clone()
+    return torch.frombuffer(contents, dtype=dtype).view(x.shape)
 
 
 def from_host(x: torch.Tensor) -> Tensor:

@@ -53,6 +53,8 @@ def register(library: torch.library.Library) -> None:
     torch._C._accelerator_isAllocatorInitialized = lambda: False
     # transformers looks for kernels on its hub by default, and raises on a device that has none there.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
+    # It would make nested tensors, and its ops would run on the host.
+    torch.backends.mha.set_fastpath_enabled(False)
     # Printing would make f64 on the device, and fall back.
     widen = torch._tensor_str.tensor_totype
     torch._tensor_str.tensor_totype = lambda x: widen(x.cpu() if is_ours(x) else x)
@@ -62,4 +64,9 @@ def register(library: torch.library.Library) -> None:
 
 
 def _can_take_data(x: torch.Tensor, other: torch.Tensor) -> bool:
-    return all(own.layout is torch.strided and not own.is_meta for own in (x, other))
+    subclass = torch._C.DispatchKey.Python
+    return all(
+        own.layout is torch.strided
+        and not (own.is_meta or torch._C._dispatch_keys(own).has(subclass))
+        for own in (x, other)
+    )

@@ -68,10 +68,7 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
         return target.copy_(_memory.download(source))
     if source.is_meta:
         raise NotImplementedError("a meta tensor has no data to copy")
-    if target.numel() and any(
-        stride == 0 and length > 1
-        for stride, length in zip(target.stride(), target.shape, strict=True)
-    ):
+    if target.numel() and any(_memory.repeats_of(target)):
         raise RuntimeError(
             "more than one element of the written-to tensor refers to a single memory location; "
             "clone it first"

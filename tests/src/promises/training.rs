@@ -16,6 +16,7 @@ promises![
     a_step_recomputes_or_offloads_to_fit,
     a_step_fits_what_other_tensors_leave,
     small_gradients_hold_no_large_buffers,
+    tensors_that_are_each_larger_than_the_device_are_streamed,
     a_step_that_never_fits_says_what_it_needs,
     a_refusal_leaves_the_parameters_as_they_were,
     random_steps_give_the_same_under_a_budget,
@@ -142,16 +143,42 @@ fn small_gradients_hold_no_large_buffers(lab: &Lab) -> Outcome {
     assert_close("the length of the update", &moved, &[1.0])
 }
 
+fn tensors_that_are_each_larger_than_the_device_are_streamed(lab: &Lab) -> Outcome {
+    let run = |device: &Device| {
+        let draw = |seed| Tensor::random_normal(device, F32, &[64 * ROWS, WIDTH], seed);
+        let (gradient, mut state) = ([draw(0)?], [draw(1)?, draw(2)?]);
+        let mut step = compile(&gradient, &state, |gradient, state| {
+            // No fusion can remove this temporary.
+            let clipped = gradient[0].cumulative_sum(1)?.tanh()?;
+            state[1] = state[1].abs()?.multiply(0.9)?.add(clipped.square()?)?;
+            state[0] = state[0].subtract(clipped.divide(state[1].sqrt()?.add(0.1)?)?)?;
+            Ok(vec![])
+        })?;
+        step.run(&gradient, &mut state)?;
+        Ok::<_, Error>((state[0].clone(), step.to_string()))
+    };
+    let expected = run(&lab.device()?)?.0.to_vec()?;
+    for reads_host_memory in [true, false] {
+        let (weights, plan) =
+            run(&lab.discrete_device(&with_budget(48 * ACTIVATION), reads_host_memory)?)?;
+        assert_close("the weights", &weights, &expected)?;
+        assert!(plan.contains("offloaded"), "{plan:.200}");
+    }
+    Ok(())
+}
+
 fn a_step_that_never_fits_says_what_it_needs(lab: &Lab) -> Outcome {
     let run = |budget| {
-        lab.discrete_device(&with_budget(budget), true).map(|device| Step::train(&device, &deep))
+        let mut options = with_budget(budget);
+        options.no_host_overflow = true;
+        lab.discrete_device(&options, true).map(|device| Step::train(&device, &deep))
     };
     let Err(Error::NeverFits { needed, .. }) = run(3 * ACTIVATION)? else {
         return Err("it fits".into());
     };
     assert!(needed.0 < 16 * ACTIVATION, "{needed} is not the least that it needs");
-    // Its small tensors take the rest.
-    run(needed.0 + ACTIVATION)??;
+    // Its input and its weights take the rest.
+    run(needed.0 + 4 * ACTIVATION)??;
     Ok(())
 }
 

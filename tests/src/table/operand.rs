@@ -51,13 +51,7 @@ impl Operand {
         let fill = move |index: &[usize], rng: &mut Rng| {
             Number::Real(Estimate::nearest(value(index, rng), dtype))
         };
-        Self {
-            dtype,
-            shape: shape.to_vec(),
-            is_constant: false,
-            slope: Slope::Smooth,
-            fill: Box::new(fill),
-        }
+        Self::filled(dtype, shape, fill)
     }
 
     /// Integers by index, wrapped to `dtype`.
@@ -67,13 +61,16 @@ impl Operand {
         value: impl Fn(&[usize], &mut Rng) -> i64 + 'static,
     ) -> Self {
         let fill = move |index: &[usize], rng: &mut Rng| Number::wrapping(value(index, rng), dtype);
-        Self {
-            dtype,
-            shape: shape.to_vec(),
-            is_constant: false,
-            slope: Slope::Smooth,
-            fill: Box::new(fill),
-        }
+        Self::filled(dtype, shape, fill)
+    }
+
+    fn filled(
+        dtype: DType,
+        shape: &[usize],
+        fill: impl Fn(&[usize], &mut Rng) -> Number + 'static,
+    ) -> Self {
+        let (shape, fill) = (shape.to_vec(), Box::new(fill));
+        Self { dtype, shape, is_constant: false, slope: Slope::Smooth, fill }
     }
 
     /// One i32 for each row of a batch: `values`, repeated as often as needed.

@@ -27,8 +27,8 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: function for op, function in table.items() if op not in kept}
 
 
-def backend(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Any:
-    """What `torch.compile(backend="heapwise")` names."""
+def backend(module: torch.fx.GraphModule, examples: Sequence[Any], **_: Any) -> Any:
+    """What `torch.compile(backend="heapwise")` names. A `mode` or `options` changes nothing."""
     return aot_autograd(
         fw_compiler=lambda graph, _: Schedule(graph),
         decompositions=_decompositions(),

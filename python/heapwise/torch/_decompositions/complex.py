@@ -11,7 +11,7 @@ from torch import Tensor
 import heapwise as hw
 
 from .. import _memory
-from .._dtypes import require
+from .._dtypes import is_complex, require
 from .._lowerings.table import ops
 from .table import OF_COMPLEX, decompose, of_complex, writer
 
@@ -56,10 +56,6 @@ def _pairs(*operands: Any) -> list[tuple[Any, ...]]:
     return list(zip(*map(parts, operands), strict=True))
 
 
-def _is_real(x: Any) -> bool:
-    return not (x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex))
-
-
 def _product(times: Any, first: Any, second: Any) -> Tensor:
     (a, c), (b, d) = _pairs(first, second)
     return _joined(times(a, c) - times(b, d), times(a, d) + times(b, c))
@@ -81,7 +77,7 @@ of_complex("sub.Tensor sub.Scalar")(lambda first, second, alpha=1: _add(first, s
 @of_complex("div.Tensor div.Scalar")
 def _divide(first: Any, second: Any) -> Tensor:
     (a, c), (b, d) = _pairs(first, second)
-    if _is_real(second):
+    if not is_complex(second):
         return _joined(a / c, b / c)
     # Scaled first, so that no square overflows.
     size = torch.hypot(c, d) if isinstance(second, Tensor) else abs(second)

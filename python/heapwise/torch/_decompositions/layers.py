@@ -55,6 +55,22 @@ def _addbmm(addend: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
     return addend.addmm(a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
+@decompose("lu_unpack")
+def _lu_unpack(
+    x: Tensor, pivots: Tensor, gives_factors: bool = True, gives_pivots: bool = True
+) -> tuple[Tensor, ...]:
+    require(x.ndim > 1 and gives_factors and gives_pivots, "matrices, and all three results")
+    rows, rank = x.size(-2), min(x.shape[-2:])
+    require(pivots.shape == (*x.shape[:-2], rank), "a pivot for each step")
+    indices = torch.arange(rows, device=x.device)
+    order = indices.expand(x.shape[:-1])
+    for step, pivot in enumerate((pivots.long() - 1).split(1, -1) if rank else ()):
+        pair = torch.cat([torch.full_like(pivot, step), pivot], -1)
+        order = order.scatter(-1, pair, order.gather(-1, pair).flip(-1))
+    lower = x[..., :rank].tril(-1) + torch.eye(rows, rank, dtype=x.dtype, device=x.device)
+    return (indices[:, None] == order[..., None, :]).to(x.dtype), lower, x[..., :rank, :].triu()
+
+
 @writer("embedding_renorm_")
 def _embedding_renorm(table: Tensor, ids: Tensor, most: float, order: float) -> Tensor:
     rows = table[ids.flatten()]

@@ -125,4 +125,15 @@ def _logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: A
     return base ** _linspace(start, end, steps, **options)
 
 
+@decompose("frexp.Tensor")
+def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    require(x.is_floating_point(), "floats")
+    has_exponent = x.isfinite() & (x != 0)
+    guess = x.float().abs().log2().round().where(has_exponent, 0)
+    # In halves, since the whole power may not be a float.
+    scaled = x.float() * 2 ** -(guess / 2).floor() * 2 ** -(guess / 2).ceil()
+    is_large = has_exponent & (scaled.abs() >= 1)
+    return scaled.where(~is_large, scaled / 2).to(x.dtype), (guess + is_large).int()
+
+
 decompose("exp2")(lambda x: 2.0**x)

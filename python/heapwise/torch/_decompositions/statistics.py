@@ -11,6 +11,15 @@ from torch import Tensor
 from .._dtypes import require
 from .table import decompose, writer
 
+#: How each reduction of segments scatters, and what it starts from.
+_SEGMENTS = {
+    "sum": ("sum", 0),
+    "mean": ("sum", 0),
+    "prod": ("prod", 1),
+    "max": ("amax", -math.inf),
+    "min": ("amin", math.inf),
+}
+
 
 def _lines(x: Tensor, dim: int) -> Tensor:
     lines = x.unsqueeze(0) if x.ndim == 0 else x
@@ -206,6 +215,66 @@ def _histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tenso
     places = ((values - low) * bins / (high - low)).long().clamp(0, bins - 1)
     is_inside = (values >= low) & (values <= high)
     return places.new_zeros(bins).index_add(0, places, is_inside.long()).to(x.dtype)
+
+
+@decompose("histogram.bins_tensor")
+def _histogram(
+    x: Tensor, edges: Tensor, *, weight: Any = None, density: bool = False
+) -> tuple[Tensor, Tensor]:
+    require(
+        edges.ndim == 1 and len(edges) > 1 and x.is_floating_point(),
+        "floats, and a vector of edges",
+    )
+    values, shares = x.flatten(), (torch.ones_like(x) if weight is None else weight).flatten()
+    places = (torch.searchsorted(edges, values, right=True) - 1).clamp(0, len(edges) - 2)
+    is_inside = (values >= edges[0]) & (values <= edges[-1])
+    counts = torch.zeros_like(edges[1:]).index_add(0, places, shares.where(is_inside, 0))
+    return counts / counts.sum() / edges.diff() if density else counts, edges
+
+
+@decompose("histogram.bin_ct")
+def _even_histogram(
+    x: Tensor, bins: int = 100, *, range: Any = None, **options: Any
+) -> tuple[Tensor, Tensor]:
+    low, high = range or ([float(own) for own in x.aminmax()] if x.numel() else (0, 1))
+    low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
+    require(bins > 0 and -math.inf < low < high < math.inf, "bins in a finite range")
+    return _histogram(
+        x, torch.linspace(low, high, bins + 1, dtype=x.dtype, device=x.device), **options
+    )
+
+
+@decompose("segment_reduce")
+def _segment_reduce(
+    x: Tensor,
+    name: str,
+    *,
+    lengths: Any = None,
+    offsets: Any = None,
+    axis: int = 0,
+    initial: Any = None,
+    **_: Any,
+) -> Tensor:
+    require(name in _SEGMENTS and x.is_floating_point(), "floats, and a known reduction")
+    require((lengths is None) != (offsets is None), "lengths or offsets")
+    bounds = (
+        torch.nn.functional.pad(lengths.cumsum(-1), (1, 0)) if offsets is None else offsets.long()
+    )
+    axis, count = axis % x.ndim, bounds.size(-1)
+    require(bounds.ndim == axis + 1, "segments along the axis")
+    places = torch.arange(x.size(axis), device=x.device).expand(x.shape[: axis + 1])
+    inner, (reduction, start) = (..., *[None] * (x.ndim - axis - 1)), _SEGMENTS[name]
+    # What lies outside the segments goes to one more at either end.
+    targets = torch.searchsorted(bounds, places, right=True)[inner].expand_as(x)
+    empty = x.new_full(
+        (*x.shape[:axis], count + 1, *x.shape[axis + 1 :]), start if initial is None else initial
+    )
+    totals = empty.scatter_reduce(axis, targets, x, reduction).narrow(axis, 1, count - 1)
+    return (
+        totals / bounds.diff()[inner].clamp_min(int(initial is not None))
+        if name == "mean"
+        else totals
+    )
 
 
 @decompose("put")
