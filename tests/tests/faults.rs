@@ -232,7 +232,7 @@ fn an_ignored_stride() {
             *stride = (*stride).min(1);
         }
     });
-    catches("rearrange::slice::steps::", "elements are wrong", fault);
+    catches("rearrange::slice::steps::u8::", "elements are wrong", fault);
     for table in ["arithmetic::", "reduce::", "functions::", "images::"] {
         let (failures, _) = failures(table, fault);
         assert!(!failures.is_empty(), "no case of {table} noticed");
