@@ -60,7 +60,7 @@ def _places(argnums: int | Sequence[int], count: int) -> list[int]:
     return places
 
 
-def _bound(function: _Function, args: Sequence[Any], places: Sequence[int]) -> _Function:
+def with_only(function: _Function, args: Sequence[Any], places: Sequence[int]) -> _Function:
     """The function of the arguments at these places alone."""
 
     def bound(*chosen: Any) -> Any:
@@ -79,7 +79,7 @@ def value_and_grad(
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         places = _places(argnums, len(args))
         chosen = Tree.of([args[place] for place in places])
-        bound = _bound(functools.partial(function, **kwargs), args, places)
+        bound = with_only(functools.partial(function, **kwargs), args, places)
         body = _Body(bound, chosen, _with_aux(has_aux, is_loss=True))
         device = chosen.device() or Tree.of((args, kwargs)).device()
         results, handles = _native.value_and_grad(chosen.handles(device), body)
@@ -204,7 +204,7 @@ def custom_vjp(function: _Function, nondiff_argnums: Sequence[int] = ()) -> Cust
             return function(*args)
         if not rules:
             raise TypeError(f"{function!r} has no rule yet; call its `defvjp`")
-        body, count = _Body(_bound(function, args, places), given), len(given.leaves)
+        body, count = _Body(with_only(function, args, places), given), len(given.leaves)
 
         def rule(handles: list[Handle]) -> list[Handle]:
             middle = (count + len(handles)) // 2
@@ -214,7 +214,7 @@ def custom_vjp(function: _Function, nondiff_argnums: Sequence[int] = ()) -> Cust
             )
             tracing.call = (Tree.of(chosen).leaves, result)
             try:
-                _, residuals = _bound(rules[0], args, places)(*chosen)
+                _, residuals = with_only(rules[0], args, places)(*chosen)
                 gradients = rules[1](*(args[place] for place in fixed), residuals, cotangent)
             finally:
                 tracing.call = None

@@ -211,9 +211,11 @@ def _forms(op: Any, functional: _Kernel) -> Iterator[tuple[Any, _Kernel]]:
         given = (x for x in own._schema.arguments if not x.is_out)
         return [str(x.type) for x in given if not (x.kwarg_only and x.name in options)]
 
+    wanted = signature(op)
+
     def overloads(packet: Any) -> list[Any]:
         forms = (getattr(packet, name) for name in (packet.overloads() if packet else []))
-        return [own for own in forms if _takes_kernel(own) and signature(own) == signature(op)]
+        return [own for own in forms if _takes_kernel(own) and signature(own) == wanted]
 
     yield op, functional
     for form in overloads(op.overloadpacket):
@@ -241,7 +243,7 @@ def as_kernel(kernel: _Kernel) -> Any:
 def kernels(own: dict[Any, _Kernel]) -> dict[Any, _Kernel]:
     """These kernels, and one for each other op that has a lowering, or needs its decomposition."""
     found: dict[Any, _Kernel] = {}
-    for op in filter(_takes_kernel, [*DECOMPOSITIONS, *OF_COMPLEX, *LOWERINGS, *WRITERS]):
+    for op in filter(_takes_kernel, DECOMPOSITIONS | OF_COMPLEX | LOWERINGS | WRITERS):
         forms = dict(_forms(op, WRITERS.get(op) or _functional(op)))
         # PyTorch's composite kernel is faster than its decomposition, if it ends in other ops.
         is_composite = any(_has_kernel(op, key) for key in _COMPOSITE)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .. import _native
-from .._gradients import vjp
+from .._gradients import vjp, with_only
 from .._tensor import Tensor
 
 _Function = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -91,10 +91,6 @@ def pull_back(
 ) -> list[Tensor | None]:
     """The gradients of those of a function's first arguments that are wanted, by the engine's rules."""
     places = [place for place, is_wanted in enumerate(wanted) if is_wanted]
-
-    def of_wanted(*chosen: Tensor) -> Tensor:
-        new = dict(zip(places, chosen, strict=True))
-        return function(*(new.get(place, x) for place, x in enumerate(args)))
-
+    of_wanted = with_only(function, args, places)
     gradients = iter(vjp(of_wanted, *(args[at] for at in places))[1](cotangent) if places else ())
     return [next(gradients) if is_wanted else None for is_wanted in wanted]

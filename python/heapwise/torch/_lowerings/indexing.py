@@ -1,7 +1,6 @@
 """Gathers and scatters."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ def _require_indices(indices: Tensor) -> None:
     require(indices.dtype in (hw.int32, hw.int64), "indices of int32 or int64")
 
 
-def _key(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
+def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
     picks = [own for own in indices if own is not None]
     require(picks and not any(is_float(own.dtype) for own in picks), "indices of integers")
     return tuple(
@@ -31,7 +30,7 @@ def _key(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
 
 @lower("index.Tensor _unsafe_index.Tensor")
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return x[_key(x, indices)]
+    return x[_key(indices)]
 
 
 @lower("index_put _unsafe_index_put")
@@ -39,7 +38,7 @@ def _index_put(
     x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool = False
 ) -> Tensor:
     require(values.ndim == 0 or values.dtype is x.dtype, "values of the tensor's dtype")
-    parts = [own._handle if isinstance(own, Tensor) else own for own in _key(x, indices)]
+    parts = [own._handle if isinstance(own, Tensor) else own for own in _key(indices)]
     wide = hw.int32 if adds and x.dtype is hw.bool else x.dtype
     result = +cast(x, wide)
     _indexing.write(result._handle, parts, cast(values, wide)._handle, adds)
@@ -198,7 +197,7 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     same_dtype(x, source)
     require(mask.dtype is hw.bool, "a mask of bools")
     x, mask = hw.broadcast_arrays(x, mask)
-    count = math.prod(x.shape)
+    count = x.size
     # The first element stands for those that the mask leaves, so a source that is too short is an error.
     padded = hw.pad(hw.reshape(source, [source.size]), [(1, 0)])
     taken = hw.take(padded, hw.cumulative_sum(hw.reshape(mask, [count])))

@@ -8,7 +8,7 @@ import heapwise as hw
 from heapwise import Tensor, nn
 
 from .. import _attention  # noqa: F401
-from .._dtypes import cast, require
+from .._dtypes import cast, is_float, require
 from .._memory import Lazy
 from .._programs import fused, pull_back
 from .pointwise import number_in
@@ -41,7 +41,7 @@ lower("dot vdot")(lambda a, b: _matmul((1, 1), a, b))
 @lower("addmm")
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     is_layer = (beta, alpha, a.ndim, b.ndim) == (1, 1, 2, 2) and bias.shape == b.shape[1:]
-    if is_layer and hw.isdtype(a.dtype, "real floating"):
+    if is_layer and is_float(a.dtype):
         same_dtype(bias, a, b)
         return nn.linear(a, b.mT, bias)
     return _plus(bias, _matmul((2, 2), a, b), beta, alpha)

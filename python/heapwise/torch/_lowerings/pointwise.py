@@ -6,7 +6,7 @@ from typing import Any
 import heapwise as hw
 from heapwise import Tensor, _native, nn
 
-from ..._tensor import side
+from ..._tensor import side, unary
 from .._dtypes import cast, floating, is_float, require, result_type
 from .._programs import pull_back
 from .table import lower
@@ -25,12 +25,8 @@ _COMPARISONS = {
 _OF_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 
-def _unary(name: str, x: Tensor) -> Tensor:
-    return Tensor(_native.elementwise(name, x._handle))
-
-
 def _of_float(name: str, x: Tensor) -> Tensor:
-    return _unary(name, cast(x, floating(x.dtype)))
+    return unary(name, cast(x, floating(x.dtype)))
 
 
 def binary(name: str, a: Any, b: Any, only_floats: bool = False) -> Tensor:
@@ -50,12 +46,10 @@ def _is_bool(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype is hw.bool
 
 
-for _name in _OF_FLOATS.split():
+for _name in [*_OF_FLOATS.split(), "isinf", "isnan", "signbit"]:
     lower(_name)(functools.partial(_of_float, _name))
 for _name in ["abs", "bitwise_not", "ceil", "floor", "neg", "relu", "round", "silu", "trunc"]:
-    lower(_name)(functools.partial(_unary, _RENAMED.get(_name, _name)))
-for _name in ["isinf", "isnan", "signbit"]:
-    lower(_name)(functools.partial(_of_float, _name))
+    lower(_name)(functools.partial(unary, _RENAMED.get(_name, _name)))
 for _name, _ours in _COMPARISONS.items():
     lower(f"{_name}.Tensor {_name}.Scalar")(functools.partial(binary, _ours))
 for _name in ["bitwise_and", "bitwise_or", "bitwise_xor", "fmod", "remainder"]:
@@ -175,7 +169,7 @@ lower("threshold_backward")(lambda g, x, threshold: _where(x <= threshold, 0, g)
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), "a known form")
-    return _unary("gelu_tanh" if approximate == "tanh" else "gelu", x)
+    return unary("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
 lower("gelu")(_gelu)
