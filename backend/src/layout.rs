@@ -129,6 +129,13 @@ impl Layout {
         layout
     }
 
+    /// Moves one axis to a new place, and keeps the order of the others.
+    pub fn move_axis(&self, from: usize, to: usize) -> Self {
+        let mut axes = Dims::from_iter((0..self.rank()).filter(|&axis| axis != from));
+        axes.insert(to, from);
+        self.permute(&axes)
+    }
+
     /// Adds an axis along which the layout repeats `length` times.
     pub fn insert_axis(&self, axis: usize, length: usize) -> Self {
         let mut layout = self.clone();

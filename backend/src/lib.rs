@@ -27,7 +27,8 @@ pub use buffer::{Buffer, Region};
 pub use bytes::Bytes;
 pub use custom::*;
 pub use device::*;
-pub use dtype::blocks::{Blocks, Factors, Field, Plane};
+pub use dtype::blocks::{Blocks, Codes, Factors, Field, Plane, ScaleType};
+pub use dtype::grid::{Grid, Run};
 #[doc(hidden)]
 pub use dtype::sealed;
 pub use dtype::{DType, Element};

@@ -12,6 +12,7 @@
 mod error;
 mod file;
 mod gguf;
+mod mapped_file;
 mod mapping;
 #[cfg(not(target_family = "wasm"))]
 mod replace;
@@ -22,5 +23,6 @@ mod text;
 pub use self::safetensors::{Receiver, SafeTensors};
 pub use error::{Error, Result};
 pub use gguf::Gguf;
+pub use mapped_file::MappedFile;
 pub use stored::StoredTensor;
-pub use text::{read_json, read_text};
+pub use text::{read_json, read_text, read_text_from};

@@ -24,7 +24,27 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     if let Some(error) = file::identify(path, &bytes) {
         return Err(error);
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode(path, &bytes)
+}
+
+/// As [`read_text`], from a stream that errors call `name`. It may hold any text, a web page too.
+pub fn read_text_from(name: impl AsRef<Path>, stream: impl Read) -> Result<String> {
+    let (name, mut bytes) = (name.as_ref(), Vec::new());
+    stream
+        .take(MAX_TEXT_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| Error::io(name, cause))?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(Error::invalid(
+            name,
+            format!("is past the limit for text, {}", Bytes(MAX_TEXT_BYTES)),
+        ));
+    }
+    decode(name, &bytes)
+}
+
+fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         return Err(Error::invalid(path, "is not UTF-8 text; save it as UTF-8"));
     }

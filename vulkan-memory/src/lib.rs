@@ -5,11 +5,13 @@
 
 mod allocator;
 mod buffer;
+mod driver;
 mod error;
 mod policy;
 
 pub use allocator::{ATOM_BYTES, Allocator, Handles};
 pub use buffer::BoundBuffer;
+pub use driver::describe_driver;
 pub use error::During;
 pub use policy::{Purpose, heaps};
 

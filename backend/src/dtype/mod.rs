@@ -1,6 +1,7 @@
 //! Element types.
 
 pub mod blocks;
+pub mod grid;
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use half::{bf16, f16};
 
 /// The type of a tensor's elements.
 ///
-/// The quantised types are GGUF's, byte for byte. Their elements are packed in blocks along the last
+/// But for FP8, the quantised types are GGUF's, byte for byte. Their elements are packed in blocks along the last
 /// axis, and serve as the weights of `nn::linear` and
 /// `nn::embedding`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +59,20 @@ pub enum DType {
     IQ4_NL,
     /// Quantised: 4-bit codes for uneven levels, in blocks of 256.
     IQ4_XS,
+    /// Quantised: 4-bit floats, with a power of two for each 32.
+    MXFP4,
+    /// Quantised: an f32 scale, then 128 floats of 8 bits (E4M3).
+    FP8,
+    /// Quantised: points of a grid, at 2.06 bits an element, in blocks of 256.
+    IQ2_XXS,
+    /// The same at 2.31 bits.
+    IQ2_XS,
+    /// The same at 2.56 bits.
+    IQ2_S,
+    /// The same at 3.06 bits.
+    IQ3_XXS,
+    /// The same at 3.44 bits.
+    IQ3_S,
 }
 
 impl DType {
@@ -75,6 +90,13 @@ impl DType {
         Self::Q6_K,
         Self::IQ4_NL,
         Self::IQ4_XS,
+        Self::MXFP4,
+        Self::FP8,
+        Self::IQ2_XXS,
+        Self::IQ2_XS,
+        Self::IQ2_S,
+        Self::IQ3_XXS,
+        Self::IQ3_S,
     ];
 
     /// The bytes in one element, or in one block of a quantised type.
@@ -146,6 +168,13 @@ impl DType {
             Self::Q6_K => "q6_k",
             Self::IQ4_NL => "iq4_nl",
             Self::IQ4_XS => "iq4_xs",
+            Self::MXFP4 => "mxfp4",
+            Self::FP8 => "fp8",
+            Self::IQ2_XXS => "iq2_xxs",
+            Self::IQ2_XS => "iq2_xs",
+            Self::IQ2_S => "iq2_s",
+            Self::IQ3_XXS => "iq3_xxs",
+            Self::IQ3_S => "iq3_s",
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Flash attention.
 
+use std::ops::RangeInclusive;
+
 use crate::{Expr, View};
 
 /// Fused: `softmax(score(scale * q × kᵀ) + bias) × v` for each head, over the keys that a query may see.
@@ -15,6 +17,8 @@ pub struct Attention {
     pub k: View,
     /// The same shape and dtype as `k`.
     pub v: View,
+    /// Makes `k` and `v` a paged KV cache. A step that has one has no `bias`.
+    pub paging: Option<BlockTable>,
     /// Which keys each query sees.
     pub mask: Mask,
     /// Hides the padding at the end of each row's keys.
@@ -30,6 +34,23 @@ pub struct Attention {
     /// f32 `[batch, tokens, heads]`: the log of the sum of the exponentials of a query's final
     /// scores, or -∞ if it sees no key. The compiler merges shards of a cache by it.
     pub lse: Option<View>,
+}
+
+impl Attention {
+    /// The number of keys in each row.
+    pub fn keys(&self) -> usize {
+        self.paging.as_ref().map_or(self.k.shape[1], |own| own.blocks.shape[1] * own.block_len)
+    }
+}
+
+/// Puts key `j` of row `b` at index `blocks[b, j / block_len] * block_len + j % block_len` of the second
+/// axis of K and V. All rows share those, so their first stride is 0.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BlockTable {
+    /// i32 `[batch, columns]`, with any values. One that names no block stands for the last.
+    pub blocks: View,
+    /// The keys in a block, which divides the second axis of K.
+    pub block_len: usize,
 }
 
 /// Which keys query `t` of row `b` sees.
@@ -84,10 +105,91 @@ impl Bias {
     pub const LOWEST: f32 = -2.3e38;
 }
 
-operands!(Attention, |Attention { q, k, v, mask, lengths, bias, out, lse, .. },
+/// Fused: the gradients of an [`Attention`], which come from its scores as they are computed again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttentionGradient {
+    /// Q, K and V as the forward step has them, in 16 bits. All their elements are finite.
+    pub inputs: [View; 3],
+    /// That of the result, in the shape and the dtype of Q.
+    pub cotangent: View,
+    /// What the forward step gave.
+    pub lse: View,
+    /// f32 `[batch, tokens, heads]`: the dot product of each result with its cotangent.
+    pub expected: View,
+    /// Query `t` sees key `j` only if `j - t` is in this range, which lies within `-tokens..=keys`.
+    pub band: RangeInclusive<i32>,
+    /// Bool `[batch, tokens, heads, keys]`, true where a key is seen.
+    pub mask: Option<View>,
+    /// Multiplies the scores.
+    pub scale: f32,
+    /// Those of Q, K and V, each in its shape and dtype.
+    pub gradients: [View; 3],
+}
+
+/// Half of an [`AttentionGradient`]. Each gradient has one writer, so that its sum has a fixed order.
+#[derive(Debug)]
+pub struct GradientPass<'a> {
+    /// Whether it gives the gradients of K and V, rather than that of Q.
+    pub by_keys: bool,
+    /// The rows that a workgroup keeps: of Q and the cotangent, or of K and V.
+    pub own: [&'a View; 2],
+    /// The other two, whose rows pass by.
+    pub others: [&'a View; 2],
+    /// How far such a row may lie after one that it meets.
+    pub band: RangeInclusive<i32>,
+    /// One or two gradients.
+    pub outputs: &'a [View],
+}
+
+impl AttentionGradient {
+    /// The two halves.
+    pub fn passes(&self) -> [GradientPass<'_>; 2] {
+        let Self { inputs: [q, k, v], cotangent, band, gradients, .. } = self;
+        let (queries, keys, (of_q, of_keys)) = ([q, cotangent], [k, v], gradients.split_at(1));
+        let back = -band.end()..=-band.start();
+        [
+            GradientPass {
+                by_keys: false,
+                own: queries,
+                others: keys,
+                band: band.clone(),
+                outputs: of_q,
+            },
+            GradientPass {
+                by_keys: true,
+                own: keys,
+                others: queries,
+                band: back,
+                outputs: of_keys,
+            },
+        ]
+    }
+}
+
+operands!(AttentionGradient, |AttentionGradient {
+                                  inputs: read,
+                                  cotangent,
+                                  lse,
+                                  expected,
+                                  mask,
+                                  gradients,
+                                  ..
+                              },
+                              inputs,
+                              outputs| {
+    inputs.extend(read);
+    inputs.extend([cotangent, lse, expected]);
+    inputs.extend(mask);
+    outputs.extend(gradients);
+});
+
+operands!(Attention, |Attention { q, k, v, paging, mask, lengths, bias, out, lse, .. },
                       inputs,
                       outputs| {
     inputs.extend([q, k, v]);
+    if let Some(BlockTable { blocks, .. }) = paging {
+        inputs.push(blocks);
+    }
     if let Mask::Causal { past, .. } = mask {
         inputs.extend(past);
     }

@@ -35,6 +35,26 @@ pub struct Windows {
 }
 
 impl Windows {
+    /// Where the channels are last, kernels take so many at a time.
+    pub const CHANNEL_VECTOR: usize = 8;
+
+    /// A view of `[batch, channels, ..]` as `[batch, .., channels]`.
+    pub fn by_pixel(view: &View) -> View {
+        view.with_layout(view.move_axis(1, view.rank() - 1))
+    }
+
+    /// Whether the channels of each pixel are whole, aligned vectors.
+    pub fn has_channel_vectors(view: &View) -> bool {
+        Self::by_pixel(view).has_aligned_rows(Self::CHANNEL_VECTOR)
+    }
+
+    /// Whether a kernel can find each tap with an `i32`.
+    pub fn is_countable(&self) -> bool {
+        self.slides.iter().zip(&self.x.shape[2..]).all(|(slide, length)| {
+            (length + 2 * slide.padding).max(slide.stride).max(slide.dilation) < 1 << 27
+        })
+    }
+
     /// The elements of one channel under the window.
     pub fn taps(&self) -> usize {
         self.slides[0].size * self.slides[1].size
@@ -55,11 +75,19 @@ pub struct Convolution {
     pub windows: Windows,
     /// Float `[outputs, channels / groups * taps]`.
     pub weight: View,
+    /// Whether the channels are last, as a GPU has them where it can. Then:
+    /// - the input has [channel vectors](Windows::has_channel_vectors), and each pixel of `out` is contiguous
+    /// - the weight has the input's dtype, and each row goes through the channels of one tap after another
+    /// - if it is [depthwise](Self::is_depthwise), a channel has one output, and the weight's columns are
+    ///   aligned to a vector. Otherwise its rows are, and with several groups so is each group's share of
+    ///   the channels and of the outputs
+    pub channels_last: bool,
     /// It divides both the channels and the outputs.
     pub groups: usize,
     /// Applied to the sums, which may or may not be rounded to the dtype of the input first.
     pub epilogue: Option<ConvolutionEpilogue>,
-    /// `[batch, outputs, rows, columns]`, in f32 or the dtype of the input. Each plane is contiguous.
+    /// `[batch, outputs, rows, columns]`, in f32 or the dtype of the input. Each plane is contiguous,
+    /// unless the channels are last.
     pub out: View,
 }
 
@@ -98,7 +126,10 @@ pub struct Pool {
     pub windows: Windows,
     /// Whether it takes the greatest, or NaN if there is one.
     pub is_max: bool,
-    /// Float `[batch, channels, rows, columns]`. Each plane is contiguous.
+    /// Whether both operands have [channel vectors](Windows::has_channel_vectors), as on a GPU after a
+    /// convolution.
+    pub channels_last: bool,
+    /// Float `[batch, channels, rows, columns]`. Each plane is contiguous, unless the channels are last.
     pub out: View,
 }
 

@@ -5,7 +5,7 @@
 //! primitive handles them all, and a backend declines the fused steps that it cannot run.
 //!
 //! A quantised view counts elements like any other, and its rows are contiguous and made of whole
-//! blocks. Only a gather's table and the weights of a linear step can be quantised.
+//! blocks. Only a gather's table and the weights of a linear step, grouped or not, can be quantised.
 
 /// Lists a step's inputs and outputs once, for shared and for mutable references.
 macro_rules! operands {
@@ -35,6 +35,8 @@ macro_rules! operands {
 mod attention;
 mod convolution;
 mod custom;
+mod delta_rule;
+mod experts;
 mod linear;
 mod map;
 mod matmul;
@@ -45,6 +47,7 @@ mod resample;
 mod rope;
 mod rows;
 mod sample;
+mod segment_sum;
 mod sort;
 
 use std::hash::{Hash, Hasher};
@@ -52,6 +55,8 @@ use std::hash::{Hash, Hasher};
 pub use attention::*;
 pub use convolution::*;
 pub use custom::*;
+pub use delta_rule::*;
+pub use experts::*;
 pub use linear::*;
 pub use map::*;
 pub use matmul::*;
@@ -62,6 +67,7 @@ pub use resample::*;
 pub use rope::*;
 pub use rows::*;
 pub use sample::*;
+pub use segment_sum::*;
 use smallvec::SmallVec;
 pub use sort::*;
 
@@ -120,14 +126,19 @@ steps! {
     Normalize = |step| step.form.name(),
     GroupNorm = |_| "group_norm",
     Linear = |_| "linear",
+    GroupedLinear = |_| "grouped_linear",
+    Route = |_| "route",
+    DeltaRule = |_| "delta_rule",
     Convolution = |_| "convolution",
     Pool = |_| "pool",
     Resample = |_| "resample",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
     Attention = |_| "attention",
+    AttentionGradient = |_| "attention_gradient",
     Sample = |_| "sample",
     Sort = |_| "sort",
+    SegmentSum = |_| "segment_sum",
     Custom = |step| step.signature.name,
 }
 
@@ -145,14 +156,19 @@ impl Step {
             | Self::Normalize(_)
             | Self::GroupNorm(_)
             | Self::Linear(_)
+            | Self::GroupedLinear(_)
+            | Self::Route(_)
+            | Self::DeltaRule(_)
             | Self::Convolution(_)
             | Self::Pool(_)
             | Self::Resample(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)
             | Self::Attention(_)
+            | Self::AttentionGradient(_)
             | Self::Sample(_)
             | Self::Sort(_)
+            | Self::SegmentSum(_)
             | Self::Custom(_) => false,
         }
     }

@@ -15,6 +15,9 @@ pub struct Rope {
     pub positions: Positions,
     /// How far each pair turns.
     pub angles: Angles,
+    /// For a paged KV cache, i32 `[batch, tokens]`: the row of the caches that takes each token, in place
+    /// of its position. All of the batch shares those, so their first stride is 0.
+    pub slots: Option<View>,
     /// One to three tensors, of one dtype, that differ only in their number of heads.
     pub parts: Vec<RopePart>,
 }
@@ -65,13 +68,14 @@ pub struct RopePart {
     /// False for a part that is only copied, as V is.
     pub rotate: bool,
     /// Whether `out` is a cache, `[batch, capacity, heads, width]`, in which a token goes to the
-    /// row of its position if there is one. Only with [`Positions::After`].
+    /// row of its position or its slot, if there is one. Only with [`Positions::After`] or slots.
     pub cached: bool,
     /// The result, in the dtype of `x`, and with its shape unless `cached`.
     pub out: View,
 }
 
-operands!(Rope, |Rope { positions, angles, parts, .. }, inputs, outputs| {
+operands!(Rope, |Rope { positions, angles, slots, parts, .. }, inputs, outputs| {
+    inputs.extend(slots);
     match positions {
         Positions::After { past: view, .. } | Positions::Ids(view) => inputs.push(view),
         Positions::Tokens => {}

@@ -1,4 +1,4 @@
-//! The kernel that sorts, and the order of a bitonic network's steps.
+//! The step that sorts, and the passes of a GPU's merge sort.
 
 use std::ops::RangeInclusive;
 
@@ -12,50 +12,54 @@ const MAX_TILE: usize = 1 << 13;
 pub struct Sort {
     /// Contiguous i64 `[rows, length]`. The length is a power of two, and at least 2.
     pub keys: View,
-    /// The sizes of the bitonic network that this step takes: 2 to the length, unless the sort is cut
-    /// into several steps for a watchdog. A backend with no network may sort the whole row in each.
+    /// The sizes of the runs that this step merges: 2 to the length, unless the sort is cut into several
+    /// steps for a watchdog. A backend may sort the whole row in each.
     pub sizes: RangeInclusive<usize>,
 }
 
 operands!(Sort, |Sort { keys, .. }, _inputs, outputs| { outputs.push(keys) });
 
-/// Some steps of a bitonic sort. The step of a `size` and a `distance` orders the keys that far
-/// apart in each run of twice that: downwards in every second run of `size` keys of a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Round {
-    /// For each size from `first` to `last` in turn, every distance that stays inside a tile.
-    InTiles {
-        /// A power of two.
-        first: usize,
-        /// A power of two.
-        last: usize,
-    },
-    /// One step that reaches between tiles.
-    Between {
-        /// A power of two.
-        size: usize,
-        /// A power of two, and at least a tile.
-        distance: usize,
-    },
+/// One pass of a merge sort, which leaves runs of `size` keys in order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MergePass {
+    /// A power of two. Up to a tile the pass sorts any keys, and past it merges two halves that are in order.
+    pub size: usize,
+    /// All the keys, along one axis.
+    pub from: View,
+    /// The same view only if the pass stays inside tiles.
+    pub to: View,
 }
 
 impl Sort {
-    /// The rounds for a device that holds `tile` keys close at hand, a power of two up to 8,192.
-    pub fn rounds(&self, tile: usize) -> Vec<Round> {
+    /// The sizes of the passes that reach past tiles of so many keys.
+    fn merges(&self, tile: usize) -> impl ExactSizeIterator<Item = usize> + use<> {
         let (first, last) = self.sizes.clone().into_inner();
-        let in_tiles = Round::InTiles { first, last: tile.min(last) };
-        let mut rounds = Vec::from_iter((first == 2).then_some(in_tiles));
-        for power in first.max(2 * tile).ilog2()..=last.ilog2() {
-            let (size, far) = (1 << power, (tile.ilog2()..power).rev());
-            rounds.extend(far.map(|power| Round::Between { size, distance: 1 << power }));
-            rounds.push(Round::InTiles { first: size, last: size });
+        (first.max(2 * tile).ilog2()..last.ilog2() + 1).map(|power| 1 << power)
+    }
+
+    /// The passes for a device that holds `tile` keys close at hand, a power of two up to 8,192. Merges
+    /// go back and forth between the keys and a dense `scratch` of the same length.
+    pub fn passes(&self, tile: usize, scratch: impl FnOnce(usize) -> View) -> Vec<MergePass> {
+        let (keys, merges) = (self.keys.with_layout(self.keys.merged()), self.merges(tile));
+        let other = if merges.len() > 0 { scratch(keys.len()) } else { keys.clone() };
+        let is_odd = merges.len() % 2 == 1;
+        let mut turns = [&keys, &other].into_iter().cycle().skip(is_odd.into()).cloned();
+        let mut passes = Vec::new();
+        let mut at = turns.next().expect("they never end");
+        // Where the tiles are in order already, this is a copy that lets the last merge end in place.
+        if *self.sizes.start() == 2 || is_odd {
+            let size = tile.min(*self.sizes.end());
+            passes.push(MergePass { size, from: keys.clone(), to: at.clone() });
         }
-        rounds
+        for (size, to) in merges.zip(turns) {
+            passes.push(MergePass { size, from: std::mem::replace(&mut at, to.clone()), to });
+        }
+        passes
     }
 
     /// About how often a GPU reads and writes the keys.
-    pub fn passes(&self) -> usize {
-        self.rounds(MAX_TILE / 4).len()
+    pub fn sweeps(&self) -> usize {
+        1 + self.merges(MAX_TILE / 4).len()
     }
 
     /// The earlier sizes and the later ones, unless it has only one past the tiles.

@@ -38,6 +38,12 @@ pub(super) struct Entry {
 
 impl Header {
     pub fn read(path: &Path, map: &[u8]) -> Result<Self> {
+        let header = Self::read_alone(path, map)?;
+        header.check_data(path, map.len() as u64).map(|()| header)
+    }
+
+    /// From bytes that may end before the tensors do.
+    pub fn read_alone(path: &Path, map: &[u8]) -> Result<Self> {
         if !map.starts_with(MAGIC) {
             let foreign = || Error::invalid(path, "is not a GGUF file");
             return Err(file::identify(path, map).unwrap_or_else(foreign));
@@ -60,7 +66,6 @@ impl Header {
             return Err(Error::invalid(path, problem));
         }
         header.data_start = header_end.next_multiple_of(alignment.into());
-        header.check_data(path, map.len() as u64)?;
         Ok(header)
     }
 

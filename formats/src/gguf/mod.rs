@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{Error, Result, StoredTensor};
-use header::MAX_TENSORS;
+use header::{Header, MAX_TENSORS};
 use part::Part;
 
 /// Named tensors and metadata in memory-mapped files. Once a file has changed, its tensors give
@@ -61,6 +61,17 @@ impl Gguf {
             }
             _ => Ok(whole),
         }
+    }
+
+    /// Looks at the start of a file that is still to be fetched. It refuses a tensor of a type that
+    /// heapwise lacks, and gives `general.architecture`. Without a whole header, it finds nothing.
+    pub fn preview(path: impl AsRef<Path>, start: &[u8]) -> Result<Option<String>> {
+        let path = path.as_ref();
+        let Ok(header) = Header::read_alone(path, start) else { return Ok(None) };
+        for (name, entry) in &header.tensors {
+            types::dtype_of(path, name, entry.kind)?;
+        }
+        header.metadata(path, "general.architecture")
     }
 
     fn add(&mut self, part: Part) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::header::{Entry, Header};
 use super::types;
 use crate::mapping::Mapping;
-use crate::{Error, Result, StoredTensor};
+use crate::{Result, StoredTensor};
 
 #[derive(Debug)]
 pub(super) struct Part {
@@ -29,13 +29,8 @@ impl Part {
     pub fn get(&self, name: &str) -> Option<Result<StoredTensor<'_>>> {
         let Entry { kind, shape, offset, bytes } = self.header.tensors.get(name)?;
         let bytes = &self.map[(self.header.data_start + offset) as usize..][..*bytes as usize];
-        Some(match types::dtype(*kind) {
-            Ok(dtype) => {
-                self.map.verify().map(|()| StoredTensor { file: &self.map, dtype, shape, bytes })
-            }
-            Err(dtype) => {
-                Err(Error::UnsupportedDType { path: self.path.clone(), name: name.into(), dtype })
-            }
-        })
+        Some(types::dtype_of(&self.path, name, *kind).and_then(|dtype| {
+            self.map.verify().map(|()| StoredTensor { file: &self.map, dtype, shape, bytes })
+        }))
     }
 }

@@ -106,8 +106,17 @@ impl SafeTensors {
 
     /// The tensor of this name.
     pub fn get(&self, name: &str) -> Result<StoredTensor<'_>> {
+        self.shard(name)?.get(name)
+    }
+
+    /// A tensor of `F8_E4M3`, as bytes. With their scales, they make the blocks of [`DType::FP8`].
+    pub fn get_fp8_codes(&self, name: &str) -> Result<StoredTensor<'_>> {
+        self.shard(name)?.get_fp8_codes(name)
+    }
+
+    fn shard(&self, name: &str) -> Result<&Shard> {
         match self.shard_of.get(name) {
-            Some(&shard) => self.shards[shard].get(name),
+            Some(&shard) => Ok(&self.shards[shard]),
             None => Err(Error::MissingTensor { path: self.path.clone(), name: name.into() }),
         }
     }

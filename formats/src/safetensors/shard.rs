@@ -40,10 +40,29 @@ impl Shard {
     }
 
     pub(super) fn get(&self, name: &str) -> Result<StoredTensor<'_>> {
+        self.get_as(name, |info| dtype_of(&self.path, name, info))
+    }
+
+    pub(super) fn get_fp8_codes(&self, name: &str) -> Result<StoredTensor<'_>> {
+        self.get_as(name, |info| match info.dtype {
+            safetensors::Dtype::F8_E4M3 => Ok(DType::U8),
+            other => Err(Error::UnsupportedDType {
+                path: self.path.clone(),
+                name: name.into(),
+                dtype: format!("{other} with the scales of FP8"),
+            }),
+        })
+    }
+
+    fn get_as(
+        &self,
+        name: &str,
+        dtype: impl Fn(&TensorInfo) -> Result<DType>,
+    ) -> Result<StoredTensor<'_>> {
         let Some(info) = self.header.info(name) else {
             return Err(Error::MissingTensor { path: self.path.clone(), name: name.into() });
         };
-        let dtype = dtype_of(&self.path, name, info)?;
+        let dtype = dtype(info)?;
         self.map.verify()?;
         let (start, end) = info.data_offsets;
         Ok(StoredTensor {

@@ -1,0 +1,72 @@
+//! The steps of a mixture of experts: choosing them, and multiplying by those chosen.
+
+use crate::{Gate, View};
+
+/// Fused: the greatest logits of each token, and their softmax.
+///
+/// The greatest comes first, and of equal ones the earliest. NaN is greater than any number.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    /// Float `[tokens, experts]`.
+    pub logits: View,
+    /// Whether the softmax is over the chosen logits alone, and not over all of them.
+    pub normalize: bool,
+    /// f32 `[tokens, choices]`, with no more choices than experts.
+    pub weights: View,
+    /// i32 `[tokens, choices]`.
+    pub ids: View,
+}
+
+operands!(Route, |Route { logits, weights, ids, .. }, inputs, outputs| {
+    inputs.push(logits);
+    outputs.extend([weights, ids]);
+});
+
+/// Fused: `out[t, c] = x[t, c] × weight[ids[t, c] - base]ᵀ`, which reads no other expert.
+///
+/// A gate joins it as it does a [`Linear`](crate::Linear), and the rules of that hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupedLinear {
+    /// Float `[tokens, choices, k]`, with `k` at least 1.
+    pub x: View,
+    /// Float or quantised `[experts, n, k]`, with at least one expert.
+    pub weight: View,
+    /// Its weight has the shape of `weight`.
+    pub gate: Option<Gate>,
+    /// i32 `[tokens, choices]`, with any values.
+    pub ids: View,
+    /// The id of the first expert, under 2^31. Later shards have a base above 0.
+    pub base: usize,
+    /// The experts of all the shards.
+    pub all_experts: usize,
+    /// Where an id names no expert, leaves the row of `out` alone instead of zeroing it.
+    pub keep_missing: bool,
+    /// `[tokens, choices, n]`, in the dtype of `x`.
+    pub out: View,
+}
+
+impl GroupedLinear {
+    /// The weight, and then the gate's.
+    pub fn weights(&self) -> impl Iterator<Item = &View> {
+        [&self.weight].into_iter().chain(self.gate.as_ref().map(|gate| &gate.weight))
+    }
+
+    /// Whether an expert has so many rows, on average, that they should be brought together.
+    pub fn shares_experts(&self) -> bool {
+        self.ids.len() >= 2 * self.all_experts
+    }
+
+    /// The most tiles of `height` rows that it takes, if each expert has its own and so do the ids that name none.
+    pub fn most_tiles(&self, height: usize) -> usize {
+        self.ids.len().min(self.ids.len() / height + self.weight.shape[0] + 1)
+    }
+}
+
+operands!(GroupedLinear, |GroupedLinear { x, weight, gate, ids, out, .. }, inputs, outputs| {
+    inputs.extend([x, weight]);
+    if let Some(Gate { weight, .. }) = gate {
+        inputs.push(weight);
+    }
+    inputs.push(ids);
+    outputs.push(out);
+});
