@@ -1,7 +1,7 @@
 //! A tensor engine for CUDA, Vulkan, WebGPU and the CPU.
 //!
 //! The CPU backend is always built. The Cargo features `cuda`, `vulkan` and `wgpu` add the others,
-//! whose drivers are loaded at run time.
+//! whose drivers are loaded at run time. The feature `onnx` adds the module that runs ONNX models.
 //!
 //! The [`guide`] shows each family of ops. An op runs at once:
 //!
@@ -48,6 +48,8 @@ mod open;
 
 pub use heapwise_core::*;
 pub use heapwise_formats as formats;
+#[cfg(feature = "onnx")]
+pub use heapwise_onnx as onnx;
 pub use open::{BackendDevices, OpenDevice, devices, open_backend};
 
 /// What most programs need.
@@ -59,3 +61,7 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/custom-kernels.md")]
 struct ReadmeExamples;
+
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../docs/onnx.md")]
+struct OnnxExamples;

@@ -11,6 +11,7 @@ use crate::{Context, Destination};
 pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) {
     let (request, target) = (context.request, context.target);
     let mut steps = Steps::new(target.limits.max_buffer, target.can_wait);
+    steps.is_gpu = !target.is_cpu;
     let wholes = Vec::from_iter(
         request
             .given
@@ -33,6 +34,10 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
         let is_spare = matches!(slot.life, Life::Temporary | Life::Carried);
         match destination {
             Destination::Anywhere if !is_spare => continue,
+            // The layouts that a GPU prefers stay inside the plan.
+            Destination::Anywhere if steps.is_channels_last(result) || has_padded_rows(result) => {
+                *result = steps.copy(result)
+            }
             Destination::Anywhere => {}
             Destination::Dense if is_spare && result.is_whole(slot.elements()) => {
                 result.layout = Layout::dense(&result.shape);
@@ -51,17 +56,26 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
     (steps, results)
 }
 
+/// Whether it has the layout of a [`Steps::matrix`] that is not dense.
+fn has_padded_rows(view: &View) -> bool {
+    let mut axes = view.axes().rev();
+    let Some(((length, 1), (_, pitch))) = axes.next().zip(axes.next()) else { return false };
+    pitch > length && pitch == length.next_multiple_of(8)
+}
+
 /// Done early, so that the parts can fuse with their neighbours.
 fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
     let is_declined = |step: &Step| {
         matches!(
             step,
             Step::Normalize(_)
+                | Step::AttentionGradient(_)
                 | Step::GroupNorm(_)
                 | Step::Convolution(_)
                 | Step::Pool(_)
                 | Step::Resample(_)
                 | Step::PrefixScan(_)
+                | Step::SegmentSum(_)
         ) && !context.runs(step)
     };
     if !steps.blocks.iter().flatten().any(is_declined) {

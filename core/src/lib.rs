@@ -27,7 +27,7 @@ pub use heapwise_backend::{
     Residency, Tiles, UploadPath, UploadPolicy,
 };
 pub use memory::{Memory, MemoryUse};
-pub use ops::{Axes, Number, Operand, Slice, Slices};
+pub use ops::{Axes, Number, Operand, Slice, Slices, Unique};
 #[doc(hidden)]
 pub use ops::{Literal, Side};
 pub use runtime::{

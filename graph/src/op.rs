@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::autodiff::{Backward, is_transform};
 use crate::check::{self, Checked};
+use crate::expr::{ExprBuilder, ExprRef, map};
 use crate::steps::Steps;
 use crate::{Dim, Graph, Type, Types};
 
@@ -31,7 +32,7 @@ pub trait Op: Compare + Debug + Send + Sync {
     fn backward(&self, b: &Backward<'_, '_>) -> Checked;
 
     /// The op to run where a gradient will be taken, if that has further results for the rule to read.
-    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+    fn with_residuals(&self, _inputs: &[Type]) -> Option<Box<dyn Op>> {
         None
     }
 
@@ -168,6 +169,22 @@ impl Operands<'_> {
     /// A new slot for the first result.
     pub fn output(&self, steps: &mut Steps) -> View {
         steps.temporary(self.dtype(), &self.shape())
+    }
+
+    /// The same, with the channels last if an input has them so.
+    pub fn output_like(&self, steps: &mut Steps) -> View {
+        steps.temporary_like(self.inputs, self.dtype(), &self.shape())
+    }
+
+    /// Adds a step that stores an expression as the first result, in the layout of the inputs.
+    pub fn compute(
+        &self,
+        steps: &mut Steps,
+        expr: impl for<'a> FnOnce(&'a ExprBuilder) -> ExprRef<'a>,
+    ) -> Views {
+        let out = self.output_like(steps);
+        steps.push(map(&out, expr));
+        [out].into()
     }
 
     /// A dense view as the first result, whose elements it has.

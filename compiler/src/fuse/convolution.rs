@@ -10,13 +10,18 @@ pub(super) fn epilogue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let Step::Map(map @ Map { inputs, out, .. }) = merger.step(at)? else { return None };
     (0..inputs.len()).find_map(|sum| {
         let (maker_at, Step::Convolution(step)) = merger.maker(&inputs[sum])? else { return None };
+        // The map goes through the sums in the order in which they lie.
+        let channel_axis = if step.channels_last { 3 } else { 1 };
+        let sums = step.out.with_layout(step.out.move_axis(1, channel_axis));
         let fits = inputs.iter().all(|input| input.dtype.is_float())
             && [DType::F32, step.windows.x.dtype].contains(&out.dtype)
             && out.is_contiguous();
-        if !fits || step.epilogue.is_some() || !merger.is_whole(&step.out) {
+        if !fits || step.epilogue.is_some() || !merger.is_whole(&sums) {
             return None;
         }
-        let reshaped = |view: &View| Some(view.with_layout(view.reshape(&step.out.shape)?));
+        let reshaped = |view: &View| {
+            Some(view.with_layout(view.reshape(&sums.shape)?.move_axis(channel_axis, 1)))
+        };
         let others = inputs[..sum].iter().chain(&inputs[sum + 1..]);
         let operands: Vec<View> = others.map(reshaped).collect::<Option<_>>()?;
         let renumber =

@@ -1,6 +1,6 @@
 //! Fuses the norms before a rotary embedding, and the KV cache writes after it.
 
-use heapwise_backend::{Angles, Positions, Rope, RopePart, Step, View, WriteRows};
+use heapwise_backend::{Angles, Positions, Rope, RopePart, Scatter, Step, View, WriteRows};
 
 use super::merge::REACH;
 use super::{Fusion, Merger};
@@ -60,46 +60,86 @@ pub(super) fn norms(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     })
 }
 
-/// Whether a write is at the positions that `rope` rotates by, or it has none of its own.
-fn writes_in_step(rope: &Rope, write: &WriteRows) -> bool {
-    match &rope.positions {
-        Positions::After { past, offset } => write.start == *past && write.offset == *offset,
-        Positions::Tokens => true,
-        Positions::Ids(_) => false,
+/// A step that writes tokens to a KV cache, as a rope could.
+struct Write {
+    /// `[batch, tokens, heads, width]`.
+    rows: View,
+    out: View,
+    place: Place,
+}
+
+enum Place {
+    After(Positions),
+    Slots(View),
+}
+
+impl Write {
+    /// `None` unless the step's tokens are the rope's, at its slots or else at its positions.
+    fn of(step: &Step, rope: &Rope) -> Option<Self> {
+        let is_bound = rope.parts.iter().any(|part| part.cached);
+        match step {
+            Step::WriteRows(WriteRows { rows, start, offset, out }) if rope.slots.is_none() => {
+                let positions = Positions::After { past: start.clone(), offset: *offset };
+                let fits = [&positions, &Positions::Tokens].contains(&&rope.positions);
+                let (rows, out) = (rows.clone(), out.clone());
+                fits.then_some(Self { rows, out, place: Place::After(positions) })
+            }
+            Step::Scatter(Scatter { rows, ids, base: 0, out }) => {
+                let [batch, tokens, width] = [0, 1, 3].map(|axis| rope.parts[0].x.shape[axis]);
+                let (count, columns) = (rows.shape[0], rows.shape[1]);
+                if count != batch * tokens || !columns.is_multiple_of(width) {
+                    return None;
+                }
+                let heads = columns / width;
+                let slots = ids.with_layout(ids.reshape(&[batch, tokens])?);
+                let rows = rows.with_layout(rows.reshape(&[batch, tokens, heads, width])?);
+                let out = out.with_layout(out.split_axis(1, heads).insert_axis(0, batch));
+                let fits = !is_bound || rope.slots.as_ref() == Some(&slots);
+                fits.then_some(Self { rows, out, place: Place::Slots(slots) })
+            }
+            _ => None,
+        }
     }
 }
 
 /// The write of a rotated part, usually K, to its cache.
 pub(super) fn cached_part(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
-    let Step::WriteRows(write) = merger.step(at)? else { return None };
-    let (rope_at, Step::Rope(rope)) = merger.maker(&write.rows)? else { return None };
-    let mut merged = writes_in_step(rope, write).then(|| rope.clone())?;
-    let is_written = |out: &View| out.slot == write.rows.slot && out.shape == write.rows.shape;
+    let step @ (Step::WriteRows(WriteRows { rows, .. }) | Step::Scatter(Scatter { rows, .. })) =
+        merger.step(at)?
+    else {
+        return None;
+    };
+    let (rope_at, Step::Rope(rope)) = merger.maker(rows)? else { return None };
+    let (Write { rows, out, place }, mut merged) = (Write::of(step, rope)?, rope.clone());
+    let is_written = |out: &View| out.slot == rows.slot && out.shape == rows.shape;
     let part = merged.parts.iter_mut().find(|part| !part.cached && is_written(&part.out))?;
-    (part.cached, part.out) = (true, write.out.clone());
+    (part.cached, part.out) = (true, out);
     merged.parts.sort_by_key(|part| part.cached);
-    merged.positions = Positions::After { past: write.start.clone(), offset: write.offset };
+    match place {
+        Place::After(positions) => merged.positions = positions,
+        Place::Slots(slots) => merged.slots = Some(slots),
+    }
     merger.offer(&[rope_at, at], Step::Rope(merged))
 }
 
 /// The nearest write to another cache, usually of V, beside a part that is cached.
 pub(super) fn copied_part(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let Step::Rope(rope) = merger.step(at)? else { return None };
-    let Positions::After { past, .. } = &rope.positions else { return None };
+    let ((Some(places), _) | (None, Positions::After { past: places, .. })) =
+        (&rope.slots, &rope.positions)
+    else {
+        return None;
+    };
     if rope.parts.len() == MAX_PARTS || !rope.parts.iter().any(|part| part.cached) {
         return None;
     }
-    let write_at = |&at: &usize| match merger.step(at)? {
-        Step::WriteRows(write) if writes_in_step(rope, write) => Some((at, write)),
-        _ => None,
-    };
-    let later = merger.users(past.slot).range(at..).take(REACH).find_map(write_at);
-    let earlier = merger.users(past.slot).range(..at).rev().take(REACH).find_map(write_at);
+    let write_at = |&at: &usize| Some((at, Write::of(merger.step(at)?, rope)?));
+    let later = merger.users(places.slot).range(at..).take(REACH).find_map(write_at);
+    let earlier = merger.users(places.slot).range(..at).rev().take(REACH).find_map(write_at);
     let mut writes = [later, earlier];
-    writes.sort_by_key(|write| write.map(|(write_at, _)| write_at.abs_diff(at)));
-    writes.into_iter().flatten().find_map(|(write_at, write)| {
-        let mut merged = can_join(rope, &write.rows).then(|| rope.clone())?;
-        let (x, out) = (write.rows.clone(), write.out.clone());
+    writes.sort_by_key(|write| write.as_ref().map(|(write_at, _)| write_at.abs_diff(at)));
+    writes.into_iter().flatten().find_map(|(write_at, Write { rows: x, out, .. })| {
+        let mut merged = can_join(rope, &x).then(|| rope.clone())?;
         merged.parts.push(RopePart { x, norm: None, rotate: false, cached: true, out });
         merger.offer(&[at, write_at], Step::Rope(merged))
     })

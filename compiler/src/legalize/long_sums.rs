@@ -19,13 +19,15 @@ const MAX_BLOCKS: usize = 256;
 /// A step's sum and its blocks, if it is too long for one.
 pub(crate) fn blocks(step: &Step, target: &Target<'_>) -> Option<(LongSum, Vec<Range<usize>>)> {
     let sum = rules(step).long_sum()?;
-    let terms = step.inputs()[sum.operand].shape[sum.axis];
+    let (indices, each) = (step.inputs()[sum.operand].shape[sum.axis], sum.terms_per_index);
+    let terms = indices * each;
     let gain = if sum.is_shared || target.is_cpu { SHARED_GAIN } else { 1 };
     let most = gain * if sum.is_f32 { F32_TERMS } else { ROUNDED_TERMS };
-    (terms > most).then(|| {
+    (terms > most && indices > 1).then(|| {
         let count = terms.div_ceil(most).min(MAX_BLOCKS);
         let length = terms.div_ceil(count).next_multiple_of(256);
-        let runs = (0..terms).step_by(length).map(|start| start..terms.min(start + length));
+        let length = (length / each).max(1);
+        let runs = (0..indices).step_by(length).map(|start| start..indices.min(start + length));
         (sum, runs.collect())
     })
 }

@@ -2,7 +2,9 @@
 
 mod custom;
 pub(crate) mod long_sums;
+mod ragged;
 mod stream;
+mod transposes;
 
 use foldhash::{HashMap, HashSet};
 use heapwise_backend::{Bytes, DType, Map, Step, View};
@@ -72,6 +74,12 @@ impl Pass<'_> {
             self.place(step)?;
             store.into_iter().for_each(|copy| self.emit(Step::Map(copy)));
         } else if self.runs(&step) {
+            if let Step::Map(map) = &mut step
+                && !self.context.target.is_cpu
+                && !map.out.dtype.is_quantized()
+            {
+                transposes::walk_in_strips(map);
+            }
             self.emit(step);
         } else {
             rules(&step).decompose(self.steps);
@@ -107,6 +115,10 @@ impl Pass<'_> {
         }
         if let Some((sum, runs)) = long_sums::blocks(step, target) {
             split(self.steps, step, sum.operand, sum.axis, &runs);
+            return Ok(true);
+        }
+        if let Some((operand, axis, runs)) = ragged::ends(step).filter(|_| !target.is_cpu) {
+            split(self.steps, step, operand, axis, &runs);
             return Ok(true);
         }
         Ok(indices > MAX_INDICES && halve(self.steps, step, 0, usize::MAX)

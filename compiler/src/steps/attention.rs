@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{Attention, BinaryOp, DType, Mask, Step, UnaryOp, View};
+use heapwise_backend::{Attention, AttentionGradient, BinaryOp, DType, Mask, Step, UnaryOp, View};
 use heapwise_graph::expr::map;
 use heapwise_graph::steps::{Steps, maps};
 
-use super::{AxisNames, LongSum, Pieces, Rules, halve, narrow, position_shift};
+use super::{AxisNames, LongSum, Pieces, Rules, bytes_of, halve, narrow, position_shift};
 use crate::{Pace, Target};
 
 impl Rules for Attention {
@@ -16,8 +16,13 @@ impl Rules for Attention {
             .bias
             .iter()
             .flat_map(|bias| ["bthj"].into_iter().chain(bias.bounds.as_ref().map(|_| "bt-")));
-        ["bth-", "bjg-", "bjg-"]
-            .into_iter()
+        // The keys of a paged cache are cut by its table.
+        let own: &[_] = match self.paging {
+            Some(_) => &["bth-", "b-g-", "b-g-", "bj"],
+            None => &["bth-", "bjg-", "bjg-"],
+        };
+        own.iter()
+            .copied()
             .chain(past)
             .chain(self.lengths.as_ref().map(|_| "b"))
             .chain(bias)
@@ -26,11 +31,13 @@ impl Rules for Attention {
     }
 
     fn shift(&mut self, name: u8, run: &Range<usize>) {
+        let each = self.paging.as_ref().filter(|_| name == b'j').map_or(1, |own| own.block_len);
+        let shift = position_shift(name, run) * each as i32;
         if let Mask::Causal { offset, .. } = &mut self.mask {
-            *offset += position_shift(name, run);
+            *offset += shift;
         }
         if let (b'j', Some(lengths)) = (name, &mut self.lengths) {
-            lengths.offset += position_shift(name, run);
+            lengths.offset += shift;
         }
         // They count from the ends of all the keys.
         if let (b'j', Some(bias)) = (name, &mut self.bias) {
@@ -54,7 +61,15 @@ impl Rules for Attention {
     }
 
     fn flops(&self, pace: Pace) -> f64 {
-        pace.matmul_flops(&self.q, 2 * self.k.shape[1])
+        pace.matmul_flops(&self.q, 2 * self.keys())
+    }
+
+    fn bytes_moved(&self, step: &Step) -> u64 {
+        if self.paging.is_none() {
+            return bytes_of(&step.operands());
+        }
+        let cached = self.k.len() / self.k.shape[1] * self.keys();
+        bytes_of(&[&self.q, &self.out]) + 2 * self.k.dtype.bytes(cached)
     }
 
     /// The batch and the tokens, and only then the keys, whose pieces need a merge.
@@ -64,15 +79,46 @@ impl Rules for Attention {
 
     fn long_sum(&self) -> Option<LongSum> {
         Some(LongSum {
-            operand: 1,
+            operand: if self.paging.is_some() { 3 } else { 1 },
             axis: 1,
+            terms_per_index: self.paging.as_ref().map_or(1, |own| own.block_len),
             is_f32: self.q.dtype == DType::F32,
             is_shared: self.q.shape[1] == 1,
         })
     }
 
     fn decompose(&self, steps: &mut Steps) {
-        steps.attention(self);
+        if self.paging.is_none() {
+            return steps.attention(self);
+        }
+        let mut gathered = self.clone();
+        steps.unpage(&mut gathered);
+        steps.push(Step::Attention(gathered));
+    }
+}
+
+impl Rules for AttentionGradient {
+    fn axis_names(&self) -> AxisNames {
+        std::iter::repeat_n("b", 9 + usize::from(self.mask.is_some())).collect()
+    }
+
+    fn flops(&self, pace: Pace) -> f64 {
+        pace.matmul_flops(&self.cotangent, 7 * self.inputs[1].shape[1])
+    }
+
+    fn shorten(&self, steps: &mut Steps, step: &Step, _: &Target<'_>) -> bool {
+        if !halve(steps, step, 0, 1) {
+            self.decompose(steps);
+        }
+        true
+    }
+
+    fn rereads(&self) -> usize {
+        4
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        steps.attention_gradient(self);
     }
 }
 

@@ -25,7 +25,10 @@ impl Rules for Convolution {
     }
 
     fn flops(&self, pace: Pace) -> f64 {
-        pace.matmul_flops(&self.out, self.weight.shape[1])
+        pace.matmul_flops(
+            &self.windows.x.with_layout(self.out.layout.clone()),
+            self.weight.shape[1],
+        )
     }
 
     fn rereads(&self) -> usize {
@@ -34,7 +37,10 @@ impl Rules for Convolution {
 
     fn decompose(&self, steps: &mut Steps) {
         if let Some(ConvolutionEpilogue { operands: mut inputs, expr }) = self.epilogue.clone() {
-            let out = steps.temporary(DType::F32, &self.out.shape);
+            let out = match self.channels_last {
+                true => steps.channels_last(DType::F32, &self.out.shape),
+                false => steps.temporary(DType::F32, &self.out.shape),
+            };
             inputs.push(out.clone());
             steps.push(Step::Convolution(Self { epilogue: None, out, ..self.clone() }));
             return steps.push(Step::Map(Map { expr, inputs, ..Map::empty(self.out.clone()) }));
@@ -42,6 +48,8 @@ impl Rules for Convolution {
         let windows = steps.unfold(&self.windows.x, &self.windows.slides, Constant(0));
         if self.is_depthwise() {
             sum_directly(steps, self, &windows)
+        } else if self.channels_last {
+            multiply_by_pixel(steps, self, &windows)
         } else {
             multiply_unfolded(steps, self, &windows)
         }
@@ -92,6 +100,45 @@ fn sum_directly(
     }
 }
 
+/// The rows of results whose windows may be unfolded at a time.
+fn rows_that_fit(steps: &Steps, windows: &View) -> usize {
+    let most = UNFOLDED_BYTES.min(steps.max_buffer) as usize / windows.dtype.size();
+    most / (windows.len() / windows.shape[0] / windows.shape[2])
+}
+
+/// The start and the length of each piece of an axis.
+fn pieces(length: usize, fitting: usize) -> impl Iterator<Item = (usize, usize)> {
+    let step = fitting.max(length.div_ceil(MAX_PIECES));
+    (0..length).step_by(step).map(move |start| (start, step.min(length - start)))
+}
+
+/// With the channels last, each pixel is a row of the matmul.
+fn multiply_by_pixel(
+    steps: &mut Steps,
+    Convolution { weight, groups, out, .. }: &Convolution,
+    windows: &View,
+) {
+    let ([batch, rows], groups) = ([0, 2].map(|axis| windows.shape[axis]), *groups);
+    let b = weight.with_layout(weight.split_axis(0, groups).transpose(1, 2));
+    // Both become [groups, batch, rows, columns, .., channels].
+    let [patches, out] = [windows, out].map(|view| {
+        view.with_layout(view.split_axis(1, groups).move_axis(2, view.rank()).transpose(0, 1))
+    });
+    let rows_that_fit = rows_that_fit(steps, windows);
+    for (image, images) in pieces(batch, rows_that_fit / rows) {
+        // Only the whole of each image leaves the rows of several equally far apart.
+        for (row, count) in pieces(rows, if images > 1 { rows } else { rows_that_fit }) {
+            let [patches, out] =
+                [&patches, &out].map(|all| all.part(1, image, images).part(2, row, count));
+            let pixels = out.len() / groups / b.shape[2];
+            let a = steps.reshape(&patches, &[groups, pixels, b.shape[1]]);
+            let layout = out.reshape(&[groups, pixels, b.shape[2]]);
+            let out = out.with_layout(layout.expect("its pixels are in order"));
+            steps.push(Step::MatMul(MatMul { a, b: b.clone(), out }));
+        }
+    }
+}
+
 /// A window of one element with stride 1 needs no copy.
 fn multiply_unfolded(
     steps: &mut Steps,
@@ -106,12 +153,7 @@ fn multiply_unfolded(
     let out = out.reshape(&[batch * groups, m, rows * columns]).map(|own| out.with_layout(own));
     let out = out.expect("it is dense, but for a cut of its batch");
 
-    let most = UNFOLDED_BYTES.min(steps.max_buffer) as usize / windows.dtype.size();
-    let rows_that_fit = most / (groups * k * columns);
-    let pieces = |length: usize, fitting: usize| {
-        let step = fitting.max(length.div_ceil(MAX_PIECES));
-        (0..length).step_by(step).map(move |start| (start, step.min(length - start)))
-    };
+    let rows_that_fit = rows_that_fit(steps, windows);
     for (image, images) in pieces(batch, rows_that_fit / rows) {
         let repeated = filters.with_layout(filters.insert_axis(0, images));
         let a = steps.reshape(&repeated, &[images * groups, m, k]);

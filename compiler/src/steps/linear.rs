@@ -37,7 +37,7 @@ impl Rules for Linear {
         let (x, weight) = (&self.x, &self.parts[0].weight);
         let is_f32 = x.dtype == F32 && !weight.dtype.is_quantized();
         let is_shared = x.shape[0] <= FEW_ROWS && weight.strides[1] == 1;
-        Some(LongSum { operand: 0, axis: 1, is_f32, is_shared })
+        Some(LongSum { operand: 0, axis: 1, terms_per_index: 1, is_f32, is_shared })
     }
 
     /// One row meets each element of the weight once.

@@ -24,7 +24,13 @@ impl Rules for MatMul {
     }
 
     fn long_sum(&self) -> Option<LongSum> {
-        Some(LongSum { operand: 0, axis: 2, is_f32: self.a.dtype == DType::F32, is_shared: false })
+        Some(LongSum {
+            operand: 0,
+            axis: 2,
+            terms_per_index: 1,
+            is_f32: self.a.dtype == DType::F32,
+            is_shared: false,
+        })
     }
 
     fn rereads(&self) -> usize {

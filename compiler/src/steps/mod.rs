@@ -3,6 +3,8 @@
 mod attention;
 mod convolution;
 mod custom;
+mod delta_rule;
+mod experts;
 mod linear;
 mod map;
 mod matmul;
@@ -12,6 +14,7 @@ mod resample;
 mod rope;
 mod rows;
 mod sample;
+mod segment_sum;
 mod sort;
 
 use std::ops::Range;
@@ -32,6 +35,8 @@ type Pieces<'a> = &'a mut dyn Iterator<Item = Step>;
 pub(crate) struct LongSum {
     pub operand: usize,
     pub axis: usize,
+    /// Above 1 where the axis lists blocks of terms.
+    pub terms_per_index: usize,
     /// Whether the result keeps every digit of an f32.
     pub is_f32: bool,
     /// Whether kernels share each sum among many threads.
@@ -90,14 +95,19 @@ macro_rules! dispatch {
             Step::Normalize(step) => step,
             Step::GroupNorm(step) => step,
             Step::Linear(step) => step,
+            Step::GroupedLinear(step) => step,
+            Step::Route(step) => step,
+            Step::DeltaRule(step) => step,
             Step::Convolution(step) => step,
             Step::Pool(step) => step,
             Step::Resample(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,
             Step::Attention(step) => step,
+            Step::AttentionGradient(step) => step,
             Step::Sample(step) => step,
             Step::Sort(step) => step,
+            Step::SegmentSum(step) => step,
             Step::Custom(step) => step,
         }
     };

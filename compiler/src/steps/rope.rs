@@ -60,7 +60,9 @@ impl Rules for Rope {
                 rotate_pairs(steps, self, &rows, &rotated);
                 rows = rotated;
             }
-            if let (true, Positions::After { past, offset }) = (cached, &self.positions) {
+            if let (true, Some(slots)) = (cached, &self.slots) {
+                steps.write_slots(&rows, slots, &out.part(0, 0, 1));
+            } else if let (true, Positions::After { past, offset }) = (cached, &self.positions) {
                 let (start, offset, out) = (past.clone(), *offset, out.clone());
                 steps.push(Step::WriteRows(WriteRows { rows, start, offset, out }));
             }

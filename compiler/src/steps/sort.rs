@@ -1,6 +1,6 @@
 //! Sorting.
 
-use heapwise_backend::{Layout, Round, Sort, Step};
+use heapwise_backend::{Layout, Sort, Step};
 use heapwise_graph::expr::map;
 use heapwise_graph::steps::{Steps, maps};
 
@@ -13,11 +13,11 @@ impl Rules for Sort {
     }
 
     fn flops(&self, _: Pace) -> f64 {
-        Pace::flops_of_bytes(2 * self.keys.dtype.bytes(self.keys.len()) * self.passes() as u64)
+        Pace::flops_of_bytes(2 * self.keys.dtype.bytes(self.keys.len()) * self.sweeps() as u64)
             as f64
     }
 
-    /// The rows, and then the sizes of the network. The CPU has no network.
+    /// The rows, and then the sizes of the merges. The CPU sorts a row at once.
     fn shorten(&self, steps: &mut Steps, step: &Step, target: &Target<'_>) -> bool {
         if halve(steps, step, 0, 1) {
             return true;
@@ -32,8 +32,9 @@ impl Rules for Sort {
         let (rows, length) = (self.keys.shape[0], self.keys.shape[1]);
         let (mut from, mut to) =
             (self.keys.clone(), steps.temporary(self.keys.dtype, &[rows, length]));
-        for round in self.rounds(1) {
-            let Round::Between { size, distance } = round else { continue };
+        let powers = self.sizes.start().ilog2()..=self.sizes.end().ilog2();
+        let rounds = powers.flat_map(|top| (0..top).rev().map(move |low| (1 << top, 1 << low)));
+        for (size, distance) in rounds {
             let pairs =
                 |layout: &Layout| layout.split_axis(1, length / distance / 2).split_axis(2, 2);
             let member = |which| from.with_layout(pairs(&from).narrow(2, which, 1));

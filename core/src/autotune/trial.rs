@@ -17,7 +17,8 @@ const MAX_ROUNDS: usize = 8;
 /// A step that takes longer than this is not run again in every other tiling.
 const TOO_SLOW: Duration = Duration::from_millis(200);
 
-/// How much faster than the estimate another tiling must be, to count as more than noise.
+/// How much faster than an earlier tiling a later one must be, to count as more than noise. So two
+/// machines choose alike among tilings that are about as fast.
 const MARGIN: f64 = 1.02;
 
 /// More than a GPU's caches hold. A model finds its activations there, but never its weights, and
@@ -27,7 +28,7 @@ const CACHE_BYTES: u64 = 128 << 20;
 /// The bytes of a piece of noise, and of the end of each result that is compared.
 const SAMPLE_BYTES: u64 = 1 << 20;
 
-/// The fastest of `offered` among those that give the same bits as the first.
+/// The first of `offered` that is about the fastest, among those that give the same bits as the first.
 pub(super) fn fastest(device: &Device, step: &Step, offered: &[u32]) -> Result<u32, Fault> {
     let mut step = step.clone();
     let slots = Vec::from_iter(step.operands_mut().into_iter().enumerate().map(|(slot, view)| {
@@ -101,9 +102,9 @@ impl Trial<'_> {
                 break;
             }
         }
-        let to_beat = candidates[0].best.div_f64(MARGIN);
-        let faster = candidates.iter().filter(|candidate| candidate.best < to_beat);
-        Ok(faster.min_by_key(|candidate| candidate.best).map_or(offered[0], |winner| winner.tiling))
+        let least = candidates.iter().map(|candidate| candidate.best).min().unwrap_or_default();
+        let winner = candidates.iter().find(|candidate| candidate.best <= least.mul_f64(MARGIN));
+        Ok(winner.map_or(offered[0], |winner| winner.tiling))
     }
 
     fn fill_inputs(&self) -> Result<(), Fault> {

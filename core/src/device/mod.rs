@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use counters::Counters;
 use heapwise_backend::{
-    Backend, BackendError, BackendResult, DeviceInfo, DeviceKind, DeviceOptions, KernelSet,
+    Backend, BackendError, BackendResult, DeviceInfo, DeviceOptions, KernelSet,
 };
 use parking_lot::Mutex;
 pub use profile::KernelTime;
@@ -162,7 +162,7 @@ impl Device {
         self.0.backend.release_kernels();
         // lavapipe frees a pipeline only as the next submission ends, so a second one waits for that.
         #[cfg(not(target_family = "wasm"))]
-        if self.info().kind == DeviceKind::Software {
+        if self.info().kind == heapwise_backend::DeviceKind::Software {
             for _ in 0..2 {
                 let waited = pollster::block_on(self.wait_async());
                 if let Err(Error::Interrupted { .. }) = waited {

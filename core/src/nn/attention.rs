@@ -1,7 +1,7 @@
 //! Attention, and the KV cache that it reads.
 
-use heapwise_graph::Float;
-use heapwise_graph::ops::{Attention, AttentionInputs, Masking, WriteCache};
+use heapwise_graph::ops::{Attention, AttentionInputs, Masking, WriteCache, WritePagedCache};
+use heapwise_graph::{Float, Op};
 
 use super::given;
 use crate::ops::specialized;
@@ -22,8 +22,7 @@ pub enum Mask<'a> {
     /// A tensor that broadcasts to `[batch, heads, tokens, keys]`: bools that are true where a key
     /// is seen, or floats that are added to the scaled scores. The values of hidden keys must be
     /// finite. If the heads share a mask of 512 keys or more, the keys before the first that a query
-    /// sees and after the last cost nothing. Only `false` and -∞ hide a key in that sense. `cuda`
-    /// skips none, and holds all the scores at once, in f32.
+    /// sees and after the last cost nothing. Only `false` and -∞ hide a key in that sense.
     Tensor(&'a Tensor),
 }
 
@@ -64,6 +63,12 @@ pub struct AttentionOptions<'a> {
     pub soft_cap: Option<f32>,
     /// Floats `[heads]`: one more score in each softmax of a head, which weighs no value.
     pub sinks: Option<&'a Tensor>,
+    /// An i32 `[batch, columns]`, which makes `k` and `v` a paged KV cache,
+    /// `[blocks, block_len, kv_heads, width]`. The keys of row `b` are those of the blocks
+    /// `block_table[b]`, in order. An entry that names no block stands for the last. It has no gradient.
+    ///
+    /// The blocks are read in place, unless there is a `mask` or the cache is in several shards.
+    pub block_table: Option<&'a Tensor>,
 }
 
 impl AttentionOptions<'_> {
@@ -78,22 +83,21 @@ impl AttentionOptions<'_> {
             key_lengths: None,
             soft_cap: None,
             sinks: None,
+            block_table: None,
         }
     }
 }
 
-/// [`attention`] with a sliding window, padding lengths, a soft cap, sinks, or several masks at once.
-///
-/// Keys outside a window or past a length cost nothing, except on `cuda`. For a window, lengths or a
-/// cap, that holds all the scores at once, in f32.
+/// [`attention`] with a sliding window, padding lengths, a soft cap, sinks, a paged KV cache, or several
+/// masks at once. Keys outside a window or past a length cost nothing.
 pub fn attention_with(
     q: &Tensor,
     k: &Tensor,
     v: &Tensor,
     options: AttentionOptions<'_>,
 ) -> Result<Tensor> {
-    let AttentionOptions { scale, causal, past, mask, window, key_lengths, soft_cap, sinks } =
-        options;
+    let AttentionOptions { scale, causal, window, soft_cap, .. } = options;
+    let AttentionOptions { past, key_lengths, mask, sinks, block_table, .. } = options;
     let op = Attention {
         masking: match (past, causal) {
             (Some(_), _) => Masking::CausalFrom(0),
@@ -108,9 +112,10 @@ pub fn attention_with(
             has_key_lengths: key_lengths.is_some(),
             has_mask: mask.is_some(),
             has_sinks: sinks.is_some(),
+            has_block_table: block_table.is_some(),
         },
     };
-    let operands = given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks]);
+    let operands = given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks, block_table]);
     OpContext::new("attention", &operands)?.apply_one(op, &operands, &[])
 }
 
@@ -119,13 +124,20 @@ pub fn attention_with(
 /// `cache` is `[batch, capacity, heads, width]`, in the dtype of `rows`. It is changed in place
 /// unless another tensor shares its memory.
 pub fn write_cache(cache: &mut Tensor, rows: &Tensor, past: &Tensor) -> Result<()> {
-    let operands = [&*cache, rows, past];
-    let mut written = OpContext::new("write_cache", &operands)?.update(
-        WriteCache { offset: 0 },
-        &operands,
-        &[],
-        |place| place == 0,
-    )?;
-    *cache = written.remove(0);
+    write(WriteCache { offset: 0 }, cache, [rows, past])
+}
+
+/// Writes `rows[b, t]` to a paged KV cache, `[blocks, block_len, heads, width]`, as [`write_cache`] does.
+///
+/// `slots` is an i32 `[batch, tokens]`. Slot `s` is row `s % block_len` of block `s / block_len`, and one
+/// outside the cache, such as -1, is skipped. No two tokens may have one slot. It has no gradient.
+pub fn write_paged_cache(cache: &mut Tensor, rows: &Tensor, slots: &Tensor) -> Result<()> {
+    write(WritePagedCache, cache, [rows, slots])
+}
+
+fn write(op: impl Op, cache: &mut Tensor, [rows, places]: [&Tensor; 2]) -> Result<()> {
+    let operands = [&*cache, rows, places];
+    let context = OpContext::new(op.name(), &operands)?;
+    *cache = context.update(op, &operands, &[], |place| place == 0)?.remove(0);
     Ok(())
 }

@@ -9,19 +9,24 @@
 mod attention;
 mod convolution;
 mod dropout;
+mod experts;
 mod layers;
 mod losses;
 mod norms;
 mod pooling;
 mod positions;
+mod recurrent;
 mod resize;
 mod sampling;
 
-pub use attention::{AttentionOptions, Mask, attention, attention_with, write_cache};
+pub use attention::{
+    AttentionOptions, Mask, attention, attention_with, write_cache, write_paged_cache,
+};
 pub use convolution::{
     conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d, conv2d, conv3d,
 };
 pub use dropout::dropout;
+pub use experts::{grouped_gated, grouped_linear, route};
 pub use heapwise_backend::RopeLayout;
 pub use heapwise_graph::ops::{
     Activation, GridMode, GridPadding, GridSampling, Interpolation, Sampling, Window,
@@ -33,7 +38,8 @@ pub use pooling::{
     adaptive_avg_pool, adaptive_max_pool, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d,
     max_pool2d, max_pool3d,
 };
-pub use positions::{Positions, next_positions, rope};
+pub use positions::{Positions, next_positions, partial_rope, rope};
+pub use recurrent::{causal_conv1d, gated_delta_rule};
 pub use resize::{grid_sample, resize};
 pub use sampling::{History, sample, sample_with_history};
 

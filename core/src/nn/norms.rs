@@ -23,11 +23,7 @@ fn exponentials(form: RowForm, x: &Tensor, axis: isize) -> Result<Tensor> {
     let operands = [x];
     let context = OpContext::new(form.name(), &operands)?;
     let axis = context.axis(x.rank(), axis)?;
-    context.apply_one(
-        Norm { form, axis, eps: Float(0.0), affine: Affine::default() },
-        &operands,
-        &[],
-    )
+    context.apply_one(Norm::plain(form, axis), &operands, &[])
 }
 
 fn affine(weight: Option<&Tensor>, bias: Option<&Tensor>) -> Affine {

@@ -28,10 +28,31 @@ pub fn rope(
     positions: Positions<'_>,
     layout: RopeLayout,
 ) -> Result<(Tensor, Tensor)> {
+    rotate([q, k, frequencies], positions, layout, false)
+}
+
+/// [`rope`] of the first `2 * frequencies.len()` elements of each head. The others stay as they are.
+pub fn partial_rope(
+    q: &Tensor,
+    k: &Tensor,
+    frequencies: &Tensor,
+    positions: Positions<'_>,
+    layout: RopeLayout,
+) -> Result<(Tensor, Tensor)> {
+    rotate([q, k, frequencies], positions, layout, true)
+}
+
+fn rotate(
+    [q, k, frequencies]: [&Tensor; 3],
+    positions: Positions<'_>,
+    layout: RopeLayout,
+    is_partial: bool,
+) -> Result<(Tensor, Tensor)> {
     let (Positions::After(places) | Positions::Ids(places)) = positions;
     let operands = [q, k, frequencies, places];
-    let op = Rope { layout, has_ids: matches!(positions, Positions::Ids(_)) };
-    OpContext::new("rope", &operands)?.apply(op, &operands, &[]).map(pair)
+    let op = Rope { layout, has_ids: matches!(positions, Positions::Ids(_)), is_partial };
+    let name = if is_partial { "partial_rope" } else { "rope" };
+    OpContext::new(name, &operands)?.apply(op, &operands, &[]).map(pair)
 }
 
 /// The position ids of the next tokens: from i32 or i64 `[batch, tokens]` to `[batch, new_tokens]`,

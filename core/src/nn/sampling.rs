@@ -21,6 +21,9 @@ pub struct History<'a> {
     /// A [key](crate::random) that takes the place of [`Sampling::seed`]. The key of a seed gives
     /// the draws of that seed.
     pub key: Option<&'a Tensor>,
+    /// u32 `[rows, Sampling::WORDS]`: each row's own settings and seed, from [`Sampling::words`]. They
+    /// change with no new plan. The draw's own `Sampling` must then [cover](Sampling::covering) them.
+    pub settings: Option<&'a Tensor>,
 }
 
 /// Draws a token from each row of `[rows, columns]` logits. Gives the tokens as i32 `[rows]`, and
@@ -39,16 +42,16 @@ pub fn sample_with_history(
     sampling: &Sampling,
     history: History<'_>,
 ) -> Result<(Tensor, Tensor)> {
-    let History { streams, last_seen, counts, key } = history;
-    let operands = given([Some(logits), Some(counter), streams, last_seen, counts, key]);
+    let History { streams, last_seen, counts, key, settings } = history;
+    let operands = given([Some(logits), Some(counter), streams, last_seen, counts, key, settings]);
     let context = OpContext::new("sample", &operands)?;
     let last_seen = last_seen.filter(|_| sampling.needs_last_seen());
     let counts = counts.filter(|_| sampling.needs_counts());
-    let inputs = given([Some(logits), Some(counter), streams, last_seen, counts, key]);
-    let has = [streams, last_seen, counts, key].map(|tensor| tensor.is_some());
+    let inputs = given([Some(logits), Some(counter), streams, last_seen, counts, key, settings]);
+    let has = [streams, last_seen, counts, key, settings].map(|tensor| tensor.is_some());
     // As numbers, the seed is no part of the op, so one plan serves every seed.
     let mut sampling = *sampling;
     let seed = seed_numbers(std::mem::take(&mut sampling.seed));
-    let numbers: &[_] = if key.is_some() { &[] } else { &seed };
+    let numbers: &[_] = if key.or(settings).is_some() { &[] } else { &seed };
     context.apply(Sample { sampling, has }, &inputs, numbers).map(pair)
 }

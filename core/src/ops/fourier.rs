@@ -64,7 +64,9 @@ impl Transform<'_> {
         let half = (n / 2) as i64;
         let reduced = powers.add(half)?.remainder(n as i64)?.subtract(half)?;
         let angles = reduced.astype(DType::F32)?.multiply(self.turn / n as f64)?;
-        Ok([angles.cos()?, angles.sin()?])
+        // An f32 misses π, so the roots on the axes would have a part that is not quite 0.
+        let is_part = |parts: i64| reduced.abs()?.multiply(parts)?.equal(n as i64);
+        Ok([is_part(4)?.r#where(0, angles.cos()?)?, is_part(2)?.r#where(0, angles.sin()?)?])
     }
 
     /// The roots for the product of each index of two axes.

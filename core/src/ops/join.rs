@@ -13,7 +13,10 @@ use crate::{Error, Length, Result, Tensor};
 /// The most views that one call gives.
 const MAX_PARTS: usize = 1 << 24;
 
-fn joined<'a>(name: &'static str, tensors: &'a [impl Borrow<Tensor>]) -> Result<Vec<&'a Tensor>> {
+pub(super) fn joined<'a>(
+    name: &'static str,
+    tensors: &'a [impl Borrow<Tensor>],
+) -> Result<Vec<&'a Tensor>> {
     if tensors.is_empty() {
         return Err(Error::without_operands(name, "it needs at least one tensor"));
     }

@@ -4,6 +4,7 @@
 
 mod axes;
 mod create;
+mod einsum;
 mod elementwise;
 mod fourier;
 mod index;
@@ -17,6 +18,7 @@ mod reductions;
 mod slice;
 mod sort;
 mod strided;
+mod unique;
 mod views;
 
 pub use axes::Axes;
@@ -26,6 +28,7 @@ pub(crate) use number::specialized;
 pub use number::{Literal, Number};
 pub(crate) use random::{Draw, seed_numbers, seed_words};
 pub use slice::{Slice, Slices};
+pub use unique::Unique;
 
 /// The results of an op that gives two.
 pub(crate) fn pair<T>(results: impl IntoIterator<Item = T>) -> (T, T) {

@@ -26,10 +26,11 @@ pub fn compile(
     compile_dynamic(inputs, state, &[], function)
 }
 
-/// An axis of an input that may have any length up to a bound.
+/// An axis of an input or a state that may have any length up to a bound.
 #[derive(Clone, Copy, Debug)]
 pub struct Dynamic {
-    input: usize,
+    is_state: bool,
+    place: usize,
     axis: usize,
     bound: usize,
 }
@@ -37,7 +38,12 @@ pub struct Dynamic {
 impl Dynamic {
     /// `input` is a place among the inputs.
     pub const fn new(input: usize, axis: usize, bound: usize) -> Self {
-        Self { input, axis, bound }
+        Self { is_state: false, place: input, axis, bound }
+    }
+
+    /// `state` is a place in the state. A run keeps its length.
+    pub const fn of_state(state: usize, axis: usize, bound: usize) -> Self {
+        Self { is_state: true, place: state, axis, bound }
     }
 }
 
@@ -67,14 +73,17 @@ fn compile_boxed(
         let problem = "a program needs an input or state, which tells its device";
         return Err(Error::without_operands("compile", problem));
     };
-    if let Some(Dynamic { input, .. }) = dynamic.iter().find(|own| own.input >= inputs.len()) {
-        return Err(OpContext::on("compile", device)
-            .invalid(format_args!("there is no input {input} to make dynamic")));
+    for &Dynamic { is_state, place, .. } in dynamic {
+        let (role, tensors) = if is_state { ("state", state) } else { ("input", inputs) };
+        OpContext::on("compile", device).require(
+            place < tensors.len(),
+            format_args!("there is no {role} {place} to make dynamic"),
+        )?;
     }
     let (mut tracer, mut stand_ins) = (Tracer::new(device), Vec::new());
     for (place, example) in inputs.iter().chain(state).enumerate() {
-        let bounds =
-            dynamic.iter().filter(|own| own.input == place).map(|own| (own.axis, own.bound));
+        let is_own = |own: &&Dynamic| own.place + usize::from(own.is_state) * inputs.len() == place;
+        let bounds = dynamic.iter().filter(is_own).map(|own| (own.axis, own.bound));
         stand_ins.push(tracer.dynamic(example, &Vec::from_iter(bounds))?);
     }
     let mut new_state = stand_ins.split_off(inputs.len());

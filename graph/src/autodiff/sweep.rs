@@ -24,7 +24,8 @@ pub(crate) fn differentiate(body: &Graph, wanted: &[usize], seeded: &[usize]) ->
 
     let mut results = builder.inline_with(body, &parameters, |node, inputs| {
         let keeps = inputs.iter().any(|&input| sweep.is_active(input));
-        let op = keeps.then(|| node.op.with_residuals()).flatten();
+        let types = || Vec::from_iter(inputs.iter().map(|input| input.ty()));
+        let op = keeps.then(|| node.op.with_residuals(&types())).flatten();
         let place = sweep.end();
         let made = builder.apply(
             op.map_or_else(|| node.op.clone(), OpRef::from),

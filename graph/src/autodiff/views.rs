@@ -49,6 +49,13 @@ impl Var<'_> {
         self.then(Permute(axes.into()))
     }
 
+    /// Undoes a [`permute`](Self::permute) by these axes.
+    pub(crate) fn unpermute(self, axes: &[usize]) -> Self {
+        let mut back = axes.to_vec();
+        axes.iter().enumerate().for_each(|(new, &old)| back[old] = new);
+        self.permute(&back)
+    }
+
     /// Swaps its last two axes.
     pub(crate) fn transposed(self) -> Self {
         self.if_sound(|shape| {

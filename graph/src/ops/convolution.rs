@@ -1,16 +1,20 @@
 //! Convolutions.
 
-use heapwise_backend::{self as backend, Constant, DType, Dims, Layout, Slide, Step, View};
+use heapwise_backend::{Constant, DType, Dims, Layout, Slide, View};
 
 use super::{AsStrided, Pad, Padding, TransposedConvolution, Window};
 use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked};
+use crate::expr::map;
 use crate::steps::{Steps, maps};
 use crate::{Op, Operands, Type, Types, Views};
 
 /// About the most elements that the gradient of the filters unfolds at a time, and the most times.
-const UNFOLDED_ELEMENTS: usize = 1 << 24;
+const UNFOLDED_ELEMENTS: usize = 1 << 26;
 const MAX_PIECES: usize = 64;
+/// About the most pixels in one of its sums. The filters are few tiles, so a long sum would leave most of
+/// a GPU idle.
+const SUMMED_PIXELS: usize = 1 << 12;
 
 /// Correlates `[batch, inputs, ..]` with `[outputs, inputs / groups, ..]`, and adds a third operand to
 /// each channel if there is one.
@@ -30,13 +34,7 @@ impl<const N: usize> Convolution<N> {
         dtype: DType,
     ) -> View {
         let convolve = |steps: &mut Steps, images: &View| {
-            let (windows, weight) = (self.window.over(images, size), weight.clone());
-            let out = steps.temporary(dtype, &windows.result_shape(weight.shape[0]));
-            let groups = self.groups;
-            let step =
-                backend::Convolution { windows, weight, groups, epilogue: None, out: out.clone() };
-            steps.push(Step::Convolution(step));
-            out
+            steps.convolve(self.window.over(images, size), weight, self.groups, dtype)
         };
         if N < 3 {
             let out = convolve(steps, x);
@@ -55,6 +53,30 @@ impl<const N: usize> Convolution<N> {
 }
 
 impl<const N: usize> Convolution<N> {
+    /// What the window sees of images that have their channels on this axis, as
+    /// `[batch, places.., taps.., channels]`.
+    fn patches<'a>(
+        &self,
+        images: Var<'a>,
+        channel_axis: usize,
+        [places, taps]: [&[usize]; 2],
+    ) -> Var<'a> {
+        let Window { stride, padding, dilation } = self.window;
+        let unpadded = (channel_axis > 1).then_some(0);
+        let margins = padding.into_iter().chain(unpadded).map(|own| [own.into(); 2]).collect();
+        let pad = Pad { padding: Padding::Constant, margins };
+        let padded = images.builder.one(pad, &[images], &[Constant(0).into()]);
+        let pixels = Layout::dense(&padded.shape()).move_axis(channel_axis, N + 1);
+        let along = |counts: &[usize], gaps: [usize; N]| {
+            let all = (0..N).map(|axis| pixels.stepped(axis + 1, 0, counts[axis], gaps[axis]));
+            Vec::from_iter(all.zip(1..).map(|(own, axis)| (own.shape[axis], own.strides[axis])))
+        };
+        let [batch, channels] = [0, N + 1].map(|at| vec![(pixels.shape[at], pixels.strides[at])]);
+        let axes = [batch, along(places, stride), along(taps, dilation), channels].concat();
+        let (shape, strides) = axes.into_iter().unzip();
+        padded.then(AsStrided(Layout { shape, strides, offset: 0 }))
+    }
+
     /// The gradient of filters of this shape, from the images and the cotangent of the sums, as a
     /// matmul with their im2col. The two swap places for a transposed convolution.
     pub(super) fn filter_gradient<'a>(
@@ -62,58 +84,36 @@ impl<const N: usize> Convolution<N> {
         [images, g]: [Var<'a>; 2],
         filters: &[usize],
     ) -> Var<'a> {
-        let (mut padded, sums, groups) = (images.shape(), g.shape(), self.groups);
-        let Window { stride, padding, dilation } = self.window;
-        let margins = padding.map(|own| [own.into(); 2]).into();
-        let images = images.builder.one(
-            Pad { padding: Padding::Constant, margins },
-            &[images],
-            &[Constant(0).into()],
-        );
-        padded[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
-
-        // The patches are [channels, taps.., batch, places..].
-        let dense = Layout::dense(&padded);
-        let along = |counts: &[usize], gaps: [usize; N]| {
-            Vec::from_iter((0..N).map(|axis| {
-                (
-                    counts[axis],
-                    dense.stepped(axis + 2, 0, counts[axis], gaps[axis]).strides[axis + 2],
-                )
-            }))
-        };
-        let [batch, channels] = [0, 1].map(|axis| vec![(padded[axis], dense.strides[axis])]);
-        let axes =
-            [channels, along(&filters[2..], dilation), batch, along(&sums[2..], stride)].concat();
-        let (shape, strides) = axes.into_iter().unzip();
-        let patches = images.then(AsStrided(Layout { shape, strides, offset: 0 }));
-        let g = g.permute(&Dims::from_iter([1, 0].into_iter().chain(2..N + 2)));
+        let (sums, groups) = (g.shape(), self.groups);
+        let (batch, counts) = (sums[0], [&sums[2..], &filters[2..]]);
+        let [places, taps] = counts.map(|own| own.iter().product::<usize>());
+        let by_pixel = Dims::from_iter([0].into_iter().chain(2..N + 2).chain([1]));
+        let g = g.permute(&by_pixel);
         if filters[0] == groups && filters[1] == 1 {
-            let g = g.reshape(&[&[groups][..], &[1; N], &sums[..1], &sums[2..]].concat());
-            return (patches.f32() * g.f32())
-                .sum(&Dims::from_iter(N + 1..2 * N + 2))
-                .reshape(filters);
+            let g = g.reshape(&[&sums[..1], &sums[2..], &[1; N], &[groups]].concat());
+            let by_tap = (self.patches(images, 1, counts).f32() * g.f32())
+                .sum(&Dims::from_iter(0..N + 1))
+                .reshape(&[taps, groups]);
+            return by_tap.transposed().reshape(filters);
         }
 
-        let (terms, places) =
-            (filters[1..].iter().product::<usize>(), sums[2..].iter().product::<usize>());
-        let step =
-            (UNFOLDED_ELEMENTS / (groups * terms * places)).max(sums[0].div_ceil(MAX_PIECES));
+        let patches = self.patches(images.permute(&by_pixel), N + 1, counts);
+        let (outputs, channels) = (filters[0] / groups, filters[1]);
+        let step = (UNFOLDED_ELEMENTS / (groups * channels * taps * places))
+            .max(batch.div_ceil(MAX_PIECES));
         let piece = |start: usize| {
-            let run = start..sums[0].min(start + step);
-            let rows = g.narrow(1, run.clone()).reshape(&[
-                groups,
-                filters[0] / groups,
-                run.len() * places,
-            ]);
-            let columns =
-                patches.narrow(N + 1, run.clone()).reshape(&[groups, terms, run.len() * places]);
-            rows.matmul(columns.transposed(), DType::F32)
+            let run = start..batch.min(start + step);
+            let divides = |images: &usize| run.len().is_multiple_of(*images);
+            let images = (1..=SUMMED_PIXELS / places).rfind(divides).unwrap_or(1);
+            let (blocks, pixels) = (run.len() / images, images * places);
+            let rows = g.narrow(0, run.clone()).reshape(&[blocks, pixels, groups, outputs]);
+            let columns = patches.narrow(0, run).reshape(&[blocks, pixels, taps, groups, channels]);
+            let columns = columns.permute(&[0, 3, 1, 2, 4]);
+            let columns = columns.reshape(&[blocks, groups, pixels, taps * channels]);
+            rows.permute(&[0, 2, 3, 1]).matmul(columns, DType::F32).sum(&[0])
         };
-        (step..sums[0])
-            .step_by(step)
-            .fold(piece(0), |sum, start| sum + piece(start))
-            .reshape(filters)
+        let total = (step..batch).step_by(step).fold(piece(0), |sum, start| sum + piece(start));
+        total.reshape(&[filters[0], taps, channels]).transposed().reshape(filters)
     }
 }
 
@@ -131,7 +131,9 @@ pub(super) fn sum_dtype(operands: &Operands<'_>) -> DType {
 pub(super) fn add_bias(steps: &mut Steps, operands: &Operands<'_>, sums: View) -> Views {
     let Some(bias) = operands.inputs.get(2) else { return [sums].into() };
     let bias = bias.leading(sums.rank() - 1);
-    [steps.compute(operands.dtype(), &sums.shape, |f| f.load(&sums) + f.load(&bias))].into()
+    let out = steps.temporary_like(std::slice::from_ref(&sums), operands.dtype(), &sums.shape);
+    steps.push(map(&out, |f| f.load(&sums) + f.load(&bias)));
+    [out].into()
 }
 
 impl<const N: usize> Op for Convolution<N> {

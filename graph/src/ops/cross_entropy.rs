@@ -5,6 +5,7 @@ use heapwise_backend::{Layout, ReduceOp, Scalar};
 
 use crate::autodiff::Backward;
 use crate::check::{self, Checked, DTypeClass};
+use crate::expr::map;
 use crate::steps::Steps;
 use crate::{Op, Operands, Type, Types, Views};
 
@@ -79,7 +80,8 @@ impl Op for LogitGradient {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let logits = &operands.inputs[0];
-        let out = steps.compute(logits.dtype, &logits.shape, |f| {
+        let out = steps.matrix(logits.dtype, &logits.shape);
+        steps.push(map(&out, |f| {
             let [logit, target, total, of_total, of_picked] =
                 operands.first().map(|own| f.load(own));
             // The logits of a row that is ignored may be anything.
@@ -89,7 +91,7 @@ impl Op for LogitGradient {
                 f.index(logits.rank() - 1).cast(Scalar::I32).equals(target),
                 share + of_picked,
             )
-        });
+        }));
         [out].into()
     }
 

@@ -48,7 +48,11 @@ impl Op for MatMul {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([mut a, mut b], whole) = (operands.first().map(View::clone), operands.output(steps));
+        let [mut a, mut b] = operands.first().map(View::clone);
+        let whole = match b.rank() {
+            2 if a.dtype.is_float() => steps.matrix(operands.dtype(), &operands.shape()),
+            _ => operands.output(steps),
+        };
         let kept = usize::from(a.rank() > 1) + usize::from(b.rank() > 1);
         let batch = Dims::from_slice(&whole.shape[..whole.rank() - kept]);
         if a.rank() == 1 {
@@ -207,10 +211,11 @@ impl Op for Linear {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x, weight], product) = (operands.first(), operands.output(steps));
+        let ([x, weight], dtype, shape) = (operands.first(), operands.dtype(), operands.shape());
+        let product = steps.matrix(dtype, &shape);
         steps.linear(x, weight, &product);
         let Some(bias) = operands.inputs.get(2) else { return [product].into() };
-        let out = operands.output(steps);
+        let out = steps.matrix(dtype, &shape);
         steps.push(maps::binary(BinaryOp::Add, &product, bias, &out));
         [out].into()
     }

@@ -1,5 +1,7 @@
 //! Softmax and the norms. Their statistics are in f32.
 
+use std::ops::Mul;
+
 use heapwise_backend::{self as backend, Layout, Normalize, RmsNorm, RowForm, Step, View};
 
 use crate::autodiff::Backward;
@@ -54,16 +56,9 @@ impl Affine {
         b.give(0, || ((rest - along) * scale).reshape(&b.inputs[0].shape()));
     }
 
-    fn step(
-        self,
-        steps: &mut Steps,
-        operands: &Operands<'_>,
-        form: RowForm,
-        eps: f32,
-    ) -> Normalize {
+    fn step(self, operands: &Operands<'_>, form: RowForm, eps: f32, out: View) -> Normalize {
         let [weight, bias] = self.of(operands.inputs).map(Option::<&View>::cloned);
-        let (x, out) = (operands.inputs[0].clone(), operands.output(steps));
-        Normalize { x, form, eps, weight, bias, out }
+        Normalize { x: operands.inputs[0].clone(), form, eps, weight, bias, out }
     }
 }
 
@@ -74,6 +69,13 @@ pub struct Norm {
     pub axis: usize,
     pub eps: Float,
     pub affine: Affine,
+}
+
+impl Norm {
+    /// One with no epsilon, weight or bias, such as a softmax.
+    pub fn plain(form: RowForm, axis: usize) -> Self {
+        Self { form, axis, eps: Float(0.0), affine: Affine::default() }
+    }
 }
 
 impl Op for Norm {
@@ -87,7 +89,7 @@ impl Op for Norm {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let step = self.affine.step(steps, operands, self.form, self.eps.0);
+        let step = self.affine.step(operands, self.form, self.eps.0, operands.output(steps));
         let Normalize { x, out, .. } = &step;
         if x.is_empty() {
             return [step.out].into();
@@ -155,7 +157,7 @@ impl Op for GroupNorm {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let out = operands.output(steps);
+        let out = operands.output_like(steps);
         if out.is_empty() {
             return [out].into();
         }
@@ -164,7 +166,7 @@ impl Op for GroupNorm {
         let [weight, bias] = self.affine.of(operands.inputs).map(|vector| vector.map(by_group));
         let planes = steps.around(&operands.inputs[0], 1);
         let x = planes.with_layout(planes.split_axis(1, self.groups));
-        let grouped = out.with_layout(Layout::dense(&x.shape));
+        let grouped = out.with_layout(out.reshape(&x.shape).expect("its pixels are in order"));
         let step = backend::GroupNorm { x, eps: self.eps.0, weight, bias, out: grouped };
         steps.push(Step::GroupNorm(step));
         [out].into()
@@ -205,7 +207,8 @@ impl Op for BatchNorm {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let eps = self.eps.map_or(0.0, |eps| eps.0);
-        let mut step = self.affine.step(steps, operands, RowForm::Standard, eps);
+        let mut step =
+            self.affine.step(operands, RowForm::Standard, eps, operands.output_like(steps));
         let by_channel = |view: &View| view.leading(operands.inputs[0].rank() - 1);
         step.weight.iter_mut().chain(&mut step.bias).for_each(|own| *own = by_channel(own));
         let mean = by_channel(&operands.inputs[1]);
@@ -219,17 +222,27 @@ impl Op for BatchNorm {
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let rank = b.inputs[0].shape().len();
-        b.like(0, || {
-            let vectors =
-                Vec::from_iter(b.inputs[1..].iter().map(|own| own.f32().leading(rank - 1)));
-            let [weight, bias] = self.affine.of(&vectors);
-            let scale = self.eps.map(|Float(eps)| (vectors[1] + eps).rsqrt());
-            let scale =
-                scale.into_iter().chain(weight.copied()).reduce(|scale, weight| scale * weight);
-            let scaled =
-                scale.into_iter().fold(b.inputs[0].f32() - vectors[0], |x, scale| x * scale);
-            bias.map_or(scaled, |&bias| scaled + bias)
-        })
+        let (x, g, places) = (b.inputs[0], b.cotangent().f32(), Vec::from_iter(0..b.inputs.len()));
+        let vector = |place: usize| b.inputs[place].f32().leading(x.shape().len() - 1);
+        let [weight, bias] = self.affine.of(&places).map(Option::<&usize>::copied);
+        let inverse = self.eps.map(|Float(eps)| (vector(2) + eps).rsqrt());
+        let times =
+            |own, factors: [Option<_>; 2]| factors.into_iter().flatten().fold(own, Mul::mul);
+        // Two sums serve all four vectors.
+        let by_channel = vector(1).shape();
+        let [of_shift, of_factor] =
+            [g, g * (x.f32() - vector(1))].map(|own| own.sum_to(&by_channel));
+        let factors = [inverse, weight.map(vector)];
+        b.give(0, || times(g, factors));
+        let shares = [
+            Some((1, -times(of_shift, factors))),
+            inverse.map(|inverse| (2, times(of_factor, factors) * inverse.square() * -0.5)),
+            weight.map(|place| (place, times(of_factor, [inverse, None]))),
+            bias.map(|place| (place, of_shift)),
+        ];
+        for (place, share) in shares.into_iter().flatten() {
+            b.give(place, || share.reshape(&by_channel[..1]));
+        }
+        Ok(())
     }
 }

@@ -35,7 +35,7 @@ impl Op for Concat {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let (Self(axis), out, mut start) = (*self, operands.output(steps), 0);
+        let (Self(axis), out, mut start) = (*self, operands.output_like(steps), 0);
         for part in operands.inputs {
             steps.push(maps::convert(part, &out.part(axis, start, part.shape[axis])));
             start += part.shape[axis];

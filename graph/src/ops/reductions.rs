@@ -7,7 +7,7 @@ use heapwise_backend::{Dims, Layout, PrefixScan, Scalar, Step, View};
 use crate::autodiff::{Backward, Var, cuts};
 use crate::check::{self, Checked, DTypeClass};
 use crate::expr::ExprRef;
-use crate::steps::Steps;
+use crate::steps::{Steps, sortable};
 use crate::{Dim, Float, Op, Operands, Shape, Type, Types, Views};
 
 /// The dtype of a sum, and what it is accumulated in.
@@ -47,9 +47,17 @@ impl End {
     }
 
     fn index(self, steps: &mut Steps, x: &View, axes: &[usize]) -> View {
-        let found = self.find(steps, x, axes);
         let length = |axis| if axes.contains(&axis) { x.shape[axis] } else { 1 };
         let places = Layout::dense(&Dims::from_iter((0..x.rank()).map(length)));
+        // One pass over keys that end in the index. A CPU's vectors do better with two narrow passes.
+        if steps.is_gpu && x.dtype != I64 {
+            let best = steps.reduce((Max, Scalar::I64), &x.shape, axes, |f| {
+                let order = sortable(self.turn(f.load(x)), false).cast(Scalar::I64);
+                (order << 32) | f.count(&places).mirrored().cast(Scalar::I64)
+            });
+            return steps.compute(I64, &best.shape, |f| f.load(&best).cast(Scalar::U32).mirrored());
+        }
+        let found = self.find(steps, x, axes);
         let first = steps.reduce((Max, Scalar::U32), &x.shape, axes, |f| {
             let element = self.turn(f.load(x));
             let wins = element.equals(f.load(&found)) | element.is_nan();
@@ -213,12 +221,11 @@ fn product_before(x: Var<'_>, axis: usize, length: usize) -> Var<'_> {
 fn product_of_others<'a>(x: Var<'a>, axes: &[usize], shape: &[usize]) -> Var<'a> {
     let others = (0..shape.len()).filter(|axis| !axes.contains(axis));
     let order = Dims::from_iter(others.chain(axes.iter().copied()));
-    let (length, mut back) = (axes.iter().map(|&axis| shape[axis]).product(), order.clone());
-    order.iter().enumerate().for_each(|(new, &old)| back[old] = new);
+    let length = axes.iter().map(|&axis| shape[axis]).product();
     let lines = x.permute(&order).reshape(&[x.elements() / length, length]);
     let products =
         product_before(lines, 1, length) * product_before(lines.flip(1), 1, length).flip(1);
-    products.reshape(&Dims::from_iter(order.iter().map(|&axis| shape[axis]))).permute(&back)
+    products.reshape(&Dims::from_iter(order.iter().map(|&axis| shape[axis]))).unpermute(&order)
 }
 
 fn vector_norm(steps: &mut Steps, x: &View, axes: &[usize], ord: f32) -> View {

@@ -1,7 +1,7 @@
 //! Changes the size of images, one axis at a time.
 
 use heapwise_backend::DType::{self, F32, U32};
-use heapwise_backend::{Scalar, View};
+use heapwise_backend::{Layout, Scalar, View};
 
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
@@ -113,9 +113,14 @@ impl Op for Resize {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let (mut image, shape) = (operands.inputs[0].clone(), operands.shape());
+        let (x, last) = (&operands.inputs[0], operands.inputs[0].rank() - 1);
+        // Where the channels are last, they stay so.
+        let (from, down) =
+            if last > 2 && steps.is_channels_last(x) { (1, last - 2) } else { (last, last - 1) };
+        let mut image = x.with_layout(x.move_axis(from, last));
+        let shape = Layout::dense(&operands.shape()).move_axis(from, last).shape;
         // The pass along the rows reads single pixels, so it goes where there are fewer rows.
-        let (down, across) = (shape.len() - 2, shape.len() - 1);
+        let across = down + 1;
         let mut axes =
             if shape[down] < image.shape[down] { vec![down, across] } else { vec![across, down] };
         axes.retain(|&axis| image.shape[axis] != shape[axis]);
@@ -123,7 +128,7 @@ impl Op for Resize {
             let dtype = if Some(&axis) == axes.last() { operands.dtype() } else { F32 };
             image = self.interpolation.resize_axis(steps, &image, axis, shape[axis], dtype);
         }
-        [image].into()
+        [image.with_layout(image.move_axis(last, from))].into()
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {

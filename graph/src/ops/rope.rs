@@ -7,17 +7,21 @@ use heapwise_backend::{
 use super::SEQUENCE;
 use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked};
-use crate::steps::Steps;
+use crate::steps::{Steps, maps};
 use crate::{Dim, Op, OpRef, Operands, Type, Types, Views};
 
 const POSITION_DTYPES: [DType; 2] = [DType::I32, DType::I64];
 
-/// Adds one step that rotates some tensors, and gives them.
-fn rotate(steps: &mut Steps, tensors: &[View], mut rope: backend::Rope) -> Views {
+/// Adds one step that rotates the first `width` elements of each head of some tensors, and gives them.
+fn rotate(steps: &mut Steps, tensors: &[View], width: usize, mut rope: backend::Rope) -> Views {
     let outs = Views::from_iter(tensors.iter().map(|x| steps.temporary(x.dtype, &x.shape)));
-    for (x, out) in tensors.iter().zip(&outs).filter(|(x, _)| !x.is_empty()) {
-        let (x, out) = (x.clone(), out.clone());
-        rope.parts.push(RopePart { x, norm: None, rotate: true, cached: false, out });
+    for (x, out) in tensors.iter().zip(&outs) {
+        let [rest, kept] = [x, out].map(|view| view.part(3, width, x.shape[3] - width));
+        steps.push(maps::convert(&rest, &kept));
+        let [x, out] = [x, out].map(|view| view.part(3, 0, width));
+        if !x.is_empty() {
+            rope.parts.push(RopePart { x, norm: None, rotate: true, cached: false, out });
+        }
     }
     steps.push(Step::Rope(rope));
     outs
@@ -46,6 +50,8 @@ pub struct Rope {
     pub layout: RopeLayout,
     /// Whether the last operand has every token's position, and not each row's first.
     pub has_ids: bool,
+    /// Whether the frequencies may be too few for a head, whose other elements stay as they are.
+    pub is_partial: bool,
 }
 
 impl Op for Rope {
@@ -59,8 +65,18 @@ impl Op for Rope {
         let [batch, tokens, _, width] = check::axes("q", q, SEQUENCE)?;
         let [_, _, kv_heads, _] = check::axes("k", k, SEQUENCE)?;
         check::form("k", k, &[q.dtype], &[batch, tokens, kv_heads, width])?;
-        require!(width.get() % 2 == 0, "the width of a head must be even, not {width:?}");
-        check::form("frequencies", frequencies, &[DType::F32], &[width.div_floor(2)])?;
+        let pairs = if self.is_partial {
+            let [pairs] = check::axes("frequencies", frequencies, ["pairs"])?;
+            require!(
+                pairs.get() <= width.get() / 2,
+                "there are {pairs:?} frequencies, for heads of only {width:?} elements"
+            );
+            pairs
+        } else {
+            require!(width.get() % 2 == 0, "the width of a head must be even, not {width:?}");
+            width.div_floor(2)
+        };
+        check::form("frequencies", frequencies, &[DType::F32], &[pairs])?;
         check::countable("the number of tokens", tokens)?;
         match self.has_ids {
             true => check::form("ids", positions, &POSITION_DTYPES, &[batch, tokens])?,
@@ -75,9 +91,10 @@ impl Op for Rope {
             true => Positions::Ids(positions),
             false => Positions::After { past: positions, offset: 0 },
         };
-        let angles = Angles::Frequencies(frequencies);
-        let rope = backend::Rope { layout: self.layout, positions, angles, parts: Vec::new() };
-        rotate(steps, &operands.inputs[..2], rope)
+        let (width, angles) = (2 * frequencies.len(), Angles::Frequencies(frequencies));
+        let (layout, slots, parts) = (self.layout, None, Vec::new());
+        let rope = backend::Rope { layout, positions, angles, slots, parts };
+        rotate(steps, &operands.inputs[..2], width, rope)
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -95,9 +112,10 @@ impl Op for Rope {
         {
             b.give(place, || turned_back[place]);
             b.give(2, || {
-                let shape = b.inputs[place].lengths();
-                let [[y, z], [g, h]] =
-                    [b.results[place], g].map(|own| members(own, shape, self.layout));
+                let mut shape = b.inputs[place].lengths();
+                shape[3] = 2 * frequencies.elements();
+                let [[y, z], [g, h]] = [b.results[place], g]
+                    .map(|own| members(own.narrow(3, 0..shape[3]), shape, self.layout));
                 (h * y - g * z) * positions.f32().reshape(&[batch, tokens, 1, 1])
             });
         }
@@ -129,8 +147,9 @@ impl Op for RopeByTable {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [_, cos, sin] = operands.first().map(View::clone);
         let (positions, angles) = (Positions::Tokens, Angles::Table { cos, sin });
-        let rope = backend::Rope { layout: self.0, positions, angles, parts: Vec::new() };
-        rotate(steps, &operands.inputs[..1], rope)
+        let rope =
+            backend::Rope { layout: self.0, positions, angles, slots: None, parts: Vec::new() };
+        rotate(steps, &operands.inputs[..1], operands.inputs[0].shape[3], rope)
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {

@@ -52,12 +52,12 @@ impl Op for Sort {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         // The compiler prunes the part that is not given.
         self.chosen(steps.along(operands.first(), self.axis, |steps, [lines]| {
-            let order = steps.rank(&lines, self.count.get(), self.descending);
-            [steps.lookup(&lines, &order), steps.convert(&order, DType::I64)]
+            let [values, order] = steps.sort(&lines, self.count.get(), self.descending);
+            [values, steps.convert(&order, DType::I64)]
         }))
     }
 
-    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+    fn with_residuals(&self, _: &[Type]) -> Option<Box<dyn Op>> {
         (self.gives == Sorted::Values).then(|| Box::new(Self { gives: Sorted::Both, ..*self }) as _)
     }
 

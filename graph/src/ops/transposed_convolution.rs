@@ -94,7 +94,8 @@ impl<const N: usize> TransposedConvolution<N> {
         )
     }
 
-    /// Writes the outputs of some phases to a dense `whole`, from which no padding has been cut.
+    /// Writes the outputs of some phases to `whole`, from which no padding has been cut. It is dense if
+    /// there are several groups.
     fn spread(
         &self,
         steps: &mut Steps,
@@ -106,7 +107,8 @@ impl<const N: usize> TransposedConvolution<N> {
 
         // Both are [batch * groups, phases.., outputs, places..].
         let (outputs, plane) = (weight.shape[1], whole.strides[1]);
-        let (mut axes, mut offset) = (vec![(x.shape[0] * self.groups, outputs * plane)], 0);
+        let (mut axes, mut offset) =
+            (vec![(x.shape[0] * self.groups, whole.strides[0] / self.groups)], 0);
         for (axis, own) in phases.iter().enumerate() {
             let between =
                 self.window.dilation[axis].min(whole.shape[axis + 2]) * whole.strides[axis + 2];
@@ -186,7 +188,11 @@ impl<const N: usize> Op for TransposedConvolution<N> {
 
         let mut uncut = shape.clone();
         uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
-        let whole = steps.temporary(sum_dtype(operands), &uncut);
+        let counts = [x.shape[1], shape[1], 1, weight.shape[2..].iter().product()];
+        let whole = match self.groups == 1 && !is_empty && steps.convolves_channels_last(counts) {
+            true => steps.channels_last(sum_dtype(operands), &uncut),
+            false => steps.temporary(sum_dtype(operands), &uncut),
+        };
         let reaches_all = runs.iter().zip(2..).all(|(runs, axis)| {
             let reached = runs.iter().map(|run| run.count * (x.shape[axis] + run.reach()));
             reached.sum::<usize>() == uncut[axis]

@@ -140,9 +140,7 @@ impl Op for Permute {
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let mut back = self.0.clone();
-        self.0.iter().enumerate().for_each(|(new, &old)| back[old] = new);
-        b.give(0, || b.cotangent().permute(&back));
+        b.give(0, || b.cotangent().unpermute(&self.0));
         Ok(())
     }
 }

@@ -107,8 +107,17 @@ impl<const N: usize> Op for Pool<N> {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x] = operands.first();
         let pool = |steps: &mut Steps, windows: Windows, dtype: DType| {
-            let out = steps.temporary(dtype, &windows.result_shape(windows.x.shape[1]));
-            let step = backend::Pool { windows, is_max: self.is_max, out: out.clone() };
+            let shape = windows.result_shape(windows.x.shape[1]);
+            let channels_last = N < 3
+                && steps.is_channels_last(&windows.x)
+                && Windows::has_channel_vectors(&windows.x)
+                && windows.is_countable();
+            let out = match channels_last {
+                true => steps.channels_last(dtype, &shape),
+                false => steps.temporary(dtype, &shape),
+            };
+            let is_max = self.is_max;
+            let step = backend::Pool { windows, is_max, channels_last, out: out.clone() };
             match step.windows.x.is_empty() {
                 true => steps.push(maps::fill(step.filler(), &out)),
                 false => steps.push(Step::Pool(step)),
@@ -116,7 +125,8 @@ impl<const N: usize> Op for Pool<N> {
             out
         };
         if N < 3 {
-            return operands.reshaped(&pool(steps, self.window.over(x, &self.size), x.dtype));
+            let out = pool(steps, self.window.over(x, &self.size), x.dtype);
+            return [if N == 1 { out.with_layout(out.select(2, 0)) } else { out }].into();
         }
         // Each plane is pooled first, and then each column of planes.
         let [batch, channels, depth, height, width] = std::array::from_fn(|axis| x.shape[axis]);

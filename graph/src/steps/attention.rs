@@ -1,8 +1,9 @@
 //! Attention as matmuls and reductions, over all the scores in f32, and the bounds of a mask.
 
-use heapwise_backend::DType::{Bool, F32};
+use heapwise_backend::DType::{Bool, F32, I32};
 use heapwise_backend::{
-    Attention, Bias, KeyLengths, Layout, Map, Mask, MatMul, ReduceOp, Scalar, Step, UnaryOp, View,
+    Attention, Bias, BlockTable, KeyLengths, Layout, Map, Mask, MatMul, ReduceOp, Scalar, Step,
+    UnaryOp, View,
 };
 
 use super::Steps;
@@ -32,7 +33,27 @@ impl Steps {
         Bias { terms, bounds }
     }
 
-    /// Unlike the fused step, it takes values of another width.
+    /// Gathers each row's blocks of a paged KV cache, and has the step read those.
+    pub fn unpage(&mut self, step: &mut Attention) {
+        let keys = step.keys();
+        let Some(BlockTable { blocks, block_len }) = step.paging.take() else { return };
+        let ([batch, columns], rows) = ([0, 1].map(|axis| blocks.shape[axis]), step.k.shape[1]);
+        let ids = self.compute(I32, &[batch, columns, block_len], |f| {
+            let block = f.load(&blocks.leading(3)).cast(Scalar::U32);
+            let block = block.minimum(f.word((rows / block_len - 1) as u32));
+            block * f.word(block_len as u32) + f.index(2)
+        });
+        let ids = ids.with_layout(Layout::dense(&[batch * keys]));
+        for pool in [&mut step.k, &mut step.v] {
+            let [heads, width] = [2, 3].map(|axis| pool.shape[axis]);
+            let table = self.reshape(&pool.part(0, 0, 1), &[rows, heads * width]);
+            *pool = self.temporary(pool.dtype, &[batch, keys, heads, width]);
+            let out = pool.with_layout(Layout::dense(&[batch * keys, heads * width]));
+            self.gather(table, ids.clone(), out);
+        }
+    }
+
+    /// Unlike the fused step, it takes values of another width. It takes no paged cache.
     pub fn attention(&mut self, step: &Attention) {
         let Attention { q, k, v, bias, .. } = step;
         let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);

@@ -1,35 +1,41 @@
-//! Reads and writes rows by their ids, in batches.
+//! Reads rows by their ids, in batches.
 
 use std::ops::Range;
 
-use heapwise_backend::{Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
+use heapwise_backend::{Gather, Layout, Scalar, Step, View};
 
 use super::{Steps, Taps, maps};
-use crate::expr::{ExprBuilder, ExprRef, map};
+use crate::expr::{ExprBuilder, ExprRef};
 use heapwise_backend::DType::{self, I32, U32};
 
 /// Runs of a batch whose rows, at `rows` each, can be counted with an `i32`.
-fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
     let most = (i32::MAX as usize / rows).max(1);
     (0..batch).step_by(most).map(move |start| start..batch.min(start + most))
 }
 
 /// The row that an id names, as a `U32`, or `rows` if it names none. One below 0 counts from the end.
-fn row_of<'a>(f: &'a ExprBuilder, id: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
+pub(super) fn row_of<'a>(f: &'a ExprBuilder, id: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
     let (id, rows) = (id.cast(Scalar::I64), f.long(rows as i64));
     let row = id.unless(id.less(0), id + rows);
     row.unless(row.less(0) | row.greater(rows), rows).cast(Scalar::U32)
 }
 
-/// A row's number in its whole batch, which is axis 0, or -1 if it is past the end.
-fn flat_row<'a>(f: &'a ExprBuilder, row: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
-    let rows = f.word(rows as u32);
-    (f.index(0) * rows + row).cast(Scalar::I32).unless(!row.less(rows), -1)
+/// A row's number in its whole batch, which is axis 0 and has a table every `pitch` rows, or -1 if it is
+/// past the end.
+pub(super) fn flat_row<'a>(
+    f: &'a ExprBuilder,
+    row: ExprRef<'a>,
+    rows: usize,
+    pitch: usize,
+) -> ExprRef<'a> {
+    let is_past = !row.less(f.word(rows as u32));
+    (f.index(0) * f.word(pitch as u32) + row).cast(Scalar::I32).unless(is_past, -1)
 }
 
 impl Steps {
     /// Joins the first two of three axes.
-    fn stacked(&mut self, view: &View) -> View {
+    pub(super) fn stacked(&mut self, view: &View) -> View {
         self.reshape(view, &[view.shape[0] * view.shape[1], view.shape[2]])
     }
 
@@ -52,11 +58,23 @@ impl Steps {
         if rows == 0 || out.is_empty() {
             return self.push(maps::zero(out));
         }
-        for run in countable_runs(batch, rows) {
+        // A gap of a few whole rows between the tables needs no copy.
+        let is_pitch = |pitch: &usize| batch > 1 && pitch * table.strides[1] == table.strides[0];
+        let pitch = (rows..rows + 8).find(is_pitch);
+        for run in countable_runs(batch, pitch.unwrap_or(rows)) {
             let [table, ids, out] = [table, ids, out].map(|all| all.part(0, run.start, run.len()));
-            let flat =
-                self.compute(I32, &ids.shape, |f| flat_row(f, row_of(f, f.load(&ids), rows), rows));
-            let (table, out) = (self.stacked(&table), self.stacked(&out));
+            let flat = self.compute(I32, &ids.shape, |f| {
+                flat_row(f, row_of(f, f.load(&ids), rows), rows, pitch.unwrap_or(rows))
+            });
+            let table = match pitch {
+                Some(pitch) => table.with_layout(table.select(0, 0).narrow(
+                    0,
+                    0,
+                    (run.len() - 1) * pitch + rows,
+                )),
+                None => self.stacked(&table),
+            };
+            let out = self.stacked(&out);
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
             self.gather(table, ids, out);
         }
@@ -95,43 +113,5 @@ impl Steps {
     pub fn flip(&mut self, x: &View, axis: usize) -> View {
         let ids = self.compute(I32, &[x.shape[axis]], |f| f.index(0).mirrored());
         self.take(x, axis, &ids)
-    }
-
-    /// A copy of a `[batch, rows, width]` table, with `[batch, count, width]` values written over,
-    /// or added to, the rows that `[batch, count, 1]` ids name.
-    ///
-    /// Sorting by row brings the values of each together, so the last one wins, and a sum has the
-    /// same order on every run. Atomics would give neither.
-    pub fn scatter(&mut self, table: &View, ids: &View, values: &View, adds: bool) -> View {
-        let (out, [batch, rows]) = (self.copy(table), [0, 1].map(|axis| table.shape[axis]));
-        if out.is_empty() || values.is_empty() {
-            return out;
-        }
-        let (count, shape) = (ids.shape[1], &ids.shape);
-        let targets = self.compute(U32, shape, |f| row_of(f, f.load(ids), rows));
-        let order = self.rank(&targets, count, false);
-        let (targets, mut values) = (self.lookup(&targets, &order), self.lookup(values, &order));
-        if adds {
-            let sums =
-                self.running_totals((ReduceOp::Sum, table.dtype.into()), &values, Some(&targets));
-            let old = self.lookup(table, &targets);
-            values = self.compute(table.dtype, &sums.shape, |f| f.load(&old) + f.load(&sums));
-        }
-        for run in countable_runs(batch, rows) {
-            let [targets, values, out] =
-                [&targets, &values, &out].map(|all| all.part(0, run.start, run.len()));
-            let flat = self.temporary(I32, &targets.shape);
-            self.push(map(&flat.part(1, 0, count - 1), |f| {
-                let [own, next] = [0, 1].map(|start| f.load(&targets.part(1, start, count - 1)));
-                flat_row(f, own, rows).unless(own.equals(next), -1)
-            }));
-            self.push(map(&flat.part(1, count - 1, 1), |f| {
-                flat_row(f, f.load(&targets.part(1, count - 1, 1)), rows)
-            }));
-            let (rows, out) = (self.stacked(&values), self.stacked(&out));
-            let ids = flat.with_layout(Layout::dense(&[flat.len()]));
-            self.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
-        }
-        out
     }
 }

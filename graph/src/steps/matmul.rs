@@ -1,11 +1,11 @@
 //! Matmuls with a weight, and of integers.
 
-use heapwise_backend::{Layout, Linear, LinearPart, MatMul, ReduceOp, Step, View};
+use heapwise_backend::{Linear, LinearPart, MatMul, ReduceOp, Step, View};
 
 use super::{Steps, maps};
 
 impl Steps {
-    /// Adds the product of `[.., k]` with the transpose of `[n, k]`, into a dense `out`.
+    /// Adds the product of `[.., k]` with the transpose of `[n, k]`, into a [`matrix`](Self::matrix).
     pub fn linear(&mut self, x: &View, weight: &View, out: &View) {
         let (n, k) = (weight.shape[0], weight.shape[1]);
         if k == 0 || out.is_empty() {
@@ -13,7 +13,7 @@ impl Steps {
         }
         let m = out.len() / n;
         let x = self.reshape(x, &[m, k]);
-        let out = out.with_layout(Layout::dense(&[m, n]));
+        let out = out.with_layout(out.reshape(&[m, n]).expect("its rows are equally far apart"));
         let part = LinearPart { weight: weight.clone(), addend: None, out };
         self.push(Step::Linear(Linear::new(x, vec![part])));
     }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod control;
+mod images;
 mod lookup;
 pub mod maps;
 mod matmul;
@@ -11,9 +12,11 @@ mod prefix;
 mod ranking;
 mod reduce;
 mod resample;
+mod scatter;
 
 pub use control::Control;
 use heapwise_backend::{DType, Dims, Layout, Step, View};
+pub(crate) use ranking::sortable;
 pub use resample::{Spline, Taps};
 
 use crate::expr::{ExprBuilder, ExprRef, map};
@@ -30,6 +33,10 @@ pub struct Steps {
     pub max_buffer: u64,
     /// Whether a run can wait for a value, which it cannot in a browser.
     pub can_wait: bool,
+    /// Whether to lower for many threads, where that differs from what is best for a few.
+    pub is_gpu: bool,
+    /// Whether some slot holds images with the channels last.
+    has_channels_last: bool,
     /// The slots that nothing reads after the op that is being lowered.
     pub(crate) overwritable: Vec<usize>,
 }
@@ -66,8 +73,18 @@ impl Slot {
 
 impl Steps {
     pub fn new(max_buffer: u64, can_wait: bool) -> Self {
-        let (slots, control, overwritable) = Default::default();
-        Self { slots, blocks: vec![Vec::new()], control, max_buffer, can_wait, overwritable }
+        let (slots, control, is_gpu, has_channels_last, overwritable) = Default::default();
+        let blocks = vec![Vec::new()];
+        Self {
+            slots,
+            blocks,
+            control,
+            max_buffer,
+            can_wait,
+            is_gpu,
+            has_channels_last,
+            overwritable,
+        }
     }
 
     /// Adds a slot, and gives all of it.
@@ -80,8 +97,28 @@ impl Steps {
         self.slot(dtype, shape, Life::Temporary)
     }
 
+    /// A new slot for what a matmul writes or reads. On a GPU, many long rows of 16 bits each start at a
+    /// whole vector, since an odd length such as GPT-2's vocabulary would slow the matmul fivefold.
+    pub fn matrix(&mut self, dtype: DType, shape: &[usize]) -> View {
+        let mut padded = Dims::from_slice(shape);
+        let is_large = |length: usize| length >= 1024 && Layout::dense(shape).len() >= 1 << 20;
+        match padded.last_mut() {
+            Some(length) if self.is_gpu && dtype.size() == 2 && is_large(*length) => {
+                *length = length.next_multiple_of(8);
+                self.temporary(dtype, &padded).part(shape.len() - 1, 0, shape[shape.len() - 1])
+            }
+            _ => self.temporary(dtype, shape),
+        }
+    }
+
     /// Adds a step, unless it has nothing to write.
-    pub fn push(&mut self, step: Step) {
+    pub fn push(&mut self, mut step: Step) {
+        if let Step::Map(map) = &mut step
+            && self.has_channels_last
+            && !map.out.is_contiguous()
+        {
+            *map = images::in_memory_order(map);
+        }
         if step.outputs().iter().any(|out| !out.is_empty()) {
             self.last_block().push(step);
         }

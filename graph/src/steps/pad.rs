@@ -12,7 +12,7 @@ impl Steps {
         }
         let (mut shape, axes) = (x.shape.clone(), x.rank() - margins.len()..x.rank());
         axes.clone().zip(margins).for_each(|(axis, [before, after])| shape[axis] += before + after);
-        let out = self.temporary(x.dtype, &shape);
+        let out = self.temporary_like(std::slice::from_ref(x), x.dtype, &shape);
         self.push(maps::fill(value, &out));
         let inside = axes.zip(margins);
         let inside = inside

@@ -1,4 +1,4 @@
-//! The order of the elements of each line, found by sorting keys that end in their index.
+//! The order of the elements of each line, found by sorting keys that end in their index and their sign.
 
 use heapwise_backend::{Layout, ReduceOp, Scalar, Sort, Step, View};
 
@@ -15,7 +15,7 @@ const MIN_TO_SELECT_EACH: usize = 32;
 
 /// An `I32` that rises in the order of a sort of 32-bit values. NaN is the greatest value, and the two
 /// zeros are equal.
-fn sortable(value: ExprRef<'_>, descending: bool) -> ExprRef<'_> {
+pub(crate) fn sortable(value: ExprRef<'_>, descending: bool) -> ExprRef<'_> {
     let rising = match value.scalar {
         Scalar::F32 => {
             let size = value.abs().bits(Scalar::I32);
@@ -28,10 +28,31 @@ fn sortable(value: ExprRef<'_>, descending: bool) -> ExprRef<'_> {
     if descending { rising.mirrored() } else { rising }
 }
 
+/// The value that has this place in the order. A float needs its sign too, since its zeros are equal.
+fn unsorted<'a>(
+    order: ExprRef<'a>,
+    sign: ExprRef<'a>,
+    scalar: Scalar,
+    descending: bool,
+) -> ExprRef<'a> {
+    let rising = if descending { order.mirrored() } else { order };
+    match scalar {
+        Scalar::F32 => (rising.abs() | (sign << 31)).bits(Scalar::F32),
+        Scalar::U32 => (rising ^ i64::from(i32::MIN)).cast(Scalar::U32),
+        Scalar::I32 | Scalar::I64 => rising,
+    }
+}
+
 impl Steps {
-    /// The indices of the first `count` of each of `[lines, length, 1]` in a stable sort, as a
-    /// dense i32 `[lines, count, 1]`.
+    /// The indices alone of a [`sort`](Self::sort).
     pub fn rank(&mut self, x: &View, count: usize, descending: bool) -> View {
+        let [_, indices] = self.sort(x, count, descending);
+        indices
+    }
+
+    /// The first `count` of each of `[lines, length, 1]` in a stable sort, and their i32 indices, each as
+    /// a dense `[lines, count, 1]`. The compiler prunes what is not used.
+    pub fn sort(&mut self, x: &View, count: usize, descending: bool) -> [View; 2] {
         let (lines, length) = (x.shape[0], x.shape[1]);
         if x.dtype == I64 {
             // Two stable sorts, of the low words and then the high ones.
@@ -40,7 +61,8 @@ impl Steps {
             let high = self.compute(I32, &x.shape, |f| f.load(x) >> 32);
             let high = self.lookup(&high, &first);
             let second = self.rank(&high, count, descending);
-            return self.lookup(&first, &second);
+            let order = self.lookup(&first, &second);
+            return [self.lookup(x, &order), order];
         }
         let selects =
             x.len() >= MIN_TO_SELECT && (1..=length / MIN_TO_SELECT_EACH).contains(&count);
@@ -50,7 +72,9 @@ impl Steps {
         let mut keys = self.temporary(I64, &[lines, length.next_power_of_two().max(2), 1]);
         self.push(map(&keys.part(1, 0, length), |f| {
             let id = ids.as_ref().map_or_else(|| f.index(1), |ids| f.load(ids));
-            (sortable(f.load(&x), descending).cast(Scalar::I64) << 32) | id.cast(Scalar::I64)
+            let value = f.load(&x);
+            let low = if x.dtype.is_float() { (id << 1) | value.sign_bit() } else { id << 1 };
+            (sortable(value, descending).cast(Scalar::I64) << 32) | low.cast(Scalar::I64)
         }));
         let padding = keys.part(1, length, keys.shape[1] - length);
         self.push(maps::fill(Scalar::I64.constant(i64::MAX), &padding));
@@ -65,7 +89,13 @@ impl Steps {
         if keys.shape[1] > 1 {
             self.sort_runs(&keys, keys.shape[1]);
         }
-        self.convert(&keys.part(1, 0, count), I32)
+        let keys = keys.part(1, 0, count);
+        let values = self.compute(x.dtype, &keys.shape, |f| {
+            let [high, low] =
+                [f.load(&keys) >> 32, f.load(&keys)].map(|word| word.cast(Scalar::I32));
+            unsorted(high, low, x.dtype.into(), descending)
+        });
+        [values, self.compute(I32, &keys.shape, |f| f.load(&keys).cast(Scalar::I32) >> 1)]
     }
 
     /// The u32 indices of a few elements of each line, among which are its first `count` in order.

@@ -1,16 +1,19 @@
-//! Attention, and the KV cache that it reads.
+//! Attention.
 
 mod backward;
+mod cache;
+mod fused_backward;
 
-use heapwise_backend::{self as backend, Bias, DType, KeyLengths, Mask, Step, View, WriteRows};
+pub use cache::{WriteCache, WritePagedCache};
+use heapwise_backend::{self as backend, Bias, BlockTable, DType, KeyLengths, Mask, Step, View};
 
-use super::{SEQUENCE, TakeAlongAxis};
+use super::SEQUENCE;
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::dim::lengths;
 use crate::expr::{function, map};
 use crate::steps::{Steps, maps};
-use crate::{Float, Op, Operands, Type, Types, Views};
+use crate::{Arithmetic, Float, Op, Operands, Type, Types, Views};
 
 /// Those whose reciprocals are far from the ends of f32.
 const SOFT_CAPS: std::ops::RangeInclusive<f32> = 1e-30..=1e30;
@@ -34,12 +37,14 @@ pub struct AttentionInputs {
     pub has_mask: bool,
     /// A score for each head, which joins the softmax and weighs no value.
     pub has_sinks: bool,
+    /// Makes K and V `[blocks, block_len, heads, width]`, and lists the blocks of each row.
+    pub has_block_table: bool,
 }
 
 impl AttentionInputs {
-    fn of<T>(self, operands: &[T]) -> [Option<&T>; 4] {
+    fn of<T>(self, operands: &[T]) -> [Option<&T>; 5] {
         let mut rest = operands[3..].iter();
-        [self.has_past, self.has_key_lengths, self.has_mask, self.has_sinks]
+        [self.has_past, self.has_key_lengths, self.has_mask, self.has_sinks, self.has_block_table]
             .map(|is_given| is_given.then(|| rest.next()).flatten())
     }
 }
@@ -73,6 +78,61 @@ impl Attention {
         let window = window.map(|window| u32::try_from(window).unwrap_or(u32::MAX));
         Mask::Causal { past: past.cloned(), offset, window }
     }
+
+    /// Adds its steps, and gives the result, and then the log-sum-exp if that is wanted.
+    fn add_steps(&self, steps: &mut Steps, operands: &Operands<'_>, wants_lse: bool) -> Views {
+        let [q, mut k, mut v] = operands.first().map(Clone::clone);
+        let [past, key_lengths, terms, sinks, table] = self.given.of(operands.inputs);
+        let keys = k.shape[1] * table.map_or(1, |table| table.shape[1]);
+        let (tokens, out) = (q.shape[1], operands.output(steps));
+        if keys == 0 || out.is_empty() {
+            steps.push(maps::zero(&out));
+            return [out].into();
+        }
+        let paging = table.map(|own| BlockTable { blocks: own.clone(), block_len: k.shape[1] });
+        for pool in [&mut k, &mut v].into_iter().filter(|_| paging.is_some()) {
+            let rows = [pool.shape[0] * pool.shape[1], pool.shape[2], pool.shape[3]];
+            *pool = steps.reshape(pool, &rows);
+            pool.layout = pool.insert_axis(0, q.shape[0]);
+        }
+        let scores = [q.shape[0], q.shape[2], tokens, keys];
+        let bias = terms.map(|terms| {
+            let terms = terms.with_layout(terms.repeat(&scores).transpose(1, 2));
+            if key_lengths.is_some() { Bias { terms, bounds: None } } else { steps.bias(terms) }
+        });
+        let cap = |Float(cap)| function(|score| (score * cap.recip()).tanh() * cap);
+        let (is_fused, has_lse) = (v.shape[3] == q.shape[3], wants_lse || sinks.is_some());
+        let mut step = backend::Attention {
+            q,
+            k,
+            v,
+            paging,
+            mask: self.mask(tokens, keys, past),
+            lengths: key_lengths.map(|counts| KeyLengths { counts: counts.clone(), offset: 0 }),
+            score: self.soft_cap.map(cap),
+            bias,
+            scale: self.scale.0,
+            out: if has_lse { steps.temporary(DType::F32, &out.shape) } else { out.clone() },
+            lse: has_lse.then(|| steps.temporary(DType::F32, &out.shape[..3])),
+        };
+        if step.bias.is_some() || !is_fused {
+            steps.unpage(&mut step);
+        }
+        // A sink is one more run of keys, whose result is zeros.
+        let sunk = sinks.zip(step.lse.as_ref()).map(|(sinks, lse)| {
+            let lse = lse.with_layout(lse.insert_axis(3, 1));
+            map(&out, |f| f.load(&step.out) * f.load(&lse).softmax_share(f.load(&sinks.leading(2))))
+        });
+        let finish = sunk.or_else(|| has_lse.then(|| maps::convert(&step.out, &out)));
+        let lse = step.lse.clone().filter(|_| wants_lse);
+        if is_fused {
+            steps.push(Step::Attention(step));
+        } else {
+            steps.attention(&step);
+        }
+        finish.into_iter().for_each(|step| steps.push(step));
+        [out].into_iter().chain(lse).collect()
+    }
 }
 
 impl Op for Attention {
@@ -84,10 +144,19 @@ impl Op for Attention {
         let (q, k, v, Float(scale)) = (inputs[0], inputs[1], inputs[2], self.scale);
         check::floats(&[q])?;
         let [batch, tokens, heads, width] = check::axes("q", q, SEQUENCE)?;
-        let [_, keys, kv_heads, _] = check::axes("k", k, SEQUENCE)?;
+        let [past, key_lengths, mask, sinks, table] = self.given.of(inputs);
+        let [blocks, mut keys, kv_heads, _] = check::axes("k", k, SEQUENCE)?;
         let [.., value_width] = check::axes("v", v, SEQUENCE)?;
+        let first = if table.is_some() { blocks } else { batch };
         for (name, operand, width) in [("k", k, width), ("v", v, value_width)] {
-            check::form(name, operand, &[q.dtype], &[batch, keys, kv_heads, width])?;
+            check::form(name, operand, &[q.dtype], &[first, keys, kv_heads, width])?;
+        }
+        if let Some(table) = table {
+            let [_, columns] = check::axes("block_table", table, ["batch", "columns"])?;
+            check::form("block_table", table, &[DType::I32], &[batch, columns])?;
+            require!(blocks.get() > 0, "a paged KV cache needs at least one block");
+            cache::check_capacity(k)?;
+            keys = keys.apply(Arithmetic::Multiply, columns);
         }
         require!(
             heads.get().is_multiple_of(kv_heads.get()),
@@ -98,7 +167,6 @@ impl Op for Attention {
         require!(scale.is_finite(), "`scale` must be finite, not {scale}");
         let scores = [batch, heads, tokens, keys];
         check::shape(&lengths(&scores))?;
-        let [past, key_lengths, mask, sinks] = self.given.of(inputs);
         for (name, counts) in [("past", past), ("key_lengths", key_lengths)] {
             counts.map_or(Ok(()), |counts| check::form(name, counts, &[DType::I32], &[batch]))?;
         }
@@ -125,98 +193,16 @@ impl Op for Attention {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let [q, k, v] = operands.first().map(Clone::clone);
-        let [past, key_lengths, terms, sinks] = self.given.of(operands.inputs);
-        let (tokens, keys, out) = (q.shape[1], k.shape[1], operands.output(steps));
-        if keys == 0 || out.is_empty() {
-            steps.push(maps::zero(&out));
-            return [out].into();
-        }
-        let scores = [q.shape[0], q.shape[2], tokens, keys];
-        let bias = terms.map(|terms| {
-            let terms = terms.with_layout(terms.repeat(&scores).transpose(1, 2));
-            if key_lengths.is_some() { Bias { terms, bounds: None } } else { steps.bias(terms) }
-        });
-        let cap = |Float(cap)| function(|score| (score * cap.recip()).tanh() * cap);
-        let is_fused = v.shape[3] == q.shape[3];
-        let step = backend::Attention {
-            q,
-            k,
-            v,
-            mask: self.mask(tokens, keys, past),
-            lengths: key_lengths.map(|counts| KeyLengths { counts: counts.clone(), offset: 0 }),
-            score: self.soft_cap.map(cap),
-            bias,
-            scale: self.scale.0,
-            out: sinks.map_or_else(|| out.clone(), |_| steps.temporary(DType::F32, &out.shape)),
-            lse: sinks.map(|_| steps.temporary(DType::F32, &out.shape[..3])),
-        };
-        // A sink is one more run of keys, whose result is zeros.
-        let sunk = sinks.zip(step.lse.as_ref()).map(|(sinks, lse)| {
-            let lse = lse.with_layout(lse.insert_axis(3, 1));
-            map(&out, |f| f.load(&step.out) * f.load(&lse).softmax_share(f.load(&sinks.leading(2))))
-        });
-        if is_fused {
-            steps.push(Step::Attention(step));
-        } else {
-            steps.attention(&step);
-        }
-        sunk.into_iter().for_each(|step| steps.push(step));
-        [out].into()
+        self.add_steps(steps, operands, false)
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        require!(!self.given.has_block_table, "attention through a block table has no gradient");
         backward::backward(self, b);
         Ok(())
     }
-}
 
-/// A KV cache after `cache[b, past[b] + offset + t] = rows[b, t]`, less the rows that fall outside.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct WriteCache {
-    pub offset: i32,
-}
-
-impl Op for WriteCache {
-    fn name(&self) -> &'static str {
-        "write_cache"
-    }
-
-    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        let (cache, rows, past) = (inputs[0], inputs[1], inputs[2]);
-        let [batch, capacity, heads, width] = check::axes("cache", cache, SEQUENCE)?;
-        let [_, tokens, _, _] = check::axes("rows", rows, SEQUENCE)?;
-        check::form("rows", rows, &[cache.dtype], &[batch, tokens, heads, width])?;
-        check::form("past", past, &[DType::I32], &[batch])?;
-        check::countable("the number of tokens", tokens)?;
-        check::countable("the capacity", capacity)?;
-        check::one(cache.dtype, &cache.shape)
-    }
-
-    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let [cache, rows, start] = operands.first().map(Clone::clone);
-        if rows.is_empty() {
-            return [cache].into();
-        }
-        let out = steps.update(&cache);
-        steps.push(Step::WriteRows(WriteRows {
-            rows,
-            start,
-            offset: self.offset,
-            out: out.clone(),
-        }));
-        [out].into()
-    }
-
-    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let ([cache, rows, past], g) = (b.first(), b.cotangent());
-        b.give(0, || g.with(*self, &[rows.zeros_like(), past]));
-        b.give(1, || {
-            let ([_, capacity], [_, tokens]) = (cache.lengths(), rows.lengths());
-            let steps = b.builder().arange(DType::I64, tokens) + i64::from(self.offset);
-            let places = past.cast(DType::I64).leading(2) + steps;
-            g.with(TakeAlongAxis(1), &[places.unless(places.less(0), capacity as i64).leading(4)])
-        });
-        Ok(())
+    fn with_residuals(&self, inputs: &[Type]) -> Option<Box<dyn Op>> {
+        fused_backward::with_lse(self, inputs)
     }
 }

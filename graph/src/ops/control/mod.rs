@@ -104,7 +104,7 @@ impl Op for Scan {
     }
 
     /// The state that each turn started from.
-    fn with_residuals(&self) -> Option<Box<dyn Op>> {
+    fn with_residuals(&self, _: &[Type]) -> Option<Box<dyn Op>> {
         let mut scan = self.clone();
         scan.body.results.extend(&self.body.parameters[..self.carried]);
         Some(Box::new(scan))

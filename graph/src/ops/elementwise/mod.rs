@@ -68,10 +68,9 @@ impl Op for Elementwise {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let dtype = operands.inputs[0].dtype;
-        let out = steps.compute(operands.dtype(), &operands.shape(), |f| {
+        operands.compute(steps, |f| {
             self.function.expression(&|place| self.numbers.load(f, operands, dtype, place))
-        });
-        [out].into()
+        })
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -107,12 +106,11 @@ impl Op for Where {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let out = steps.compute(self.dtype, &operands.shape(), |f| {
+        operands.compute(steps, |f| {
             let [condition, yes, no] =
                 [0, 1, 2].map(|at| self.numbers.load(f, operands, self.dtype, at));
             condition.select(yes, no)
-        });
-        [out].into()
+        })
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -124,7 +122,7 @@ impl Op for Where {
     }
 }
 
-/// A dense copy in a dtype, which may be the operand's own.
+/// A copy in a dtype, which may be the operand's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cast(pub DType);
 
@@ -151,12 +149,10 @@ impl Op for Cast {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let (Self(dtype), [x]) = (*self, operands.first());
-        [match x.dtype {
-            same if same == dtype => steps.copy(x),
-            packed if packed.is_quantized() => steps.decode(x, dtype),
-            _ => steps.convert(x, dtype),
-        }]
-        .into()
+        match x.dtype {
+            packed if packed != dtype && packed.is_quantized() => [steps.decode(x, dtype)].into(),
+            _ => operands.compute(steps, |f| f.load(x)),
+        }
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -176,7 +172,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    fn function(self) -> Function {
+    pub(super) fn function(self) -> Function {
         match self {
             Self::Silu => Function::Silu,
             Self::GeluTanh => Function::GeluTanh,
@@ -202,10 +198,7 @@ impl Op for Gated {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [gate, up]: [&View; 2] = operands.first();
         let function = self.0.function();
-        let out = steps.compute(gate.dtype, &operands.shape(), |f| {
-            function.expression(&|_| f.load(gate)) * f.load(up)
-        });
-        [out].into()
+        operands.compute(steps, |f| function.expression(&|_| f.load(gate)) * f.load(up))
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
