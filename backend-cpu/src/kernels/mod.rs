@@ -1,6 +1,7 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
+mod delta_rule;
 mod expr;
 mod group_norm;
 mod map;
@@ -11,6 +12,7 @@ mod prefix_scan;
 mod reduce;
 mod resample;
 mod rope;
+mod route;
 mod rows;
 mod sample;
 mod softmax;
@@ -55,6 +57,9 @@ pub fn supports(kernel: &Step) -> bool {
         Step::Normalize(step) => normalize::supports(step),
         Step::GroupNorm(step) => group_norm::supports(step),
         Step::Rope(rope) => rope::supports(rope),
+        Step::Route(step) => route::supports(step),
+        Step::DeltaRule(step) => delta_rule::supports(step),
+        Step::GroupedLinear(step) => matmul::grouped::supports(step),
         Step::Map(_)
         | Step::Reduce(_)
         | Step::MatMul(_)
@@ -67,7 +72,7 @@ pub fn supports(kernel: &Step) -> bool {
         | Step::RmsNorm(_)
         | Step::Sample(_)
         | Step::Sort(_) => true,
-        Step::Custom(_) => false,
+        Step::AttentionGradient(_) | Step::SegmentSum(_) | Step::Custom(_) => false,
     }
 }
 
@@ -103,6 +108,9 @@ impl Phases {
             Step::Normalize(step) => normalize::add(self, isa, step),
             Step::GroupNorm(step) => group_norm::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
+            Step::GroupedLinear(step) => matmul::grouped::add(self, isa, step),
+            Step::Route(step) => route::add(self, isa, step),
+            Step::DeltaRule(step) => delta_rule::add(self, isa, step),
             Step::Convolution(step) => windows::add_convolution(self, isa, step),
             Step::Pool(step) => windows::add_pool(self, isa, step),
             Step::Resample(step) => resample::add(self, isa, step),
@@ -110,7 +118,9 @@ impl Phases {
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),
-            Step::Custom(_) => unreachable!("it is no phase"),
+            Step::AttentionGradient(_) | Step::SegmentSum(_) | Step::Custom(_) => {
+                unreachable!("it is no phase")
+            }
         }
         Ok(())
     }

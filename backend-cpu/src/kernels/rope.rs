@@ -38,7 +38,7 @@ impl<S: Isa> Phase for RopePhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
-        let (isa, Rope { layout, positions, angles, parts }) = (self.isa, &self.rope);
+        let (isa, Rope { layout, positions, angles, parts, .. }) = (self.isa, &self.rope);
         let (tokens, width) = (parts[0].x.shape[1], parts[0].x.shape[3]);
         let frequencies = match angles {
             Angles::Frequencies(view) => {
@@ -69,8 +69,9 @@ impl<S: Isa> Phase for RopePhase<S> {
                 sines.copy_within(..width / 2, width / 2);
                 cosines.copy_within(..width / 2, width / 2);
             }
+            let slot = self.rope.slots.as_ref().map(|own| slots.row(own, &[batch]).integer(token));
             for part in parts {
-                let place = if part.cached { position } else { token as i64 };
+                let place = if part.cached { slot.unwrap_or(position) } else { token as i64 };
                 let Some(place) = index_in(place, part.out.shape[1]) else { continue };
                 let x = slots.matrix(&part.x, &[batch, token]);
                 let out = slots.matrix(&part.out, &[batch, place]);

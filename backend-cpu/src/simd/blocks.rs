@@ -1,6 +1,6 @@
 //! Decodes quantised blocks into vectors, 16 elements at a time, as their table says.
 
-use heapwise_backend::{Blocks, Factors, Field, Plane};
+use heapwise_backend::{Blocks, Codes, Factors, Field, Plane, ScaleType};
 
 use super::{Isa, unroll};
 
@@ -22,7 +22,7 @@ impl<const PLACE: usize> Format for Quantized<PLACE> {
 /// Evaluates `$body` with the type `$F` standing for a quantised dtype.
 macro_rules! with_format {
     ($dtype:expr, $F:ident => $body:expr) => {
-        with_format!($dtype, $F => $body; 0 1 2 3 4 5 6 7 8 9 10 11)
+        with_format!($dtype, $F => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18)
     };
     ($dtype:expr, $F:ident => $body:expr; $($place:literal)*) => {
         match heapwise_backend::DType::QUANTIZED.iter().position(|&own| own == $dtype) {
@@ -40,7 +40,22 @@ pub(crate) use with_format;
 #[inline(always)]
 pub fn decode<S: Isa, F: Format>(isa: S, block: &[u8], mut take: impl FnMut(usize, S::Vector)) {
     let block = &block[..F::BLOCKS.bytes];
-    let scale = isa.splat_f16(half_at(block, F::BLOCKS.scale));
+    let scale = match F::BLOCKS.scale_type {
+        ScaleType::F16 => isa.splat_f16(half_at(block, F::BLOCKS.scale)),
+        other => isa.splat(other.read(&block[F::BLOCKS.scale..])),
+    };
+    if let Codes::Floats { low } = F::BLOCKS.codes {
+        for (span, codes) in block[low.offset..].as_chunks::<SPAN>().0.iter().enumerate() {
+            let floats = each(
+                #[inline(always)]
+                |i| Codes::float(codes[i]),
+            );
+            for v in 0..SPAN / S::LANES {
+                take(span * SPAN / S::LANES + v, isa.mul(scale, isa.load(&floats[v * S::LANES..])));
+            }
+        }
+        return;
+    }
     let shift = isa.splat_f16(F::BLOCKS.shift.map_or(
         0,
         #[inline(always)]
@@ -49,6 +64,7 @@ pub fn decode<S: Isa, F: Format>(isa: S, block: &[u8], mut take: impl FnMut(usiz
     let [mut scales, mut shifts] = [[0.0; SPAN]; 2];
     let factors = factors::<F>(block);
     if let Some([of_scale, of_shift]) = &factors {
+        let scale = isa.mul(scale, isa.splat(F::BLOCKS.unit()));
         let shift = isa.mul(shift, isa.splat(-1.0));
         unroll!(v in ..SPAN / S::LANES => {
             let at = v * S::LANES;
@@ -87,12 +103,19 @@ fn half_at(block: &[u8], at: usize) -> u16 {
 
 #[inline(always)]
 fn codes<S: Isa, F: Format>(isa: S, block: &[u8], first: usize) -> [i8; SPAN] {
-    let Field { low, high, zero } = F::BLOCKS.codes;
-    let mut codes = span_of(isa, block, low, first, 0);
+    let (mut codes, zero) = match F::BLOCKS.codes {
+        Codes::Integers(Field { low, zero, .. }) => (span_of(isa, block, low, first, 0), zero),
+        Codes::Floats { .. } => unreachable!("floats are decoded apart"),
+        Codes::Grid(grid) => {
+            let mut quads = [[0; 4]; SPAN / 4];
+            unroll!(quad in ..SPAN / 4 => { quads[quad] = grid.codes(block, first / 4 + quad) });
+            (bytemuck::cast(quads), 0)
+        }
+    };
     if let Some(levels) = F::BLOCKS.levels {
         return bytemuck::cast(isa.look_up(bytemuck::cast(levels), codes));
     }
-    if let Some(high) = high {
+    if let Codes::Integers(Field { low, high: Some(high), .. }) = F::BLOCKS.codes {
         let top = span_of(isa, block, high, first, low.bits);
         codes = each(
             #[inline(always)]
@@ -134,6 +157,11 @@ fn factors<F: Format>(block: &[u8]) -> Option<[[i8; SPAN]; 2]> {
             unroll!(group in ..F::BLOCKS.len / F::BLOCKS.group => {
                 let top = if let Some(high) = high { number(block, high, group) << low.bits } else { 0 };
                 scales[group] = (number(block, low, group) | top).wrapping_sub(zero as u8);
+            });
+        }
+        Factors::Odd { scales: run, .. } => {
+            unroll!(group in ..F::BLOCKS.len / F::BLOCKS.group => {
+                scales[group] = 1 + 2 * run.number(block, group) as u8;
             });
         }
         Factors::Nibbles { offset } => {

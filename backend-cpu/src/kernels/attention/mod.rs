@@ -15,6 +15,7 @@ use std::ops::Range;
 use heapwise_backend::{Attention, Bias, DType, KeyLengths, Mask, View};
 
 use super::expr::{Epilogue, Program, Source};
+use super::rows::index_in;
 use super::softmax::{Softmax, scale};
 use super::stream::{self, FEW_ROWS, Rows};
 use super::tile::panel_width;
@@ -36,7 +37,7 @@ pub fn supports(attention: &Attention) -> bool {
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, attention: &Attention) {
     let [batch, tokens, heads, width] = std::array::from_fn(|axis| attention.q.shape[axis]);
-    let (keys, kv_heads) = (attention.k.shape[1], attention.k.shape[2]);
+    let (keys, kv_heads) = (attention.keys(), attention.k.shape[2]);
     let keys = attention
         .mask
         .window()
@@ -55,11 +56,20 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, attention: &Attention) {
     let splits = (tasks / rows.pieces()).min(keys / SPLIT_KEYS).clamp(1, MAX_SPLITS);
     let parts = (splits > 1).then(|| phases.scratch(&[batch, tokens, heads, splits, width + 1]));
 
-    let mut step = attention.clone();
+    let (mut step, keys) = (attention.clone(), attention.keys());
     for view in [&mut step.k, &mut step.v] {
         view.layout = view.transpose(1, 2);
     }
-    phases.push(AttentionPhase { isa, step, score, thin, rows, splits, parts: parts.clone() });
+    phases.push(AttentionPhase {
+        isa,
+        step,
+        keys,
+        score,
+        thin,
+        rows,
+        splits,
+        parts: parts.clone(),
+    });
     if let Some(parts) = parts {
         let queries = phases.split(batch * tokens * heads, splits * width);
         phases.push(MergePhase { isa, step: attention.clone(), parts, queries });
@@ -70,6 +80,7 @@ struct AttentionPhase<S> {
     isa: S,
     /// With k and v as `[batch, kv_heads, keys, width]`.
     step: Attention,
+    keys: usize,
     score: Option<Program>,
     thin: bool,
     /// The rows of one problem, by token and then by head.
@@ -103,13 +114,13 @@ impl<S: Isa> Phase for AttentionPhase<S> {
             // Later tokens see more keys, and the longest tasks should start first.
             rows: self.rows.piece(self.rows.pieces() - 1 - piece),
             first_sees: match mask {
-                Mask::None => k.shape[2] as i64,
+                Mask::None => self.keys as i64,
                 Mask::Causal { past, offset, .. } => {
                     let past = past.as_ref().map_or(0, |past| slots.row(past, &[]).integer(batch));
                     past + i64::from(*offset) + 1
                 }
             },
-            keys: 0..length.clamp(0, k.shape[2] as i64) as usize,
+            keys: 0..length.clamp(0, self.keys as i64) as usize,
             k: slots.matrix(k, &[batch, kv_head]),
             v: slots.matrix(v, &[batch, kv_head]),
         };
@@ -146,6 +157,25 @@ struct Block<'a> {
 impl<'a> Block<'a> {
     fn width(&self) -> usize {
         self.k.columns()
+    }
+
+    /// The runs in which some keys lie in K or V, each with its start among those keys.
+    fn runs(
+        &self,
+        matrix: Matrix<'a>,
+        keys: Range<usize>,
+    ) -> impl Iterator<Item = (usize, Matrix<'a>)> {
+        let table = self.step.paging.as_ref();
+        let block_len = table.map_or(matrix.rows(), |own| own.block_len);
+        let table = table.map(|own| self.slots.row(&own.blocks, &[self.batch]));
+        let last = matrix.rows() / block_len - 1;
+        (keys.start / block_len..keys.end.div_ceil(block_len)).map(move |column| {
+            let block = table.map_or(0, |own| index_in(own.integer(column), last).unwrap_or(last));
+            let start = keys.start.max(column * block_len);
+            let count = keys.end.min((column + 1) * block_len) - start;
+            let first = block * block_len + start % block_len;
+            (start - keys.start, matrix.narrow(first..first + count, 0..matrix.columns()))
+        })
     }
 
     /// Which of some keys the mask shows to a row, counted from the first of them.

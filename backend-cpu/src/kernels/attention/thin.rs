@@ -21,9 +21,10 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
 
     for keys in blocks(block.keys.clone(), KEYS) {
         scores.fill(0.0);
-        let (x, out) =
-            (Rows { values: &*queries, stride }, Rows { values: &mut *scores, stride: KEYS });
-        stream::dots(isa, x, rows, block.k.narrow(keys.clone(), 0..width), out);
+        for (start, run) in block.runs(block.k, keys.clone()) {
+            let out = Rows { values: &mut scores[start..], stride: KEYS };
+            stream::dots(isa, Rows { values: &*queries, stride }, rows, run, out);
+        }
         for (index, row) in block.rows.clone().enumerate() {
             // Masking up to a whole vector spares the loops their scalar ends.
             let scores = &mut scores[index * KEYS..][..keys.len().next_multiple_of(MAX_LANES)];
@@ -40,9 +41,10 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
             let shrink = softmaxes[index].absorb(isa, scores);
             scale(isa, &mut sums[index * stride..][..width], shrink);
         }
-        let (x, out) =
-            (Rows { values: &*scores, stride: KEYS }, Rows { values: &mut *sums, stride });
-        stream::combine(isa, x, rows, block.v.narrow(keys, 0..width), out);
+        for (start, run) in block.runs(block.v, keys) {
+            let x = Rows { values: &scores[start..], stride: KEYS };
+            stream::combine(isa, x, rows, run, Rows { values: &mut *sums, stride });
+        }
     }
 
     for ((row, sums), softmax) in block.rows.clone().zip(sums.chunks_mut(stride)).zip(softmaxes) {

@@ -57,11 +57,16 @@ pub fn attend<S: Isa>(isa: S, block: &Block<'_>, mut workspace: Workspace<'_>) {
     sums.fill(0.0);
 
     for range in blocks(block.keys.clone(), KEYS) {
-        block.k.narrow(range.clone(), 0..width).read(isa, keys, KEY_STRIDE);
-        block.v.narrow(range.clone(), 0..width).read(isa, values, stride + MAX_LANES);
+        for (matrix, to, stride) in
+            [(block.k, &mut *keys, KEY_STRIDE), (block.v, &mut *values, stride + MAX_LANES)]
+        {
+            for (start, run) in block.runs(matrix, range.clone()) {
+                run.read(isa, &mut to[start * stride..], stride);
+            }
+        }
         let next = range.end..block.keys.end.min(range.end + KEYS);
         let ahead = [block.k, block.v].into_iter().filter(|_| !next.is_empty());
-        let mut ahead = ahead.map(|matrix| matrix.narrow(next.clone(), 0..width));
+        let mut ahead = ahead.flat_map(|matrix| block.runs(matrix, next.clone())).map(|own| own.1);
         let shown = |row| block.shown(row, &range);
         for (index, rows) in panels.clone().enumerate() {
             let (first, last) = (shown(rows.start), shown(rows.end - 1));

@@ -6,6 +6,7 @@
 //! microkernel: `pairs` if x is bf16 and the CPU has a unit for that, and else `floats`.
 
 mod floats;
+pub mod grouped;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 mod quantized;
@@ -47,6 +48,24 @@ impl Method {
             return (Self::Pairs(unit), bf16_unit::SIDE);
         }
         (Self::Floats, tile_rows::<S>())
+    }
+
+    fn multiply<S: Isa>(
+        self,
+        isa: S,
+        block: &Block<'_>,
+        epilogue: &mut Option<Epilogue<'_>>,
+        workspace: Workspace<'_>,
+    ) {
+        match self {
+            Self::Thin => thin::multiply(isa, block, epilogue, workspace),
+            #[cfg(target_arch = "x86_64")]
+            Self::Pairs(unit) if const { pairs::suits::<S>() } => {
+                let kernel = pairs::Pairs(isa, unit);
+                unit.ready(|| tiled::multiply(isa, kernel, block, epilogue, workspace));
+            }
+            _ => tiled::multiply(isa, Floats(isa), block, epilogue, workspace),
+        }
     }
 }
 
@@ -135,23 +154,8 @@ impl<S: Isa> Phase for MatMulPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let mut epilogue = self.program.as_ref().map(|own| Epilogue::new(own, &mut workspace));
         for index in self.blocks.piece(task) {
-            let (isa, block, workspace) = (self.isa, self.block(index, slots), workspace.lend());
-            match self.method {
-                Method::Thin => thin::multiply(isa, &block, &mut epilogue, workspace),
-                #[cfg(target_arch = "x86_64")]
-                Method::Pairs(unit) if const { pairs::suits::<S>() } => {
-                    unit.ready(|| {
-                        tiled::multiply(
-                            isa,
-                            pairs::Pairs(isa, unit),
-                            &block,
-                            &mut epilogue,
-                            workspace,
-                        )
-                    });
-                }
-                _ => tiled::multiply(isa, Floats(isa), &block, &mut epilogue, workspace),
-            }
+            let block = self.block(index, slots);
+            self.method.multiply(self.isa, &block, &mut epilogue, workspace.lend());
         }
     }
 }

@@ -20,12 +20,15 @@ use results::Results;
 
 pub fn supports_convolution(step: &Convolution) -> bool {
     let fits = if step.is_depthwise() { depthwise::supports } else { implicit::supports };
-    fits(&step.windows) && Results::new(step.epilogue.as_ref(), &step.out).is_some()
+    !step.channels_last
+        && fits(&step.windows)
+        && Results::new(step.epilogue.as_ref(), &step.out).is_some()
 }
 
 /// A few wide windows are better reduced along their own rows.
 pub fn supports_pool(step: &Pool) -> bool {
-    step.out.shape[3] >= step.windows.slides[1].size
+    !step.channels_last
+        && step.out.shape[3] >= step.windows.slides[1].size
         && depthwise::supports(&step.windows)
         && Results::new(None, &step.out).is_some()
 }
