@@ -5,22 +5,53 @@
 // gridDim.y spans of the keys that those rows see. With several spans, `out` and `lse` are scratch,
 // which attention_merge combines.
 //
-// Macros: T, OUT.
+// Macros: T, OUT; BIASED, BIAS, LOWEST_BIAS; BIAS_IN_PAIRS, if its rows are aligned to 2; WINDOWED;
+// CAPPED, and SCORE, the statements of a function of the score; PAGED and BLOCK_LEN.
 #pragma once
-#include "common.cuh"
+#include "scalar.cuh"
 
 struct Params {
     View<const T, 4> q, k, v;
-    View<const i32, 1> past;
+    View<const i32, 2> block_table;
+    View<const i32, 1> past, lengths;
+    View<const BIAS, 4> bias;
+    View<const u32, 3> bounds;
     View<OUT, 5> out;  // [span, batch, token, head, width]
     View<f32, 4> lse;  // [span, batch, token, head]
     Divisor batch, kv_heads, group, spans;
-    u32 rows, keys, width, causal;
-    i32 offset;
+    u32 rows, keys, last_block, width, causal, window;
+    i32 offset, lengths_offset;
     f32 scale;  // Times log2(e): scores are exponents of 2.
 };
 
-constexpr f32 LN_2 = 0.69314718056f;
+constexpr f32 LN_2 = 0.69314718056f, LOG2_E = 1.44269504089f;
+
+struct Furthest {
+    static u32 combine(u32 a, u32 b) { return max(a, b); }
+};
+
+inline f32 biased(f32 score, u32 is_shown) { return is_shown ? score : -INFINITE; }
+
+inline f32 biased(f32 score, f32 term) {
+    return term == -INFINITE ? term : score + (term < LOWEST_BIAS ? LOWEST_BIAS : term) * LOG2_E;
+}
+
+inline f32 capped(f32 score) {
+    const f32 input0[] = {score * LN_2};
+    constexpr int e = 0;
+    f32 result[] = {input0[e]};
+    SCORE
+    return result[e] * LOG2_E;
+}
+
+// Whether scaled scores need `Tile::modify`.
+constexpr bool MODIFIED = BIASED || WINDOWED || CAPPED;
+
+// What `Tile::modify` needs of a row: its bias, and the first key of its window.
+struct RowTerms {
+    const BIAS* bias;
+    u32 first;
+};
 
 // What to subtract from scores so that their exponentials are at most 1, and never NaN for -inf.
 inline f32 shift_for(f32 top) { return top == -INFINITE ? 0.0f : top; }
@@ -29,6 +60,7 @@ template <u32 TILE_ROWS> struct Tile {
     const Params& p;
     u32 b, kv_head, first_row;
     i32 past;
+    u32 length;
 
     // The last rows see the most keys, so their blocks go first.
     explicit Tile(const Params& p) : p(p) {
@@ -38,7 +70,12 @@ template <u32 TILE_ROWS> struct Tile {
         first_row = block / p.kv_heads / p.batch * TILE_ROWS;
     }
 
-    void read_past() { past = p.past.data ? *p.past.at(b) : 0; }
+    u32 clamped(i64 count) const { return count > p.keys ? p.keys : count < 0 ? 0 : u32(count); }
+
+    void read_counts() {
+        past = p.past.data ? *p.past.at(b) : 0;
+        length = p.lengths.data ? clamped(i64(*p.lengths.at(b)) + p.lengths_offset) : p.keys;
+    }
 
     // Rows past the end stand for the last one.
     u32 row(u32 r) const { return min(first_row + r, p.rows - 1); }
@@ -47,17 +84,62 @@ template <u32 TILE_ROWS> struct Tile {
 
     const T* query(u32 r) const { return p.q.at(b, token(r), head(r), 0); }
 
-    // How many keys a row sees.
-    u32 seen(u32 r) const {
-        const i64 count = i64(past) + p.offset + token(r) + 1;
-        return !p.causal || count > p.keys ? p.keys : count < 0 ? 0 : u32(count);
+    // Where a key is in `k` and `v`. In a paged cache, keys past the end stand for the last one.
+    u32 key_row(u32 key) const {
+        if (!PAGED) return key;
+        key = min(key, p.keys - 1);
+        return min(u32(*p.block_table.at(b, key / BLOCK_LEN)), p.last_block) * BLOCK_LEN + key % BLOCK_LEN;
     }
 
-    // The keys of this block, which start at a multiple of `grain`.
+    // The key after the last that a causal mask shows a row.
+    i64 reach(u32 r) const { return i64(past) + p.offset + token(r) + 1; }
+
+    // A row sees no key from this one on.
+    u32 seen(u32 r) const { return p.causal ? min(clamped(reach(r)), length) : length; }
+
+    RowTerms terms(u32 r) const {
+        return {p.bias.at(b, token(r), head(r), 0), WINDOWED ? clamped(reach(r) - p.window) : 0};
+    }
+
+    // Applies the cap, a term of the bias and the window to a scaled score.
+    static f32 modified(const RowTerms& row, u32 key, f32 score, Scalar<BIAS> term) {
+        if (CAPPED) score = capped(score);
+        if (BIASED) score = biased(score, term);
+        return WINDOWED && key < row.first ? -INFINITE : score;
+    }
+
+    // Keys past the end stand for the last one.
+    void modify(const RowTerms& row, u32 key, f32& score) const {
+        score = modified(row, key, score, BIASED ? read(row.bias + min(key, p.keys - 1) * p.bias.stride[3]) : 0);
+    }
+
+    // The same for an even key and the next.
+    void modify(const RowTerms& row, u32 key, f32& low, f32& high) const {
+        if constexpr (BIASED && BIAS_IN_PAIRS) {
+            const auto pair = load<2>(row.bias + min(key, p.keys - 2));
+            low = modified(row, key, low, pair[0]), high = modified(row, key + 1, high, pair[1]);
+        } else {
+            modify(row, key, low), modify(row, key + 1, high);
+        }
+    }
+
+    // The keys of this block, which start at a multiple of `grain`. The whole warp must call it.
     void span(u32 grain, u32& begin, u32& end) const {
-        const u32 length = seen(TILE_ROWS - 1);
-        const u32 each = ((length + grain - 1) / grain + gridDim.y - 1) / p.spans * grain;
-        begin = blockIdx.y * each;
+        u32 first = terms(0).first, length = seen(TILE_ROWS - 1);
+        if (BIASED && p.bounds.data) {
+            u32 reach[2] = {};
+            UNROLL for (u32 side = 0; side < 2; side++) {
+                for (u32 r = threadIdx.x % WARP; r < TILE_ROWS; r += WARP) {
+                    reach[side] = max(reach[side], *p.bounds.at(b, token(r), side));
+                }
+                reach[side] = reduce_lanes<Furthest>(reach[side]);
+            }
+            length = min(length, reach[1]);
+            first = max(first, p.keys - reach[0]);
+        }
+        first = min(first / grain * grain, length);
+        const u32 each = ((length - first + grain - 1) / grain + gridDim.y - 1) / p.spans * grain;
+        begin = first + blockIdx.y * each;
         end = min(begin + each, length);
     }
 

@@ -1,126 +1,190 @@
 // attention_groups: flash attention on Hopper's warp groups, for many 16-bit queries
 //
-// Tiling: see attention.cuh. A block has two groups of four warps, and a warp keeps 16 queries,
-// their scores and their sums in registers. Each step takes KEYS keys and values from one of two
-// stages of shared memory, while the next arrive in the other.
+// Tiling: see attention.cuh. One warp group copies KEYS keys and values at a time into a ring of STAGES
+// stages. Two more keep 16 queries to a warp, with their scores and sums, in registers. They take turns on
+// the tensor cores: in its turn a group starts the next scores and the last weighted sums, and it works
+// out the softmax while those and the other group's products run.
 //
-// Macros: T, OUT; WIDTH, KEYS.
+// Macros: those of attention.cuh; WIDTH, STAGES.
 //
 // Preconditions, checked by the launcher:
-// - sm_90, and 1,024 bytes more shared memory than both the stages and the results take
+// - sm_90, and 1,280 bytes more shared memory than the stages take
 // - the last axes of q, k, v and out are aligned to 8, and the width is WIDTH: 64 or 128
 #include "attention.cuh"
+#include "tma.cuh"
 #include "warp_groups.cuh"
 
-constexpr u32 THREADS = 256, ROWS = 128, PITCH = WIDTH + 8;
+constexpr u32 GROUP = 128, ROWS = 128, KEYS = 128, CONSUMERS = 8;
 constexpr u32 SLAB_BYTES = KEYS * SLAB_ROW_BYTES, SIDE_BYTES = WIDTH / SLAB_WIDTH * SLAB_BYTES;
-// The threads that copy one head, 8 elements each, and the heads that a block copies at once.
-constexpr u32 COPIERS = WIDTH / 8, HEADS_AT_ONCE = THREADS / COPIERS;
+// The threads that copy one head, 8 elements each, and the heads that the group copies at once.
+constexpr u32 COPIERS = WIDTH / 8, HEADS_AT_ONCE = GROUP / COPIERS;
 
-KERNEL __launch_bounds__(THREADS, 1) attention_groups(PARAMS p) {
-    let_next_kernel_start();
-    extern __shared__ uint4 shared[];
-    const u32 stages = (shared_address(shared) + 1023) & ~1023u;
-    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, own_column = lane % 4 * 2;
-    const u32 own_rows[2] = {warp * 16 + lane / 4, warp * 16 + lane / 4 + 8};
-    Tile<ROWS> tile(p);
+// The keys (side 0) and the values of each step, which their barriers follow.
+struct Ring {
+    u32 start;
 
-    const u32 copied_head = threadIdx.x / COPIERS, piece = threadIdx.x % COPIERS;
-    const u32 copied_place = piece / 8 * SLAB_BYTES + slab_offset(copied_head, piece % 8);
-    const T* const firsts[2] = {p.k.at(tile.b, copied_head, tile.kv_head, 0) + piece * 8,
-                                p.v.at(tile.b, copied_head, tile.kv_head, 0) + piece * 8};
-    wait_for_earlier_kernels();
+    u32 slabs(u32 step, u32 side) const { return start + (step % STAGES * 2 + side) * SIDE_BYTES; }
+    Barrier filled(u32 step, u32 side) const { return {start + 2 * STAGES * SIDE_BYTES + (step % STAGES * 2 + side) * 16}; }
+    Barrier emptied(u32 step, u32 side) const { return {filled(step, side).address + 8}; }
 
-    tile.read_past();
-    u32 begin, end;
-    tile.span(KEYS, begin, end);
-    // What lies past the last key becomes zeros.
-    const auto copy_stage = [&](u32 stage, u32 base) {
-        const i32 count = i32(end - base - copied_head);
-        UNROLL for (int side = 0; side < 2; side++) {
-            const u64 stride = side ? p.v.stride[1] : p.k.stride[1];
-            const T* from = firsts[side] + base * stride;
-            UNROLL for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
-                const u32 to = stage + side * SIDE_BYTES + copied_place + r * SLAB_ROW_BYTES;
-                copy_async(to, from, r < count);
-                from += stride * HEADS_AT_ONCE;
+    u32 await(u32 step, u32 side) const {
+        filled(step, side).wait(step / STAGES);
+        publish_to_products();
+        return slabs(step, side);
+    }
+
+    void release(u32 step, u32 side) const {
+        if (threadIdx.x % WARP == 0) emptied(step, side).arrive();
+    }
+};
+
+// What lies past the last key becomes zeros.
+__forceinline__ void produce(const Params& p, const Tile<ROWS>& tile, Ring ring, u32 begin, u32 end) {
+    const u32 head = threadIdx.x % GROUP / COPIERS, piece = threadIdx.x % COPIERS;
+    const u32 place = piece / 8 * SLAB_BYTES + slab_offset(head, piece % 8);
+    _Pragma("unroll 1") for (u32 step = 0, base = begin; base < end; step++, base += KEYS) {
+        const i32 count = i32(end - base - head);
+        UNROLL for (u32 side = 0; side < 2; side++) {
+            const View<const T, 4>& source = side ? p.v : p.k;
+            const T* from = source.at(tile.b, base + head, tile.kv_head, 0) + piece * 8;
+            if (step >= STAGES) ring.emptied(step, side).wait(step / STAGES - 1);
+            _Pragma("unroll 4") for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
+                if (PAGED) from = source.at(tile.b, tile.key_row(base + head + r), tile.kv_head, 0) + piece * 8;
+                copy_async(ring.slabs(step, side) + place + r * SLAB_ROW_BYTES, from, r < count);
+                from += u64(source.stride[1]) * HEADS_AT_ONCE;
             }
+            ring.filled(step, side).arrive_after_copies();
         }
-    };
-    if (begin < end) copy_stage(stages, begin);
+    }
+    end_copy_group();
+    wait_for_older_copies<0>();
+}
 
+__forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring, u32 begin, u32 end, u32 warp) {
+    const u32 lane = threadIdx.x % WARP, own_column = lane % 4 * 2;
+    const u32 own_rows[2] = {warp * 16 + lane / 4, warp * 16 + lane / 4 + 8};
     u32 queries[WIDTH / 16][4], seen[2];
     UNROLL for (int h = 0; h < 2; h++) {
         const T* const query = tile.query(own_rows[h]) + own_column;
         UNROLL for (int c = 0; c < WIDTH / 8; c++) queries[c / 2][c % 2 * 2 + h] = load<2>(query + c * 8).word[0];
         seen[h] = min(tile.seen(own_rows[h]), end);
     }
-    const u32 seen_by_all = min(tile.seen(0), end);
+    const u32 seen_by_all = min(tile.seen(0), end), steps = begin < end ? (end - begin + KEYS - 1) / KEYS : 0;
 
-    f32 top[2] = {-INFINITE, -INFINITE}, total[2] = {};
+    f32 top[2] = {-INFINITE, -INFINITE}, total[2] = {}, decay[2];
     f32 sums[WIDTH / SLAB_WIDTH][32] = {}, scores[KEYS / SLAB_WIDTH][32] = {};
-    u32 turn = 0;
-    _Pragma("unroll 1") for (u32 base = begin; base < end; base += KEYS, turn ^= 1) {
-        const u32 keys = stages + turn * 2 * SIDE_BYTES, values = keys + SIDE_BYTES;
-        end_copy_group();
-        // An empty group makes this stage the older copies.
-        end_copy_group();
-        wait_for_older_copies();
-        publish_to_products();
-        __syncthreads();
-
+    u32 weights[KEYS / 16][4];
+    const auto own = [](auto& all, int h, int j) -> f32& { return all[j / 16][j % 16 / 2 * 4 + 2 * h + j % 2]; };
+    const auto start_scores = [&](u32 keys) {
         begin_products(scores);
         UNROLL for (u32 c = 0; c < WIDTH / 16; c++) {
-            UNROLL for (u32 n = 0; n < KEYS / SLAB_WIDTH; n++) {
-                const u32 slab = keys + c / 4 * SLAB_BYTES + n * SLAB_WIDTH * SLAB_ROW_BYTES;
-                start_product<T, false>(scores[n], queries[c], slab + c % 4 * 32, c > 0);
-            }
+            start_product<T, false>(scores, queries[c], keys + c / 4 * SLAB_BYTES + c % 4 * 32, 0, c > 0);
         }
-        if (base + KEYS < end) copy_stage(stages + (turn ^ 1) * 2 * SIDE_BYTES, base + KEYS);
-        finish_products(scores);
-
-        u32 weights[KEYS / 16][4];
+    };
+    const auto start_sums = [&](u32 values) {
+        begin_products(sums);
+        UNROLL for (u32 key = 0; key < KEYS; key += 16) {
+#if WIDTH == 64
+            start_product<T, true>(sums[0], weights[key / 16], values + key * SLAB_ROW_BYTES, true);
+#else
+            start_product<T, true>(sums, weights[key / 16], values + key * SLAB_ROW_BYTES, SLAB_BYTES, true);
+#endif
+        }
+    };
+    // Turns the scores into their exponentials.
+    const auto softmax = [&](u32 base) {
         UNROLL for (int h = 0; h < 2; h++) {
-            const auto own = [h](auto& all, int j) -> f32& { return all[j / 16][j % 16 / 2 * 4 + 2 * h + j % 2]; };
-            UNROLL for (int j = 0; j < KEYS / 4; j++) own(scores, j) *= p.scale;
+            UNROLL for (int j = 0; j < KEYS / 4; j++) own(scores, h, j) *= p.scale;
+            UNROLL for (int j = 0; j < KEYS / 4 && MODIFIED; j += 2) {
+                tile.modify(tile.terms(own_rows[h]), base + own_column + j * 4, own(scores, h, j), own(scores, h, j + 1));
+            }
             if (base + KEYS > seen_by_all) {
                 const i32 visible = i32(seen[h] - base - own_column);
                 UNROLL for (int j = 0; j < KEYS / 4; j++) {
-                    if (j / 2 * 8 + j % 2 >= visible) own(scores, j) = -INFINITE;
+                    if (j / 2 * 8 + j % 2 >= visible) own(scores, h, j) = -INFINITE;
                 }
             }
             const f32 before = top[h];
-            UNROLL for (int j = 0; j < KEYS / 4; j++) top[h] = fmaxf(top[h], own(scores, j));
+            UNROLL for (int j = 0; j < KEYS / 4; j++) top[h] = fmaxf(top[h], own(scores, h, j));
             top[h] = reduce_lanes<Max>(top[h], 4);
-            const f32 shift = shift_for(top[h]), decay = fast_exp2(before - shift);
-            total[h] *= decay;
-            UNROLL for (int j = 0; j < WIDTH / 4; j++) own(sums, j) *= decay;
-            UNROLL for (int j = 0; j < KEYS / 4; j += 2) {
-                const f32 low = fast_exp2(own(scores, j) - shift), high = fast_exp2(own(scores, j + 1) - shift);
-                total[h] += low + high;
-                weights[j / 4][j / 2 % 2 * 2 + h] = round_pair<T>(low, high);
-            }
+            const f32 shift = shift_for(top[h]);
+            decay[h] = fast_exp2(before - shift);
+            total[h] *= decay[h];
+            UNROLL for (int j = 0; j < KEYS / 4; j++) total[h] += own(scores, h, j) = fast_exp2(own(scores, h, j) - shift);
         }
-        UNROLL for (int i = 0; i < KEYS / 4; i++) compute_now(weights[i / 4][i % 4]);
+    };
+    const auto round_weights = [&] {
+        UNROLL for (int i = 0; i < KEYS / 4; i++) {
+            weights[i / 4][i % 4] = round_pair<T>(own(scores, i % 2, i / 2 * 2), own(scores, i % 2, i / 2 * 2 + 1));
+            compute_now(weights[i / 4][i % 4]);
+        }
+    };
 
-        begin_products(sums);
-        UNROLL for (u32 key = 0; key < KEYS; key += 16) {
-            UNROLL for (u32 n = 0; n < WIDTH / SLAB_WIDTH; n++) {
-                start_product<T, true>(sums[n], weights[key / 16], values + n * SLAB_BYTES + key * SLAB_ROW_BYTES, true);
-            }
+    if (steps > 0) {
+        const bool is_second = warp >= 4;
+        start_scores(ring.await(0, 0));
+        finish_products(scores);
+        ring.release(0, 0);
+        if (is_second && steps > 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
+        softmax(begin);
+        round_weights();
+        _Pragma("unroll 1") for (u32 step = 1; step < steps; step++) {
+            const u32 keys = ring.await(step, 0), values = ring.await(step - 1, 1);
+            asm volatile("bar.sync %0, 256;" ::"r"(1 + is_second) : "memory");
+            start_scores(keys);
+            commit_products();
+            start_sums(values);
+            commit_products();
+            if (!is_second || step + 1 < steps) asm volatile("bar.arrive %0, 256;" ::"r"(2 - is_second) : "memory");
+            wait_for_products<1>(scores);
+            ring.release(step, 0);
+            softmax(begin + step * KEYS);
+            wait_for_products(sums);
+            ring.release(step - 1, 1);
+            UNROLL for (int j = 0; j < WIDTH / 2; j++) own(sums, j % 2, j / 2) *= decay[j % 2];
+            round_weights();
         }
+        start_sums(ring.await(steps - 1, 1));
         finish_products(sums);
     }
 
-    // The results, in f32, take the place of the stages.
-    __syncthreads();
-    f32* const found = reinterpret_cast<f32*>(shared);
     UNROLL for (int h = 0; h < 2; h++) {
-        f32* const row = found + own_rows[h] * PITCH;
-        const f32 summary[2] = {top[h], reduce_lanes<Sum>(total[h], 4)};
-        UNROLL for (u32 n = 0; n < WIDTH / 8; n++) store<2>(row + n * 8 + own_column, sums[n / 8] + n % 8 * 4 + 2 * h);
-        if (own_column == 0) store<2>(row + WIDTH, summary);
+        // A query that sees no key gives zeros.
+        const f32 whole = reduce_lanes<Sum>(total[h], 4), factor = whole == 0.0f ? 0.0f : __fdividef(1.0f, whole);
+        const bool is_inside = tile.first_row + own_rows[h] < p.rows;
+        const u32 token = tile.token(own_rows[h]), head = tile.head(own_rows[h]);
+        UNROLL for (int run = 0; run < WIDTH / 32; run++) {
+            f32 results[8];
+            UNROLL for (int e = 0; e < 8; e++) results[e] = own(sums, h, run * 8 + e) * factor;
+            gather_run(results);
+            if (is_inside) store<8>(p.out.at(blockIdx.y, tile.b, token, head, 0) + run * 32 + lane % 4 * 8, results);
+        }
+        if (is_inside && own_column == 0 && p.lse.data) *p.lse.at(blockIdx.y, tile.b, token, head) = (top[h] + __log2f(whole)) * LN_2;
+    }
+}
+
+KERNEL __launch_bounds__(3 * GROUP, 1) attention_groups(PARAMS p) {
+    let_next_kernel_start();
+    extern __shared__ uint4 shared[];
+    const Ring ring{(shared_address(shared) + 1023) & ~1023u};
+    if (threadIdx.x < 2 * STAGES) {
+        ring.filled(threadIdx.x / 2, threadIdx.x % 2).init(GROUP);
+        ring.emptied(threadIdx.x / 2, threadIdx.x % 2).init(CONSUMERS);
     }
     __syncthreads();
-    tile.finish<1, WIDTH, PITCH, 8>(found);
+    Tile<ROWS> tile(p);
+    wait_for_earlier_kernels();
+
+    tile.read_counts();
+    u32 begin, end;
+    tile.span(KEYS, begin, end);
+    // The shuffle tells the compiler that a warp agrees on it.
+    const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    if (warp >= CONSUMERS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        produce(p, tile, ring, begin, end);
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        consume(p, tile, ring, begin, end, warp);
+    }
 }

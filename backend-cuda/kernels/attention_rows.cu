@@ -4,7 +4,7 @@
 // elements to a lane, with AHEAD keys and their values in flight. Each reduction group keeps its own running
 // softmax for the ROWS rows; the reduction groups of a warp merge by shuffles, and the warps in shared memory.
 //
-// Macros: T, OUT; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
+// Macros: those of attention.cuh; ROWS, LANES, CHUNKS, VEC, AHEAD, THREADS.
 //
 // Preconditions, checked by the launcher:
 // - the last axes of q, k and v are aligned to VEC, and LANES * CHUNKS * VEC >= width
@@ -35,7 +35,7 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
     };
     wait_for_earlier_kernels();
 
-    tile.read_past();
+    tile.read_counts();
     Pack<T, VEC> q[ROWS][CHUNKS];
     UNROLL for (int r = 0; r < ROWS; r++) load_head(q[r], tile.query(r), p.q.stride[3], true);
     u32 begin, end, seen[ROWS];
@@ -47,8 +47,9 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
         const auto key = [&](int a) { return base + a * REDUCTION_GROUPS + reduction_group; };
         Pack<T, VEC> k[AHEAD][CHUNKS], v[AHEAD][CHUNKS];
         UNROLL for (int a = 0; a < AHEAD; a++) {
-            load_head(k[a], p.k.at(tile.b, key(a), tile.kv_head, 0), p.k.stride[3], key(a) < end);
-            load_head(v[a], p.v.at(tile.b, key(a), tile.kv_head, 0), p.v.stride[3], key(a) < end);
+            const u32 row = tile.key_row(key(a));
+            load_head(k[a], p.k.at(tile.b, row, tile.kv_head, 0), p.k.stride[3], key(a) < end);
+            load_head(v[a], p.v.at(tile.b, row, tile.kv_head, 0), p.v.stride[3], key(a) < end);
         }
         f32 weights[ROWS][AHEAD];
         UNROLL for (int a = 0; a < AHEAD; a++) {
@@ -57,8 +58,9 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
                 UNROLL for (int e = 0; e < HELD; e++) {
                     dot += q[r][e / VEC][e % VEC] * k[a][e / VEC][e % VEC];
                 }
-                dot = reduce_lanes<Sum>(dot, LANES);
-                weights[r][a] = key(a) < seen[r] ? dot * p.scale : -INFINITE;
+                f32 score = reduce_lanes<Sum>(dot, LANES) * p.scale;
+                if (MODIFIED) tile.modify(tile.terms(r), key(a), score);
+                weights[r][a] = key(a) < seen[r] ? score : -INFINITE;
             }
         }
         UNROLL for (int r = 0; r < ROWS; r++) {

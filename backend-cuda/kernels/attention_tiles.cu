@@ -6,7 +6,7 @@
 // keys are. Scores and sums stay in registers, laid out as `multiply_add` says: a lane holds two
 // columns in every eight, of two rows.
 //
-// Macros: T, OUT; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
+// Macros: those of attention.cuh; WIDTH, the width rounded up to 16; ROW_WARPS, KEY_WARPS.
 //
 // Preconditions, checked by the launcher:
 // - sm_75 for f16 or sm_80 for bf16, and (SIDE + 2 KEYS) * PITCH elements of shared memory
@@ -38,15 +38,15 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
     const u32 copied_head = threadIdx.x / COPIERS, copied_column = threadIdx.x % COPIERS * 8;
     const bool copies = copied_column < WIDTH, reads = copied_column < p.width;
     u32 copied_place = shared_address(keys + copied_head * PITCH + copied_column);
-    const T* first_k = p.k.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
-    const T* first_v = p.v.at(tile.b, copied_head, tile.kv_head, 0) + copied_column;
+    const T* first_k = p.k.at(tile.b, PAGED ? 0 : copied_head, tile.kv_head, 0) + copied_column;
+    const T* first_v = p.v.at(tile.b, PAGED ? 0 : copied_head, tile.kv_head, 0) + copied_column;
     compute_now(copied_place), compute_now(first_k), compute_now(first_v);
     const auto place = [&](const T* to, u32 r) {
         return copied_place + (to - keys + r * PITCH) * sizeof(T);
     };
     wait_for_earlier_kernels();
 
-    tile.read_past();
+    tile.read_counts();
     UNROLL for (u32 r = 0; r < SIDE; r += HEADS_AT_ONCE) {
         const T* from = tile.query(r + copied_head) + copied_column;
         if (copies) copy_async(place(queries, r), from, reads);
@@ -58,6 +58,7 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
             const i32 count = reads ? i32(end - base - copied_head) : 0;
             const T* from = first + u64(base) * stride;
             UNROLL for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
+                if (PAGED) from = first + u64(tile.key_row(base + copied_head + r)) * stride;
                 copy_async(place(to, r), from, r < count);
                 from += u64(stride) * HEADS_AT_ONCE;
             }
@@ -90,8 +91,13 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
             const auto score = [&](int j) -> f32& { return scores[j / 2][2 * h + j % 2]; };
             const f32 before = top[h];
             const i32 visible = i32(seen[h] - base - first_key - own_column);
+            UNROLL for (int j = 0; j < SIDE / 4; j++) score(j) *= p.scale;
+            UNROLL for (int j = 0; j < SIDE / 4 && MODIFIED; j += 2) {
+                const u32 key = base + first_key + own_column + j * 4;
+                tile.modify(tile.terms(own_rows[h]), key, score(j), score(j + 1));
+            }
             UNROLL for (int j = 0; j < SIDE / 4; j++) {
-                score(j) = j / 2 * 8 + j % 2 < visible ? score(j) * p.scale : -INFINITE;
+                score(j) = j / 2 * 8 + j % 2 < visible ? score(j) : -INFINITE;
                 top[h] = fmaxf(top[h], score(j));
             }
             top[h] = reduce_lanes<Max>(top[h], 4);

@@ -1,6 +1,6 @@
 // A generated expression, for VEC neighbours along the last axis.
 //
-// Macros: OUT, RANK, VEC; INPUTS, which is INPUT(number, type, packed) for each input; SIDES, which is
+// Macros: OUT, RANK, VEC; INPUTS, which is INPUT(number, type, access) for each input; SIDES, which is
 // SIDE(number, type) for each side output; and EXPRESSION, statements that set result[e], and
 // result1[e] and so on for the side outputs.
 //
@@ -29,14 +29,17 @@ inline u32 offset_of(const u32 (&index)[RANK], const u32 (&stride)[RANK]) {
     return offset;
 }
 
-template <class T, bool PACKED>
+// How the VEC elements of an input lie.
+enum Access { strided, packed, repeated };
+
+template <class T, Access ACCESS>
 void fetch(Scalar<T> (&to)[VEC], const View<const void, RANK>& view, const u32 (&index)[RANK]) {
     const T* from = static_cast<const T*>(view.data) + offset_of(index, view.stride);
-    if constexpr (PACKED) {
+    if constexpr (ACCESS == packed) {
         const auto pack = load<VEC>(from);
         UNROLL for (int e = 0; e < VEC; e++) to[e] = pack[e];
     } else {
-        UNROLL for (int e = 0; e < VEC; e++) to[e] = read(from + e * view.stride[RANK - 1]);
+        UNROLL for (int e = 0; e < VEC; e++) to[e] = read(from + (ACCESS == repeated ? 0 : e * view.stride[RANK - 1]));
     }
 }
 
@@ -57,9 +60,9 @@ inline void locate(const Terms& p, u32 vector, u32 (&index)[RANK]) {
 // `out0` is where a map's results go, which its expression may read.
 inline void evaluate(const Terms& p, const u32 (&index)[RANK], const OUT* out0,
                      Scalar<OUT> (&result)[VEC]) {
-#define INPUT(number, T, packed) \
+#define INPUT(number, T, ACCESS) \
     Scalar<T> input##number[VEC]; \
-    fetch<T, packed>(input##number, p.inputs[number], index);
+    fetch<T, ACCESS>(input##number, p.inputs[number], index);
     INPUTS
 
 #define SIDE(number, T) \

@@ -14,23 +14,6 @@
 constexpr int COLUMNS = GATED ? ROWS / 2 : ROWS;
 constexpr int MAX_WARPS = MAX_THREADS / WARP;
 
-// Sums N values over the warp, and gives lane l the sum of values[l / (32 / N)]. Each round gives
-// half of the values away, so it takes about N shuffles instead of 5 N.
-template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
-    if constexpr (N == 1) {
-        return reduce_lanes<Sum>(values[0], 2 * DISTANCE);
-    } else {
-        const bool upper = threadIdx.x & DISTANCE;
-        f32 kept[N / 2];
-        UNROLL for (int i = 0; i < N / 2; i++) {
-            const f32 low = values[i], high = values[i + N / 2];
-            const f32 received = __shfl_xor_sync(ALL_LANES, upper ? low : high, DISTANCE);
-            kept[i] = (upper ? high : low) + received;
-        }
-        return sum_each<N / 2, DISTANCE / 2>(kept);
-    }
-}
-
 // For each row of x: each warp's sums, then its sum of squares. Absent warps count as zeros.
 alignas(16) __shared__ f32 partial[M][ROWS + 1][MAX_WARPS];
 
@@ -105,7 +88,7 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     };
     const f32 scale = NORMED ? inverse_rms(total(ROWS), p.k, p.eps) : 1.0f;
     f32 result = total(own_column) * scale;
-    if (GATED) result = gated(total(COLUMNS + own_column) * scale, result);
+    if (GATED) result = epilogue(total(COLUMNS + own_column) * scale, result);
     // Unpacking the addend any earlier would make the loop wait for it.
     compute_now(addend.word[0]);
     write(out_at, result + addend[0]);

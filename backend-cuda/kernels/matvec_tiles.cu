@@ -18,16 +18,6 @@ constexpr u32 COLUMNS = TILES * (GATED ? 8 : 16), HEIGHT = GROUPS * 8, ROUND = W
 __shared__ f32 partial[WARPS][HEIGHT][TILES * 16 + 4];
 __shared__ f32 partial_squares[WARPS][HEIGHT];
 
-template <class Values> Pack<X, 8> rounded(const Values& values) {
-    if constexpr (same<Values, Pack<X, 8>>) {
-        return values;
-    } else {
-        Pack<X, 8> pack;
-        UNROLL for (int i = 0; i < 4; i++) pack.word[i] = round_pair<X>(values[2 * i], values[2 * i + 1]);
-        return pack;
-    }
-}
-
 template <class Weight> __forceinline__ void multiply(const Params& p, const Part& part) {
     const u32 first_column = (blockIdx.x - part.first_block) * COLUMNS, first_row = blockIdx.y * HEIGHT;
     const u32 warp = threadIdx.x / WARP, line = threadIdx.x % WARP / 4, quarter = threadIdx.x % 4;
@@ -96,10 +86,10 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
             UNROLL for (int group = 0; group < GROUPS && NORMED; group++) {
                 f32 h[8];
                 UNROLL for (int e = 0; e < 8; e++) h[e] = x[a][group][e] * scales[group] * norm[a][e];
-                x[a][group] = rounded(h);
+                x[a][group] = rounded<X>(h);
             }
             UNROLL for (int tile = 0; tile < TILES; tile++) {
-                const auto low = rounded(weights[a][2 * tile]), high = rounded(weights[a][2 * tile + 1]);
+                const auto low = rounded<X>(weights[a][2 * tile]), high = rounded<X>(weights[a][2 * tile + 1]);
                 UNROLL for (int w = 0; w < 4; w += 2) {
                     const u32 left[4] = {low.word[w], high.word[w], low.word[w + 1], high.word[w + 1]};
                     UNROLL for (int group = 0; group < GROUPS; group++) {
@@ -130,7 +120,7 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
             return sum;
         };
         const u32 place = GATED ? column / 8 * 16 + column % 8 : column;
-        const f32 result = GATED ? gated(total(place + 8), total(place)) : total(place);
+        const f32 result = GATED ? epilogue(total(place + 8), total(place)) : total(place);
         write(part.out.at(first_row + row, first_column + column), result + addend[0]);
     }
 }

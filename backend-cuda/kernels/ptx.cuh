@@ -46,9 +46,28 @@ inline uint4 load_streaming(const uint4* from) {
     return value;
 }
 
+// Starts to bring bytes into the L2 cache, where one instruction can.
+inline void prefetch_run(const u8* at, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(u64(at) & ~15ull), "r"(bytes & ~15u));
+#endif
+}
+
+// Adds the products of two pairs of signed 16-bit integers with four unsigned bytes.
+inline i32 add_dot(i32 sum, u32 low, u32 high, u32 bytes) {
+    asm("dp2a.lo.s32.u32 %0, %1, %3, %0; dp2a.hi.s32.u32 %0, %2, %3, %0;" : "+r"(sum) : "r"(low), "r"(high), "r"(bytes));
+    return sum;
+}
+
 // 2^x within two units in the last place; results below the normal range are 0.
 inline f32 fast_exp2(f32 x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// Within a unit in the last place, with the same rule for small results.
+inline f32 fast_reciprocal(f32 x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 
@@ -114,10 +133,10 @@ inline void end_copy_group() {
 #endif
 }
 
-// Waits for all of this thread's groups of copies but the latest.
-inline void wait_for_older_copies() {
+// Waits for all of this thread's groups of copies but the latest few.
+template <int LATEST = 1> void wait_for_older_copies() {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
+    asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
 #endif
 }
 

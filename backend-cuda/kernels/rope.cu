@@ -3,7 +3,7 @@
 // Tiling: blockDim.x lanes share a head, and a block takes blockDim.y heads. A lane keeps CHUNKS
 // times VEC pairs in registers, each chunk as two vectors of VEC elements.
 //
-// Macros: T, NORM, POSITION, TABLE; VEC, CHUNKS, INTERLEAVED, HAS_TABLE.
+// Macros: T, NORM, POSITION, TABLE; VEC, CHUNKS, INTERLEAVED, HAS_TABLE, PAGED.
 //
 // Preconditions, checked by the launcher:
 // - the last axes of all float operands but the tables are aligned to VEC, and `pairs` is a multiple of it
@@ -21,6 +21,7 @@ struct Part {
 
 struct Params {
     View<const POSITION, 2> positions;
+    View<const i32, 2> slots;
     View<const f32, 1> frequencies;
     View<const TABLE, 4> cos, sin;
     Divisor tokens, heads;
@@ -60,6 +61,7 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
 
     const POSITION start =
         b < p.batch && (!HAS_TABLE || p.positions.data) ? *p.positions.at(b, token) : 0;
+    const i32 slot = PAGED && b < p.batch ? *p.slots.at(b, token) : -1;
     Pack<T, VEC> x[CHUNKS][2] = {};
     UNROLL for (int i = 0; i < 2 * CHUNKS; i++) {
         if (!present(i / 2)) continue;
@@ -72,8 +74,9 @@ KERNEL __launch_bounds__(128) rope(PARAMS p) {
     const f32 scale = inverse_rms(reduce_lanes<Sum>(squares, blockDim.x), 2 * p.pairs, part.eps);
 
     const i64 position = i64(start) + p.offset + token * p.advance;
-    if (part.capacity && (position < 0 || position >= part.capacity)) return;
-    const u32 row = part.capacity ? u32(position) : token;
+    const i64 place = PAGED ? i64(slot) : position;
+    if (part.capacity && (place < 0 || place >= part.capacity)) return;
+    const u32 row = part.capacity ? u32(place) : token;
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
         if (!present(chunk)) continue;
         f32 values[2 * VEC];

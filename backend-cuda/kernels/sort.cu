@@ -1,43 +1,117 @@
-// sort: one round of a bitonic network over contiguous rows of keys, in place
+// sort: one pass of a merge sort over rows of keys, which leaves runs of `size` in order
 //
-// Tiling: with IN_TILES, a block holds TILE keys for all the steps that stay inside them, of each
-// size from `size` to `until`. Otherwise a thread orders one pair, `until` apart.
+// Tiling: a block gives TILE keys of the result, and a thread EACH of those. With IN_TILES, a thread
+// sorts its own in registers, and then the block merges ever longer runs in shared memory. Otherwise the
+// block merges the parts of two runs that end up in its tile. A binary search along the merge path
+// finds where a block or a thread starts in each run.
 //
-// Macros: IN_TILES, TILE.
+// Macros: IN_TILES, TILE, EACH.
 #include "common.cuh"
 
 struct Params {
-    View<i64, 2> keys;
-    u32 count, row_length, size, until;
+    View<const i64, 1> from;
+    View<i64, 1> to;
+    u32 count, size;
 };
 
-// Orders one pair of `keys`, which start at key `start` of all the rows.
-inline void order(const Params& p, i64* keys, u32 start, u32 pair, u32 size, u32 distance) {
-    const u32 at = 2 * pair - (pair & (distance - 1));
-    const i64 first = keys[at], second = keys[at + distance];
-    if ((second < first) != (((start + at) & (p.row_length - 1) & size) == 0)) return;
-    keys[at] = second;
-    keys[at + distance] = first;
+constexpr u32 THREADS = TILE / EACH;
+constexpr i64 LAST = 0x7fffffffffffffffll;
+
+__shared__ i64 tile[TILE];
+
+// The permutation spreads the keys of neighbouring threads over the banks.
+inline i64& held(u32 at) { return tile[at ^ (at >> 4 & 15)]; }
+
+// How many of the first `rank` keys of a merge in the tile come from its first run, which the second follows.
+inline u32 split(u32 start, u32 first_length, u32 second_length, u32 rank) {
+    u32 low = rank - min(rank, second_length), high = min(rank, first_length);
+    while (low < high) {
+        const u32 middle = (low + high) / 2;
+        if (held(start + first_length + rank - 1 - middle) < held(start + middle)) high = middle;
+        else low = middle + 1;
+    }
+    return low;
 }
 
-KERNEL __launch_bounds__(1024) sort(PARAMS p) {
-    begin_in_order();
-#if IN_TILES
-    __shared__ i64 tile[TILE];
-    const u32 start = blockIdx.x * TILE, count = min(u32(TILE), p.count - start);
-    for (u32 at = threadIdx.x; at < count; at += blockDim.x) tile[at] = p.keys.data[start + at];
+// The same for two runs in memory, where a warp tries 32 places at once.
+inline u32 split_far(const i64* keys, u32 length, u32 rank) {
+    u32 low = rank - min(rank, length), high = min(rank, length);
+    while (low < high) {
+        const u32 step = (high - low + WARP - 1) / WARP, at = low + threadIdx.x % WARP * step;
+        const u32 passed = __popc(__ballot_sync(ALL_LANES, at < high && keys[at] <= keys[length + rank - 1 - at]));
+        high = min(high, low + passed * step);
+        if (passed > 0) low += (passed - 1) * step + 1;
+    }
+    return low;
+}
+
+// Takes the keys of a merge in the tile from `rank` on. The greatest key stands for those past a run.
+inline void merge(i64 (&own)[EACH], u32 start, u32 first_length, u32 second_length, u32 rank) {
+    const u32 taken = split(start, first_length, second_length, rank);
+    const u32 first_end = start + first_length, second_end = first_end + second_length;
+    u32 first = start + taken, second = first_end + rank - taken;
+    i64 a = first < first_end ? held(first) : LAST, b = second < second_end ? held(second) : LAST;
+    UNROLL for (i64& key : own) {
+        const bool takes_second = b < a;
+        key = takes_second ? b : a;
+        const u32 next = takes_second ? ++second : ++first;
+        const i64 following = next < (takes_second ? second_end : first_end) ? held(next) : LAST;
+        a = takes_second ? a : following, b = takes_second ? following : b;
+    }
+}
+
+inline void put(const i64 (&own)[EACH]) {
     __syncthreads();
-    for (u32 size = p.size; size <= p.until; size *= 2) {
-        for (u32 distance = min(size, u32(TILE)) / 2; distance > 0; distance /= 2) {
-            for (u32 pair = threadIdx.x; 2 * pair < count; pair += blockDim.x) {
-                order(p, tile, start, pair, size, distance);
+    UNROLL for (u32 i = 0; i < EACH; i++) held(threadIdx.x * EACH + i) = own[i];
+    __syncthreads();
+}
+
+KERNEL __launch_bounds__(THREADS) sort(PARAMS p) {
+    begin_in_order();
+    const u32 start = blockIdx.x * TILE, rank = threadIdx.x * EACH;
+    i64 own[EACH];
+#if IN_TILES
+    UNROLL for (u32 i = 0; i < EACH; i++) {
+        const u32 at = i * THREADS + threadIdx.x;
+        held(at) = start + at < p.count ? p.from.data[start + at] : LAST;
+    }
+    __syncthreads();
+    UNROLL for (u32 i = 0; i < EACH; i++) own[i] = held(rank + i);
+    // A bitonic network.
+    UNROLL for (u32 size = 2; size <= EACH; size *= 2) {
+        UNROLL for (u32 distance = size / 2; distance > 0; distance /= 2) {
+            UNROLL for (u32 i = 0; i < EACH; i++) {
+                const u32 j = i ^ (distance == size / 2 ? size - 1 : distance);
+                const i64 a = own[i], b = own[j];
+                if (i < j && size <= p.size && b < a) own[i] = b, own[j] = a;
             }
-            __syncthreads();
         }
     }
-    for (u32 at = threadIdx.x; at < count; at += blockDim.x) p.keys.data[start + at] = tile[at];
+    put(own);
+    _Pragma("unroll 1") for (u32 half = EACH; half < p.size; half *= 2) {
+        merge(own, rank & ~(2 * half - 1), half, half, rank & (2 * half - 1));
+        put(own);
+    }
 #else
-    const u32 pair = blockIdx.x * blockDim.x + threadIdx.x;
-    if (2 * pair < p.count) order(p, p.keys.data, 0, pair, p.size, p.until);
+    const u32 half = p.size / 2, before = start & (p.size - 1), run = start - before;
+    __shared__ u32 ends[2];
+    if (threadIdx.x < 2 * WARP) {
+        const u32 end = split_far(p.from.data + run, half, before + threadIdx.x / WARP * TILE);
+        if (threadIdx.x % WARP == 0) ends[threadIdx.x / WARP] = end;
+    }
+    __syncthreads();
+    const u32 length = ends[1] - ends[0], first = run + ends[0], second = run + half + before - ends[1];
+    UNROLL for (u32 i = 0; i < EACH; i++) {
+        const u32 at = i * THREADS + threadIdx.x;
+        own[i] = p.from.data[(at < length ? first : second) + at];
+    }
+    UNROLL for (u32 i = 0; i < EACH; i++) held(i * THREADS + threadIdx.x) = own[i];
+    __syncthreads();
+    merge(own, 0, length, TILE - length, rank);
+    put(own);
 #endif
+    UNROLL for (u32 i = 0; i < EACH; i++) {
+        const u32 at = i * THREADS + threadIdx.x;
+        if (start + at < p.count) p.to.data[start + at] = held(at);
+    }
 }

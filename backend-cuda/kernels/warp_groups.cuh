@@ -21,20 +21,36 @@ template <int N> void begin_products(f32 (&sums)[N][32]) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
+inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
 // Ends a batch of products, and waits until at most so many batches are unfinished.
 template <int UNFINISHED> void end_products() {
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(UNFINISHED) : "memory");
 }
 
-// Waits for every batch that has been ended.
-template <int N> void wait_for_products(f32 (&sums)[N][32]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+// Waits for the batches that have been ended, but for the latest few.
+template <int LATEST = 0, int N> void wait_for_products(f32 (&sums)[N][32]) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LATEST) : "memory");
     pin(sums);
 }
 
 template <int N> void finish_products(f32 (&sums)[N][32]) {
     end_products<0>();
     pin(sums);
+}
+
+// Four lanes each hold a pair from four runs of 8 columns. Afterwards each holds one whole run, so
+// that their stores fill the cache's sectors.
+inline void gather_run(f32 (&values)[8]) {
+    UNROLL for (u32 distance = 1; distance <= 2; distance *= 2) {
+        const bool is_upper = threadIdx.x & distance;
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            if (i & 2 * distance) continue;
+            f32 &low = values[i], &high = values[i + 2 * distance];
+            const f32 theirs = __shfl_xor_sync(ALL_LANES, is_upper ? low : high, distance);
+            low = is_upper ? theirs : low, high = is_upper ? high : theirs;
+        }
+    }
 }
 
 // A place in a slab as a product takes it. Moving it costs less than making it from an address.
@@ -76,6 +92,14 @@ template <class Element, bool BY_ROWS> void start_product(f32 (&c)[32], const u3
     PRODUCT("64", SUMS_1, "{%32, %33, %34, %35}, %36", "%37", "%38", OF(c)
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(SlabPlace(b).descriptor()), "r"(u32(adds)),
               "n"(int(BY_ROWS)));
+}
+
+// The same for c[64, 128]. If BY_ROWS, its right half is in another slab, so many bytes further on.
+template <class Element, bool BY_ROWS>
+void start_product(f32 (&c)[2][32], const u32 (&a)[4], u32 b, u32 apart, bool adds) {
+    const u64 descriptor = SlabPlace(b).descriptor() + (BY_ROWS ? (apart / 16 - 1) << 16 : 0);
+    PRODUCT("128", SUMS_2, "{%64, %65, %66, %67}, %68", "%69", "%70", OF(c[0]), OF(c[1])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor), "r"(u32(adds)), "n"(int(BY_ROWS)));
 }
 
 // The same for c[64, 64 N], with the rows of a and the columns of b in slabs.

@@ -1,8 +1,9 @@
 //! Flash attention. When there are too few queries to fill the device, blocks share out the keys
 //! as well, and a second kernel merges their results.
 
-use heapwise_backend::{Attention, DType, Mask, View};
+use heapwise_backend::{Attention, Bias, DType, Mask, View};
 
+use super::expr::statements;
 use super::{Params, Schedule, Target, WARP, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -17,10 +18,7 @@ const MAX_ROWS: usize = 4;
 const MAX_SPANS: usize = WARP;
 
 pub fn supports(attention: &Attention) -> bool {
-    let Attention { q, mask, lengths: None, score: None, bias: None, .. } = attention else {
-        return false;
-    };
-    q.shape[3] <= MAX_WIDTH && mask.window().is_none()
+    attention.q.shape[3] <= MAX_WIDTH
 }
 
 /// A kernel, and how it divides the work.
@@ -37,12 +35,11 @@ struct Tiling {
 
 /// The tiling of `attention_groups.cu`.
 fn on_warp_groups(width: usize) -> Tiling {
-    let (rows, keys) = (128, 128);
-    let mut variant = Variant::new("attention_groups").define("WIDTH", width).define("KEYS", keys);
-    let (stages, results) =
-        (4 * keys * width * size_of::<u16>(), rows * (width + 8) * size_of::<f32>());
-    variant.shared_bytes = stages.max(results) + 1024;
-    Tiling { variant, threads: 256, rows, keys, blocks_to_fill: 1 }
+    let (rows, keys, stages) = (128, 128, 3);
+    let mut variant =
+        Variant::new("attention_groups").define("WIDTH", width).define("STAGES", stages);
+    variant.shared_bytes = 2 * stages * keys * width * size_of::<u16>() + 1280;
+    Tiling { variant, threads: 384, rows, keys, blocks_to_fill: 1 }
 }
 
 /// The tiling on tensor cores, for `rows` queries to a key head, if a kernel can run there.
@@ -103,9 +100,10 @@ fn by_rows(Attention { q, k, v, .. }: &Attention, rows: usize) -> Tiling {
 
 impl Schedule {
     pub(super) fn attention(&mut self, attention: &Attention) {
-        let Attention { q, k, v, mask, scale, out, lse, .. } = attention;
+        let Attention { q, k, v, paging, mask, lengths, score, bias, scale, out, lse } = attention;
         let [batch, tokens, heads, width] = shape(q);
-        let [_, keys, kv_heads, _] = shape(k);
+        let ([_, capacity, kv_heads, _], keys) = (shape(k), attention.keys());
+        let block_len = paging.as_ref().map_or(1, |own| own.block_len);
         let group = heads / kv_heads;
         let rows = tokens * group;
         let tiled = on_tensor_cores(self.target, attention, rows).filter(|_| rows > MAX_ROWS);
@@ -128,18 +126,34 @@ impl Schedule {
             Mask::None => (false, None, 0),
             Mask::Causal { past, offset, .. } => (true, past.as_ref(), *offset),
         };
+        let terms = bias.as_ref().map(|bias| &bias.terms);
         let params = Params::default()
             .view(q)
             .view(k)
             .view(v)
+            .optional(paging.as_ref().map(|own| &own.blocks), 2)
             .optional(past, 1)
+            .optional(lengths.as_ref().map(|lengths| &lengths.counts), 1)
+            .optional(terms, 4)
+            .optional(bias.as_ref().and_then(|bias| bias.bounds.as_ref()), 3)
             .view(&span_out)
             .optional(span_lse.as_ref(), 4)
             .divisors([batch, kv_heads, group, spans])
-            .numbers([rows, keys, width, causal.into()])
+            .numbers([rows, keys, capacity / block_len - 1, width, causal.into()])
+            .word(mask.window().unwrap_or(0))
             .word(offset)
+            .word(lengths.as_ref().map_or(0, |lengths| lengths.offset))
             .word(scale * std::f32::consts::LOG2_E);
-        let variant = tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype);
+        let variant = (tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype))
+            .define("PAGED", paging.is_some())
+            .define("BLOCK_LEN", format_args!("{block_len}u"))
+            .define("WINDOWED", mask.window().is_some())
+            .define("CAPPED", score.is_some())
+            .define("SCORE", score.as_ref().map_or(String::new(), statements))
+            .define("BIASED", bias.is_some())
+            .define("BIAS", terms.map_or(DType::Bool, |terms| terms.dtype))
+            .define("BIAS_IN_PAIRS", vector_width(2, terms) > 1)
+            .define("LOWEST_BIAS", format_args!("{:e}f", Bias::LOWEST));
         let geometry = Geometry { blocks: [blocks, spans], threads: [tiling.threads, 1] };
         self.launch(variant, geometry, params);
 

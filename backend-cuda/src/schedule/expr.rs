@@ -1,7 +1,7 @@
 //! Maps, and the code and parameters of an expression.
 
 use heapwise_backend::{
-    BinaryOp, Constant, Expr, Map, Node, Op, Scalar, SideOutput, UnaryOp, View,
+    BinaryOp, Constant, Expr, Function, Map, Node, Op, Scalar, SideOutput, UnaryOp, View,
 };
 
 use super::{Params, Schedule, full_vector, thread_for_each, vector_width};
@@ -62,8 +62,12 @@ fn widest_result(map: &Map) -> usize {
 /// A kernel with the macros of `expr.cuh`.
 pub(super) fn variant(kernel: &'static str, map: &Map, vector: usize) -> Variant {
     let inputs = map.inputs.iter().enumerate().map(|(number, input)| {
-        let packed = vector > 1 && input.has_aligned_rows(vector);
-        format!("INPUT({number}, {}, {packed}) ", input.dtype)
+        let access = match input.strides[input.rank() - 1] {
+            _ if vector > 1 && input.has_aligned_rows(vector) => "packed",
+            0 if vector > 1 => "repeated",
+            _ => "strided",
+        };
+        format!("INPUT({number}, {}, {access}) ", input.dtype)
     });
     let (mut sides, mut expression) = (String::new(), statements(&map.expr));
     for (number, SideOutput { node, out }) in (1..).zip(&map.side_outputs) {
@@ -150,6 +154,9 @@ pub(super) fn value(op: Op, scalar: Scalar) -> String {
             BinaryOp::Xor => format!("v{a} ^ v{b}"),
             BinaryOp::ShiftRight => format!("v{a} >> v{b}"),
         },
+        Op::Named(Function::Gelu, _, [x, _]) => {
+            format!("gelu(v{x}, {{{}}})", Function::ERFC.map(|own| format!("{own:e}f")).join(", "))
+        }
         Op::Named(_, value, _) => format!("v{value}"),
         Op::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
     }

@@ -2,7 +2,7 @@
 //!
 //! It takes the layers that are short enough for launches to matter: it runs several products and
 //! their epilogue in one, overlaps with its neighbours, and can be in a graph. On longer ones
-//! cuBLASLt is as fast or faster.
+//! cuBLASLt is as fast or faster, unless a bias would take a second pass after it.
 
 use heapwise_backend::{Linear, View};
 
@@ -24,17 +24,25 @@ const MAX_DEPTH: usize = 4096;
 /// The longest that a layer may take, for each launch that it would need otherwise.
 const MAX_NANOSECONDS: usize = 16_000;
 
+/// The longest epilogue whose code is repeated for each of a thread's sums.
+const MAX_UNROLLED_NODES: usize = 12;
+
 /// A tile's size, in sides. With a gate, half of its width is the gate's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tile {
     pub height: usize,
     pub width: usize,
+    /// Whether two warp groups take whole tiles in turn, which hides the epilogue.
+    pub ping_pong: bool,
 }
 
 impl Tile {
     pub fn fastest(target: Target, linear: &Linear) -> Self {
-        let all = (1..=2).flat_map(|height| (1..=4).map(move |width| Self { height, width }));
-        all.min_by_key(|tile| tile.nanoseconds(target, linear)).expect("there are eight")
+        let of_height = |height| (1..=4).map(move |width| Self { height, width, ping_pong: false });
+        let in_turns = Self { height: 2, width: 2, ping_pong: true };
+        let has_turns = in_turns.count(linear) > 2 * target.multiprocessors;
+        let all = (1..=2).flat_map(of_height).chain(has_turns.then_some(in_turns));
+        all.min_by_key(|tile| tile.nanoseconds(target, linear)).expect("there are several")
     }
 
     fn columns(self, linear: &Linear) -> usize {
@@ -55,20 +63,27 @@ impl Tile {
         let (area, edges) = (self.height * self.width, self.height + self.width);
         let (step, epilogue) = (40 * area + 50 * edges, 600 + 300 * area);
         let waves = self.count(linear).div_ceil(target.multiprocessors);
-        2000 + waves * (linear.x.shape[1].div_ceil(SIDE) * step + epilogue)
+        let products = linear.x.shape[1].div_ceil(SIDE) * step;
+        match self.ping_pong {
+            true => 2000 + waves * products.max(epilogue) + 2 * epilogue,
+            false => 2000 + waves * (products + epilogue),
+        }
     }
 }
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
-    let Linear { x, norm, gate, parts, .. } = linear;
+    let Linear { x, norm, gate, epilogue, parts } = linear;
     let is_mappable = |view: &View| {
         let [rows, columns] = shape(view);
         view.dtype == x.dtype
             && view.has_aligned_rows(8)
             && (rows == 1 || view.strides[0] >= columns)
     };
-    let mut results = parts.iter().flat_map(|part| part.addend.iter().chain([&part.out]));
-    let launches = if gate.is_some() { 3 } else { parts.len() };
+    let addends = || parts.iter().flat_map(|part| &part.addend);
+    let mut results = parts.iter().map(|part| &part.out).chain(addends()).chain(linear.operand());
+    let launches = parts.len() + 2 * usize::from(gate.is_some()) + usize::from(epilogue.is_some());
+    let is_short =
+        || Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS;
     target.has_warp_groups()
         && target.multiplies(x.dtype)
         && norm.is_none()
@@ -76,7 +91,7 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         && weights(linear).chain([x]).all(is_mappable)
         && results.all(|view| view.has_aligned_rows(8))
         && addend_dtype(linear).is_some()
-        && Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS
+        && (addends().any(|addend| addend.strides[0] == 0) || is_short())
 }
 
 impl Schedule {
@@ -89,9 +104,16 @@ impl Schedule {
         let stages = ((SHARED_BYTES - SPARE_BYTES) / stage_bytes).min(MAX_STAGES);
         let mut variant = specialise(Variant::new("gemm"), linear)
             .define("ADDS", parts.iter().any(|part| part.addend.is_some()))
+            .define("HAS_OPERAND", linear.operand().is_some())
+            .define("OPERAND", linear.operand().unwrap_or(x).dtype)
             .define("GROUPS", tile.height)
             .define("COLUMNS", columns)
-            .define("STAGES", stages);
+            .define("STAGES", stages)
+            .define("PING_PONG", tile.ping_pong)
+            .define(
+                "ROLLED",
+                linear.epilogue.iter().any(|own| own.expr.nodes.len() > MAX_UNROLLED_NODES),
+            );
         variant.shared_bytes = stages * stage_bytes + SPARE_BYTES;
 
         let mut params = Params::default().tensor_map(Some(x), tile.height * SIDE);
@@ -110,7 +132,7 @@ impl Schedule {
             first_tile += n.div_ceil(columns);
         }
         let fetch_early = self.never_written(weights(linear)).into();
-        let params = params.divisors([BAND * tile.across(linear)]);
+        let params = params.optional(linear.operand(), 2).divisors([BAND * tile.across(linear)]);
         let params = params.numbers([m, k.div_ceil(SIDE), tiles, fetch_early]);
         let blocks = [tiles.min(self.target.multiprocessors), 1];
         let threads = [(4 * tile.height + 2) * WARP, 1];

@@ -9,10 +9,11 @@ use crate::compiler::Variant;
 pub const MAX_PARTS: usize = 3;
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
-    linear.epilogue.is_none()
-        && (matvec::supports(target, linear)
-            || gemm::supports(target, linear)
-            || matmul::is_one_product(linear))
+    if matvec::supports(target, linear) {
+        // With so few rows a map costs little, and the GEMM's tiles would be mostly empty.
+        return linear.epilogue.is_none();
+    }
+    gemm::supports(target, linear) || matmul::is_one_product(linear)
 }
 
 /// The weight of each part, and then the gate's.
@@ -24,7 +25,7 @@ pub fn addend_dtype(linear: &Linear) -> Option<DType> {
     common_dtype(linear.parts.iter().flat_map(|part| &part.addend), linear.x.dtype)
 }
 
-/// Defines the dtypes and the gate.
+/// Defines the dtypes and the epilogue.
 pub fn specialise(variant: Variant, linear: &Linear) -> Variant {
     let Linear { x, gate, parts, .. } = linear;
     variant
@@ -32,7 +33,7 @@ pub fn specialise(variant: Variant, linear: &Linear) -> Variant {
         .define("ADDEND", addend_dtype(linear).unwrap_or(x.dtype))
         .define("OUT", parts[0].out.dtype)
         .define("GATED", gate.is_some())
-        .define("GATE", gate.as_ref().map_or(String::new(), |gate| statements(&gate.expr)))
+        .define("EPILOGUE", linear.expr().map_or(String::new(), statements))
 }
 
 impl Schedule {

@@ -56,6 +56,14 @@ impl Matrix {
         })
     }
 
+    /// The same for an addend, which may be one row that repeats.
+    fn of_addend(view: &View) -> Option<Self> {
+        if view.strides[1] != 0 || view.shape[1] == 1 {
+            return Self::by_rows(view);
+        }
+        Some(Self { lines: view.shape[1], line_stride: 0, ..Self::by_rows(&view.part(1, 0, 1))? })
+    }
+
     fn of(view: &View) -> Option<Self> {
         let by_columns =
             || Some(Self { transposed: true, ..Self::by_rows(&view.transposed(1, 2))? });
@@ -118,7 +126,7 @@ impl Schedule {
         let direct_out = (out.dtype == dtype || out.dtype == DType::F32)
             && Matrix::by_rows(out).is_some()
             && addend.is_none_or(|addend| {
-                addend.dtype == out.dtype && Matrix::by_rows(addend).is_some()
+                addend.dtype == out.dtype && Matrix::of_addend(addend).is_some()
             });
 
         let ([batch, m, k], n) = (shape(a), b.shape[2]);
@@ -200,7 +208,7 @@ impl Schedule {
             batch: out.shape[0],
             a: describe(a),
             b: describe(b),
-            addend: addend.map(describe),
+            addend: addend.and_then(Matrix::of_addend),
             out: describe(out),
         };
         let operands = [a, b, addend.unwrap_or(out), out].map(Address::of);

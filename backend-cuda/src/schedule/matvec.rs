@@ -1,6 +1,6 @@
 //! Linear layers of a few rows, whose time goes into reading the weights.
 
-use heapwise_backend::{DType, Linear};
+use heapwise_backend::{Codes, DType, Linear, ScaleType, View};
 
 use super::blocks::weight_type;
 use super::linear::{MAX_PARTS, addend_dtype, specialise, weights};
@@ -11,6 +11,11 @@ use crate::driver::Geometry;
 /// The most rows of `x` in one block, without tensor cores and with them.
 const MAX_TILE: usize = 8;
 const MAX_TENSOR_TILE: usize = 32;
+/// Fewer weights take about as long as the making of the integers does.
+const MIN_INTEGER_WEIGHTS: usize = 1 << 23;
+/// The threads of `matvec_integers.cu` on one multiprocessor: at once, and in a whole launch.
+const RESIDENT_THREADS: usize = 768;
+const WAVES_OF_THREADS: usize = 4096;
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
     let dtype = linear.parts[0].weight.dtype;
@@ -24,7 +29,10 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         _ => 2,
     };
     let tile = if suits_tensor_cores(target, linear) { MAX_TENSOR_TILE } else { MAX_TILE };
+    // Decoding leaves no time to norm all the rows again in each block.
+    let would_norm = linear.norm.is_some() && suits_blocks(target, linear);
     linear.x.shape[0] <= max_tiles * tile
+        && !would_norm
         && (may_differ || weights(linear).all(|weight| weight.dtype == dtype))
         && (!dtype.is_quantized() || is_aligned(linear, 8))
         && weights(linear).all(|weight| weight.has_contiguous_rows())
@@ -91,6 +99,70 @@ fn in_f32(target: Target, linear: &Linear) -> Tiling {
     Tiling { variant, threads, rows: tile, columns: rows >> usize::from(linear.gate.is_some()) }
 }
 
+fn has_integer_codes(linear: &Linear) -> bool {
+    weights(linear).all(|weight| {
+        weight.dtype.blocks().is_some_and(|own| !matches!(own.codes, Codes::Floats { .. }))
+    })
+}
+
+/// Whether one row of 16-bit activations may become integers, and a block can have a thread for each 32.
+fn suits_integers(linear: &Linear) -> bool {
+    let [m, k] = shape(&linear.x);
+    // Whole bytes are read faster as floats. Weights under a power of two are exact in 16 bits, so the
+    // integers would be the only error.
+    let needs_floats = |weight: &View| {
+        let is_exact =
+            weight.dtype.blocks().is_some_and(|own| own.scale_type == ScaleType::Exponent);
+        weight.dtype == DType::Q8_0 || is_exact
+    };
+    m == 1
+        && height(linear) * k >= MIN_INTEGER_WEIGHTS
+        && !weights(linear).any(needs_floats)
+        && linear.x.dtype != DType::F32
+        && has_integer_codes(linear)
+        && is_aligned(linear, 32)
+        && k <= 32 * 1024
+}
+
+/// The tiling of `matvec_integers.cu`.
+fn in_integers(target: Target, linear: &Linear) -> Tiling {
+    let threads = (linear.x.shape[1] / 32).next_multiple_of(WARP);
+    // Turns of four rows share the cost of making the integers, but several waves of blocks spread best.
+    let turns = (height(linear) * threads).div_ceil(4 * WAVES_OF_THREADS * target.multiprocessors);
+    let columns = (4 * turns.min(8)) >> usize::from(linear.gate.is_some());
+    let variant = Variant::new("matvec_integers")
+        .define("COLUMNS", columns)
+        .define("THREADS", threads)
+        .define("MIN_BLOCKS", (RESIDENT_THREADS / threads).clamp(1, 16));
+    Tiling { variant, threads, rows: 1, columns }
+}
+
+fn suits_blocks(target: Target, linear: &Linear) -> bool {
+    let [m, k] = shape(&linear.x);
+    m > 1
+        && target.multiplies(linear.x.dtype)
+        && has_integer_codes(linear)
+        && is_aligned(linear, 32)
+        && k.is_multiple_of(128)
+}
+
+/// The tiling of `matvec_blocks.cu`.
+fn in_blocks(target: Target, linear: &Linear) -> Tiling {
+    let [m, k] = shape(&linear.x);
+    let rows = m.next_power_of_two().clamp(8, 16);
+    // Each block reads all of `x`, so it takes more columns once the device is full.
+    let tiles = height(linear).div_ceil(16 * target.multiprocessors);
+    let tiles = tiles.div_ceil(tiles.div_ceil(3));
+    let warps = (k / 128).next_power_of_two().clamp(2, 16);
+    let mut variant = Variant::new("matvec_blocks")
+        .define("TILES", tiles)
+        .define("GROUPS", rows / 8)
+        .define("WARPS", warps);
+    variant.shared_bytes = warps * rows * (16 * tiles + 4) * size_of::<f32>();
+    let columns = (16 * tiles) >> usize::from(linear.gate.is_some());
+    Tiling { variant, threads: warps * WARP, rows, columns }
+}
+
 /// The tiling of `matvec_tiles.cu`.
 fn on_tensor_cores(target: Target, linear: &Linear) -> Tiling {
     let [m, k] = shape(&linear.x);
@@ -115,7 +187,12 @@ impl Schedule {
         let [m, k] = shape(x);
         let norm_weight = norm.as_ref().map(|norm| &norm.weight);
         let constants = || weights(linear).chain(norm_weight);
-        let tiling = if suits_tensor_cores(self.target, linear) { on_tensor_cores } else { in_f32 };
+        let tiling = match () {
+            () if suits_blocks(self.target, linear) => in_blocks,
+            () if suits_tensor_cores(self.target, linear) => on_tensor_cores,
+            () if suits_integers(linear) => in_integers,
+            () => in_f32,
+        };
         let Tiling { variant, threads, rows, columns } = tiling(self.target, linear);
         let mut variant = specialise(variant, linear)
             .define("NORM", norm_weight.unwrap_or(x).dtype)

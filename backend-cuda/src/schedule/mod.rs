@@ -1,21 +1,28 @@
 //! Chooses the kernels, the tiling and the scratch memory of a plan. Nothing here needs a GPU.
 
 mod attention;
+mod attention_gradient;
 mod blocks;
 mod copy;
+mod delta_rule;
+mod experts;
 mod expr;
 mod gemm;
 mod linear;
 mod matmul;
 mod matvec;
 mod params;
+mod prefix_scan;
 mod reduce;
+mod resample;
 mod rope;
 mod rows;
 mod sample;
+mod segment_sum;
 mod sort;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::sync::Arc;
 
@@ -103,13 +110,17 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::GroupNorm(_)
-        | Step::Convolution(_)
-        | Step::Pool(_)
-        | Step::Resample(_)
-        | Step::PrefixScan(_) => false,
+        Step::GroupNorm(_) => false,
+        Step::Convolution(step) => windows::supports_convolution(target, step),
+        Step::Pool(step) => windows::supports_pool(step),
+        Step::PrefixScan(scan) => scan.rows_for_workgroups().is_some(),
+        Step::GroupedLinear(step) => experts::supports_grouped_linear(step),
+        Step::Route(step) => experts::supports_route(step),
+        Step::DeltaRule(step) => delta_rule::supports(step),
+        Step::SegmentSum(step) => segment_sum::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
+        Step::AttentionGradient(step) => attention_gradient::supports(target, step),
         Step::RmsNorm(RmsNorm { x, .. }) | Step::Normalize(Normalize { x, .. }) => {
             rows::supports(x)
         }
@@ -120,6 +131,7 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::Scatter(_)
         | Step::Sort(_)
         | Step::WriteRows(_)
+        | Step::Resample(_)
         | Step::Sample(_)
         | Step::Custom(_) => true,
     }
@@ -189,19 +201,24 @@ impl Schedule {
             Step::Gather(gather) => self.gather(gather),
             Step::Scatter(scatter) => self.scatter(scatter),
             Step::Sort(sort) => self.sort(sort),
+            Step::SegmentSum(step) => self.segment_sum(step),
             Step::WriteRows(write) => self.write_rows(write),
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::GroupNorm(_)
-            | Step::Convolution(_)
-            | Step::Pool(_)
-            | Step::Resample(_)
-            | Step::PrefixScan(_) => {
-                return Err(no_kernel());
+            Step::GroupNorm(_) => return Err(no_kernel()),
+            Step::Convolution(step) => self.convolution(step),
+            Step::Pool(step) => self.pool(step),
+            Step::Resample(step) => self.resample(step),
+            Step::PrefixScan(scan) => {
+                self.prefix_scan(scan.op, &scan.rows_for_workgroups().ok_or_else(no_kernel)?);
             }
+            Step::GroupedLinear(step) => self.grouped_linear(step),
+            Step::Route(step) => self.route(step),
+            Step::DeltaRule(step) => self.delta_rule(step),
             Step::Rope(rope) => self.rope(rope),
             Step::Attention(attention) => self.attention(attention),
+            Step::AttentionGradient(step) => self.attention_gradient(step),
             Step::Sample(sample) => self.sample(sample),
             Step::Custom(step) => self.launches.push(Launch::Custom(Arc::new(step.clone()))),
         }

@@ -51,12 +51,14 @@ impl Schedule {
             .define("POSITION", positions.as_ref().map_or(DType::I32, |view| view.dtype))
             .define("TABLE", cos.map_or(DType::F32, |view| view.dtype))
             .define("HAS_TABLE", cos.is_some())
+            .define("PAGED", rope.slots.is_some())
             .define("VEC", vector)
             .define("CHUNKS", pairs.div_ceil(lanes * vector))
             .define("INTERLEAVED", rope.layout == RopeLayout::Interleaved);
 
         let fetch_early = self.never_written(constants());
-        let mut params = Params::default().optional(positions.as_ref(), 2).optional(frequencies, 1);
+        let mut params = Params::default().optional(positions.as_ref(), 2);
+        params = params.optional(rope.slots.as_ref(), 2).optional(frequencies, 1);
         params = params.optional(cos, 4).optional(sin, 4);
         params = params.divisors([tokens, heads]).numbers([batch, pairs, fetch_early.into()]);
         params = params.word(offset).word(advance);

@@ -1,31 +1,30 @@
-//! A bitonic sort.
+//! A merge sort.
 
-use heapwise_backend::{Round, Sort};
+use heapwise_backend::{DType, MergePass, Sort};
 
-use super::{Params, Schedule, thread_for_each};
+use super::{Params, Schedule};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
 
-/// The keys that a block holds in shared memory.
+/// The keys that a block holds in shared memory. A merge has smaller tiles, so that more are under way.
 const TILE: usize = 4096;
+const MERGED_TILE: usize = 2048;
+const THREADS: usize = 256;
 
 impl Schedule {
     pub(super) fn sort(&mut self, step: &Sort) {
-        let count = step.keys.len();
-        let tiles = Geometry { blocks: [count.div_ceil(TILE), 1], threads: [1024, 1] };
-        for round in step.rounds(TILE) {
-            let (in_tiles, geometry, size, until) = match round {
-                Round::InTiles { first, last } => (1, tiles, first, last),
-                Round::Between { size, distance } => {
-                    (0, thread_for_each(count / 2), size, distance)
-                }
-            };
-            let variant = Variant::new("sort").define("IN_TILES", in_tiles).define("TILE", TILE);
-            let params = Params::default().view(&step.keys);
+        for MergePass { size, from, to } in
+            step.passes(TILE, |len| self.temporary(DType::I64, &[len]))
+        {
+            let tile = if size <= TILE { TILE } else { MERGED_TILE };
+            let variant = (Variant::new("sort").define("IN_TILES", size <= TILE))
+                .define("TILE", tile)
+                .define("EACH", tile / THREADS);
+            let geometry = Geometry { blocks: [to.len().div_ceil(tile), 1], threads: [THREADS, 1] };
             self.launch(
                 variant,
                 geometry,
-                params.numbers([count, step.keys.shape[1], size, until]),
+                Params::default().view(&from).view(&to).numbers([to.len(), size]),
             );
         }
     }

@@ -59,7 +59,7 @@ fn our_gemm_takes_short_layers_in_tiles_that_fill_the_device() {
     let tile = |m, k, n| {
         let step = linear(&matrix(0, DType::F16, [m, k]), &matrix(1, DType::F16, [n, k]), 2);
         let Step::Linear(layer) = &step else { unreachable!() };
-        let gemm::Tile { height, width } = gemm::Tile::fastest(HOPPER, layer);
+        let gemm::Tile { height, width, .. } = gemm::Tile::fastest(HOPPER, layer);
         gemms(&schedule(HOPPER, vec![step]).unwrap()).is_empty().then_some([height, width])
     };
     assert_eq!([tile(64, 1024, 4096), tile(512, 1024, 4096)], [Some([1, 1]), Some([2, 2])]);

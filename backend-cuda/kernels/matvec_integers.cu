@@ -1,0 +1,96 @@
+// matvec_integers: the product of linear.cuh for one row of x and quantised weights, by integer dot products
+//
+// Tiling: a block takes COLUMNS columns, ROWS rows of weights at a time (half of them the gate's, if there
+// is one). Its threads lie along k. Each keeps two spans of 16 elements of x as 16-bit integers, in a
+// unit of its own, and the codes of those spans share their bytes. A block brings its first weights
+// into the cache while it waits for the earlier kernels.
+//
+// Macros: those of linear.cuh; COLUMNS, THREADS, MIN_BLOCKS.
+//
+// Preconditions, checked by the launcher:
+// - the rows of x, the weights and the norm are aligned to 32, and 32 THREADS >= k
+// - COLUMNS is a multiple of those of a turn
+#include "linear.cuh"
+
+// The rows of a turn, and the turns that are prefetched.
+constexpr u32 ROWS = 4, AHEAD = 4;
+constexpr u32 TURN = ROWS >> GATED, TURNS = COLUMNS / TURN, WARPS = THREADS / WARP;
+
+// Each warp's sum for each row of weights, and then its sum of squares.
+__shared__ f32 partial[TURNS * ROWS + 1][WARPS];
+
+template <class Weight> __forceinline__ void multiply(const Params& p, const Part& part) {
+    const u32 first_column = (blockIdx.x - part.first_block) * COLUMNS;
+    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const bool has_terms = threadIdx.x < p.k / 32;
+    const u32 pair = has_terms ? threadIdx.x : 0;
+    constexpr u32 APART = Weight::SHARING_DISTANCE;
+    const u32 first = Weight::first_of_pair(pair), starts[2] = {first, first | APART};
+    const auto column = [&](u32 turn, u32 r) { return min(first_column + turn * TURN + r % TURN, part.n - 1); };
+    const auto matrix = [&](u32 r) -> const View<const void, 2>& { return r < TURN ? part.weight : p.gate; };
+
+    const auto prefetch = [&](u32 turn) {
+        const u32 r = threadIdx.x % ROWS, row_start = column(turn, r) * matrix(r).stride[0];
+        if (threadIdx.x < ROWS) prefetch_run(static_cast<const u8*>(matrix(r).data) + Weight::bytes(row_start), Weight::bytes(p.k));
+    };
+    _Pragma("unroll 1") for (u32 turn = 0; turn < min(AHEAD, TURNS); turn++) prefetch(turn);
+    if (!p.fetch_early) wait_for_earlier_kernels();
+    Pack<NORM, 16> norm[2];
+    UNROLL for (int s = 0; s < 2 && NORMED; s++) norm[s] = load<16>(p.norm.at(starts[s]));
+    if (p.fetch_early) wait_for_earlier_kernels();
+
+    f32 h[2][16], squares = 0.0f, top = 1e-30f;
+    UNROLL for (int s = 0; s < 2; s++) {
+        const auto x = load<16>(p.x.at(0, starts[s]));
+        UNROLL for (int e = 0; e < 16; e++) {
+            h[s][e] = has_terms ? x[e] : 0.0f;
+            if (NORMED) squares += h[s][e] * h[s][e], h[s][e] *= norm[s][e];
+            top = fmaxf(top, fabsf(h[s][e]));
+        }
+    }
+    const bool finishes = threadIdx.x < COLUMNS && first_column + threadIdx.x < part.n;
+    Pack<ADDEND, 1> addend = {};
+    if (finishes && part.addend.data) addend = load<1>(part.addend.at(0, first_column + threadIdx.x));
+
+    // Adding this leaves an integer in a float's low bits. The totals keep any NaN.
+    constexpr f32 ROUNDER = 12582912.0f;
+    const f32 unit = top * (1.0f / 32767.0f), per_unit = 1.0f / unit;
+    u32 integers[2][8];
+    f32 totals[2] = {};
+    UNROLL for (int i = 0; i < 16; i++) {
+        const f32* const two = h[i / 8] + i % 8 * 2;
+        const f32 low = fmaf(two[0], per_unit, ROUNDER), high = fmaf(two[1], per_unit, ROUNDER);
+        integers[i / 8][i % 8] = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x5410);
+        totals[i / 8] += (low - ROUNDER) + (high - ROUNDER);
+    }
+    if (NORMED) squares = reduce_lanes<Sum>(squares);
+    if (NORMED && lane == 0) partial[TURNS * ROWS][warp] = squares;
+
+    _Pragma("unroll 1") for (u32 turn = 0; turn < TURNS && first_column + turn * TURN < part.n; turn++) {
+        if (turn + AHEAD < TURNS) prefetch(turn + AHEAD);
+        f32 sums[ROWS];
+        UNROLL for (u32 r = 0; r < ROWS; r++) {
+            const u32 row_start = column(turn, r) * matrix(r).stride[0];
+            const auto low = Weight::template span<16>(matrix(r).data, row_start, first);
+            const auto high = Weight::template span<16, APART>(matrix(r).data, row_start, first);
+            sums[r] = (low.dot(integers[0], totals[0]) + high.dot(integers[1], totals[1])) * unit;
+        }
+        const f32 sum = sum_each(sums);
+        if (lane % (WARP / ROWS) == 0) partial[turn * ROWS + lane / (WARP / ROWS)][warp] = sum;
+    }
+    __syncthreads();
+    if (!finishes) return;
+
+    const auto total = [](u32 row) {
+        f32 sum = 0.0f;
+        UNROLL for (u32 w = 0; w < WARPS; w++) sum += partial[row][w];
+        return sum;
+    };
+    const u32 own = threadIdx.x / TURN * ROWS + threadIdx.x % TURN;
+    const f32 scale = NORMED ? inverse_rms(total(TURNS * ROWS), p.k, p.eps) : 1.0f;
+    f32 result = total(own) * scale;
+    if (GATED) result = epilogue(total(own + TURN) * scale, result);
+    write(part.out.at(0, first_column + threadIdx.x), result + addend[0]);
+}
+
+KERNEL __launch_bounds__(THREADS, MIN_BLOCKS) matvec_integers(PARAMS p) { multiply_own_part(p); }
