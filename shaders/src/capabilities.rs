@@ -23,6 +23,8 @@ pub struct Capabilities {
     /// Whether only custom kernels may use `matrices`, since the backend cannot hand the driver
     /// [our own SPIR-V](crate::spirv::words).
     pub custom_matrices_only: bool,
+    /// Whether a dot product of two words of signed bytes is one instruction.
+    pub integer_dot_products: bool,
     /// What the device's floats can be relied on for.
     pub arithmetic: Arithmetic,
     /// The most bytes of immediates (push constants), or 0 if there are none.
@@ -59,6 +61,7 @@ impl Default for Capabilities {
             subgroup_ids: false,
             matrices: Vec::new(),
             custom_matrices_only: false,
+            integer_dot_products: false,
             arithmetic: Arithmetic::Unspecified,
             immediate_bytes: 0,
             storage_bindings: 8,

@@ -31,6 +31,8 @@ pub(crate) struct Operand {
     lanes: usize,
     /// Whether each group of lanes is one vector in memory.
     packed: bool,
+    /// Whether each group of lanes is one element, repeated.
+    repeats: bool,
     /// Whether every row of blocks starts at a whole word.
     word_rows: bool,
     pub writes: bool,
@@ -43,8 +45,8 @@ impl Operand {
     }
 
     pub fn describe(&self, binding: usize) -> Value {
-        let Self { name, format, blocks, rank, lanes, packed, word_rows, writes } = self;
-        context! { name, format, blocks, rank, lanes, packed, word_rows, writes, binding }
+        let Self { name, format, blocks, rank, lanes, packed, repeats, word_rows, writes } = self;
+        context! { name, format, blocks, rank, lanes, packed, repeats, word_rows, writes, binding }
     }
 }
 
@@ -169,9 +171,13 @@ impl Launch {
         };
         let blocks = view.dtype.blocks();
         let word_rows = blocks.is_some_and(|blocks| {
-            blocks.bytes.is_multiple_of(4) || view.has_aligned_rows(2 * blocks.len)
+            let period = 4 >> blocks.bytes.trailing_zeros().min(2);
+            period == 1 || view.has_aligned_rows(period * blocks.len)
         });
-        let operand = Operand { name, format, blocks, rank, lanes, packed, word_rows, writes };
+        let repeats =
+            lanes > 1 && view.strides[rank - 1] == 0 && view.shape[rank - 1].is_multiple_of(lanes);
+        let operand =
+            Operand { name, format, blocks, rank, lanes, packed, repeats, word_rows, writes };
         self.shader.operands.push(operand);
         self.bindings.push(Binding::whole(view.slot, writes));
         self

@@ -141,16 +141,7 @@ impl Adapter {
             .query(self.has_promoted(khr::shader_integer_dot_product::NAME, vk::API_VERSION_1_3));
         let floats: vk::PhysicalDeviceFloatControlsProperties =
             self.query(self.version() >= vk::API_VERSION_1_2);
-        let independence = [floats.denorm_behavior_independence, floats.rounding_mode_independence];
-        host::VulkanDriver {
-            id: driver.driver_id.as_raw(),
-            accelerates_mixed_dot_products: dots
-                .integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
-                == vk::TRUE,
-            preserves_f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
-            rounds_f16_to_even: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
-            independence: independence.map(|own| own.as_raw()),
-        }
+        heapwise_vulkan_memory::describe_driver(&driver, &dots, &floats)
     }
 
     /// The largest buffer that can be made, allocated and bound whole.

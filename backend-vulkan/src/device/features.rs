@@ -48,11 +48,12 @@ pub struct FeatureChain {
     timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
     storage8: vk::PhysicalDevice8BitStorageFeatures<'static>,
     scalar_layout: vk::PhysicalDeviceScalarBlockLayoutFeatures<'static>,
+    dot_products: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     base: vk::PhysicalDeviceFeatures,
 }
 
 /// The extensions behind [`FeatureChain`], in its order, and the versions that took them in.
-const EXTENSIONS: [(&CStr, u32); 8] = [
+const EXTENSIONS: [(&CStr, u32); 9] = [
     (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2),
     (khr::shader_subgroup_extended_types::NAME, vk::API_VERSION_1_2),
     (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3),
@@ -61,6 +62,7 @@ const EXTENSIONS: [(&CStr, u32); 8] = [
     (khr::timeline_semaphore::NAME, vk::API_VERSION_1_2),
     (khr::_8bit_storage::NAME, vk::API_VERSION_1_2),
     (ext::scalar_block_layout::NAME, vk::API_VERSION_1_2),
+    (khr::shader_integer_dot_product::NAME, vk::API_VERSION_1_3),
 ];
 
 /// The subgroup operations that only custom kernels use.
@@ -90,6 +92,8 @@ impl FeatureChain {
         chain.matrices.cooperative_matrix = matrices;
         chain.timelines.timeline_semaphore = features.timelines.into();
         chain.scalar_layout.scalar_block_layout = features.capabilities.scalar_layout.into();
+        chain.dot_products.shader_integer_dot_product =
+            features.capabilities.integer_dot_products.into();
         for (capability, flag) in chain.extras() {
             *flag = features.capabilities.extras.contains(&capability).into();
         }
@@ -112,7 +116,7 @@ impl FeatureChain {
 
     /// Links, once, the structures that a device of this version knows with these extensions.
     pub fn link(&mut self, version: u32, extensions: &[&CStr]) -> vk::PhysicalDeviceFeatures2<'_> {
-        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 8] = [
+        let groups: [&mut dyn vk::ExtendsPhysicalDeviceFeatures2; 9] = [
             &mut self.float16,
             &mut self.subgroup_types,
             &mut self.size_control,
@@ -121,6 +125,7 @@ impl FeatureChain {
             &mut self.timelines,
             &mut self.storage8,
             &mut self.scalar_layout,
+            &mut self.dot_products,
         ];
         let first = vk::PhysicalDeviceFeatures2::default()
             .features(self.base)
@@ -159,6 +164,8 @@ impl Features {
             chain.subgroup_types.shader_subgroup_extended_types,
         ]);
         let driver = adapter.driver();
+        features.capabilities.integer_dot_products =
+            all(&[chain.dot_products.shader_integer_dot_product]) && driver.favours_dot_products();
         if features.capabilities.shader_f16 {
             features.capabilities.arithmetic = driver.arithmetic();
         }

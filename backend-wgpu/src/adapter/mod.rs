@@ -103,6 +103,8 @@ pub fn offer(
         if features.contains(Features::PASSTHROUGH_SHADERS | Features::IMMEDIATES) {
             capabilities.spirv_version = Some(hardware.spirv_version);
             capabilities.scalar_layout = hardware.has_scalar_layout && device.is_none();
+            // wgpu enables them wherever the driver has them.
+            capabilities.integer_dot_products = hardware.has_dot_products;
             if capabilities.shader_f16 {
                 capabilities.arithmetic = hardware.driver.arithmetic();
             }

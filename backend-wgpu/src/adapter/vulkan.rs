@@ -3,7 +3,7 @@
 use ash::{amd, khr, nv, vk};
 use heapwise_backend::Heap;
 use heapwise_shaders::host::VulkanDriver;
-use heapwise_vulkan_memory::{heaps, spirv_version};
+use heapwise_vulkan_memory::{describe_driver, heaps, spirv_version};
 
 /// An adapter's memory and size.
 pub struct Hardware {
@@ -12,6 +12,7 @@ pub struct Hardware {
     /// A driver may list shapes without the feature. wgpu then offers it, and panics if asked for it.
     pub has_matrices: bool,
     pub has_scalar_layout: bool,
+    pub has_dot_products: bool,
     pub spirv_version: (u8, u8),
     pub driver: VulkanDriver,
 }
@@ -58,16 +59,7 @@ impl Hardware {
                 query(&mut dots);
             }
         }
-        let independence = [floats.denorm_behavior_independence, floats.rounding_mode_independence];
-        let driver = VulkanDriver {
-            id: identity.driver_id.as_raw(),
-            accelerates_mixed_dot_products: dots
-                .integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
-                == vk::TRUE,
-            preserves_f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
-            rounds_f16_to_even: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
-            independence: independence.map(|own| own.as_raw()),
-        };
+        let driver = describe_driver(&identity, &dots, &floats);
         let query = |present: bool, group: &mut dyn vk::ExtendsPhysicalDeviceFeatures2| {
             let mut all = vk::PhysicalDeviceFeatures2::default().push_next(group);
             if present && is_extensible {
@@ -79,11 +71,16 @@ impl Hardware {
         query(has(khr::cooperative_matrix::NAME), &mut matrices);
         let mut layout = vk::PhysicalDeviceScalarBlockLayoutFeatures::default();
         query(version >= vk::API_VERSION_1_2, &mut layout);
+        let mut products = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default();
+        let is_known = version >= vk::API_VERSION_1_3 || has(khr::shader_integer_dot_product::NAME);
+        query(is_known, &mut products);
         Some(Self {
             heaps: heaps(&memory),
             compute_units,
             has_matrices: matrices.cooperative_matrix == vk::TRUE && driver.has_matrix_units(),
             has_scalar_layout: layout.scalar_block_layout == vk::TRUE,
+            has_dot_products: products.shader_integer_dot_product == vk::TRUE
+                && driver.favours_dot_products(),
             spirv_version: spirv_version(version),
             driver,
         })

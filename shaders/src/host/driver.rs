@@ -5,6 +5,9 @@ use crate::Arithmetic;
 /// `VK_DRIVER_ID_AMD_PROPRIETARY` and `VK_DRIVER_ID_AMD_OPEN_SOURCE`, which share their code.
 const AMD_DRIVERS: [i32; 2] = [1, 2];
 
+/// `VK_DRIVER_ID_MESA_LLVMPIPE`.
+const LAVAPIPE: i32 = 13;
+
 /// `VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE`.
 const NO_INDEPENDENCE: i32 = 2;
 
@@ -15,6 +18,8 @@ pub struct VulkanDriver {
     pub id: i32,
     /// `integerDotProduct4x8BitPackedMixedSignednessAccelerated`.
     pub accelerates_mixed_dot_products: bool,
+    /// `integerDotProduct4x8BitPackedSignedAccelerated`.
+    pub accelerates_signed_dot_products: bool,
     /// `shaderDenormPreserveFloat16`.
     pub preserves_f16_subnormals: bool,
     /// `shaderRoundingModeRTEFloat16`.
@@ -28,6 +33,11 @@ impl VulkanDriver {
     /// every card. The units came with RDNA 3, as did the dot product of mixed signs.
     pub fn has_matrix_units(&self) -> bool {
         !AMD_DRIVERS.contains(&self.id) || self.accelerates_mixed_dot_products
+    }
+
+    /// Whether to use its integer dot products, if it has them. lavapipe is where their kernel is tested.
+    pub fn favours_dot_products(&self) -> bool {
+        self.accelerates_signed_dot_products || self.id == LAVAPIPE
     }
 
     /// What its float controls can promise to SPIR-V that asks for them.

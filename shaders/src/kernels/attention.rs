@@ -1,6 +1,8 @@
 //! Flash attention.
 
-use heapwise_backend::{Attention, Bias, DType, KeyLengths, Mask, Positions, Rope, View};
+use heapwise_backend::{
+    Attention, Bias, BlockTable, DType, KeyLengths, Mask, Positions, Rope, View,
+};
 
 use super::expr::describe_function;
 use super::rope::{bind_rope_inputs, rope_group};
@@ -74,7 +76,10 @@ impl Launcher<'_> {
                 .iter()
                 .all(|(a, b)| same_elements(a, b))
             && offset == seen_offset;
+        // In a paged cache, a row may see what another writes.
         if !feeds
+            || rope.slots.is_some()
+            || step.paging.is_some()
             || step.bias.is_some()
             || step.lengths.is_some()
             || tokens != 1
@@ -180,7 +185,7 @@ impl Launcher<'_> {
 
 /// The most keys that one query sees.
 fn reach(step: &Attention) -> usize {
-    step.k.shape[1].min(step.mask.window().unwrap_or(u32::MAX) as usize)
+    step.keys().min(step.mask.window().unwrap_or(u32::MAX) as usize)
 }
 
 /// Whether two views differ at most in the strides of axes of length 1.
@@ -208,6 +213,10 @@ fn bind_bias(launch: &mut Launch, step: &Attention, lanes: usize) {
 
 fn bind(launch: &mut Launch, step: &Attention, results: &Results) {
     launch.param("heads_per_kv", step.q.shape[2] / step.k.shape[2]);
+    if let Some(BlockTable { blocks, block_len }) = &step.paging {
+        launch.set("block_len", *block_len).input("block_table", blocks, 1);
+        launch.param("last_block", step.k.shape[1] / block_len - 1);
+    }
     if let Some(expr) = &step.score {
         describe_function(launch.set("score", true).param_f32("scale", step.scale), expr, 1);
     } else {
@@ -231,7 +240,7 @@ fn bind(launch: &mut Launch, step: &Attention, results: &Results) {
 fn bind_results(launch: &mut Launch, step: &Attention, results: &Results) {
     let [_, tokens, heads, width] = shape(&step.q);
     launch.set("width", width).param("tokens", tokens).param("heads", heads);
-    launch.param("keys", step.k.shape[1]).output("out", &results.out, 4);
+    launch.param("keys", step.keys()).output("out", &results.out, 4);
     if let Some(lse) = &results.lse {
         launch.set("lse", true).output("lse", lse, 1);
     }

@@ -1,6 +1,9 @@
 //! The launchers, which choose a step's kernels and their tiling by its shapes and the device.
 
 mod attention;
+mod attention_gradient;
+mod delta_rule;
+mod experts;
 mod expr;
 mod matmul;
 mod matrices;
@@ -10,7 +13,9 @@ mod resample;
 mod rope;
 mod rows;
 mod sample;
+mod segment_sum;
 mod sort;
+mod windows;
 
 use heapwise_backend::{DType, Layout, Step, View};
 
@@ -50,19 +55,24 @@ impl<'a> Launcher<'a> {
             Step::MatMul(step) => self.matmul(step),
             Step::Gather(step) => vec![rows::gather(step)],
             Step::Scatter(step) => vec![rows::scatter(step)],
-            Step::Sort(step) => sort::sort(step),
+            Step::Sort(step) => self.sort(step),
+            Step::SegmentSum(step) => self.segment_sum(step)?,
             Step::WriteRows(step) => vec![rows::write_rows(step)],
             Step::RmsNorm(step) => vec![self.normalize(&step.into())?],
             Step::Normalize(step) => vec![self.normalize(step)?],
             Step::Linear(step) => vec![self.linear(step)?],
+            Step::GroupedLinear(step) => self.grouped_linear(step)?,
+            Step::Route(step) => vec![self.route(step)?],
+            Step::DeltaRule(step) => vec![self.delta_rule(step)?],
             Step::Resample(step) => vec![resample::resample(step)],
             Step::PrefixScan(step) => vec![self.prefix_scan(step)?],
             Step::Rope(step) => vec![self.rope(step)?],
             Step::Attention(step) => self.attention(step)?,
+            Step::AttentionGradient(step) => self.attention_gradient(step)?,
             Step::Sample(step) => self.sample(step),
-            Step::GroupNorm(_) | Step::Convolution(_) | Step::Pool(_) | Step::Custom(_) => {
-                return None;
-            }
+            Step::Convolution(step) => vec![self.convolution(step)?],
+            Step::Pool(step) => vec![self.pool(step)?],
+            Step::GroupNorm(_) | Step::Custom(_) => return None,
         };
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }

@@ -31,6 +31,9 @@ impl Launcher<'_> {
                 launch.input("positions", ids, 1).set("id_type", ids.dtype.name())
             }
         };
+        if let Some(slots) = &step.slots {
+            launch.set("has_slots", true).input("slots", slots, 1);
+        }
         let mut first_block = 0;
         for (p, part) in step.parts.iter().enumerate() {
             launch.param(format!("first_block{p}"), first_block);

@@ -1,32 +1,38 @@
-//! A bitonic sort.
+//! A merge sort.
 
-use heapwise_backend::{Layout, Round, Sort};
+use heapwise_backend::{DType, MergePass, Sort};
+use minijinja::Value;
 
-use super::THREADS;
+use super::{Launcher, THREADS};
 use crate::launch::Launch;
 
 /// The keys that fill the workgroup memory which WebGPU guarantees.
 const TILE: usize = 2048;
 
-pub(super) fn sort(step: &Sort) -> Vec<Launch> {
-    let count = step.keys.len();
-    let keys =
-        step.keys.with_layout(Layout { offset: step.keys.offset, ..Layout::dense(&[count]) });
-    let launch = |round| {
-        let mut launch;
-        match round {
-            Round::InTiles { first, last } => {
-                launch = Launch::new("fused/sort", THREADS, count.div_ceil(TILE));
-                launch.set("in_tiles", true).set("tile", TILE).param("keys", count);
-                launch.param("first_size", first).param("last_size", last);
+impl Launcher<'_> {
+    pub(super) fn sort(&mut self, step: &Sort) -> Vec<Launch> {
+        let launch = |MergePass { size, from, to }| {
+            let mut launch = Launch::new("fused/sort", THREADS, to.len().div_ceil(TILE));
+            launch.set("tile", TILE).set("in_tiles", size <= TILE).set("in_place", from == to);
+            launch.set("network", network(TILE / THREADS));
+            if from != to {
+                launch.input("source", &from, 1);
             }
-            Round::Between { size, distance } => {
-                launch = Launch::flat("fused/sort", THREADS, count / 2);
-                launch.set("in_tiles", false).param("size", size).param("distance", distance);
-            }
-        }
-        launch.param("row_length", step.keys.shape[1]).output("keys", &keys, 1);
-        launch
-    };
-    step.rounds(TILE).into_iter().map(launch).collect()
+            launch.param("count", to.len()).param("size", size).output("out", &to, 1);
+            launch
+        };
+        let passes = step.passes(TILE, |len| self.scratch(0, DType::I64, &[len]));
+        passes.into_iter().map(launch).collect()
+    }
+}
+
+/// A bitonic network for a power of two of keys: the size of run that each comparison is for, and its pair.
+fn network(keys: usize) -> Value {
+    let rounds = (1..=keys.ilog2()).flat_map(|power| {
+        let size = 1 << power;
+        let masks = [size - 1].into_iter().chain((0..power - 1).rev().map(|low| 1 << low));
+        masks.map(move |mask| (size, mask))
+    });
+    let all = rounds.flat_map(|(size, mask)| (0..keys).map(move |low| [size, low, low ^ mask]));
+    all.filter(|[_, low, high]| low < high).map(Value::from_iter).collect()
 }

@@ -13,7 +13,7 @@ const BOUND: usize = 3;
 
 /// What a kernel may need. Which of them a device has was settled when its kernels were chosen;
 /// naga emulates some of what is not listed.
-const CAPABILITIES: [Capability; 10] = [
+const CAPABILITIES: [Capability; 12] = [
     Capability::Shader,
     Capability::Matrix,
     Capability::Float16,
@@ -24,6 +24,8 @@ const CAPABILITIES: [Capability; 10] = [
     Capability::GroupNonUniformShuffle,
     Capability::CooperativeMatrixKHR,
     Capability::VulkanMemoryModel,
+    Capability::DotProduct,
+    Capability::DotProductInput4x8BitPacked,
 ];
 
 /// What the driver is given, or the reason why the shader is wrong.

@@ -42,6 +42,7 @@ pub fn shader_model_6(min: u32, max: u32) -> Capabilities {
 fn vulkan(subgroup: u32, has_f16: bool, matrices: Option<[u32; 3]>) -> Capabilities {
     let mut capabilities = with_subgroups(native(256, 32), subgroup, subgroup);
     capabilities.subgroup_ids = true;
+    capabilities.integer_dot_products = true;
     capabilities.workgroup_bytes = 64 << 10;
     capabilities.shader_f16 = has_f16;
     capabilities.arithmetic = if has_f16 { Arithmetic::ExactF16 } else { Arithmetic::Unspecified };

@@ -48,6 +48,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         k: k.out.clone(),
         v: v.out.clone(),
         mask: Mask::Causal { past: Some(past.clone()), offset: 0, window: None },
+        paging: None,
         lengths: None,
         score: None,
         bias: None,
@@ -59,6 +60,7 @@ pub fn decoder(capabilities: &Capabilities, dtype: DType, tokens: usize, capacit
         layout: RopeLayout::HalfSplit,
         positions: Positions::After { past, offset: 0 },
         angles: Angles::Frequencies(view(DType::F32, &[64])),
+        slots: None,
         parts: vec![q, k, v],
     };
     if !supports(capabilities, &Step::Rope(rope.clone())) {

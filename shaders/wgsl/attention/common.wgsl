@@ -17,6 +17,16 @@ fn keys_before(position: vec2u) -> u32 {
     return select(select(params.keys, position.x, is_index(position, params.keys)), 0u, position.y >= 0x80000000u);
 }
 
+// Where a key is in `k` and `v`.
+fn key_row(batch: u32, key: u32) -> u32 {
+#if block_len is defined
+    const BLOCK_LEN = {{ block_len }}u;
+    return min(bitcast<u32>(load_block_table(batch, key / BLOCK_LEN)), params.last_block) * BLOCK_LEN + key % BLOCK_LEN;
+#else
+    return key;
+#endif
+}
+
 #if causal
 fn causal_end(batch: u32, token: u32) -> vec2u {
     return position_after({{ "load_past(batch)" if past else "0i" }}, params.offset, token + 1u);

@@ -59,8 +59,9 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
         let at = thread + {{ i }}u * THREADS;
         let key = first + at / OCTETS;
         if key < tile.keys {
-            fetched.k{{ i }} = fetch_k(tile.batch, key, tile.kv_head, at % OCTETS);
-            fetched.v{{ i }} = fetch_v(tile.batch, key, tile.kv_head, at % OCTETS);
+            let row = key_row(tile.batch, key);
+            fetched.k{{ i }} = fetch_k(tile.batch, row, tile.kv_head, at % OCTETS);
+            fetched.v{{ i }} = fetch_v(tile.batch, row, tile.kv_head, at % OCTETS);
         }
     }
 #endfor

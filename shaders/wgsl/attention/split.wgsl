@@ -57,8 +57,9 @@ fn fetch(batch: u32, kv_head: u32, octet: u32, first: u32, end: u32) -> Fetched 
     var fetched = Fetched();
 #for i in range(4)
     if first + {{ i }}u * REDUCTION_GROUPS < end {
-        fetched.k{{ i }} = fetch_k(batch, first + {{ i }}u * REDUCTION_GROUPS, kv_head, octet);
-        fetched.v{{ i }} = fetch_v(batch, first + {{ i }}u * REDUCTION_GROUPS, kv_head, octet);
+        let row = key_row(batch, first + {{ i }}u * REDUCTION_GROUPS);
+        fetched.k{{ i }} = fetch_k(batch, row, kv_head, octet);
+        fetched.v{{ i }} = fetch_v(batch, row, kv_head, octet);
     }
 #endfor
     return fetched;

@@ -30,6 +30,7 @@ fn run(group: u32, thread: u32) {
     for (var first = tile.first_key; first < tile.keys; first += 64u) {
 #for j in range(4)
         let key{{ j }} = first + lane + {{ 16 * j }}u;
+        let row{{ j }} = key_row(tile.batch, min(key{{ j }}, tile.keys - 1u));
         var scores{{ j }} = vec4f();
 #endfor
         for (var octet = 0u; octet < OCTETS; octet += {{ unroll }}u) {
@@ -39,7 +40,7 @@ fn run(group: u32, thread: u32) {
                 let q{{ i }} = load_q(tile.batch, tokens[{{ i }}], tile.head, octet + {{ u }}u);
 #endfor
 #for j in range(4)
-                let k{{ j }} = load_k(tile.batch, min(key{{ j }}, tile.keys - 1u), tile.kv_head, octet + {{ u }}u);
+                let k{{ j }} = load_k(tile.batch, row{{ j }}, tile.kv_head, octet + {{ u }}u);
                 scores{{ j }} += vec4f({% for i in range(4) %}dot8(q{{ i }}, k{{ j }}), {% endfor %});
 #endfor
             }
@@ -82,10 +83,10 @@ fn run(group: u32, thread: u32) {
 #for j in range(4 * unroll)
             {
                 let weight = weights[64u * reduction_group + step + {{ j }}u];
-                let key = min(first + step + {{ j }}u, tile.keys - 1u);
+                let row = key_row(tile.batch, min(first + step + {{ j }}u, tile.keys - 1u));
                 total += weight;
 #for s in range(strips)
-                let v{{ s }} = load_v(tile.batch, key, tile.kv_head, min(lane + {{ 16 * s }}u, QUADS - 1u));
+                let v{{ s }} = load_v(tile.batch, row, tile.kv_head, min(lane + {{ 16 * s }}u, QUADS - 1u));
 #for i in range(4)
                 sums{{ s }}_{{ i }} += weight[{{ i }}] * v{{ s }};
 #endfor

@@ -41,7 +41,11 @@ fn run_part{{ p }}(block: u32, thread: u32) {
 #if part.rotate
     pairs = rotate(pairs, angles, position);
 #endif
+#if part.cached and has_slots
+    let out_row = i64_from_i32(load_slots(batch, token));
+#else
     let out_row = {{ "position" if part.cached else "i64_from_u32(token)" }};
+#endif
     if inside && is_index(out_row, params.out_rows{{ p }}) {
 #if interleaved
         store_out{{ p }}(batch, out_row.x, head, at, pairs.xzyw);

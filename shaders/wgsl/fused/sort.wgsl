@@ -1,59 +1,117 @@
-// sort: one round of a bitonic network over rows of i64 keys, in place
+// sort: one pass of a merge sort over rows of i64 keys, which leaves runs of `size` in order
 //
-// Tiling: with `in_tiles`, a workgroup holds a tile of keys for all the steps that stay inside it.
-// Otherwise a thread orders one pair.
+// Tiling: a workgroup gives TILE keys of the result, and a thread EACH of those. With `in_tiles`, a thread
+// sorts its own in registers, and then the workgroup merges ever longer runs in its memory. Otherwise it
+// merges the parts of two runs that end up in its tile. A binary search along the merge path finds where
+// a workgroup or a thread starts in each run.
 #include "lib/i64.wgsl"
 
-// The first key of a pair.
-fn first_of(pair: u32, distance: u32) -> u32 {
-    return 2u * pair - (pair & (distance - 1u));
-}
-
-fn must_swap(first: vec2u, second: vec2u, index: u32, size: u32) -> bool {
-    return i64_less(second, first) == ((index & (params.row_length - 1u) & size) == 0u);
-}
-
-#if in_tiles
+#set each = tile // threads
 const TILE = {{ tile }}u;
+const EACH = {{ each }}u;
+const LAST = vec2u(0xffffffffu, 0x7fffffffu);
+
 var<workgroup> tile: array<vec2u, TILE>;
+
+// The permutation spreads the keys of neighbouring threads over the banks.
+fn slot(at: u32) -> u32 {
+    return at ^ ((at >> 4u) & 15u);
+}
+
+fn load_tile(at: u32) -> vec2u {
+    return tile[slot(at)];
+}
+
+// The greatest key stands for those past the end of a run.
+fn head(at: u32, end: u32) -> vec2u {
+    return select(LAST, load_tile(min(at, TILE - 1u)), at < end);
+}
+
+// How many of the first `rank` keys of a merge come from its first run, which the second one follows.
+#for keys in (["tile"] if in_tiles else ["tile", "source"])
+fn split_{{ keys }}(start: u32, lengths: vec2u, rank: u32) -> u32 {
+    var low = rank - min(rank, lengths.y);
+    var high = min(rank, lengths.x);
+    while low < high {
+        let middle = (low + high) / 2u;
+        let is_past = i64_less(load_{{ keys }}(start + lengths.x + rank - 1u - middle), load_{{ keys }}(start + middle));
+        high = select(high, middle, is_past);
+        low = select(middle + 1u, low, is_past);
+    }
+    return low;
+}
+#endfor
+
+// Puts the keys of a merge, from `rank` on, in a thread's places.
+fn merge(thread: u32, start: u32, lengths: vec2u, rank: u32) {
+    let taken = split_tile(start, lengths, rank);
+    let ends = start + vec2u(lengths.x, lengths.x + lengths.y);
+    var at = vec2u(start + taken, ends.x + rank - taken);
+    var a = head(at.x, ends.x);
+    var b = head(at.y, ends.y);
+#for i in range(each)
+    let second{{ i }} = i64_less(b, a);
+    let key{{ i }} = select(a, b, second{{ i }});
+    at += select(vec2u(1u, 0u), vec2u(0u, 1u), second{{ i }});
+    let next{{ i }} = head(select(at.x, at.y, second{{ i }}), select(ends.x, ends.y, second{{ i }}));
+    a = select(next{{ i }}, a, second{{ i }});
+    b = select(b, next{{ i }}, second{{ i }});
+#endfor
+    workgroupBarrier();
+#for i in range(each)
+    tile[slot(thread * EACH + {{ i }}u)] = key{{ i }};
+#endfor
+    workgroupBarrier();
+}
 
 fn run(group: u32, thread: u32) {
     let start = group * TILE;
-    let count = min(TILE, params.keys - start);
-    for (var at = thread; at < count; at += THREADS) {
-        tile[at] = load_keys(start + at);
+    let rank = thread * EACH;
+#if in_tiles
+    for (var at = thread; at < TILE; at += THREADS) {
+        tile[slot(at)] = select(LAST, load_{{ "out" if in_place else "source" }}(min(start + at, params.count - 1u)), start + at < params.count);
     }
     workgroupBarrier();
-    for (var size = params.first_size; size <= params.last_size; size *= 2u) {
-        for (var distance = min(size, TILE) / 2u; distance > 0u; distance /= 2u) {
-            for (var pair = thread; 2u * pair < count; pair += THREADS) {
-                let at = first_of(pair, distance);
-                let first = tile[at];
-                let second = tile[at + distance];
-                if must_swap(first, second, start + at, size) {
-                    tile[at] = second;
-                    tile[at + distance] = first;
-                }
-            }
-            workgroupBarrier();
-        }
+#for i in range(each)
+    var key{{ i }} = load_tile(rank + {{ i }}u);
+#endfor
+#for size, low, high in network
+    {
+        let pair = vec4u(key{{ low }}, key{{ high }});
+        let ordered = select(pair, pair.zwxy, {{ size }}u <= params.size && i64_less(pair.zw, pair.xy));
+        key{{ low }} = ordered.xy;
+        key{{ high }} = ordered.zw;
     }
-    for (var at = thread; at < count; at += THREADS) {
-        store_keys(start + at, tile[at]);
+#endfor
+#for i in range(each)
+    tile[slot(rank + {{ i }}u)] = key{{ i }};
+#endfor
+    workgroupBarrier();
+    for (var half = EACH; half < params.size; half *= 2u) {
+        merge(thread, rank & ~(2u * half - 1u), vec2u(half), rank & (2u * half - 1u));
     }
-}
 #else
-fn run(group: u32, thread: u32) {
-    let pair = group * THREADS + thread;
-    if pair >= params.count {
-        return;
+    let half = params.size / 2u;
+    let before = start & (params.size - 1u);
+    let origin = start - before;
+    if thread < 2u {
+        tile[thread] = vec2u(split_source(origin, vec2u(half), before + thread * TILE));
     }
-    let at = first_of(pair, params.distance);
-    let first = load_keys(at);
-    let second = load_keys(at + params.distance);
-    if must_swap(first, second, at, params.size) {
-        store_keys(at, second);
-        store_keys(at + params.distance, first);
+    workgroupBarrier();
+    let ends = vec2u(tile[0].x, tile[1].x);
+    let length = ends.y - ends.x;
+#for i in range(each)
+    let at{{ i }} = thread + {{ i }}u * THREADS;
+    let key{{ i }} = load_source(origin + select(half + before - ends.y, ends.x, at{{ i }} < length) + at{{ i }});
+#endfor
+    workgroupBarrier();
+#for i in range(each)
+    tile[slot(at{{ i }})] = key{{ i }};
+#endfor
+    workgroupBarrier();
+    merge(thread, 0u, vec2u(length, TILE - length), rank);
+#endif
+    for (var at = thread; at < min(TILE, params.count - start); at += THREADS) {
+        store_out(start + at, load_tile(at));
     }
 }
-#endif

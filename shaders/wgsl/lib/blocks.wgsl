@@ -1,17 +1,25 @@
 // `fetch_NAME` and `decode_NAME` of a quantised operand, from the table of its blocks.
 //
 // A fetch only loads the words that a group of lanes needs, and notes where the group is in its
-// block. Blocks may start at any even byte, so a run of bytes may straddle one more word. A run that
+// block. Blocks may start at any byte, so a run of bytes may straddle one more word. A run that
 // does not still gets one more: the word before it, or after it where it starts the block.
 #set blocks, words = operand.blocks, lanes // 4
 #set codes, factors = blocks.codes, blocks.factors
-#set aligned = blocks.bytes % 4 == 0
+#set aligned, odd = blocks.bytes % 4 == 0, blocks.bytes % 2 == 1
 #set group = "(place / " ~ blocks.group ~ "u)"
 
-// The byte of a block that holds a number of a plane, and its lowest bit there.
-{% macro byte(plane, index) %}{{ plane.offset }}u + {{ index }} / {{ plane.width * 8 // plane.bits }}u * {{ plane.width }}u + {{ index }} % {{ plane.width }}u{% endmacro %}
-{% macro bit(plane, index) %}({{ index }} / {{ plane.width }}u % {{ 8 // plane.bits }}u * {{ plane.bits }}u){% endmacro %}
+// The levels of a word of four codes.
+{% macro levels(word) %}vec4f(levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8({{ word }}))){% endmacro %}
 
+struct {{ name }}_parts {
+    numbers: {{ value }},
+    scale: f32,
+    shift: f32,
+}
+
+#if codes.kind == "Grid"
+#include "lib/grid.wgsl"
+#else
 // What is fetched: the runs of bytes, then single bytes and halves.
 #set runs = [codes.low] + ([codes.high] if codes.high and codes.high.width > 1 else [])
 #set run_words = words if aligned else words + 1
@@ -49,7 +57,7 @@ fn fetch_ahead_{{ name }}({{ coordinates }}, ahead: u32) -> {{ name }}_raw {
     const BYTES = {{ blocks.bytes }}u;
     let row = {{ name }}_index({{ outer }}0u) / GROUPS * BYTES;
     let base = {{ "row / 4u + " if operand.word_rows }}ahead * BYTES / 4u;
-    let start = {{ "row + " if not operand.word_rows }}last / GROUPS * BYTES;
+    let start = {{ "row + " if not operand.word_rows }}last / GROUPS * BYTES{{ " + ahead * BYTES % 4u" if odd }};
     let place = last % GROUPS * {{ lanes }}u;
     return {{ name }}_raw(
         place + start % 4u,
@@ -64,16 +72,6 @@ fn fetch_ahead_{{ name }}({{ coordinates }}, ahead: u32) -> {{ name }}_raw {
     );
 }
 
-fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
-    return fetch_ahead_{{ name }}({{ outer }}last, 0u);
-}
-
-struct {{ name }}_parts {
-    numbers: {{ value }},
-    scale: f32,
-    shift: f32,
-}
-
 fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     let place = raw[0] & ~3u;
     let skew = {{ "0u" if aligned else "raw[0] & 3u" }};
@@ -81,24 +79,21 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     let {{ single }}_bits = raw[{{ first_single + loop.index0 }}] >> (8u * ((skew + {{ offset }}) % 4u));
 #endfor
 
-#if factors.kind == "Scales"
-#set low, high = factors.scales.low, factors.scales.high
-#if low.bits == 8
-    let factors = vec2i(unpack_i8(a_bits).x, 0);
-#else
-    let bits = extractBits(a_bits, {{ bit(low, group) }}, {{ low.bits }}u) | (extractBits(b_bits, {{ bit(high, group) }}, {{ high.bits }}u) << {{ low.bits }}u);
-    let factors = vec2i(i32(bits) - {{ factors.scales.zero }}, 0);
-#endif
-#elif factors.kind == "Nibbles"
-    let factors = vec2i(i32(a_bits & 15u), i32((a_bits >> 4u) & 15u));
-#elif factors.kind == "Sixes"
+#if factors.kind == "Sixes"
     let sixes = vec2u(a_bits, b_bits);
     let later = (vec2u(c_bits, c_bits >> 4u) & vec2u(15u)) | ((sixes >> vec2u(2u)) & vec2u(48u));
     let factors = vec2i(select(later, sixes & vec2u(63u), {{ group }} < 4u));
 #else
-    let factors = vec2i(1);
+    let factors = {{ factors_of(factors, group, "a_bits", "b_bits") }};
 #endif
+#if blocks.scale_type == "Exponent"
+    let exponent = scale_bits & 0xffu;
+    let scale = bitcast<f32>(select((exponent - 1u) << 23u, 0x200000u << exponent, exponent < 2u));
+#elif blocks.scale_type == "F32"
+    let scale = bitcast<f32>(scale_bits);
+#else
     let scale = unpack_f16(scale_bits).x * f32(factors.x);
+#endif
 #if blocks.shift
     let shift = unpack_f16(shift_bits{{ " ^ 0x8000u" if factors.kind != "None" }}).x * f32(factors.y);
 #endif
@@ -110,6 +105,9 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     {
 #if aligned
         let bytes = raw[{{ at }}];
+#elif odd
+        let skipped = 8u * ((skew + {{ plane.offset - 1 }}u) % 4u);
+        let bytes = ((raw[{{ at }}] >> skipped) >> 8u) | (raw[{{ at + 1 }}] << (24u - skipped));
 #else
         let bytes = select(raw[{{ at + 1 if plane.offset else at }}], (raw[{{ at }}] >> 16u) | (raw[{{ at + 1 }}] << 16u), skew != {{ plane.offset % 4 }}u);
 #endif
@@ -121,7 +119,9 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
     codes{{ word }} |= ((extractBits(top_bits, place % 8u + {{ 4 * word }}u, 4u) * 0x204081u) & 0x01010101u) << {{ codes.low.bits }}u;
 #endif
 #if blocks.levels
-    let numbers{{ word }} = vec4f(levels_of(vec4u({% for level in blocks.levels | batch(4) %}pack_i8(vec4i({{ level | join(", ") }})), {% endfor %}), unpack_u8(codes{{ word }})));
+    let numbers{{ word }} = {{ levels("codes" ~ word) }};
+#elif codes.kind == "Floats"
+    let numbers{{ word }} = unpack_e4m3(codes{{ word }});
 #elif codes.low.bits == 8
     let numbers{{ word }} = vec4f(unpack_i8(codes{{ word }}));
 #else
@@ -130,6 +130,12 @@ fn split_{{ name }}(raw: {{ name }}_raw) -> {{ name }}_parts {
 #endfor
     let numbers = {{ value }}({% for word in range(words) %}numbers{{ word }}, {% endfor %});
     return {{ name }}_parts(numbers, scale, {{ "shift" if blocks.shift else "0.0" }});
+}
+
+#endif
+
+fn fetch_{{ name }}({{ coordinates }}) -> {{ name }}_raw {
+    return fetch_ahead_{{ name }}({{ outer }}last, 0u);
 }
 
 fn decode_{{ name }}(raw: {{ name }}_raw) -> {{ value }} {

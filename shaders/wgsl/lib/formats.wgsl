@@ -28,6 +28,14 @@ fn unpack_i8(word: u32) -> vec4i {
     return bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
 }
 
+// Floats with 4 bits of exponent and 3 of fraction. No step is subnormal, which a GPU may flush.
+fn unpack_e4m3(word: u32) -> vec4f {
+    let digits = unpack_u8(word & 0x7f7f7f7fu);
+    let normal = bitcast<vec4f>((digits << vec4u(20u)) + 0x3c000000u);
+    let size = select(bitcast<vec4u>(min(normal, 2.0 * normal - 0.015625)), vec4u(0x7fc00000u), digits == vec4u(0x7fu));
+    return bitcast<vec4f>(size | (unpack_u8(word & 0x80808080u) << vec4u(24u)));
+}
+
 fn pack_i8(bytes: vec4i) -> u32 {
     return dot(bitcast<vec4u>(bytes) & vec4u(0xffu), vec4u(1u, 0x100u, 0x10000u, 0x1000000u));
 }
@@ -49,6 +57,9 @@ fn bits_i8(value: i32) -> u32 {
 
 // Rounds to nearest, ties to even. `pack2x16float` may truncate, and is undefined out of range.
 fn bits_f16(value: f32) -> u32 {
+#if exact_f16
+    return bitcast<u32>(vec2<f16>(vec2f(value, 0.0)));
+#else
     let bits = bitcast<u32>(value);
     let size = bits & 0x7fffffffu;
     let normal = min((size - 0x37fff001u + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
@@ -56,6 +67,7 @@ fn bits_f16(value: f32) -> u32 {
     let subnormal = bitcast<u32>(bitcast<f32>(size) + 0.5) - 0x3f000000u;
     let number = select(normal, subnormal, size < 0x38800000u);
     return select(number, 0x7e00u, size > INFINITE) | ((bits >> 16u) & 0x8000u);
+#endif
 }
 
 fn bits_bf16(value: f32) -> u32 {

@@ -1,7 +1,9 @@
 // The frame of every kernel: its parameters, its operands and its entry point, which calls the
 // kernel's `run(group, thread)` with the number of the workgroup and of the thread in it.
-#if matrices
+#if matrices or exact_f16
 enable f16;
+#endif
+#if matrices
 enable wgpu_cooperative_matrix;
 // naga files the uniformity of matrix operations under this rule, and takes any variable for
 // divergent.
@@ -27,7 +29,7 @@ var<immediate> params: Params;
 
 #include "lib/finite.wgsl"
 #include "lib/formats.wgsl"
-#set declared = namespace(words=[])
+#set declared = namespace(words=[], grids=[])
 #for operand in operands
 #include "lib/operand.wgsl"
 #endfor

@@ -8,7 +8,7 @@
 #set in_word = {"f16": 2, "bf16": 2, "u16": 2, "u8": 4, "i8": 4}[format] or 1
 #set narrow, width = in_word > 1, 32 // in_word
 #set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "u8": "u32", "i8": "i32", "i64": "vec2u"}[format] or "f32"
-#set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f"}[lanes]
+#set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f", 32: "Spans"}[lanes]
 #set octet = ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]
 #set lane = {1: [""], 8: octet}[lanes] or [".x", ".y", ".z", ".w"]
 #set outer = "c0, c1, c2, c3, c4, c5, c6, "[:4 * (rank - 1)]
@@ -26,7 +26,10 @@ fn {{ name }}_index({{ coordinates }}) -> u32 {
         + last{{ "" if operand.packed else " * params." ~ name ~ "_stride" ~ (rank - 1) }};
 }
 
-#if operand.blocks
+#from "lib/planes.wgsl" import bit, byte, factors_of
+#if operand.blocks and lanes == 32
+#include "lib/spans.wgsl"
+#elif operand.blocks
 #include "lib/blocks.wgsl"
 #elif operand.packed
 #set words = lanes // in_word
@@ -92,6 +95,9 @@ fn read_{{ name }}(index: u32) -> {{ scalar }} {
 fn fetch_{{ name }}({{ coordinates }}) -> {{ value }} {
 #if lanes == 1
     return read_{{ name }}({{ name }}_index({{ outer }}last));
+#elif operand.repeats
+    let element = read_{{ name }}({{ name }}_index({{ outer }}0u));
+    return {{ value }}({{ "element, " * lanes }});
 #else
     let first = last * {{ lanes }}u;
     let end = params.{{ name }}_length - 1u;

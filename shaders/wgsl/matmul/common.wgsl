@@ -35,34 +35,73 @@ fn find_tile(group: u32) -> Tile {
     return tile;
 }
 
+#if implicit
+#include "matmul/implicit.wgsl"
+#else
+fn fetch_terms(batch: u32, row: u32, at: u32) -> x_raw {
+    return fetch_x(batch, row, at);
+}
+
 #if has_gate
 fn gated(gates: vec4f, sums: vec4f) -> vec4f {
     return vec4f({% for lane in "xyzw" %}evaluate(gates.{{ lane }}, sums.{{ lane }}), {% endfor %});
 }
 #endif
 
-fn epilogue(batch: u32, row: u32, at: u32, sums: out0_value) -> out0_value {
+fn epilogue(others: out0_value, sums: out0_value) -> out0_value {
 #if has_epilogue
-    let others = {{ "load_other(batch, row, at)" if has_other else "sums" }};
     return out0_value({% for lane in "xyzw"[:out_lanes] %}evaluate(others.{{ lane }}, sums.{{ lane }}), {% endfor %});
 #else
     return sums;
 #endif
 }
 
-// Writes the group of neighbouring products at a row and a column of the tile, if the result has it.
-fn finish(tile: Tile, tile_row: u32, tile_column: u32, products: out0_value) {
-    let row = tile.row + tile_row;
-    let column = tile.column + tile_column;
+// What the epilogue reads for a group of neighbouring products.
+struct Terms {
+#for addend in addends
+    addend{{ loop.index0 }}: {{ "addend" ~ loop.index0 ~ "_raw" if addend else "u32" }},
+#endfor
+#if has_other
+    other: other_raw,
+#endif
+}
+
+// A place is a row and a column of the tile, which the result need not have.
+fn fetch_epilogue(tile: Tile, place: vec2u) -> Terms {
+    let row = min(tile.row + place.x, params.m - 1u);
+    let at = min(tile.column + place.y, tile.columns - 1u) / {{ out_lanes }}u;
+    var terms = Terms();
+#for addend in addends
+#if addend
+    if tile.part == {{ loop.index0 }}u {
+        terms.addend{{ loop.index0 }} = fetch_addend{{ loop.index0 }}(tile.batch, row, at);
+    }
+#endif
+#endfor
+#if has_other
+    terms.other = fetch_other(tile.batch, row, at);
+#endif
+    return terms;
+}
+
+fn finish_with(tile: Tile, place: vec2u, products: out0_value, terms: Terms) {
+    let row = tile.row + place.x;
+    let column = tile.column + place.y;
     if row >= params.m || column >= tile.columns {
         return;
     }
-    let at = column / {{ out_lanes }}u;
 #for addend in addends
 #set p = loop.index0
     if tile.part == {{ p }}u {
-        let sums = products{{ " + load_addend" ~ p ~ "(tile.batch, row, at)" if addend }};
-        store_out{{ p }}(tile.batch, row, at, epilogue(tile.batch, row, at, sums));
+        let sums = products{{ " + decode_addend" ~ p ~ "(terms.addend" ~ p ~ ")" if addend }};
+        store_out{{ p }}(tile.batch, row, column / {{ out_lanes }}u, epilogue({{ "decode_other(terms.other)" if has_other else "sums" }}, sums));
     }
 #endfor
+}
+#endif
+
+// Writes the group of neighbouring products at a row and a column of the tile, if the result has it.
+fn finish(tile: Tile, tile_row: u32, tile_column: u32, products: {{ "vec4f" if implicit else "out0_value" }}) {
+    let place = vec2u(tile_row, tile_column);
+    finish_with(tile, place, products, fetch_epilogue(tile, place));
 }

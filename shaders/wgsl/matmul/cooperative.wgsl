@@ -10,6 +10,7 @@
 // - x is f16, and all weights have one format and alignment
 // - every subgroup has SUBGROUP threads, and the threads divide each tile evenly
 // - with `transposed`, there is one part and no gate, and the weight is bound as [batch, k, n]
+// - with `x_transposed`, x is bound as [batch, k, m]
 #include "matmul/common.wgsl"
 #from "lib/halves.wgsl" import factors, halves, matrix_at, matrix_types
 {{ matrix_types() }}
@@ -23,7 +24,9 @@
 const DEPTH = {{ depth }}u;
 const COLUMNS = {{ columns }}u;
 const PITCH = DEPTH / 8u + 1u;
-const WEIGHTS = {{ tile_rows }}u * PITCH;
+const X_OCTETS = {{ tile_rows if x_transposed else depth }}u / 8u;
+const X_PITCH = X_OCTETS + 1u;
+const WEIGHTS = {{ depth if x_transposed else tile_rows }}u * X_PITCH;
 const WEIGHT_OCTETS = {{ "COLUMNS" if transposed else "DEPTH" }} / 8u;
 const WEIGHT_PITCH = WEIGHT_OCTETS + 1u;
 const PAIR_PITCH = N / 2u + 1u;
@@ -47,8 +50,8 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
     let row = thread / (DEPTH / 8u);
     let octet = first / 8u + thread % (DEPTH / 8u);
     if 8u * octet < params.k {
-#for i in range(x_passes)
-        fetched.x{{ i }} = fetch_x(tile.batch, min(tile.row + row + {{ i * pass_rows }}u, params.m - 1u), octet);
+#for i in range(0 if x_transposed else x_passes)
+        fetched.x{{ i }} = fetch_terms(tile.batch, min(tile.row + row + {{ i * pass_rows }}u, params.m - 1u), octet);
 #endfor
 #for p in range(0 if transposed else addends | length)
         if tile.part == {{ p }}u {
@@ -59,6 +62,15 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
         }
 #endfor
     }
+#if x_transposed
+    let row_octet = min(tile.row / 8u + thread % X_OCTETS, (params.m - 1u) / 8u);
+#for i in range(x_passes)
+    let x_depth{{ i }} = first + (thread + {{ i }}u * THREADS) / X_OCTETS;
+    if x_depth{{ i }} < params.k {
+        fetched.x{{ i }} = fetch_x(tile.batch, x_depth{{ i }}, row_octet);
+    }
+#endfor
+#endif
 #if transposed
     let column_octet = min(tile.column / 8u + thread % WEIGHT_OCTETS, (tile.columns - 1u) / 8u);
 #for j in range(weight_passes)
@@ -80,12 +92,12 @@ fn run(group: u32, thread: u32) {
     var sums{{ i }}_{{ j }} = Sums();
 #endfor
 #endfor
-    let x_slot = thread + thread / (DEPTH / 8u);
+    let x_slot = thread + thread / X_OCTETS;
     let weight_slot = WEIGHTS + thread + thread / WEIGHT_OCTETS;
     var fetched = fetch(tile, 0u, thread);
     for (var first = 0u; first < params.k; first += DEPTH) {
 #for i in range(x_passes)
-        put_tiles(x_slot + {{ i * pass_rows }}u * PITCH, halves_x(fetched.x{{ i }}));
+        put_tiles(x_slot + {{ i }}u * THREADS / X_OCTETS * X_PITCH, halves_x(fetched.x{{ i }}));
 #endfor
 #for j in range(weight_passes)
         put_tiles(weight_slot + {{ j }}u * THREADS / WEIGHT_OCTETS * WEIGHT_PITCH, halves_weight0(fetched.weight{{ j }}));
@@ -97,7 +109,11 @@ fn run(group: u32, thread: u32) {
             const STEP = {{ step }}u;
 #for i in range(high)
             let row{{ i }} = first_row + {{ i * m }}u;
+#if x_transposed
+            let left{{ i }} = coopLoad<Left>({{ matrix_at("tiles", "STEP * X_PITCH + row" ~ i ~ " / 8u", "X_PITCH") }});
+#else
             let left{{ i }} = coopLoadT<Left>({{ matrix_at("tiles", "row" ~ i ~ " * PITCH + STEP / 8u", "PITCH") }});
+#endif
 #endfor
 #for j in range(wide)
             let column{{ j }} = first_column + {{ j // 2 * n + j % 2 * columns // 2 }}u;
@@ -115,27 +131,41 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
     }
 
+    // A thread finishes `turns` quads of each pair, and fetches their other terms a pair ahead.
+#set quads = (1 if has_gate else 2) * m * n // 4
+#set turns = (quads + subgroup - 1) // subgroup
+#set pair_count = high * wide // 2
     const QUADS = N / 4u;
     let own = thread / SUBGROUP * M * PAIR_PITCH;
-    for (var pair = 0u; pair < {{ high * wide // 2 }}u; pair++) {
-#for pair in range(high * wide // 2)
+    var corner = vec2u(first_row, first_column);
+#for i in range(turns)
+    let line{{ i }} = (thread % SUBGROUP + {{ i }}u * SUBGROUP) / QUADS;
+    let quad{{ i }} = (thread + {{ i * subgroup % (n // 4) }}u) % QUADS;
+    let place{{ i }} = vec2u(line{{ i }} % M, line{{ i }} / M * COLUMNS / 2u + 4u * quad{{ i }});
+    var next{{ i }} = fetch_epilogue(tile, corner + place{{ i }});
+#endfor
+    for (var pair = 0u; pair < {{ pair_count }}u; pair++) {
+#for pair in range(pair_count)
         if pair == {{ pair }}u {
 #for half in range(2)
             coopStoreT(sums{{ pair // (wide // 2) }}_{{ 2 * pair % wide + half }}, &pairs[own + {{ half }}u * QUADS], PAIR_PITCH);
 #endfor
         }
 #endfor
+        let following = min(pair + 1u, {{ pair_count - 1 }}u);
+        let here = corner;
+        corner = vec2u(first_row + following / {{ wide // 2 }}u * M, first_column + following % {{ wide // 2 }}u * N);
+#for i in range(turns)
+        let terms{{ i }} = next{{ i }};
+        next{{ i }} = fetch_epilogue(tile, corner + place{{ i }});
+#endfor
         workgroupBarrier();
-        let pair_row = first_row + pair / {{ wide // 2 }}u * M;
-        let pair_column = first_column + pair % {{ wide // 2 }}u * N;
-        for (var at = thread % SUBGROUP; at < {{ 1 if has_gate else 2 }}u * M * QUADS; at += SUBGROUP) {
-            let quad = at % QUADS;
-            let row = at / QUADS % M;
-            let half = at / QUADS / M;
-            let slot = own + row * PAIR_PITCH + half * QUADS + quad;
-            let products = {{ "gated(pairs[slot + QUADS], pairs[slot])" if has_gate else "pairs[slot]" }};
-            finish(tile, pair_row + row, pair_column + half * COLUMNS / 2u + 4u * quad, products);
+#for i in range(turns)
+        if thread % SUBGROUP + {{ i }}u * SUBGROUP < {{ quads }}u {
+            let slot = own + line{{ i }} % M * PAIR_PITCH + line{{ i }} / M * QUADS + quad{{ i }};
+            finish_with(tile, here + place{{ i }}, {{ "gated(pairs[slot + QUADS], pairs[slot])" if has_gate else "pairs[slot]" }}, terms{{ i }});
         }
+#endfor
         workgroupBarrier();
     }
 }

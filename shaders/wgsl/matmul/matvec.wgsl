@@ -102,7 +102,7 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #endif
         let result = sums{{ r }}.{{ "xyzw"[:out_lanes] }}{{ " + decode_addend" ~ p ~ "(addend" ~ r ~ ")" if addends[p] }};
         let at = column0 / {{ out_lanes }}u;
-        store_out{{ p }}(tile.batch, row{{ r }}, at, epilogue(tile.batch, row{{ r }}, at, result));
+        store_out{{ p }}(tile.batch, row{{ r }}, at, epilogue({{ "load_other(tile.batch, row" ~ r ~ ", at)" if has_other else "result" }}, result));
     }
 #endfor
 }

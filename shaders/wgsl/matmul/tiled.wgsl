@@ -39,7 +39,7 @@ fn fetch(tile: Tile, first_quad: u32, x_share: vec2u, weight_share: vec2u) -> Fe
     let x_quad = first_quad + x_share.y;
     if 4u * x_quad < params.k {
 #for i in range(row_blocks)
-        fetched.x{{ i }} = fetch_x(tile.batch, min(tile.row + {{ 64 * i }}u + x_share.x, params.m - 1u), x_quad);
+        fetched.x{{ i }} = fetch_terms(tile.batch, min(tile.row + {{ 64 * i }}u + x_share.x, params.m - 1u), x_quad);
 #endfor
     }
     let quad = first_quad + weight_share.y;

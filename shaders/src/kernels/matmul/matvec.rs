@@ -2,7 +2,7 @@
 
 use heapwise_backend::{DType, Linear};
 
-use super::{Tiling, start, weights};
+use super::{Tiling, Transposed, start, weights};
 use crate::kernels::{Launcher, shape};
 use crate::launch::Launch;
 
@@ -26,12 +26,9 @@ impl Launcher<'_> {
             special.unwrap_or_else(|| self.sharing(linear, rows, octets, unrolls));
         let columns = threads / reduction_group * out_lanes;
         let tiling = Tiling { threads, rows, columns, in_lanes: 8, out_lanes };
-        let mut launch = start("matmul/matvec", linear, &tiling, false);
+        let mut launch = start("matmul/matvec", linear, None, &tiling, Transposed::default());
         launch.reduction_group(self.capabilities, reduction_group).set("unroll", unroll);
         launch.set("ragged", !octets.is_multiple_of(reduction_group * unroll));
-        if let Some(norm) = &linear.norm {
-            launch.set("norm", true).input("norm", &norm.weight, 8).param_f32("eps", norm.eps);
-        }
         launch
     }
 

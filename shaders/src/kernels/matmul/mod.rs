@@ -1,12 +1,13 @@
 //! Matrix products. Here every matrix of a [`Linear`] has a batch axis in front.
 
+mod integers;
 mod matvec;
 mod tiles;
 
-use heapwise_backend::{DType, Linear, LinearPart, MatMul, View};
+use heapwise_backend::{Convolution, DType, Layout, Linear, LinearPart, MatMul, View};
 use minijinja::Value;
 
-use super::{Launcher, Matrices, shape, with_axis};
+use super::{Launcher, Matrices, shape, windows, with_axis};
 use crate::launch::Launch;
 pub(super) use tiles::has_tile;
 
@@ -22,7 +23,23 @@ struct Tiling {
     out_lanes: usize,
 }
 
+/// Which operands a kernel binds with their last two axes exchanged, since they run along those.
+#[derive(Clone, Copy, Default)]
+struct Transposed {
+    x: bool,
+    weight: bool,
+}
+
 impl Launcher<'_> {
+    /// The tiles are chosen as for a matmul of its im2col.
+    pub(super) fn implicit_gemm(&mut self, step: &Convolution) -> Launch {
+        let weight = step.weight.with_layout(step.weight.split_axis(0, step.groups));
+        let ([groups, n, k], m) = (shape(&weight), step.out.len() / step.out.shape[1]);
+        let x = step.windows.x.with_layout(Layout::dense(&[groups, m, k]));
+        let out = step.out.with_layout(Layout::dense(&[groups, m, n]));
+        self.in_tiles(&Linear::new(x, vec![LinearPart { weight, addend: None, out }]), Some(step))
+    }
+
     /// Longer sums go in pieces, each of which adds the result of the last.
     pub(super) fn matmul(&mut self, step: &MatMul) -> Vec<Launch> {
         let k = step.a.shape[2];
@@ -54,7 +71,8 @@ impl Launcher<'_> {
         // A tile would repeat the norm for each block of columns, and fetches all weights alike.
         let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
         let alike = weights(&linear).all(|weight| form(weight) == form(&linear.parts[0].weight));
-        let runs = self.has_few_rows(&linear) || (linear.norm.is_none() && alike);
+        let runs = self.has_few_rows(&linear)
+            || (linear.norm.is_none() && (alike || self.integer_matvec(&linear).is_some()));
         (runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
     }
 
@@ -79,6 +97,9 @@ impl Launcher<'_> {
     }
 
     fn product(&mut self, linear: &Linear) -> Launch {
+        if let Some(launch) = self.integer_matvec(linear) {
+            return launch;
+        }
         if self.has_few_rows(linear) {
             return self.matvec(linear);
         }
@@ -86,8 +107,13 @@ impl Launcher<'_> {
         if let Some(row) = column_as_row(linear) {
             return self.matvec(&row);
         }
+        self.in_tiles(linear, None)
+    }
+
+    fn in_tiles(&mut self, linear: &Linear, convolution: Option<&Convolution>) -> Launch {
         let matrices = self.matrices_for(linear);
-        matrices.and_then(|m| self.cooperative(linear, m)).unwrap_or_else(|| self.tiled(linear))
+        let launch = matrices.and_then(|own| self.cooperative(linear, convolution, own));
+        launch.unwrap_or_else(|| self.tiled(linear, convolution))
     }
 }
 
@@ -120,7 +146,14 @@ fn weights(linear: &Linear) -> impl Iterator<Item = &View> {
 }
 
 /// A launch with all that `matmul/common.wgsl` needs.
-fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: bool) -> Launch {
+fn start(
+    kernel: &'static str,
+    linear: &Linear,
+    convolution: Option<&Convolution>,
+    tiling: &Tiling,
+    transposed: Transposed,
+) -> Launch {
+    let oriented = |view: &View, turns| if turns { view.transposed(1, 2) } else { view.clone() };
     let &Tiling { threads, rows, columns, in_lanes, out_lanes } = tiling;
     let [batch, m, k] = shape(&linear.x);
     let mut launch = Launch::new(kernel, threads, tiling.groups(linear));
@@ -128,7 +161,15 @@ fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: boo
     // Saves divisions where a launch is short enough for them to count.
     launch.set("one_row_tile", batch == 1 && m == 1);
     launch.param("m", m).param("k", k).param("row_tiles", m.div_ceil(rows));
-    launch.input("x", &linear.x, in_lanes);
+    if let Some(Convolution { windows, groups, epilogue, out, .. }) = convolution {
+        launch.set("implicit", true).param("vectors", windows.x.shape[1] / groups / in_lanes);
+        windows::bind(&mut launch, windows, in_lanes, epilogue.as_ref(), out);
+    } else {
+        launch.input("x", &oriented(&linear.x, transposed.x), in_lanes.min(8));
+    }
+    if let Some(norm) = &linear.norm {
+        launch.set("norm", true).input("norm", &norm.weight, 8).param_f32("eps", norm.eps);
+    }
     if let Some(expr) = linear.expr() {
         super::expr::describe_function(&mut launch, expr, 2);
         launch.set(if linear.gate.is_some() { "has_gate" } else { "has_epilogue" }, true);
@@ -141,12 +182,13 @@ fn start(kernel: &'static str, linear: &Linear, tiling: &Tiling, transposed: boo
     }
     let mut blocks = 0;
     for (p, part) in linear.parts.iter().enumerate() {
-        let layout = if transposed { &part.weight.transpose(1, 2) } else { &part.weight.layout };
-        launch.input(format!("weight{p}"), &part.weight.with_layout(layout.clone()), in_lanes);
+        launch.input(format!("weight{p}"), &oriented(&part.weight, transposed.weight), in_lanes);
         if let Some(addend) = &part.addend {
             launch.input(format!("addend{p}"), addend, out_lanes);
         }
-        launch.output(format!("out{p}"), &part.out, out_lanes);
+        if convolution.is_none() {
+            launch.output(format!("out{p}"), &part.out, out_lanes);
+        }
         launch.param(format!("n{p}"), part.out.shape[2]).param(format!("first_block{p}"), blocks);
         blocks += tiling.blocks(part);
     }

@@ -1,0 +1,102 @@
+//! Top-k routing, and the grouped matmul.
+
+use heapwise_backend::{DType, GroupedLinear, Route, View};
+
+use super::{Launcher, Matrices, THREADS, shape};
+use crate::launch::Launch;
+
+/// The most experts that workgroup memory has a place for.
+const MAX_EXPERTS: usize = 1024;
+/// lavapipe cuts a thread's loops off at 65,535 turns in all.
+const MAX_DEPTH: usize = 1 << 17;
+const MAX_SORTED: usize = 1 << 22;
+/// The rows of x in a tile, and the elements along k that it holds at a time.
+const TILE: usize = 32;
+/// The rows of weights in a tile of cooperative matrices: a tile's side for each subgroup.
+const MATRIX_WEIGHTS: usize = 4 * TILE;
+
+impl Launcher<'_> {
+    pub(super) fn route(&self, step: &Route) -> Option<Launch> {
+        let ([tokens, experts], [_, choices]) = (shape(&step.logits), shape(&step.ids));
+        if experts > MAX_EXPERTS {
+            return None;
+        }
+        let threads = experts.next_power_of_two().clamp(32, THREADS);
+        let mut launch = Launch::new("experts/route", threads, tokens);
+        launch.set("capacity", experts.next_power_of_two()).set("normalize", step.normalize);
+        launch.param("experts", experts).param("choices", choices).input("logits", &step.logits, 1);
+        launch.output("weights", &step.weights, 1).output("ids", &step.ids, 1);
+        Some(launch)
+    }
+
+    pub(super) fn grouped_linear(&mut self, step: &GroupedLinear) -> Option<Vec<Launch>> {
+        let ([experts, _, k], pairs) = (shape(&step.weight), step.ids.len());
+        if k > MAX_DEPTH {
+            return None;
+        }
+        if !step.shares_experts() || experts > MAX_EXPERTS || pairs > MAX_SORTED {
+            return Some(vec![self.grouped_matvec(step)]);
+        }
+        let order = self.scratch(0, DType::U32, &[pairs]);
+        let tiles = self.scratch(1, DType::U32, &[step.most_tiles(TILE), 4]);
+        let mut sort = Launch::new("experts/sort", THREADS, 1);
+        sort.set("capacity", experts.next_power_of_two() + 1).set("tile", TILE);
+        sort.param("pairs", pairs).param("most_tiles", tiles.shape[0]);
+        choice_of_experts(&mut sort, step);
+        sort.input("ids", &step.ids, 1).output("order", &order, 1).output("tiles", &tiles, 4);
+        Some(vec![sort, self.grouped_tiles(step, &order, &tiles)])
+    }
+
+    fn grouped_matvec(&self, step: &GroupedLinear) -> Launch {
+        const THREADS: usize = 128;
+        let [_, n, k] = shape(&step.weight);
+        let (octets, lanes) = (k.div_ceil(8), 4 / step.weights().count());
+        let sharers = self.reduction_group_size(1 << octets.div_ceil(2).ilog2()).min(32);
+        let blocks = n.div_ceil(THREADS / sharers * lanes);
+        let mut launch = Launch::new("experts/matvec", THREADS, step.ids.len() * blocks);
+        let most = if self.capabilities.software { 1 } else { 4 };
+        let turns = octets.div_ceil(sharers);
+        launch.set("unroll", turns.div_ceil(turns.div_ceil(most)));
+        launch.reduction_group(self.capabilities, sharers).input("ids", &step.ids, 1);
+        operands(&mut launch, step, blocks, [8, lanes]);
+        launch
+    }
+
+    fn grouped_tiles(&self, step: &GroupedLinear, order: &View, tiles: &View) -> Launch {
+        let staged = (TILE + MATRIX_WEIGHTS) * (TILE / 8 + 1) + TILE * (MATRIX_WEIGHTS / 4 + 1);
+        let suits = |&Matrices { m, n, k, subgroup, .. }: &Matrices| {
+            m.max(n).max(k) <= TILE && subgroup <= TILE && self.fits(staged)
+        };
+        let matrices = self.matrices().filter(|own| step.x.dtype == DType::F16 && suits(own));
+        let (kernel, threads, weight_rows, lanes) = match matrices {
+            Some(own) => ("experts/cooperative", 4 * own.subgroup, MATRIX_WEIGHTS, [8, 4]),
+            None => ("experts/tiled", 128, 2 * TILE, [4, 2]),
+        };
+        let columns = weight_rows / step.weights().count();
+        let blocks = step.out.shape[2].div_ceil(columns);
+        let mut launch = Launch::new(kernel, threads, tiles.shape[0] * blocks);
+        matrices.into_iter().for_each(|own| own.configure(&mut launch));
+        launch.set("tile_columns", columns).param("most_tiles", tiles.shape[0]);
+        launch.input("order", order, 1).input("tiles", tiles, 4);
+        operands(&mut launch, step, blocks, lanes);
+        launch
+    }
+}
+
+fn choice_of_experts(launch: &mut Launch, step: &GroupedLinear) {
+    launch.param("choices", step.ids.shape[1]).param("experts", step.weight.shape[0]);
+    launch.param("base", step.base).param("keep_missing", step.keep_missing.into());
+}
+
+/// Adds all that `experts/common.wgsl` needs.
+fn operands(launch: &mut Launch, step: &GroupedLinear, blocks: usize, lanes: [usize; 2]) {
+    let ([_, n, k], [in_lanes, out_lanes]) = (shape(&step.weight), lanes);
+    choice_of_experts(launch, step);
+    launch.param("n", n).param("k", k).param("blocks", blocks).set("out_lanes", out_lanes);
+    launch.input("x", &step.x, in_lanes).input("weight", &step.weight, in_lanes);
+    if let Some(gate) = &step.gate {
+        super::expr::describe_function(launch, &gate.expr, 2);
+        launch.set("has_gate", true).input("gate", &gate.weight, in_lanes);
+    }
+    launch.output("out", &step.out, out_lanes);
+}
