@@ -229,6 +229,14 @@ def decoder() -> None:
         reals(2, 3, 1, 2),
         states=1,
     )
+    add(
+        "scattered_slots",
+        lambda rows, slots, cache: cache.index_put((slots // 2, slots % 2), rows),
+        torch.arange(8.0).reshape(2, 2, 1, 2),
+        torch.tensor([[5, 0], [2, 3]], dtype=torch.int32),
+        -torch.arange(12.0).reshape(3, 2, 1, 2),
+        states=1,
+    )
     add("follows_the_last_id_only", lambda p: [p[:, -1:] + 1, p], integers(0, 9, 2, 3), states=1)
     add(
         "greedy_over_a_vocabulary",
@@ -391,6 +399,8 @@ def strides_and_statistics() -> None:
 
 
 def signals() -> None:
+    left, right = torch.arange(12.0).view(2, 3, 2), torch.arange(24.0).view(2, 3, 4)
+    add("einsum::batch_in_the_middle", lambda *x: torch.einsum("ibk,kbj->jbi", *x), left, right)
     x = torch.tensor([0.0, 1e-4, -0.3, 0.5, 2.5, -7.75, 9.0, 40.5, -50.25, math.nan])
     for name in ["erfcx", "i0e", "i1e"]:
         add(f"::{name}::edges", getattr(torch.special, name), x[x != -50.25])
@@ -402,6 +412,53 @@ def signals() -> None:
         return [torch.view_as_real(own) for own in results]
 
     add("dft::one_matmul", transforms, reals(3, 4, 2))
+
+
+def delta_rule(*operands: Tensor) -> list[Tensor]:
+    q, k, v, decay, beta, _, state = operands
+    q, k = (own.repeat_interleave(v.shape[2] // own.shape[2], 2) for own in (q, k))
+    results = []
+    for token in range(q.shape[1]):
+        state = state * decay[:, token, :, None, None].exp()
+        error = v[:, token] - torch.einsum("bhvk,bhk->bhv", state, k[:, token])
+        state = state + torch.einsum("bh,bhv,bhk->bhvk", beta[:, token], error, k[:, token])
+        results.append(0.25 * torch.einsum("bhvk,bhk->bhv", state, q[:, token]))
+    return [torch.stack(results, 1), state]
+
+
+def experts_and_recurrences() -> None:
+    def routed(logits: Tensor, k: int, normalize: bool) -> list[Tensor]:
+        weights, ids = logits.softmax(-1).topk(k)
+        return [weights / weights.sum(-1, keepdim=True) if normalize else weights, ids.int()]
+
+    def grouped(x: Tensor, ids: Tensor, weight: Tensor) -> Tensor:
+        return (weight[ids] @ x[..., None])[..., 0]
+
+    def convolved(x: Tensor, weight: Tensor, _: Tensor, state: Tensor) -> list[Tensor]:
+        joined = torch.cat([state, x], 1)
+        return [F.conv1d(joined.mT, weight[:, None], groups=len(weight)).mT, joined[:, -2:]]
+
+    add("route::over_the_chosen", lambda logits: routed(logits, 3, True), reals(2, 5))
+    add("route::over_all", lambda logits: routed(logits, 2, False), reals(2, 5))
+    ids, up, gate = integers(0, 3, 2, 2), reals(3, 2, 3), reals(3, 2, 3)
+    add("grouped_linear::one_token", grouped, reals(2, 2, 3), ids, up)
+    add(
+        "grouped_gated::one_token",
+        lambda x, ids, up, gate: F.silu(grouped(x, ids, gate)) * grouped(x, ids, up),
+        *(reals(2, 1, 3), ids, up, gate),
+    )
+    past = torch.tensor([3]).int()
+    sequences = reals(1, 3, 2, 2), reals(1, 3, 2, 2), reals(1, 3, 4, 3)
+    gates, state = (-reals(1, 3, 4).abs(), reals(1, 3, 4).sigmoid()), reals(1, 4, 3, 2)
+    add("gated_delta_rule::one_token", delta_rule, *sequences, *gates, past, state, states=1)
+    operands = reals(1, 3, 2), reals(2, 3), past, reals(1, 2, 2)
+    add("causal_conv1d::one_token", convolved, *operands, states=1)
+    q, frequencies, past = reals(2, 2, 1, 6), torch.tensor([1.0, 0.125]), past.repeat(2)
+    part = rotate(q[..., :4].double(), frequencies.double(), past, False)
+    turned = [torch.cat([part, q[..., 4:]], -1)] * 2
+    add(
+        "partial_rope::a_quarter", lambda *_: turned, q, q, q, frequencies, reals(6), reals(6), past
+    )
 
 
 def main() -> None:
@@ -419,6 +476,7 @@ def main() -> None:
         losses,
         strides_and_statistics,
         signals,
+        experts_and_recurrences,
     ]:
         family()
     versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}

@@ -41,6 +41,12 @@ impl Case {
         matches!(&self.check, Check::Experiment(experiment) if experiment.mode.is_worst)
     }
 
+    /// It goes by the name, so a new case moves no other in or out.
+    pub fn is_in_sample(&self) -> bool {
+        let sum: usize = self.name.bytes().map(usize::from).sum();
+        matches!(self.check, Check::Promise(_)) || sum.is_multiple_of(4)
+    }
+
     /// Gives the reason if the case is skipped, and as an error if it fails or panics.
     pub fn run(&self, lab: &Lab) -> Result<Option<String>, String> {
         if let Some(part) = lab.lacks.iter().find(|part| part.is_needed_by(&self.name)) {
@@ -85,11 +91,12 @@ mod tests {
         for case in cases.iter().filter(|case| matches!(case.check, Check::Gradient(_))) {
             case.op.map(|op| ops.remove(op));
         }
-        // These make no float from a float.
+        // These make no float from a float, or else are only for inference.
         let excused = "all any argmin bitwise_and bitwise_invert bitwise_left_shift bitwise_or \
-            bitwise_right_shift bitwise_xor embedding_quantized equal greater greater_equal isfinite \
+            bitwise_right_shift bitwise_xor embedding_quantized equal gated_delta_rule greater \
+            greater_equal grouped_linear_quantized isfinite \
             isinf isnan less less_equal logical_and logical_not logical_or logical_xor next_positions \
-            not_equal random_integers searchsorted signbit";
+            not_equal random_integers searchsorted signbit write_paged_cache";
         assert_eq!(Vec::from_iter(ops), Vec::from_iter(excused.split_whitespace()));
     }
 

@@ -17,8 +17,9 @@ const FIXTURE: &[u8] = include_bytes!("../data/oracle.safetensors");
 /// Neither library has our generator. `oracle/create.rs` tests these by its published answers.
 const RANDOM_OPS: [&str; 3] = ["random_integers", "random_normal", "random_uniform"];
 
-/// These are `embedding` and `linear` on decoded blocks, and a promise holds the decoding to gguf's.
-const QUANTIZED_OPS: [&str; 2] = ["embedding_quantized", "linear_quantized"];
+/// These are the plain ops on decoded blocks, and a promise holds the decoding to gguf's.
+const QUANTIZED_OPS: [&str; 3] =
+    ["embedding_quantized", "grouped_linear_quantized", "linear_quantized"];
 
 /// Some settings, such as a scale, are f32 here and f64 there.
 const TOLERANCE: f64 = 1e-6;

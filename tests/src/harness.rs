@@ -13,13 +13,15 @@ use parking_lot::Mutex;
 
 use crate::case::{Case, Check};
 use crate::lab::Lab;
+use crate::ops::FUSED_GRADIENTS;
 use crate::wrappers::Recorder;
 use crate::{Optional, Report, Selection, Summary, Tier, skip, trial};
 
 /// The `main` of a backend's test, which has `harness = false`.
 ///
 /// It takes libtest's arguments, and `--include-ignored` adds the full tier. A backend that is
-/// unavailable has every case [skipped](skip).
+/// unavailable has every case [skipped](skip). The one that `HEAPWISE_SAMPLE` names runs every promise,
+/// and a fixed quarter of the other cases.
 pub fn main(
     backend: &str,
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
@@ -54,11 +56,14 @@ pub fn main_without(
             return ExitCode::FAILURE;
         }
     };
+    let takes_sample = std::env::var("HEAPWISE_SAMPLE").is_ok_and(|named| named == backend);
     let trials = cases.filter(|case| lab.has_mode_of(case)).map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
-        let run =
-            move || Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with));
+        let run = move || match takes_sample && !case.is_in_sample() {
+            true => Ok(Completion::ignored_with("not in the sample")),
+            false => Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with)),
+        };
         Trial::ignorable_test(name, run).with_ignored_flag(ignored)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
@@ -132,9 +137,14 @@ pub fn plans(
 ) -> Vec<Plan> {
     let recorder = Arc::new(Recorder::new(info.clone(), supports));
     for case in Case::list(Tier::Quick).into_iter().filter(|case| !case.is_worst()) {
-        if let Check::Experiment(experiment) = case.check
-            && let Err(error) = experiment.rehearse(recorder.clone())
-        {
+        let outcome = match case.check {
+            Check::Experiment(experiment) => experiment.rehearse(recorder.clone()),
+            Check::Gradient(experiment) if FUSED_GRADIENTS.contains(&&*case.name) => {
+                experiment.rehearse_gradient(recorder.clone())
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = outcome {
             panic!("{}: {error}", case.name);
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use heapwise_backend::{Plan, Step};
-use heapwise_core::{DeviceInfo, DeviceKind};
+use heapwise_core::{DType, DeviceInfo, DeviceKind};
 
 use crate::Tier;
 use crate::case::{Case, Check};
@@ -58,10 +58,8 @@ fn dtypes() -> BTreeMap<&'static str, String> {
     for case in Case::list(Tier::Full) {
         let dtype = case.name.rsplit("::").nth(1).and_then(|types| types.split('_').next());
         if let Some((op, dtype)) = case.op.zip(dtype) {
-            found
-                .entry(op)
-                .or_default()
-                .insert(if dtype.contains('q') { "quantised" } else { dtype }.into());
+            let is_packed = DType::QUANTIZED.iter().any(|own| own.name().starts_with(dtype));
+            found.entry(op).or_default().insert(if is_packed { "quantised" } else { dtype }.into());
         }
     }
     let words = |found: &BTreeSet<String>| {

@@ -7,7 +7,7 @@ use super::{length, pick};
 use crate::case::Case;
 use crate::table::types::*;
 use crate::table::{
-    Operand, PORTABLE, Problem, Row, SHARDED, Table, formula, heavy, large, only, row,
+    Operand, PORTABLE, Problem, Row, SHARDED, Slope, Table, formula, heavy, large, only, row,
 };
 
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ struct Attention {
     key_lengths: Option<&'static [i64]>,
     soft_cap: Option<f32>,
     has_sinks: bool,
+    /// That of a paged cache, which divides `keys`.
+    block_len: Option<usize>,
 }
 
 impl Attention {
@@ -46,6 +48,10 @@ impl Attention {
 
     const fn capped(self, soft_cap: f32) -> Self {
         Self { soft_cap: Some(soft_cap), ..self }
+    }
+
+    const fn paged(self, block_len: usize) -> Self {
+        Self { block_len: Some(block_len), ..self }
     }
 
     const fn with_sinks(self) -> Self {
@@ -81,6 +87,7 @@ const fn over(q: [usize; 4], keys: usize, kv_heads: usize, sees: Sees) -> Attent
         key_lengths: None,
         soft_cap: None,
         has_sinks: false,
+        block_len: None,
     }
 }
 
@@ -143,6 +150,13 @@ const ROWS: &[Row<Attention>] = &[
     row("sinks",                       FLOATS,      over([2, 33, 4, 64], 20, 2, Causal).with_sinks()).also(&SHARDED),
     row("sinks_in_decode",             &[BF16],     over([2, 1, 8, 64], 600, 1, After(&[590, 2])).with_sinks()),
     row("all_options",                 &[F16, F32], over([2, 35, 4, 64], 540, 2, Biased).after(&[500, 30]).within(70).up_to(&[520, 540]).capped(3.0).with_sinks()).also(&SHARDED),
+    row("paged_decode",                FLOATS,      over([4, 1, 4, 128], 320, 2, After(&[319, 0, -5, 100])).paged(32)).also(&SHARDED),
+    row("paged_decode_in_groups_of_8", &[F16],      over([2, 1, 8, 64], 1504, 1, After(&[1400, 31])).paged(32)),
+    row("paged_prefill",               &[F16, F32], over([2, 37, 4, 64], 160, 2, After(&[100, -3])).paged(16)).also(&PORTABLE),
+    row("paged_in_odd_blocks",         &[BF16],     over([2, 20, 2, 16], 91, 1, Causal).paged(7).within(30).up_to(&[91, 80]).capped(3.0).with_sinks()),
+    row("paged_in_one_block",          &[F32],      over([3, 1, 2, 16], 50, 1, All).paged(50)),
+    row("paged_with_a_mask",           &[F16],      over([2, 3, 2, 16], 24, 1, Biased).paged(4)),
+    row("paged_and_past_any_kernel",   &[F32],      over([2, 1, 2, 576], 12, 1, After(&[9, 2])).paged(4)),
     only("decode_not_through_f16",     &[BF16],     Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
     only("prefill_not_through_f16",    &[BF16],     Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
 
@@ -150,6 +164,9 @@ const ROWS: &[Row<Attention>] = &[
     heavy("batch_that_fills_a_large_gpu",    &[F16], over([67, 1, 8, 128], 12, 4, After(&[11, 3, 0]))),
     heavy("keys_past_a_driver_loop_limit",   &[F32], over([1, 16, 1, 4], 70_000, 1, Causal)),
     heavy("prefill_that_fills_a_large_gpu",  &[F16], over([17, 65, 4, 64], 330, 2, After(&[0, -9, 260, 3, -70, -20, -40, -30]))),
+    heavy("paged_prefill_that_fills_a_gpu",  &[F16], over([17, 65, 4, 64], 352, 2, After(&[0, -9, 260, 3, -70, -20, -40, -30])).paged(32)),
+    heavy("paged_keys_past_one_sum",         &[F32], over([1, 16, 1, 4], 4800, 1, After(&[4700])).paged(32)),
+    large("wide_paged_that_fills_a_gpu",     &[F16, BF16], over([18, 40, 8, 128], 608, 2, After(&[0, -9, 555, 3, -40, 100, -30])).paged(32)),
     large("wide_prefill_that_fills_a_gpu",   &[F16, BF16], over([18, 40, 8, 128], 600, 2, After(&[0, -9, 555, 3, -40, 100, -30, -20, -9]))),
     large("window_that_fills_a_gpu",         &[F16, BF16], over([3, 400, 8, 128], 700, 8, Window(DType::Bool, 150))),
     large("padded_batch_that_fills_a_gpu",   &[F16],  over([9, 70, 8, 64], 513, 8, Padded(&[513, 0, 130, 7]))),
@@ -216,12 +233,21 @@ fn mask(Attention { q, keys, sees, .. }: Attention, main: DType) -> Option<Opera
 
 fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
     let Attention { q, keys, kv_heads, sees, sharpness, mean, scale, .. } = attention;
-    let Attention { past, window, key_lengths, soft_cap, has_sinks, .. } = attention;
+    let Attention { past, window, key_lengths, soft_cap, has_sinks, block_len, .. } = attention;
     let [batch, tokens, heads, width] = q;
+    // The blocks of the rows take turns, from the end of a paged cache to its start.
+    let (columns, each) = block_len.map_or((1, keys), |length| (keys / length, length));
+    let blocks = batch * columns;
+    let table = Operand::integers(DType::I32, &[batch, columns], move |index, _| match index {
+        [0, 0] => -1,
+        _ => (blocks - 1 - index[1] * batch - index[0]) as i64,
+    });
     let cache = |mean: f64| {
-        Operand::reals(main, &[batch, keys, kv_heads, width], move |index, rng| {
+        Operand::reals(main, &[blocks, each, kv_heads, width], move |index, rng| {
+            let turn = block_len.map_or(index[0], |_| blocks - 1 - index[0]);
+            let (row, key) = (turn % batch, turn / batch * each + index[1]);
             let is_before = |counts: Option<&[i64]>, more: usize| {
-                counts.is_none_or(|own| (index[1] as i64) < own[index[0] % own.len()] + more as i64)
+                counts.is_none_or(|own| (key as i64) < own[row % own.len()] + more as i64)
             };
             let is_seen = is_before(past, tokens) && is_before(key_lengths, 0);
             if is_seen { mean + scale * Operand::bell(rng) } else { f64::NAN }
@@ -236,16 +262,18 @@ fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
         key_lengths.map(|lengths| Operand::per_row(batch, lengths)),
         mask(attention, main),
         has_sinks.then(|| Operand::reals(main, &[heads], sink)),
+        block_len.map(|_| table),
     ];
     let given = optional.each_ref().map(Option::is_some);
-    let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale);
+    let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale)
+        .with_slope(block_len.map_or(Slope::Smooth, |_| Slope::Kinked));
     let inputs =
         [queries, cache(mean), cache(0.5)].into_iter().chain(optional.into_iter().flatten());
     let formula = formula!(|nn, x| {
         // Not the usual 1 / √width, which a kernel might assume.
         let mut options = nn::AttentionOptions::new(0.9 / (width as f32).sqrt());
         let mut rest = x[3..].iter();
-        [options.past, options.key_lengths, options.mask, options.sinks] =
+        [options.past, options.key_lengths, options.mask, options.sinks, options.block_table] =
             given.map(|is_given| is_given.then(|| rest.next()).flatten());
         (options.causal, options.window, options.soft_cap) =
             (matches!(sees, Causal), window, soft_cap);

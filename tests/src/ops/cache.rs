@@ -1,8 +1,10 @@
 //! Writes to a cache.
 
+use heapwise_core::DType;
+
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Operand, Problem, Row, SHARDED, Table, formula, heavy, row};
+use crate::table::{Operand, Problem, Row, SHARDED, Slope, Table, formula, heavy, row};
 
 /// The cache's `[batch, capacity, heads, width]`, the tokens written, and each row's past length.
 #[derive(Clone, Copy)]
@@ -25,9 +27,42 @@ const ROWS: &[Row<Write>] = &[
     heavy("more_tokens_than_one_dispatch", &[F16], Write([1, 70_010, 1, 2], 70_000, &[5])),
 ];
 
+/// A paged cache's `[blocks, block_len, heads, width]`, and the `[batch, tokens]` written.
+type Paged = ([usize; 4], [usize; 2]);
+
+#[rustfmt::skip]
+const PAGED: &[Row<Paged>] = &[
+    row("scattered_slots",       &[F16, F32], ([9, 8, 2, 64], [3, 5])).also(&SHARDED),
+    row("odd_row_shares_a_word", &[BF16],     ([5, 3, 1, 7], [6, 2])),
+    row("single_elements",       &[I32],      ([3, 50, 1, 1], [7, 1])),
+    row("no_tokens",             &[F16],      ([2, 8, 2, 4], [2, 0])),
+];
+
 pub fn cases() -> Vec<Case> {
-    Table { name: "write_cache", is_fusion: false, types: EVERY, rows: ROWS, random: None, pose }
-        .cases()
+    let (is_fusion, types) = (false, EVERY);
+    let plain = Table { name: "write_cache", is_fusion, types, rows: ROWS, random: None, pose };
+    let name = "write_paged_cache";
+    let paged = Table { name, is_fusion, types, rows: PAGED, random: None, pose: page };
+    plain.cases().into_iter().chain(paged.cases()).collect()
+}
+
+/// Distinct slots in no order, if 7 does not divide the capacity, and some that lie outside the cache.
+pub fn slots(shape: [usize; 2], capacity: usize) -> Operand {
+    Operand::integers(DType::I32, &shape, move |index, _| match index[0] * shape[1] + index[1] {
+        2 => -1,
+        4 => capacity as i64,
+        at => ((7 * at + 3) % capacity) as i64,
+    })
+}
+
+fn page((cache, written): Paged, Types { main, .. }: Types) -> Problem {
+    let rows = Operand::random(main, &[written[0], written[1], cache[2], cache[3]]);
+    let formula = formula!(|nn, x, state| {
+        nn::write_paged_cache(&mut state[0], &x[0], &x[1])?;
+        []
+    });
+    let inputs = [rows.with_slope(Slope::Kinked), slots(written, cache[0] * cache[1])];
+    Problem::new(inputs, formula).with_state([Operand::random(main, &cache)], 1)
 }
 
 fn pose(Write(cache, tokens, past): Write, Types { main, .. }: Types) -> Problem {

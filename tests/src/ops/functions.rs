@@ -56,6 +56,9 @@ const ROWS: &[Row<On>] = &[
     brief("dft::two_factors",  &[F32],  on!(Any(&[2, 210, 2]) => |x| [x[0].dft(1, false)?])),
     brief("dft::a_large_prime", &[F32], on!(Any(&[3, 2 * 37, 2]) => |x| [x[0].dft(1, true)?])),
 
+    row("einsum::batch_in_the_middle", &[F16], on!(Any(&[5, 3, 17]), Any(&[17, 3, 9]) => |x| [Values::einsum("ibk,kbj->jbi", x)?])),
+    brief("einsum::diagonal_and_broadcast", &[F32], on!(Any(&[6, 4, 6]), Any(&[1, 4, 5]) => |x| [Values::einsum("iki,ikj->ij", x)?])),
+
     // A compiler that assumes finite numbers folds these to 1 and 0.
     row("divide::by_itself", &[F32], on!(Edges(0) =>
         |x| [x[0].divide(&x[0])?, x[0].subtract(&x[0])?])).also(&SHARDED),

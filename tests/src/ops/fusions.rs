@@ -42,6 +42,12 @@ const CONVOLUTIONS: &[Row<On>] = &[
         let sums = nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?;
         [nn::batch_norm(&sums, &x[2], &x[3], None, None, 1e-5)?.add(&x[0])?.relu()?]
     })),
+    // On a GPU, the last map of a program is the one that puts the channels first again.
+    row("inside_a_model", &[F16], on!(Any(&[2, 16, 6, 7]), Weight(&[16, 16, 3, 3], 0.0, 0.1), Around(&[16], 0.0, 1.0), Around(&[16], 2.0, 0.1) => |nn, x| {
+        let sums = nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?;
+        let block = nn::batch_norm(&sums, &x[2], &x[3], None, None, 1e-5)?.add(&x[0])?.tanh()?;
+        [nn::avg_pool2d(&block, [2, 2], Window::new(2, 0))?]
+    })),
     row("depthwise_with_a_gate", &[BF16], on!(Any(&[2, 3, 9, 7]), Weight(&[3, 1, 3, 3], 0.0, 0.3), Weight(&[3], 0.0, 1.0), Any(&[2, 3, 1, 1]) => |nn, x| {
         [x[3].subtract(&nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 3)?.silu()?)?]
     })),

@@ -58,6 +58,23 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(3, 7), 1)?])),
     brief("conv1d::several_tiles",            &[BF16],     on!(Any(&[1, 2, 2101]), Weight(&[6, 2, 3], 0.0, 0.2), Weight(&[2, 1, 5], 0.0, 0.2) =>
         |nn, x| [nn::conv1d(&x[0], &x[1], None, Window::new(1, 1), 1)?, nn::conv1d(&x[0], &x[2], None, Window::new(1, 2), 2)?])),
+    brief("conv2d::groups_of_vectors",        &[F16],      on!(Any(&[2, 32, 9, 7]), Weight(&[48, 16, 2, 3], 0.0, 0.1), Weight(&[48], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), uneven(), 2)?])),
+    brief("conv2d::depthwise_in_vectors",     &[F16],      on!(Any(&[2, 16, 9, 13]), Weight(&[16, 1, 3, 3], 0.0, 0.3), Weight(&[16, 1, 1, 9], 0.0, 0.3), Weight(&[16], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[3]), uneven(), 16)?, nn::conv2d(&x[0], &x[2], None, Window::new(1, 2), 16)?])),
+    brief("conv2d::long_sums_of_few_pixels",  &[F16],      on!(Any(&[1, 200, 3, 3]), Weight(&[11, 200, 3, 3], 0.0, 0.03) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
+    brief("conv2d::residual_block_and_pools", &[F16],      on!(Any(&[2, 8, 7, 9]), Weight(&[8, 8, 3, 3], 0.0, 0.1), Weight(&[8], 0.0, 1.0) => |nn, x| {
+        let first = nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.add(&x[0])?.tanh()?;
+        let second = nn::conv2d(&first, &x[1], None, Window::new(1, 1), 1)?.add(&first)?;
+        [nn::avg_pool2d(&second, [3, 2], Window::new(2, 1))?, nn::max_pool2d(&second, [3, 3], Window::new(2, 1))?]
+    })),
+    brief("conv2d::then_norm_and_resize",     &[F32],      on!(Any(&[2, 3, 5, 6]), Weight(&[8, 3, 1, 1], 0.0, 0.5) => |nn, x| {
+        let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
+        [nn::group_norm(&sums, 2, None, None, 1e-5)?, nn::resize(&sums, [7, 4], Bilinear)?, nn::resize(&sums, [10, 12], Nearest)?]
+    })),
+    brief("conv_transpose2d::doubling",       &[F16],      on!(Any(&[2, 8, 4, 5]), Weight(&[8, 16, 3, 3], 0.0, 0.2), Weight(&[16], 0.0, 1.0) =>
+        |nn, x| [nn::conv_transpose2d(&x[0], &x[1], Some(&x[2]), Window::new(2, 1), [1, 1], 1)?])),
     brief("conv2d::no_images",                &[F32],      on!(Any(&[0, 4, 5, 5]), Weight(&[3, 4, 3, 3], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 1)?])),
     brief("conv1d::stride_of_two",            &[F32_BF16], on!(Any(&[2, 8, 67]), Weight(&[12, 4, 5], 0.0, 0.2), Weight(&[12], 0.0, 1.0) =>
@@ -75,6 +92,10 @@ const CONVOLUTIONS: &[Row<On>] = &[
 
     large("conv2d::first_layer_of_a_resnet",  &[F32, F16], on!(Any(&[1, 3, 224, 224]), Weight(&[16, 3, 7, 7], 0.0, 0.1) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 3), 1)?])),
+    large("conv2d::tiles_that_fill_a_gpu",    &[F16, BF16], on!(Any(&[3, 16, 67, 70]), Weight(&[120, 16, 3, 3], 0.0, 0.1), Weight(&[120], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.tanh()?])),
+    large("conv2d::depthwise_in_runs",        &[F16],      on!(Any(&[2, 64, 131, 133]), Weight(&[64, 1, 3, 3], 0.0, 0.3) =>
+        |nn, x| [nn::avg_pool2d(&nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 64)?, [3, 3], Window::new(1, 1))?])),
     large("conv1d::long_and_depthwise",       &[F16],      on!(Any(&[1, 2, 70_000]), Weight(&[2, 1, 4], 0.0, 0.5) =>
         |nn, x| [nn::conv1d(&x[0], &x[1], None, Window::new(1, 3), 2)?])),
 ];

@@ -43,6 +43,11 @@ const SUMS: &[Row<On>] = &[
     brief("index_add::ones_in_f32",   &[BF16.with(I64)], on!(Any(&[2, 5]), Ids(&[700], 2), Whole(&[5], 1, 1) =>
         |x| [x[0].index_add(&x[1], &x[2], 0)?])),
 
+    brief("index_add::long_segments", &[F16.with(I64)],  on!(Any(&[3, 24]), Ids(&[1500], 3), Any(&[1500, 24]) =>
+        |x| [x[0].index_add(&x[1], &x[2], 0)?])),
+
+    large("index_add::long_and_wide", &[F32.with(I64)],  on!(Any(&[2, 40, 130]), Ids(&[9001], 40), Any(&[2, 9001, 130]) =>
+        |x| [x[0].index_add(&x[1], &x[2], -2)?])),
     large("scatter_add::histogram",   &[I32.with(I64)],  on!(Any(&[1000]), Ids(&[140_001], 1000), Any(&[140_001]) =>
         |x| [x[0].scatter_add(&x[1], &x[2], 0)?])),
 ];

@@ -85,6 +85,11 @@ const LOSSES: &[Row<On>] = &[
         |nn, x| [nn::linear_cross_entropy(&x[0], &x[1], &x[2])?])),
     brief("linear_cross_entropy::a_ragged_second", &[F32],      on!(Any(&[12, 4]), Weight(&[12_001, 4], 0.0, 1.0), Targets(&[12], 12_001) =>
         |nn, x| [nn::linear_cross_entropy(&x[0], &x[1], &x[2])?])),
+
+    large("cross_entropy::of_padded_logits",       &[F16],      on!(Any(&[1030, 16]), Weight(&[1027, 16], 0.0, 0.1), Targets(&[1030], 1027) => |nn, x| {
+        let logits = nn::linear(&x[0], &x[1])?;
+        [nn::cross_entropy(&logits, &x[2])?, logits.max(1, false)?, logits.tanh()?]
+    })),
 ];
 
 pub fn cases() -> Vec<Case> {

@@ -185,37 +185,44 @@ const FUSED: &[Row<Layer>] = &[
 const EACH_FORMAT: &[Types] = &[
     F32.with(Q4_0), F16.with(Q4_1), BF16.with(Q5_0), F32.with(Q5_1), F16.with(Q8_0), F32.with(Q2_K),
     F16.with(Q3_K), F32.with(Q4_K), BF16.with(Q5_K), F32.with(Q6_K), F16.with(IQ4_NL), F32.with(IQ4_XS),
+    BF16.with(MXFP4), F16.with(FP8), F32.with(IQ2_XXS), F16.with(IQ2_XS), F32.with(IQ2_S),
+    BF16.with(IQ3_XXS), F16.with(IQ3_S),
 ];
 /// With these, `k` may be any multiple of 32.
-const SMALL_BLOCKS: &[Types] = &[F16.with(Q8_0), F32.with(Q5_0)];
+const SMALL_BLOCKS: &[Types] = &[F16.with(Q8_0), F32.with(Q5_0), F16.with(MXFP4)];
 
 #[rustfmt::skip]
 const QUANTIZED_PLAIN: &[Row<Layer>] = &[
     row("matvec",                 EACH_FORMAT,        mkn(1, 768, 37)).also(&SHARDED),
+    only("matvec_in_integers",    &[F16.with(Q4_0), BF16.with(Q2_K), F16.with(Q6_K)], mkn(1, 1280, 75)),
+    only("matvec_in_large_units", &[BF16.with(Q4_K)], mkn(1, 256, 9).scaled(1e7)),
     row("matvec_of_3",            &[F16.with(Q6_K)],  mkn(3, 1280, 9)),
-    row("matvec_of_a_batch",      &[BF16.with(Q4_K)], mkn(13, 512, 50)),
+    row("matvec_of_a_batch",      &[BF16.with(Q4_K), F16.with(FP8), F16.with(IQ3_XXS)], mkn(13, 512, 50)),
     row("matvec_of_a_long_row",   &[F32.with(Q3_K)],  mkn(2, 17_408, 3)),
     row("tiles",                  &[F16.with(Q4_K), F16.with(Q6_K), F32.with(Q5_1), BF16.with(IQ4_XS)], mkn(67, 512, 70)),
     only("odd_number_of_blocks",  SMALL_BLOCKS,       mkn(1, 96, 33)),
     only("tiles_of_odd_blocks",   SMALL_BLOCKS,       mkn(40, 160, 35)),
     only("rows_past_a_buffer",    &[F32.with(Q6_K)],  mkn(1, 4096, 1)).also(&SHARDED),
 
+    heavy("millions_of_weights",  &[F16.with(Q4_K)],  mkn(1, 2048, 4101)),
     large("batch",                EACH_FORMAT,        mkn(16, 1024, 300)),
-    large("many_outputs",         &[F16.with(Q8_0), F32.with(Q4_K)], mkn(1, 2304, 9001)),
-    large("decode",               EACH_FORMAT,        mkn(1, 4096, 1024)),
+    large("many_outputs",         &[F16.with(Q8_0), F32.with(Q4_K), F16.with(Q4_K)], mkn(1, 2304, 9001)),
+    large("decode",               EACH_FORMAT,        mkn(1, 4096, 2050)),
     large("large_tiles",          &[F16.with(Q8_0), BF16.with(Q4_K)], mkn(515, 256, 4100)),
     large("decoded_in_pieces",    &[F32.with(Q4_0)],  mkn(33, 1024, 8300)),
 ];
 
 #[rustfmt::skip]
 const QUANTIZED_FUSED: &[Row<Layer>] = &[
-    row("matvec_norm_gate",       &[F16.with(Q4_K)],  mkn(1, 512, 49).gated(Silu).normed()),
+    row("matvec_norm_gate",       &[F16.with(Q4_K), F16.with(IQ2_S)], mkn(1, 512, 49).gated(Silu).normed()),
     row("matvec_residual",        &[BF16.with(Q8_0)], mkn(2, 256, 40).plus(Addend::Residual)),
     row("parts_of_two_formats",   &[F16.with(Q4_K)],  Layer { last: Some(Q6_K), ..mkn(1, 256, 32).and(16).and(17).normed() }),
     row("tiles_of_two_formats",   &[F16.with(Q5_0)],  Layer { last: Some(Q8_0), ..mkn(40, 256, 32).and(16).and(16).normed() }),
     row("beside_a_float_part",    &[F32.with(Q4_0)],  Layer { last: Some(F16), ..mkn(1, 256, 8).and(24).plus(Addend::Bias) }),
     row("tiles_gate",             &[F16.with(Q8_0)],  mkn(65, 256, 48).gated(Silu)),
 
+    large("integers_gated",          &[F16.with(Q4_K), BF16.with(Q3_K)], mkn(1, 2304, 1901).gated(Silu).normed()),
+    large("integers_in_three_parts", &[F16.with(Q4_K)], Layer { last: Some(Q6_K), ..mkn(1, 4096, 1024).and(515).and(512).normed().plus(Addend::Bias) }),
     large("bytes_gated_in_one_pass", &[F16.with(Q8_0)], mkn(1, 4096, 2049).gated(Silu).normed()),
     large("bytes_gated_by_tens",     &[F32.with(Q8_0)], mkn(1, 2560, 2050).gated(GeluTanh)),
     large("bytes_in_wide_groups",     &[F16.with(Q8_0)], mkn(1, 4096, 2048).and(1027).and(1024).normed().plus(Addend::Bias)),

@@ -8,6 +8,7 @@ mod create;
 mod decoder;
 mod elementwise;
 mod embedding;
+mod experts;
 mod functions;
 mod fusions;
 mod gated;
@@ -22,6 +23,7 @@ mod norm;
 mod plain_decoder;
 mod positions;
 mod rearrange;
+mod recurrent;
 mod reductions;
 mod rewrites;
 mod rope;
@@ -38,6 +40,13 @@ use fastrand::Rng;
 use crate::Tier;
 use crate::case::{Case, Check};
 use crate::table::GRADIENT_MODES;
+
+/// The gradients that reach a kernel which no forward pass does.
+pub const FUSED_GRADIENTS: [&str; 3] = [
+    "attention::prefill_width_32::f16::gradient",
+    "attention::prefill_width_96::bf16::gradient",
+    "attention::padded_batch::f16::gradient",
+];
 
 pub fn cases() -> Vec<Case> {
     let tables = [
@@ -69,6 +78,8 @@ pub fn cases() -> Vec<Case> {
         elementwise::cases,
         create::cases,
         slopes::cases,
+        experts::cases,
+        recurrent::cases,
     ];
     let mut cases = Vec::from_iter(tables.iter().flat_map(|table| table()));
     choose_quick_gradients(&mut cases);
@@ -81,7 +92,9 @@ fn choose_quick_gradients(cases: &mut [Case]) {
     for case in cases.iter_mut().filter(|case| matches!(case.check, Check::Gradient(_))) {
         let subject = case.op.or(case.name.split("::").next()).map(str::to_owned);
         let mode = GRADIENT_MODES[chosen.len() % GRADIENT_MODES.len()].name;
-        if case.name.ends_with(mode) && chosen.insert(subject) {
+        if case.name.ends_with(mode) && chosen.insert(subject)
+            || FUSED_GRADIENTS.contains(&&*case.name)
+        {
             case.tier = Tier::Quick;
         }
     }

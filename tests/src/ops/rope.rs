@@ -30,6 +30,10 @@ struct Rope {
     /// How far from its position a token is cached. Only 0 may be fused.
     cache_shift: i64,
     scale: f64,
+    /// The elements of a head that turn, if not all.
+    part: Option<usize>,
+    /// Whether the caches are paged, in as many blocks of `capacity` tokens as there are rows.
+    is_paged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +59,8 @@ const fn rope(q: [usize; 4], kv_heads: usize, layout: RopeLayout, place: Place) 
         window: None,
         cache_shift: 0,
         scale: 1.0,
+        part: None,
+        is_paged: false,
     }
 }
 
@@ -63,8 +69,16 @@ impl Rope {
         Self { norms: true, ..self }
     }
 
+    const fn turning(self, part: usize) -> Self {
+        Self { part: Some(part), ..self }
+    }
+
     const fn cached(self, caches: usize) -> Self {
         Self { caches, ..self }
+    }
+
+    const fn paged(self) -> Self {
+        Self { is_paged: true, ..self }
     }
 
     const fn attending(self, capacity: usize) -> Self {
@@ -91,7 +105,15 @@ const PLAIN: &[Row<Rope>] = &[
 ];
 
 #[rustfmt::skip]
+const PARTIAL: &[Row<Rope>] = &[
+    row("a_quarter",            &[F32, F16], rope([2, 3, 4, 64], 2, HalfSplit, After(&[5, 90])).turning(16)),
+    row("interleaved_odd_head", &[BF16],     rope([2, 5, 3, 15], 1, Interleaved, Ids(DType::I32, 999)).turning(6)),
+    row("no_frequencies",       &[F32],      rope([1, 2, 2, 8], 2, HalfSplit, After(&[3])).turning(0)),
+];
+
+#[rustfmt::skip]
 const FUSED: &[Row<Rope>] = &[
+    row("partial_stays_whole",    &[F16_BF16], rope([2, 3, 4, 64], 2, HalfSplit, After(&[4, 9])).turning(32).normed().cached(2)),
     row("norms",                  &[F32_BF16], rope([2, 3, 4, 64], 2, HalfSplit, After(&[4, 9])).normed()),
     row("norms_with_ids",         &[F16],      rope([2, 3, 4, 32], 2, Interleaved, Ids(DType::I64, 999)).normed()),
     row("k_cached",               &[BF16],     rope([2, 3, 4, 64], 2, Interleaved, After(&[4, 9])).cached(1)),
@@ -101,6 +123,8 @@ const FUSED: &[Row<Rope>] = &[
     row("outside_the_cache",      &[F16_BF16], rope([3, 5, 2, 64], 1, HalfSplit, After(&[46, 48, -2])).normed().cached(2)),
     row("odd_number_of_pairs",    &[BF16],     rope([2, 3, 3, 6], 1, HalfSplit, After(&[1, 6])).normed().cached(2)),
     row("norm_of_wide_heads",     &[F16_BF16], rope([1, 2, 2, 256], 1, Interleaved, After(&[8])).normed().cached(2)),
+    row("paged_decode_step",      &[F16_BF16, F32], rope([6, 1, 4, 128], 2, HalfSplit, After(&[21, 0, 900])).normed().cached(2).paged()),
+    row("paged_with_ids",         &[BF16],     rope([2, 5, 3, 6], 1, Interleaved, Ids(DType::I32, 999)).cached(1).paged()),
     row("cached_at_another_past", &[F32],      Rope { cache_shift: 3, ..rope([2, 2, 2, 32], 2, HalfSplit, After(&[4, 9])).cached(2) }),
 ];
 
@@ -110,6 +134,7 @@ const ATTENDED: &[Row<Rope>] = &[
     row("new_key_in_any_split",  &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[0, 512, 1099])).normed().attending(1100)),
     row("new_key_has_no_room",   &[F16_BF16], rope([3, 1, 2, 128], 1, HalfSplit, After(&[48, -1, 500])).normed().attending(48)),
     row("groups_share_the_key",  &[BF16],     rope([2, 1, 6, 64], 2, Interleaved, After(&[9, 70])).attending(80)),
+    row("rows_share_a_block",    &[F16],      rope([4, 1, 4, 64], 2, HalfSplit, After(&[39, 12])).attending(40).paged()),
     row("tokens_see_each_other", &[F32],      rope([1, 3, 2, 64], 1, HalfSplit, After(&[30])).attending(40)),
 ];
 
@@ -126,7 +151,8 @@ pub fn cases() -> Vec<Case> {
         pose,
     };
     let attended = Table { name: "rope_attention", rows: ATTENDED, random: None, ..fused };
-    [plain, fused, attended].iter().flat_map(Table::cases).collect()
+    let partial = Table { name: "partial_rope", rows: PARTIAL, ..plain };
+    [plain, fused, attended, partial].iter().flat_map(Table::cases).collect()
 }
 
 fn random(rng: &mut Rng) -> Rope {
@@ -144,20 +170,26 @@ pub fn frequencies(width: usize) -> Operand {
 }
 
 fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
-    let Rope { q, kv_heads, layout, place, norms, scale, .. } = rope;
-    let Rope { caches, capacity, cache_shift, attends, window, .. } = rope;
+    let Rope { q, kv_heads, layout, place, norms, scale, part, .. } = rope;
+    let Rope { caches, capacity, cache_shift, attends, window, is_paged, .. } = rope;
     let [batch, tokens, _, width] = q;
     let kv = [batch, tokens, kv_heads, width];
     let mut inputs = Vec::from([q, kv, kv].map(|shape| Operand::spread(main, &shape, 0.0, scale)));
-    inputs.extend([frequencies(width), Operand::gain(other, width), Operand::gain(other, width)]);
+    inputs.push(frequencies(part.unwrap_or(width)));
+    inputs.extend([Operand::gain(other, width), Operand::gain(other, width)]);
     inputs.push(match place {
         After(past) => Operand::per_row(batch, past),
         Ids(dtype, limit) => {
             Operand::integers(dtype, &[batch, tokens], move |_, rng| rng.i64(0..limit))
         }
     });
+    if is_paged {
+        inputs[0].slope = Slope::Kinked;
+        inputs.push(super::cache::slots([batch, tokens], batch * capacity));
+        inputs.push(Operand::integers(DType::I32, &[batch, 1], |_, _| 0));
+    }
     let formula = formula!(|nn, x, state| {
-        let [q, k, v, frequencies, q_gain, k_gain, places] = x else { unreachable!() };
+        let [q, k, v, frequencies, q_gain, k_gain, places, paging @ ..] = x else { unreachable!() };
         let (q, k) = match norms {
             true => (nn::rms_norm(q, q_gain, 1e-6)?, nn::rms_norm(k, k_gain, 1e-2)?),
             false => (q.clone(), k.clone()),
@@ -166,15 +198,22 @@ fn pose(rope: Rope, Types { main, other }: Types) -> Problem {
             After(_) => nn::Positions::After(places),
             Ids(..) => nn::Positions::Ids(places),
         };
-        let (q, k) = nn::rope(&q, &k, frequencies, positions, layout)?;
+        let (q, k) = match part {
+            Some(_) => nn::partial_rope(&q, &k, frequencies, positions, layout)?,
+            None => nn::rope(&q, &k, frequencies, positions, layout)?,
+        };
         let start = if cache_shift == 0 { places.clone() } else { places.add(cache_shift)? };
         for (cache, rows) in state.iter_mut().zip([&k, v]) {
-            nn::write_cache(cache, rows, &start)?;
+            match paging.first() {
+                Some(slots) => nn::write_paged_cache(cache, rows, slots)?,
+                None => nn::write_cache(cache, rows, &start)?,
+            }
         }
         if attends {
             let mut options = nn::AttentionOptions::new(0.15);
             (options.past, options.window, options.soft_cap) =
                 (Some(places), window, window.map(|_| 1.5));
+            options.block_table = paging.get(1);
             vec![nn::attention_with(&q, &state[0], &state[1], options)?, q]
         } else if caches > 0 {
             vec![q]

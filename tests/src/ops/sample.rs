@@ -7,6 +7,7 @@ use heapwise_core::DType;
 use heapwise_core::nn::Sampling;
 
 use crate::case::Case;
+use crate::oracle::MIXED;
 use crate::table::types::*;
 use crate::table::{Operand, Problem, Row, SHARDED, Slope, Table, formula, heavy, large, row};
 
@@ -69,6 +70,21 @@ const STEERED: &[Row<Steered>] = &[
     row("presence_and_frequency", &[BF16], (Draw([30, 40], 1.0, usual), |s| (s.presence_penalty, s.frequency_penalty) = (2.0, -0.75))),
 ];
 
+/// Logits, and the places in `MIXED` of the settings that their rows take in turn.
+type Mixed = ([usize; 2], &'static [usize]);
+
+const EVERY_PLACE: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9];
+
+#[rustfmt::skip]
+const OWN_SETTINGS: &[Row<Mixed>] = &[
+    row("own_temperatures",       &[F32], ([12, 70], &[0, 1, 2])),
+    row("own_top_k_beside_none",  &[F16], ([24, 70], &[0, 1, 3])),
+    row("own_top_k_of_few",       &[F32], ([24, 4], &[1, 3])),
+    row("own_top_p_within_top_k", &[F32], ([32, 70], &[1, 3, 4, 5])),
+    row("own_penalties",          &[F32], ([20, 12], &[0, 7])),
+    row("own_everything",         &[F32], ([60, 40], EVERY_PLACE)).also(&SHARDED),
+];
+
 pub fn cases() -> Vec<Case> {
     let (name, is_fusion, types) = ("sample", false, FLOATS);
     let whole = Table {
@@ -81,16 +97,39 @@ pub fn cases() -> Vec<Case> {
     };
     let cut = Table { name, is_fusion, types, rows: CUTS, random: None, pose };
     let steered = Table { name, is_fusion, types, rows: STEERED, random: None, pose: steer };
-    whole.cases().into_iter().chain(cut.cases()).chain(steered.cases()).collect()
+    let mixed = Table { name, is_fusion, types, rows: OWN_SETTINGS, random: None, pose: mix };
+    [whole.cases(), cut.cases(), steered.cases(), mixed.cases()].into_iter().flatten().collect()
+}
+
+/// The logits, the counter, the streams, the last positions and the counts.
+fn with_history(shape: [usize; 2], main: DType, logit: fn(usize, &mut Rng) -> f64) -> Vec<Operand> {
+    vec![
+        Operand::reals(main, &shape, move |index, rng| logit(index[1], rng))
+            .with_slope(Slope::Kinked),
+        Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(8..10)),
+        Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-99..99)),
+        Operand::integers(DType::I32, &shape, |_, rng| rng.i64(-6..8)),
+        Operand::integers(DType::I32, &shape, |_, rng| rng.i64(0..4)),
+    ]
+}
+
+fn mix((shape, places): Mixed, Types { main, .. }: Types) -> Problem {
+    let mut inputs = with_history(shape, main, usual);
+    inputs.push(Operand::integers(DType::U32, &[shape[0], Sampling::WORDS], |index, _| {
+        MIXED[places[index[0] % places.len()]].words()[index[1]].into()
+    }));
+    let formula = formula!(|nn, x| {
+        let cover = Sampling::covering(places.iter().map(|&at| &MIXED[at]));
+        let mut history = nn::History::default();
+        (history.streams, history.last_seen, history.counts, history.settings) =
+            (Some(&x[2]), Some(&x[3]), Some(&x[4]), Some(&x[5]));
+        let (tokens, logprobs) = nn::sample_with_history(&x[0], &x[1], &cover, history)?;
+        [tokens, logprobs]
+    });
+    Problem::new(inputs, formula)
 }
 
 fn steer((Draw(shape, temperature, logit), adjust): Steered, Types { main, .. }: Types) -> Problem {
-    let logits = Operand::reals(main, &shape, move |index, rng| logit(index[1], rng))
-        .with_slope(Slope::Kinked);
-    let counter = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(8..10));
-    let streams = Operand::integers(DType::I32, &shape[..1], |_, rng| rng.i64(-99..99));
-    let last_seen = Operand::integers(DType::I32, &shape, |_, rng| rng.i64(-6..8));
-    let counts = Operand::integers(DType::I32, &shape, |_, rng| rng.i64(0..4));
     let formula = formula!(|nn, x| {
         let (mut sampling, mut history) = (Sampling::default(), nn::History::default());
         (sampling.temperature, sampling.seed) = (temperature, 1 << 40);
@@ -100,7 +139,7 @@ fn steer((Draw(shape, temperature, logit), adjust): Steered, Types { main, .. }:
         let (tokens, logprobs) = nn::sample_with_history(&x[0], &x[1], &sampling, history)?;
         [tokens, logprobs]
     });
-    Problem::new([logits, counter, streams, last_seen, counts], formula)
+    Problem::new(with_history(shape, main, logit), formula)
 }
 
 fn usual(_column: usize, rng: &mut Rng) -> f64 {

@@ -21,6 +21,8 @@ use View::*;
 const ROWS: &[Row<View>] = &[
     row("contiguous::transpose_ragged_tiles", EVERY, Of(&[67, 35],
         || formula!(|_, x| [x[0].transpose(0, 1)?.contiguous()?]))),
+    row("contiguous::transpose_in_strips", &[F16, I64], Of(&[2, 96, 99],
+        || formula!(|_, x| [x[0].transpose(1, 2)?.contiguous()?, x[0].narrow(1, 3, 88)?.transpose(1, 2)?.contiguous()?]))),
     row("reshape::dense", &[F32], Of(&[6, 35], || formula!(|_, x| [x[0].reshape(&[14, 3, 5])?]))),
     row("reshape::flatten_after_transpose", &[F16], Of(&[21, 33],
         || formula!(|_, x| [x[0].transpose(-1, -2)?.reshape(&[693])?]))),

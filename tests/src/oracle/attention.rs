@@ -21,6 +21,7 @@ pub struct AttentionOptions<'a> {
     pub key_lengths: Option<&'a Array>,
     pub soft_cap: Option<f32>,
     pub sinks: Option<&'a Array>,
+    pub block_table: Option<&'a Array>,
 }
 
 impl AttentionOptions<'_> {
@@ -40,6 +41,10 @@ pub fn attention(q: &Array, k: &Array, v: &Array, mask: Mask, scale: f32) -> Res
 }
 
 pub fn attention_with(q: &Array, k: &Array, v: &Array, options: AttentionOptions) -> Result<Array> {
+    if let Some(table) = options.block_table {
+        let [k, v] = [k, v].map(|pool| in_order(pool, table));
+        return attention_with(q, &k, &v, AttentionOptions { block_table: None, ..options });
+    }
     let AttentionOptions { causal, past, mask, window, key_lengths, sinks, .. } = options;
     let [batch, tokens, heads, width] = q.dims();
     let [_, keys, kv_heads, _] = k.dims();
@@ -79,6 +84,16 @@ pub fn attention_with(q: &Array, k: &Array, v: &Array, options: AttentionOptions
         results.extend(columns.map(|column| Estimate::dot(weights, column, dtype) / total));
     }
     Ok(Array::from_reals(dtype, &[batch, tokens, heads, value_width], results))
+}
+
+/// The keys of each row, from the blocks of a paged cache.
+fn in_order(pool: &Array, table: &Array) -> Array {
+    let ([blocks, block_len, heads, width], [batch, columns]) = (pool.dims(), table.dims());
+    Array::from_fn(pool.dtype(), &[batch, columns * block_len, heads, width], |index| {
+        let block = usize::try_from(table.at(&[index[0], index[1] / block_len]).integer());
+        let block = block.unwrap_or(usize::MAX).min(blocks - 1);
+        pool.at(&[block, index[1] % block_len, index[2], index[3]])
+    })
 }
 
 /// Tensor cores take 16-bit operands, so the scaled query may be rounded to `dtype`; the scores may not.

@@ -1,5 +1,5 @@
 //! Quantised arrays. The oracle has no decoder: it builds them from blocks whose elements the
-//! `gguf` package has given, in `data/blocks`.
+//! `gguf` package or PyTorch has given, in `data/blocks`.
 
 use fastrand::Rng;
 use heapwise_core::DType;
@@ -18,7 +18,8 @@ pub fn samples(dtype: DType) -> Vec<(&'static [u8], Vec<f32>)> {
             }
         };
     }
-    let file = files!("q4_0" "q4_1" "q5_0" "q5_1" "q8_0" "q2_k" "q3_k" "q4_k" "q5_k" "q6_k" "iq4_nl" "iq4_xs");
+    let file = files!("q4_0" "q4_1" "q5_0" "q5_1" "q8_0" "q2_k" "q3_k" "q4_k" "q5_k" "q6_k" "iq4_nl" "iq4_xs"
+        "mxfp4" "fp8" "iq2_xxs" "iq2_xs" "iq2_s" "iq3_xxs" "iq3_s");
     let (blocks, floats) = file.split_at(file.len() - 4 * ELEMENTS);
     assert_eq!(blocks.len() as u64, dtype.bytes(ELEMENTS), "the size of {dtype}");
     let decoded = floats.as_chunks().0.chunks(dtype.block_len());

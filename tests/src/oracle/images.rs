@@ -19,6 +19,8 @@ fn taps(place: f64, is_cubic: bool, doubt: f64) -> Vec<(f64, Estimate)> {
 }
 
 pub fn resize(x: &Array, size: [usize; 2], interpolation: Interpolation) -> Result<Array> {
+    // An earlier op's result is rounded, and what lies between the two passes is not.
+    let x = Array::new(x.dtype(), x.shape(), x.elements.iter().map(|own| own.stored(x.dtype())));
     [(-1, size[1]), (-2, size[0])].into_iter().try_fold(x.clone(), |image, (axis, new)| {
         image.map_lines(axis, (x.dtype(), new), |line| {
             (0..new).map(|index| sample(line, index, new, interpolation)).collect()

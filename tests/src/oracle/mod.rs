@@ -9,8 +9,10 @@ mod array;
 mod attention;
 pub mod blocks;
 mod create;
+mod einsum;
 mod elementwise;
 mod estimate;
+mod experts;
 mod functions;
 mod images;
 mod index;
@@ -22,6 +24,7 @@ mod norms;
 mod number;
 mod positions;
 mod rearrange;
+mod recurrent;
 mod reductions;
 mod sampling;
 mod special;
@@ -31,15 +34,20 @@ pub use array::Array;
 pub use estimate::Estimate;
 pub use number::Number;
 pub use rearrange::Slice;
+pub use sampling::MIXED;
 
 /// The oracle's twin of `heapwise_core::nn`.
 pub mod nn {
     pub use super::attention::{AttentionOptions, Mask, attention, attention_with};
+    pub use super::experts::{grouped_gated, grouped_linear, route};
     pub use super::images::{grid_sample, resize};
     pub use super::layers::{embedding, gated, linear, linear_to_f32, linear_with_bias};
     pub use super::losses::{cross_entropy, linear_cross_entropy};
     pub use super::norms::{batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax};
-    pub use super::positions::{Positions, next_positions, rope, write_cache};
+    pub use super::positions::{
+        Positions, next_positions, partial_rope, rope, write_cache, write_paged_cache,
+    };
+    pub use super::recurrent::{causal_conv1d, gated_delta_rule};
     pub use super::sampling::{History, sample, sample_with_history};
     pub use super::windows::*;
 }

@@ -1,5 +1,7 @@
 //! The ops that place tokens: rope, cache writes and position ids.
 
+use std::collections::HashMap;
+
 use heapwise_core::nn::RopeLayout;
 
 use super::{Array, Estimate, Number, Result, noise};
@@ -19,7 +21,9 @@ impl Positions<'_> {
     }
 }
 
-pub fn rope(
+pub use partial_rope as rope;
+
+pub fn partial_rope(
     q: &Array,
     k: &Array,
     frequencies: &Array,
@@ -27,9 +31,12 @@ pub fn rope(
     layout: RopeLayout,
 ) -> Result<(Array, Array)> {
     let rotate = |x: &Array| {
-        let half = x.width() / 2;
+        let half = frequencies.width();
         Array::from_fn(x.dtype(), x.shape(), |index| {
             let &[row, token, head, column] = index else { panic!("rope takes four axes") };
+            if column >= 2 * half {
+                return x.at(index);
+            }
             let (pair, first, second) = match layout {
                 RopeLayout::HalfSplit => (column % half, column % half, column % half + half),
                 RopeLayout::Interleaved => (column / 2, column & !1, column | 1),
@@ -54,6 +61,19 @@ pub fn write_cache(cache: &mut Array, rows: &Array, past: &Array) -> Result<()> 
         match usize::try_from(index[1] as i64 - past.at(&index[..1]).integer()) {
             Ok(token) if token < tokens => rows.at(&[index[0], token, index[2], index[3]]),
             _ => cache.at(index),
+        }
+    });
+    Ok(())
+}
+
+pub fn write_paged_cache(cache: &mut Array, rows: &Array, slots: &Array) -> Result<()> {
+    let ([_, tokens], [_, block_len, _, _]) = (slots.dims(), cache.dims());
+    let writers =
+        HashMap::<_, _>::from_iter(slots.elements.iter().map(|own| own.integer()).zip(0..));
+    *cache = Array::from_fn(cache.dtype(), cache.shape(), |index| {
+        match writers.get(&((index[0] * block_len + index[1]) as i64)) {
+            Some(at) => rows.at(&[at / tokens, at % tokens, index[2], index[3]]),
+            None => cache.at(index),
         }
     });
     Ok(())

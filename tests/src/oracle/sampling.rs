@@ -1,5 +1,8 @@
 //! Sampling by the Gumbel trick, with its hash.
 
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
 use heapwise_core::DType;
 use heapwise_core::nn::Sampling;
 
@@ -12,7 +15,32 @@ pub struct History<'a> {
     pub streams: Option<&'a Array>,
     pub last_seen: Option<&'a Array>,
     pub counts: Option<&'a Array>,
+    pub settings: Option<&'a Array>,
 }
+
+/// The settings that rows of one draw may have. The oracle knows them by their words, which it does not
+/// interpret.
+pub static MIXED: LazyLock<[Sampling; 10]> = LazyLock::new(|| {
+    type Adjust = fn(&mut Sampling);
+    let settings: [(f32, Adjust); 10] = [
+        (0.0, |_| {}),
+        (3.0, |_| {}),
+        (1e-38, |_| {}),
+        (9.0, |s| s.top_k = NonZeroUsize::new(3)),
+        (9.0, |s| (s.top_k, s.top_p) = (NonZeroUsize::new(12), Some(0.4))),
+        (4.0, |s| s.min_p = Some(0.4)),
+        (6.0, |s| (s.top_p, s.temperature_last) = (Some(0.9), true)),
+        (0.0, |s| s.repetition_penalty = Some(4.0)),
+        (0.5, |s| (s.repetition_penalty, s.repetition_window) = (Some(4.0), Some(3))),
+        (1.0, |s| (s.presence_penalty, s.frequency_penalty) = (2.0, -0.75)),
+    ];
+    std::array::from_fn(|at| {
+        let (mut sampling, (temperature, adjust)) = (Sampling::default(), settings[at]);
+        (sampling.temperature, sampling.seed) = (temperature, 0x1_0000_0003 * at as u64);
+        adjust(&mut sampling);
+        sampling
+    })
+});
 
 pub fn sample(logits: &Array, counter: &Array, sampling: &Sampling) -> Result<(Array, Array)> {
     sample_with_history(logits, counter, sampling, History::default())
@@ -25,10 +53,17 @@ pub fn sample_with_history(
     history: History<'_>,
 ) -> Result<(Array, Array)> {
     let [rows, columns] = logits.dims();
-    let temperature = f64::from(sampling.temperature);
     let (mut tokens, mut logprobs) = (Vec::new(), Vec::new());
     for (row, logits) in logits.reals().chunks(columns).enumerate() {
-        let draw = counter.at(&[row]).integer();
+        let sampling = history.settings.map_or(sampling, |table| {
+            let has_words = |own: &&Sampling| {
+                (0..)
+                    .zip(own.words())
+                    .all(|(at, word)| table.at(&[row, at]).integer() == i64::from(word))
+            };
+            MIXED.iter().find(has_words).expect("the settings are from `MIXED`")
+        });
+        let (draw, temperature) = (counter.at(&[row]).integer(), f64::from(sampling.temperature));
         let values = logits.iter().enumerate().map(|(column, logit)| {
             let at = |table: Option<&Array>| table.map(|own| own.at(&[row, column]).integer());
             let age = at(history.last_seen).filter(|&seen| seen >= 0).map(|seen| draw - seen);

@@ -24,6 +24,7 @@ promises![
     division_of_negative_integers,
     all_64_bits_of_an_i64,
     empty_operands,
+    distinct_elements_with_zeros_and_nans,
     batches_that_broadcast,
     a_view_at_an_unaligned_byte,
     a_transposed_view,
@@ -224,6 +225,18 @@ fn all_64_bits_of_an_i64(lab: &Lab) -> Outcome {
         let range = Tensor::arange(&device, DType::I64, i64::MAX, i64::MIN, i64::MIN)?;
         assert_eq!(range.to_vec::<i64>()?, [i64::MAX, -1]);
     }
+    Ok(())
+}
+
+fn distinct_elements_with_zeros_and_nans(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let x = vector(&device, &[2.0, f32::NAN, 0.0, -1.0, 2.0, -0.0, f32::NAN, 2.0])?;
+    let found = x.reshape(&[2, 4])?.unique()?;
+    assert_eq!(found.values.narrow(0, 0, 3)?.to_vec::<f32>()?, [-1.0, 0.0, 2.0]);
+    assert_eq!(found.indices.to_vec::<i64>()?, [3, 2, 0, 1, 6]);
+    assert_eq!(found.inverse_indices.to_vec::<i64>()?, [2, 3, 1, 0, 2, 1, 4, 2]);
+    assert_eq!(found.counts.to_vec::<i64>()?, [1, 2, 3, 1, 1]);
+    assert_eq!(x.narrow(0, 0, 0)?.unique()?.counts.shape(), [0]);
     Ok(())
 }
 

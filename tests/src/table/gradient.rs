@@ -5,8 +5,11 @@
 //! One wrong element of a million still shows in f32. The second order is checked likewise, by the
 //! curvature along a direction of all the operands together.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
-use heapwise_core::{DType, Error, Tensor, compile, grad, vjp};
+use heapwise_backend::Backend;
+use heapwise_core::{DType, Device, DeviceOptions, Error, Tensor, compile, grad, vjp};
 
 use super::mode::{Execution, SECOND_ORDER};
 use super::transfer::download;
@@ -14,6 +17,7 @@ use super::{Experiment, Operand, Problem, Slope};
 use crate::case::{Outcome, Skipped};
 use crate::lab::Lab;
 use crate::oracle::{Array, Estimate, Number};
+use crate::wrappers::Shared;
 
 /// The step of a difference, as a share of an operand's deviation.
 const STEP: f64 = 1e-6;
@@ -108,6 +112,19 @@ fn with_floats(tensors: &[Tensor], floats: &[Tensor]) -> Vec<Tensor> {
 }
 
 impl Experiment {
+    /// Has `backend` prepare the backward pass, and checks nothing.
+    pub fn rehearse_gradient(&self, backend: Arc<dyn Backend>) -> Outcome {
+        let (problem, options, mut rng) = self.set_up(&DeviceOptions::default());
+        let device = Device::from_backend(Box::new(Shared(backend)), &options)?;
+        let operands = problem.inputs.iter().chain(&problem.state);
+        let arrays = Vec::from_iter(operands.map(|operand| operand.draw(&mut rng)));
+        let placement = self.mode.placement;
+        let place = |own: &Array| placement.view(&placement.store(&device, own)?, own.shape());
+        let store = |all: &[Array]| all.iter().map(place).collect::<Result<Vec<_>, _>>();
+        problem.pull_back(&store(&arrays)?, &store(&problem.floats_of(&arrays))?)?;
+        Ok(())
+    }
+
     pub fn verify_gradient(&self, lab: &Lab) -> Outcome {
         let (problem, options, mut rng) = self.set_up(&lab.table_options);
         let (device, is_second) =

@@ -36,9 +36,18 @@ pub const Q5_K: Types = same(DType::Q5_K);
 pub const Q6_K: Types = same(DType::Q6_K);
 pub const IQ4_NL: Types = same(DType::IQ4_NL);
 pub const IQ4_XS: Types = same(DType::IQ4_XS);
+pub const MXFP4: Types = same(DType::MXFP4);
+pub const FP8: Types = same(DType::FP8);
+pub const IQ2_XXS: Types = same(DType::IQ2_XXS);
+pub const IQ2_XS: Types = same(DType::IQ2_XS);
+pub const IQ2_S: Types = same(DType::IQ2_S);
+pub const IQ3_XXS: Types = same(DType::IQ3_XXS);
+pub const IQ3_S: Types = same(DType::IQ3_S);
 
-pub const QUANTIZED: &[Types] =
-    &[Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS];
+pub const QUANTIZED: &[Types] = &[
+    Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4, FP8,
+    IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S,
+];
 pub const FLOATS: &[Types] = &[F32, F16, BF16];
 /// Each float with weights of its own dtype, and the mixtures that models run in.
 pub const WITH_WEIGHTS: &[Types] = &[F32, F16, BF16, F32_BF16, F16_BF16, BF16.with(F32)];
