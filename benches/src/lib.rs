@@ -95,6 +95,7 @@ impl Harness {
                 Suite::Transfer => transfer::run(meter),
                 Suite::Load => model::load(meter, &mut self.saved),
                 Suite::Model => model::resident(meter, &mut self.references),
+                Suite::Serve => model::serve(meter),
                 Suite::Overflow => model::overflow(meter, &mut self.references),
                 Suite::Soak => soak::run(meter),
                 Suite::Length => {

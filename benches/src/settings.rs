@@ -13,7 +13,7 @@ pub enum Suite {
     Ops,
     /// The layers of encoders and of image models, and sorts, scans and scatters.
     General,
-    /// A training step of GPT-2 and of ResNet-50.
+    /// A training step of GPT-2, of ResNet-50, and of LoRA adapters on the model.
     Training,
     /// Each step of the model alone.
     Steps,
@@ -25,7 +25,9 @@ pub enum Suite {
     Load,
     /// Prefill and decode.
     Model,
-    /// The same under a budget that the model does not fit in.
+    /// Many requests through one session.
+    Serve,
+    /// Prefill and decode under a budget that the model does not fit in.
     Overflow,
     /// Decode at growing depths, and the memory of attention at growing lengths.
     Length,
@@ -44,6 +46,7 @@ impl Suite {
         Self::Transfer,
         Self::Load,
         Self::Model,
+        Self::Serve,
         Self::Overflow,
         Self::Length,
         Self::Soak,
@@ -60,6 +63,7 @@ impl Suite {
             Self::Transfer => "transfer",
             Self::Load => "load",
             Self::Model => "model",
+            Self::Serve => "serve",
             Self::Overflow => "overflow",
             Self::Length => "length",
             Self::Soak => "soak",
@@ -98,7 +102,7 @@ pub(crate) struct Sizes {
     pub decode: usize,
     pub depth: usize,
     pub batch: usize,
-    /// What the sizes of the models that are trained, and of their batches, are divided by.
+    /// What the sizes of the models that are trained, their batches and served requests are divided by.
     pub shrink: usize,
     pub soak_ops: usize,
     pub soak_loads: usize,

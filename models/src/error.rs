@@ -25,15 +25,19 @@ pub enum Error {
     #[error("cannot fetch {what}: {problem}")]
     Download { what: String, problem: String },
     /// The model is not of a kind that this crate runs.
-    #[error("unknown architecture {name}; the supported ones are llama, mistral, qwen2 and qwen3")]
+    #[error(
+        "unknown architecture {name}; the supported ones are {}",
+        crate::architecture::supported()
+    )]
     UnknownArchitecture { name: String },
-    /// A setting is absent, malformed, or one that is not implemented.
+    /// The model's files ask for sampling that is not implemented.
     #[error(
         "{model} asks for {names}, which would change its tokens and is not implemented; to run \
          with none of its sampling settings, give --ignore-model-sampling, or \
          `ignore_model_sampling=True` in Python"
     )]
     LackingSampling { model: String, names: String },
+    /// A setting is absent, malformed, or one that is not implemented.
     #[error("{file}: {name} {problem}")]
     Setting { file: String, name: String, problem: String },
     /// A weight does not have the shape that the config gives it.
@@ -79,16 +83,36 @@ pub enum Error {
          {max_positions}"
     )]
     PromptPastContext { tokens: usize, context: usize, max_positions: usize },
+    /// The prompt leaves no room for a new token in a paged cache that holds nothing else.
+    #[error(
+        "the prompt has {tokens} tokens, but the whole KV cache holds {capacity}, which must include a \
+         new one; shorten the prompt, or raise `cache_tokens`"
+    )]
+    PromptPastCache { tokens: usize, capacity: usize },
+    /// A session has as many waiting requests as it takes.
+    #[error(
+        "the queue is full, with {limit} requests waiting; try again later, or raise `max_queue`"
+    )]
+    QueueFull { limit: usize },
+    /// A request's settings are out of range, or leave it no way on.
+    #[error("cannot serve the request: {problem}")]
+    Request { problem: String },
+    /// A request's mask gave this error.
+    #[error("the request's mask failed: {0}")]
+    Hook(Box<dyn std::error::Error + Send + Sync>),
+    /// A request in a session ended in this error, which everyone who waits for it is given.
+    #[error(transparent)]
+    Failed(std::sync::Arc<Error>),
     /// The context is too short for any generation, or longer than the model's.
     #[error(
         "the context must be from 2 tokens to the model's {max_positions} \
          (max_position_embeddings), not {context}"
     )]
     ContextOutOfRange { context: usize, max_positions: usize },
-    /// The context is longer than the window of a model whose attention slides.
+    /// The context is longer than a window, and the model does not say which layers have that.
     #[error(
-        "a context of {context} tokens needs sliding-window attention, which is not implemented; \
-         keep it within the model's sliding_window of {window}"
+        "the model does not say which of its layers slide, which matters at a context of {context} \
+         tokens; keep it within the model's sliding_window of {window}"
     )]
     ContextPastWindow { context: usize, window: usize },
     /// The prompts or the rows do not suit the generator's batch.

@@ -1,4 +1,6 @@
-//! Llama, Mistral, Qwen2 and Qwen3 language models, written on the public API of `heapwise`.
+//! Language models, written on the public API of `heapwise`: Llama, Mistral, Qwen2, Qwen3, Qwen3.5,
+//! Gemma 3 and 4, gpt-oss and Phi-3. [`architecture`] shows how to add another. A [`Generator`] continues
+//! one batch of prompts at a time, and a [`Session`] serves requests that come and go.
 //!
 //! ```no_run
 //! use heapwise::prelude::*;
@@ -19,9 +21,12 @@
 //! # Ok::<(), heapwise_models::Error>(())
 //! ```
 
+pub mod architecture;
+pub mod blocks;
 mod config;
 mod decoder;
 mod error;
+mod families;
 mod files;
 mod generate;
 #[cfg(not(target_family = "wasm"))]
@@ -34,14 +39,19 @@ mod settings;
 mod source;
 mod text;
 
-pub use config::{Config, RopeScaling, Yarn};
+pub use config::{Config, LayerType, LongRope, Rope, RopeScaling, Yarn};
 #[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub use decoder::random_tensor;
 pub use decoder::{Decoder, WeightBytes};
 pub use error::{Error, Result};
 pub use files::{ModelFiles, SamplingChoices};
-pub use generate::{Generation, Generator, GeneratorOptions, Overflow, Timings, Token};
+#[cfg(not(target_family = "wasm"))]
+pub use generate::{Completion, Request, Session};
+pub use generate::{
+    FinishReason, Generation, Generator, GeneratorOptions, MaskHook, NewToken, Overflow,
+    RequestOptions, Stats, Timings, Token,
+};
 #[cfg(not(target_family = "wasm"))]
 pub use hub::Hub;
 pub use plan::{DevicePlan, MemoryPlan, MemoryTarget, PlannedWeight};

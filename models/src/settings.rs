@@ -6,10 +6,13 @@ use heapwise::formats::Gguf;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::config::MAX_SIZE;
 use crate::{Error, Result};
 
-/// A JSON object, in which null means the same as absent.
-pub(crate) struct Settings {
+/// The settings of a `config.json` or a GGUF file, in which null means the same as absent. Each error
+/// names the file and the key.
+#[derive(Clone, Debug)]
+pub struct Settings {
     file: String,
     /// The keys that lead here, each followed by a dot.
     prefix: String,
@@ -53,21 +56,61 @@ impl Settings {
         &self.file
     }
 
-    pub(crate) fn value(&self, key: &str) -> Option<&Value> {
+    /// The same, with the values of a JSON object in place of its own.
+    pub fn with(&self, changes: Value) -> Self {
+        let mut changed = self.clone();
+        if let Value::Object(changes) = changes {
+            changed.values.extend(changes);
+        }
+        changed
+    }
+
+    /// The same, with those values where it has none. A `sliding_window` of null stays, as no window.
+    pub fn with_defaults(&self, mut defaults: Value) -> Self {
+        let is_given = |key: &str| match key {
+            "sliding_window" => self.values.contains_key(key),
+            _ => self.value(key).is_some(),
+        };
+        defaults.as_object_mut().into_iter().for_each(|own| own.retain(|key, _| !is_given(key)));
+        self.with(defaults)
+    }
+
+    /// The same, less some keys.
+    pub fn without(&self, keys: &[&str]) -> Self {
+        self.with(keys.iter().map(|&key| (key, Value::Null)).collect())
+    }
+
+    /// A setting as it is.
+    pub fn value(&self, key: &str) -> Option<&Value> {
         self.values.get(key).filter(|value| !value.is_null())
     }
 
-    pub(crate) fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
+    /// A setting, if it is there.
+    pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let typed = self.value(key).map(T::deserialize).transpose();
         typed.map_err(|error| self.error(key, format!("is malformed: {error}")))
     }
 
-    pub(crate) fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
+    /// A setting that must be there.
+    pub fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.error(key, "is missing"))
     }
 
+    /// The length of an axis, which must be there, and be from 1 to 2^24.
+    pub fn size(&self, key: &str) -> Result<usize> {
+        self.size_up_to(key, MAX_SIZE)
+    }
+
+    /// The same with another limit.
+    pub fn size_up_to(&self, key: &str, limit: usize) -> Result<usize> {
+        match self.require(key)? {
+            size if (1..=limit).contains(&size) => Ok(size),
+            size => Err(self.error(key, format!("is {size}, but must be from 1 to {limit}"))),
+        }
+    }
+
     /// A number that must be above `least`, if it is there.
-    pub(crate) fn above(&self, key: &str, least: f64) -> Result<Option<f64>> {
+    pub fn above(&self, key: &str, least: f64) -> Result<Option<f64>> {
         match self.get::<f64>(key)? {
             Some(value) if value <= least => {
                 Err(self.error(key, format!("is {value}, but must be above {least}")))
@@ -76,16 +119,18 @@ impl Settings {
         }
     }
 
-    pub(crate) fn require_above(&self, key: &str, least: f64) -> Result<f64> {
+    /// The same, which must be there.
+    pub fn require_above(&self, key: &str, least: f64) -> Result<f64> {
         self.require::<f64>(key).and_then(|value| Ok(self.above(key, least)?.unwrap_or(value)))
     }
 
-    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+    /// A bool that is false unless it is there.
+    pub fn flag(&self, key: &str) -> Result<bool> {
         Ok(self.get(key)?.unwrap_or(false))
     }
 
     /// A setting that may be one value or a list of them.
-    pub(crate) fn list<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Vec<T>> {
+    pub fn list<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Vec<T>> {
         match self.value(key) {
             Some(Value::Array(_)) => self.require(key),
             _ => Ok(Vec::from_iter(self.get(key)?)),
@@ -93,7 +138,7 @@ impl Settings {
     }
 
     /// The settings under `key`, if there are any.
-    pub(crate) fn object(&self, key: &str) -> Result<Option<Self>> {
+    pub fn object(&self, key: &str) -> Result<Option<Self>> {
         let values = self.get::<Map<_, _>>(key)?.filter(|values| !values.is_empty());
         let prefix = format!("{}{key}.", self.prefix);
         Ok(values.map(|values| Self { file: self.file.clone(), prefix, values }))
@@ -103,13 +148,14 @@ impl Settings {
         self.values.keys().map(String::as_str)
     }
 
-    pub(crate) fn error(&self, key: &str, problem: impl Into<String>) -> Error {
+    /// Says what is wrong with the value of `key`.
+    pub fn error(&self, key: &str, problem: impl Into<String>) -> Error {
         let name = format!("{}{key}", self.prefix);
         Error::Setting { file: self.file.clone(), name, problem: problem.into() }
     }
 
     /// Refuses the value of `key`, which asks for `feature`.
-    pub(crate) fn unsupported(&self, key: &str, feature: &str) -> Error {
+    pub fn unsupported(&self, key: &str, feature: &str) -> Error {
         let value = match self.value(key) {
             Some(Value::Array(_) | Value::Object(_)) | None => String::new(),
             Some(value) => format!("= {value} "),

@@ -1,7 +1,10 @@
 //! Where a model's weights come from.
 
-use heapwise::{DType, Device};
+use std::collections::BTreeMap;
 
+use heapwise::{DType, Device, Tensor};
+
+use crate::decoder::random_weights;
 use crate::{
     Config, Decoder, GeneratorOptions, MemoryPlan, MemoryTarget, ModelFiles, Progress, Result,
 };
@@ -44,6 +47,18 @@ impl ModelSource {
             Self::Random(config, dtype) => {
                 MemoryPlan::for_config(config, *dtype, targets, room_for)
             }
+        }
+    }
+
+    /// As [`ModelFiles::load_weights`].
+    pub fn load_weights(
+        &self,
+        device: &Device,
+        progress: impl FnMut(Progress),
+    ) -> Result<BTreeMap<String, Tensor>> {
+        match self {
+            Self::Files(files) => files.load_weights(device, progress),
+            Self::Random(config, dtype) => random_weights(device, config, *dtype),
         }
     }
 

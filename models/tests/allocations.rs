@@ -54,8 +54,9 @@ fn host_allocations(device: &Device, dtype: DType, temperature: f32, batch: usiz
     let at_start = ALLOCATIONS.load(Relaxed);
     let mut generator = Generator::new(&decoder, &options).unwrap();
     assert!(ALLOCATIONS.load(Relaxed) > at_start, "the allocator does not count");
-    let kernels = generator.decode_programs().flat_map(heapwise::Program::kernels).count();
     let prompts = [&[1, 2, 3][..], &[4]];
+    assert_eq!(generator.generate_batch(&prompts[..batch], 2).unwrap().count(), 2 * batch);
+    let kernels = generator.decode_programs().flat_map(heapwise::Program::kernels).count();
     let steps = WARM_UP + 3 * WINDOW + SPARE;
     let mut generation = generator.generate_batch(&prompts[..batch], steps).unwrap();
     let mut take = |steps| (0..steps * batch).for_each(|_| _ = generation.next().unwrap().unwrap());

@@ -2,6 +2,7 @@
 
 mod check;
 mod load;
+mod serve;
 mod work;
 
 use heapwise::prelude::*;
@@ -12,6 +13,7 @@ use crate::meter::Meter;
 use crate::{Error, Result};
 pub use check::References;
 pub use load::{Saved, anonymous_bytes, load};
+pub use serve::serve;
 use work::Work;
 
 pub fn resident(meter: &mut Meter, references: &mut References) {

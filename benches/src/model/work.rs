@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 
 use heapwise::prelude::*;
+use heapwise_models::architecture::Role;
 use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, MemoryTarget, Overflow};
 
 use super::check::{self, References, generate};
@@ -72,18 +73,26 @@ impl Work {
             Ok(if self.steps == 0 { timings.prefill } else { timings.decode }.as_secs_f64())
         })?;
         let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
-        Ok(reading.in_tokens(tokens).doing(self.bytes(meter)?, 0))
+        let reading = reading.in_tokens(tokens);
+        Ok(match self.bytes(meter)? {
+            Some(bytes) => reading.doing(bytes, 0),
+            None => reading,
+        })
     }
 
-    /// What a sample cannot avoid reading: the weights and the cache, once for each pass.
-    fn bytes(self, meter: &Meter) -> Result<u64> {
+    /// What a sample cannot avoid reading: the weights and the cache, once for each pass. With experts,
+    /// that depends on their routing.
+    fn bytes(self, meter: &Meter) -> Result<Option<u64>> {
         let (source, options) = (&meter.settings.model.1, self.options(meter.dtype()));
         let plan = source.plan(&[MemoryTarget::of(&meter.device)], &options)?;
+        if plan.weights.iter().any(|weight| weight.role == Role::Experts) {
+            return Ok(None);
+        }
         let Config { layers, kv_heads, head_dim, tied_embeddings, .. } = *source.config();
         let read = plan.weights.iter().filter(|w| tied_embeddings || !w.name.contains("embed"));
         let rows = self.batch * (self.prompt + self.steps / 2);
         let cache = meter.dtype().bytes(2 * layers * kv_heads * head_dim * rows);
-        Ok((read.map(|weight| weight.bytes).sum::<u64>() + cache) * self.steps.max(1) as u64)
+        Ok(Some((read.map(|weight| weight.bytes).sum::<u64>() + cache) * self.steps.max(1) as u64))
     }
 }
 

@@ -1,5 +1,6 @@
 //! One compiled training step: the forward pass, the backward pass, and SGD with momentum.
 
+mod lora;
 mod models;
 
 use heapwise::prelude::*;
@@ -17,8 +18,28 @@ pub fn run(meter: &mut Meter) {
     for model in [Model::Gpt2 { shrink }, Model::ResNet50 { shrink }] {
         let [batch, size] = model.batch_and_size();
         let work = format!("train {} {batch}x{size} {}", model.name(), meter.dtype());
-        meter.row(&work, |meter| measure(meter, model));
+        meter.row(&work, |meter| measure(meter, model).map(Reading::in_microseconds));
     }
+    let tokens = meter.settings.sizes.side / 2;
+    meter.model_row(&format!("train LoRA 1x{tokens} {}", meter.dtype()), |meter| {
+        lora::measure(meter, tokens).map(Reading::in_microseconds)
+    });
+}
+
+/// The optimiser's state: the parameters, and then a velocity for each.
+fn with_velocities(parameters: Vec<Tensor>) -> heapwise::Result<Vec<Tensor>> {
+    let zeros = |own: &Tensor| Tensor::zeros(own.device(), own.dtype(), own.shape());
+    let velocities = parameters.iter().map(zeros).collect::<heapwise::Result<_>>()?;
+    Ok([parameters, velocities].concat())
+}
+
+fn descend(state: &mut [Tensor], gradients: Vec<Tensor>) -> heapwise::Result<()> {
+    let (parameters, velocities) = state.split_at_mut(gradients.len());
+    for ((parameter, velocity), gradient) in parameters.iter_mut().zip(velocities).zip(gradients) {
+        *velocity = velocity.multiply(MOMENTUM)?.add(gradient)?;
+        *parameter = parameter.subtract(velocity.multiply(RATE)?)?;
+    }
+    Ok(())
 }
 
 fn loss_and_gradients(
@@ -61,19 +82,12 @@ fn measure(meter: &Meter, model: Model) -> Result<Reading> {
     model.loss(&mut Parameters::New(&mut parameters, dtype), &small)?;
     check(model, &parameters, &small)?;
 
-    let (batch, count) = (model.data(device, dtype, model.batch_and_size())?, parameters.len());
-    let velocities = parameters.iter().map(|own| Tensor::zeros(device, dtype, own.shape()));
-    let velocities = velocities.collect::<heapwise::Result<Vec<_>>>()?;
-    let mut state = Vec::from_iter(parameters.into_iter().chain(velocities));
+    let batch = model.data(device, dtype, model.batch_and_size())?;
+    let mut state = with_velocities(parameters)?;
     let mut step = compile(&batch, &state, |batch, state| {
-        let (parameters, velocities) = state.split_at_mut(count);
-        let (loss, gradients) = loss_and_gradients(model, &parameters.to_vec(), batch)?;
-        for ((parameter, velocity), gradient) in
-            parameters.iter_mut().zip(velocities).zip(gradients)
-        {
-            *velocity = velocity.multiply(MOMENTUM)?.add(gradient)?;
-            *parameter = parameter.subtract(velocity.multiply(RATE)?)?;
-        }
+        let (loss, gradients) =
+            loss_and_gradients(model, &state[..state.len() / 2].to_vec(), batch)?;
+        descend(state, gradients)?;
         Ok(vec![loss])
     })?;
     meter.time(device, || {

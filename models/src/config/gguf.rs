@@ -4,16 +4,19 @@ use std::path::Path;
 
 use heapwise::DType;
 use heapwise::formats::Gguf;
-use heapwise::nn::{Activation, RopeLayout};
 
-use super::{Config, RopeScaling, Yarn};
-use crate::files::gguf::{EMBEDDING, OUTPUT, ROPE_DIVISORS};
+use super::{Config, LayerType, RopeScaling, Yarn};
+use crate::Result;
+use crate::blocks::{EMBEDDING, OUTPUT};
+use crate::files::gguf::ROPE_DIVISORS;
 use crate::settings::Settings;
-use crate::{Error, Result};
 
 /// Keys that change the result, the number with which each does not, and what it asks for.
-const UNIMPLEMENTED: [(&str, f64, &str); 13] = [
+const UNIMPLEMENTED: [(&str, f64, &str); 16] = [
     ("expert_count", 0.0, "a mixture of experts"),
+    ("expert_gating_func", 1.0, "a router other than softmax"),
+    ("expert_group_count", 1.0, "experts that are chosen by groups"),
+    ("expert_weights_scale", 1.0, "scaled experts"),
     ("attention.scale", 0.0, "another scale of attention"),
     ("attention.clamp_kqv", 0.0, "clamped projections"),
     ("attention.max_alibi_bias", 0.0, "ALiBi"),
@@ -33,24 +36,27 @@ impl Config {
     pub(crate) fn from_gguf(path: &Path, gguf: &Gguf) -> Result<Self> {
         let general = Settings::of_gguf(path, gguf, "general.")?;
         let name: &str = general.require("architecture")?;
-        // Mistral's files say llama.
-        let rope_layout = match name {
-            "llama" => RopeLayout::Interleaved,
-            "qwen2" | "qwen3" => RopeLayout::HalfSplit,
-            _ => return Err(Error::UnknownArchitecture { name: name.into() }),
-        };
         if general.get("type")? == Some("adapter") {
             return Err(general.unsupported("type", "a LoRA over another model"));
         }
         let settings = Settings::of_gguf(path, gguf, &format!("{name}."))?;
+        let config = crate::architecture::of_gguf(name, &settings, gguf)?;
+        config.validate(settings.file()).map(|()| config)
+    }
+
+    /// As [`read_json`](Self::read_json), for a GGUF file. It refuses the keys that a Llama does not
+    /// implement, so an architecture that does must [leave them out](Settings::without).
+    pub fn read_gguf(settings: &Settings, gguf: &Gguf) -> Result<Self> {
         let hidden_size: usize = settings.require("embedding_length")?;
         let heads: usize = settings.require("attention.head_count")?;
         let head_dim = settings.get("attention.key_length")?.unwrap_or(hidden_size / heads.max(1));
-        refuse_unimplemented(&settings, head_dim)?;
+        refuse_unimplemented(settings, head_dim)?;
         let positions = settings.require("context_length")?;
-        let rope_scaling = rope_scaling(&settings, positions)?;
+        let rope_scaling = rope_scaling(settings, positions)?;
+        let has = |end: &str| gguf.names().any(|name| name.ends_with(end));
+        let divisors = gguf.contains(ROPE_DIVISORS).then(|| floats(gguf, ROPE_DIVISORS));
         let config = Self {
-            vocab_size: gguf.get(EMBEDDING)?.shape.first().copied().unwrap_or(0),
+            vocab_size: gguf.get(EMBEDDING[1])?.shape.first().copied().unwrap_or(0),
             hidden_size,
             intermediate_size: settings.require("feed_forward_length")?,
             layers: settings.require("block_count")?,
@@ -60,19 +66,29 @@ impl Config {
             max_positions: rope_scaling.reach(positions),
             sliding_window: settings.get("attention.sliding_window")?.filter(|&window| window > 0),
             norm_eps: settings.require("attention.layer_norm_rms_epsilon")?,
-            activation: Activation::Silu,
             rope_theta: settings.get("rope.freq_base")?.unwrap_or(10_000.0),
             rope_scaling,
-            rope_divisors: rope_divisors(gguf)?,
-            rope_layout,
-            qk_norm: name == "qwen3",
-            qkv_bias: gguf.contains("blk.0.attn_q.bias"),
-            attention_output_bias: gguf.contains("blk.0.attn_output.bias"),
-            mlp_bias: gguf.contains("blk.0.ffn_up.bias"),
-            tied_embeddings: !gguf.contains(OUTPUT),
-            eos_tokens: Vec::new(),
+            rope_divisors: divisors.transpose()?.unwrap_or_default(),
+            qkv_bias: has(".attn_q.bias"),
+            attention_output_bias: has(".attn_output.bias"),
+            mlp_bias: has(".ffn_up.bias"),
+            tied_embeddings: !gguf.contains(OUTPUT[1]),
+            ..Self::plain()
         };
         config.validate(settings.file()).map(|()| config)
+    }
+
+    /// Reads which layers slide. Unless a GGUF file says, the last in each `period` of them does not.
+    pub fn read_gguf_windows(&mut self, settings: &Settings, period: usize) -> Result<()> {
+        const KEY: &str = "attention.sliding_window_pattern";
+        if settings.value(KEY).is_some_and(|pattern| pattern.is_array()) {
+            let slides: Vec<bool> = settings.require(KEY)?;
+            self.set_layer_types(LayerType::Sliding, |layer| slides.get(layer) != Some(&true));
+        } else {
+            let period = settings.get(KEY)?.unwrap_or(period);
+            self.set_layer_types(LayerType::Sliding, |layer| (layer + 1).is_multiple_of(period));
+        }
+        Ok(())
     }
 }
 
@@ -110,6 +126,7 @@ fn rope_scaling(settings: &Settings, positions: usize) -> Result<RopeScaling> {
                 beta_fast: given("beta_fast")?.unwrap_or(usual.beta_fast),
                 beta_slow: given("beta_slow")?.unwrap_or(usual.beta_slow),
                 attention_factor: given("attn_factor")?.unwrap_or(usual.attention_factor),
+                truncate: settings.get("rope.scaling.yarn_truncate")?.unwrap_or(usual.truncate),
                 ..usual
             }))
         }
@@ -117,11 +134,9 @@ fn rope_scaling(settings: &Settings, positions: usize) -> Result<RopeScaling> {
     }
 }
 
-fn rope_divisors(gguf: &Gguf) -> Result<Vec<f32>> {
-    if !gguf.contains(ROPE_DIVISORS) {
-        return Ok(Vec::new());
-    }
-    let stored = gguf.get(ROPE_DIVISORS)?;
+/// A tensor of divisors for the rope's frequencies.
+pub(crate) fn floats(gguf: &Gguf, name: &str) -> Result<Vec<f32>> {
+    let stored = gguf.get(name)?;
     // In any other type they are no positive numbers, which `validate` refuses.
     let floats = stored.bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
     let divisors =

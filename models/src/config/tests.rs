@@ -84,17 +84,26 @@ fn each_architecture_has_its_own_biases() {
 }
 
 #[test]
-fn a_window_that_applies_bounds_the_context() {
+fn a_window_applies_to_the_layers_that_its_family_says() {
     let qwen = |slides: bool| json!({"model_type": "qwen3", "sliding_window": 16, "use_sliding_window": slides, "max_window_layers": 1});
     let mistral = json!({"model_type": "mistral", "num_key_value_heads": 2});
     let mut later_mistral = mistral.clone();
     later_mistral["sliding_window"] = Value::Null;
-    for (changes, most) in
-        [(qwen(false), 32_768), (qwen(true), 16), (mistral, 4096), (later_mistral, 131_072)]
-    {
-        assert_eq!(parse(changes).unwrap().max_context(), most);
+    for (changes, slides) in [
+        (qwen(false), [false, false]),
+        (qwen(true), [false, true]),
+        (mistral, [true, true]),
+        (later_mistral, [false, false]),
+    ] {
+        let config = parse(changes).unwrap();
+        assert_eq!([0, 1].map(|layer| config.layer_type(layer) == LayerType::Sliding), slides);
+        assert_eq!(config.max_context(), config.max_positions);
     }
-    let windowed = parse(qwen(true)).unwrap();
+}
+
+#[test]
+fn the_window_of_a_llama_bounds_the_context() {
+    let windowed = parse(json!({"sliding_window": 16})).unwrap();
     for (tokens, context) in [(1, 17), (16, 16)] {
         let message = windowed.check_prompt(&vec![0; tokens], context).unwrap_err().to_string();
         assert!(message.contains("sliding_window of 16"), "{message}");
@@ -118,12 +127,13 @@ fn refusals_name_the_setting() {
         (json!({"rope_theta": 0}), "rope_theta is 0"),
         (json!({"hidden_act": "relu"}), "hidden_act = \"relu\""),
         (json!({"rope_scaling": {"type": "dynamic"}}), "rope_scaling.type = \"dynamic\""),
-        (json!({"rope_parameters": {"rope_type": "longrope"}}), "rope_type = \"longrope\""),
+        (json!({"rope_parameters": {"rope_type": "longrope"}}), "long_factor is missing"),
         (json!({"rope_scaling": {"type": "linear"}}), "rope_scaling.factor is missing"),
         (json!({"rope_parameters": {"full_attention": {}}}), "rope_parameters.full_attention"),
         (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), "partial_rotary_factor"),
         (json!({"rope_interleaved": true}), "rope_interleaved"),
-        (json!({"quantization_config": {"quant_method": "fp8"}}), "quantization_config"),
+        (json!({"quantization_config": {"quant_method": "fp8"}}), "weight_block_size"),
+        (json!({"quantization_config": {"quant_method": "awq"}}), "quant_method = \"awq\""),
         (json!({"is_causal": false}), "is_causal"),
         (json!({"layer_types": ["full_attention", "linear_attention"]}), "linear_attention"),
         (json!({"dual_chunk_attention_config": {"chunk_size": 8}}), "dual_chunk_attention_config"),

@@ -1,162 +1,175 @@
-//! The decoder's arithmetic, as plain ops. `compile` fuses a layer without biases into six steps.
+//! Runs the blocks that an architecture has declared.
 
-use heapwise::nn::{self, Mask, Positions};
 use heapwise::{DType, Device, Error, Tensor};
 
 use super::Decoder;
-use super::weights::{Layer, Mlp, Projection};
+use crate::architecture::{CacheSpec, Constants, Context, Paging};
 
 /// A part of the model that runs on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Block {
-    Embed,
-    Attend(usize),
-    FeedForward(usize),
-    /// The part of a feed-forward block that another device adds meanwhile.
-    Share(usize),
-    Logits,
+pub(crate) struct Block {
+    /// Its place in the blueprint.
+    pub index: usize,
+    /// Whether it is the part of that block which another device adds meanwhile.
+    pub is_share: bool,
+}
+
+/// What goes from one block to the next: the ids, the hidden state or the logits, and any side.
+pub(crate) struct Flow {
+    pub x: Tensor,
+    pub side: Option<Tensor>,
+}
+
+/// What the blocks of one program have in common.
+pub(crate) struct Scope<'a> {
+    pub dtype: DType,
+    pub context: usize,
+    /// The position of each row's first token.
+    pub past: Tensor,
+    /// That of the first that goes past the last cache.
+    pub last: Tensor,
+    pub paging: Option<Paging>,
+    /// Whether all tokens go past the last cache, and not only the last.
+    pub keeps_every_token: bool,
+    /// Whether the last block gives its normed input, and not logits.
+    pub stops_at_norm: bool,
+    /// Those of the program's device.
+    pub caches: &'a mut [Tensor],
+    pub constants: &'a mut Constants,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(
+        dtype: DType,
+        context: usize,
+        past: &Tensor,
+        caches: &'a mut [Tensor],
+        constants: &'a mut Constants,
+    ) -> Self {
+        let (past, last) = (past.clone(), past.clone());
+        let (paging, keeps_every_token, stops_at_norm) = Default::default();
+        Self {
+            dtype,
+            context,
+            past,
+            last,
+            paging,
+            keeps_every_token,
+            stops_at_norm,
+            caches,
+            constants,
+        }
+    }
+}
+
+impl Flow {
+    /// As one f32 tensor, for another device.
+    pub fn packed(&self) -> Result<Tensor, Error> {
+        let parts = [&self.x].into_iter().chain(&self.side).map(|own| own.astype(DType::F32));
+        match &parts.collect::<Result<Vec<_>, _>>()?[..] {
+            [alone] => Ok(alone.clone()),
+            both => Tensor::concat(both, 2),
+        }
+    }
+
+    /// Ids, or what [`packed`](Self::packed) gave.
+    pub fn unpacked(all: &Tensor, hidden: usize, dtype: DType) -> Result<Self, Error> {
+        let Some(&width) = all.shape().get(2).filter(|&&width| width > hidden) else {
+            return Ok(Self { x: all.clone(), side: None });
+        };
+        let side = all.narrow(2, hidden, width - hidden)?.astype(dtype)?;
+        Ok(Self { x: all.narrow(2, 0, hidden)?, side: Some(side) })
+    }
 }
 
 impl Decoder {
     /// The whole model, in order.
     pub(crate) fn blocks(&self) -> Vec<Block> {
-        let layers =
-            (0..self.config.layers).flat_map(|at| [Block::Attend(at), Block::FeedForward(at)]);
-        [Block::Embed].into_iter().chain(layers).chain([Block::Logits]).collect()
+        (0..self.blueprint.blocks.len()).map(|index| Block { index, is_share: false }).collect()
     }
 
+    fn weights_of(&self, block: Block) -> &[Tensor] {
+        self.share.as_ref().filter(|_| block.is_share).map_or(&self.weights, |share| &share.weights)
+    }
+
+    /// That of its first weight, or else that of the block before it.
     pub(crate) fn device_of(&self, block: Block) -> &Device {
-        match block {
-            Block::Embed | Block::Logits => self.device(),
-            Block::Attend(layer) => self.weights.layers[layer].attention_norm.device(),
-            Block::FeedForward(layer) => self.weights.layers[layer].mlp.norm.device(),
-            Block::Share(layer) => {
-                let mlp = &self.weights.layers[layer].mlp;
-                mlp.share.as_deref().unwrap_or(mlp).norm.device()
-            }
-        }
+        let own = &self.blueprint.blocks[block.index].weights;
+        self.weights_of(block)[own.start - usize::from(own.is_empty())].device()
     }
 
     /// What runs beside a block, on the same input, and is added to its result.
     pub(crate) fn share_of(&self, block: Block) -> Option<Block> {
-        let Block::FeedForward(layer) = block else { return None };
-        self.weights.layers[layer].mlp.share.as_ref().map(|_| Block::Share(layer))
+        let is_shared =
+            self.share.as_ref().is_some_and(|share| share.blocks.contains(&block.index));
+        is_shared.then_some(Block { is_share: true, ..block })
     }
 
-    /// An empty cache for `batch` sequences: the keys and then the values of each layer on `device`.
+    /// Whether a block reads the ids or writes a cache, and so counts the tokens of a pass.
+    pub(crate) fn counts_tokens(&self, block: Block) -> bool {
+        block.index == 0 || !self.blueprint.blocks[block.index].caches.is_empty()
+    }
+
+    /// The empty caches of the blocks on `device`.
     pub(crate) fn new_cache(
         &self,
         device: &Device,
         dtype: DType,
-        [batch, context]: [usize; 2],
+        shape: impl Fn(&CacheSpec) -> Vec<usize>,
     ) -> Result<Vec<Tensor>, Error> {
-        let shape = [batch, context, self.config.kv_heads, self.config.head_dim];
-        let layers = self.layer_devices().filter(|&owner| owner == device).count();
-        (0..2 * layers).map(|_| Tensor::zeros(device, dtype, &shape)).collect()
+        let own = self.blueprint.caches.iter().filter(|cache| self.cache_device(cache) == device);
+        own.map(|cache| Tensor::zeros(device, cache.dtype.unwrap_or(dtype), &shape(cache)))
+            .collect()
     }
 
-    /// Runs one block on what the block before it gave. The first takes ids, `[batch, tokens]`, and
-    /// the last gives logits. Between them goes the hidden state, `[batch, tokens, hidden]`, which
-    /// blocks compute in `dtype`. `cache` is that of the block's device, and holds `past` rows.
+    /// Runs one block on what the block before it gave.
     pub(crate) fn apply(
         &self,
         block: Block,
-        x: &Tensor,
-        dtype: DType,
-        (past, cache): (&Tensor, &mut [Tensor]),
-    ) -> Result<Tensor, Error> {
-        match block {
-            // A prompt is checked on the host, and a sampled token is in the vocabulary.
-            Block::Embed => {
-                nn::embedding(&self.weights.embedding, x)?.ignoring_bad_indices().astype(dtype)
-            }
-            Block::Attend(index) => {
-                let (layer, mut x) = (&self.weights.layers[index], x.astype(dtype)?);
-                let place =
-                    self.layer_devices().take(index).filter(|&own| own == x.device()).count();
-                let mut attended =
-                    self.attend(layer, &x, past, &mut cache.as_chunks_mut().0[place])?;
-                if index + 1 == self.config.layers {
-                    // Once the cache is whole, nothing needs the other tokens.
-                    (x, attended) = (last_token(&x)?, last_token(&attended)?);
-                }
-                layer.o.apply(&attended)?.add(&x)
-            }
-            Block::FeedForward(index) => {
-                let x = x.astype(dtype)?;
-                self.feed_forward(&self.weights.layers[index].mlp, &x)?.add(&x)
-            }
-            Block::Share(index) => {
-                let share = self.weights.layers[index].mlp.share.as_ref();
-                self.feed_forward(share.expect("`share_of` gave the block"), &x.astype(dtype)?)
-            }
-            Block::Logits => self.logits(&x.astype(dtype)?),
+        flow: Flow,
+        scope: &mut Scope<'_>,
+    ) -> Result<Flow, Error> {
+        let (spec, last_writer) =
+            (&self.blueprint.blocks[block.index], self.blueprint.last_writer());
+        let x = if block.index == 0 { flow.x } else { flow.x.astype(scope.dtype)? };
+        // Of a recurrent state that has a row for each slot, a block sees those of its own rows.
+        let mut by_slot = Vec::new();
+        for cache in spec.caches.clone().filter(|&own| self.blueprint.caches[own].window.is_none())
+        {
+            let (Some(paging), place) = (&scope.paging, self.cache_places[cache]) else { break };
+            let own = paging.gather(&scope.caches[place])?;
+            by_slot.push((paging, place, std::mem::replace(&mut scope.caches[place], own)));
         }
-    }
-
-    /// The f32 logits, `[batch, vocab]`, of one hidden state for each row. In bf16, a logit near 20
-    /// would be rounded to a multiple of 1/8.
-    fn logits(&self, hidden: &Tensor) -> Result<Tensor, Error> {
-        let hidden = hidden.reshape(&[hidden.shape()[0], self.config.hidden_size])?;
-        let normed = self.norm(&hidden, &self.weights.norm)?;
-        nn::linear_to_f32(&normed, self.weights.output.as_ref().unwrap_or(&self.weights.embedding))
-    }
-
-    fn attend(
-        &self,
-        layer: &Layer<Tensor>,
-        x: &Tensor,
-        past: &Tensor,
-        [keys, values]: &mut [Tensor; 2],
-    ) -> Result<Tensor, Error> {
-        let (batch, tokens, width) = (x.shape()[0], x.shape()[1], self.config.head_dim);
-        let normed = self.norm(x, &layer.attention_norm)?;
-        let heads = |projection: &Projection<Tensor>, heads| {
-            projection.apply(&normed)?.reshape(&[batch, tokens, heads, width])
+        let mut cx = Context {
+            side: flow.side,
+            device: self.device_of(block),
+            weights: self.weights_of(block),
+            caches: scope.caches,
+            places: &self.cache_places,
+            constants: scope.constants,
+            past: if block.index > last_writer { &scope.last } else { &scope.past }.clone(),
+            paging: scope.paging.as_ref(),
+            dtype: scope.dtype,
+            max_tokens: scope.context,
+            needs_every_token: block.index != last_writer || scope.keeps_every_token,
+            is_share: block.is_share,
         };
-        let mut q = heads(&layer.q, self.config.heads)?;
-        let mut k = heads(&layer.k, self.config.kv_heads)?;
-        let v = heads(&layer.v, self.config.kv_heads)?;
-        if let Some((q_norm, k_norm)) = &layer.qk_norms {
-            (q, k) = (self.norm(&q, q_norm)?, self.norm(&k, k_norm)?);
+        let is_cut_short = scope.stops_at_norm && block.index + 1 == self.blueprint.blocks.len();
+        let norm = self.blueprint.final_norm.as_ref().filter(|_| is_cut_short);
+        let mut result = norm.unwrap_or(&spec.forward)(&x, &mut cx)?;
+        for (paging, place, all) in by_slot {
+            cx.caches[place] = paging.scatter(&all, &cx.caches[place])?;
         }
-        let mut frequencies = self.rope_frequencies.iter();
-        let frequencies = frequencies.find(|own| own.device() == layer.attention_norm.device());
-        let (q, k) = nn::rope(
-            &q,
-            &k,
-            frequencies.expect("each layer's device has them"),
-            Positions::After(past),
-            self.config.rope_layout,
-        )?;
-        nn::write_cache(keys, &k, past)?;
-        nn::write_cache(values, &v, past)?;
-        let scale = self.config.attention_scale();
-        let attended = nn::attention(&q, keys, values, Mask::CausalAfter(past), scale)?;
-        attended.reshape(&[batch, tokens, self.config.heads * width])
-    }
-
-    fn feed_forward(&self, mlp: &Mlp<Tensor>, x: &Tensor) -> Result<Tensor, Error> {
-        let normed = self.norm(x, &mlp.norm)?;
-        let (gate, up) = (mlp.gate.apply(&normed)?, mlp.up.apply(&normed)?);
-        mlp.down.apply(&nn::gated(&gate, &up, self.config.activation)?)
-    }
-
-    fn norm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor, Error> {
-        nn::rms_norm(x, weight, self.config.norm_eps)
-    }
-}
-
-impl Projection<Tensor> {
-    fn apply(&self, x: &Tensor) -> Result<Tensor, Error> {
-        let product = nn::linear(x, &self.weight)?;
-        match &self.bias {
-            Some(bias) => product.add(&bias.astype(x.dtype())?),
-            None => Ok(product),
+        if spec.is_feed_forward && !block.is_share {
+            result = result.add(&x)?;
         }
+        let side = match &cx.side {
+            // The two parts of a block are added, and the other has the side.
+            Some(side) if block.is_share => {
+                Some(Tensor::zeros(cx.device, side.dtype(), side.shape())?)
+            }
+            side => side.as_ref().map(|side| cx.needed(side)).transpose()?,
+        };
+        Ok(Flow { x: cx.needed(&result)?, side })
     }
-}
-
-fn last_token(x: &Tensor) -> Result<Tensor, Error> {
-    x.narrow(1, (x.length(1)? - 1).get(), 1)
 }

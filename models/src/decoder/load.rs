@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use heapwise::{Device, Tensor};
 
-use super::weights::EMBEDDING;
 use super::{Checkpoint, Decoder};
 use crate::{GeneratorOptions, MemoryTarget, ModelFiles, PlannedWeight, Progress, Result};
 
@@ -21,14 +20,13 @@ impl ModelFiles {
             checkpoint.plan(&[MemoryTarget::of(device)], &GeneratorOptions::new(1))?.weights;
         let mut report =
             Progress { item: "weights", done: 0, total: weights.iter().map(|own| own.bytes).sum() };
-        let upload = |weight: PlannedWeight| {
-            let tensor =
-                checkpoint.upload(&device.with_priority(weight.priority()), &weight.name)?;
+        let upload = |(weight, spec): (PlannedWeight, _)| {
+            let tensor = checkpoint.upload(&device.with_priority(weight.priority()), spec)?;
             report.done += weight.bytes;
             progress(report);
             Ok((weight.name, tensor))
         };
-        weights.into_iter().map(upload).collect()
+        weights.into_iter().zip(&checkpoint.blueprint.weights).map(upload).collect()
     }
 }
 
@@ -51,12 +49,18 @@ impl Decoder {
         let total = plan.weights.iter().map(|weight| weight.bytes).sum();
         let mut report = Progress { item: "weights", done: 0, total };
         progress(report);
-        Self::place(devices, &checkpoint.config, &plan, &mut |device, name, _| {
-            let tensor = checkpoint.upload(device, name)?;
-            // The embedding comes first, also when a load starts again.
-            report.done = tensor.bytes() + if name == EMBEDDING { 0 } else { report.done };
-            progress(report);
-            Ok(tensor)
-        })
+        Self::place(
+            devices,
+            (&checkpoint.config, &checkpoint.blueprint),
+            &plan,
+            &mut |device, weight| {
+                let tensor = checkpoint.upload(device, weight)?;
+                // A load may start again.
+                let is_first = weight.name == plan.weights[0].name;
+                report.done = tensor.bytes() + if is_first { 0 } else { report.done };
+                progress(report);
+                Ok(tensor)
+            },
+        )
     }
 }

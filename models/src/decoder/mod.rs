@@ -1,35 +1,53 @@
-//! One decoder that is Llama, Mistral, Qwen2 or Qwen3, as its config says.
+//! A model with its weights loaded, whatever its architecture.
 
 mod checkpoint;
+mod dtypes;
 mod forward;
 mod load;
 #[cfg(not(target_family = "wasm"))]
 mod offload;
+#[cfg(not(target_family = "wasm"))]
+mod outputs;
 mod place;
 #[cfg(not(target_family = "wasm"))]
 mod random;
-mod weights;
+mod recipe;
+mod scaled;
 
 use std::fmt;
 use std::sync::Arc;
 
 use heapwise::{DType, Device, DeviceKind, Residency, Tensor};
 
+use crate::architecture::{Blueprint, CacheSpec, WeightSpec};
 use crate::{Config, Error, Result};
 pub(crate) use checkpoint::Checkpoint;
-pub(crate) use forward::Block;
+pub(crate) use dtypes::uniform_dtype;
+pub(crate) use forward::{Block, Flow, Scope};
 #[cfg(not(target_family = "wasm"))]
 pub use random::random_tensor;
-pub(crate) use weights::{EMBEDDING, Weights, split_name, uniform_dtype};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use random::random_weights;
 
 /// A model's weights on one device or several. Clones share them, and each
 /// [`Generator`](crate::Generator) has its own cache, so one decoder can serve several threads.
 #[derive(Clone)]
 pub struct Decoder {
     config: Config,
-    weights: Arc<Weights<Tensor>>,
-    /// One for each device that runs attention.
-    rope_frequencies: Vec<Tensor>,
+    pub(crate) blueprint: Arc<Blueprint>,
+    /// In the blueprint's order.
+    weights: Arc<[Tensor]>,
+    /// The place of each cache among those of its device.
+    cache_places: Arc<[usize]>,
+    share: Option<Share>,
+}
+
+/// The inner units that a GPU keeps of blocks that the CPU runs.
+#[derive(Clone)]
+struct Share {
+    /// Like the decoder's, but only those of `blocks` count.
+    weights: Arc<[Tensor]>,
+    blocks: Vec<usize>,
 }
 
 /// The bytes of a model's weights, by how a decode step reaches them. Tied embeddings count once.
@@ -40,7 +58,7 @@ pub struct WeightBytes {
     pub resident: u64,
     /// Embedding and output tables that the device reads in place from host memory.
     pub host: u64,
-    /// Layers' weights in host memory, which cross PCIe in each step.
+    /// Layers' weights in host memory, which cross PCIe in each step. Of experts, only the chosen ones do.
     pub streamed: u64,
     /// Weights that the CPU computes with on a GPU's behalf.
     pub cpu: u64,
@@ -55,39 +73,66 @@ impl WeightBytes {
 
 impl Decoder {
     /// Makes a decoder from the tensors that `weight` gives for each name and shape. The names are
-    /// those of a Hugging Face checkpoint. Each tensor keeps its dtype, which may be any float, or for a
-    /// matrix a quantised one.
+    /// those of a Hugging Face checkpoint, but with each projection apart and its experts stacked. Each
+    /// tensor keeps its dtype, which may be any float, or for a matrix a quantised one.
     ///
     /// Each layer runs on the device that holds its weights. Those outside the layers must share one.
     pub fn new(
         config: &Config,
         mut weight: impl FnMut(&str, &[usize]) -> Result<Tensor>,
     ) -> Result<Self> {
-        config.validate("config")?;
-        let weights = Weights::collect(config, &mut |name, shape| {
+        let blueprint = Blueprint::of(config)?;
+        let checked = |WeightSpec { name, shape, .. }: &WeightSpec| {
             let tensor = weight(name, shape)?;
-            check_weight(name, shape, tensor.dtype(), tensor.shape()).map(|()| tensor)
-        })?;
-        let frequencies = config.rope_frequencies();
-        let mut rope_frequencies: Vec<Tensor> = Vec::new();
-        for device in weights.layers.iter().map(|layer| layer.attention_norm.device()) {
-            if rope_frequencies.iter().all(|known| known.device() != device) {
-                let bytes = Vec::from_iter(frequencies.iter().flat_map(|x| x.to_le_bytes()));
-                let tensor = Tensor::from_slice(device, &frequencies, &[frequencies.len()])?;
-                rope_frequencies.push(tensor.with_source(move || Ok(bytes.clone()))?);
+            if tensor.shape() != shape {
+                let (name, expected, found) = (name.clone(), shape.clone(), tensor.shape().into());
+                return Err(Error::WeightShape { name, expected, found });
+            }
+            check_dtype(name, tensor.dtype(), shape).map(|()| tensor)
+        };
+        let weights = blueprint.weights.iter().map(checked).collect::<Result<_>>()?;
+        Self::assemble(config, Arc::new(blueprint), weights)
+    }
+
+    fn assemble(
+        config: &Config,
+        blueprint: Arc<Blueprint>,
+        weights: Arc<[Tensor]>,
+    ) -> Result<Self> {
+        let (config, cache_places) = (config.clone(), Arc::default());
+        let mut decoder = Self { config, blueprint, weights, cache_places, share: None };
+        let devices =
+            Vec::from_iter(decoder.blueprint.caches.iter().map(|own| decoder.cache_device(own)));
+        for block in decoder.blocks() {
+            let shared = &decoder.blueprint.blocks[block.index].shared;
+            if shared.iter().any(|&cache| devices[cache] != decoder.device_of(block)) {
+                return Err(decoder
+                    .config
+                    .family
+                    .error("has layers that share a KV cache, so they must share a device"));
             }
         }
-        Ok(Self { config: config.clone(), weights: Arc::new(weights), rope_frequencies })
+        let place =
+            |cache: usize| devices[..cache].iter().filter(|&&own| own == devices[cache]).count();
+        decoder.cache_places = (0..devices.len()).map(place).collect();
+        Ok(decoder)
+    }
+
+    fn cache_device(&self, cache: &CacheSpec) -> &Device {
+        self.device_of(Block { index: cache.block, is_share: false })
     }
 
     /// The device that takes the prompt and draws the tokens.
     pub fn device(&self) -> &Device {
-        self.weights.embedding.device()
+        self.weights[0].device()
     }
 
     /// The device that runs each layer, in order.
     pub fn layer_devices(&self) -> impl Iterator<Item = &Device> {
-        (0..self.config.layers).map(|layer| self.device_of(Block::Attend(layer)))
+        let mut firsts = self.blocks();
+        firsts.retain(|block| self.blueprint.blocks[block.index].layer.is_some());
+        firsts.dedup_by_key(|block| self.blueprint.blocks[block.index].layer);
+        firsts.into_iter().map(|block| self.device_of(block))
     }
 
     /// Recovers each of its devices that was lost, with its weights.
@@ -104,15 +149,17 @@ impl Decoder {
 
     /// Where the weights are. A generator may then give the CPU some of those in host memory.
     pub fn weight_bytes(&self) -> WeightBytes {
-        let Weights { embedding, layers, norm, output } = &*self.weights;
-        let ends = [embedding, norm].into_iter().chain(output).map(|weight| (weight, false));
-        let inner = layers.iter().flat_map(|layer| layer.all()).map(|weight| (weight, true));
+        let Blueprint { weights: specs, blocks, .. } = &*self.blueprint;
+        let shared = self.share.iter().flat_map(|share| {
+            let own = share.blocks.iter().flat_map(|&block| blocks[block].weights.clone());
+            own.filter(|&at| specs[at].units.is_some()).map(|at| (&share.weights[at], &specs[at]))
+        });
         let is_cpu = |device: &Device| device.info().kind == DeviceKind::Cpu;
         let mut bytes = WeightBytes::default();
-        for (weight, in_layer) in ends.chain(inner) {
+        for (weight, spec) in self.weights.iter().zip(specs).chain(shared) {
             *match weight.residency() {
                 _ if is_cpu(weight.device()) && !is_cpu(self.device()) => &mut bytes.cpu,
-                Residency::Host if in_layer => &mut bytes.streamed,
+                Residency::Host if spec.layer.is_some() => &mut bytes.streamed,
                 Residency::Host => &mut bytes.host,
                 _ => &mut bytes.resident,
             } += weight.bytes();
@@ -127,12 +174,8 @@ impl fmt::Debug for Decoder {
     }
 }
 
-fn check_weight(name: &str, expected: &[usize], dtype: DType, found: &[usize]) -> Result<()> {
-    if found != expected {
-        let (name, expected, found) = (name.into(), expected.into(), found.into());
-        return Err(Error::WeightShape { name, expected, found });
-    }
-    if !(dtype.is_float() || (dtype.is_quantized() && expected.len() == 2)) {
+fn check_dtype(name: &str, dtype: DType, shape: &[usize]) -> Result<()> {
+    if !(dtype.is_float() || (dtype.is_quantized() && shape.len() >= 2)) {
         return Err(Error::NotFloat { what: name.into(), dtype });
     }
     Ok(())

@@ -1,16 +1,17 @@
 //! Gives the CPU the part of a decode step whose weights are in host memory.
 
-use std::sync::Arc;
-
 use heapwise::prelude::*;
 use heapwise::{DeviceKind, Error};
 
-use super::weights::{Mlp, Projection};
-use super::{Decoder, Weights};
+use super::{Decoder, Share};
+use crate::architecture::{BlockSpec, Role, WeightSpec};
+
+/// The fewest inner units that are worth moving between devices.
+const GRAIN: usize = 64;
 
 impl Decoder {
-    /// The same model, in which the CPU runs each feed-forward block whose matrices it can read in
-    /// a GPU's host memory. They are not copied. `None` if there is no such block.
+    /// The same model, in which the CPU runs each block whose feed-forward matrices or experts it can
+    /// read in a GPU's host memory. They are not copied. `None` if there is no such block.
     ///
     /// The GPU keeps the fraction `kept` of each, which it reads over PCIe meanwhile.
     pub(crate) fn offloaded(&self, kept: f64) -> Result<Option<Self>, Error> {
@@ -18,55 +19,77 @@ impl Decoder {
             return Ok(None);
         }
         let cpu = Device::cpu()?;
-        let mut weights = Weights::clone(&self.weights);
-        let mut moved = false;
-        for layer in &mut weights.layers {
-            if let Some(mlp) = layer.mlp.on(&cpu)? {
-                (layer.mlp, moved) = (mlp.sharing(&layer.mlp, kept)?, true);
+        let (mut weights, mut shared) = (self.weights.to_vec(), self.weights.to_vec());
+        let (mut moved, mut blocks) = (false, Vec::new());
+        for (index, block) in self.blueprint.blocks.iter().enumerate() {
+            let Some(mut own) = self.weights_on(&cpu, block)? else { continue };
+            let (specs, others) = (
+                &self.blueprint.weights[block.weights.clone()],
+                &mut shared[block.weights.clone()],
+            );
+            if block.is_feed_forward && divide(specs, &mut own, others, kept)? {
+                blocks.push(index);
             }
+            weights[block.weights.clone()].clone_from_slice(&own);
+            moved = true;
         }
-        Ok(moved.then(|| Self { weights: Arc::new(weights), ..self.clone() }))
+        let share = (!blocks.is_empty()).then(|| Share { weights: shared.into(), blocks });
+        Ok(moved.then(|| Self { weights: weights.into(), share, ..self.clone() }))
     }
-}
 
-impl Mlp<Tensor> {
-    fn on(&self, cpu: &Device) -> Result<Option<Self>, Error> {
-        if self.norm.device().info().kind == DeviceKind::Cpu {
-            return Ok(None);
-        }
-        let lend = |projection: &Projection<Tensor>| {
-            let Some(weight) = projection.weight.share_with(cpu)? else { return Ok(None) };
-            let bias = projection.bias.as_ref().map(|bias| bias.to_device(cpu)).transpose()?;
-            Ok::<_, Error>(Some(Projection { weight, bias }))
-        };
-        let (Some(gate), Some(up), Some(down)) =
-            (lend(&self.gate)?, lend(&self.up)?, lend(&self.down)?)
+    /// A block's weights on the CPU, if it can read the bulk of them in place. The rest are copied.
+    fn weights_on(&self, cpu: &Device, block: &BlockSpec) -> Result<Option<Vec<Tensor>>, Error> {
+        let (specs, weights) =
+            (&self.blueprint.weights[block.weights.clone()], &self.weights[block.weights.clone()]);
+        let Some(bulk @ (Role::FeedForward | Role::Experts)) =
+            specs.iter().map(|own| own.role).max()
         else {
             return Ok(None);
         };
-        Ok(Some(Self { norm: self.norm.to_device(cpu)?, gate, up, down, share: None }))
-    }
-
-    /// Leaves a fraction of the inner units to `other`, which is the same block on another device.
-    fn sharing(self, other: &Self, fraction: f64) -> Result<Self, Error> {
-        let (units, grain) =
-            (self.up.weight.shape()[0], self.down.weight.dtype().block_len().max(64));
-        let cut = (units as f64 * fraction) as usize / grain * grain;
-        if cut == 0 {
-            return Ok(self);
+        let has_caches = !block.caches.is_empty() || !block.shared.is_empty();
+        if has_caches || block.layer.is_none() || weights[0].device().info().kind == DeviceKind::Cpu
+        {
+            return Ok(None);
         }
-        let mut share = other.units(0, cut)?;
-        share.down.bias = None;
-        Ok(Self { share: Some(Box::new(share)), ..self.units(cut, units - cut)? })
+        let lent =
+            weights.iter().map(|weight| weight.share_with(cpu)).collect::<Result<Vec<_>, _>>()?;
+        if specs.iter().zip(&lent).any(|(spec, lent)| spec.role == bulk && lent.is_none()) {
+            return Ok(None);
+        }
+        let own = weights
+            .iter()
+            .zip(lent)
+            .map(|(weight, lent)| lent.map_or_else(|| weight.to_device(cpu), Ok));
+        own.collect::<Result<_, _>>().map(Some)
     }
+}
 
-    fn units(&self, first: usize, count: usize) -> Result<Self, Error> {
-        let rows = |Projection { weight, bias }: &Projection<Tensor>| {
-            let bias = bias.as_ref().map(|bias| bias.narrow(0, first, count)).transpose()?;
-            Ok::<_, Error>(Projection { weight: weight.narrow(0, first, count)?, bias })
-        };
-        let down =
-            Projection { weight: self.down.weight.narrow(1, first, count)?, ..self.down.clone() };
-        Ok(Self { gate: rows(&self.gate)?, up: rows(&self.up)?, down, ..self.clone() })
+/// Leaves a fraction of a block's inner units to `others`, which are its weights on another device, and
+/// the rest to `own`. It says whether that is any.
+fn divide(
+    specs: &[WeightSpec],
+    own: &mut [Tensor],
+    others: &mut [Tensor],
+    fraction: f64,
+) -> Result<bool, Error> {
+    // A cut along a quantised row falls between its blocks.
+    let is_along_rows =
+        |(spec, _): &(&WeightSpec, &Tensor)| spec.units == Some(spec.shape.len().max(1) - 1);
+    let blocks =
+        specs.iter().zip(&*own).filter(is_along_rows).map(|(_, weight)| weight.dtype().block_len());
+    let grain = blocks.fold(GRAIN, usize::max);
+    let cut = |spec: &WeightSpec| {
+        let (axis, units) = spec.units.and_then(|axis| Some((axis, *spec.shape.get(axis)?)))?;
+        Some((axis as isize, units, (units as f64 * fraction) as usize / grain * grain))
+    };
+    if specs.iter().filter_map(cut).all(|(.., first)| first == 0) {
+        return Ok(false);
     }
+    for ((spec, own), other) in specs.iter().zip(own).zip(others) {
+        if let Some((axis, units, first)) = cut(spec) {
+            (*own, *other) =
+                (own.narrow(axis, first, units - first)?, other.narrow(axis, 0, first)?);
+        }
+    }
+    Ok(true)
 }

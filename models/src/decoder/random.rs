@@ -1,9 +1,13 @@
 //! Seeded weights, for benchmarks and tests.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use heapwise::{DType, Device, Element, OpenDevice, Tensor, bf16, f16};
 use rayon::prelude::*;
 
 use super::{Decoder, uniform_dtype};
+use crate::architecture::{Blueprint, WeightSpec};
 use crate::{Config, Error, GeneratorOptions, MemoryPlan, MemoryTarget, Result};
 
 impl Decoder {
@@ -23,22 +27,44 @@ impl Decoder {
         let devices = devices.as_ref();
         let targets = Vec::from_iter(devices.iter().map(MemoryTarget::of));
         let plan = MemoryPlan::for_config(config, dtype, &targets, room_for)?;
-        Self::place(devices, config, &plan, &mut |device, name, shape| {
-            // A weight may be made twice, so its values follow from its name.
-            let seed = name.bytes().fold(seed, |seed, byte| scramble(seed ^ u64::from(byte)));
-            let (mean, deviation) = match *shape {
-                [_, inputs] => (0.0, 1.5 / (inputs as f32).sqrt()),
-                _ if name.ends_with("bias") => (0.0, 0.2),
-                _ => (1.0, 0.2),
-            };
-            let dtype = uniform_dtype(name, shape, config.layers, dtype);
-            let shape = shape.to_vec();
-            let make = move |device: &Device| {
-                random_tensor(device, dtype, &shape, (mean, deviation), seed)
-            };
-            Ok(make(device)?.with_source(move || Ok(make(&Device::cpu()?)?.to_bytes()?))?)
+        let blueprint = Arc::new(Blueprint::of(config)?);
+        Self::place(devices, (config, &blueprint), &plan, &mut |device, weight| {
+            seeded(device, config, weight, dtype, seed)
         })
     }
+}
+
+/// Every weight of [`Decoder::random`] with a seed of 0, by its name.
+pub(crate) fn random_weights(
+    device: &Device,
+    config: &Config,
+    dtype: DType,
+) -> Result<BTreeMap<String, Tensor>> {
+    let named =
+        |weight: &WeightSpec| Ok((weight.name.clone(), seeded(device, config, weight, dtype, 0)?));
+    Blueprint::of(config)?.weights.iter().map(named).collect()
+}
+
+fn seeded(
+    device: &Device,
+    config: &Config,
+    weight: &WeightSpec,
+    dtype: DType,
+    seed: u64,
+) -> Result<Tensor> {
+    let WeightSpec { name, shape, .. } = weight;
+    // A weight may be made twice, so its values follow from its name.
+    let seed = name.bytes().fold(seed, |seed, byte| scramble(seed ^ u64::from(byte)));
+    let (mean, deviation) = match shape[..] {
+        _ if name.ends_with("bias") => (0.0, 0.2),
+        [.., _, inputs] => (0.0, 1.5 / (inputs as f32).sqrt()),
+        _ if config.zero_centered_norms => (0.0, 0.2),
+        _ => (1.0, 0.2),
+    };
+    let dtype = uniform_dtype(weight, config.layers, dtype);
+    let shape = shape.to_vec();
+    let make = move |device: &Device| random_tensor(device, dtype, &shape, (mean, deviation), seed);
+    Ok(make(device)?.with_source(move || Ok(make(&Device::cpu()?)?.to_bytes()?))?)
 }
 
 /// Values that are the same on every device. Those of a quantised type have a mean of 0.
@@ -99,13 +125,21 @@ fn draw_blocks(
     let layout = dtype.blocks().expect("the dtype is quantised");
     let make = |device: &Device, shape: &[usize], scale: f32| {
         let mut bytes = vec![0; dtype.bytes(shape.iter().product()) as usize];
-        let scales = [scale, -scale].map(|scale| f16::from_f32(scale).to_le_bytes());
+        let scales = [scale, -scale].map(|scale| match dtype {
+            DType::MXFP4 => vec![(scale.abs().log2().round() + 128.0) as u8],
+            DType::FP8 => scale.to_le_bytes().into(),
+            _ => f16::from_f32(scale).to_le_bytes().into(),
+        });
         bytes.par_chunks_mut(TASK_BLOCKS * layout.bytes).enumerate().for_each(|(at, task)| {
             fastrand::Rng::with_seed(scramble(seed ^ at as u64)).fill(task);
             for block in task.chunks_mut(layout.bytes) {
-                let scale = scales[usize::from(block[layout.scale] & 1)];
+                let scale = &scales[usize::from(block[layout.scale] & 1)];
+                if dtype == DType::FP8 {
+                    // Its NaNs are odd.
+                    block.iter_mut().for_each(|code| *code &= !1);
+                }
                 for at in layout.shift.into_iter().chain([layout.scale]) {
-                    block[at..][..2].copy_from_slice(&scale);
+                    block[at..][..scale.len()].copy_from_slice(scale);
                 }
             }
         });

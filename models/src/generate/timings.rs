@@ -8,7 +8,7 @@ use std::time::Duration;
 #[non_exhaustive]
 pub struct Timings {
     /// Planning the prefill for a new length, and compiling any kernel that it needs. A generator's
-    /// first generation includes its making.
+    /// first generation includes its making, as does a session's total.
     pub compile: Duration,
     /// From the prompt's upload to the first new token.
     pub prefill: Duration,

@@ -39,6 +39,18 @@ impl Downloader<'_> {
         Ok(())
     }
 
+    /// The first bytes of a file that is still to be downloaded, if it is more than twice as long.
+    /// A failure is left for the download to report.
+    pub fn peek(&self, file: &str, bytes: u64) -> Option<Vec<u8>> {
+        let commit = &self.listing.sha;
+        let is_there = self.repository.snapshot(commit).join(file).exists();
+        self.listing.find(file)?.size.filter(|&size| size > 2 * bytes && !is_there)?;
+        let response = self.client.get(&self.client.file_url(commit, file), 0).ok()?;
+        let mut start = Vec::new();
+        response.into_body().into_reader().take(bytes).read_to_end(&mut start).ok()?;
+        Some(start)
+    }
+
     fn store(&mut self, file: &str) -> Outcome {
         let (repository, commit) = (self.repository, &self.listing.sha);
         let is_there = || repository.snapshot(commit).join(file).exists();

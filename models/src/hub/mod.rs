@@ -20,8 +20,9 @@ mod token;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use heapwise::formats::SafeTensors;
+use heapwise::formats::{Gguf, SafeTensors};
 
+use crate::architecture::check_gguf_name;
 use crate::files::folder::{
     ADDED_TOKENS, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER,
     TOKENIZER_CONFIG, WEIGHT_INDEX, WEIGHTS,
@@ -38,6 +39,9 @@ use name::Name;
 /// The files that a model's folder need not have, but that count if it does.
 const OPTIONAL_FILES: [&str; 6] =
     [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
+
+/// More than the header of a GGUF file with the largest vocabulary.
+const HEADER_BYTES: u64 = 20 << 20;
 
 /// Where models are fetched from, and where they are kept.
 #[derive(Clone)]
@@ -194,6 +198,11 @@ fn fetch_model(name: Name<'_>, mut downloader: Downloader<'_>) -> Result<ModelFi
         let others = format!("no {WEIGHTS} or {WEIGHT_INDEX} for it, and ");
         lacks(name, &format!("{}{lack}", if name.tag.is_none() { &others } else { "" }))
     })?;
+    // An unknown architecture or type of weight is refused here, before the bulk of any part.
+    for part in &parts {
+        let start = downloader.peek(part, HEADER_BYTES).unwrap_or_default();
+        Gguf::preview(part, &start)?.as_deref().map_or(Ok(()), check_gguf_name)?;
+    }
     parts.iter().try_for_each(|part| downloader.fetch(part))?;
     ModelFiles::open(snapshot.join(&parts[0]))
 }

@@ -7,8 +7,10 @@ mod split;
 
 use heapwise::{Bytes, DType, Residency};
 
-use crate::decoder::{Checkpoint, Weights, split_name, uniform_dtype};
+use crate::architecture::{Blueprint, Role, WeightSpec};
+use crate::decoder::{Checkpoint, uniform_dtype};
 use crate::{Config, Error, GeneratorOptions, ModelFiles, Result};
+pub(crate) use room::fitting_cache;
 use room::product;
 pub use room::{DevicePlan, MemoryTarget};
 
@@ -36,21 +38,8 @@ pub struct PlannedWeight {
     pub device: usize,
     /// Which memory of that device holds it.
     pub residency: Residency,
-    role: Role,
-}
-
-/// What a weight does, in the order of its claim on a device's own memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
-    /// A norm or a bias, too small to be worth moving.
-    Vector,
-    /// The output projection, even if it is the embedding too.
-    Output,
-    Attention,
-    /// The CPU can decode with these, since they need no cache.
-    FeedForward,
-    /// An embedding that is nothing else, of which a step reads one row.
-    Lookup,
+    /// What it does.
+    pub role: Role,
 }
 
 impl PlannedWeight {
@@ -77,45 +66,34 @@ impl MemoryPlan {
         targets: &[MemoryTarget<'_>],
         room_for: &GeneratorOptions,
     ) -> Result<Self> {
-        Self::new(config, targets, room_for, |name, shape| {
-            Ok(uniform_dtype(name, shape, config.layers, weights))
-        })
+        let dtype_of = |weight: &WeightSpec| Ok(uniform_dtype(weight, config.layers, weights));
+        Self::new(config, &Blueprint::of(config)?, targets, room_for, dtype_of)
     }
 
     pub(crate) fn new(
         config: &Config,
+        blueprint: &Blueprint,
         targets: &[MemoryTarget<'_>],
         generator: &GeneratorOptions,
-        mut dtype_of: impl FnMut(&str, &[usize]) -> Result<DType>,
+        mut dtype_of: impl FnMut(&WeightSpec) -> Result<DType>,
     ) -> Result<Self> {
-        config.validate("config")?;
         if targets.is_empty() {
             return Err(Error::NoDevice);
         }
         let mut weights = Vec::new();
-        Weights::collect(config, &mut |name, shape| {
-            let (layer, rest) = split_name(name);
-            let role = match layer {
-                _ if shape.len() == 1 => Role::Vector,
-                Some(_) if rest.starts_with("mlp.") => Role::FeedForward,
-                Some(_) => Role::Attention,
-                None if name == crate::decoder::EMBEDDING && !config.tied_embeddings => {
-                    Role::Lookup
-                }
-                None => Role::Output,
-            };
-            let dtype = dtype_of(name, shape)?;
-            let bytes = product(shape) / dtype.block_len() as u64 * dtype.size() as u64;
-            let (name, residency) = (name.into(), Residency::Device);
+        for weight @ WeightSpec { layer, role, .. } in &blueprint.weights {
+            let dtype = dtype_of(weight)?;
+            let bytes = product(&weight.shape) / dtype.block_len() as u64 * dtype.size() as u64;
+            let (name, residency, layer, role) =
+                (weight.name.clone(), Residency::Device, *layer, *role);
             weights.push(PlannedWeight { name, bytes, layer, device: 0, residency, role });
-            Ok(())
-        })?;
+        }
 
         let in_layers = weights.iter().filter(|weight| weight.layer.is_some());
         let largest = in_layers.map(|weight| weight.bytes).max().unwrap_or(0);
-        let room = |target| DevicePlan::new(config, target, generator, largest);
+        let room = |target| DevicePlan::new(config, blueprint, target, generator, largest);
         let mut plan = Self { devices: targets.iter().map(room).collect(), weights };
-        plan.split(config.layers);
+        plan.split(config.layers, blueprint);
         (0..targets.len()).for_each(|device| plan.overflow(device));
         Ok(plan)
     }

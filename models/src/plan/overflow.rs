@@ -27,7 +27,7 @@ impl MemoryPlan {
             Vec::from_iter(self.weights.iter_mut().filter(|weight| weight.device == device));
         own.sort_by_key(|weight| (weight.role, weight.layer.map(usize::reverse_bits)));
         for weight in own {
-            if weight.bytes <= left || weight.role == Role::Vector {
+            if weight.bytes <= left || weight.role == Role::Small {
                 left = left.saturating_sub(weight.bytes);
             } else {
                 weight.residency = Residency::Host;

@@ -1,10 +1,13 @@
 //! How much memory a device has for a model, and how much of it is not for weights.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use heapwise::{Device, DeviceInfo, DeviceKind, Residency};
 
-use crate::{Config, GeneratorOptions, Overflow};
+use crate::architecture::Blueprint;
+use crate::generate::BLOCK_LEN;
+use crate::{Config, Decoder, GeneratorOptions, Overflow};
 
 /// The most that is left of a GPU's memory for its driver, which needs some for kernels and commands.
 const DRIVER_BYTES: u64 = 512 << 20;
@@ -60,7 +63,7 @@ impl<'a> MemoryTarget<'a> {
 pub struct DevicePlan {
     /// The layers that it runs, which may be none.
     pub layers: Range<usize>,
-    /// The bytes of their KV cache.
+    /// The bytes of their KV caches and recurrent states.
     pub cache: u64,
     /// A generous estimate of the bytes of activations and scratch, streamed weights included.
     pub working: u64,
@@ -70,7 +73,8 @@ pub struct DevicePlan {
     pub host_room: Option<u64>,
     /// What `working` grows by if a layer's weight is in host memory.
     pub(super) streaming: u64,
-    pub(super) layer_cache: u64,
+    /// The bytes that each layer's caches would take here.
+    pub(super) layer_caches: Vec<u64>,
     pub(super) is_cpu: bool,
     pub(super) reads_host_memory: bool,
     pub(super) name: String,
@@ -80,20 +84,40 @@ impl DevicePlan {
     /// A device with no layers yet. `largest` is the bytes of the largest weight of a layer.
     pub(super) fn new(
         config: &Config,
+        blueprint: &Blueprint,
         target: &MemoryTarget<'_>,
         generator: &GeneratorOptions,
         largest: u64,
     ) -> Self {
         let device = target.device;
-        let size = generator.dtype_on(device).size();
-        let (batch, context, chunk) = (generator.batch.get(), generator.context, generator.chunk());
-        let widest = config.intermediate_size.max(config.heads * config.head_dim);
+        let size = generator.dtype_on(device, config).size();
+        let (batch, context) = (generator.batch.get(), generator.context);
+        let in_layers = blueprint.weights.iter().filter(|weight| weight.layer.is_some());
+        let sides = in_layers.flat_map(|weight| weight.shape.iter().rev().take(2));
+        let widest = sides.copied().fold(config.hidden_size, usize::max);
         // A long prompt has one program for its whole chunks and one for its last.
-        let prefills = if context > chunk { 2 } else { 1 };
-        let activation =
-            product(&[batch, chunk.min(context), widest.max(config.hidden_size), size]);
+        let prefills = if context > generator.longest_pass() { 2 } else { 1 };
+        let tokens = generator.prefill_tokens().max(batch);
+        let activation = product(&[tokens, widest.max(blueprint.widest), size]);
+        let mut layer_caches = vec![0; config.layers];
+        let mut unrolled = 0;
+        for cache in &blueprint.caches {
+            let element = cache.dtype.map_or(size, |dtype| dtype.size()) as u64;
+            let bytes = product(&cache.shape_for(generator)) * element;
+            let layer = blueprint.blocks[cache.block].layer.unwrap_or(0);
+            layer_caches[layer] = bytes.saturating_add(layer_caches[layer]);
+            // A prefill copies a ring of keys and one of values, and a backend may hold all its scores.
+            if let Some(window) = cache.window.filter(|&window| window < context) {
+                let scores = product(&[config.heads, tokens, window + tokens, 4]);
+                unrolled = unrolled.max(4 * bytes + scores);
+            } else if cache.window.is_none() && generator.is_paged() {
+                // A pass gathers the recurrent states of its rows.
+                unrolled = unrolled.max(2 * bytes);
+            }
+        }
         // A backend may convert a weight to the activations' dtype before it multiplies.
-        let prefill = LIVE_ACTIVATIONS * activation + product(&[widest, config.hidden_size, size]);
+        let converted = product(&[widest, config.hidden_size, size]);
+        let prefill = LIVE_ACTIVATIONS * activation + converted + unrolled;
 
         let capacity = device.capacity(Residency::Device);
         let is_cpu = device.kind == DeviceKind::Cpu;
@@ -136,7 +160,7 @@ impl DevicePlan {
             host_room,
             streaming: prefills * ring
                 + product(&[stages, batch, splits, config.heads, config.head_dim, 4]),
-            layer_cache: product(&[2, batch, context, config.kv_heads, config.head_dim, size]),
+            layer_caches,
             is_cpu,
             reads_host_memory: device.reads_host_memory,
             name: target.name.clone(),
@@ -146,6 +170,27 @@ impl DevicePlan {
     pub(super) fn can_overflow(&self) -> bool {
         self.host_room != Some(0)
     }
+}
+
+/// The tokens of a paged cache that fit beside a loaded model, if that is fewer than its batch could use.
+/// It is never less than one context.
+pub(crate) fn fitting_cache(decoder: &Decoder, options: &GeneratorOptions) -> Option<NonZeroUsize> {
+    let mut devices = Vec::from_iter(decoder.layer_devices().filter(|_| options.is_paged()));
+    devices.dedup();
+    let fitting = devices.into_iter().filter_map(|device| {
+        let target = MemoryTarget::of(device);
+        let [(one, room), (two, _)] = [1, 2].map(|blocks| {
+            let cache_tokens = NonZeroUsize::new(blocks * BLOCK_LEN);
+            let options = GeneratorOptions { cache_tokens, ..options.clone() };
+            let plan = DevicePlan::new(decoder.config(), &decoder.blueprint, &target, &options, 0);
+            let layers = plan.layer_caches.iter().zip(decoder.layer_devices());
+            let own = layers.filter(|&(_, own)| own == device).map(|(bytes, _)| bytes);
+            (own.sum::<u64>() + plan.working, plan.device_room)
+        });
+        Some(1 + room?.saturating_sub(one).checked_div(two - one)?)
+    });
+    let blocks = fitting.min().filter(|&blocks| blocks < options.blocks() as u64)?;
+    NonZeroUsize::new((blocks as usize * BLOCK_LEN).max(options.context))
 }
 
 /// Far past any memory, yet small enough that a few can be added.

@@ -1,13 +1,13 @@
 //! Deals the layers out among the devices.
 
-use super::{MemoryPlan, Role};
+use super::{Blueprint, MemoryPlan, Role};
 
 impl MemoryPlan {
     /// Gives each device a run of layers. The first GPU also gets both ends of the model.
     ///
     /// GPUs share in proportion to their room. A CPU among them is far slower, so it takes only the
     /// layers that they cannot hold.
-    pub(super) fn split(&mut self, layers: usize) {
+    pub(super) fn split(&mut self, layers: usize, blueprint: &Blueprint) {
         let (cpus, mut sharers): (Vec<usize>, Vec<usize>) =
             (0..self.devices.len()).partition(|&device| self.devices[device].is_cpu);
         let helper = cpus.first().copied().filter(|_| !sharers.is_empty());
@@ -22,27 +22,30 @@ impl MemoryPlan {
                 layer_bytes[layer] = layer_bytes[layer].saturating_add(weight.bytes);
             }
         }
-        let layer_bytes = layer_bytes.into_iter().max().unwrap_or(0);
         // A table that is only looked up would leave the device before any layer does.
         let stays = |role| role != Role::Lookup || !self.devices[lead].can_overflow();
         let ends = self.bytes_where(|weight| weight.layer.is_none() && stays(weight.role));
         let capacities = Vec::from_iter(sharers.iter().map(|&index| {
             let device = &self.devices[index];
             let taken = device.working.saturating_add(if index == lead { ends } else { 0 });
-            let each = layer_bytes.saturating_add(device.layer_cache).max(1);
+            let sizes = layer_bytes.iter().zip(&device.layer_caches);
+            let each =
+                sizes.fold(1, |most, (weights, &cache)| weights.saturating_add(cache).max(most));
             device.device_room.map_or(layers as u64, |room| room.saturating_sub(taken) / each)
         }));
 
         let held = capacities.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
         let shared = if helper.is_some() { held.min(layers as u64) as usize } else { layers };
         let counts = apportion(shared, &capacities);
-        let mut owners = Vec::new();
+        let (mut owners, mut wanted_end) = (Vec::new(), 0);
         for (index, count) in
             sharers.into_iter().zip(counts).chain(helper.zip(Some(layers - shared)))
         {
             let device = &mut self.devices[index];
-            device.layers = owners.len()..owners.len() + count;
-            device.cache = device.layer_cache.saturating_mul(count as u64).min(1 << 60);
+            wanted_end += count;
+            device.layers = owners.len()..allowed_cut(blueprint, wanted_end);
+            let caches = device.layer_caches[device.layers.clone()].iter();
+            device.cache = caches.fold(0, |sum, &bytes| bytes.saturating_add(sum)).min(1 << 60);
             owners.resize(device.layers.end, index);
         }
         for (index, device) in self.devices.iter_mut().enumerate() {
@@ -54,6 +57,15 @@ impl MemoryPlan {
             weight.device = weight.layer.map_or(lead, |layer| owners[layer]);
         }
     }
+}
+
+/// The last layer up to `wanted` that a device can start at: none from it on reads an earlier one's cache.
+fn allowed_cut(blueprint: &Blueprint, wanted: usize) -> usize {
+    let owner = |&cache: &usize| blueprint.blocks[blueprint.caches[cache].block].layer;
+    blueprint.blocks.iter().rev().fold(wanted, |cut, block| match block.layer {
+        Some(layer) if layer >= cut => block.shared.iter().filter_map(owner).fold(cut, usize::min),
+        _ => cut,
+    })
 }
 
 /// Divides `total` in proportion to `shares`. None gets more than its share while another has less.

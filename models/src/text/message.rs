@@ -90,6 +90,16 @@ impl Serialize for Message {
     }
 }
 
+/// As [`Message::size`], of a template's other variables, unless they are nested too deeply.
+pub(super) fn size_of_variables(variables: &Map<String, Value>) -> Result<usize> {
+    match variables.iter().find(|(_, value)| nests_past(value, MAX_DEPTH)) {
+        Some((name, _)) => Err(Error::Request {
+            problem: format!("`{name}` is nested more than {MAX_DEPTH} deep"),
+        }),
+        None => Ok(size_of_fields(variables)),
+    }
+}
+
 fn nests_past(value: &Value, depth: usize) -> bool {
     let is_too_deep = |inner| depth == 0 || nests_past(inner, depth - 1);
     match value {

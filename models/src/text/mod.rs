@@ -17,6 +17,8 @@ mod vocabulary;
 
 pub(crate) use gguf_tokens::SpecialTokens;
 pub use message::Message;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use stream::Detokenizer;
 pub use stream::TextStream;
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;

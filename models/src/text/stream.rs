@@ -7,6 +7,12 @@ use crate::Result;
 #[derive(Debug)]
 pub struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
+    state: Detokenizer,
+}
+
+/// The state of a [`TextStream`], for an owner that cannot borrow its tokenizer.
+#[derive(Debug)]
+pub(crate) struct Detokenizer {
     /// Whether any text comes before the held tokens. At the start, a decoder may drop a space.
     has_begun: bool,
     /// The tokens whose text a later one could change.
@@ -17,25 +23,40 @@ pub struct TextStream<'a> {
 
 impl<'a> TextStream<'a> {
     pub(super) fn new(tokenizer: &'a Tokenizer, prompt: &[u32]) -> Self {
-        let has_begun = prompt.iter().any(|&id| tokenizer.shown_token(id).is_some());
-        Self { tokenizer, has_begun, held: Vec::new(), unclean: String::new() }
+        Self { tokenizer, state: Detokenizer::new(tokenizer, prompt) }
     }
 
     /// The text that this token settles. It is empty in the middle of a character, and during a run
     /// of SentencePiece's byte tokens, all of which turn into U+FFFD if the run is not UTF-8.
     pub fn push(&mut self, id: u32) -> Result<String> {
-        let Some(token) = self.tokenizer.shown_token(id) else { return Ok(String::new()) };
+        self.state.push(self.tokenizer, id)
+    }
+
+    /// The text that is still held back, with U+FFFD for a character that was never completed.
+    pub fn finish(self) -> Result<String> {
+        self.state.rest(self.tokenizer)
+    }
+}
+
+impl Detokenizer {
+    pub fn new(tokenizer: &Tokenizer, prompt: &[u32]) -> Self {
+        let has_begun = prompt.iter().any(|&id| tokenizer.shown_token(id).is_some());
+        Self { has_begun, held: Vec::new(), unclean: String::new() }
+    }
+
+    pub fn push(&mut self, tokenizer: &Tokenizer, id: u32) -> Result<String> {
+        let Some(token) = tokenizer.shown_token(id) else { return Ok(String::new()) };
         self.held.push(id);
         if is_byte(&token) {
             return Ok(String::new());
         }
-        let text = self.held_text()?;
+        let text = self.held_text(tokenizer)?;
         if !is_settled(&text) {
             return Ok(String::new());
         }
         self.held.clear();
         self.has_begun = true;
-        if !self.tokenizer.cleans_up_spaces {
+        if !tokenizer.cleans_up_spaces {
             return Ok(text);
         }
         self.unclean += &text;
@@ -43,24 +64,23 @@ impl<'a> TextStream<'a> {
         Ok(spaces::clean_up(settled.as_str()))
     }
 
-    /// The text that is still held back, with U+FFFD for a character that was never completed.
-    pub fn finish(self) -> Result<String> {
-        let text = self.held_text()?;
-        Ok(if self.tokenizer.cleans_up_spaces {
-            spaces::clean_up(&(self.unclean + &text))
+    pub fn rest(&self, tokenizer: &Tokenizer) -> Result<String> {
+        let text = self.held_text(tokenizer)?;
+        Ok(if tokenizer.cleans_up_spaces {
+            spaces::clean_up(&(self.unclean.clone() + &text))
         } else {
             text
         })
     }
 
-    fn held_text(&self) -> Result<String> {
-        if let Some(lead) = self.tokenizer.lead.as_ref().filter(|_| self.has_begun) {
-            let text = self.tokenizer.decode_raw(&[&[lead.id], &*self.held].concat())?;
+    fn held_text(&self, tokenizer: &Tokenizer) -> Result<String> {
+        if let Some(lead) = tokenizer.lead.as_ref().filter(|_| self.has_begun) {
+            let text = tokenizer.decode_raw(&[&[lead.id], &*self.held].concat())?;
             if let Some(text) = text.strip_prefix(&lead.text) {
                 return Ok(text.into());
             }
         }
-        self.tokenizer.decode_raw(&self.held)
+        tokenizer.decode_raw(&self.held)
     }
 }
 

@@ -4,12 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use heapwise::formats::Gguf;
-use minijinja::{Environment, context};
+use minijinja::Environment;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::gguf_tokens::SpecialTokens;
 use super::tokenizer_config::TokenizerConfig;
-use super::{Message, check_length, failure, python, repr};
+use super::{Message, check_length, failure, message, python, repr};
 use crate::files::folder::{CHAT_TEMPLATE, CONFIG, TOKENIZER, TOKENIZER_CONFIG};
 use crate::files::gguf::TOKENS;
 use crate::settings::Settings;
@@ -104,10 +105,24 @@ impl ChatTemplate {
     /// The text of `messages`, up to where the assistant's answer starts. Both they and the text
     /// may take up to 16 MiB.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
-        check_length(messages.iter().map(Message::size).sum())?;
-        let messages = repr::from_json(messages.iter().map(Message::for_template).collect());
-        let variables =
-            context! { messages, add_generation_prompt => true, tools => (), documents => () };
+        self.render_with(messages, &Map::new())
+    }
+
+    /// The same, with further variables for the template: `tools`, a list of JSON schemas; `documents`;
+    /// `add_generation_prompt`, which is true unless it is given; and any of the template's own, such as
+    /// `enable_thinking`. They count towards the limit.
+    pub fn render_with(
+        &self,
+        messages: &[Message],
+        variables: &Map<String, Value>,
+    ) -> Result<String> {
+        let size = message::size_of_variables(variables)?;
+        check_length(size + messages.iter().map(Message::size).sum::<usize>())?;
+        let mut all = Map::from_iter(["tools", "documents"].map(|name| (name.into(), Value::Null)));
+        all.insert("add_generation_prompt".into(), true.into());
+        all.extend(variables.clone());
+        all.insert("messages".into(), messages.iter().map(Message::for_template).collect());
+        let variables = repr::from_json(all.into());
         let mut text = BoundedText::default();
         let template = self.environment.get_template(NAME);
         let rendered = template.and_then(|chat| chat.render_captured_to(variables, &mut text));

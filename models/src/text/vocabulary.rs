@@ -46,7 +46,8 @@ pub(super) fn as_json(path: &Path, gguf: &Gguf) -> Result<Value> {
     let (mut json, starts_by_default) = match settings.require("model")? {
         "gpt2" => vocabulary.byte_level()?,
         "llama" => (vocabulary.sentence_piece()?, true),
-        _ => return Err(settings.unsupported("model", "a tokenizer other than gpt2 or llama")),
+        "gemma4" => (of_characters(vocabulary.listed_merges()?, false), true),
+        _ => return Err(settings.unsupported("model", "a tokenizer but gpt2, llama and gemma4")),
     };
     json["model"]["type"] = "BPE".into();
     json["model"]["vocab"] = json!(vocabulary.ids);
@@ -71,6 +72,20 @@ pub(super) fn as_json(path: &Path, gguf: &Gguf) -> Result<Value> {
     Ok(json)
 }
 
+/// A tokenizer that merges characters, with `▁` for a space, and spells in bytes what it lacks.
+fn of_characters(merges: Vec<(&str, &str)>, adds_space: bool) -> Value {
+    let mut normalizers =
+        vec![json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})];
+    if adds_space {
+        normalizers.push(json!({"type": "Prepend", "prepend": "▁"}));
+    }
+    json!({
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "model": {"merges": merges, "byte_fallback": true},
+        "decoder": sentence_piece_decoder(adds_space),
+    })
+}
+
 impl Vocabulary<'_> {
     /// Also says whether a text begins with the start token by default.
     fn byte_level(&self) -> Result<(Value, bool)> {
@@ -83,16 +98,20 @@ impl Vocabulary<'_> {
         });
         let split = |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
         let steps = Vec::from_iter(splitting.patterns.iter().map(split).chain([bytes.clone()]));
+        let json = json!({
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+            "model": {"merges": self.listed_merges()?, "ignore_merges": splitting.takes_whole_words},
+            "decoder": bytes,
+        });
+        Ok((json, splitting.takes_whole_words))
+    }
+
+    fn listed_merges(&self) -> Result<Vec<(&str, &str)>> {
         let merges = self.settings.require::<Vec<&str>>("merges")?.into_iter();
         let merges = merges.filter_map(|merge| merge.split_once(' ')).filter(|&(left, right)| {
             [left, right, &[left, right].concat()].iter().all(|&token| self.ids.contains_key(token))
         });
-        let json = json!({
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-            "model": {"merges": Vec::from_iter(merges), "ignore_merges": splitting.takes_whole_words},
-            "decoder": bytes,
-        });
-        Ok((json, splitting.takes_whole_words))
+        Ok(merges.collect())
     }
 
     /// SentencePiece joins the neighbours that make the token with the best score.
@@ -117,17 +136,7 @@ impl Vocabulary<'_> {
         merges.sort_by(|(x, a), (y, b)| y.total_cmp(x).then(b.0.len().cmp(&a.0.len())));
 
         let adds_space = self.settings.get("add_space_prefix")?.unwrap_or(true);
-        let mut normalizers =
-            vec![json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})];
-        if adds_space {
-            normalizers.push(json!({"type": "Prepend", "prepend": "▁"}));
-        }
-        let merges = Vec::from_iter(merges.into_iter().map(|(_, halves)| halves));
-        Ok(json!({
-            "normalizer": {"type": "Sequence", "normalizers": normalizers},
-            "model": {"merges": merges, "byte_fallback": true},
-            "decoder": sentence_piece_decoder(adds_space),
-        }))
+        Ok(of_characters(merges.into_iter().map(|(_, halves)| halves).collect(), adds_space))
     }
 
     fn added_tokens(&self, controls: &[u32]) -> Result<Value> {

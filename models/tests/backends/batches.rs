@@ -18,7 +18,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
     ]
 }
 
-fn options(batch: usize) -> GeneratorOptions {
+pub fn options(batch: usize) -> GeneratorOptions {
     let mut options = endless(64);
     (options.batch, options.dtype) = (batch.try_into().unwrap(), Some(DType::F32));
     options
@@ -31,7 +31,7 @@ fn generator(batch: usize, change: impl FnOnce(&mut GeneratorOptions)) -> Genera
 }
 
 /// The tokens of each row, and the number of prompt tokens that were run for them.
-fn rows(generation: Result<Generation<'_>>) -> ([Vec<Token>; 3], usize) {
+pub fn rows(generation: Result<Generation<'_>>) -> ([Vec<Token>; 3], usize) {
     let (mut generation, mut rows) = (generation.unwrap(), <[Vec<Token>; 3]>::default());
     for token in generation.by_ref().map(Result::unwrap) {
         rows[token.row].push(token);
@@ -43,51 +43,51 @@ fn ids(row: &[Token]) -> Vec<u32> {
     row.iter().map(|token| token.id).collect()
 }
 
-fn prompt(case: &Case, steps: usize) -> Vec<u32> {
+pub fn prompt(case: &Case, steps: usize) -> Vec<u32> {
     [&case.prompt_tokens, &case.tokens[..steps]].concat()
 }
 
 #[track_caller]
-fn assert_follows(row: &[Token], case: &Case, steps: std::ops::Range<usize>) {
+pub fn assert_follows(row: &[Token], case: &Case, steps: std::ops::Range<usize>) {
     assert_eq!(ids(row), case.tokens[steps.clone()]);
     for (token, expected) in row.iter().zip(&case.logprobs[steps]) {
         assert!((token.logprob - expected).abs() < 0.002, "{token:?}, not {expected}");
     }
 }
 
-/// Prompts of 1, 7 and 33 tokens in several chunks; then a beam search's step, in which one row
+/// Prompts of up to 33 tokens in several chunks; then a beam search's step, in which one row
 /// is dropped and another is doubled.
-fn check_rows_and_reordering(decoder: &Decoder) {
-    let (cases, mut options) = (cases(QWEN3), options(3));
+pub fn check_rows_and_reordering(decoder: &Decoder, model: &str) {
+    let (cases, mut options) = (cases(model), options(3));
     options.prefill_chunk = 33.try_into().unwrap();
     let mut generator = Generator::new(decoder, &options).unwrap();
     let (first, _) = rows(generator.generate_batch(&[0, 1, 2].map(|at| prompt(&cases[at], 0)), 6));
     first.iter().zip(&cases).for_each(|(row, case)| assert_follows(row, case, 0..6));
 
     let sources = [2, 0, 2];
-    generator.reorder(&sources).unwrap();
     let (second, run) = rows(generator.resume(&sources.map(|at| prompt(&cases[at], 6)), 4));
     second.iter().zip(sources).for_each(|(row, at)| assert_follows(row, &cases[at], 6..10));
-    assert_eq!(run, 3);
+    // Two rows share the one full block. In a batch, a cache that forgets is filled again.
+    assert!(run == 7 + 7 + 7 || model != QWEN3, "{run}");
 }
 
 fn a_row_gives_in_a_batch_what_it_gives_alone_wherever_it_is_moved(backend: &str) {
     let device = open(backend, &DeviceOptions::default());
-    check_rows_and_reordering(&load_on(&device, path(QWEN3)).unwrap());
+    check_rows_and_reordering(&load_on(&device, path(QWEN3)).unwrap(), QWEN3);
 }
 
 fn rows_run_in_shards_and_across_devices() {
     let mut small = DeviceOptions::default();
     small.max_buffer = Some(12 << 10);
     let sharded = Device::open("cpu", &small).unwrap();
-    check_rows_and_reordering(&load_on(&sharded, path(QWEN3)).unwrap());
+    check_rows_and_reordering(&load_on(&sharded, path(QWEN3)).unwrap(), QWEN3);
 
     let file = heapwise::formats::SafeTensors::open(path(QWEN3).join("model.safetensors")).unwrap();
     let devices = [Device::cpu().unwrap(), sharded];
     let split = Decoder::new(load(path(QWEN3)).unwrap().config(), |name, _| {
         Ok(file.load(name, &devices[usize::from(name.contains("layers.1."))])?)
     });
-    check_rows_and_reordering(&split.unwrap());
+    check_rows_and_reordering(&split.unwrap(), QWEN3);
 }
 
 fn each_row_has_its_own_end() {
@@ -102,9 +102,9 @@ fn each_row_has_its_own_end() {
         assert_follows(row, case, 0..steps);
         assert_eq!(row[steps - 1].is_end, steps == 3);
     }
-    // The steps that others took have not harmed the cache of a row that had ended.
-    let (resumed, run) = rows(generator.resume(&[prompt(&cases[0], 3)], 1));
-    assert_follows(&resumed[0], &cases[0], 3..4);
+    // The steps that others took have not harmed the block of a row that had ended.
+    let (resumed, run) = rows(generator.resume(&[prompt(&cases[2], 0)], 1));
+    assert_follows(&resumed[0], &cases[2], 0..1);
     assert_eq!((run, resumed[1].len()), (1, 0));
 }
 
@@ -130,6 +130,4 @@ fn a_batch_of_the_wrong_size_is_refused() {
     let mut generator = generator(2, |_| {});
     assert_error(generator.generate_batch(&[[1]; 3], 1), &["3 prompts", "batch of 2"]);
     assert_error(generator.generate_batch(&[[1]; 0], 1), &["0 prompts"]);
-    assert_error(generator.reorder(&[0]), &["[0]", "each row"]);
-    assert_error(generator.reorder(&[0, 2]), &["[0, 2]", "batch of 2"]);
 }

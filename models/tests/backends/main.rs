@@ -3,20 +3,24 @@
 mod batches;
 #[path = "../common/mod.rs"]
 mod common;
+mod families;
 #[path = "../models/fixtures.rs"]
 mod fixtures;
 mod penalties;
 mod placement;
 mod recovery;
 mod reference;
+mod sessions;
 
 fn main() -> std::process::ExitCode {
     let modules = [
         batches::trials,
+        families::trials,
         penalties::trials,
         placement::trials,
         recovery::trials,
         reference::trials,
+        sessions::trials,
     ];
     heapwise_conformance::run_trials(modules.into_iter().flat_map(|trials| trials()))
 }

@@ -21,6 +21,8 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
         a_device_with_no_host_heap_overflows_too_and_keeps_room_to_upload,
         gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest,
         a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route on GPUS,
+        experts_leave_a_small_card_and_all_else_stays,
+        experts_three_times_the_budget_give_the_tokens_of_their_resident_run on GPUS,
         a_model_split_among_devices_gives_the_tokens_of_its_resident_run on GPUS,
         weights_yield_to_a_cache_that_was_not_planned_for on GPUS,
     ]
@@ -156,12 +158,30 @@ fn config() -> Config {
     config
 }
 
-/// Continues two prompts, each of several chunks, so that the second meets a used cache.
+/// 37 MiB, nearly all of it experts.
+fn mixture() -> Config {
+    let settings = serde_json::json!({
+        "model_type": "qwen3_moe", "vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 6,
+        "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "num_experts": 32,
+        "num_experts_per_tok": 4, "moe_intermediate_size": 256, "norm_topk_prob": true,
+    });
+    Config::from_json(&settings.to_string()).unwrap()
+}
+
 fn run(devices: &[Device], overflow: Overflow) -> (Vec<Token>, WeightBytes, usize) {
+    run_model(&config(), devices, overflow)
+}
+
+/// Continues two prompts, each of several chunks, so that the second meets a used cache.
+fn run_model(
+    config: &Config,
+    devices: &[Device],
+    overflow: Overflow,
+) -> (Vec<Token>, WeightBytes, usize) {
     let mut options = GeneratorOptions::new(32);
     (options.dtype, options.overflow) = (Some(DType::F32), overflow);
     options.prefill_chunk = 8.try_into().unwrap();
-    let decoder = Decoder::random(devices, &config(), &options, DType::BF16, 5).unwrap();
+    let decoder = Decoder::random(devices, config, &options, DType::BF16, 5).unwrap();
     let mut generator = Generator::new(&decoder, &options).unwrap();
     let prompts = [Vec::from_iter(1..=20), Vec::from_iter(30..39)];
     let tokens = prompts.map(|prompt| generate(&mut generator, &prompt, 6).unwrap()).concat();
@@ -176,7 +196,11 @@ fn within(backend: &str, mebibytes: u64) -> Device {
 
 #[track_caller]
 fn assert_agrees(tokens: &[Token], context: &str) {
-    let (resident, ..) = run(&[Device::cpu().unwrap()], Overflow::Link);
+    assert_same(tokens, run(&[Device::cpu().unwrap()], Overflow::Link).0, context);
+}
+
+#[track_caller]
+fn assert_same(tokens: &[Token], resident: Vec<Token>, context: &str) {
     assert_eq!(tokens.len(), resident.len());
     for (token, resident) in tokens.iter().zip(resident) {
         assert_eq!(token.id, resident.id, "{context}");
@@ -199,6 +223,28 @@ fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route(ba
             overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow != Overflow::Link),
             "{context}"
         );
+    }
+}
+
+fn experts_leave_a_small_card_and_all_else_stays() {
+    let (card, options) = (card(8, 64), GeneratorOptions::new(4096));
+    for config in [Config::qwen3_30b_a3b(), Config::qwen3_5_35b_a3b()] {
+        let targets = [MemoryTarget::new(&card)];
+        let plan = MemoryPlan::for_config(&config, DType::Q4_K, &targets, &options).unwrap();
+        plan.check().unwrap();
+        assert!(overflow_of(&plan)[1..].iter().all(|name| name.contains(".mlp.experts.")));
+        assert!(plan.weight_bytes(0, Residency::Device) > 6 * GIB);
+    }
+}
+
+fn experts_three_times_the_budget_give_the_tokens_of_their_resident_run(backend: &str) {
+    let (resident, ..) = run_model(&mixture(), &[Device::cpu().unwrap()], Overflow::Link);
+    for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both] {
+        let (tokens, bytes, _) = run_model(&mixture(), &[within(backend, 12)], overflow);
+        let context = format!("{backend}, {overflow:?}: {bytes:?}");
+        assert_same(&tokens, resident.clone(), &context);
+        assert!(bytes.total() > 3 * (12 << 20) && bytes.resident > 0, "{context}");
+        assert_eq!(bytes.cpu > 0, overflow != Overflow::Link, "{context}");
     }
 }
 

@@ -20,7 +20,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
 
 const STEPS: usize = 6;
 
-fn backend(name: &str) -> Arc<dyn Backend> {
+pub fn backend(name: &str) -> Arc<dyn Backend> {
     match open_backend(name, 0, &DeviceOptions::default()) {
         Err(BackendError::Unavailable(reason)) => skip(name, reason),
         opened => opened.unwrap().into(),
@@ -28,7 +28,7 @@ fn backend(name: &str) -> Arc<dyn Backend> {
 }
 
 /// Plants a fault at one call in every `stride`, from the load to the last token.
-fn sweep(name: &str, model: &str, fault: fn(usize) -> Fault, stride: usize) {
+pub fn sweep(name: &str, model: &str, fault: fn(usize) -> Fault, stride: usize) {
     let (backend, case) = (backend(name), &cases(model)[1]);
     let mut options = endless(64);
     options.dtype = Some(heapwise::DType::F32);

@@ -18,7 +18,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
 }
 
 /// The error allowed in a logprob. In 16 bits, transformers' own is under half of it.
-const TOLERANCES: [(DType, f32); 3] =
+pub const TOLERANCES: [(DType, f32); 3] =
     [(DType::F32, 0.002), (DType::F16, 0.05), (DType::BF16, 0.25)];
 
 /// Compares every step. After a near tie that fell the other way, it resumes from the right token.
@@ -48,7 +48,7 @@ fn compare(generator: &mut Generator, case: &Case, steps: usize, tolerance: f32,
     assert!(ties <= steps / 4, "{label}: {ties} of {steps} tokens differ");
 }
 
-fn check(
+pub fn check(
     device: &Device,
     model: &str,
     types: &[(DType, f32)],

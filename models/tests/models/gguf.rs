@@ -135,6 +135,23 @@ fn a_sentence_piece_vocabulary_gives_the_ids_of_llama_cpp() {
 }
 
 #[test]
+fn gemma_4_merges_in_the_order_of_its_list() {
+    let merges = Texts(["a t", "t h", "▁ c", "h e", "▁c at"].map(String::from).into());
+    let pieces = "▁ t h e c a he th at ▁c ▁cat".split(' ').map(String::from);
+    let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
+    let keys = [
+        ("tokenizer.ggml.model", Text("gemma4")),
+        ("tokenizer.ggml.tokens", Texts(bytes.chain(pieces).collect())),
+        ("tokenizer.ggml.merges", merges),
+    ];
+    let hidden = ["tokenizer.ggml.token_type", "tokenizer.ggml.add_bos_token"];
+    let tokenizer = Tokenizer::open(&ModelFiles::open(changed(&keys, &hidden)).unwrap()).unwrap();
+    let ids = [1, 263, 259, 266, 33];
+    assert_eq!(tokenizer.encode("the cat!").unwrap(), ids);
+    assert_eq!(tokenizer.decode(&ids[1..]).unwrap(), "the cat!");
+}
+
+#[test]
 fn tokens_that_llama_cpp_knows_by_name_end_an_answer() {
     let ends = |pieces| sentence_piece(pieces, []).config().eos_tokens.clone();
     assert_eq!(ends(PIECES), [2, 276, 277]);
@@ -214,7 +231,7 @@ fn rope_scaling_and_sampling_are_read() {
 #[test]
 fn what_is_not_implemented_is_refused_by_name() {
     let cases = [
-        ("general.architecture", Text("gemma3"), "unknown architecture gemma3"),
+        ("general.architecture", Text("mamba"), "unknown architecture mamba"),
         ("general.type", Text("adapter"), "LoRA"),
         ("llama.expert_count", Number(8.0), "llama.expert_count = 8"),
         ("llama.rope.dimension_count", Number(8.0), "llama.rope.dimension_count = 8"),

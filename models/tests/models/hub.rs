@@ -182,6 +182,27 @@ fn a_tag_picks_one_gguf_file() {
 }
 
 #[test]
+fn a_large_gguf_file_that_cannot_run_is_refused_from_its_header() {
+    let own = fs::read(path(GGUF)).unwrap();
+    let after =
+        |text: &[u8]| own.windows(text.len()).position(|at| at == text).unwrap() + text.len();
+    // The name's last letter, and the type of a vector, which follows its rank and its length.
+    let changes = [
+        (after(b"\0llama") - 1, b'x', "unknown architecture llamx"),
+        (after(b"output_norm.weight") + 12, 19, "IQ1_S"),
+    ];
+    for (at, byte, words) in changes {
+        let (served, mut bytes) = (tempfile::tempdir().unwrap(), own.clone());
+        bytes[at] = byte;
+        bytes.resize(41 << 20, 0);
+        fs::write(served.path().join("m.gguf"), bytes).unwrap();
+        let refused =
+            Mock::serving(served, Behaviour::default()).hub.open(ID, |_| panic!("fetched"));
+        assert_error(refused, &[words]);
+    }
+}
+
+#[test]
 fn offline_mode_uses_the_cache_alone() {
     let mut mock = Mock::new(QWEN3, Behaviour::default());
     mock.hub.offline = true;

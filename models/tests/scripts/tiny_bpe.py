@@ -7,12 +7,12 @@ reads it with a decoder of its own. Needs torch, transformers, tokenizers, accel
 
 import json
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy as np
 import torch
 import transformers
+from greedy import MADE_WITH, continue_greedily
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 PATH = Path(__file__).parents[1] / "data" / "tiny-bpe.gguf"
@@ -86,18 +86,6 @@ def add_weights(writer: gguf.GGUFWriter) -> None:
     norm("output_norm")
 
 
-def continue_greedily(model: Any, prompt: list[int]) -> dict[str, Any]:
-    tokens, logprobs, margins = list(prompt), [], []
-    for _ in range(12):
-        logits = model(torch.tensor([tokens])).logits[0, -1].detach()
-        (best, second), (token, _) = (part.tolist() for part in logits.log_softmax(-1).topk(2))
-        tokens.append(token)
-        logprobs.append(round(best, 5))
-        margins.append(round(best - second, 5))
-    new = tokens[len(prompt) :]
-    return {"prompt_tokens": prompt, "tokens": new, "logprobs": logprobs, "margins": margins}
-
-
 def main() -> None:
     tokenizer, writer = train_tokenizer(), gguf.GGUFWriter(PATH, "llama")
     add_settings(writer, tokenizer)
@@ -115,8 +103,7 @@ def main() -> None:
         {"prompt": prompt} | continue_greedily(model, tokenizer.encode(text).ids)
         for prompt, text in [("Hi", chat), (TEXT, TEXT)]
     ]
-    made_with = f"transformers {transformers.__version__}, torch {torch.__version__}, f32, greedy"
-    expected = json.dumps({"made_with": made_with, "cases": cases}, ensure_ascii=False)
+    expected = json.dumps({"made_with": MADE_WITH, "cases": cases}, ensure_ascii=False)
     PATH.with_suffix(".json").write_text(expected + "\n", encoding="utf-8")
 
 
