@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use heapwise::prelude::*;
 use heapwise::{DeviceOptions, Tiles};
@@ -24,12 +24,14 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Generate text with a Llama, Mistral, Qwen2 or Qwen3 model
+    /// Generate text with a Llama, Mistral, Qwen, Gemma, gpt-oss or Phi-3 model
     Run(Run),
     /// List the devices, their memory and limits, and why a backend is unavailable
     Devices,
     /// Show where a model's weights would go, and whether it fits, without loading it
     Plan(Plan),
+    /// List an ONNX model's inputs, outputs and ops, and all that heapwise lacks for it
+    Inspect(Inspect),
     /// Hold one large f32 tensor on a device, compute on it, and check every element
     Probe(Probe),
     /// Check a device's kernels against a plain f64 oracle
@@ -97,7 +99,7 @@ impl Common {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("input").args(["prompt", "tokens", "chat"])))]
+#[command(group(ArgGroup::new("input").args(["prompt", "prompt_file", "tokens", "chat"])))]
 pub struct Run {
     /// A folder, a GGUF file, a model on the Hugging Face hub (OWNER/NAME, then perhaps :Q4_K_M
     /// and @REVISION), or seeded weights in a model's shapes: random:qwen3-0.6b or random:qwen3-8b,
@@ -107,6 +109,9 @@ pub struct Run {
     /// What to ask. Repeat it for a batch
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub prompt: Vec<String>,
+    /// A file that holds one prompt, or - for standard input. Repeat it for a batch [default: a pipe]
+    #[arg(long, value_name = "FILE")]
+    pub prompt_file: Vec<PathBuf>,
     /// A prompt as token ids, such as 1,2,3, which needs no tokenizer. Repeat it for a batch
     #[arg(long, value_name = "IDS", value_parser = token_ids)]
     pub tokens: Vec<TokenIds>,
@@ -116,6 +121,9 @@ pub struct Run {
     /// What the model is told before the conversation
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["raw", "tokens"])]
     pub system: Option<String>,
+    /// Variables for the chat template, such as '{"enable_thinking": false}' or its "tools"
+    #[arg(long, value_name = "JSON", value_parser = json_object, conflicts_with_all = ["raw", "tokens"])]
+    pub template_args: Option<JsonObject>,
     /// The most prompts that run together
     #[arg(long, value_name = "N", default_value = "32")]
     pub batch: NonZeroUsize,
@@ -125,6 +133,9 @@ pub struct Run {
     /// The most new tokens for each prompt
     #[arg(long, value_name = "N", default_value_t = 512)]
     pub max_tokens: usize,
+    /// End an answer before this text. Repeat it for more
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub stop: Vec<String>,
     /// Go on past the model's end token
     #[arg(long)]
     pub ignore_eos: bool,
@@ -174,8 +185,11 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Plan {
-    /// A model, as for `run`
+    /// A model, as for `run`, or an .onnx file
     pub model: PathBuf,
+    /// The length of an ONNX model's named axis. Repeat it for more [default: 128, or the batch]
+    #[arg(long = "length", value_name = "NAME=N", value_parser = named_length)]
+    pub lengths: Vec<(String, usize)>,
     /// Plan for a device in this output of `heapwise devices --json`, from any machine
     #[arg(long, value_name = "FILE")]
     pub devices: Option<PathBuf>,
@@ -191,6 +205,12 @@ pub struct Plan {
     /// Pack weights that are floats while they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     pub quantize: Option<Packing>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// An .onnx file
+    pub model: PathBuf,
 }
 
 #[derive(Args)]
@@ -224,9 +244,12 @@ pub struct Bench {
     /// What to time [default: model, unless there is --from]
     #[arg(value_parser = suites())]
     pub suites: Vec<Suite>,
-    /// A model, as for `run`
+    /// A model, as for `run`, or an .onnx file
     #[arg(long, default_value = "random:qwen3-0.6b:f16")]
     pub model: PathBuf,
+    /// The length of an ONNX model's named axis. Repeat it for more [default: 128, or 1 for a batch]
+    #[arg(long = "length", value_name = "NAME=N", value_parser = named_length)]
+    pub lengths: Vec<(String, usize)>,
     /// Use a tiny model and sizes that any device finishes in seconds
     #[arg(long, conflicts_with = "model")]
     pub small: bool,
@@ -251,6 +274,13 @@ pub struct Bench {
     /// Run each row once more for its kernels' times, and save a trace for Perfetto
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = TRACE)]
     pub profile: Option<PathBuf>,
+}
+
+impl Bench {
+    /// Whether `--only` keeps a row.
+    pub fn wants(&self, work: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|text| work.contains(text))
+    }
 }
 
 /// At least one.
@@ -343,9 +373,21 @@ fn suites() -> impl TypedValueParser<Value = Suite> {
     })
 }
 
+type JsonObject = serde_json::Map<String, serde_json::Value>;
+
+fn json_object(text: &str) -> Result<JsonObject, String> {
+    serde_json::from_str(text).map_err(|cause| format!("{cause}; write a JSON object"))
+}
+
 fn size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text)
         .map_err(|cause| format!("{cause}; write a size such as 512MiB or 1.5GB"))
+}
+
+fn named_length(text: &str) -> Result<(String, usize), &'static str> {
+    let parts =
+        text.rsplit_once('=').and_then(|(name, length)| Some((name.into(), length.parse().ok()?)));
+    parts.ok_or("write a name and a length, such as sequence_length=256")
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {

@@ -10,6 +10,8 @@ pub enum Error {
     Engine(#[from] heapwise::Error),
     #[error(transparent)]
     Model(#[from] heapwise_models::Error),
+    #[error("{}", crate::onnx::printable(.0))]
+    Onnx(#[from] heapwise::onnx::Error),
     #[error("{0}; without a tokenizer, give the prompt as ids with --tokens")]
     NoTokenizer(heapwise_models::Error),
     #[error("{0}")]

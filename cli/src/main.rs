@@ -6,18 +6,19 @@ mod conform;
 mod devices;
 mod error;
 mod model;
+mod onnx;
 mod plan;
 mod probe;
 mod profile;
 mod run;
 mod terminal;
 
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, BufRead, ErrorKind, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Bench, Command, Plan, Run};
 use error::Error;
 
 fn main() -> ExitCode {
@@ -30,20 +31,37 @@ fn main() -> ExitCode {
     }
     if let Command::Run(run) = &mut command
         && run.prompt.is_empty()
+        && run.prompt_file.is_empty()
         && run.tokens.is_empty()
     {
         run.chat |= io::stdin().is_terminal() && !run.raw;
-        if !run.chat {
-            let problem = "give --prompt or --tokens, or --chat to read turns from standard input";
+        let has_input = || io::stdin().lock().fill_buf().is_ok_and(|bytes| !bytes.is_empty());
+        if !run.chat && !io::stdin().is_terminal() && has_input() {
+            run.prompt_file.push("-".into());
+        } else if !run.chat {
+            let problem = "give --prompt, --prompt-file or --tokens, or a prompt on standard input, \
+                           or --chat to read turns from there";
             Arguments::command()
                 .error(clap::error::ErrorKind::MissingRequiredArgument, problem)
                 .exit();
         }
     }
+    if let Command::Plan(Plan { model, lengths, .. }) | Command::Bench(Bench { model, lengths, .. }) =
+        &command
+        && !lengths.is_empty()
+        && !onnx::is_onnx(model)
+    {
+        let problem = "--length is for an .onnx file";
+        Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit();
+    }
     let result = match command {
+        Command::Run(Run { model, .. }) if onnx::is_onnx(&model) => Err(Error::Failed(
+            "run takes safetensors or GGUF; an .onnx file is for inspect, plan, bench and the library".into(),
+        )),
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Devices => devices::run(&common),
         Command::Plan(arguments) => plan::run(&arguments, &common),
+        Command::Inspect(arguments) => onnx::inspect::run(&arguments, &common),
         Command::Probe(arguments) => probe::run(&arguments, &common),
         Command::Bench(arguments) => bench::run(&arguments, &common),
         Command::Conform(arguments) => conform::run(&arguments, &common),

@@ -20,9 +20,12 @@ pub fn find(name: &Path, quantize: Option<DType>) -> Result<ModelSource> {
     let config = match shape {
         "qwen3-0.6b" => Config::qwen3_0_6b(),
         "qwen3-8b" => Config::qwen3_8b(),
+        "qwen3-30b-a3b" => Config::qwen3_30b_a3b(),
+        "qwen3.5-35b-a3b" => Config::qwen3_5_35b_a3b(),
         _ => {
             return Err(Error::Failed(format!(
-                "there is no random:{shape}; use random:qwen3-0.6b or random:qwen3-8b"
+                "there is no random:{shape}; use random:qwen3-0.6b, random:qwen3-8b, \
+                 random:qwen3-30b-a3b or random:qwen3.5-35b-a3b"
             )));
         }
     };

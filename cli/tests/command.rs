@@ -145,6 +145,47 @@ fn answers_come_in_the_order_of_their_prompts_in_batches_of_any_size() {
 }
 
 #[test]
+fn a_prompt_comes_from_a_file_or_a_pipe_however_it_was_saved() {
+    let command = |flags: &str| run(data("tiny-llama"), &format!("--max-tokens 1 {flags}"));
+    let ids = |command: &mut Command| json_of(command)["outputs"][0]["prompt_tokens"].take();
+    let expected = ids(command("--prompt").arg("<html>\né"));
+    let wide = Vec::from_iter("\u{feff}<html>\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes));
+    for bytes in ["<html>\né".as_bytes(), "\u{feff}<html>\né\n".as_bytes(), &wide] {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        assert_eq!(ids(command("--prompt-file").arg(file.path())), expected);
+        for flags in ["", "--prompt-file -"] {
+            assert_eq!(ids(command(flags).stdin(file.reopen().unwrap())), expected);
+        }
+    }
+    assert_fails(command("--prompt-file absent.txt"), 1, &["absent.txt"]);
+}
+
+#[test]
+fn answers_end_at_a_stop_string_and_a_batch_marks_each_end() {
+    let flags = "--max-tokens 8 --ignore-eos --temperature 0 --prompt Hi";
+    let whole = finish(&mut run(data("tiny-llama"), flags), 0).0;
+    let stop = String::from_iter(whole.chars().skip(4).take(3));
+    let cut = &whole[..whole.find(&stop).unwrap()];
+    let both =
+        finish(run(data("tiny-llama"), flags).args(["--prompt", "Hi", "--stop", &stop]), 0).0;
+    assert_eq!(
+        both,
+        format!("{cut}\n[end of answer 1 of 2: stop]\n{cut}\n[end of answer 2 of 2: stop]\n")
+    );
+    assert_fails(run(data("tiny-qwen3"), "--tokens 1 --stop a"), 1, &["--stop", "tokenizer"]);
+}
+
+#[test]
+fn the_template_gets_its_arguments() {
+    let model = changed("tiny-llama", "use_cache", json!(true));
+    fs::write(model.path().join("chat_template.jinja"), "{{ raise_exception(tools[0] ~ think) }}")
+        .unwrap();
+    let flags = r#"--prompt Hi --template-args {"think":false,"tools":["add"]}"#;
+    assert_fails(run(&model, flags), 1, &["addFalse"]);
+}
+
+#[test]
 fn a_chat_answers_each_line_and_keeps_its_cache() {
     let (input, mut typing) = std::io::pipe().unwrap();
     typing.write_all(b"Hi\n\nMore\n").unwrap();

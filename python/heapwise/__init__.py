@@ -4,6 +4,7 @@ from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 
 from . import _inspection, _native, _tensor, nn, random
+from . import onnx as onnx
 from ._compile import compile
 from ._control import cond, scan
 from ._creation import (
@@ -136,9 +137,9 @@ from ._gather import (
 )
 from ._gradients import checkpoint, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from ._lengths import Length
-from ._linear import dft, matmul, matrix_transpose, tensordot, vecdot
-from ._models import Model, generate
-from ._native import DeviceLostError, DeviceUnavailableError
+from ._linear import dft, einsum, matmul, matrix_transpose, tensordot, vecdot
+from ._models import Completion, Model, ModelConfig, NewToken, Request, Session, Tokenizer, generate
+from ._native import DeviceLostError, DeviceUnavailableError, QueueFullError
 from ._profile import KernelTime, profile
 from ._readback import Readback
 from ._reductions import (
@@ -163,6 +164,7 @@ from ._reductions import (
     var,
     vector_norm,
 )
+from ._sets import unique_all, unique_counts, unique_inverse, unique_values
 from ._shapes import (
     as_strided,
     assign_strided,
@@ -195,29 +197,31 @@ newaxis = None
 
 # fmt: off
 __all__ = [
-    "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError", "KernelTime",
-    "Length", "Model", "Readback", "Tensor", "abs", "acos", "acosh", "add", "all", "any", "arange",
-    "argmax", "argmin", "argsort", "as_strided", "asarray", "asin", "asinh", "assign_strided",
-    "astype", "atan", "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip", "compile",
+    "Completion", "DType", "Device", "DeviceInfo", "DeviceLostError", "DeviceUnavailableError",
+    "KernelTime", "Length", "Model", "ModelConfig", "NewToken", "QueueFullError", "Readback",
+    "Request", "Session", "Tensor", "Tokenizer", "abs", "acos", "acosh", "add", "all", "any",
+    "arange", "argmax", "argmin", "argsort", "as_strided", "asarray", "asin", "asinh",
+    "assign_strided", "astype", "atan", "atan2", "atanh", "bfloat16", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "broadcast_arrays", "broadcast_to", "can_cast", "ceil", "checkpoint", "clip", "compile",
     "concat", "cond", "conj", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod",
     "cumulative_sum", "custom_vjp", "device", "devices", "dft", "diff", "digamma", "divide", "e",
-    "empty", "empty_like", "equal", "erf", "erfc", "erfcx", "erfinv", "exp", "expand_dims", "expm1",
-    "eye", "finfo", "flip", "float16", "float32", "floor", "floor_divide", "fmod", "from_dlpack",
-    "full", "full_like", "generate", "grad", "greater", "greater_equal", "hypot", "i0e", "i1e",
-    "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf", "int8", "int32", "int64",
-    "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "linspace", "load",
-    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "metadata",
-    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "nonzero",
-    "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "polygamma", "positive", "pow",
-    "prod", "profile", "random", "real", "reciprocal", "remainder", "repeat", "reshape",
-    "result_type", "roll", "round", "rsqrt", "save", "scan", "scatter", "scatter_add",
-    "searchsorted", "set_default_device", "sign", "signbit", "sin", "sinh", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
-    "trunc_divide", "uint8", "uint32", "unstack", "value_and_grad", "var", "vecdot", "vector_norm",
-    "vjp", "where", "zeros", "zeros_like",
+    "einsum", "empty", "empty_like", "equal", "erf", "erfc", "erfcx", "erfinv", "exp",
+    "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32", "floor", "floor_divide",
+    "fmod", "from_dlpack", "full", "full_like", "generate", "grad", "greater", "greater_equal",
+    "hypot", "i0e", "i1e", "ignoring_bad_indices", "iinfo", "index_add", "index_copy", "inf",
+    "int8", "int32", "int64", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "lgamma", "linspace", "load", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "matrix_transpose", "max", "maximum",
+    "mean", "meshgrid", "metadata", "min", "minimum", "moveaxis", "multiply", "nan", "negative",
+    "newaxis", "nn", "nonzero", "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi",
+    "polygamma", "positive", "pow", "prod", "profile", "random", "real", "reciprocal", "remainder",
+    "repeat", "reshape", "result_type", "roll", "round", "rsqrt", "save", "scan", "scatter",
+    "scatter_add", "searchsorted", "set_default_device", "sign", "signbit", "sin", "sinh", "sort",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum",
+    "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
+    "trunc_divide", "uint8", "uint32", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values", "unstack", "value_and_grad", "var", "vecdot", "vector_norm", "vjp", "where",
+    "zeros", "zeros_like",
 ]
 # fmt: on

@@ -5,7 +5,7 @@ from typing import Any
 
 from einops._backends import AbstractBackend
 
-from . import _dtypes, _reductions, _shapes
+from . import _dtypes, _linear, _reductions, _shapes
 from ._tensor import Tensor
 
 
@@ -32,6 +32,9 @@ class Backend(AbstractBackend):  # type: ignore[misc, unused-ignore]
 
     def tile(self, x: Tensor, repeats: Sequence[int]) -> Tensor:
         return _shapes.tile(x, repeats)
+
+    def einsum(self, pattern: str, *x: Tensor) -> Tensor:
+        return _linear.einsum(pattern, *x)
 
     def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return _shapes.concat(tensors, axis=axis)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from . import _dtypes, _native
 from ._shapes import axes_of, moveaxis, permute_dims, reshape
 from ._tensor import Tensor, checked
 
@@ -10,6 +11,12 @@ from ._tensor import Tensor, checked
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`x1 @ x2`. Floats are summed in float32."""
     return checked(x1) @ x2
+
+
+def einsum(equation: str, /, *operands: Tensor) -> Tensor:
+    """An Einstein sum, as in NumPy. Operands are multiplied from the left, each pair as one matmul."""
+    dtype = _dtypes.result_type(*map(checked, operands))
+    return Tensor(_native.einsum(equation, [x._as(dtype) for x in operands]))
 
 
 def dft(x: Tensor, /, *, axis: int = -2, inverse: bool = False) -> Tensor:

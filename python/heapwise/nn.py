@@ -1,7 +1,7 @@
 """Layers and activations."""
 
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 from . import _native, _temporaries
 from ._creation import lengths
@@ -15,6 +15,7 @@ __all__ = [
     "attention",
     "avg_pool",
     "batch_norm",
+    "causal_conv1d",
     "conv",
     "conv_transpose",
     "cross_entropy",
@@ -22,28 +23,35 @@ __all__ = [
     "elu",
     "embedding",
     "gated",
+    "gated_delta_rule",
     "gelu",
     "grid_sample",
     "group_norm",
+    "grouped_gated",
+    "grouped_linear",
     "layer_norm",
     "leaky_relu",
     "linear",
     "linear_cross_entropy",
     "log_softmax",
     "max_pool",
+    "partial_rope",
     "relu",
     "resize",
     "rms_norm",
     "rope",
+    "route",
     "sample",
     "sigmoid",
     "silu",
     "softmax",
     "softplus",
     "write_cache",
+    "write_paged_cache",
 ]
 
 _Sizes: TypeAlias = int | Sequence[int]
+_Activation: TypeAlias = Literal["silu", "gelu_tanh"]
 
 sigmoid = float_function("sigmoid", "`1 / (1 + e**-x)`.")
 silu = float_function("silu", "`x * sigmoid(x)`.")
@@ -74,9 +82,68 @@ def gelu(x: Tensor, /, *, approximate: bool = False) -> Tensor:
     return of_float("gelu_tanh" if approximate else "gelu", x)
 
 
-def gated(gate: Tensor, up: Tensor, /, activation: Literal["silu", "gelu_tanh"] = "silu") -> Tensor:
+def gated(gate: Tensor, up: Tensor, /, activation: _Activation = "silu") -> Tensor:
     """`activation(gate) * up`, which `compile` fuses into the two `linear` layers that make them."""
     return Tensor(_native.gated(handle(gate), handle(up), activation))
+
+
+def route(logits: Tensor, k: int, /, *, normalize: bool = True) -> tuple[Tensor, Tensor]:
+    """Top-k routing: the float32 weights and the int32 experts of the `k` greatest logits.
+
+    The weights are the softmax of those logits, or without `normalize` their part of that of all.
+    """
+    weights, experts = _native.route(handle(logits), k, normalize)
+    return Tensor(weights), Tensor(experts)
+
+
+def grouped_linear(x: Tensor, weight: Tensor, experts: Tensor, /) -> Tensor:
+    """Each row of `x` times the transpose of its own expert of `[all experts, n, k]`.
+
+    `x` has the axes of the int32 `experts`, or 1 in place of some, and then `k`. Only the chosen
+    experts are read, and an id that names none gives zeros. The weight may be quantised.
+    """
+    return Tensor(_native.grouped_linear(handle(x), handle(weight), handle(experts), None))
+
+
+def grouped_gated(
+    x: Tensor, gate: Tensor, up: Tensor, experts: Tensor, /, activation: _Activation = "silu"
+) -> Tensor:
+    """`gated` of the `grouped_linear`s with `gate` and with `up`, in one kernel."""
+    gating = handle(gate), activation
+    return Tensor(_native.grouped_linear(handle(x), handle(up), handle(experts), gating))
+
+
+def gated_delta_rule(
+    state: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    *,
+    decay: Tensor,
+    beta: Tensor,
+    past: Tensor,
+    scale: float,
+) -> Tensor:
+    """For each token: `S = exp(decay) S`, `S += beta (v - S k) k.T`, and the result `scale S q`.
+
+    `q`, `k` and `v` are `[batch, tokens, heads, width]`, and `decay` and `beta` have the first three
+    axes of `v`. `state` is float32 `[batch, heads of v, width of v, width of k]`, and changes in
+    place. It starts from zeros at position 0, and a token with `past[b] + t < 0` is skipped.
+    """
+    _temporaries.refuse(state, _temporaries.AS_ARGUMENT)
+    operands = [handle(own) for own in (q, k, v, decay, beta, past)]
+    return Tensor(_native.gated_delta_rule(handle(state), operands, scale))
+
+
+def causal_conv1d(state: Tensor, x: Tensor, weight: Tensor, /, *, past: Tensor) -> Tensor:
+    """Convolves each channel of `[batch, tokens, channels]` with its row of `[channels, taps]`.
+
+    `state` holds the `taps - 1` tokens before these, and changes in place. Positions count as in
+    `gated_delta_rule`.
+    """
+    _temporaries.refuse(state, _temporaries.AS_ARGUMENT)
+    return Tensor(_native.causal_conv1d(handle(state), [handle(x), handle(weight), handle(past)]))
 
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
@@ -174,7 +241,17 @@ def write_cache(cache: Tensor, rows: Tensor, past: Tensor, /) -> None:
     `cache` is `[batch, capacity, heads, width]`, and `past` an int32 `[batch]`.
     """
     _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
-    _native.write_cache(handle(cache), handle(rows), handle(past))
+    _native.write_cache(handle(cache), handle(rows), handle(past), False)
+
+
+def write_paged_cache(cache: Tensor, rows: Tensor, slots: Tensor, /) -> None:
+    """Writes `rows[b, t]` in place to a paged KV cache, `[blocks, block_len, heads, width]`.
+
+    `slots` is an int32 `[batch, tokens]`. Slot `s` is row `s % block_len` of block `s // block_len`,
+    and one outside the cache, such as -1, is skipped. No two tokens may have one slot.
+    """
+    _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
+    _native.write_cache(handle(cache), handle(rows), handle(slots), True)
 
 
 def sample(
@@ -196,6 +273,7 @@ def sample(
     presence_penalty: float | None = None,
     frequency_penalty: float | None = None,
     counts: Tensor | None = None,
+    per_row: Sequence[Mapping[str, Any]] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Draws an int32 token from each row of `[rows, columns]` logits, and gives its logprob too.
 
@@ -204,6 +282,8 @@ def sample(
     number in `streams`. The repetition penalty needs `last_seen`, each token's latest position or
     -1, and the other two need `counts`, how often each was drawn: both int32 `[rows, columns]`.
     The noise follows from `seed`, which is 0 by default, or from a `key` of `random`.
+
+    `per_row` has a dict for each row, with the settings and the seed in which it differs.
     """
     if seed is not None and key is not None:
         raise TypeError("give either `seed` or `key`")
@@ -217,9 +297,15 @@ def sample(
         "frequency_penalty": frequency_penalty,
         "seed": 0 if seed is None else seed,
     }
+    shared = {"repetition_window": repetition_window, "temperature_last": temperature_last}
+    settings: list[Any] = []
+    for own in [{}] if per_row is None else per_row:
+        if unknown := own.keys() - choices.keys() - shared.keys():
+            raise TypeError(f"a row has no setting {min(unknown)!r}")
+        settings.append(({**choices, **own}, *(own.get(name, shared[name]) for name in shared)))
     tables = [_optional(table) for table in (streams, last_seen, counts, key)]
     tokens, logprobs = _native.sample(
-        [handle(logits), handle(counter)], choices, tables, repetition_window, temperature_last
+        [handle(logits), handle(counter)], settings, per_row is not None, tables
     )
     return Tensor(tokens), Tensor(logprobs)
 
@@ -238,6 +324,7 @@ def attention(
     key_lengths: Tensor | None = None,
     soft_cap: float | None = None,
     sinks: Tensor | None = None,
+    block_table: Tensor | None = None,
 ) -> Tensor:
     """Attention on `[batch, tokens, heads, width]`, where `k` and `v` may have fewer heads.
 
@@ -248,13 +335,14 @@ def attention(
     With a `window`, a query sees only the keys fewer than so many places from its own. `key_lengths`,
     an int32 `[batch]`, hides each row's padding. `soft_cap` turns a scaled score into
     `cap * tanh(score / cap)` before the mask. `sinks`, floats `[heads]`, add a score with no value to
-    each softmax. Any of these go together.
+    each softmax. With a `block_table`, an int32 `[batch, columns]` that lists each row's blocks, `k`
+    and `v` are a paged KV cache, `[blocks, block_len, heads, width]`. Any of these go together.
     """
     if window is not None and window < 1:
         raise ValueError(f"`window` must be at least 1, which is a query's own key, not {window}")
     operands = [handle(q), handle(k), handle(v)]
     scale = max(q.shape[-1:] + (1,)) ** -0.5 if scale is None else scale
-    tensors = [_optional(tensor) for tensor in (past, key_lengths, mask, sinks)]
+    tensors = [_optional(tensor) for tensor in (past, key_lengths, mask, sinks, block_table)]
     return Tensor(_native.attention(operands, tensors, bool(causal), window, scale, soft_cap))
 
 
@@ -265,7 +353,21 @@ def rope(
 
     `positions` is `[batch, tokens]`, or an int32 `[batch]` with that of each row's first token.
     """
-    turned = _native.rope(handle(q), handle(k), handle(frequencies), handle(positions), interleaved)
+    return _rotated((q, k, frequencies, positions), interleaved, is_partial=False)
+
+
+def partial_rope(
+    q: Tensor, k: Tensor, frequencies: Tensor, positions: Tensor, /, *, interleaved: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`rope` of the first `2 * len(frequencies)` elements of each head. The others stay."""
+    return _rotated((q, k, frequencies, positions), interleaved, is_partial=True)
+
+
+def _rotated(
+    operands: Sequence[Tensor], interleaved: bool, is_partial: bool
+) -> tuple[Tensor, Tensor]:
+    q, k, frequencies, positions = map(handle, operands)
+    turned = _native.rope(q, k, frequencies, positions, interleaved, is_partial)
     return Tensor(turned[0]), Tensor(turned[1])
 
 

@@ -16,15 +16,22 @@ pyo3::create_exception!(
     "There is no such backend, driver or device."
 );
 
+pyo3::create_exception!(
+    heapwise,
+    QueueFullError,
+    PyRuntimeError,
+    "A session has as many waiting requests as it takes."
+);
+
 pub type Result<T> = std::result::Result<T, Raised>;
 
 /// Lets `?` turn our errors into exceptions.
 pub struct Raised(PyErr);
 
 /// Makes an exception with this message.
-type Class = fn(String) -> PyErr;
+pub type Class = fn(String) -> PyErr;
 
-fn of_engine(error: &heapwise::Error) -> Class {
+pub fn of_engine(error: &heapwise::Error) -> Class {
     use heapwise::Error::*;
     match error {
         InvalidArgument { .. } | DeviceMismatch { .. } => PyValueError::new_err,
@@ -39,7 +46,7 @@ fn of_engine(error: &heapwise::Error) -> Class {
     }
 }
 
-fn of_file(error: &heapwise::formats::Error) -> Class {
+pub fn of_file(error: &heapwise::formats::Error) -> Class {
     use heapwise::formats::Error::*;
     match error {
         Missing { .. } | MissingShard { .. } => PyFileNotFoundError::new_err,
@@ -49,9 +56,11 @@ fn of_file(error: &heapwise::formats::Error) -> Class {
     }
 }
 
-fn of_model(error: &heapwise_models::Error) -> Class {
+fn of_model(error: &heapwise_models::Error) -> PyErr {
     use heapwise_models::Error::*;
-    match error {
+    let class: Class = match error {
+        Failed(cause) => return of_model(cause),
+        QueueFull { .. } => QueueFullError::new_err,
         Engine(cause) => of_engine(cause),
         File(cause) => of_file(cause),
         NoModel { .. } => PyFileNotFoundError::new_err,
@@ -59,14 +68,15 @@ fn of_model(error: &heapwise_models::Error) -> Class {
         DoesNotFit { .. } => PyMemoryError::new_err,
         NotFinite { .. } => PyFloatingPointError::new_err,
         _ => PyValueError::new_err,
-    }
+    };
+    class(error.to_string())
 }
 
 macro_rules! raise {
-    ($($error:ty => $class:ident),*) => {$(
+    ($($error:ty => $raise:expr),*) => {$(
         impl From<&$error> for Raised {
             fn from(error: &$error) -> Self {
-                Self($class(error)(error.to_string()))
+                Self($raise(error))
             }
         }
 
@@ -78,7 +88,11 @@ macro_rules! raise {
     )*};
 }
 
-raise!(heapwise::Error => of_engine, heapwise::formats::Error => of_file, heapwise_models::Error => of_model);
+raise!(
+    heapwise::Error => |error: &heapwise::Error| of_engine(error)(error.to_string()),
+    heapwise::formats::Error => |error: &heapwise::formats::Error| of_file(error)(error.to_string()),
+    heapwise_models::Error => of_model
+);
 
 impl From<PyErr> for Raised {
     fn from(error: PyErr) -> Self {

@@ -15,11 +15,13 @@ mod gradient;
 mod length;
 mod model;
 mod nn;
+mod onnx;
 mod ops;
 mod program;
 mod random;
 mod readback;
 mod sampling;
+mod session;
 mod tensor;
 mod trace;
 
@@ -32,22 +34,24 @@ mod _native {
         control::{cond, scan},
         device::{Device, cuda_index, devices, search_packages},
         dlpack::{from_dlpack, to_dlpack},
-        error::{DeviceLostError, DeviceUnavailableError},
+        error::{DeviceLostError, DeviceUnavailableError, QueueFullError},
         files::{load, metadata, save},
         gil::{after_fork, before_fork},
         gradient::{Pullback, checkpoint, custom_vjp, stop_gradient, value_and_grad, vjp},
         length::{combine_lengths, compare_lengths, is_placeholder, length_example},
         model::Model,
         nn::{
-            adaptive_pool, attention, convolve, convolve_transposed, cross_entropy, dropout,
-            embedding, gated, grid_sample, linear, normalize, pool, resize, rope, softmax,
-            write_cache,
+            adaptive_pool, attention, causal_conv1d, convolve, convolve_transposed, cross_entropy,
+            dropout, embedding, gated, gated_delta_rule, grid_sample, grouped_linear, linear,
+            normalize, pool, resize, rope, route, softmax, write_cache,
         },
-        ops::{choose, elementwise, gather, join, reduce, scatter, unpromoted},
+        onnx::OnnxSession,
+        ops::{choose, einsum, elementwise, gather, join, reduce, scatter, unique, unpromoted},
         program::{Forms, Program},
         random::{draw_by_key, draw_by_seed, key, next_key, split_key},
         readback::Readback,
         sampling::sample,
+        session::{Request, Session},
         tensor::Tensor,
         trace::Trace,
     };

@@ -1,23 +1,24 @@
 //! Language models.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use heapwise_models::{
-    ChatTemplate, Decoder, Generator, GeneratorOptions, Hub, Message, ModelFiles, SamplingChoices,
-    Tokenizer,
+    self as models, ChatTemplate, Decoder, GeneratorOptions, Hub, Message, ModelFiles, Tokenizer,
 };
-use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use serde_json::{Map, Value, json};
 
 use crate::device::Device;
 use crate::error::{Raised, Result};
 use crate::gil::{self, Unlock};
-use crate::sampling::Choices;
-use crate::tensor::dtype;
+use crate::session::Session;
+use crate::tensor::{Tensor, dtype};
 
 /// It reads all its files as it loads. One that token ids can do without fails only when text comes.
 #[pyclass(module = "heapwise._native", frozen)]
@@ -25,36 +26,28 @@ pub struct Model {
     files: ModelFiles,
     decoder: Decoder,
     options: GeneratorOptions,
-    tokenizer: heapwise_models::Result<Tokenizer>,
-    template: heapwise_models::Result<Option<ChatTemplate>>,
-    /// What the last call generated with. A call takes it, so one that overlaps makes its own.
-    idle: Mutex<Option<Compiled>>,
+    tokenizer: models::Result<Arc<Tokenizer>>,
+    template: models::Result<Option<ChatTemplate>>,
 }
 
-/// A generator, and the options that it was made with.
-struct Compiled {
-    generator: Generator,
-    options: GeneratorOptions,
-}
-
-impl Compiled {
-    /// Whether it does for a request, once it has that one's seed.
-    fn serves(&self, wanted: &GeneratorOptions) -> bool {
-        let mut sampling = wanted.sampling;
-        sampling.seed = self.options.sampling.seed;
-        self.options.context >= wanted.context
-            && self.options.sampling == sampling
-            && self.options.end_tokens == wanted.end_tokens
-    }
-}
-
+/// The sizes of a session, or of the one that a model leaves room for.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Request {
-    max_tokens: usize,
-    sampling: Choices,
-    ignore_model_sampling: bool,
-    ignore_eos: bool,
+struct Sizes {
+    context: usize,
+    batch: NonZeroUsize,
+    cache_tokens: Option<NonZeroUsize>,
+    prefill_chunk: Option<NonZeroUsize>,
+    max_queue: Option<usize>,
+}
+
+impl Sizes {
+    fn apply(self, options: &mut GeneratorOptions) {
+        (options.context, options.batch) = (self.context, self.batch);
+        options.cache_tokens = self.cache_tokens;
+        options.prefill_chunk = self.prefill_chunk.unwrap_or(options.prefill_chunk);
+        options.max_queue = self.max_queue.unwrap_or(options.max_queue);
+    }
 }
 
 /// Finds a model's files on another thread, so that Ctrl-C need not wait for a download.
@@ -71,51 +64,9 @@ fn find(name: PathBuf) -> Result<ModelFiles> {
     }
 }
 
-fn is_out_of_memory(error: &heapwise_models::Error) -> bool {
-    use heapwise::Error::{NeverFits, OutOfMemory};
-    use heapwise_models::Error::{DoesNotFit, Engine};
-    matches!(error, DoesNotFit { .. } | Engine(NeverFits { .. } | OutOfMemory { .. }))
-}
-
 impl Model {
     fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.tokenizer.as_ref().map_err(Raised::from)
-    }
-
-    fn options(&self, prompt: &[u32], request: Request) -> Result<GeneratorOptions> {
-        let mut options = self.options.clone();
-        let needed = prompt.len().saturating_add(request.max_tokens.max(1));
-        options.context = needed.clamp(2, self.decoder.config().max_context().max(2));
-        options.end_tokens = request.ignore_eos.then(Vec::new);
-        let files = (!request.ignore_model_sampling).then_some(&self.files);
-        options.sampling = SamplingChoices::from(request.sampling).resolve(files)?;
-        Ok(options)
-    }
-
-    /// The idle generator if it serves, and else one with a context that later calls may need.
-    fn compiled(&self, wanted: GeneratorOptions) -> Result<Compiled> {
-        let idle = self.idle.lock().take();
-        // A caller whose settings keep changing would pay for a warm-up each time.
-        let warm_up = idle.is_none();
-        // One that does not serve is dropped here, which frees its KV cache for the next.
-        if let Some(mut compiled) = idle.filter(|own| own.serves(&wanted)) {
-            compiled.generator.set_seed(wanted.sampling.seed);
-            return Ok(compiled);
-        }
-        let mut roomy = wanted.clone();
-        roomy.warm_up = warm_up;
-        roomy.context = match wanted.context <= self.options.context {
-            true => self.options.context,
-            false => wanted.context.next_power_of_two().min(self.decoder.config().max_context()),
-        };
-        let compile = |options: GeneratorOptions| {
-            Generator::new(&self.decoder, &options).map(|generator| Compiled { generator, options })
-        };
-        let has_spare = roomy.context > wanted.context;
-        match compile(roomy) {
-            Err(error) if has_spare && is_out_of_memory(&error) => Ok(compile(wanted)?),
-            outcome => Ok(outcome?),
-        }
+        self.tokenizer.as_deref().map_err(Raised::from)
     }
 }
 
@@ -125,76 +76,93 @@ impl Model {
     fn new(
         py: Python<'_>,
         name: PathBuf,
-        device: &Device,
-        context: usize,
+        devices: Vec<PyRef<'_, Device>>,
+        sizes: Sizes,
         kind: Option<&str>,
+        quantize: Option<&str>,
     ) -> Result<Self> {
+        let devices = Vec::from_iter(devices.iter().map(|device| device.0.clone()));
         py.unlocked(|| {
-            let files = find(name)?;
-            let mut options = GeneratorOptions::new(context.min(files.config().max_context()));
+            let quantize = quantize.map(dtype).transpose()?;
+            let files = quantize.into_iter().try_fold(find(name)?, ModelFiles::quantized)?;
+            let mut options = GeneratorOptions::new(0);
+            sizes.apply(&mut options);
+            options.context = options.context.min(files.config().max_context());
             options.dtype = kind.map(dtype).transpose()?;
             // Room is left for what the model's own sampling takes.
             options.sampling = files.sampling();
-            let (tokenizer, template) = (Tokenizer::open(&files), ChatTemplate::open(&files));
-            let decoder = Decoder::load(&device.0, &files, &options, |_| {})?;
-            Ok(Self { files, decoder, options, tokenizer, template, idle: Mutex::default() })
+            let tokenizer = Tokenizer::open(&files).map(Arc::new);
+            let template = ChatTemplate::open(&files);
+            let decoder = Decoder::load(&devices, &files, &options, |_| {})?;
+            Ok(Self { files, decoder, options, tokenizer, template })
         })
+    }
+
+    /// In JSON.
+    fn config(&self) -> String {
+        let config = self.decoder.config();
+        let settings = json!({
+            "architecture": config.architecture(),
+            "vocab_size": config.vocab_size,
+            "hidden_size": config.hidden_size,
+            "intermediate_size": config.intermediate_size,
+            "layers": config.layers,
+            "heads": config.heads,
+            "kv_heads": config.kv_heads,
+            "head_dim": config.head_dim,
+            "max_context": config.max_context(),
+            "sliding_window": config.sliding_window,
+            "eos_tokens": config.eos_tokens,
+        });
+        settings.to_string()
+    }
+
+    /// Raises what kept the tokenizer from loading, if anything did.
+    fn check_tokenizer(&self) -> Result<()> {
+        self.tokenizer().map(drop)
     }
 
     fn encode(&self, py: Python<'_>, text: &str) -> Result<Vec<u32>> {
         py.unlocked(|| Ok(self.tokenizer()?.encode(text)?))
     }
 
-    /// `turns` is a list in JSON. `None` if the model has no chat template.
-    fn encode_chat(&self, py: Python<'_>, turns: &str) -> Result<Option<Vec<u32>>> {
+    fn encode_chat(&self, py: Python<'_>, text: &str) -> Result<Vec<u32>> {
+        py.unlocked(|| Ok(self.tokenizer()?.encode_chat(text)?))
+    }
+
+    fn decode(&self, py: Python<'_>, ids: Vec<u32>) -> Result<String> {
+        py.unlocked(|| Ok(self.tokenizer()?.decode(&ids)?))
+    }
+
+    /// `chat` is JSON: a list of the turns and the variables. `None` if the model has no chat template.
+    fn render(&self, py: Python<'_>, chat: &str) -> Result<Option<String>> {
         py.unlocked(|| {
             let Some(template) = self.template.as_ref()? else { return Ok(None) };
-            let turns: Vec<serde_json::Value> = serde_json::from_str(turns).map_err(|cause| {
+            let (turns, variables): (Vec<Value>, Map<String, Value>) = serde_json::from_str(chat)
+                .map_err(|cause| {
                 PyValueError::new_err(format!("the turns are not JSON: {cause}"))
             })?;
             let messages = turns.into_iter().map(Message::try_from);
-            let messages = messages.collect::<heapwise_models::Result<Vec<_>>>()?;
-            Ok(Some(self.tokenizer()?.encode_chat(&template.render(&messages)?)?))
+            let messages = messages.collect::<models::Result<Vec<_>>>()?;
+            Ok(Some(template.render_with(&messages, &variables)?))
         })
     }
 
-    /// Calls `each` with every new token. Given the tokens that its text follows, it gets that too.
-    fn generate(
-        &self,
-        py: Python<'_>,
-        prompt: Vec<u32>,
-        request: Request,
-        text_after: Option<Vec<u32>>,
-        each: Py<PyAny>,
-    ) -> Result<()> {
-        let report = |id: Option<u32>, text: String| {
-            gil::call_back(|py| {
-                py.check_signals().and_then(|()| each.call1(py, (id, text)).map(drop))
-            })
-        };
-        py.unlocked(|| {
-            let mut text = match text_after {
-                Some(before) => Some(self.tokenizer()?.stream(&before)?),
-                None => None,
-            };
-            let max_tokens = request.max_tokens;
-            let mut compiled = self.compiled(self.options(&prompt, request)?)?;
-            let mut stream_tokens = || -> Result<()> {
-                for token in compiled.generator.generate(&prompt, max_tokens)? {
-                    let token = token?;
-                    // An end token is no part of the text, even if the tokenizer has text for it.
-                    let stream = text.as_mut().filter(|_| !token.is_end);
-                    let piece = stream.map(|text| text.push(token.id)).transpose()?;
-                    report(Some(token.id), piece.unwrap_or_default())?;
-                }
-                Ok(())
-            };
-            let outcome = stream_tokens();
-            // Dropping a generator may wait, so the lock is given up first.
-            let displaced = self.idle.lock().replace(compiled);
-            drop(displaced);
-            outcome?;
-            Ok(report(None, text.map(|text| text.finish()).transpose()?.unwrap_or_default())?)
-        })
+    /// The logits, or the hidden states after so many layers.
+    fn outputs(&self, py: Python<'_>, ids: Vec<u32>, layers: Option<usize>) -> Result<Tensor> {
+        let outputs = py.unlocked(|| match layers {
+            Some(layers) => self.decoder.hidden_states(&ids, layers, self.options.dtype),
+            None => self.decoder.logits(&ids, self.options.dtype),
+        });
+        Ok(outputs?.into())
+    }
+
+    fn session(&self, py: Python<'_>, sizes: Sizes, warm_up: bool) -> Result<Session> {
+        let (mut options, tokenizer) =
+            (self.options.clone(), self.tokenizer.as_ref().ok().cloned());
+        sizes.apply(&mut options);
+        options.warm_up = warm_up;
+        let session = py.unlocked(|| models::Session::new(&self.decoder, &options, tokenizer))?;
+        Ok(Session { session, files: self.files.clone() })
     }
 }

@@ -90,34 +90,85 @@ pub fn cross_entropy(
     })
 }
 
+fn activation_named(name: &str) -> Result<Activation> {
+    match name {
+        "silu" => Ok(Activation::Silu),
+        "gelu_tanh" => Ok(Activation::GeluTanh),
+        _ => Err(unknown("activation", name)),
+    }
+}
+
 #[pyfunction]
 pub fn gated(py: Python<'_>, gate: Given, up: Given, activation: &str) -> Result<Tensor> {
-    let activation = match activation {
-        "silu" => Activation::Silu,
-        "gelu_tanh" => Activation::GeluTanh,
-        _ => return Err(unknown("activation", activation)),
-    };
+    let activation = activation_named(activation)?;
     make(py, || nn::gated(&gate.0, &up.0, activation))
 }
 
 #[pyfunction]
-pub fn write_cache(py: Python<'_>, cache: Handle, rows: Given, past: Given) -> Result<()> {
-    cache.0.write(py, |cache| nn::write_cache(cache, &rows.0, &past.0))
+pub fn route(py: Python<'_>, logits: Given, k: usize, normalize: bool) -> Result<(Tensor, Tensor)> {
+    let (weights, experts) = py.unlocked(|| nn::route(&logits.0, k, normalize))?;
+    Ok((weights.into(), experts.into()))
 }
 
-/// `tensors` are the past, the key lengths, the mask and the sinks.
+/// `gate` is its weight and its activation.
+#[pyfunction]
+pub fn grouped_linear(
+    py: Python<'_>,
+    x: Given,
+    weight: Given,
+    experts: Given,
+    gate: Option<(Given, String)>,
+) -> Result<Tensor> {
+    let Some((gate, activation)) = gate else {
+        return make(py, || nn::grouped_linear(&x.0, &weight.0, &experts.0));
+    };
+    let activation = activation_named(&activation)?;
+    make(py, || nn::grouped_gated(&x.0, &gate.0, &weight.0, &experts.0, activation))
+}
+
+#[pyfunction]
+pub fn gated_delta_rule(
+    py: Python<'_>,
+    state: Handle,
+    operands: [Given; 6],
+    scale: f32,
+) -> Result<Tensor> {
+    let [q, k, v, decay, beta, past] = operands.each_ref().map(|given| &given.0);
+    let step = |state: &mut _| nn::gated_delta_rule(state, [q, k, v], decay, beta, past, scale);
+    state.0.write(py, step).map(Into::into)
+}
+
+#[pyfunction]
+pub fn causal_conv1d(py: Python<'_>, state: Handle, operands: [Given; 3]) -> Result<Tensor> {
+    let [x, weight, past] = operands.each_ref().map(|given| &given.0);
+    state.0.write(py, |state| nn::causal_conv1d(state, x, weight, past)).map(Into::into)
+}
+
+#[pyfunction]
+pub fn write_cache(
+    py: Python<'_>,
+    cache: Handle,
+    rows: Given,
+    places: Given,
+    is_paged: bool,
+) -> Result<()> {
+    let write = if is_paged { nn::write_paged_cache } else { nn::write_cache };
+    cache.0.write(py, |cache| write(cache, &rows.0, &places.0))
+}
+
+/// `tensors` are the past, the key lengths, the mask, the sinks and the block table.
 #[pyfunction]
 pub fn attention(
     py: Python<'_>,
     operands: [Given; 3],
-    tensors: [Option<Given>; 4],
+    tensors: [Option<Given>; 5],
     causal: bool,
     window: Option<usize>,
     scale: f32,
     soft_cap: Option<f32>,
 ) -> Result<Tensor> {
     let mut options = AttentionOptions::new(scale);
-    [options.past, options.key_lengths, options.mask, options.sinks] =
+    [options.past, options.key_lengths, options.mask, options.sinks, options.block_table] =
         tensors.each_ref().map(optional);
     (options.causal, options.window, options.soft_cap) = (causal, window, soft_cap);
     let [q, k, v] = &operands;
@@ -132,11 +183,13 @@ pub fn rope(
     frequencies: Given,
     positions: Given,
     interleaved: bool,
+    is_partial: bool,
 ) -> Result<(Tensor, Tensor)> {
+    let rotate = if is_partial { nn::partial_rope } else { nn::rope };
     let layout = if interleaved { RopeLayout::Interleaved } else { RopeLayout::HalfSplit };
     let positions =
         if positions.0.rank() == 1 { Positions::After } else { Positions::Ids }(&positions.0);
-    let (q, k) = py.unlocked(|| nn::rope(&q.0, &k.0, &frequencies.0, positions, layout))?;
+    let (q, k) = py.unlocked(|| rotate(&q.0, &k.0, &frequencies.0, positions, layout))?;
     Ok((q.into(), k.into()))
 }
 

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt};
 
 use crate::error::{Result, unknown};
+use crate::gil::Unlock;
 use crate::length::placeholder;
 use crate::tensor::{Given, Tensor, make};
 
@@ -190,6 +191,19 @@ pub fn join(py: Python<'_>, tensors: Vec<Given>, axis: isize, adds_axis: bool) -
         true => heapwise::Tensor::stack(&tensors, axis),
         false => heapwise::Tensor::concat(&tensors, axis),
     })
+}
+
+#[pyfunction]
+pub fn einsum(py: Python<'_>, equation: &str, tensors: Vec<Given>) -> Result<Tensor> {
+    let tensors = Vec::from_iter(tensors.into_iter().map(|given| given.0));
+    make(py, || heapwise::Tensor::einsum(equation, &tensors))
+}
+
+/// The values, their indices, the inverse indices and the counts.
+#[pyfunction]
+pub fn unique(py: Python<'_>, x: Given) -> Result<[Tensor; 4]> {
+    let found = py.unlocked(|| x.0.unique())?;
+    Ok([found.values, found.indices, found.inverse_indices, found.counts].map(Tensor::from))
 }
 
 #[pyfunction]

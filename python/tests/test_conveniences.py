@@ -47,8 +47,41 @@ def test_a_profile_has_the_kernels_of_its_block(device):
     assert [(own.step, own.duration >= 0) for own in kernels] == [("map", True)]
 
 
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bik,bkj->bij", [(2, 3, 4), (2, 4, 5)]),
+        ("ji", [(2, 3)]),
+        ("ii", [(4, 4)]),
+        ("iij->ji", [(3, 3, 2)]),
+        ("i, j", [(2,), (3,)]),
+        ("...ij,...jk,ki->...k", [(2, 3, 4), (1, 4, 5), (5, 3)]),
+        ("a...,Za->...Z", [(2, 3, 4), (5, 1)]),
+        ("ij,j->i", [(3, 0), (0,)]),
+        (",i->i", [(), (2,)]),
+    ],
+)
+def test_einsum(equation, shapes):
+    for dtype in (np.float32, np.int32):
+        arrays = [np.arange(math.prod(shape), dtype=dtype).reshape(shape) % 7 for shape in shapes]
+        result = hw.einsum(equation, *map(hw.asarray, arrays))
+        np.testing.assert_array_equal(result, np.einsum(equation, *arrays), strict=True)
+
+
+def test_einsum_takes_symbolic_lengths_and_names_a_bad_equation():
+    gram = hw.compile(lambda x: hw.einsum("bti,btj->ij", x, x), dynamic={"x": {1: 9}})
+    for length in (3, 1, 8):
+        assert gram(hw.ones((2, length, 2))).tolist() == [[2 * length] * 2] * 2
+    x = hw.ones((2, 3))
+    bad = {"ij": "not for 2", "i,ij": "not fit", "ij,ji": "lengths", "ij,ij->ii": "twice"}
+    for equation, words in {**bad, "ij,ij->k": "no operand", "ij,i1": "letters"}.items():
+        with pytest.raises(ValueError, match=words):
+            hw.einsum(equation, x, x)
+
+
 def test_einops():
     def run(x):
+        x = einops.einsum(x, x, "a b, c b -> a b")
         y = einops.reduce(einops.rearrange(x, "a (b c) -> c a b", c=2), "c a b -> a c", "mean")
         stacked = einops.rearrange([y, y], "n a c -> a (n c)")
         return einops.pack([einops.repeat(y, "a c -> a c 3"), stacked], "a *")[0]

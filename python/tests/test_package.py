@@ -24,7 +24,15 @@ def case(model, index):
 
 
 @pytest.mark.parametrize(
-    "page", ["python/README.md", "docs/python.md", "docs/gradients.md", "docs/pytorch.md"]
+    "page",
+    [
+        "python/README.md",
+        "docs/python.md",
+        "docs/onnx.md",
+        "docs/gradients.md",
+        "docs/pytorch.md",
+        "docs/generation.md",
+    ],
 )
 def test_the_examples_in_the_docs_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -106,6 +106,18 @@ def test_conversions(x, dtype):
     compare("from_dlpack", x)
 
 
+@given(arrays(ANY))
+def test_unique_elements(x):
+    # The standard leaves the order open. Ours is that of a sort.
+    expected = np.unique(x, True, True, True, equal_nan=False)
+    x = hw.asarray(x, device=DEVICE)
+    for found, own in zip(hw.unique_all(x), expected, strict=True):
+        np.testing.assert_array_equal(found, own)
+    np.testing.assert_array_equal(hw.unique_values(x), expected[0])
+    np.testing.assert_array_equal(hw.unique_inverse(x).inverse_indices, expected[2])
+    np.testing.assert_array_equal(hw.unique_counts(x).counts, expected[3])
+
+
 @pytest.mark.parametrize("first", ANY)
 def test_dtypes(first):
     ours, theirs = getattr(hw, first), getattr(xp, first)

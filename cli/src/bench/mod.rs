@@ -7,19 +7,19 @@ use std::mem;
 use std::path::Path;
 use std::time::Duration;
 
-use heapwise_benches::{Figure, Harness, Settings, Suite, Table, Unit, chart};
+use heapwise_benches::{Figure, Harness, Report, Settings, Suite, Table, Unit, chart};
 
 use crate::arguments::{Bench, Common};
 use crate::error::{Error, Result};
-use crate::{model, profile, terminal};
+use crate::{model, onnx, profile, terminal};
 use first_token::FirstToken;
 
 pub fn run(arguments: &Bench, common: &Common) -> Result<()> {
-    let settings = settings(arguments)?;
     let out: &mut dyn Write = if common.json { &mut io::stderr() } else { &mut io::stdout() };
     let mut saved = Vec::new();
     for path in &arguments.from {
-        saved.extend(read_figures(path)?.into_iter().filter(|figure| settings.wants(&figure.work)));
+        saved
+            .extend(read_figures(path)?.into_iter().filter(|figure| arguments.wants(&figure.work)));
     }
 
     let (mut figures, mut table, mut failures) = (Vec::new(), Table::default(), 0);
@@ -34,20 +34,10 @@ pub fn run(arguments: &Bench, common: &Common) -> Result<()> {
         written = out.write_all(line.as_bytes());
         figures.extend(figure);
     };
-    let suites = match (&arguments.suites[..], &arguments.from[..]) {
-        ([], []) => &[Suite::Model],
-        (suites, _) => suites,
-    };
-    let first_token = FirstToken::new(&settings, arguments.small);
-    let (mut harness, options) = (Harness::new(settings.clone()), common.device_options());
-    for device in common.device_names.0.iter().filter(|_| !suites.is_empty()) {
-        match harness.run(device, &options, suites, &mut report) {
-            Ok(()) if suites.contains(&Suite::Model) => {
-                first_token.run(device, &options, &mut report)
-            }
-            Ok(()) => {}
-            Err(error) => report(device, Err(error)),
-        }
+    if onnx::is_onnx(&arguments.model) {
+        onnx::bench::figures(arguments, common)?.into_iter().for_each(|own| report("", Ok(own)));
+    } else {
+        run_suites(arguments, common, &mut report)?;
     }
     saved.into_iter().for_each(|figure| report("", Ok(figure)));
     written?;
@@ -71,6 +61,24 @@ pub fn run(arguments: &Bench, common: &Common) -> Result<()> {
         0 => Ok(()),
         _ => Err(Error::Failed(format!("{failures} of the benchmarks failed"))),
     }
+}
+
+fn run_suites(arguments: &Bench, common: &Common, report: &mut Report<'_>) -> Result<()> {
+    let settings = settings(arguments)?;
+    let suites = match (&arguments.suites[..], &arguments.from[..]) {
+        ([], []) => &[Suite::Model],
+        (suites, _) => suites,
+    };
+    let first_token = FirstToken::new(&settings, arguments.small);
+    let (mut harness, options) = (Harness::new(settings.clone()), common.device_options());
+    for device in common.device_names.0.iter().filter(|_| !suites.is_empty()) {
+        match harness.run(device, &options, suites, report) {
+            Ok(()) if suites.contains(&Suite::Model) => first_token.run(device, &options, report),
+            Ok(()) => {}
+            Err(error) => report(device, Err(error)),
+        }
+    }
+    Ok(())
 }
 
 fn settings(arguments: &Bench) -> Result<Settings> {

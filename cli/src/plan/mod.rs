@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Common, Plan};
 use crate::error::Result;
-use crate::model;
-use crate::terminal;
+use crate::{model, onnx, terminal};
 
 pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
     let Some(file) = &arguments.devices else {
@@ -30,6 +29,9 @@ pub fn run(arguments: &Plan, common: &Common) -> Result<()> {
 }
 
 fn show(arguments: &Plan, common: &Common, targets: &[MemoryTarget<'_>]) -> Result<()> {
+    if onnx::is_onnx(&arguments.model) {
+        return onnx::plan::show(arguments, common, targets);
+    }
     let model = model::find(&arguments.model, arguments.quantize.map(Into::into))?;
     let mut generator = GeneratorOptions::new(
         arguments.context.map_or(model::usual_context(model.config()), usize::from),

@@ -1,109 +1,68 @@
-//! Gathers the rows of a batch, and prints them in order: the first unfinished one as it comes.
+//! Submits prompts, and prints their answers in order: the first unfinished one as it comes.
 
 use std::io::Write;
 
-use heapwise_models::{Generation, TextStream, Timings, Token};
+use heapwise::nn::Sampling;
+use heapwise_models::{Completion, FinishReason, Request, RequestOptions, Session};
 
 use super::prompts::Prompts;
-use super::report::{FinishReason, Output};
+use super::report::Output;
+use crate::arguments::Run;
 use crate::error::Result;
 use crate::terminal;
 
 pub struct Answers<'a> {
+    pub session: &'a Session,
+    pub arguments: &'a Run,
     pub prompts: &'a Prompts,
-    pub max_tokens: usize,
+    pub sampling: Sampling,
     pub context: usize,
-    out: &'a mut dyn Write,
+    pub out: &'a mut dyn Write,
     pub outputs: Vec<Output>,
-    pub timings: Timings,
 }
 
-/// One answer while it is being made.
-struct Draft<'a> {
-    /// Without one, the text is the ids.
-    stream: Option<TextStream<'a>>,
-    tokens: Vec<Token>,
-    text: String,
-    /// The bytes of the text that are printed.
-    shown: usize,
-}
-
-impl Draft<'_> {
-    fn push(&mut self, token: Token) -> Result<()> {
-        self.text += &match &mut self.stream {
-            Some(_) if token.is_end => String::new(),
-            Some(stream) => stream.push(token.id)?,
-            None if self.tokens.is_empty() => token.id.to_string(),
-            None => format!(",{}", token.id),
+impl Answers<'_> {
+    pub fn answer(&mut self, prompts: &[Vec<u32>]) -> Result<()> {
+        let submit = |(place, prompt): (usize, &Vec<u32>)| {
+            let mut options = RequestOptions::new(self.arguments.max_tokens);
+            (options.sampling, options.place) = (self.sampling, place as u32);
+            options.ignore_eos = self.arguments.ignore_eos;
+            options.stop.clone_from(&self.arguments.stop);
+            options.continues_text = self.prompts.template.is_none();
+            Ok(self.session.submit(prompt, options)?)
         };
-        self.tokens.push(token);
-        Ok(())
-    }
-
-    fn show(&mut self, out: &mut dyn Write) -> Result<()> {
-        out.write_all(&self.text.as_bytes()[self.shown..])?;
-        self.shown = self.text.len();
-        Ok(out.flush()?)
-    }
-}
-
-impl<'a> Answers<'a> {
-    pub fn new(
-        prompts: &'a Prompts,
-        (max_tokens, context): (usize, usize),
-        out: &'a mut dyn Write,
-    ) -> Self {
-        Self { prompts, max_tokens, context, out, outputs: Vec::new(), timings: Timings::default() }
-    }
-
-    /// Takes every token of the generation that continues `batch`.
-    pub fn take(&mut self, batch: &[Vec<u32>], mut generation: Generation<'_>) -> Result<()> {
-        let mut drafts =
-            batch.iter().map(|prompt| self.draft(prompt)).collect::<Result<Vec<_>>>()?;
-        for (row, prompt) in batch.iter().enumerate() {
-            drafts[row].show(self.out)?;
-            while !generation.has_ended(row)
-                && let Some(token) = generation.next().transpose()?
-            {
-                drafts[token.row].push(token)?;
-                drafts[row].show(self.out)?;
-            }
-            self.finish(prompt, &mut drafts[row])?;
-        }
-        self.timings += generation.timings();
-        Ok(())
-    }
-
-    fn draft(&self, prompt: &[u32]) -> Result<Draft<'a>> {
-        let continued = if self.prompts.template.is_some() { &[] } else { prompt };
-        let tokenizer = self.prompts.tokenizer.as_ref();
-        let stream = tokenizer.map(|tokenizer| tokenizer.stream(continued)).transpose()?;
-        Ok(Draft { stream, tokens: Vec::new(), text: String::new(), shown: 0 })
-    }
-
-    fn finish(&mut self, prompt: &[u32], draft: &mut Draft<'_>) -> Result<()> {
-        let rest = draft.stream.take().map(TextStream::finish).transpose()?;
-        writeln!(self.out, "{}", rest.as_deref().unwrap_or_default())?;
-        let finish_reason = match &draft.tokens[..] {
-            [.., last] if last.is_end => FinishReason::Eos,
-            tokens if tokens.len() == self.max_tokens => FinishReason::MaxTokens,
-            _ => {
+        let requests =
+            (self.outputs.len()..).zip(prompts).map(submit).collect::<Result<Vec<_>>>()?;
+        for (number, (prompt, request)) in (1..).zip(prompts.iter().zip(requests)) {
+            let Completion { tokens, logprobs, text, finish_reason, .. } = self.print(&request)?;
+            if finish_reason == FinishReason::Context {
                 terminal::note(format_args!(
                     "note: the context of {} tokens is full",
                     self.context
                 ));
-                FinishReason::Context
             }
-        };
-        let (tokens, logprobs) = draft.tokens.iter().map(|token| (token.id, token.logprob)).unzip();
-        let text = rest.map(|rest| [&*draft.text, &rest].concat());
-        self.outputs.push(Output {
-            prompt_tokens: prompt.into(),
-            tokens,
-            logprobs,
-            text,
-            finish_reason,
-        });
+            let (count, finish_reason) = (prompts.len(), finish_reason.name());
+            // Ids take one line, but a text may take any number.
+            if count > 1 && text.is_some() {
+                writeln!(self.out, "[end of answer {number} of {count}: {finish_reason}]")?;
+            }
+            let prompt_tokens = prompt.clone();
+            self.outputs.push(Output { prompt_tokens, tokens, logprobs, text, finish_reason });
+        }
         Ok(())
+    }
+
+    /// With no tokenizer, it prints the ids.
+    fn print(&mut self, request: &Request) -> Result<Completion> {
+        for (index, token) in request.stream().enumerate() {
+            match (token?, &self.prompts.tokenizer) {
+                (token, Some(_)) => write!(self.out, "{}", token.text)?,
+                (token, None) if index == 0 => write!(self.out, "{}", token.id)?,
+                (token, None) => write!(self.out, ",{}", token.id)?,
+            }
+            self.out.flush()?;
+        }
+        writeln!(self.out)?;
+        Ok(request.result()?)
     }
 }

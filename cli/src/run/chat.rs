@@ -1,8 +1,10 @@
 //! A conversation, in which each line of standard input is a turn.
 
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, BufRead, IsTerminal, Read};
 
-use heapwise_models::{Generator, Message};
+use heapwise_models::Message;
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::answers::Answers;
 use crate::error::{Error, Result};
@@ -11,12 +13,18 @@ use crate::terminal;
 /// No more of a line is held in memory.
 const MAX_LINE_BYTES: usize = 4 << 20;
 
-pub fn converse(generator: &mut Generator, answers: &mut Answers<'_>) -> Result<()> {
-    let mut turns = Vec::new();
+pub fn converse(answers: &mut Answers<'_>) -> Result<()> {
+    let (mut turns, mut editor) = (Vec::new(), None);
     if io::stdin().is_terminal() {
         terminal::note("Type a message and press Enter. Ctrl-D ends the chat.");
+        // It draws on the terminal itself, so standard output holds only the answers.
+        let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true);
+        editor = Some(DefaultEditor::with_config(config.build()).map_err(failed)?);
     }
-    while let Some(line) = read_turn()? {
+    while let Some(line) = editor.as_mut().map_or_else(read_line, edit_line)? {
+        if line.trim().is_empty() {
+            continue;
+        }
         let mut asked = [&turns[..], &[Message::new("user", line)]].concat();
         let Some(prompt) = fit(&mut asked, answers)? else {
             let context = answers.context;
@@ -25,9 +33,7 @@ pub fn converse(generator: &mut Generator, answers: &mut Answers<'_>) -> Result<
             ));
             continue;
         };
-        let batch = [prompt];
-        generator.set_first_place(answers.outputs.len() as u32);
-        answers.take(&batch, generator.resume(&batch, answers.max_tokens)?)?;
+        answers.answer(&[prompt])?;
         let answer = answers.outputs.last().and_then(|output| output.text.clone());
         asked.push(Message::new("assistant", answer.unwrap_or_default()));
         turns = asked;
@@ -35,35 +41,35 @@ pub fn converse(generator: &mut Generator, answers: &mut Answers<'_>) -> Result<
     Ok(())
 }
 
-/// The next line that is not blank.
-fn read_turn() -> Result<Option<String>> {
-    let failed = |cause| Error::Failed(format!("cannot read standard input: {cause}"));
-    loop {
-        if io::stdin().is_terminal() {
-            _ = write!(io::stderr(), "\n> ");
-        }
-        let (mut input, mut line) = (io::stdin().lock(), Vec::new());
-        let most = MAX_LINE_BYTES as u64 + 1;
-        if input.by_ref().take(most).read_until(b'\n', &mut line).map_err(failed)? == 0 {
-            return Ok(None);
-        }
-        if line.len() > MAX_LINE_BYTES && !line.ends_with(b"\n") {
-            let limit = heapwise::Bytes(MAX_LINE_BYTES as u64);
-            return Err(Error::Failed(format!(
-                "a line of the chat is longer than {limit}; shorten it"
-            )));
-        }
-        match line.lines().next().transpose().map_err(failed)? {
-            Some(line) if line.trim().is_empty() => {}
-            line => return Ok(line),
-        }
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("cannot read standard input: {cause}"))
+}
+
+fn edit_line(editor: &mut DefaultEditor) -> Result<Option<String>> {
+    terminal::note("");
+    match editor.readline("> ") {
+        Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
+        line => line.map(Some).map_err(failed),
     }
+}
+
+fn read_line() -> Result<Option<String>> {
+    let (mut line, most) = (Vec::new(), MAX_LINE_BYTES as u64 + 1);
+    io::stdin().lock().take(most).read_until(b'\n', &mut line).map_err(failed)?;
+    if line.len() > MAX_LINE_BYTES && !line.ends_with(b"\n") {
+        let limit = heapwise::Bytes(MAX_LINE_BYTES as u64);
+        return Err(Error::Failed(format!(
+            "a line of the chat is longer than {limit}; shorten it"
+        )));
+    }
+    line.lines().next().transpose().map_err(failed)
 }
 
 /// Drops the oldest exchanges until the answer has room, and gives the tokens of what is left.
 /// `None` if the last message is too long by itself.
 fn fit(turns: &mut Vec<Message>, answers: &Answers<'_>) -> Result<Option<Vec<u32>>> {
-    let (room, before) = (answers.max_tokens.clamp(1, (answers.context / 4).max(1)), turns.len());
+    let (room, before) =
+        (answers.arguments.max_tokens.clamp(1, (answers.context / 4).max(1)), turns.len());
     let encode = |turns: &[Message]| match answers.prompts.encode(turns) {
         Err(Error::Model(heapwise_models::Error::TextTooLong { .. })) => Ok(None),
         encoded => encoded.map(Some),

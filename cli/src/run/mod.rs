@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use heapwise::Device;
-use heapwise_models::Generator;
+use heapwise_models::Session;
 
 use crate::arguments::{Common, Run};
 use crate::error::Result;
@@ -32,23 +32,28 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     let start = Instant::now();
     let decoder = model.load(&devices, &options, terminal::transfer("loading"))?;
     let load_seconds = start.elapsed().as_secs_f64();
-    let mut generator = Generator::new(&decoder, &options)?;
-    if let Some(line) = placement::describe(&decoder, &generator, devices.len()) {
+    let session = Session::new(&decoder, &options, prompts.tokenizer.clone())?;
+    if let Some(line) = placement::describe(&decoder, session.weight_bytes(), devices.len()) {
         terminal::note(format_args!("note: {line}"));
     }
 
     let out: &mut dyn Write = if common.json { &mut io::sink() } else { &mut io::stdout() };
-    let mut answers = Answers::new(&prompts, (arguments.max_tokens, options.context), out);
+    let mut answers = Answers {
+        session: &session,
+        arguments,
+        prompts: &prompts,
+        sampling: options.sampling,
+        context: options.context,
+        out,
+        outputs: Vec::new(),
+    };
     if arguments.profile.is_some() {
         devices.iter().for_each(Device::start_profile);
     }
     if arguments.chat {
-        chat::converse(&mut generator, &mut answers)?;
+        chat::converse(&mut answers)?;
     }
-    for batch in prompts.ids.chunks(options.batch.get()) {
-        generator.set_first_place(answers.outputs.len() as u32);
-        answers.take(batch, generator.generate_batch(batch, arguments.max_tokens)?)?;
-    }
+    answers.answer(&prompts.ids)?;
 
     if let Some(path) = &arguments.profile {
         let track = |device: &Device| (device.to_string(), device.finish_profile());
@@ -59,10 +64,10 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         terminal::note(format_args!("note: {device} was lost, and was recovered"));
     }
 
-    let Answers { outputs, timings, .. } = answers;
+    let (outputs, timings) = (answers.outputs, session.stats().timings);
     let report = Report {
         device: Vec::from_iter(devices.iter().map(ToString::to_string)).join(", "),
-        dtype: generator.dtype().name(),
+        dtype: session.dtype().name(),
         context: options.context,
         seed: (options.sampling.temperature > 0.0).then_some(options.sampling.seed),
         outputs,
@@ -71,7 +76,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         prefilled_tokens: timings.prompt_tokens,
         prefill_tokens_per_second: timings.prefill_tokens_per_second(),
         decode_tokens_per_second: timings.decode_tokens_per_second(),
-        weight_bytes: generator.weight_bytes().into(),
+        weight_bytes: session.weight_bytes().into(),
     };
     if common.json {
         terminal::print_json(&report)?;

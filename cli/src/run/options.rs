@@ -1,4 +1,4 @@
-//! The generator's options, from the flags and the model's own defaults.
+//! The session's options, from the flags and the model's own defaults.
 
 use std::num::NonZeroUsize;
 
@@ -20,10 +20,8 @@ pub fn choose(
         longest.saturating_add(arguments.max_tokens.max(1)).min(config.max_context())
     });
     let mut options = GeneratorOptions::new(arguments.context.map_or(needed, usize::from));
-    // Batches of one size leave the fewest rows empty in the last.
-    let batches = prompts.len().div_ceil(arguments.batch.get()).max(1);
-    options.batch = NonZeroUsize::new(prompts.len().div_ceil(batches)).unwrap_or(options.batch);
-    options.end_tokens = arguments.ignore_eos.then(Vec::new);
+    options.batch = NonZeroUsize::new(prompts.len()).unwrap_or(options.batch).min(arguments.batch);
+    options.max_queue = prompts.len();
     options.dtype = arguments.dtype.map(Into::into);
     options.overflow = arguments.overflow.into();
     // Only a chat has a user who waits for prompts that are still to come.

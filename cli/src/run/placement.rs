@@ -1,17 +1,17 @@
 //! Says in one line where the weights went.
 
 use heapwise::Bytes;
-use heapwise_models::{Decoder, Generator};
+use heapwise_models::{Decoder, WeightBytes};
 
 /// `None` if they are all in the memory of the one device that was named.
-pub fn describe(decoder: &Decoder, generator: &Generator, devices: usize) -> Option<String> {
+pub fn describe(decoder: &Decoder, decoding: WeightBytes, devices: usize) -> Option<String> {
     let owners = Vec::from_iter(decoder.layer_devices());
     let runs = owners.chunk_by(|first, second| first == second).filter(|_| devices > 1);
     let mut parts = Vec::from_iter(runs.map(|run| {
         let layers = if run.len() == 1 { "layer" } else { "layers" };
         format!("{} {layers} on {}", run.len(), run[0].info().id())
     }));
-    let (loaded, decoding) = (decoder.weight_bytes(), generator.weight_bytes());
+    let loaded = decoder.weight_bytes();
     if loaded.host + loaded.streamed > 0 {
         let (resident, total) = (Bytes(loaded.resident), Bytes(loaded.total()));
         parts.push(format!("{resident} of {total} of weights fit in device memory"));

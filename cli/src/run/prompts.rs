@@ -1,5 +1,11 @@
-//! From `--prompt`, `--tokens` or a conversation to token ids.
+//! From `--prompt`, a file, `--tokens` or a conversation to token ids.
 
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use heapwise::formats;
 use heapwise_models::{ChatTemplate, Message, ModelFiles, Tokenizer};
 
 use crate::arguments::Run;
@@ -11,10 +17,11 @@ pub struct Prompts {
     /// None in a chat.
     pub ids: Vec<Vec<u32>>,
     /// Absent only with `--tokens`.
-    pub tokenizer: Option<Tokenizer>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
     /// With one, each answer is a new turn, and not more of its prompt's text.
     pub template: Option<ChatTemplate>,
     system: Option<Message>,
+    template_args: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Prompts {
@@ -25,6 +32,10 @@ impl Prompts {
                 terminal::note(format_args!("warning: giving ids but no text: {error}"));
                 None
             });
+            if tokenizer.is_none() && !arguments.stop.is_empty() {
+                return Err(Error::Failed("--stop needs the model's tokenizer".into()));
+            }
+            let tokenizer = tokenizer.map(Arc::new);
             let ids = arguments.tokens.iter().map(|ids| ids.0.clone()).collect();
             return Ok(Self { ids, tokenizer, ..Self::default() });
         }
@@ -33,9 +44,11 @@ impl Prompts {
                 "random weights have no tokenizer; give the prompt as ids with --tokens".into(),
             )
         })?;
-        let tokenizer = Some(Tokenizer::open(files).map_err(Error::NoTokenizer)?);
+        let tokenizer = Some(Tokenizer::open(files).map_err(Error::NoTokenizer)?.into());
         let template = if arguments.raw { None } else { ChatTemplate::open(files)? };
-        if template.is_none() && (arguments.chat || arguments.system.is_some()) {
+        let is_chat =
+            arguments.chat || arguments.system.is_some() || arguments.template_args.is_some();
+        if template.is_none() && is_chat {
             let problem = "the model has no chat template, so it can only continue a --prompt";
             return Err(Error::Failed(problem.into()));
         }
@@ -45,9 +58,16 @@ impl Prompts {
             );
         }
         let system = arguments.system.as_ref().map(|text| Message::new("system", text));
-        let prompts = Self { ids: Vec::new(), tokenizer, template, system };
-        let encode = |text: &String| prompts.encode(&[Message::new("user", text)]);
-        Ok(Self { ids: arguments.prompt.iter().map(encode).collect::<Result<_>>()?, ..prompts })
+        let template_args = arguments.template_args.clone().unwrap_or_default();
+        let prompts = Self { ids: Vec::new(), tokenizer, template, system, template_args };
+        let texts = arguments
+            .prompt
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(arguments.prompt_file.iter().map(|path| read(path)));
+        let encode = |text: Result<String>| prompts.encode(&[Message::new("user", text?)]);
+        Ok(Self { ids: texts.map(encode).collect::<Result<_>>()?, ..prompts })
     }
 
     /// The tokens of a conversation, or with no template those of its one message.
@@ -55,8 +75,25 @@ impl Prompts {
         let tokenizer = self.tokenizer.as_ref().expect("only --tokens does without one");
         let messages = [self.system.as_slice(), turns].concat();
         Ok(match &self.template {
-            Some(template) => tokenizer.encode_chat(&template.render(&messages)?)?,
+            Some(template) => {
+                tokenizer.encode_chat(&template.render_with(&messages, &self.template_args)?)?
+            }
             None => tokenizer.encode(&turns[0].content)?,
         })
     }
+}
+
+/// A file's lines, however they end, with no break after the last.
+fn read(path: &Path) -> Result<String> {
+    let failed =
+        |cause: &dyn std::fmt::Display| Error::Failed(format!("cannot read the prompt: {cause}"));
+    let text = match path.to_str() {
+        Some("-") => formats::read_text_from("standard input", io::stdin()),
+        _ => {
+            let file = File::open(path)
+                .map_err(|cause| failed(&format!("{}: {cause}", path.display())))?;
+            formats::read_text_from(path, file)
+        }
+    };
+    Ok(Vec::from_iter(text.map_err(|cause| failed(&cause))?.lines()).join("\n"))
 }

@@ -31,15 +31,7 @@ pub struct Output {
     pub logprobs: Vec<f32>,
     /// Null without a tokenizer.
     pub text: Option<String>,
-    pub finish_reason: FinishReason,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FinishReason {
-    Eos,
-    MaxTokens,
-    Context,
+    pub finish_reason: &'static str,
 }
 
 #[derive(Serialize)]

@@ -1,4 +1,5 @@
 // @ts-check
+import { need } from "./fetch.js";
 import init, { Loader, Model } from "./heapwise_browser.js";
 
 const form = document.forms[0];
@@ -8,15 +9,6 @@ const [progress, status, answer] = ["progress", "#status", "#answer"].map(
 
 /** @type {{key: string, model: Model, device: string} | undefined} */
 let loaded;
-
-/** @type {(url: string) => Promise<Response>} */
-async function need(url) {
-  const response = await fetch(url).catch((error) => {
-    throw new Error(`cannot fetch ${url}: ${error.message}`);
-  });
-  if (!response.ok) throw new Error(`cannot fetch ${url}: status ${response.status}`, { cause: response.status });
-  return response;
-}
 
 /** @type {(url: string) => Promise<string | undefined>} */
 const optional = (url) =>

@@ -1,6 +1,8 @@
-//! What the page calls: a loader that takes weights as they arrive, and the model that it makes.
+//! What index.html calls: a loader that takes weights as they arrive, and the model that it makes.
 
 #![cfg(target_family = "wasm")]
+
+mod encoder;
 
 use std::collections::BTreeMap;
 

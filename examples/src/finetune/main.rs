@@ -16,7 +16,7 @@ use clap::Parser;
 use data::{Data, Text};
 use heapwise::prelude::*;
 use heapwise_examples::{DeviceFlags, Result, exit};
-use heapwise_models::{Hub, Progress};
+use heapwise_models::{Hub, LayerType, Progress};
 use indicatif::{ProgressBar, ProgressStyle};
 use model::Model;
 use trainer::Trainer;
@@ -88,7 +88,15 @@ fn load(arguments: &Arguments, device: &Device) -> Result<(Model, Text, Data)> {
     };
     let files = Hub::from_env().open(&arguments.model, show)?;
     let text = Text::open(&files)?;
-    let data = Data::read(&arguments.data, &text, files.config().max_context())?;
+    let config = files.config();
+    if config.architecture() != "Llama" {
+        let name = config.architecture();
+        return Err(format!("it trains dense Llama, Mistral, Qwen2 and Qwen3, not {name}").into());
+    }
+    // Its attention has no window.
+    let window = config.sliding_window.filter(|_| config.layer_types.contains(&LayerType::Sliding));
+    let longest = config.max_context().min(window.unwrap_or(usize::MAX));
+    let data = Data::read(&arguments.data, &text, longest)?;
     let floats = [DType::F32, DType::F16, DType::BF16].into_iter();
     let mut chosen = floats.filter(|own| arguments.dtype.as_deref() == Some(own.name()));
     let dtype = chosen.next().or(device.info().fast_dtypes.first().copied()).unwrap_or(DType::F32);

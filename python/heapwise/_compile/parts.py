@@ -1,6 +1,5 @@
 """How each kind of Python object holds other objects."""
 
-import contextlib
 import dataclasses
 import dis
 import functools
@@ -160,6 +159,21 @@ def _generator_state(get: Callable[[Any], Any], put: Callable[[Any, Any], None])
     )
 
 
+def _read_legacy_state(generator: Any) -> list[Any]:
+    """Any code that names `numpy.random` reaches its global generator, whose key is slow to pickle."""
+    state = generator.get_state(legacy=False)
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].tobytes()
+    return [pickle.dumps(state)]
+
+
+def _write_legacy_state(generator: Any, children: list[Any]) -> None:
+    state = pickle.loads(children[0])
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = np.frombuffer(state["state"]["key"], np.uint32)
+    generator.set_state(state)
+
+
 def _digest(array: Any) -> list[Any]:
     contents = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
     return [repr((array.shape, array.dtype)), hashlib.sha256(contents).digest()]
@@ -176,7 +190,7 @@ _CONTENTS: list[tuple[Any, Part]] = [
     (bytearray, Part(lambda obj: [bytes(obj)])),
     (random.SystemRandom, Part(lambda _: [object()])),
     (random.Random, _generator_state(random.Random.getstate, random.Random.setstate)),
-    (np.random.RandomState, _generator_state(lambda o: o.get_state(), lambda o, s: o.set_state(s))),
+    (np.random.RandomState, Part(_read_legacy_state, _write_legacy_state)),
     (
         np.random.Generator,
         _generator_state(
@@ -262,9 +276,10 @@ def of_code(code: types.CodeType) -> Code:
 
 
 def _contents(cell: types.CellType) -> Any:
-    with contextlib.suppress(ValueError):
+    try:
         return cell.cell_contents
-    return UNSET
+    except ValueError:
+        return UNSET
 
 
 def of_function(function: types.FunctionType) -> Part:

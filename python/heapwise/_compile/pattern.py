@@ -1,7 +1,8 @@
 """Tells whether a call reaches objects like those of a snapshot, and holds none of its tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter, is_, itemgetter
+from itertools import compress, starmap
+from operator import attrgetter, is_, is_not, itemgetter
 from typing import Any
 
 from .. import _native
@@ -52,8 +53,11 @@ class Pattern:
         except (AttributeError, TypeError):
             return None
         values, distinct = self._pick_values(objects), self._pick_distinct(objects)
+        changed = compress(
+            zip(self._values, values, strict=True), map(is_not, self._values, values)
+        )
         is_alike = (
-            (all(map(is_, self._values, values)) or all(map(same, self._values, values)))
+            all(starmap(same, changed))
             and all(map(is_, self._pick_repeats(objects), self._pick_firsts(objects)))
             and len(set(map(id, distinct))) == len(distinct)
         )

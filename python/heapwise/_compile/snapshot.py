@@ -15,7 +15,10 @@ from .parts import Part
 
 _MOST_OBJECTS = 1 << 22
 
-_VALUES = (int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic, types.NoneType)
+_VALUES = (
+    *(int, float, complex, str, bytes, range, frozenset),
+    *(enum.Enum, np.generic, types.NoneType, types.CodeType),
+)
 
 
 def is_value(obj: object) -> bool:

@@ -1,0 +1,50 @@
+"""The ops of mixtures of experts and of hybrid models, against PyTorch."""
+
+import heapwise as hw
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+
+def draw(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    theirs = [torch.randn(shape, generator=generator) for shape in shapes]
+    return theirs, [hw.asarray(own.numpy(), device="cpu") for own in theirs]
+
+
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(np.asarray(ours), theirs.numpy(), atol=1e-5)
+
+
+def test_tokens_go_through_the_experts_that_they_choose():
+    (logits, x, gate, up), ours = draw((3, 5), (3, 1, 4), (5, 6, 4), (5, 6, 4))
+    weights, experts = hw.nn.route(ours[0], 2, normalize=False)
+    expected, chosen = logits.softmax(-1).topk(2)
+    assert experts.tolist() == chosen.tolist()
+    assert_close(weights, expected)
+    gated, plain = ((own[chosen] @ x[..., None])[..., 0] for own in (gate, up))
+    assert_close(hw.nn.grouped_linear(ours[1], ours[3], experts), plain)
+    assert_close(hw.nn.grouped_gated(*ours[1:], experts), F.silu(gated) * plain)
+
+
+def test_recurrent_ops_move_their_states_on():
+    past = hw.asarray([4], dtype=hw.int32, device="cpu")
+    (state, x, weight), ours = draw((1, 2, 3), (1, 5, 3), (3, 3))
+    expected = F.conv1d(torch.cat([state, x], 1).mT, weight[:, None], groups=3).mT
+    assert_close(hw.nn.causal_conv1d(*ours, past=past), expected)
+    assert_close(ours[0], x[:, -2:])
+
+    (state, q, k, v, decay, beta), ours = draw((1, 1, 4, 4), *[(1, 1, 1, 4)] * 3, *[(1, 1, 1)] * 2)
+    result = hw.nn.gated_delta_rule(*ours[:4], decay=ours[4], beta=ours[5], past=past, scale=0.5)
+    state = decay.exp() * state
+    state = state + beta * (v.mT - state @ k.mT) @ k
+    assert_close(result, 0.5 * q @ state.mT)
+    assert_close(ours[0], state)
+
+
+def test_partial_rope_turns_the_start_of_each_head():
+    (q, _), (ours, frequencies) = draw((1, 2, 1, 6), (2,))
+    positions = hw.asarray([[3, 4]], dtype=hw.int32, device="cpu")
+    turned, _ = hw.nn.partial_rope(ours, ours, frequencies, positions)
+    start, _ = hw.nn.rope(ours[..., :4], ours[..., :4], frequencies, positions)
+    assert_close(turned, torch.cat([torch.from_numpy(np.array(start)), q[..., 4:]], -1))
