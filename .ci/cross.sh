@@ -31,6 +31,8 @@ test_neon() {
     export QEMU_LD_PREFIX="$arm/aarch64-conda-linux-gnu/sysroot"
     QEMU_SET_ENV=LD_LIBRARY_PATH=$(dirname "$(aarch64-conda-linux-gnu-gcc -print-file-name=libgcc_s.so.1)")
     export QEMU_SET_ENV
+    # Under emulation, the whole quick tier takes five minutes.
+    export HEAPWISE_SAMPLE=cpu
     # conda-forge's last standard library for this target is 1.94, where these were not yet stable.
     export RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zcrate-attr=feature(cfg_select,if_let_guard)'
     cargo test --locked --ignore-rust-version --target aarch64-unknown-linux-gnu \

@@ -21,7 +21,7 @@ compare_spirv_with_its_source() {
 }
 
 check_each_backend_alone() {
-    for features in "" cuda vulkan wgpu; do
+    for features in "" cuda onnx vulkan wgpu; do
         cargo check --locked -p heapwise --features "$features"
     done
 }

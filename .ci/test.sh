@@ -29,6 +29,8 @@ use_validated_lavapipe() {
 
 test_workspace() {
     use_validated_lavapipe
+    # lavapipe compiles the same kernels for vulkan, and from cold that takes minutes.
+    export HEAPWISE_SAMPLE=wgpu
     # Those are `test_shader_compilers`.
     cargo test --locked --workspace -- --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
 }

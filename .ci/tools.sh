@@ -66,7 +66,8 @@ install_tools() {
     install "$linters" from_conda actionlint shellcheck
     install "$python" from_conda python=3.12 pip ruff mypy 'pytorch-cpu=2.13' pytest hypothesis tokenizers
     "$python/bin/pip" install --quiet --root-user-action ignore 'array-api-strict==2.*' 'playwright==1.*' \
-        'einops==0.8.*' 'expecttest==0.3.*' 'scikit-learn==1.*'
+        'einops==0.8.*' 'expecttest==0.3.*' 'scikit-learn==1.*' 'onnx==1.24.*' 'onnxruntime==1.32.*' \
+        'flask==3.*' openai
     install "$cross" from_conda rust=1.96 \
         rust-std-{wasm32-unknown-unknown,x86_64-pc-windows-msvc,aarch64-apple-darwin}
     install "$arm" from_conda rust=1.94 rust-std-aarch64-unknown-linux-gnu gcc_impl_linux-aarch64 \
