@@ -43,6 +43,12 @@ impl<'a, 'r> Meter<'a, 'r> {
         Ok(Self { settings, device, options: options.clone(), bandwidth: None, report })
     }
 
+    /// The same device and report, with other settings.
+    pub fn with_settings<'b>(&'b mut self, settings: &'b Settings) -> Meter<'b, 'r> {
+        let (device, options) = (self.device.clone(), self.options.clone());
+        Meter { settings, device, options, bandwidth: self.bandwidth, report: self.report }
+    }
+
     /// The same device, with nothing in its pool and no peak.
     pub fn reopen(&self, options: &DeviceOptions) -> Result<Device> {
         Ok(Device::open(&self.device.info().id(), options)?)

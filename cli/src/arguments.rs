@@ -291,7 +291,7 @@ pub struct DeviceNames(pub Vec<String>);
 pub enum OverflowChoice {
     /// The fastest of the others on this machine
     Measured,
-    /// The GPU reads them over PCIe
+    /// The GPU reads them over PCIe, and keeps a cache of experts
     Link,
     /// The CPU computes with them
     Cpu,

@@ -43,7 +43,7 @@ pub use config::{Config, LayerType, LongRope, Rope, RopeScaling, Yarn};
 #[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub use decoder::random_tensor;
-pub use decoder::{Decoder, WeightBytes};
+pub use decoder::{Decoder, ExpertCacheStats, WeightBytes};
 pub use error::{Error, Result};
 pub use files::{ModelFiles, SamplingChoices};
 #[cfg(not(target_family = "wasm"))]

@@ -15,6 +15,7 @@ __all__ = [
     "attention",
     "avg_pool",
     "batch_norm",
+    "cached_linear",
     "causal_conv1d",
     "conv",
     "conv_transpose",
@@ -41,6 +42,7 @@ __all__ = [
     "rms_norm",
     "rope",
     "route",
+    "route_through_cache",
     "sample",
     "sigmoid",
     "silu",
@@ -111,6 +113,31 @@ def grouped_gated(
     """`gated` of the `grouped_linear`s with `gate` and with `up`, in one kernel."""
     gating = handle(gate), activation
     return Tensor(_native.grouped_linear(handle(x), handle(up), handle(experts), gating))
+
+
+def route_through_cache(directory: Tensor, slots: int, experts: Tensor, /) -> tuple[Tensor, Tensor]:
+    """Looks up the chosen `experts` in a cache of `slots`, which keeps those chosen most of late.
+
+    Give the result to `cached_linear` once for each of their matrices. `directory` is int32
+    `[4, all experts]`, starts as zeros, and changes in place. Its last two rows count each
+    expert's hits and misses.
+    """
+    _temporaries.refuse(directory, _temporaries.AS_ARGUMENT)
+    places, moves = _native.route_through_cache(handle(directory), slots, handle(experts))
+    return Tensor(places), Tensor(moves)
+
+
+def cached_linear(
+    x: Tensor, weight: Tensor, cache: Tensor, routes: tuple[Tensor, Tensor], /
+) -> Tensor:
+    """`grouped_linear` that reads of `weight` only the chosen experts which are not in `cache`.
+
+    `cache` is `[slots, n, k]`, starts as a copy of the first experts of `weight`, and changes in
+    place. After an error, start it and the directory afresh.
+    """
+    _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
+    operands = [handle(own) for own in (x, weight, *routes)]
+    return Tensor(_native.cached_linear(handle(cache), operands))
 
 
 def gated_delta_rule(

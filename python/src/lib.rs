@@ -41,9 +41,10 @@ mod _native {
         length::{combine_lengths, compare_lengths, is_placeholder, length_example},
         model::Model,
         nn::{
-            adaptive_pool, attention, causal_conv1d, convolve, convolve_transposed, cross_entropy,
-            dropout, embedding, gated, gated_delta_rule, grid_sample, grouped_linear, linear,
-            normalize, pool, resize, rope, route, softmax, write_cache,
+            adaptive_pool, attention, cached_linear, causal_conv1d, convolve, convolve_transposed,
+            cross_entropy, dropout, embedding, gated, gated_delta_rule, grid_sample,
+            grouped_linear, linear, normalize, pool, resize, rope, route, route_through_cache,
+            softmax, write_cache,
         },
         onnx::OnnxSession,
         ops::{choose, einsum, elementwise, gather, join, reduce, scatter, unique, unpromoted},

@@ -157,6 +157,12 @@ impl Model {
         Ok(outputs?.into())
     }
 
+    /// The bytes, the hits and the misses.
+    fn expert_cache(&self, py: Python<'_>) -> Result<[u64; 3]> {
+        let stats = py.unlocked(|| self.decoder.expert_cache())?;
+        Ok([stats.bytes, stats.hits, stats.misses])
+    }
+
     fn session(&self, py: Python<'_>, sizes: Sizes, warm_up: bool) -> Result<Session> {
         let (mut options, tokenizer) =
             (self.options.clone(), self.tokenizer.as_ref().ok().cloned());

@@ -126,6 +126,25 @@ pub fn grouped_linear(
     make(py, || nn::grouped_gated(&x.0, &gate.0, &weight.0, &experts.0, activation))
 }
 
+/// The places and the moves.
+#[pyfunction]
+pub fn route_through_cache(
+    py: Python<'_>,
+    directory: Handle,
+    slots: usize,
+    experts: Given,
+) -> Result<(Tensor, Tensor)> {
+    let routes = directory.0.write(py, |own| nn::route_through_cache(own, slots, &experts.0))?;
+    Ok((routes.places.into(), routes.moves.into()))
+}
+
+#[pyfunction]
+pub fn cached_linear(py: Python<'_>, cache: Handle, operands: [Given; 4]) -> Result<Tensor> {
+    let [x, weight, places, moves] = operands.map(|given| given.0);
+    let routes = nn::CachedRoutes { places, moves };
+    cache.0.write(py, |cache| nn::cached_linear(&x, &weight, cache, &routes)).map(Into::into)
+}
+
 #[pyfunction]
 pub fn gated_delta_rule(
     py: Python<'_>,

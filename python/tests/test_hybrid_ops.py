@@ -27,6 +27,23 @@ def test_tokens_go_through_the_experts_that_they_choose():
     assert_close(hw.nn.grouped_gated(*ours[1:], experts), F.silu(gated) * plain)
 
 
+def test_a_cache_follows_the_chosen_experts_eagerly_and_compiled():
+    (x, weight), (our_x, our_weight) = draw((1, 1, 4), (5, 6, 4))
+
+    def product(directory, cache, experts):
+        routes = hw.nn.route_through_cache(directory, 2, experts)
+        return hw.nn.cached_linear(our_x, our_weight, cache, routes)
+
+    for function in (product, hw.compile(product)):
+        directory = hw.zeros((4, 5), dtype=hw.int32, device="cpu")
+        cache = hw.asarray(weight[:2].numpy().copy(), device="cpu")
+        for chosen in ([[4, 1]], [[1, 4]]):
+            result = function(directory, cache, hw.asarray(chosen, dtype=hw.int32, device="cpu"))
+            assert_close(result, (weight[torch.tensor(chosen)] @ x[..., None])[..., 0])
+        assert_close(cache, weight[[4, 1]])
+        assert directory[2:].tolist() == [[0, 2, 0, 0, 1], [0, 0, 0, 0, 1]]
+
+
 def test_recurrent_ops_move_their_states_on():
     past = hw.asarray([4], dtype=hw.int32, device="cpu")
     (state, x, weight), ours = draw((1, 2, 3), (1, 5, 3), (3, 3))

@@ -2,15 +2,16 @@
 
 mod check;
 mod load;
+mod replay;
 mod serve;
 mod work;
 
 use heapwise::prelude::*;
 use heapwise::{Bytes, DeviceKind};
-use heapwise_models::{Decoder, MemoryTarget, Overflow};
+use heapwise_models::{Decoder, MemoryTarget, ModelSource, Overflow};
 
-use crate::meter::Meter;
-use crate::{Error, Result};
+use crate::meter::{Meter, Reading};
+use crate::{Error, Result, Unit};
 pub use check::References;
 pub use load::{Saved, anonymous_bytes, load};
 pub use serve::serve;
@@ -44,15 +45,21 @@ pub fn overflow(meter: &mut Meter, references: &mut References) {
         Err(error) => return meter.report(None, "overflow", Err(error)),
     };
     let routed = |overflow| Work { overflow, ..decode };
-    let works = [
-        (prefill, ""),
-        (decode, ""),
-        (routed(Overflow::Link), ", by the link"),
-        (routed(Overflow::Cpu), ", by the CPU"),
-        (routed(Overflow::Both), ", by both"),
-    ];
-    let works = works.map(|(work, how)| (format!("{work} in {budget}{how}"), work));
-    rows(meter, references, &device, &works);
+    let named = |(work, how): (Work, &str)| (format!("{work} in {budget}{how}"), work);
+    let usual = [(prefill, ""), (decode, ""), (routed(Overflow::Link), ", by the link")];
+    rows(meter, references, &device, &usual.map(named));
+    // These place experts in another way.
+    let with_cpu = [(routed(Overflow::Cpu), ", by the CPU"), (routed(Overflow::Both), ", by both")];
+    rows(meter, references, &device, &with_cpu.map(named));
+
+    let mut settings = meter.settings.clone();
+    if let ModelSource::Random(config, _) = &mut settings.model.1
+        && config.architecture() == "Qwen3Moe"
+    {
+        *config = config.clone().with_architecture(replay::Replayed);
+        let works = [named((Work::decode(sizes.decode, 0), ", on simulated routes"))];
+        rows(&mut meter.with_settings(&settings), &mut References::default(), &device, &works);
+    }
 }
 
 fn cramped(meter: &Meter, largest: Work) -> Result<(Device, Bytes)> {
@@ -81,9 +88,19 @@ fn rows(meter: &mut Meter, references: &mut References, device: &Device, works: 
         Err(error) => return meter.report(None, "load", Err(error.into())),
     };
     for (name, work) in works {
+        let mut hit_rate = None;
         meter.model_row(name, |meter| match &decoder {
-            Some(decoder) if fits(work) => work.measure(meter, decoder, references),
+            Some(decoder) if fits(work) => {
+                let reading;
+                (reading, hit_rate) = work.measure(meter, decoder, references)?;
+                Ok(reading)
+            }
             _ => Err(Error::Skipped("the model's context is shorter")),
         });
+        if let Some(rate) = hit_rate {
+            let (model, name) =
+                (settings.model.0.clone(), format!("{name}, expert cache hit rate"));
+            meter.report(Some(model), &name, Ok(Reading::once(Unit::Percent, 100.0 * rate)));
+        }
     }
 }

@@ -49,12 +49,13 @@ impl Work {
         (0..self.batch).map(|_| (0..self.prompt).map(|_| id()).collect()).collect()
     }
 
+    /// With the hit rate of the model's cache of experts in the samples, if they used one.
     pub fn measure(
         self,
         meter: &Meter,
         decoder: &Decoder,
         references: &mut References,
-    ) -> Result<Reading> {
+    ) -> Result<(Reading, Option<f64>)> {
         let (dtype, prompts) = (meter.dtype(), self.prompts(decoder.config()));
         let generator = &mut Generator::new(decoder, &self.options(dtype))?;
         let (rows, _) = generate(generator, &prompts, self.steps + 1, false)?;
@@ -66,6 +67,7 @@ impl Work {
         } else {
             check::against_prefill(generator, &prompts[0], &rows[0])?;
         }
+        let before = decoder.expert_cache()?;
         let reading = meter.time(decoder.device(), || {
             // A decode keeps its prompt in the cache from one sample to the next.
             let (again, timings) = generate(generator, &prompts, self.steps + 1, self.steps > 0)?;
@@ -74,10 +76,11 @@ impl Work {
         })?;
         let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
         let reading = reading.in_tokens(tokens);
-        Ok(match self.bytes(meter)? {
+        let reading = match self.bytes(meter)? {
             Some(bytes) => reading.doing(bytes, 0),
             None => reading,
-        })
+        };
+        Ok((reading, decoder.expert_cache()?.since(before).hit_rate()))
     }
 
     /// What a sample cannot avoid reading: the weights and the cache, once for each pass. With experts,

@@ -49,6 +49,8 @@ pub enum Unit {
     Microseconds,
     Seconds,
     Mebibytes,
+    /// A share, in hundredths.
+    Percent,
 }
 
 impl Unit {
@@ -59,6 +61,7 @@ impl Unit {
             Self::Microseconds => "µs",
             Self::Seconds => "s",
             Self::Mebibytes => "MiB",
+            Self::Percent => "%",
         }
     }
 }

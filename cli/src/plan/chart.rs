@@ -20,7 +20,7 @@ pub fn print(
     for (index, (target, part)) in targets.iter().zip(&plan.devices).enumerate() {
         let [resident, host] =
             [Residency::Device, Residency::Host].map(|of| plan.weight_bytes(index, of));
-        let own = [resident, part.cache, part.working];
+        let own = [resident + part.expert_cache, part.cache, part.working];
         writeln!(out, "{}: {} layers", target.name, part.layers.len())?;
         let heaps = &target.device.heaps;
         for (number, (heap, parts)) in heaps.iter().zip(fill(target, own, host)).enumerate() {
@@ -35,10 +35,21 @@ pub fn print(
         writeln!(
             out,
             "  {weights} weights {}{overflow}   {cache} cache {}   {working} working {}",
-            Bytes(resident),
+            Bytes(own[0]),
             Bytes(part.cache),
             Bytes(part.working)
         )?;
+        let cached =
+            plan.weights.iter().filter(|own| own.device == index && own.cached_experts > 0);
+        let mut layers = Vec::from_iter(cached.map(|own| (own.layer, own.cached_experts)));
+        layers.dedup();
+        if let Some((_, slots)) = layers.first() {
+            let (bytes, layers) = (Bytes(part.expert_cache), layers.len());
+            writeln!(
+                out,
+                "  {bytes} of those weights cache {slots} experts in each of {layers} layers"
+            )?;
+        }
     }
     if plan.check().is_ok() {
         let overflows = plan.weights.iter().any(|weight| weight.residency == Residency::Host);

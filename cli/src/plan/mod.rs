@@ -63,11 +63,19 @@ fn to_json(plan: &MemoryPlan, targets: &[MemoryTarget<'_>], context: usize) -> V
                 "host": plan.weight_bytes(index, Residency::Host),
             },
             "cache_bytes": part.cache,
+            "expert_cache_bytes": part.expert_cache,
             "working_bytes": part.working,
         })
     });
-    let weights = plan.weights.iter().map(|PlannedWeight { name, bytes, device, residency, .. }| {
-        json!({"name": name, "bytes": bytes, "device": device, "residency": residency.to_string()})
+    let weights = plan.weights.iter().map(|weight| {
+        let PlannedWeight { name, bytes, device, residency, cached_experts, .. } = weight;
+        json!({
+            "name": name,
+            "bytes": bytes,
+            "device": device,
+            "residency": residency.to_string(),
+            "cached_experts": cached_experts,
+        })
     });
     json!({
         "context": context,

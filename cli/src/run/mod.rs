@@ -33,7 +33,10 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
     let decoder = model.load(&devices, &options, terminal::transfer("loading"))?;
     let load_seconds = start.elapsed().as_secs_f64();
     let session = Session::new(&decoder, &options, prompts.tokenizer.clone())?;
-    if let Some(line) = placement::describe(&decoder, session.weight_bytes(), devices.len()) {
+    let warmed = decoder.expert_cache()?;
+    if let Some(line) =
+        placement::describe(&decoder, session.weight_bytes(), warmed.bytes, devices.len())
+    {
         terminal::note(format_args!("note: {line}"));
     }
 
@@ -77,6 +80,8 @@ pub fn run(arguments: &Run, common: &Common) -> Result<()> {
         prefill_tokens_per_second: timings.prefill_tokens_per_second(),
         decode_tokens_per_second: timings.decode_tokens_per_second(),
         weight_bytes: session.weight_bytes().into(),
+        expert_cache_bytes: warmed.bytes,
+        expert_cache_hit_rate: decoder.expert_cache()?.since(warmed).hit_rate(),
     };
     if common.json {
         terminal::print_json(&report)?;

@@ -4,7 +4,12 @@ use heapwise::Bytes;
 use heapwise_models::{Decoder, WeightBytes};
 
 /// `None` if they are all in the memory of the one device that was named.
-pub fn describe(decoder: &Decoder, decoding: WeightBytes, devices: usize) -> Option<String> {
+pub fn describe(
+    decoder: &Decoder,
+    decoding: WeightBytes,
+    cached: u64,
+    devices: usize,
+) -> Option<String> {
     let owners = Vec::from_iter(decoder.layer_devices());
     let runs = owners.chunk_by(|first, second| first == second).filter(|_| devices > 1);
     let mut parts = Vec::from_iter(runs.map(|run| {
@@ -20,6 +25,7 @@ pub fn describe(decoder: &Decoder, decoding: WeightBytes, devices: usize) -> Opt
         (decoding.host, "of tables are read from host memory"),
         (decoding.streamed, "are streamed from host memory"),
         (decoding.cpu - loaded.cpu, "are streamed for a prompt and decoded by the CPU"),
+        (cached, "of their experts are cached on the device"),
     ] {
         parts.extend((bytes > 0).then(|| format!("{} {fate}", Bytes(bytes))));
     }

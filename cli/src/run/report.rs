@@ -21,6 +21,9 @@ pub struct Report {
     pub prefill_tokens_per_second: f64,
     pub decode_tokens_per_second: f64,
     pub weight_bytes: WeightBytes,
+    pub expert_cache_bytes: u64,
+    /// Null if no such cache was used.
+    pub expert_cache_hit_rate: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +71,9 @@ impl fmt::Display for Report {
             self.prefill_tokens_per_second,
             self.decode_tokens_per_second,
         )?;
+        if let Some(rate) = self.expert_cache_hit_rate {
+            write!(f, ", expert cache hit rate {:.0}%", 100.0 * rate)?;
+        }
         self.seed.map_or(Ok(()), |seed| write!(f, ", seed {seed}"))
     }
 }

@@ -7,7 +7,7 @@ mod stream;
 mod transposes;
 
 use foldhash::{HashMap, HashSet};
-use heapwise_backend::{Bytes, DType, Map, Step, View};
+use heapwise_backend::{Bytes, DType, Gather, Map, Scatter, Step, View};
 use heapwise_graph::steps::{Steps, maps};
 use stream::Staged;
 
@@ -155,17 +155,25 @@ impl Pass<'_> {
             let too_large = view.layout.strides.iter_mut().filter(|s| **s > i32::MAX as usize);
             too_large.for_each(|stride| *stride = 0);
         }
-        if let Step::Map(copy) = &mut step
-            && copy.out.dtype.is_quantized()
-        {
-            *copy = copy_of_bytes(&copy.inputs[0], &copy.out);
+        match &mut step {
+            Step::Map(copy) if copy.out.dtype.is_quantized() => {
+                let [from, to] = as_bytes(&copy.inputs[0], &copy.out);
+                *copy = Map::copy(&from, &to);
+            }
+            Step::Gather(Gather { table: from, out, .. })
+            | Step::Scatter(Scatter { rows: from, out, .. })
+                if out.dtype.is_quantized() =>
+            {
+                [*from, *out] = as_bytes(from, out);
+            }
+            _ => {}
         }
         self.done.steps.push(step);
     }
 }
 
-/// A copy of quantised blocks as one of words, or else of bytes.
-fn copy_of_bytes(from: &View, to: &View) -> Map {
+/// The two sides of a copy of quantised blocks, as words, or else as bytes.
+fn as_bytes(from: &View, to: &View) -> [View; 2] {
     let scaled = |view: &View, dtype: DType, units: &dyn Fn(usize) -> usize| {
         let (mut layout, last) = (view.layout.clone(), view.rank() - 1);
         let counts = layout.strides[..last].iter_mut();
@@ -177,5 +185,5 @@ fn copy_of_bytes(from: &View, to: &View) -> Map {
     if views.iter().all(|view| view.has_aligned_rows(4)) {
         views = views.map(|view| scaled(&view, DType::U32, &|bytes| bytes / 4));
     }
-    Map::copy(&views[0], &views[1])
+    views
 }

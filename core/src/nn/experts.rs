@@ -1,6 +1,6 @@
 //! The ops of a mixture of experts. The choice stays on the device, so a step waits for nothing.
 
-use heapwise_graph::ops::{GroupedLinear, Route};
+use heapwise_graph::ops::{CachedLinear, GroupedLinear, Route, RouteThroughCache};
 
 use super::Activation;
 use crate::ops::{pair, specialized};
@@ -36,4 +36,50 @@ pub fn grouped_gated(
 ) -> Result<Tensor> {
     let (operands, op) = ([x, experts, up, gate], GroupedLinear(Some(activation)));
     OpContext::packed("grouped_gated", &operands)?.apply_one(op, &operands, &[])
+}
+
+/// What [`route_through_cache`] tells [`cached_linear`], in i32.
+#[derive(Clone, Debug)]
+pub struct CachedRoutes {
+    /// Where each chosen expert will be found.
+    pub places: Tensor,
+    /// Which experts to fetch, and which slots keep them.
+    pub moves: Tensor,
+}
+
+/// Looks up the chosen `experts` in a cache that holds `slots` of them, and decides which it keeps: those
+/// that were chosen most of late. Give the result to [`cached_linear`] once for each of their matrices.
+///
+/// `directory` is i32 `[4, all experts]`, with up to 4,096 experts, and is changed in place. It starts as
+/// zeros. Its last two rows count the calls that used each expert: those that found it cached, and the others.
+pub fn route_through_cache(
+    directory: &mut Tensor,
+    slots: usize,
+    experts: &Tensor,
+) -> Result<CachedRoutes> {
+    let (operands, op) = ([&*directory, experts], RouteThroughCache { slots: specialized(slots) });
+    let context = OpContext::new("route_through_cache", &operands)?;
+    let mut results = context.update(op, &operands, &[], |place| place == 0)?;
+    *directory = results.remove(0);
+    let (places, moves) = pair(results);
+    Ok(CachedRoutes { places, moves })
+}
+
+/// [`grouped_linear`] with a `weight` in host memory, of which it reads only the chosen experts that are
+/// not in `cache`. The bits of the result do not depend on which those are. It has no gradient.
+///
+/// `cache` is `[slots, n, k]`, starts as the first experts of `weight`, and is changed in place. After an
+/// error, start it and the directory afresh.
+pub fn cached_linear(
+    x: &Tensor,
+    weight: &Tensor,
+    cache: &mut Tensor,
+    routes: &CachedRoutes,
+) -> Result<Tensor> {
+    let operands = [&*cache, x, &routes.places, weight, &routes.moves];
+    let context = OpContext::packed("cached_linear", &operands)?;
+    let (new, product) =
+        context.update(CachedLinear, &operands, &[], |place| place == 0).map(pair)?;
+    *cache = new;
+    Ok(product)
 }

@@ -26,7 +26,9 @@ pub use convolution::{
     conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d, conv2d, conv3d,
 };
 pub use dropout::dropout;
-pub use experts::{grouped_gated, grouped_linear, route};
+pub use experts::{
+    CachedRoutes, cached_linear, grouped_gated, grouped_linear, route, route_through_cache,
+};
 pub use heapwise_backend::RopeLayout;
 pub use heapwise_graph::ops::{
     Activation, GridMode, GridPadding, GridSampling, Interpolation, Sampling, Window,

@@ -5,11 +5,12 @@ use heapwise_backend::{Backend, Layout};
 use super::{Data, Tensor};
 use crate::memory::{Placement, transfer};
 use crate::runtime::OpContext;
-use crate::{Device, Result};
+use crate::{Device, Residency, Result};
 
 impl Tensor {
     /// The same values on another device, or in the memory that [`Device::with_residency`] chose.
-    /// A tensor that is there already is not copied.
+    /// A tensor that is there already is not copied. Given a handle with a [priority](Device::with_priority),
+    /// one in host memory is placed anew, as a constructor would place it.
     ///
     /// Between two devices it blocks, and the bytes pass through the host 4 MiB at a time.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
@@ -18,6 +19,8 @@ impl Tensor {
         let stays = self.device == *device;
         match device.placement() {
             Placement::In(residency) if residency != self.residency() => {}
+            Placement::Movable { priority, .. }
+                if priority != 0 && self.residency() == Residency::Host => {}
             _ if stays => return Ok(self.clone()),
             _ => {}
         }
@@ -48,7 +51,7 @@ impl Tensor {
     /// The same tensor on the CPU with no copy, so that both it and a GPU can compute on one weight.
     /// It blocks until the tensor is computed.
     ///
-    /// Gives `None` unless the tensor has [`Residency::Host`](crate::Residency::Host) and `device` can read that memory at
+    /// Gives `None` unless the tensor has [`Residency::Host`] and `device` can read that memory at
     /// full speed. The two remain values: a write to either first makes a copy.
     pub fn share_with(&self, device: &Device) -> Result<Option<Self>> {
         let operands = [self];

@@ -17,7 +17,9 @@ pub(crate) fn write(out: &View, expr: impl for<'a> FnOnce(&'a ExprBuilder) -> Ex
     if result.id + 1 < builder.0.borrow().expr.nodes.len() {
         builder.node(Op::Cast(result.id), result.scalar);
     }
-    builder.0.into_inner()
+    let map = builder.0.into_inner();
+    debug_assert!(map.inputs.len() <= Map::MAX_INPUTS, "no backend takes so many inputs");
+    map
 }
 
 /// An `F32` function of input 0, for a step to apply to values that it holds.

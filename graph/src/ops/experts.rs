@@ -117,19 +117,8 @@ impl Op for GroupedLinear {
             steps.push(maps::zero(&out));
             return [out].into();
         }
-        let choices = ids.shape.last().copied().unwrap_or(1);
-        let (tokens, [experts, n, k]) = (ids.len() / choices, [0, 1, 2].map(|at| weight.shape[at]));
-        let x = x.with_layout(x.repeat(&[&ids.shape[..], &[k]].concat()));
-        let step = backend::GroupedLinear {
-            x: steps.reshape(&x, &[tokens, choices, k]),
-            weight: weight.clone(),
-            gate: self.0.map(|activation| gate(activation, &operands.inputs[3])),
-            ids: steps.reshape(ids, &[tokens, choices]),
-            base: 0,
-            all_experts: experts,
-            keep_missing: false,
-            out: out.with_layout(Layout::dense(&[tokens, choices, n])),
-        };
+        let gate = self.0.map(|activation| gate(activation, &operands.inputs[3]));
+        let step = backend::GroupedLinear { gate, ..product(steps, [x, ids, weight], &out) };
         steps.push(Step::GroupedLinear(step));
         [out].into()
     }
@@ -153,6 +142,27 @@ impl Op for GroupedLinear {
             g.matmul(x, weight.dtype())
         });
         Ok(())
+    }
+}
+
+/// The step with no gate, for a dense `out` that is not empty.
+pub(super) fn product(
+    steps: &mut Steps,
+    [x, ids, weight]: [&View; 3],
+    out: &View,
+) -> backend::GroupedLinear {
+    let choices = ids.shape.last().copied().unwrap_or(1);
+    let (tokens, [experts, n, k]) = (ids.len() / choices, [0, 1, 2].map(|at| weight.shape[at]));
+    let x = x.with_layout(x.repeat(&[&ids.shape[..], &[k]].concat()));
+    backend::GroupedLinear {
+        x: steps.reshape(&x, &[tokens, choices, k]),
+        weight: weight.clone(),
+        gate: None,
+        ids: steps.reshape(ids, &[tokens, choices]),
+        base: 0,
+        all_experts: experts,
+        keep_missing: false,
+        out: out.with_layout(Layout::dense(&[tokens, choices, n])),
     }
 }
 

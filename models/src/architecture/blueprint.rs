@@ -13,6 +13,9 @@ use crate::{Config, GeneratorOptions};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weight(pub(crate) usize);
 
+/// The weights of a mixture of experts, which follow one another.
+pub(crate) const MATRICES: usize = 3;
+
 /// A recurrent state that was declared. See [`Context::state`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct State(pub(crate) usize);
@@ -77,6 +80,8 @@ pub struct Blueprint {
     pub(crate) weights: Vec<WeightSpec>,
     pub(crate) caches: Vec<CacheSpec>,
     pub(crate) blocks: Vec<BlockSpec>,
+    /// The first weight of each mixture whose experts can be cached.
+    pub(crate) mixtures: Vec<Weight>,
     /// The starts of names that a file may hold to no purpose.
     pub(crate) ignored: Vec<String>,
     /// The most elements for one token in any activation, where no matrix shows it.
@@ -91,12 +96,13 @@ pub struct Blueprint {
 impl Blueprint {
     pub(crate) fn of(config: &Config) -> crate::Result<Self> {
         config.validate("config")?;
-        let (weights, caches, blocks, ignored, final_norm, shared) = Default::default();
+        let (weights, caches, blocks, mixtures, ignored, final_norm, shared) = Default::default();
         let (widest, layer_count, layer) = (0, config.layers, None);
         let mut model = Self {
             weights,
             caches,
             blocks,
+            mixtures,
             ignored,
             widest,
             final_norm,

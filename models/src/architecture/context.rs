@@ -6,6 +6,7 @@ use std::ops::Index;
 use heapwise::{DType, Device, Error, Tensor};
 
 use super::{Paging, State, Weight};
+use crate::decoder::{Entry, ExpertCache};
 
 /// The vectors that a pass has uploaded, so that its layers share them.
 pub(crate) type Constants = Vec<(Vec<f32>, Tensor)>;
@@ -19,6 +20,7 @@ pub struct Context<'a> {
     /// Those of this device, and the place there of each of the model's.
     pub(crate) caches: &'a mut [Tensor],
     pub(crate) places: &'a [usize],
+    pub(crate) expert_cache: Option<(&'a ExpertCache, &'a mut [Tensor])>,
     pub(crate) constants: &'a mut Constants,
     pub(crate) past: Tensor,
     pub(crate) paging: Option<&'a Paging>,
@@ -62,6 +64,11 @@ impl Context<'_> {
     /// A recurrent state of this block, with a first axis for the batch.
     pub fn state(&mut self, state: State) -> &mut Tensor {
         &mut self.caches[self.places[state.0]]
+    }
+
+    /// The cache of the mixture that starts with a weight, if it has one here.
+    pub(crate) fn cached_experts(&mut self, first: Weight) -> Option<&mut Entry> {
+        self.expert_cache.as_mut().and_then(|(cache, lent)| cache.entry(first, lent))
     }
 
     /// An f32 vector on this block's device, which blocks that ask for the same one share.

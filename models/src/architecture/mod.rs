@@ -60,7 +60,7 @@ use crate::{Config, Result};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use blueprint::BlockSpec;
 pub use blueprint::{Blueprint, Role, State, Weight};
-pub(crate) use blueprint::{CacheSpec, WeightSpec};
+pub(crate) use blueprint::{CacheSpec, MATRICES, WeightSpec};
 pub(crate) use context::Constants;
 pub use context::Context;
 pub use kv_cache::KvCache;

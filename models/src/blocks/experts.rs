@@ -28,11 +28,15 @@ impl ExpertsConfig {
     pub const GGUF_KEYS: [&str; 3] =
         ["expert_count", "expert_used_count", "expert_feed_forward_length"];
 
+    /// With normalised weights.
+    pub fn new(count: usize, chosen: usize, units: usize) -> Self {
+        Self { count, chosen, units, normalize: true }
+    }
+
     /// Reads the count, the number chosen and the units, by these keys. The weights are normalised.
     pub fn read(settings: &Settings, [count, chosen, units]: [&str; 3]) -> crate::Result<Self> {
         let count = settings.size_up_to(count, MAX_EXPERTS)?;
-        let (chosen, units) = (settings.size_up_to(chosen, count)?, settings.size(units)?);
-        Ok(Self { count, chosen, units, normalize: true })
+        Ok(Self::new(count, settings.size_up_to(chosen, count)?, settings.size(units)?))
     }
 
     /// Declares a router, `NAME.weight` and perhaps `NAME.bias`.
@@ -103,6 +107,7 @@ impl Experts {
             weight
         };
         let (gate, up, down) = (matrices("gate", 1), matrices("up", 1), matrices("down", 2));
+        model.mixtures.push(gate);
         model.stored_as(down, Stored::safetensors(format!("{name}.down_proj")));
         for (weight, first) in [(gate, 0), (up, units)] {
             let both = Stored::safetensors(format!("{name}.gate_up_proj"));
@@ -114,9 +119,37 @@ impl Experts {
     }
 
     /// Runs each token of `x` through its experts, and adds their results.
-    pub fn forward(&self, x: &Tensor, routes: &Routes, cx: &Context<'_>) -> Result<Tensor> {
+    pub fn forward(&self, x: &Tensor, routes: &Routes, cx: &mut Context<'_>) -> Result<Tensor> {
+        let gated = |gate: Tensor, up: Tensor| nn::gated(&gate, &up, self.activation);
+        if cx.cached_experts(self.gate).is_some() {
+            return routes.combine(&self.results(x, routes, cx, gated)?);
+        }
         let (x, experts) = (x.expand_dims(2)?, &routes.experts);
         let inner = nn::grouped_gated(&x, &cx[self.gate], &cx[self.up], experts, self.activation)?;
         routes.combine(&nn::grouped_linear(&inner, &cx[self.down], experts)?)
+    }
+
+    /// Each chosen expert's result, for [`Routes::combine`]. `activate` makes the inner units from the
+    /// products with the gate and with the up projection.
+    pub fn results(
+        &self,
+        x: &Tensor,
+        routes: &Routes,
+        cx: &mut Context<'_>,
+        activate: impl FnOnce(Tensor, Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let matrices = [self.gate, self.up, self.down].map(|weight| cx[weight].clone());
+        let mut cached = None;
+        if let Some([directory, caches @ ..]) = cx.cached_experts(self.gate) {
+            let slots = caches[0].shape()[0];
+            cached = Some((nn::route_through_cache(directory, slots, &routes.experts)?, caches));
+        }
+        let mut product = |x: &Tensor, at: usize| match &mut cached {
+            Some((routes, caches)) => nn::cached_linear(x, &matrices[at], &mut caches[at], routes),
+            None => nn::grouped_linear(x, &matrices[at], &routes.experts),
+        };
+        let x = x.expand_dims(2)?;
+        let inner = activate(product(&x, 0)?, product(&x, 1)?)?;
+        product(&inner, 2)
     }
 }

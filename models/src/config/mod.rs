@@ -164,7 +164,8 @@ impl Config {
     }
 
     /// The same settings, for the model that this architecture describes.
-    pub(crate) fn with_architecture(self, architecture: impl Architecture) -> Self {
+    #[must_use]
+    pub fn with_architecture(self, architecture: impl Architecture) -> Self {
         Self { family: Family::new(architecture), ..self }
     }
 

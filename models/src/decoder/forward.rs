@@ -2,7 +2,7 @@
 
 use heapwise::{DType, Device, Error, Tensor};
 
-use super::Decoder;
+use super::{Decoder, ExpertCache};
 use crate::architecture::{CacheSpec, Constants, Context, Paging};
 
 /// A part of the model that runs on one device.
@@ -35,6 +35,8 @@ pub(crate) struct Scope<'a> {
     pub stops_at_norm: bool,
     /// Those of the program's device.
     pub caches: &'a mut [Tensor],
+    /// With the tensors that it has lent.
+    pub expert_cache: Option<(&'a ExpertCache, &'a mut [Tensor])>,
     pub constants: &'a mut Constants,
 }
 
@@ -47,7 +49,7 @@ impl<'a> Scope<'a> {
         constants: &'a mut Constants,
     ) -> Self {
         let (past, last) = (past.clone(), past.clone());
-        let (paging, keeps_every_token, stops_at_norm) = Default::default();
+        let (paging, keeps_every_token, stops_at_norm, expert_cache) = Default::default();
         Self {
             dtype,
             context,
@@ -57,6 +59,7 @@ impl<'a> Scope<'a> {
             keeps_every_token,
             stops_at_norm,
             caches,
+            expert_cache,
             constants,
         }
     }
@@ -146,6 +149,7 @@ impl Decoder {
             weights: self.weights_of(block),
             caches: scope.caches,
             places: &self.cache_places,
+            expert_cache: scope.expert_cache.as_mut().map(|(cache, lent)| (*cache, &mut **lent)),
             constants: scope.constants,
             past: if block.index > last_writer { &scope.last } else { &scope.past }.clone(),
             paging: scope.paging.as_ref(),

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod dtypes;
+mod expert_cache;
 mod forward;
 mod load;
 #[cfg(not(target_family = "wasm"))]
@@ -23,6 +24,8 @@ use crate::architecture::{Blueprint, CacheSpec, WeightSpec};
 use crate::{Config, Error, Result};
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use dtypes::uniform_dtype;
+pub use expert_cache::ExpertCacheStats;
+pub(crate) use expert_cache::{Entry, ExpertCache};
 pub(crate) use forward::{Block, Flow, Scope};
 #[cfg(not(target_family = "wasm"))]
 pub use random::random_tensor;
@@ -40,6 +43,7 @@ pub struct Decoder {
     /// The place of each cache among those of its device.
     cache_places: Arc<[usize]>,
     share: Option<Share>,
+    expert_caches: Vec<Arc<ExpertCache>>,
 }
 
 /// The inner units that a GPU keeps of blocks that the CPU runs.
@@ -58,7 +62,8 @@ pub struct WeightBytes {
     pub resident: u64,
     /// Embedding and output tables that the device reads in place from host memory.
     pub host: u64,
-    /// Layers' weights in host memory, which cross PCIe in each step. Of experts, only the chosen ones do.
+    /// Layers' weights in host memory, which cross PCIe in each step. Of experts, only the chosen ones
+    /// that are not [cached](ExpertCacheStats) do.
     pub streamed: u64,
     /// Weights that the CPU computes with on a GPU's behalf.
     pub cpu: u64,
@@ -99,8 +104,8 @@ impl Decoder {
         blueprint: Arc<Blueprint>,
         weights: Arc<[Tensor]>,
     ) -> Result<Self> {
-        let (config, cache_places) = (config.clone(), Arc::default());
-        let mut decoder = Self { config, blueprint, weights, cache_places, share: None };
+        let (config, (cache_places, share, expert_caches)) = (config.clone(), Default::default());
+        let mut decoder = Self { config, blueprint, weights, cache_places, share, expert_caches };
         let devices =
             Vec::from_iter(decoder.blueprint.caches.iter().map(|own| decoder.cache_device(own)));
         for block in decoder.blocks() {
@@ -139,6 +144,7 @@ impl Decoder {
     pub(crate) fn recover(&self) -> Result<()> {
         let mut devices = Vec::from_iter([self.device()].into_iter().chain(self.layer_devices()));
         devices.dedup();
+        self.expert_caches.iter().for_each(|cache| cache.forget());
         crate::recover::recover(devices)
     }
 

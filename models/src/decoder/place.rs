@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use heapwise::{Device, Residency, Tensor};
 
-use super::Decoder;
+use super::{Decoder, ExpertCache};
 use crate::architecture::{Blueprint, WeightSpec};
 use crate::recover::{despite_losses, recover};
 use crate::{Config, MemoryPlan, Result};
@@ -32,7 +32,12 @@ impl Decoder {
             });
             let weights = weights.collect::<Result<_>>();
             devices.iter().try_for_each(Device::trim)?;
-            Self::assemble(config, blueprint.clone(), weights?)
+            let mut decoder = Self::assemble(config, blueprint.clone(), weights?)?;
+            for device in devices.iter().enumerate() {
+                let cache = ExpertCache::new(device, plan, blueprint, &decoder.weights)?;
+                decoder.expert_caches.extend(cache.map(Arc::new));
+            }
+            Ok(decoder)
         })
     }
 }

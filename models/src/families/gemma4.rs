@@ -293,7 +293,7 @@ impl Mixture {
     }
 
     /// Adds what the experts make of `x` to the result of the plain network.
-    fn add_to(&self, dense: &Tensor, x: &Tensor, cx: &Context<'_>) -> heapwise::Result<Tensor> {
+    fn add_to(&self, dense: &Tensor, x: &Tensor, cx: &mut Context<'_>) -> heapwise::Result<Tensor> {
         let gain = cx[self.router_gain].astype(DType::F32)?.divide((x.shape()[2] as f32).sqrt())?;
         let mut routes = self.own.route(self.router, &nn::rms_norm(x, &gain, self.eps)?, cx)?;
         let gains = routes.select(&cx[self.expert_gains].astype(DType::F32)?.expand_dims(1)?)?;

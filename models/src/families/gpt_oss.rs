@@ -2,7 +2,7 @@
 //! biases and a clamped SwiGLU.
 
 use heapwise::formats::Gguf;
-use heapwise::{DType, Tensor, nn};
+use heapwise::{DType, Tensor};
 use serde_json::json;
 
 use crate::architecture::{Architecture, Blueprint, Names, Role, Settings, Stored};
@@ -77,7 +77,7 @@ impl GptOss {
         let ExpertsConfig { count, units, .. } = self.experts;
         let norm = Norm::of_hidden(layer, config, POST_ATTENTION_NORM);
         let router = self.experts.router(layer, config, "mlp.router", true);
-        let Experts { gate, up, down, .. } =
+        let experts @ Experts { gate, up, down, .. } =
             Experts::new(layer, config, "mlp.experts", self.experts);
         let widths = [("gate", units), ("up", units), ("down", config.hidden_size)];
         let [gate_bias, up_bias, down_bias] = widths.map(|(part, width)| {
@@ -99,19 +99,17 @@ impl GptOss {
         layer.feed_forward(move |x, cx| {
             let normed = norm.forward(x, cx)?;
             let routes = self.experts.route(router, &normed, cx)?;
-            let project = |x: &Tensor, weight, bias: Option<_>| {
-                let product =
-                    nn::grouped_linear(x, &cx[weight], &routes.experts)?.astype(DType::F32)?;
-                let Some(bias) = bias else { return Ok(product) };
-                product.add(routes.select(&cx[bias])?.astype(DType::F32)?)
+            let biased = |product: Tensor, bias: &Tensor| {
+                product.astype(DType::F32)?.add(routes.select(bias)?.astype(DType::F32)?)
             };
-            let rows = normed.expand_dims(2)?;
-            let gate = project(&rows, gate, Some(gate_bias))?.minimum(self.limit)?;
-            let up = project(&rows, up, Some(up_bias))?.clip(-self.limit, self.limit)?;
-            let inner =
-                gate.multiply(gate.multiply(self.alpha)?.sigmoid()?)?.multiply(up.add(1)?)?;
-            let results =
-                project(&inner.astype(x.dtype())?, down, (!cx.is_share()).then_some(down_bias))?;
+            let [gate_bias, up_bias] = [gate_bias, up_bias].map(|bias| cx[bias].clone());
+            let results = experts.results(&normed, &routes, cx, |gate, up| {
+                let gate = biased(gate, &gate_bias)?.minimum(self.limit)?;
+                let up = biased(up, &up_bias)?.clip(-self.limit, self.limit)?;
+                let swish = gate.multiply(gate.multiply(self.alpha)?.sigmoid()?)?;
+                swish.multiply(up.add(1)?)?.astype(x.dtype())
+            })?;
+            let results = if cx.is_share() { results } else { biased(results, &cx[down_bias])? };
             routes.combine(&results)?.astype(x.dtype())
         });
     }

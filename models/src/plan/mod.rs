@@ -1,6 +1,8 @@
 //! Decides where each weight lives, before any is loaded: the layers are `split` among the devices,
-//! and what a device then has no `room` for will `overflow` to host memory.
+//! and what a device then has no `room` for will `overflow` to host memory. Experts there get an
+//! `expert_cache`.
 
+mod expert_cache;
 mod overflow;
 mod room;
 mod split;
@@ -9,7 +11,7 @@ use heapwise::{Bytes, DType, Residency};
 
 use crate::architecture::{Blueprint, Role, WeightSpec};
 use crate::decoder::{Checkpoint, uniform_dtype};
-use crate::{Config, Error, GeneratorOptions, ModelFiles, Result};
+use crate::{Config, Error, GeneratorOptions, ModelFiles, Overflow, Result};
 pub(crate) use room::fitting_cache;
 use room::product;
 pub use room::{DevicePlan, MemoryTarget};
@@ -38,6 +40,8 @@ pub struct PlannedWeight {
     pub device: usize,
     /// Which memory of that device holds it.
     pub residency: Residency,
+    /// If it is a stack of experts in host memory, how many of them the device's cache holds.
+    pub cached_experts: usize,
     /// What it does.
     pub role: Role,
 }
@@ -86,7 +90,16 @@ impl MemoryPlan {
             let bytes = product(&weight.shape) / dtype.block_len() as u64 * dtype.size() as u64;
             let (name, residency, layer, role) =
                 (weight.name.clone(), Residency::Device, *layer, *role);
-            weights.push(PlannedWeight { name, bytes, layer, device: 0, residency, role });
+            let (device, cached_experts) = (0, 0);
+            weights.push(PlannedWeight {
+                name,
+                bytes,
+                layer,
+                device,
+                residency,
+                cached_experts,
+                role,
+            });
         }
 
         let in_layers = weights.iter().filter(|weight| weight.layer.is_some());
@@ -94,7 +107,13 @@ impl MemoryPlan {
         let room = |target| DevicePlan::new(config, blueprint, target, generator, largest);
         let mut plan = Self { devices: targets.iter().map(room).collect(), weights };
         plan.split(config.layers, blueprint);
-        (0..targets.len()).for_each(|device| plan.overflow(device));
+        for device in 0..targets.len() {
+            plan.overflow(device);
+            // A cache would only leave the CPU more layers to run.
+            if !matches!(generator.overflow, Overflow::Cpu | Overflow::Both) {
+                plan.cache_experts(device, blueprint);
+            }
+        }
         Ok(plan)
     }
 
@@ -109,8 +128,8 @@ impl MemoryPlan {
     }
 
     fn device_bytes(&self, device: usize) -> u64 {
-        let DevicePlan { cache, working, .. } = self.devices[device];
-        self.weight_bytes(device, Residency::Device).saturating_add(cache + working)
+        let DevicePlan { cache, expert_cache, working, .. } = self.devices[device];
+        self.weight_bytes(device, Residency::Device).saturating_add(cache + expert_cache + working)
     }
 
     /// Fails, with the bytes that are needed and free, if the model fits nowhere.

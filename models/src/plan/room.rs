@@ -65,6 +65,8 @@ pub struct DevicePlan {
     pub layers: Range<usize>,
     /// The bytes of their KV caches and recurrent states.
     pub cache: u64,
+    /// The bytes of its cache of the experts that are in host memory.
+    pub expert_cache: u64,
     /// A generous estimate of the bytes of activations and scratch, streamed weights included.
     pub working: u64,
     /// The bytes of device memory that there are for these and the weights, if that is known.
@@ -73,6 +75,8 @@ pub struct DevicePlan {
     pub host_room: Option<u64>,
     /// What `working` grows by if a layer's weight is in host memory.
     pub(super) streaming: u64,
+    /// What it grows by again for the experts that a decode step fetches past their cache.
+    pub(super) staging: u64,
     /// The bytes that each layer's caches would take here.
     pub(super) layer_caches: Vec<u64>,
     pub(super) is_cpu: bool,
@@ -153,6 +157,7 @@ impl DevicePlan {
         Self {
             layers: 0..0,
             cache: 0,
+            expert_cache: 0,
             working: prefills * prefill
                 + product(&[logits, batch, config.vocab_size, 4])
                 + SCRATCH_BYTES,
@@ -160,6 +165,7 @@ impl DevicePlan {
             host_room,
             streaming: prefills * ring
                 + product(&[stages, batch, splits, config.heads, config.head_dim, 4]),
+            staging: piece,
             layer_caches,
             is_cpu,
             reads_host_memory: device.reads_host_memory,

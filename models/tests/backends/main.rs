@@ -3,6 +3,7 @@
 mod batches;
 #[path = "../common/mod.rs"]
 mod common;
+mod expert_cache;
 mod families;
 #[path = "../models/fixtures.rs"]
 mod fixtures;
@@ -15,6 +16,7 @@ mod sessions;
 fn main() -> std::process::ExitCode {
     let modules = [
         batches::trials,
+        expert_cache::trials,
         families::trials,
         penalties::trials,
         placement::trials,

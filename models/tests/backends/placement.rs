@@ -22,6 +22,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
         gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest,
         a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route on GPUS,
         experts_leave_a_small_card_and_all_else_stays,
+        the_host_holds_twice_the_experts_that_a_card_lacks_if_it_has_the_room,
         experts_three_times_the_budget_give_the_tokens_of_their_resident_run on GPUS,
         a_model_split_among_devices_gives_the_tokens_of_its_resident_run on GPUS,
         weights_yield_to_a_cache_that_was_not_planned_for on GPUS,
@@ -29,7 +30,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
 }
 
 const GIB: u64 = 1 << 30;
-const GPUS: [&str; 3] = ["cuda", "vulkan", "wgpu"];
+pub const GPUS: [&str; 3] = ["cuda", "vulkan", "wgpu"];
 
 fn describe(kind: DeviceKind, heaps: Vec<Heap>) -> DeviceInfo {
     let mut device = DeviceInfo::new("vulkan", 0, String::new(), kind);
@@ -159,7 +160,7 @@ fn config() -> Config {
 }
 
 /// 37 MiB, nearly all of it experts.
-fn mixture() -> Config {
+pub fn mixture() -> Config {
     let settings = serde_json::json!({
         "model_type": "qwen3_moe", "vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 6,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "num_experts": 32,
@@ -188,7 +189,7 @@ fn run_model(
     (tokens, generator.weight_bytes(), generator.decode_programs().count())
 }
 
-fn within(backend: &str, mebibytes: u64) -> Device {
+pub fn within(backend: &str, mebibytes: u64) -> Device {
     let mut options = DeviceOptions::default();
     options.budget = Some(mebibytes << 20);
     open(backend, &options)
@@ -233,18 +234,47 @@ fn experts_leave_a_small_card_and_all_else_stays() {
         let plan = MemoryPlan::for_config(&config, DType::Q4_K, &targets, &options).unwrap();
         plan.check().unwrap();
         assert!(overflow_of(&plan)[1..].iter().all(|name| name.contains(".mlp.experts.")));
-        assert!(plan.weight_bytes(0, Residency::Device) > 6 * GIB);
+        let own = &plan.devices[0];
+        let used = plan.weight_bytes(0, Residency::Device) + own.expert_cache;
+        assert!(own.expert_cache > 4 * GIB && own.device_room > Some(used) && used > 6 * GIB);
     }
+}
+
+fn the_host_holds_twice_the_experts_that_a_card_lacks_if_it_has_the_room() {
+    // The bytes on the host, and the slots of each layer that has a cache.
+    let plan = |card: &DeviceInfo, overflow| {
+        let (config, mut options) = (Config::qwen3_30b_a3b(), GeneratorOptions::new(4096));
+        options.overflow = overflow;
+        let targets = [MemoryTarget::new(card)];
+        let plan = MemoryPlan::for_config(&config, DType::Q4_K, &targets, &options).unwrap();
+        plan.check().unwrap();
+        let mut slots = Vec::from_iter(plan.weights.iter().map(|own| own.cached_experts));
+        slots.retain(|&own| own > 0);
+        (plan.weight_bytes(0, Host), slots)
+    };
+    let (lacking, none) = plan(&card(14, 64), Overflow::Both);
+    let (doubled, slots) = plan(&card(14, 64), Overflow::Measured);
+    assert!(none.is_empty() && (lacking * 7 / 4..lacking * 9 / 4).contains(&doubled));
+    assert!(slots.len() < 3 * 48 && slots.iter().all(|own| (64..72).contains(own)), "{slots:?}");
+
+    let small_host = lacking / GIB + 2;
+    let (held, slots) = plan(&card(14, small_host), Overflow::Measured);
+    assert!(held > lacking && (1..64).contains(&slots[0]), "{slots:?}");
+
+    let mut uploads = card(14, 64);
+    uploads.reads_host_memory = false;
+    assert_eq!([&uploads, &card(24, 64)].map(|own| plan(own, Overflow::Link).1.len()), [0; 2]);
 }
 
 fn experts_three_times_the_budget_give_the_tokens_of_their_resident_run(backend: &str) {
     let (resident, ..) = run_model(&mixture(), &[Device::cpu().unwrap()], Overflow::Link);
-    for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both] {
+    for overflow in [Overflow::Link, Overflow::Cpu, Overflow::Both, Overflow::Measured] {
         let (tokens, bytes, _) = run_model(&mixture(), &[within(backend, 12)], overflow);
         let context = format!("{backend}, {overflow:?}: {bytes:?}");
         assert_same(&tokens, resident.clone(), &context);
         assert!(bytes.total() > 3 * (12 << 20) && bytes.resident > 0, "{context}");
-        assert_eq!(bytes.cpu > 0, overflow != Overflow::Link, "{context}");
+        let is_on_cpu = overflow != Overflow::Link;
+        assert!(overflow == Overflow::Measured || (bytes.cpu > 0) == is_on_cpu, "{context}");
     }
 }
 

@@ -89,6 +89,13 @@ class Model:
         """
         return Tensor(self._handle.outputs(list(ids), range(self.config.layers + 1)[layer]))
 
+    def expert_cache(self) -> dict[str, int]:
+        """The `bytes`, `hits` and `misses` of the device's cache of experts that do not fit it.
+
+        An expert counts once in each pass that uses it. All are 0 if there is no such cache.
+        """
+        return dict(zip(("bytes", "hits", "misses"), self._handle.expert_cache(), strict=True))
+
     def session(
         self,
         *,

@@ -14,6 +14,7 @@ mod arithmetic;
 mod control;
 mod errors;
 mod eviction;
+mod expert_cache;
 mod faults;
 mod gradients;
 mod indices;
@@ -56,6 +57,7 @@ pub fn cases() -> Vec<Case> {
         ("memory", memory::ALL),
         ("placement", placement::ALL),
         ("eviction", eviction::ALL),
+        ("expert_cache", expert_cache::ALL),
         ("programs", programs::ALL),
         ("lengths", lengths::ALL),
         ("control", control::ALL),

@@ -9,6 +9,9 @@ use super::state::{Seat, Seats, States};
 use crate::generate::block_on;
 use crate::{Decoder, GeneratorOptions};
 
+/// A cache of experts misses about so many times as often on unrelated tokens as on those of a text.
+const LOCALITY: u32 = 2;
+
 impl Route {
     pub fn choose(
         decoder: &Decoder,
@@ -31,7 +34,8 @@ impl Route {
             return Ok(cpu);
         }
         let (by_link, by_cpu) = (link.time(states, options)?, cpu.time(states, options)?);
-        let (best, time) = if by_cpu < by_link { (cpu, by_cpu) } else { (link, by_link) };
+        let on_text = by_link / if link.step.caches_experts() { LOCALITY } else { 1 };
+        let (best, time) = if by_cpu < on_text { (cpu, by_cpu) } else { (link, on_text) };
         // With more rows, each block would need room for a copy of its weights.
         if options.batch.get() > 1 {
             return Ok(best);
@@ -42,14 +46,19 @@ impl Route {
         Ok(if wins { both } else { best })
     }
 
-    /// The best of three steps, the first of which warms the caches and clocks.
+    /// The best of three steps on unrelated tokens, the first of which warms the caches and clocks.
     fn time(&mut self, states: &mut States, options: &GeneratorOptions) -> Result<Duration, Error> {
         let (mut best, mut seats, batch) =
             (Duration::MAX, Seats::new(options), options.batch.get());
-        let seat = |slot| Seat { past: 0, token: 0, slot, first_new: 1, stops: false, blocks: &[] };
-        seats.fill((0..batch).map(seat), batch);
-        for _ in 0..3 {
+        let vocab_size = self.decoder.config().vocab_size;
+        for step in 0..3 {
+            let seat = |slot| {
+                let token = ((step * batch + slot) % vocab_size) as u32;
+                Seat { past: 0, token, slot, first_new: 1, stops: false, blocks: &[] }
+            };
+            seats.fill((0..batch).map(seat), batch);
             states.write_positions(&seats)?;
+            states.write_tokens(&seats)?;
             states.write_layout(&seats)?;
             let start = Instant::now();
             block_on(self.step.run(&[], states))?;

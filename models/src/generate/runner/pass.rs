@@ -1,5 +1,7 @@
 //! One trip through the model, as a program for each run of blocks on one device.
 
+use std::sync::Arc;
+
 use heapwise::nn::{self, Sampling};
 use heapwise::{
     DType, Dynamic, Error, Length, Program, Readback, Tensor, compile, compile_dynamic,
@@ -9,7 +11,7 @@ use super::state::{
     BLOCKS, CACHE, FIRST_NEW, PARKED, PAST, SLOT, STOPS, Spares, State, States, TOKEN, blank,
 };
 use crate::architecture::{Constants, Paging};
-use crate::decoder::{Block, Flow, Scope};
+use crate::decoder::{Block, ExpertCache, Flow, Scope};
 use crate::generate::BLOCK_LEN;
 use crate::{Decoder, GeneratorOptions};
 
@@ -53,6 +55,8 @@ struct Stage {
     /// None if it takes the newest token from its state.
     input: Option<(InputType, Tensor)>,
     spares: Spares,
+    /// Its tensors follow those of the state.
+    expert_cache: Option<Arc<ExpertCache>>,
     program: Program,
     /// Brings its hidden state to the host, for the next stage.
     handover: Readback,
@@ -111,11 +115,20 @@ impl Share {
     }
 }
 
-/// Calls `with` on a stage's inputs: the layout, and then its own if it has one.
-fn with_inputs<T>(layout: &Tensor, own: Option<&Tensor>, with: impl FnOnce(&[Tensor]) -> T) -> T {
-    match own {
-        Some(own) => with(&[layout.clone(), own.clone()]),
-        None => with(std::slice::from_ref(layout)),
+/// Calls `with` on a stage's inputs, which are the layout and any of its own, and on its state.
+fn with_arguments<T>(
+    State { tensors, layout, .. }: &mut State,
+    own: Option<&Tensor>,
+    expert_cache: Option<&ExpertCache>,
+    with: impl FnOnce(&[Tensor], &mut [Tensor]) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let on_state = |state: &mut [Tensor]| match own {
+        Some(own) => with(&[layout.clone(), own.clone()], &mut state[TOKEN..]),
+        None => with(std::slice::from_ref(layout), &mut state[TOKEN..]),
+    };
+    match expert_cache {
+        Some(cache) => cache.lend(tensors, on_state),
+        None => on_state(tensors),
     }
 }
 
@@ -153,7 +166,8 @@ impl Pass {
         for (at, run) in runs.iter().enumerate() {
             let device = decoder.device_of(run[0]);
             let state = states.place_of(device);
-            let State { dtype, tensors, layout, .. } = &states.0[state];
+            let (dtype, expert_cache) =
+                (states.0[state].dtype, decoder.expert_cache_of(run).cloned());
             let (input_type, mut dynamic) = (next_input.take(), Vec::new());
             if most_rows > 1 {
                 dynamic.push(Dynamic::new(0, 0, most_rows));
@@ -174,6 +188,8 @@ impl Pass {
                 let ([token, past], caches) = state.split_at_mut(CACHE - TOKEN) else {
                     unreachable!("the token and the past come before the caches");
                 };
+                let (caches, lent) = caches
+                    .split_at_mut(caches.len() - expert_cache.as_ref().map_or(0, |own| own.len()));
                 let (layout, rows) = (&inputs[0], past.length(0)?);
                 let x = match input_type {
                     Some(own) => own.unflatten(&inputs[1], rows)?,
@@ -185,12 +201,13 @@ impl Pass {
                     *past = has_ended.r#where(PARKED, &*past)?;
                 }
                 let (count, advances) = (x.length(1)?, advances_past(decoder, &runs, at));
-                let mut scope = Scope::new(*dtype, options.context, past, caches, &mut constants);
+                let mut scope = Scope::new(dtype, options.context, past, caches, &mut constants);
+                scope.expert_cache = expert_cache.as_deref().map(|cache| (cache, lent));
                 // If this run does not advance the past, an earlier one has, or it has no use for it.
                 scope.last = if advances { past.add(count - 1)? } else { past.subtract(1)? };
                 scope.paging =
                     options.is_paged().then(|| paging(layout, past, count)).transpose()?;
-                let flow = Flow::unpacked(&x, decoder.config().hidden_size, *dtype)?;
+                let flow = Flow::unpacked(&x, decoder.config().hidden_size, dtype)?;
                 let flow = run
                     .iter()
                     .try_fold(flow, |flow, &block| decoder.apply(block, flow, &mut scope))?;
@@ -211,30 +228,42 @@ impl Pass {
                 *token = likeliest;
                 Ok(vec![flow.x, logprob])
             };
-            let program = with_inputs(layout, input.as_ref(), |inputs| {
-                compile_dynamic(inputs, &tensors[TOKEN..], &dynamic, trace)
-            })?;
+            let compile =
+                |inputs: &_, state: &mut _| compile_dynamic(inputs, state, &dynamic, trace);
+            let program = with_arguments(
+                &mut states.0[state],
+                input.as_ref(),
+                expert_cache.as_deref(),
+                compile,
+            )?;
             let share = decoder.share_of(run[0]).zip(input_type.and_then(|own| own.width));
             let share = share
                 .map(|(block, width)| Share::new(decoder, states, block, width, options.context));
             let (handover, share) = (Readback::new(device), share.transpose()?);
             let (input, spares) = (input_type.zip(input), Spares::default());
-            stages.push(Stage { state, input, spares, program, handover, share });
+            stages.push(Stage { state, input, spares, expert_cache, program, handover, share });
         }
         Ok(Self { stages })
     }
 
     /// Readies it to run on so many tokens of each row that the states have.
-    pub fn plan(&mut self, tokens: usize, states: &States) -> Result<(), Error> {
-        for Stage { state, input, spares, program, .. } in &mut self.stages {
-            let State { tensors, layout, .. } = &states.0[*state];
+    pub fn plan(&mut self, tokens: usize, states: &mut States) -> Result<(), Error> {
+        for Stage { state, input, spares, expert_cache, program, .. } in &mut self.stages {
+            let state = &mut states.0[*state];
             if let Some((own, input)) = input {
-                spares.resize(input, layout.shape()[0] * own.tokens.unwrap_or(tokens))?;
+                spares.resize(input, state.layout.shape()[0] * own.tokens.unwrap_or(tokens))?;
             }
             let input = input.as_ref().map(|(_, input)| input);
-            with_inputs(layout, input, |inputs| program.plan(inputs, &tensors[TOKEN..]))?;
+            with_arguments(state, input, expert_cache.as_deref(), |inputs, state| {
+                program.plan(inputs, state)
+            })?;
         }
         Ok(())
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn caches_experts(&self) -> bool {
+        self.stages.iter().any(|stage| stage.expert_cache.is_some())
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
@@ -245,11 +274,14 @@ impl Pass {
     pub async fn run(&mut self, ids: &[u32], states: &mut States) -> Result<Option<Logits>, Error> {
         self.stages[0].input.iter_mut().try_for_each(|(_, input)| input.write(ids))?;
         let mut stages = self.stages.iter_mut().peekable();
-        while let Some(Stage { state, input, program, handover, share, .. }) = stages.next() {
-            let State { tensors, layout, .. } = &mut states.0[*state];
-            let input = input.as_ref().map(|(_, input)| input);
+        while let Some(Stage { state, input, expert_cache, program, handover, share, .. }) =
+            stages.next()
+        {
+            let (state, input) = (&mut states.0[*state], input.as_ref().map(|(_, input)| input));
             let outputs =
-                with_inputs(layout, input, |inputs| program.run(inputs, &mut tensors[TOKEN..]))?;
+                with_arguments(state, input, expert_cache.as_deref(), |inputs, state| {
+                    program.run(inputs, state)
+                })?;
             let next = match (outputs, stages.peek_mut()) {
                 ([all, logprob], _) => {
                     return Ok(Some(Logits { all: all.clone(), logprob: logprob.clone() }));

@@ -15,7 +15,7 @@ pub enum Overflow {
     /// runs, and with it the rounding.
     #[default]
     Measured,
-    /// The device reads them over PCIe.
+    /// The device reads them over PCIe, and keeps a cache of experts.
     Link,
     /// The CPU runs the feed-forward blocks whose matrices or experts it can read there.
     Cpu,

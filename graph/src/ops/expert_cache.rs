@@ -1,0 +1,275 @@
+//! A cache on the device of the experts that the router has chosen lately.
+//!
+//! A directory gives each expert a place, and those below the number of slots are in the cache. A pass
+//! fetches the other experts that it uses. Then the best of those changes places with the worst cached
+//! one, the second best with the second worst, and so on while that gains. No step waits for the host.
+
+use heapwise_backend::DType::I32;
+use heapwise_backend::{self as backend, Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
+
+use super::GroupedLinear;
+use crate::autodiff::Backward;
+use crate::check::{self, Checked};
+use crate::expr::{ExprBuilder, ExprRef, map};
+use crate::steps::{Steps, maps};
+use crate::{Op, Operands, Type, Types, Views};
+
+/// The rows of a directory. A place is stored less the expert's own number, so that zeros are a start.
+const PLACE: usize = 0;
+const SCORE: usize = 1;
+const HITS: usize = 2;
+const ROWS: usize = 4;
+
+/// Experts are ranked by comparing each pair.
+const MAX_EXPERTS: usize = 1 << 12;
+/// What an expert's score gains from a pass in which every token chose it.
+const FULL_GAIN: usize = 1 << 20;
+/// A score loses an eighth in each pass, so one use outweighs an average expert's past.
+const DECAY_SHIFT: i64 = 3;
+/// The most bytes of experts that are fetched at a time, unless one is larger.
+const STAGED_BYTES: u64 = 32 << 20;
+
+const SUM: (ReduceOp, Scalar) = (ReduceOp::Sum, Scalar::I32);
+const MAX: (ReduceOp, Scalar) = (ReduceOp::Max, Scalar::I32);
+
+/// From the directory and the ids, to the new directory, the places and the moves.
+///
+/// An id's place is its slot, or else the number of slots plus its turn among the misses. The moves
+/// give each turn's expert and then the slot that keeps it, or -1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RouteThroughCache {
+    pub slots: usize,
+}
+
+/// What a pass knows of each expert, as vectors.
+struct Census {
+    /// Its place as it is stored.
+    offsets: View,
+    /// How many ids name it.
+    uses: View,
+    /// With those uses.
+    scores: View,
+    slots: usize,
+}
+
+/// The expert that one axis of an expression counts.
+struct Expert<'a, 'c> {
+    f: &'a ExprBuilder,
+    census: &'c Census,
+    axis: usize,
+    rank: usize,
+}
+
+fn integer(f: &ExprBuilder, value: usize) -> ExprRef<'_> {
+    f.word(value as u32).cast(Scalar::I32)
+}
+
+impl Census {
+    /// The experts of the last `N` axes of an expression of this rank.
+    fn along<'a, const N: usize>(&self, f: &'a ExprBuilder, rank: usize) -> [Expert<'a, '_>; N] {
+        std::array::from_fn(|at| Expert { f, census: self, axis: rank - N + at, rank })
+    }
+}
+
+impl<'a> Expert<'a, '_> {
+    fn id(&self) -> ExprRef<'a> {
+        self.f.index(self.axis).cast(Scalar::I32)
+    }
+
+    fn of(&self, vector: &View) -> ExprRef<'a> {
+        self.f.load(&vector.leading(self.rank - self.axis))
+    }
+
+    fn place(&self) -> ExprRef<'a> {
+        self.id() + self.of(&self.census.offsets)
+    }
+
+    fn is_used(&self) -> ExprRef<'a> {
+        self.of(&self.census.uses).greater(0)
+    }
+
+    fn is_cached(&self) -> ExprRef<'a> {
+        self.place().less(integer(self.f, self.census.slots))
+    }
+
+    fn is_missed(&self) -> ExprRef<'a> {
+        self.is_used() & !self.is_cached()
+    }
+
+    fn score(&self) -> ExprRef<'a> {
+        self.of(&self.census.scores)
+    }
+}
+
+/// Reduces the last axis, and drops it.
+fn fold(
+    steps: &mut Steps,
+    how: (ReduceOp, Scalar),
+    shape: &[usize],
+    term: impl for<'a> FnOnce(&'a ExprBuilder) -> ExprRef<'a>,
+) -> View {
+    let last = shape.len() - 1;
+    steps.reduce(how, shape, &[last], term).with_layout(Layout::dense(&shape[..last]))
+}
+
+impl Op for RouteThroughCache {
+    fn name(&self) -> &'static str {
+        "route_through_cache"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let (directory, ids, slots) = (inputs[0], inputs[1], self.slots);
+        let [_, experts] = check::axes("directory", directory, ["4", "experts"])?;
+        check::form("directory", directory, &[I32], &[ROWS.into(), experts])?;
+        check::form("experts", ids, &[I32], &ids.shape)?;
+        check::countable("the number of ids", ids.elements())?;
+        let count = experts.get();
+        require!(
+            count <= MAX_EXPERTS,
+            "there are {count} experts, past the limit of {MAX_EXPERTS}"
+        );
+        require!((1..=count).contains(&slots), "`slots` is {slots}, and there are {count} experts");
+        let moves = Type::new(I32, &[2.into(), experts]);
+        Ok([directory.clone(), ids.clone(), moves].into_iter().collect())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([directory, all_ids], slots) = (operands.first(), self.slots);
+        let (experts, pairs) = (directory.shape[1], all_ids.len());
+        let tokens = pairs.checked_div(all_ids.shape.last().copied().unwrap_or(1)).unwrap_or(0);
+        let ids = steps.reshape(all_ids, &[pairs]);
+        let uses = fold(steps, SUM, &[experts, pairs], |f| {
+            f.load(&ids).equals(f.index(0).cast(Scalar::I32))
+        });
+        let [offsets, old] = [PLACE, SCORE].map(|row| directory.with_layout(directory.select(0, row)));
+        let scores = steps.compute(I32, &[experts], |f| {
+            let (old, tokens) = (f.load(&old), tokens.clamp(1, FULL_GAIN));
+            let gain = f.load(&uses).minimum(integer(f, tokens)) * integer(f, FULL_GAIN / tokens);
+            old - (old >> DECAY_SHIFT) + gain
+        });
+        let census = Census { offsets, uses, scores, slots };
+
+        // The misses count up from 1 for the best, and the cached down from -1 for the worst.
+        let turns = fold(steps, SUM, &[experts, experts], |f| {
+            let [own, other] = census.along(f, 2);
+            let is_tied = other.score().equals(own.score()) & !other.id().greater(own.id());
+            let before = other.is_missed() & (other.score().greater(own.score()) | is_tied);
+            let below =
+                own.is_cached() & other.is_cached() & (other.score().less(own.score()) | is_tied);
+            own.is_missed().select(before.cast(Scalar::I32), -below.cast(Scalar::I32))
+        });
+        let new_places = fold(steps, MAX, &[experts, experts], |f| {
+            let [own, other] = census.along(f, 2);
+            let (turn, lead) = (own.of(&turns), own.score() - other.score());
+            let gains = turn.greater(0) & lead.greater(0) | turn.less(0) & lead.less(0);
+            other.place().unless(!((turn + other.of(&turns)).equals(0) & gains), -1)
+        });
+        let moves = fold(steps, MAX, &[2, experts, experts], |f| {
+            let [turn, expert] = census.along(f, 3);
+            let moved = f.index(0).equals(0).select(expert.id(), expert.of(&new_places));
+            moved.unless(!expert.of(&turns).equals(turn.id() + 1), -1)
+        });
+        let places = fold(steps, MAX, &[pairs, experts], |f| {
+            let [expert] = census.along(f, 2);
+            let staged = integer(f, slots - 1) + expert.of(&turns);
+            let place = expert.is_cached().select(expert.place(), staged);
+            place.unless(!f.load(&ids.leading(2)).equals(expert.id()), -1)
+        });
+
+        // Each entry follows from itself and the vectors above, so that it can change in place.
+        let directory = steps.update(directory);
+        steps.push(map(&directory, |f| {
+            let ([expert], old) = (census.along(f, 2), f.output());
+            let is = |row: usize| f.index(0).equals(row as i64);
+            let (turn, new_place) = (expert.of(&turns), expert.of(&new_places));
+            let counts = is(HITS).select(expert.is_used() & turn.less(0), turn.greater(0));
+            (old + counts.cast(Scalar::I32))
+                .unless(is(SCORE), expert.score())
+                .unless(is(PLACE), (new_place - expert.id()).unless(new_place.less(0), old))
+        }));
+        [directory, places.with_layout(Layout::dense(&all_ids.shape)), moves].into_iter().collect()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Ok(())
+    }
+}
+
+/// From the cache, `x`, the places, the weight and the moves, to the new cache and the product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CachedLinear;
+
+impl Op for CachedLinear {
+    fn name(&self) -> &'static str {
+        "cached_linear"
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let (cache, weight, moves) = (inputs[0], inputs[3], inputs[4]);
+        let product = GroupedLinear(None).check(&inputs[1..4])?;
+        let [slots, ..] = check::axes("cache", cache, ["slots", "outputs", "inputs"])?;
+        let [experts, n, k] = [0, 1, 2].map(|axis| weight.shape[axis]);
+        check::form("cache", cache, &[weight.dtype], &[slots, n, k])?;
+        check::form("moves", moves, &[I32], &[2.into(), experts])?;
+        require!(
+            (1..=experts.get()).contains(&slots.get()),
+            "`cache` has {slots:?} slots, and there are {experts:?} experts"
+        );
+        Ok([cache.clone()].into_iter().chain(product).collect())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let [cache, x, places, weight, moves] = operands.first();
+        let out = steps.temporary(x.dtype, &operands.results[1].lengths());
+        if weight.is_empty() || out.is_empty() {
+            steps.push(maps::zero(&out));
+            return [cache.clone(), out].into_iter().collect();
+        }
+        let cache = if cache.is_contiguous() { steps.update(cache) } else { steps.copy(cache) };
+        // Every part claims all the experts, so it gets one kernel, and no bit depends on what is cached.
+        let whole = super::experts::product(steps, [x, places, weight], &out);
+        steps.push(Step::GroupedLinear(backend::GroupedLinear {
+            weight: cache.clone(),
+            ..whole.clone()
+        }));
+
+        let ([experts, n, k], slots) = ([0, 1, 2].map(|axis| weight.shape[axis]), cache.shape[0]);
+        let as_rows = |steps: &mut Steps, view: &View| steps.reshape(view, &[view.shape[0], n * k]);
+        let (table, kept) = (as_rows(steps, weight), as_rows(steps, &cache));
+        let most_misses = places.len().min(experts - slots);
+        let at_a_time = (STAGED_BYTES / weight.dtype.bytes(n * k)).max(1) as usize;
+        for first in (0..most_misses).step_by(at_a_time) {
+            let count = at_a_time.min(most_misses - first);
+            let [ids, targets] =
+                [0, 1].map(|row| moves.with_layout(moves.select(0, row)).part(0, first, count));
+            let staged = steps.temporary(weight.dtype, &[count, n, k]);
+            let (table, rows) = (table.clone(), as_rows(steps, &staged));
+            let fetch =
+                Gather { table, ids, base: 0, keep_missing: true, skip: 0, out: rows.clone() };
+            steps.push(Step::Gather(fetch));
+            steps.push(Step::GroupedLinear(backend::GroupedLinear {
+                weight: staged,
+                base: slots + first,
+                keep_missing: true,
+                ..whole.clone()
+            }));
+            if first < slots {
+                steps.push(Step::Scatter(Scatter {
+                    rows,
+                    ids: targets,
+                    base: 0,
+                    out: kept.clone(),
+                }));
+            }
+        }
+        [cache, out].into_iter().collect()
+    }
+
+    fn backward(&self, _: &Backward<'_, '_>) -> Checked {
+        Err("it has no gradient; to train, use `grouped_linear`".into())
+    }
+}

@@ -1,0 +1,94 @@
+//! Experts that do not fit go through a cache, which changes no token.
+
+use heapwise::prelude::*;
+use heapwise_conformance::{Fault, Faults, Trial, trials};
+use heapwise_models::{Decoder, Generator, GeneratorOptions, Overflow, Result, Token};
+
+use crate::fixtures::{assert_error, endless, generate};
+use crate::placement::{GPUS, mixture, within};
+use crate::recovery::backend;
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        generators_share_a_cache_that_warms_and_changes_no_bit on GPUS,
+        it_yields_to_a_kv_cache_that_was_not_planned_for on ["cuda", "vulkan"],
+        it_outlasts_a_fault_in_a_generation on ["cuda", "vulkan"],
+    ]
+}
+
+const PROMPT: [u32; 3] = [7, 1, 20];
+
+fn options() -> GeneratorOptions {
+    let mut options = endless(16);
+    (options.dtype, options.overflow) = (Some(DType::F32), Overflow::Link);
+    options.warm_up = false;
+    options
+}
+
+fn load(device: &Device) -> Decoder {
+    let decoder = Decoder::random(device, &mixture(), &options(), DType::Q8_0, 5).unwrap();
+    let is_cpu = device.info().kind == heapwise::DeviceKind::Cpu;
+    assert_eq!(decoder.expert_cache().unwrap().bytes == 0, is_cpu);
+    decoder
+}
+
+fn answer(decoder: &Decoder, prompt: &[u32]) -> Result<Vec<Token>> {
+    generate(&mut Generator::new(decoder, &options())?, prompt, 4)
+}
+
+fn ids(tokens: &[Token]) -> Vec<u32> {
+    tokens.iter().map(|token| token.id).collect()
+}
+
+fn resident_ids() -> Vec<u32> {
+    ids(&answer(&load(&Device::cpu().unwrap()), &PROMPT).unwrap())
+}
+
+fn generators_share_a_cache_that_warms_and_changes_no_bit(backend: &str) {
+    let decoder = load(&within(backend, 17));
+    let misses = || decoder.expert_cache().unwrap().misses;
+    let (cold, cold_misses) = (answer(&decoder, &PROMPT).unwrap(), misses());
+    assert_eq!(ids(&cold), resident_ids());
+    assert_eq!(answer(&decoder, &PROMPT).unwrap(), cold);
+    assert!(misses() - cold_misses < cold_misses, "{} after {cold_misses}", misses());
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| (30..34).for_each(|id| drop(answer(&decoder, &[id; 3]).unwrap())));
+        (0..4).for_each(|_| assert_eq!(answer(&decoder, &PROMPT).unwrap(), cold));
+    });
+}
+
+fn it_yields_to_a_kv_cache_that_was_not_planned_for(backend: &str) {
+    let (decoder, mut long) = (load(&within(backend, 17)), options());
+    let on_host = || decoder.device().memory().host.in_use;
+    let (before, host_before) = (decoder.weight_bytes().resident, on_host());
+    // It takes 7.5 MiB.
+    long.context = 2560;
+    let tokens = generate(&mut Generator::new(&decoder, &long).unwrap(), &PROMPT, 4).unwrap();
+    assert_eq!((ids(&tokens), decoder.weight_bytes().resident), (resident_ids(), before));
+    assert!(on_host() > host_before, "nothing had to yield");
+}
+
+fn it_outlasts_a_fault_in_a_generation(name: &str) {
+    let (faults, mut cramped, expected) =
+        (Faults::default(), DeviceOptions::default(), resident_ids());
+    // A pass is several submissions, so a fault can part a directory from its caches.
+    (cramped.budget, cramped.submission_flops) = (Some(17 << 20), Some(1 << 26));
+    let device = faults.device(backend(name), &cramped).unwrap();
+    let decoder = load(&device);
+    for fault in [Fault::Refusal, Fault::Refusals, Fault::Loss] {
+        for call in (1..).step_by(7) {
+            faults.plant(fault(call));
+            match (answer(&decoder, &PROMPT), fault(call)) {
+                (Err(error), Fault::Refusals(_)) => {
+                    assert_error::<()>(Err(error), &["out of memory"])
+                }
+                (outcome, fault) => assert_eq!(ids(&outcome.unwrap()), expected, "{fault:?}"),
+            }
+            if !faults.clear() {
+                break;
+            }
+        }
+    }
+    assert!(device.counters().recoveries > 3);
+}
