@@ -141,7 +141,8 @@ impl Op for RouteThroughCache {
         let uses = fold(steps, SUM, &[experts, pairs], |f| {
             f.load(&ids).equals(f.index(0).cast(Scalar::I32))
         });
-        let [offsets, old] = [PLACE, SCORE].map(|row| directory.with_layout(directory.select(0, row)));
+        let [offsets, old] =
+            [PLACE, SCORE].map(|row| directory.with_layout(directory.select(0, row)));
         let scores = steps.compute(I32, &[experts], |f| {
             let (old, tokens) = (f.load(&old), tokens.clamp(1, FULL_GAIN));
             let gain = f.load(&uses).minimum(integer(f, tokens)) * integer(f, FULL_GAIN / tokens);
@@ -241,7 +242,8 @@ impl Op for CachedLinear {
         let as_rows = |steps: &mut Steps, view: &View| steps.reshape(view, &[view.shape[0], n * k]);
         let (table, kept) = (as_rows(steps, weight), as_rows(steps, &cache));
         let most_misses = places.len().min(experts - slots);
-        let at_a_time = (STAGED_BYTES / weight.dtype.bytes(n * k)).max(1) as usize;
+        let at_a_time =
+            (STAGED_BYTES.min(steps.max_buffer) / weight.dtype.bytes(n * k)).max(1) as usize;
         for first in (0..most_misses).step_by(at_a_time) {
             let count = at_a_time.min(most_misses - first);
             let [ids, targets] =

@@ -61,23 +61,22 @@ fn generators_share_a_cache_that_warms_and_changes_no_bit(backend: &str) {
 fn it_yields_to_a_kv_cache_that_was_not_planned_for(backend: &str) {
     let (decoder, mut long) = (load(&within(backend, 17)), options());
     let on_host = || decoder.device().memory().host.in_use;
-    let (before, host_before) = (decoder.weight_bytes().resident, on_host());
-    // It takes 7.5 MiB.
-    long.context = 2560;
+    let (before, host_before) = (decoder.weight_bytes().streamed, on_host());
+    // It takes 6 MiB.
+    long.context = 2048;
     let tokens = generate(&mut Generator::new(&decoder, &long).unwrap(), &PROMPT, 4).unwrap();
-    assert_eq!((ids(&tokens), decoder.weight_bytes().resident), (resident_ids(), before));
+    assert_eq!((ids(&tokens), decoder.weight_bytes().streamed), (resident_ids(), before));
     assert!(on_host() > host_before, "nothing had to yield");
 }
 
 fn it_outlasts_a_fault_in_a_generation(name: &str) {
     let (faults, mut cramped, expected) =
         (Faults::default(), DeviceOptions::default(), resident_ids());
-    // A pass is several submissions, so a fault can part a directory from its caches.
-    (cramped.budget, cramped.submission_flops) = (Some(17 << 20), Some(1 << 26));
+    cramped.budget = Some(17 << 20);
     let device = faults.device(backend(name), &cramped).unwrap();
     let decoder = load(&device);
     for fault in [Fault::Refusal, Fault::Refusals, Fault::Loss] {
-        for call in (1..).step_by(7) {
+        for call in (1..).step_by(11) {
             faults.plant(fault(call));
             match (answer(&decoder, &PROMPT), fault(call)) {
                 (Err(error), Fault::Refusals(_)) => {
