@@ -6,7 +6,8 @@
 // which attention_merge combines.
 //
 // Macros: T, OUT; BIASED, BIAS, LOWEST_BIAS; BIAS_IN_PAIRS, if its rows are aligned to 2; WINDOWED;
-// CAPPED, and SCORE, the statements of a function of the score; PAGED and BLOCK_LEN.
+// CAPPED, and SCORE, the statements of a function of the score; PAGED and BLOCK_LEN; PACKED, if `k` and
+// `v` are q8_0.
 #pragma once
 #include "scalar.cuh"
 
@@ -25,6 +26,14 @@ struct Params {
 };
 
 constexpr f32 LN_2 = 0.69314718056f, LOG2_E = 1.44269504089f;
+
+// N neighbours of a block of q8_0, where N is 1 or 8. `{}` holds zeros.
+template <int N> struct Packed {
+    Pack<i8, N> codes;
+    f32 scale;
+
+    f32 operator[](int i) const { return scale * f32(codes[i]); }
+};
 
 struct Furthest {
     static u32 combine(u32 a, u32 b) { return max(a, b); }
@@ -89,6 +98,21 @@ template <u32 TILE_ROWS> struct Tile {
         if (!PAGED) return key;
         key = min(key, p.keys - 1);
         return min(u32(*p.block_table.at(b, key / BLOCK_LEN)), p.last_block) * BLOCK_LEN + key % BLOCK_LEN;
+    }
+
+    // From a row of `k` or `v` if they are PACKED. A block is 17 halves, of which the first is its scale.
+    template <int N> Packed<N> packed(const View<const T, 4>& side, u32 row, u32 column) const {
+        const u32 index = b * side.stride[0] + row * side.stride[1] + kv_head * side.stride[2] + column;
+        const u16* const block = reinterpret_cast<const u16*>(side.data) + index / 32 * 17;
+        const u16* const pairs = block + 1 + column % 32 / 2;
+        Packed<N> found;
+        found.scale = widen(f16{block[0]});
+        if constexpr (N == 1) {
+            found.codes.word[0] = pairs[0] >> column % 2 * 8;
+        } else {
+            UNROLL for (int w = 0; w < N / 4; w++) found.codes.word[w] = pairs[2 * w] | u32(pairs[2 * w + 1]) << 16;
+        }
+        return found;
     }
 
     // The key after the last that a causal mask shows a row.

@@ -45,12 +45,21 @@ KERNEL __launch_bounds__(THREADS, 1) attention_rows(PARAMS p) {
 
     _Pragma("unroll 1") for (u32 base = begin; base < end; base += AHEAD * REDUCTION_GROUPS) {
         const auto key = [&](int a) { return base + a * REDUCTION_GROUPS + reduction_group; };
+#if PACKED
+        Packed<VEC> k[AHEAD][CHUNKS] = {}, v[AHEAD][CHUNKS] = {};
+        UNROLL for (int i = 0; i < AHEAD * CHUNKS; i++) {
+            const u32 a = i / CHUNKS, c = column(i % CHUNKS), row = tile.key_row(key(a));
+            if (key(a) >= end || c >= p.width) continue;
+            k[a][i % CHUNKS] = tile.packed<VEC>(p.k, row, c), v[a][i % CHUNKS] = tile.packed<VEC>(p.v, row, c);
+        }
+#else
         Pack<T, VEC> k[AHEAD][CHUNKS], v[AHEAD][CHUNKS];
         UNROLL for (int a = 0; a < AHEAD; a++) {
             const u32 row = tile.key_row(key(a));
             load_head(k[a], p.k.at(tile.b, row, tile.kv_head, 0), p.k.stride[3], key(a) < end);
             load_head(v[a], p.v.at(tile.b, row, tile.kv_head, 0), p.v.stride[3], key(a) < end);
         }
+#endif
         f32 weights[ROWS][AHEAD];
         UNROLL for (int a = 0; a < AHEAD; a++) {
             UNROLL for (int r = 0; r < ROWS; r++) {

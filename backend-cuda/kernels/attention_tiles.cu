@@ -53,20 +53,31 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
     }
     u32 begin, end;
     tile.span(KEYS, begin, end);
-    const auto copy_keys = [&](const T* to, const T* first, u32 stride, u32 base) {
+    const auto copy_keys = [&](T* to, const View<const T, 4>& side, const T* first, u32 base) {
         if (copies && base < end) {
             const i32 count = reads ? i32(end - base - copied_head) : 0;
+#if PACKED
+            UNROLL for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
+                const u32 row = tile.key_row(base + copied_head + r);
+                const Packed<8> found = r < count ? tile.packed<8>(side, row, copied_column) : Packed<8>{};
+                f32 decoded[8];
+                UNROLL for (int e = 0; e < 8; e++) decoded[e] = found[e];
+                store<8>(to + (copied_head + r) * PITCH + copied_column, decoded);
+            }
+#else
+            const u32 stride = side.stride[1];
             const T* from = first + u64(base) * stride;
             UNROLL for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
                 if (PAGED) from = first + u64(tile.key_row(base + copied_head + r)) * stride;
                 copy_async(place(to, r), from, r < count);
                 from += u64(stride) * HEADS_AT_ONCE;
             }
+#endif
         }
         end_copy_group();
     };
-    copy_keys(keys, first_k, p.k.stride[1], begin);
-    copy_keys(values, first_v, p.v.stride[1], begin);
+    copy_keys(keys, p.k, first_k, begin);
+    copy_keys(values, p.v, first_v, begin);
     const u32 seen[2] = {min(tile.seen(own_rows[0]), end), min(tile.seen(own_rows[1]), end)};
 
     f32 top[2] = {-INFINITE, -INFINITE}, total[2] = {}, sums[WIDTH / 8][4] = {};
@@ -85,7 +96,7 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
             }
         }
         __syncthreads();
-        copy_keys(keys, first_k, p.k.stride[1], base + KEYS);
+        copy_keys(keys, p.k, first_k, base + KEYS);
 
         UNROLL for (int h = 0; h < 2; h++) {
             const auto score = [&](int j) -> f32& { return scores[j / 2][2 * h + j % 2]; };
@@ -130,7 +141,7 @@ KERNEL __launch_bounds__(THREADS, 1) attention_tiles(PARAMS p) {
         end_copy_group();
         wait_for_older_copies();
         __syncthreads();
-        copy_keys(values, first_v, p.v.stride[1], base + KEYS);
+        copy_keys(values, p.v, first_v, base + KEYS);
     }
 
     // The results, in f32, take the place of the keys and the values.

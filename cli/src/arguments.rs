@@ -175,6 +175,9 @@ pub struct Run {
     /// Pack weights that are floats while they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     pub quantize: Option<Packing>,
+    /// Hold the KV cache in 8 bits
+    #[arg(long)]
+    pub quantize_cache: bool,
     /// What decodes with the weights that do not fit on a GPU
     #[arg(long, value_name = "HOW", default_value = "measured")]
     pub overflow: OverflowChoice,
@@ -205,6 +208,9 @@ pub struct Plan {
     /// Pack weights that are floats while they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     pub quantize: Option<Packing>,
+    /// Hold the KV cache in 8 bits
+    #[arg(long)]
+    pub quantize_cache: bool,
 }
 
 #[derive(Args)]

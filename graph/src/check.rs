@@ -93,6 +93,11 @@ pub fn blocks(dtype: DType, layout: &Layout) -> Checked {
     Ok(())
 }
 
+/// The same, of a dense tensor of this shape.
+pub fn packed_rows(dtype: DType, shape: &[Dim]) -> Checked {
+    blocks(dtype, &Layout::dense(&Vec::from_iter(shape.last().map(|width| width.get()))))
+}
+
 /// For an axis that kernels count along with an `i32`.
 pub fn countable(name: &str, length: impl Into<Dim>) -> Checked {
     let length = length.into().get();

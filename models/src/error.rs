@@ -89,6 +89,12 @@ pub enum Error {
          new one; shorten the prompt, or raise `cache_tokens`"
     )]
     PromptPastCache { tokens: usize, capacity: usize },
+    /// The heads of a KV cache are not made of whole blocks.
+    #[error(
+        "cannot quantise the KV cache: its heads are {width} wide, which is no multiple of {block}; \
+         leave it in floats"
+    )]
+    CacheNotQuantizable { width: usize, block: usize },
     /// A session has as many waiting requests as it takes.
     #[error(
         "the queue is full, with {limit} requests waiting; try again later, or raise `max_queue`"

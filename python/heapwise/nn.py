@@ -265,7 +265,8 @@ def linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, /) -> Tenso
 def write_cache(cache: Tensor, rows: Tensor, past: Tensor, /) -> None:
     """Sets `cache[b, past[b] + t] = rows[b, t]` in place, and skips rows outside the KV cache.
 
-    `cache` is `[batch, capacity, heads, width]`, and `past` an int32 `[batch]`.
+    `cache` is `[batch, capacity, heads, width]`, and `past` an int32 `[batch]`. A cache of `zeros`
+    in q8_0 packs its rows, and `attention` reads it so.
     """
     _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
     _native.write_cache(handle(cache), handle(rows), handle(past), False)

@@ -80,6 +80,7 @@ impl Model {
         sizes: Sizes,
         kind: Option<&str>,
         quantize: Option<&str>,
+        quantize_cache: bool,
     ) -> Result<Self> {
         let devices = Vec::from_iter(devices.iter().map(|device| device.0.clone()));
         py.unlocked(|| {
@@ -88,7 +89,8 @@ impl Model {
             let mut options = GeneratorOptions::new(0);
             sizes.apply(&mut options);
             options.context = options.context.min(files.config().max_context());
-            options.dtype = kind.map(dtype).transpose()?;
+            (options.dtype, options.quantize_cache) =
+                (kind.map(dtype).transpose()?, quantize_cache);
             // Room is left for what the model's own sampling takes.
             options.sampling = files.sampling();
             let tokenizer = Tokenizer::open(&files).map(Arc::new);

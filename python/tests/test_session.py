@@ -156,6 +156,19 @@ def test_a_model_is_quantised_and_split_as_it_loads(qwen):
     assert 1e-4 < error < 0.5
 
 
+def test_a_kv_cache_can_be_held_in_8_bits(qwen):
+    model = hw.Model(DATA / "tiny-qwen3", device="cpu", context=16, quantize_cache=True)
+    packed, plain = (hw.generate(own, [1, 2, 3], max_tokens=4) for own in (model, qwen))
+    assert packed.tokens == plain.tokens
+    assert 1e-5 < np.abs(np.subtract(packed.logprobs, plain.logprobs)).max() < 0.05
+
+    rows = hw.asarray(np.random.default_rng(0).normal(size=(1, 3, 1, 32)), device="cpu")
+    cache = hw.zeros(rows.shape, dtype=hw.q8_0, device="cpu")
+    hw.nn.write_cache(cache, rows, hw.asarray([0], dtype=hw.int32, device="cpu"))
+    ours, exact = (np.asarray(hw.nn.attention(rows, own, own)) for own in (cache, rows))
+    assert 0 < np.abs(ours - exact).max() < 0.03
+
+
 def test_paged_attention_and_rows_with_their_own_sampling():
     rng = np.random.default_rng(0)
     q, k, v = (hw.asarray(rng.normal(size=(1, 6, 2, 8)), device="cpu") for _ in range(3))

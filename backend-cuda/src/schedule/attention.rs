@@ -51,7 +51,8 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
         return None;
     }
     let fills = 2 * batch * kv_heads * rows.div_ceil(128) > target.multiprocessors;
-    if target.has_warp_groups() && [64, 128].contains(&width) && rows > 64 && fills {
+    let suits = [64, 128].contains(&width) && rows > 64 && !k.dtype.is_quantized();
+    if target.has_warp_groups() && suits && fills {
         return Some(on_warp_groups(width));
     }
     let padded = width.next_multiple_of(16);
@@ -145,6 +146,7 @@ impl Schedule {
             .word(lengths.as_ref().map_or(0, |lengths| lengths.offset))
             .word(scale * std::f32::consts::LOG2_E);
         let variant = (tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype))
+            .define("PACKED", k.dtype.is_quantized())
             .define("PAGED", paging.is_some())
             .define("BLOCK_LEN", format_args!("{block_len}u"))
             .define("WINDOWED", mask.window().is_some())

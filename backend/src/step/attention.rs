@@ -13,7 +13,7 @@ use crate::{Expr, View};
 pub struct Attention {
     /// Float `[batch, tokens, heads, width]`.
     pub q: View,
-    /// `[batch, keys, kv_heads, width]` in the dtype of `q`, with at least one key.
+    /// `[batch, keys, kv_heads, width]` in the dtype of `q` or in q8_0, with at least one key.
     pub k: View,
     /// The same shape and dtype as `k`.
     pub v: View,

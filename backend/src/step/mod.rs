@@ -5,7 +5,8 @@
 //! primitive handles them all, and a backend declines the fused steps that it cannot run.
 //!
 //! A quantised view counts elements like any other, and its rows are contiguous and made of whole
-//! blocks. Only a gather's table and the weights of a linear step, grouped or not, can be quantised.
+//! blocks. Only a gather's table, the weights of a linear step, grouped or not, and attention's keys and
+//! values can be quantised.
 
 /// Lists a step's inputs and outputs once, for shared and for mutable references.
 macro_rules! operands {

@@ -24,9 +24,11 @@ struct Needs {
 }
 
 pub fn show(arguments: &Plan, common: &Common, targets: &[MemoryTarget<'_>]) -> Result<()> {
-    let ([target], None, None) = (targets, arguments.dtype, arguments.quantize) else {
+    let ([target], None, None, false) =
+        (targets, arguments.dtype, arguments.quantize, arguments.quantize_cache)
+    else {
         return Err(Error::Failed(
-            "an ONNX model runs on one device, and takes neither --dtype nor --quantize".into(),
+            "an ONNX model runs on one device, and takes no --dtype, --quantize or --quantize-cache".into(),
         ));
     };
     let model = Model::open(&arguments.model)?;

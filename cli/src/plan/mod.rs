@@ -36,7 +36,7 @@ fn show(arguments: &Plan, common: &Common, targets: &[MemoryTarget<'_>]) -> Resu
     let mut generator = GeneratorOptions::new(
         arguments.context.map_or(model::usual_context(model.config()), usize::from),
     );
-    generator.batch = arguments.batch;
+    (generator.batch, generator.quantize_cache) = (arguments.batch, arguments.quantize_cache);
     generator.dtype = arguments.dtype.map(Into::into);
     model.config().check_prompt(&[0], generator.context)?;
     let plan = model.plan(targets, &generator)?;

@@ -23,6 +23,7 @@ pub fn choose(
     options.batch = NonZeroUsize::new(prompts.len()).unwrap_or(options.batch).min(arguments.batch);
     options.max_queue = prompts.len();
     options.dtype = arguments.dtype.map(Into::into);
+    options.quantize_cache = arguments.quantize_cache;
     options.overflow = arguments.overflow.into();
     // Only a chat has a user who waits for prompts that are still to come.
     options.warm_up = prompts.is_empty();

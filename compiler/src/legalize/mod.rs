@@ -7,7 +7,7 @@ mod stream;
 mod transposes;
 
 use foldhash::{HashMap, HashSet};
-use heapwise_backend::{Bytes, DType, Gather, Map, Scatter, Step, View};
+use heapwise_backend::{Bytes, DType, Gather, Map, Scatter, Step, View, WriteRows};
 use heapwise_graph::steps::{Steps, maps};
 use stream::Staged;
 
@@ -52,8 +52,15 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// In the elements of the view, which may be the bytes of quantised blocks.
     fn sharding(&self, view: &View) -> Sharding {
-        self.context.sharding(&self.steps.slots, view.slot)
+        let own = self.context.sharding(&self.steps.slots, view.slot);
+        if !own.dtype.is_quantized() || view.dtype != DType::U8 {
+            return own;
+        }
+        let [len, shard_len] =
+            [own.len, own.shard_len].map(|count| own.dtype.bytes(count) as usize);
+        Sharding { dtype: view.dtype, len, shard_len, ..own }
     }
 
     fn place(&mut self, mut step: Step) -> Result<(), Error> {
@@ -162,6 +169,7 @@ impl Pass<'_> {
             }
             Step::Gather(Gather { table: from, out, .. })
             | Step::Scatter(Scatter { rows: from, out, .. })
+            | Step::WriteRows(WriteRows { rows: from, out, .. })
                 if out.dtype.is_quantized() =>
             {
                 [*from, *out] = as_bytes(from, out);

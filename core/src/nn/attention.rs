@@ -28,7 +28,7 @@ pub enum Mask<'a> {
 
 /// `softmax(scale * q × kᵀ) × v` for each head, in the shape of `q` with the width of `v`.
 ///
-/// `k` and `v` are `[batch, keys, kv_heads, width]` in the dtype of `q`, and query head `h` uses
+/// `k` and `v` are `[batch, keys, kv_heads, width]` in the dtype of `q` or both in q8_0, and query head `h` uses
 /// key head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
 pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: Mask<'_>, scale: f32) -> Result<Tensor> {
     let mut options = AttentionOptions::new(scale);
@@ -116,13 +116,16 @@ pub fn attention_with(
         },
     };
     let operands = given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks, block_table]);
-    OpContext::new("attention", &operands)?.apply_one(op, &operands, &[])
+    OpContext::packed("attention", &operands)?.apply_one(op, &operands, &[])
 }
 
 /// Sets `cache[b, past[b] + t] = rows[b, t]`, and skips the rows that fall outside the cache.
 ///
 /// `cache` is `[batch, capacity, heads, width]`, in the dtype of `rows`. It is changed in place
 /// unless another tensor shares its memory.
+///
+/// A cache in q8_0 takes any floats, and has no gradient. Each 32 neighbours get a scale of at least 2^-14,
+/// and become NaN if one of them is not finite or is past 8 million.
 pub fn write_cache(cache: &mut Tensor, rows: &Tensor, past: &Tensor) -> Result<()> {
     write(WriteCache { offset: 0 }, cache, [rows, past])
 }
@@ -137,7 +140,7 @@ pub fn write_paged_cache(cache: &mut Tensor, rows: &Tensor, slots: &Tensor) -> R
 
 fn write(op: impl Op, cache: &mut Tensor, [rows, places]: [&Tensor; 2]) -> Result<()> {
     let operands = [&*cache, rows, places];
-    let context = OpContext::new(op.name(), &operands)?;
+    let context = OpContext::packed(op.name(), &operands)?;
     *cache = context.update(op, &operands, &[], |place| place == 0)?.remove(0);
     Ok(())
 }

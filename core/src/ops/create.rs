@@ -16,7 +16,12 @@ fn fill(
     value: impl Number,
 ) -> Result<Tensor> {
     let context = OpContext::making(name, device, dtype, shape);
-    let value = value.literal().resolve(&context, dtype)?;
+    let value = value.literal();
+    if dtype == DType::Q8_0 && matches!(value, Literal::Integer(0) | Literal::Float(0.0)) {
+        let op = Create { pattern: Pattern::PackedZeros, dtype, shape: context.shape(shape)? };
+        return context.apply_one(op, &[], &[]);
+    }
+    let value = value.resolve(&context, dtype)?;
     let op = Create { pattern: Pattern::Full, dtype, shape: context.shape(shape)? };
     context.apply_one(op, &[], &[value])
 }
@@ -79,7 +84,7 @@ impl Progression {
 }
 
 impl Tensor {
-    /// A tensor of zeros.
+    /// A tensor of zeros. Of the quantised dtypes it takes q8_0, for a KV cache.
     pub fn zeros(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
         fill("zeros", device, dtype, shape, 0)
     }

@@ -18,6 +18,8 @@ pub enum Pattern {
     Arange,
     /// From a start to a stop, by a step.
     Linspace,
+    /// Zeros in q8_0, for a KV cache.
+    PackedZeros,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +32,7 @@ pub struct Create {
 impl Op for Create {
     fn name(&self) -> &'static str {
         match self.pattern {
-            Pattern::Full => "full",
+            Pattern::Full | Pattern::PackedZeros => "full",
             Pattern::Eye => "eye",
             Pattern::Arange => "arange",
             Pattern::Linspace => "linspace",
@@ -43,6 +45,10 @@ impl Op for Create {
 
     fn check(&self, _: &[&Type]) -> Checked<Types> {
         let (class, counted) = match self.pattern {
+            Pattern::PackedZeros => {
+                check::packed_rows(self.dtype, &self.shape)?;
+                return check::one(self.dtype, &self.shape);
+            }
             Pattern::Full => (DTypeClass::Any, None),
             Pattern::Eye => (DTypeClass::Any, Some("a length")),
             Pattern::Arange => (DTypeClass::Numbers, Some("the number of elements")),
@@ -58,10 +64,13 @@ impl Op for Create {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let (scalar, shape) = (Scalar::from(self.dtype), operands.shape());
+        if self.pattern == Pattern::PackedZeros {
+            return [steps.packed_zeros(&shape)].into();
+        }
         let out = steps.compute(self.dtype, &shape, |f| {
             let number = |place: usize| f.constant(scalar, operands.numbers[place]);
             match self.pattern {
-                Pattern::Full => number(0),
+                Pattern::Full | Pattern::PackedZeros => number(0),
                 Pattern::Eye => f.diagonal().equals(f.constant(Scalar::I64, operands.numbers[0])),
                 Pattern::Arange => f.index(0).cast(scalar) * number(1) + number(0),
                 Pattern::Linspace => {

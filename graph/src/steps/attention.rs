@@ -55,7 +55,9 @@ impl Steps {
 
     /// Unlike the fused step, it takes values of another width. It takes no paged cache.
     pub fn attention(&mut self, step: &Attention) {
-        let Attention { q, k, v, bias, .. } = step;
+        let Attention { q, bias, .. } = step;
+        let [k, v] = [&step.k, &step.v]
+            .map(|own| if own.dtype.is_quantized() { self.decode(own, F32) } else { own.clone() });
         let (batch, tokens, width) = (q.shape[0], q.shape[1], q.shape[3]);
         let [keys, kv_heads, value_width] = [1, 2, 3].map(|axis| v.shape[axis]);
         // Queries are [batch, kv_heads, group, tokens, ..], and keys [batch, kv_heads, keys, width].

@@ -7,6 +7,7 @@ mod lookup;
 pub mod maps;
 mod matmul;
 mod normalize;
+mod pack;
 mod pad;
 mod prefix;
 mod ranking;

@@ -244,6 +244,16 @@ impl Blueprint {
         self.caches.last().map_or(0, |cache| cache.block)
     }
 
+    /// Refuses to quantise heads that are not made of whole blocks.
+    pub(crate) fn check_caches(&self, options: &GeneratorOptions) -> crate::Result<()> {
+        let packed = self.caches.iter().filter(|cache| cache.is_packed(options));
+        let block = DType::Q8_0.block_len();
+        match packed.map(|cache| cache.shape[1]).find(|width| !width.is_multiple_of(block)) {
+            None => Ok(()),
+            Some(width) => Err(crate::Error::CacheNotQuantizable { width, block }),
+        }
+    }
+
     /// Whether a row can go back to an earlier position, which it cannot once a cache has forgotten.
     pub(crate) fn can_rewind(&self, context: usize) -> bool {
         self.caches.iter().all(|cache| cache.window.is_some_and(|window| context <= window))
@@ -251,6 +261,14 @@ impl Blueprint {
 }
 
 impl CacheSpec {
+    fn is_packed(&self, options: &GeneratorOptions) -> bool {
+        options.quantize_cache && self.window.is_some_and(|window| options.context <= window)
+    }
+
+    pub fn dtype_for(&self, options: &GeneratorOptions, activations: DType) -> DType {
+        if self.is_packed(options) { DType::Q8_0 } else { self.dtype.unwrap_or(activations) }
+    }
+
     /// A KV cache that keeps every position is paged. Any other has a slot for each row of the batch.
     pub fn shape_for(&self, options: &GeneratorOptions) -> Vec<usize> {
         let (batch, context) = (options.batch.get(), options.context);

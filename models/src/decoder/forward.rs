@@ -3,6 +3,7 @@
 use heapwise::{DType, Device, Error, Tensor};
 
 use super::{Decoder, ExpertCache};
+use crate::GeneratorOptions;
 use crate::architecture::{CacheSpec, Constants, Context, Paging};
 
 /// A part of the model that runs on one device.
@@ -117,11 +118,12 @@ impl Decoder {
     pub(crate) fn new_cache(
         &self,
         device: &Device,
-        dtype: DType,
+        options: &GeneratorOptions,
         shape: impl Fn(&CacheSpec) -> Vec<usize>,
     ) -> Result<Vec<Tensor>, Error> {
         let own = self.blueprint.caches.iter().filter(|cache| self.cache_device(cache) == device);
-        own.map(|cache| Tensor::zeros(device, cache.dtype.unwrap_or(dtype), &shape(cache)))
+        let dtype = options.dtype_on(device.info(), self.config());
+        own.map(|cache| Tensor::zeros(device, cache.dtype_for(options, dtype), &shape(cache)))
             .collect()
     }
 

@@ -57,8 +57,8 @@ impl Decoder {
                 let known = caches.iter().position(|(own, _)| own == device);
                 let at = known.unwrap_or(caches.len());
                 if known.is_none() {
-                    let new =
-                        self.new_cache(device, dtype, |own| own.unbounded_shape(options.context));
+                    let new = self
+                        .new_cache(device, &options, |own| own.unbounded_shape(options.context));
                     caches.push((device.clone(), new?));
                 }
                 if flow.x.device() != device {

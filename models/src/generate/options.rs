@@ -29,6 +29,9 @@ pub struct GeneratorOptions {
     /// The type of the activations and the cache. By default it is each device's fastest in which the
     /// model does not overflow, and f32 where 16 bits gain nothing. Logits are always f32.
     pub dtype: Option<DType>,
+    /// Holds the KV cache in q8_0, which takes 8.5 bits for each element. A sliding window that is shorter
+    /// than the context, and a recurrent state, stay as they are.
+    pub quantize_cache: bool,
     /// How a generator draws tokens. A prompt's draws follow from the seed and [its
     /// place](super::Generator::set_first_place). A session only makes ready for requests like this.
     pub sampling: Sampling,
@@ -52,6 +55,7 @@ impl GeneratorOptions {
             max_queue: 1 << 14,
             end_tokens: None,
             dtype: None,
+            quantize_cache: false,
             sampling: Sampling::default(),
             prefill_chunk: const { NonZeroUsize::new(512).unwrap() },
             overflow: Overflow::default(),

@@ -84,6 +84,7 @@ impl MemoryPlan {
         if targets.is_empty() {
             return Err(Error::NoDevice);
         }
+        blueprint.check_caches(generator)?;
         let mut weights = Vec::new();
         for weight @ WeightSpec { layer, role, .. } in &blueprint.weights {
             let dtype = dtype_of(weight)?;

@@ -94,7 +94,8 @@ impl DevicePlan {
         largest: u64,
     ) -> Self {
         let device = target.device;
-        let size = generator.dtype_on(device, config).size();
+        let activations = generator.dtype_on(device, config);
+        let size = activations.size();
         let (batch, context) = (generator.batch.get(), generator.context);
         let in_layers = blueprint.weights.iter().filter(|weight| weight.layer.is_some());
         let sides = in_layers.flat_map(|weight| weight.shape.iter().rev().take(2));
@@ -106,8 +107,9 @@ impl DevicePlan {
         let mut layer_caches = vec![0; config.layers];
         let mut unrolled = 0;
         for cache in &blueprint.caches {
-            let element = cache.dtype.map_or(size, |dtype| dtype.size()) as u64;
-            let bytes = product(&cache.shape_for(generator)) * element;
+            let dtype = cache.dtype_for(generator, activations);
+            let blocks = product(&cache.shape_for(generator)) / dtype.block_len() as u64;
+            let bytes = blocks * dtype.size() as u64;
             let layer = blueprint.blocks[cache.block].layer.unwrap_or(0);
             layer_caches[layer] = bytes.saturating_add(layer_caches[layer]);
             // A prefill copies a ring of keys and one of values, and a backend may hold all its scores.

@@ -2,7 +2,9 @@
 
 use heapwise::prelude::*;
 use heapwise::{DType, DeviceOptions};
-use heapwise_models::{Decoder, Generation, Generator, GeneratorOptions, Result, Token};
+use heapwise_models::{
+    Decoder, Generation, Generator, GeneratorOptions, MemoryPlan, MemoryTarget, Result, Token,
+};
 
 use crate::common::open;
 use crate::fixtures::{Case, QWEN3, assert_error, cases, endless, load, load_on, path};
@@ -10,6 +12,8 @@ use crate::fixtures::{Case, QWEN3, assert_error, cases, endless, load, load_on, 
 pub fn trials() -> Vec<heapwise_conformance::Trial> {
     heapwise_conformance::trials![
         a_row_gives_in_a_batch_what_it_gives_alone_wherever_it_is_moved on heapwise_conformance::BACKENDS,
+        a_quantised_cache_is_half_the_size_and_gives_nearly_the_same on heapwise_conformance::BACKENDS,
+        heads_that_are_not_whole_blocks_are_not_quantised,
         rows_run_in_shards_and_across_devices,
         each_row_has_its_own_end,
         a_conversation_runs_only_what_is_new,
@@ -53,6 +57,33 @@ pub fn assert_follows(row: &[Token], case: &Case, steps: std::ops::Range<usize>)
     for (token, expected) in row.iter().zip(&case.logprobs[steps]) {
         assert!((token.logprob - expected).abs() < 0.002, "{token:?}, not {expected}");
     }
+}
+
+fn a_quantised_cache_is_half_the_size_and_gives_nearly_the_same(backend: &str) {
+    let device = open(backend, &DeviceOptions::default());
+    let (decoder, case) = (load_on(&device, path(QWEN3)).unwrap(), &cases(QWEN3)[2]);
+    // lavapipe takes seconds over each set of kernels, and the suite has its plain cache.
+    for batch in if device.info().kind == heapwise::DeviceKind::Software { 2..3 } else { 1..3 } {
+        let mut options = options(batch);
+        (options.quantize_cache, options.warm_up) = (true, false);
+        let mut generator = Generator::new(&decoder, &options).unwrap();
+        let row = &rows(generator.generate(&case.prompt_tokens, 4)).0[0];
+        assert_eq!(ids(row), case.tokens[..4]);
+        let errors = row.iter().zip(&case.logprobs).map(|(token, own)| (token.logprob - own).abs());
+        let worst = errors.fold(0.0, f32::max);
+        assert!((1e-4..0.05).contains(&worst), "{worst}");
+
+        let (config, target) = (decoder.config(), [MemoryTarget::of(&device)]);
+        let plan = MemoryPlan::for_config(config, DType::F32, &target, &options).unwrap();
+        let elements = 2 * config.layers * config.kv_heads * config.head_dim * batch * 64;
+        assert_eq!(plan.devices[0].cache, elements as u64 * 34 / 32);
+    }
+}
+
+fn heads_that_are_not_whole_blocks_are_not_quantised() {
+    let (decoder, mut options) = (load(path("families/phi3")).unwrap(), options(1));
+    options.quantize_cache = true;
+    assert_error(Generator::new(&decoder, &options), &["KV cache", "8 wide", "32"]);
 }
 
 /// Prompts of up to 33 tokens in several chunks; then a beam search's step, in which one row

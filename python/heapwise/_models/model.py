@@ -42,7 +42,7 @@ class Model:
     With a list of devices, such as `["cuda:0", "cuda:1"]` or `"vulkan,cpu"`, it splits the layers
     among them. `quantize`, which is "q8_0" or "q4_0", packs float weights as they load. `dtype` is
     that of the activations. It leaves free memory for a KV cache of `context` tokens for each of a
-    `batch` of requests, or of `cache_tokens` for them all.
+    `batch` of requests, or of `cache_tokens` for them all. `quantize_cache` holds that in 8 bits.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class Model:
         context: int = 4096,
         dtype: DType | None = None,
         quantize: DType | str | None = None,
+        quantize_cache: bool = False,
         batch: int | None = None,
         cache_tokens: int | None = None,
     ) -> None:
@@ -65,6 +66,7 @@ class Model:
             _sizes(context, 1 if batch is None else batch, cache_tokens),
             None if dtype is None else native(dtype),
             native(quantize) if isinstance(quantize, DType) else quantize,
+            quantize_cache,
         )
         self.config = ModelConfig(**json.loads(self._handle.config()))
         self._context = min(context, self.config.max_context)

@@ -31,6 +31,8 @@ struct Attention {
     has_sinks: bool,
     /// That of a paged cache, which divides `keys`.
     block_len: Option<usize>,
+    /// Whether K and V are q8_0, and so have no NaN.
+    is_packed: bool,
 }
 
 impl Attention {
@@ -52,6 +54,10 @@ impl Attention {
 
     const fn paged(self, block_len: usize) -> Self {
         Self { block_len: Some(block_len), ..self }
+    }
+
+    const fn packed(self) -> Self {
+        Self { is_packed: true, ..self }
     }
 
     const fn with_sinks(self) -> Self {
@@ -88,6 +94,7 @@ const fn over(q: [usize; 4], keys: usize, kv_heads: usize, sees: Sees) -> Attent
         soft_cap: None,
         has_sinks: false,
         block_len: None,
+        is_packed: false,
     }
 }
 
@@ -157,6 +164,9 @@ const ROWS: &[Row<Attention>] = &[
     row("paged_in_one_block",          &[F32],      over([3, 1, 2, 16], 50, 1, All).paged(50)),
     row("paged_with_a_mask",           &[F16],      over([2, 3, 2, 16], 24, 1, Biased).paged(4)),
     row("paged_and_past_any_kernel",   &[F32],      over([2, 1, 2, 576], 12, 1, After(&[9, 2])).paged(4)),
+    row("packed_decode",               &[BF16],     over([2, 1, 4, 128], 700, 2, After(&[650, 3])).packed()).also(&SHARDED),
+    row("packed_paged_prefill",        &[F16],      over([2, 37, 2, 64], 96, 1, After(&[50, -3])).paged(32).packed()).also(&PORTABLE),
+    row("packed_in_three_blocks",      &[F32],      over([1, 18, 2, 96], 24, 1, Biased).paged(4).packed()),
     only("decode_not_through_f16",     &[BF16],     Attention { scale: 1e7, ..over([1, 1, 4, 128], 60, 2, All) }),
     only("prefill_not_through_f16",    &[BF16],     Attention { scale: 1e7, ..over([1, 48, 2, 128], 48, 1, Causal) }),
 
@@ -242,8 +252,9 @@ fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
         [0, 0] => -1,
         _ => (blocks - 1 - index[1] * batch - index[0]) as i64,
     });
+    let stored = if attention.is_packed { DType::Q8_0 } else { main };
     let cache = |mean: f64| {
-        Operand::reals(main, &[blocks, each, kv_heads, width], move |index, rng| {
+        Operand::reals(stored, &[blocks, each, kv_heads, width], move |index, rng| {
             let turn = block_len.map_or(index[0], |_| blocks - 1 - index[0]);
             let (row, key) = (turn % batch, turn / batch * each + index[1]);
             let is_before = |counts: Option<&[i64]>, more: usize| {
@@ -265,8 +276,9 @@ fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
         block_len.map(|_| table),
     ];
     let given = optional.each_ref().map(Option::is_some);
-    let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale)
-        .with_slope(block_len.map_or(Slope::Smooth, |_| Slope::Kinked));
+    let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale).with_slope(
+        if block_len.is_some() || attention.is_packed { Slope::Kinked } else { Slope::Smooth },
+    );
     let inputs =
         [queries, cache(mean), cache(0.5)].into_iter().chain(optional.into_iter().flatten());
     let formula = formula!(|nn, x| {

@@ -51,8 +51,14 @@ pub fn attention_with(q: &Array, k: &Array, v: &Array, options: AttentionOptions
     let (dtype, value_width) = (q.dtype(), v.width());
     let biases = mask.map(|mask| mask.broadcast_to(&[batch, heads, tokens, keys])).transpose()?;
     let queries = q.reals();
-    let key_rows = k.permute_dims(&[0, 2, 1, 3])?.reals();
-    let value_columns = v.permute_dims(&[0, 2, 3, 1])?.reals();
+    // Tensor cores take quantised ones rounded to `dtype`.
+    let loaded = |own: Array| {
+        let rounded =
+            |x: Estimate| if k.dtype().is_quantized() { x.maybe_rounded(dtype) } else { x };
+        Vec::from_iter(own.reals().into_iter().map(rounded))
+    };
+    let key_rows = loaded(k.permute_dims(&[0, 2, 1, 3])?);
+    let value_columns = loaded(v.permute_dims(&[0, 2, 3, 1])?);
 
     let mut results = Vec::new();
     for flat in 0..batch * tokens * heads {

@@ -24,6 +24,7 @@ mod kinks;
 mod known;
 mod lengths;
 mod memory;
+mod packed_cache;
 mod placement;
 mod profile;
 mod programs;
@@ -81,6 +82,7 @@ pub fn cases() -> Vec<Case> {
         ("rewrites", rewrites::ALL),
         ("tiles", tiles::ALL),
         ("quantized", quantized::ALL),
+        ("packed_cache", packed_cache::ALL),
         ("kernel::source", kernel::source::ALL),
         ("kernel::grid", kernel::grid::ALL),
         ("kernel::op", kernel::ops::ALL),

@@ -18,6 +18,7 @@ pub(super) fn with_lse(op: &Attention, inputs: &[Type]) -> Option<Box<dyn Op>> {
         && op.soft_cap.is_none()
         && !matches!(op.masking, Masking::CausalFrom(_))
         && matches!(inputs[0].dtype, DType::F16 | DType::BF16)
+        && inputs[1].dtype == inputs[0].dtype
         && inputs[1].shape == inputs[2].shape
         && inputs[..3].iter().all(|input| input.elements() > 0);
     suits.then(|| Box::new(AttentionWithLse(*op)) as _)

@@ -140,6 +140,10 @@ impl Op for Attention {
         "attention"
     }
 
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
         let (q, k, v, Float(scale)) = (inputs[0], inputs[1], inputs[2], self.scale);
         check::floats(&[q])?;
@@ -148,8 +152,9 @@ impl Op for Attention {
         let [blocks, mut keys, kv_heads, _] = check::axes("k", k, SEQUENCE)?;
         let [.., value_width] = check::axes("v", v, SEQUENCE)?;
         let first = if table.is_some() { blocks } else { batch };
+        let stored = if k.dtype == DType::Q8_0 { k.dtype } else { q.dtype };
         for (name, operand, width) in [("k", k, width), ("v", v, value_width)] {
-            check::form(name, operand, &[q.dtype], &[first, keys, kv_heads, width])?;
+            check::form(name, operand, &[stored], &[first, keys, kv_heads, width])?;
         }
         if let Some(table) = table {
             let [_, columns] = check::axes("block_table", table, ["batch", "columns"])?;
@@ -198,6 +203,7 @@ impl Op for Attention {
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
         require!(!self.given.has_block_table, "attention through a block table has no gradient");
+        require!(!b.inputs[1].dtype().is_quantized(), "attention to q8_0 keys has no gradient");
         backward::backward(self, b);
         Ok(())
     }

@@ -123,7 +123,8 @@ impl States {
         for device in decoder.blocks().into_iter().map(|block| decoder.device_of(block)) {
             if self.0.iter().all(|state| state.device != *device) {
                 let dtype = options.dtype_on(device.info(), decoder.config());
-                let caches = decoder.new_cache(device, dtype, |cache| cache.shape_for(options))?;
+                let caches =
+                    decoder.new_cache(device, options, |cache| cache.shape_for(options))?;
                 let integers = |length| blank(device, DType::I32, &[length]);
                 let mut tensors =
                     [0, 0, 0, 1, 1].map(integers).into_iter().collect::<Result<Vec<_>, _>>()?;

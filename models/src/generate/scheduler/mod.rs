@@ -97,6 +97,7 @@ impl Scheduler {
         let (start, config) = (Instant::now(), decoder.config());
         options.checked_dtype_on(decoder.device().info(), config)?;
         config.check_context(options.context)?;
+        decoder.blueprint.check_caches(options)?;
         options.sampling.check().map_err(|problem| Error::Request { problem })?;
         let mut options = options.clone();
         options.end_tokens.get_or_insert_with(|| config.eos_tokens.clone());
