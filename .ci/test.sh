@@ -13,6 +13,8 @@ use_lavapipe() {
     export LD_LIBRARY_PATH="$drivers/lib"
     export VK_DRIVER_FILES="$drivers/share/vulkan/icd.d/lvp_icd.x86_64.json"
     export HEAPWISE_REQUIRE=cpu,vulkan,wgpu,nvrtc,gpusim,cuda-stubs
+    # Most kernels run once, so optimising them costs more than it saves.
+    export GALLIVM_PERF=nopt
 }
 
 use_validated_lavapipe() {
@@ -29,8 +31,8 @@ use_validated_lavapipe() {
 
 test_workspace() {
     use_validated_lavapipe
-    # lavapipe compiles the same kernels for vulkan, and from cold that takes minutes.
-    export HEAPWISE_SAMPLE=wgpu
+    # The two have the same kernels, which take lavapipe minutes to compile from cold.
+    export HEAPWISE_SAMPLE=wgpu HEAPWISE_REST=vulkan
     # Those are `test_shader_compilers`.
     cargo test --locked --workspace -- --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
 }

@@ -41,10 +41,10 @@ impl Case {
         matches!(&self.check, Check::Experiment(experiment) if experiment.mode.is_worst)
     }
 
-    /// It goes by the name, so a new case moves no other in or out.
-    pub fn is_in_sample(&self) -> bool {
+    /// It goes by the name, so a new case moves no other in or out. Promises are not sampled.
+    pub fn is_in_sample(&self) -> Option<bool> {
         let sum: usize = self.name.bytes().map(usize::from).sum();
-        matches!(self.check, Check::Promise(_)) || sum.is_multiple_of(4)
+        (!matches!(self.check, Check::Promise(_))).then_some(sum.is_multiple_of(4))
     }
 
     /// Gives the reason if the case is skipped, and as an error if it fails or panics.

@@ -21,7 +21,7 @@ use crate::{Optional, Report, Selection, Summary, Tier, skip, trial};
 ///
 /// It takes libtest's arguments, and `--include-ignored` adds the full tier. A backend that is
 /// unavailable has every case [skipped](skip). The one that `HEAPWISE_SAMPLE` names runs every promise,
-/// and a fixed quarter of the other cases.
+/// and a fixed quarter of the other cases. The one that `HEAPWISE_REST` names runs all but that quarter.
 pub fn main(
     backend: &str,
     open: impl Fn(&DeviceOptions) -> BackendResult<Box<dyn Backend>> + Send + Sync + 'static,
@@ -56,12 +56,15 @@ pub fn main_without(
             return ExitCode::FAILURE;
         }
     };
-    let takes_sample = std::env::var("HEAPWISE_SAMPLE").is_ok_and(|named| named == backend);
+    let is_named = |variable| std::env::var(variable).is_ok_and(|named| named == backend);
+    let (takes_sample, takes_rest) = (is_named("HEAPWISE_SAMPLE"), is_named("HEAPWISE_REST"));
     let trials = cases.filter(|case| lab.has_mode_of(case)).map(|case| {
         let (lab, ignored) = (lab.clone(), case.tier > Tier::Quick);
         let name = case.name.clone();
-        let run = move || match takes_sample && !case.is_in_sample() {
-            true => Ok(Completion::ignored_with("not in the sample")),
+        let is_left_out =
+            case.is_in_sample().is_some_and(|own| if own { takes_rest } else { takes_sample });
+        let run = move || match is_left_out {
+            true => Ok(Completion::ignored_with("left out by sampling")),
             false => Ok(case.run(&lab)?.map_or(Completion::Completed, Completion::ignored_with)),
         };
         Trial::ignorable_test(name, run).with_ignored_flag(ignored)
