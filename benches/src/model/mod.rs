@@ -32,6 +32,10 @@ pub fn resident(meter: &mut Meter, references: &mut References) {
 pub fn deep(meter: &mut Meter, references: &mut References) {
     let sizes = &meter.settings.sizes;
     let works = sizes.lengths().map(|depth| Work::decode(sizes.decode / 4, depth));
+    let packed = Work { quantize_cache: true, ..Work::decode(sizes.decode / 4, sizes.depth) };
+    let is_packable =
+        meter.settings.model.1.config().head_dim.is_multiple_of(DType::Q8_0.block_len());
+    let works = works.chain(is_packable.then_some(packed));
     let (device, works) = (meter.device.clone(), works.map(|work| (work.to_string(), work)));
     rows(meter, references, &device, &Vec::from_iter(works));
 }

@@ -20,11 +20,12 @@ pub struct Work {
     /// to the first new token.
     pub steps: usize,
     pub overflow: Overflow,
+    pub quantize_cache: bool,
 }
 
 impl Work {
     pub fn prefill(prompt: usize) -> Self {
-        Self { batch: 1, prompt, steps: 0, overflow: Overflow::default() }
+        Self { batch: 1, prompt, steps: 0, overflow: Overflow::default(), quantize_cache: false }
     }
 
     pub fn decode(steps: usize, depth: usize) -> Self {
@@ -40,6 +41,7 @@ impl Work {
         (options.dtype, options.end_tokens) = (Some(dtype), Some(Vec::new()));
         options.batch = NonZeroUsize::new(self.batch).unwrap_or(options.batch);
         (options.overflow, options.warm_up) = (self.overflow, false);
+        options.quantize_cache = self.quantize_cache;
         options
     }
 
@@ -94,7 +96,8 @@ impl Work {
         let Config { layers, kv_heads, head_dim, tied_embeddings, .. } = *source.config();
         let read = plan.weights.iter().filter(|w| tied_embeddings || !w.name.contains("embed"));
         let rows = self.batch * (self.prompt + self.steps / 2);
-        let cache = meter.dtype().bytes(2 * layers * kv_heads * head_dim * rows);
+        let cached = if self.quantize_cache { DType::Q8_0 } else { meter.dtype() };
+        let cache = cached.bytes(2 * layers * kv_heads * head_dim * rows);
         Ok(Some((read.map(|weight| weight.bytes).sum::<u64>() + cache) * self.steps.max(1) as u64))
     }
 }
@@ -105,6 +108,9 @@ impl fmt::Display for Work {
             Self { steps: 0, prompt, .. } => write!(f, "prefill {prompt}"),
             Self { steps, prompt: 1, batch: 1, .. } => write!(f, "decode {steps} alone"),
             Self { steps, prompt: 1, batch, .. } => write!(f, "decode {steps}, batch of {batch}"),
+            Self { steps, prompt, quantize_cache: true, .. } => {
+                write!(f, "decode {steps} past {prompt} tokens in q8_0")
+            }
             Self { steps, prompt, .. } => write!(f, "decode {steps} at depth {prompt}"),
         }
     }

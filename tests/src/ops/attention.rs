@@ -279,8 +279,10 @@ fn pose(attention: Attention, Types { main, .. }: Types) -> Problem {
     let queries = Operand::spread(main, &q, 2.0 * mean, sharpness / scale).with_slope(
         if block_len.is_some() || attention.is_packed { Slope::Kinked } else { Slope::Smooth },
     );
-    let inputs =
-        [queries, cache(mean), cache(0.5)].into_iter().chain(optional.into_iter().flatten());
+    // A replay writes new contents to its inputs, which the suite cannot do to packed ones.
+    let [k, v] =
+        [mean, 0.5].map(cache).map(|own| if attention.is_packed { own.constant() } else { own });
+    let inputs = [queries, k, v].into_iter().chain(optional.into_iter().flatten());
     let formula = formula!(|nn, x| {
         // Not the usual 1 / √width, which a kernel might assume.
         let mut options = nn::AttentionOptions::new(0.9 / (width as f32).sqrt());
