@@ -109,11 +109,6 @@ impl Decoder {
         is_shared.then_some(Block { is_share: true, ..block })
     }
 
-    /// Whether a block reads the ids or writes a cache, and so counts the tokens of a pass.
-    pub(crate) fn counts_tokens(&self, block: Block) -> bool {
-        block.index == 0 || !self.blueprint.blocks[block.index].caches.is_empty()
-    }
-
     /// The empty caches of the blocks on `device`.
     pub(crate) fn new_cache(
         &self,

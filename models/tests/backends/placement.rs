@@ -3,6 +3,10 @@
 use heapwise::Residency::{self, Host};
 use heapwise::prelude::*;
 use heapwise::{DeviceInfo, DeviceKind, Heap};
+use heapwise_models::architecture::{Architecture, Blueprint, Names, Settings};
+use heapwise_models::blocks::{
+    self, ATTENTION_NORM, Attention, AttentionConfig, FEED_FORWARD_NORM, Mlp, Norm,
+};
 use heapwise_models::{
     Config, Decoder, Generator, GeneratorOptions, MemoryPlan, MemoryTarget, Overflow, Token,
     WeightBytes,
@@ -21,6 +25,7 @@ pub fn trials() -> Vec<heapwise_conformance::Trial> {
         a_device_with_no_host_heap_overflows_too_and_keeps_room_to_upload,
         gpus_share_the_layers_by_their_room_and_a_cpu_takes_only_the_rest,
         a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route on GPUS,
+        a_feed_forward_block_has_its_position_on_each_route on ["cuda", "vulkan"],
         experts_leave_a_small_card_and_all_else_stays,
         the_host_holds_twice_the_experts_that_a_card_lacks_if_it_has_the_room,
         experts_three_times_the_budget_give_the_tokens_of_their_resident_run on GPUS,
@@ -224,6 +229,51 @@ fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route(ba
             overflow == Overflow::Measured || (bytes.cpu > 0) == (overflow != Overflow::Link),
             "{context}"
         );
+    }
+}
+
+/// A Llama whose feed-forward networks are scaled by a function of the position.
+#[derive(Debug)]
+struct Positional;
+
+impl Architecture for Positional {
+    fn names() -> Names {
+        Names { json: &[], gguf: &[] }
+    }
+
+    fn from_json(name: &str, _: &Settings) -> heapwise_models::Result<(Config, Self)> {
+        Err(heapwise_models::Error::UnknownArchitecture { name: name.into() })
+    }
+
+    fn describe(&self, config: &Config, model: &mut Blueprint) {
+        let embedding = blocks::embed(model, config, 1.0);
+        model.layers(|layer, index| {
+            let norm = Norm::of_hidden(layer, config, ATTENTION_NORM);
+            Attention::new(layer, config, AttentionConfig::new(config, index))
+                .into_block(layer, norm);
+            let norm = Norm::of_hidden(layer, config, FEED_FORWARD_NORM);
+            let mlp = Mlp::new(layer, config, config.intermediate_size);
+            layer.feed_forward(move |x, cx| {
+                let offsets =
+                    Tensor::arange(x.device(), DType::I32, 0.into(), x.length(1)?, 1.into())?;
+                let positions = cx.past().expand_dims(1)?.add(offsets)?.expand_dims(2)?;
+                mlp.forward(&norm.forward(x, cx)?, cx)?
+                    .multiply(positions.astype(x.dtype())?.cos()?)
+            });
+        });
+        blocks::logits(model, config, embedding);
+    }
+}
+
+fn a_feed_forward_block_has_its_position_on_each_route(backend: &str) {
+    let config = config().with_architecture(Positional);
+    let (resident, ..) = run_model(&config, &[Device::cpu().unwrap()], Overflow::Link);
+    // The CPU takes the last layer's block alone, and then those of several layers.
+    for (mebibytes, overflow) in [(15, Overflow::Cpu), (13, Overflow::Cpu), (13, Overflow::Both)] {
+        let (tokens, bytes, stages) = run_model(&config, &[within(backend, mebibytes)], overflow);
+        let context = format!("{backend}, {overflow:?}: {bytes:?} in {stages} stages");
+        assert_same(&tokens, resident.clone(), &context);
+        assert_eq!((bytes.cpu > 0, stages == 3), (true, mebibytes == 15), "{context}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use heapwise::nn::{self, Sampling};
 use heapwise::{
-    DType, Dynamic, Error, Length, Program, Readback, Tensor, compile, compile_dynamic,
+    DType, Device, Dynamic, Error, Length, Program, Readback, Tensor, compile, compile_dynamic,
 };
 
 use super::state::{
@@ -65,7 +65,9 @@ struct Stage {
 
 /// The part of a stage's block that another device computes meanwhile. It is for a lone token.
 struct Share {
-    input: [Tensor; 1],
+    /// Which of the states has its position.
+    state: usize,
+    input: Tensor,
     program: Program,
     result: Readback,
     /// Its result plus the stage's own.
@@ -81,29 +83,32 @@ impl InputType {
 }
 
 impl Share {
+    /// Its device's past `has_advanced` if that already counts the token.
     fn new(
         decoder: &Decoder,
         states: &States,
-        block: Block,
+        (block, has_advanced): (Block, bool),
         width: usize,
         context: usize,
     ) -> Result<Self, Error> {
         let device = decoder.device_of(block);
-        let dtype = states.0[states.place_of(device)].dtype;
-        let input = [Tensor::zeros(device, DType::F32, &[1, 1, width])?];
-        let program = compile(&input, &[], |x, _| {
-            // A feed-forward block has no use for positions.
-            let constants = &mut Constants::new();
-            let mut scope = Scope::new(dtype, context, &x[0], &mut [], constants);
+        let state = states.place_of(device);
+        let (dtype, past) = (states.0[state].dtype, &states.0[state].tensors[PAST]);
+        let input = Tensor::zeros(device, DType::F32, &[1, 1, width])?;
+        let program = compile(&[input.clone(), past.clone()], &[], |x, _| {
+            let (past, constants) =
+                (x[1].subtract(i32::from(has_advanced))?, &mut Constants::new());
+            let mut scope = Scope::new(dtype, context, &past, &mut [], constants);
             let flow = Flow::unpacked(&x[0], decoder.config().hidden_size, dtype)?;
             Ok(vec![decoder.apply(block, flow, &mut scope)?.packed()?])
         })?;
-        Ok(Self { sum: vec![0.0; width], input, program, result: Readback::new(device) })
+        Ok(Self { sum: vec![0.0; width], state, input, program, result: Readback::new(device) })
     }
 
-    fn start(&mut self, hidden: &[f32]) -> Result<(), Error> {
-        self.input[0].write(hidden)?;
-        self.result.start(&[&self.program.run(&self.input, &mut [])?[0]])
+    fn start(&mut self, hidden: &[f32], states: &States) -> Result<(), Error> {
+        self.input.write(hidden)?;
+        let inputs = [self.input.clone(), states.0[self.state].tensors[PAST].clone()];
+        self.result.start(&[&self.program.run(&inputs, &mut [])?[0]])
     }
 
     async fn add_to(&mut self, own: &[f32]) -> Result<&[f32], Error> {
@@ -200,10 +205,10 @@ impl Pass {
                     let has_ended = is_end.logical_and(&column(layout, STOPS)?.greater(0)?)?;
                     *past = has_ended.r#where(PARKED, &*past)?;
                 }
-                let (count, advances) = (x.length(1)?, advances_past(decoder, &runs, at));
+                let (count, advances) = (x.length(1)?, advancing_run(decoder, &runs, device) == at);
                 let mut scope = Scope::new(dtype, options.context, past, caches, &mut constants);
                 scope.expert_cache = expert_cache.as_deref().map(|cache| (cache, lent));
-                // If this run does not advance the past, an earlier one has, or it has no use for it.
+                // If this run does not advance the past, an earlier one has, or it has no use for `last`.
                 scope.last = if advances { past.add(count - 1)? } else { past.subtract(1)? };
                 scope.paging =
                     options.is_paged().then(|| paging(layout, past, count)).transpose()?;
@@ -237,8 +242,10 @@ impl Pass {
                 compile,
             )?;
             let share = decoder.share_of(run[0]).zip(input_type.and_then(|own| own.width));
-            let share = share
-                .map(|(block, width)| Share::new(decoder, states, block, width, options.context));
+            let share = share.map(|(block, width)| {
+                let has_advanced = advancing_run(decoder, &runs, decoder.device_of(block)) < at;
+                Share::new(decoder, states, (block, has_advanced), width, options.context)
+            });
             let (handover, share) = (Readback::new(device), share.transpose()?);
             let (input, spares) = (input_type.zip(input), Spares::default());
             stages.push(Stage { state, input, spares, expert_cache, program, handover, share });
@@ -296,7 +303,7 @@ impl Pass {
                 Some(share) => share.add_to(own).await?,
                 None => own,
             };
-            next.share.iter_mut().try_for_each(|share| share.start(hidden))?;
+            next.share.iter_mut().try_for_each(|share| share.start(hidden, states))?;
             next.input.iter_mut().try_for_each(|(_, input)| input.write(hidden))?;
         }
         Ok(None)
@@ -320,14 +327,13 @@ fn paging(layout: &Tensor, past: &Tensor, tokens: Length) -> Result<Paging, Erro
     Ok(Paging { block_table, token_slots, row_slots: layout.narrow(1, SLOT, 1)? })
 }
 
-/// Whether a run is the last on its device to see every token. Only the last token goes past the
-/// last cache, so a later run could not count them.
-fn advances_past(decoder: &Decoder, runs: &[&[Block]], at: usize) -> bool {
-    let device = decoder.device_of(runs[at][0]);
-    let sees_every_token = |run: &&[Block]| {
-        decoder.device_of(run[0]) == device && run.iter().any(|&block| decoder.counts_tokens(block))
-    };
-    runs.iter().rposition(sees_every_token) == Some(at)
+/// The run that advances a device's past: its last to see every token, or else its first. Only the last
+/// token goes past the last cache, so a later run could not count them.
+fn advancing_run(decoder: &Decoder, runs: &[&[Block]], device: &Device) -> usize {
+    let is_here = |run: &&[Block]| decoder.device_of(run[0]) == device;
+    let sees_every_token =
+        |run: &&[Block]| is_here(run) && run[0].index <= decoder.blueprint.last_writer();
+    runs.iter().rposition(sees_every_token).or(runs.iter().position(is_here)).unwrap_or(runs.len())
 }
 
 /// Whether the device stops a row at an end token.
