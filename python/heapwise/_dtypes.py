@@ -65,6 +65,10 @@ def of_native(name: str) -> DType:
     return next((own for own in ALL if own._native == name), DType(name, name, "quantised", 0))
 
 
+#: The quantised dtype that a KV cache may have.
+q8_0 = of_native("q8_0")
+
+
 def of_numpy(dtype: np.dtype[Any]) -> DType:
     """The dtype that an array of NumPy's gets. Those that we lack get their nearest."""
     nearest = {"float64": float32, "int16": int32, "uint16": uint32}

@@ -158,7 +158,8 @@ def test_a_model_is_quantised_and_split_as_it_loads(qwen):
 
 def test_a_kv_cache_can_be_held_in_8_bits(qwen):
     model = hw.Model(DATA / "tiny-qwen3", device="cpu", context=16, quantize_cache=True)
-    packed, plain = (hw.generate(own, [1, 2, 3], max_tokens=4) for own in (model, qwen))
+    sessions = (own.session(batch=1, context=16) for own in (model, qwen))
+    packed, plain = (own.submit([1, 2, 3], max_tokens=4).result() for own in sessions)
     assert packed.tokens == plain.tokens
     assert 1e-5 < np.abs(np.subtract(packed.logprobs, plain.logprobs)).max() < 0.05
 

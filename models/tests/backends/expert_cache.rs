@@ -2,16 +2,17 @@
 
 use heapwise::prelude::*;
 use heapwise_conformance::{Fault, Faults, Trial, trials};
-use heapwise_models::{Decoder, Generator, GeneratorOptions, Overflow, Result, Token};
+use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Overflow, Result, Token};
 
-use crate::fixtures::{assert_error, endless, generate};
-use crate::placement::{GPUS, mixture, within};
+use crate::fixtures::{assert_error, endless, generate, path};
+use crate::placement::{GPUS, assert_same, mixture, within};
 use crate::recovery::backend;
 
 pub fn trials() -> Vec<Trial> {
     trials![
         generators_share_a_cache_that_warms_and_changes_no_bit on GPUS,
         it_yields_to_a_kv_cache_that_was_not_planned_for on ["cuda", "vulkan"],
+        gpt_oss_and_gemma_4_have_one on ["cuda", "vulkan"],
         it_outlasts_a_fault_in_a_generation on ["cuda", "vulkan"],
     ]
 }
@@ -67,6 +68,25 @@ fn it_yields_to_a_kv_cache_that_was_not_planned_for(backend: &str) {
     let tokens = generate(&mut Generator::new(&decoder, &long).unwrap(), &PROMPT, 4).unwrap();
     assert_eq!((ids(&tokens), decoder.weight_bytes().streamed), (resident_ids(), before));
     assert!(on_host() > host_before, "nothing had to yield");
+}
+
+fn gpt_oss_and_gemma_4_have_one(backend: &str) {
+    let families = [
+        ("gpt-oss", ["num_local_experts", "intermediate_size"]),
+        ("gemma4-moe", ["num_experts", "moe_intermediate_size"]),
+    ];
+    for (family, [count, units]) in families {
+        let file = std::fs::read(path(&format!("families/{family}/config.json"))).unwrap();
+        let mut settings: serde_json::Value = serde_json::from_slice(&file).unwrap();
+        (settings[count], settings[units]) = (64.into(), 512.into());
+        let config = Config::from_json(&settings.to_string()).unwrap();
+        let [resident, cached] = [Device::cpu().unwrap(), within(backend, 13)]
+            .map(|device| Decoder::random(&device, &config, &options(), DType::BF16, 5).unwrap());
+        let [expected, tokens] = [&resident, &cached].map(|own| answer(own, &PROMPT).unwrap());
+        assert_same(&tokens, expected, family);
+        let stats = cached.expert_cache().unwrap();
+        assert!(stats.hits > 0 && stats.misses > 0, "{family}: {stats:?}");
+    }
 }
 
 fn it_outlasts_a_fault_in_a_generation(name: &str) {

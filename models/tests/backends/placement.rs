@@ -206,7 +206,7 @@ fn assert_agrees(tokens: &[Token], context: &str) {
 }
 
 #[track_caller]
-fn assert_same(tokens: &[Token], resident: Vec<Token>, context: &str) {
+pub fn assert_same(tokens: &[Token], resident: Vec<Token>, context: &str) {
     assert_eq!(tokens.len(), resident.len());
     for (token, resident) in tokens.iter().zip(resident) {
         assert_eq!(token.id, resident.id, "{context}");
