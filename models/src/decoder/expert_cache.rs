@@ -123,7 +123,11 @@ impl ExpertCache {
                 &[4, matrices[0].shape()[0]],
             )?);
             for matrix in matrices {
-                tensors.push(matrix.narrow(0, 0, *slots)?.to_device(&self.device)?);
+                let first = matrix.narrow(0, 0, *slots)?;
+                // A browser cannot read host memory, so it plans no such cache.
+                #[cfg(not(target_family = "wasm"))]
+                let first = first.to_device(&self.device)?;
+                tensors.push(first);
             }
         }
         Ok(tensors)
