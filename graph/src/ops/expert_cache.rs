@@ -24,8 +24,8 @@ const ROWS: usize = 4;
 const MAX_EXPERTS: usize = 1 << 12;
 /// What an expert's score gains from a pass in which every token chose it.
 const FULL_GAIN: usize = 1 << 20;
-/// A score loses an eighth in each pass, so one use outweighs an average expert's past.
-const DECAY_SHIFT: i64 = 3;
+/// A score loses a quarter in each pass. That nearly keeps the experts used last, and spares those used often.
+const DECAY_SHIFT: i64 = 2;
 /// The most bytes of experts that are fetched at a time, unless one is larger.
 const STAGED_BYTES: u64 = 32 << 20;
 

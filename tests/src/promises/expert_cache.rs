@@ -104,7 +104,7 @@ fn it_keeps_the_experts_that_were_chosen_most_of_late(lab: &Lab) -> Outcome {
         let mut missed = Vec::new();
         for (expert, score) in scores.iter_mut().enumerate() {
             let uses = ids.iter().filter(|&&id| id == expert as i32).count().min(tokens);
-            *score = *score - *score / 8 + (uses << 20) / tokens;
+            *score = *score - *score / 4 + (uses << 20) / tokens;
             let is_missed = uses > 0 && !held.contains(&expert);
             counts[usize::from(is_missed)][expert] += i32::from(uses > 0);
             missed.extend(is_missed.then_some(expert));
