@@ -34,7 +34,8 @@ test_workspace() {
     # The two have the same kernels, which take lavapipe minutes to compile from cold.
     export HEAPWISE_SAMPLE=wgpu HEAPWISE_REST=vulkan
     # Those are `test_shader_compilers`.
-    cargo test --locked --workspace -- --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
+    cargo test --locked --workspace --no-fail-fast -- \
+        --skip chromium:: --skip dxc:: --skip radv:: --skip spirv_val::
 }
 
 # The unit tests that need a driver or a tool, less those that need a GPU or another CPU.

@@ -283,6 +283,7 @@ impl CacheSpec {
     }
 
     /// For one row, whose keys all stay, whatever the window.
+    #[cfg(not(target_family = "wasm"))]
     pub fn unbounded_shape(&self, context: usize) -> Vec<usize> {
         [&[1], self.window.map(|_| context).as_slice(), &self.shape].concat()
     }

@@ -30,6 +30,7 @@ pub enum Event {
     Token {
         token: NewToken,
         finish: Option<FinishReason>,
+        #[cfg_attr(target_family = "wasm", allow(dead_code))]
         cached: Option<usize>,
     },
     Failed(Error),
@@ -176,6 +177,7 @@ impl Scheduler {
         self.runner.as_ref().map_or_else(|| self.decoder.weight_bytes(), Runner::weight_bytes)
     }
 
+    #[cfg_attr(target_family = "wasm", allow(dead_code))]
     pub fn stats(&self) -> Stats {
         Stats {
             waiting: self.waiting.len(),
