@@ -29,7 +29,7 @@ pub struct Reading {
     seconds: f64,
     bytes: Option<u64>,
     flops: Option<u64>,
-    profile: Vec<KernelTime>,
+    pub profile: Vec<KernelTime>,
 }
 
 impl<'a, 'r> Meter<'a, 'r> {

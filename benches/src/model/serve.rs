@@ -115,8 +115,18 @@ impl Load {
         let tokens: usize = jobs.iter().map(|(_, answer)| answer).sum();
         let [first_median, first_worst] = percentiles(times.to_first_token);
         let [gap_median, gap_worst] = percentiles(times.between_tokens);
+        let mut rate = Reading::once(Unit::TokensPerSecond, tokens as f64 / times.whole);
+        if meter.settings.profile {
+            // One step of a full batch. All of them would be millions of kernels.
+            let batch = submit(&session, &jobs[..self.running.min(self.requests)])?;
+            batch[batch.len() - 1].token(1)?;
+            decoder.device().start_profile();
+            let stepped = session.step();
+            rate.profile = decoder.device().finish_profile();
+            stepped?;
+        }
         Ok(vec![
-            ("", Reading::once(Unit::TokensPerSecond, tokens as f64 / times.whole)),
+            ("", rate),
             (", first token, median", first_median),
             (", first token, 99th percentile", first_worst),
             (", between tokens, median", gap_median),
