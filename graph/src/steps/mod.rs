@@ -101,15 +101,17 @@ impl Steps {
     /// A new slot for what a matmul writes or reads. On a GPU, many long rows of 16 bits each start at a
     /// whole vector, since an odd length such as GPT-2's vocabulary would slow the matmul fivefold.
     pub fn matrix(&mut self, dtype: DType, shape: &[usize]) -> View {
-        let mut padded = Dims::from_slice(shape);
-        let is_large = |length: usize| length >= 1024 && Layout::dense(shape).len() >= 1 << 20;
-        match padded.last_mut() {
-            Some(length) if self.is_gpu && dtype.size() == 2 && is_large(*length) => {
-                *length = length.next_multiple_of(8);
-                self.temporary(dtype, &padded).part(shape.len() - 1, 0, shape[shape.len() - 1])
-            }
-            _ => self.temporary(dtype, shape),
+        if !self.pads_rows(dtype, shape) {
+            return self.temporary(dtype, shape);
         }
+        let (mut padded, last) = (Dims::from_slice(shape), shape.len() - 1);
+        padded[last] = shape[last].next_multiple_of(8);
+        self.temporary(dtype, &padded).part(last, 0, shape[last])
+    }
+
+    fn pads_rows(&self, dtype: DType, shape: &[usize]) -> bool {
+        let is_large = shape.last() >= Some(&1024) && Layout::dense(shape).len() >= 1 << 20;
+        self.is_gpu && dtype.size() == 2 && is_large
     }
 
     /// Adds a step, unless it has nothing to write.

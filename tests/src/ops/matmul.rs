@@ -51,6 +51,8 @@ const ROWS: &[Row<Product>] = &[
     large("many_tiles",                     FLOATS,      mkn(515, 520, 528)),
     large("tiles_past_a_driver_loop_limit", &[F16, F32], mkn(33, 140_000, 3)),
     large("large_tiles",                    FLOATS,      mkn(515, 72, 4104)),
+    large("odd_lines_on_the_left",          &[F16],      mkn(1030, 1027, 256)),
+    large("odd_lines_on_the_right",         &[F16],      mkn(256, 1030, 1027)),
     large("half_a_million_rows",            &[F16],      mkn(530_000, 8, 9)),
 ];
 
