@@ -13,6 +13,7 @@ use super::placement::History;
 use super::{Lease, Placement, ReplayCaches, Tenure};
 use crate::error::Fault;
 use crate::recovery::{Revocable, Source, is_revoked};
+use crate::tensor::error_flag::FlagState;
 use crate::{DType, Device, Residency};
 
 /// A flat run of elements, which may move between device and host memory.
@@ -29,8 +30,8 @@ pub(crate) struct Storage {
     foreign_writers: Option<Writers>,
     /// With one, it is never written to.
     pub source: OnceLock<Box<Source>>,
-    /// Whether it is an [error flag](crate::tensor::error_flag) that the host has found to be 0.
-    pub is_cleared: AtomicBool,
+    /// What the host knows of it as an [error flag](crate::tensor::error_flag).
+    pub as_flag: FlagState,
     is_exported: AtomicBool,
     exposure: OnceLock<Box<Exposure>>,
 }
@@ -167,7 +168,7 @@ impl Storage {
         placement: Placement,
         foreign_writers: Option<Writers>,
     ) -> Arc<Self> {
-        let (history, source, is_cleared, is_exported, exposure) = Default::default();
+        let (history, source, as_flag, is_exported, exposure) = Default::default();
         let (Sharding { dtype, len, .. }, shape) = (shards.sharding, Dims::from_slice(shape));
         let shards = Mutex::new(shards);
         Arc::new(Self {
@@ -179,7 +180,7 @@ impl Storage {
             shards,
             foreign_writers,
             source,
-            is_cleared,
+            as_flag,
             is_exported,
             exposure,
         })

@@ -143,6 +143,7 @@ impl<'a> OpContext<'a> {
             let inputs =
                 smallvec::SmallVec::<[_; 2]>::from_iter([input].into_iter().chain(&earlier));
             let flag = self.apply_one(check, &inputs, &[])?.data;
+            error_flag::note_covered(&flag, earlier.iter().map(|own| &own.data));
             results.iter_mut().for_each(|result| result.error_flag = Some(flag.clone()));
         }
         Ok(())

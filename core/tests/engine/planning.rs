@@ -189,3 +189,33 @@ fn a_stand_in_is_refused_outside_its_function() {
     let error = escaped.unwrap().add(1).unwrap_err();
     assert!(error.to_string().contains("outside the function"), "{error}");
 }
+
+#[test]
+fn an_error_flag_is_not_joined_with_one_that_it_covers() {
+    let dry = Dry::default();
+    let device = dry.open(|_| {});
+    let ids = Tensor::zeros(&device, DType::I32, &[4]).unwrap();
+    let [mut x, weight] = [(); 2].map(|()| zeros(&device, &[4]).take(&ids, 0).unwrap());
+    let before = dry.tally.runs.load(Relaxed);
+    for _ in 0..10 {
+        x = weight.add(x.multiply(&weight).unwrap()).unwrap();
+    }
+    assert_eq!(dry.tally.runs.load(Relaxed) - before, 20 + 1);
+}
+
+#[test]
+fn a_large_matmul_reads_lines_that_start_at_whole_vectors() {
+    let dry = Dry::default();
+    let device = dry.open(|_| {});
+    let (odd, even) = (zeros(&device, &[1024, 1027]), zeros(&device, &[1024, 1024]));
+    let turned = odd.transpose(0, 1).unwrap();
+    for (a, b, is_copied) in
+        [(&turned, &even, true), (&even, &odd, true), (&even.narrow(0, 0, 8).unwrap(), &odd, false)]
+    {
+        a.matmul(b).unwrap();
+        let plan = dry.tally.last_plan.lock().unwrap();
+        let matmuls = plan.steps.iter().filter(|step| matches!(step, Step::Linear(_)));
+        let is_odd = matmuls.flat_map(Step::inputs).any(|view| view.strides.contains(&1027));
+        assert_eq!(is_odd, !is_copied, "{a:?} by {b:?}");
+    }
+}

@@ -6,7 +6,11 @@ use super::vector;
 use crate::case::Outcome;
 use crate::lab::Lab;
 
-promises![each_op_reports_its_own, a_program_reports_only_the_run_that_had_one];
+promises![
+    each_op_reports_its_own,
+    a_program_reports_only_the_run_that_had_one,
+    one_among_many_is_reported_in_any_order
+];
 
 #[track_caller]
 fn assert_bad<T: std::fmt::Debug>(outcome: Result<T, Error>, name: &str) {
@@ -34,6 +38,27 @@ fn each_op_reports_its_own(lab: &Lab) -> Outcome {
         }
     }
     assert_eq!(x.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+    Ok(())
+}
+
+/// A flag stands for another that it is known to cover, and forgets those of long ago.
+fn one_among_many_is_reported_in_any_order(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let (x, mut random) = (vector(&device, &[0f32])?, fastrand::Rng::with_seed(1));
+    let take = |id: i32| Ok::<_, Error>((x.take(&vector(&device, &[id])?, 0)?, id != 0));
+    let mut all = vec![take(1)?];
+    for _ in 0..100 {
+        all.push(take(0)?);
+        for _ in 0..2 {
+            let [(a, is_bad), (b, is_other_bad)] =
+                [(); 2].map(|()| &all[random.usize(..all.len())]);
+            all.push((a.add(b)?, *is_bad || *is_other_bad));
+        }
+    }
+    assert!((10..200).contains(&all.iter().filter(|(_, is_bad)| *is_bad).count()));
+    for (tensor, is_bad) in all {
+        assert_eq!(tensor.to_vec::<f32>().is_err(), is_bad);
+    }
     Ok(())
 }
 
