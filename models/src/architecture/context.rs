@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use heapwise::{DType, Device, Error, Tensor};
 
-use super::{Paging, State, Weight};
+use super::{MixedBatch, Paging, State, Weight};
 use crate::decoder::{Entry, ExpertCache};
 
 /// The vectors that a pass has uploaded, so that its layers share them.
@@ -24,6 +24,7 @@ pub struct Context<'a> {
     pub(crate) constants: &'a mut Constants,
     pub(crate) past: Tensor,
     pub(crate) paging: Option<&'a Paging>,
+    pub(crate) mixed: Option<&'a MixedBatch>,
     pub(crate) dtype: DType,
     pub(crate) max_tokens: usize,
     pub(crate) needs_every_token: bool,
@@ -53,12 +54,16 @@ impl Context<'_> {
     }
 
     /// The tokens of `[batch, tokens, ..]` that later blocks need. Once the last cache is written,
-    /// that is only the last, so a block saves work if it drops the others early.
+    /// that is only the last of each sequence, so a block saves work if it drops the others early.
+    /// In a mixed batch each token is a row, so it is rows that are dropped.
     pub fn needed(&self, x: &Tensor) -> Result<Tensor, Error> {
         if self.needs_every_token {
             return Ok(x.clone());
         }
-        x.narrow(1, (x.length(1)? - 1).get(), 1)
+        match self.mixed {
+            Some(mixed) => mixed.mix.last_tokens(x),
+            None => x.narrow(1, (x.length(1)? - 1).get(), 1),
+        }
     }
 
     /// A recurrent state of this block, with a first axis for the batch.

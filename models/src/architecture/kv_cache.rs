@@ -7,7 +7,7 @@
 use heapwise::nn::{self, AttentionOptions};
 use heapwise::{DType, Error, Length, Tensor};
 
-use super::Context;
+use super::{Context, MixedBatch};
 
 /// A KV cache that was declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,7 @@ enum Places<'a> {
     Paged {
         slots: &'a Tensor,
         block_table: &'a Tensor,
+        mixed: Option<&'a MixedBatch>,
     },
 }
 
@@ -73,6 +74,7 @@ impl Context<'_> {
             let places = self.paging.map_or(Places::From(past), |own| Places::Paged {
                 slots: &own.token_slots,
                 block_table: &own.block_table,
+                mixed: self.mixed,
             });
             return write_and_attend(caches, q, new, (places, past), options);
         }
@@ -86,7 +88,7 @@ impl Context<'_> {
             // Each ring is one block.
             let slots = row_slots.multiply(window)?.add(row.expand_dims(1)?)?;
             let slots = &is_padding.expand_dims(1)?.r#where(-1, slots)?;
-            let places = Places::Paged { slots, block_table: row_slots };
+            let places = Places::Paged { slots, block_table: row_slots, mixed: None };
             return write_and_attend(caches, q, new, (places, &last_seen), options);
         }
         let Some(paging) = self.paging else {
@@ -116,10 +118,13 @@ fn write_and_attend(
         }
     }
     let mut options = options;
-    if let Places::Paged { block_table, .. } = places {
-        options.block_table = Some(block_table);
-    }
     options.past = Some(last_seen);
+    if let Places::Paged { block_table, mixed, .. } = places {
+        options.block_table = Some(block_table);
+        if let Some(mixed) = mixed {
+            return mixed.attend(q, [&caches[0], &caches[1]], options);
+        }
+    }
     nn::attention_with(q, &caches[0], &caches[1], options)
 }
 

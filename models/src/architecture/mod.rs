@@ -48,6 +48,7 @@
 mod blueprint;
 mod context;
 mod kv_cache;
+mod mixed;
 mod registry;
 mod stored;
 
@@ -65,6 +66,7 @@ pub(crate) use context::Constants;
 pub use context::Context;
 pub use kv_cache::KvCache;
 pub(crate) use kv_cache::Paging;
+pub(crate) use mixed::{Mix, MixedBatch};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use registry::check_gguf_name;
 pub use registry::register;

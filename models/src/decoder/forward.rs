@@ -4,7 +4,7 @@ use heapwise::{DType, Device, Error, Tensor};
 
 use super::{Decoder, ExpertCache};
 use crate::GeneratorOptions;
-use crate::architecture::{CacheSpec, Constants, Context, Paging};
+use crate::architecture::{CacheSpec, Constants, Context, MixedBatch, Paging};
 
 /// A part of the model that runs on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub(crate) struct Scope<'a> {
     /// That of the first that goes past the last cache.
     pub last: Tensor,
     pub paging: Option<Paging>,
+    /// Its own paging stands for that above, up to the last cache.
+    pub mixed: Option<MixedBatch>,
     /// Whether all tokens go past the last cache, and not only the last.
     pub keeps_every_token: bool,
     /// Whether the last block gives its normed input, and not logits.
@@ -50,13 +52,14 @@ impl<'a> Scope<'a> {
         constants: &'a mut Constants,
     ) -> Self {
         let (past, last) = (past.clone(), past.clone());
-        let (paging, keeps_every_token, stops_at_norm, expert_cache) = Default::default();
+        let (paging, mixed, keeps_every_token, stops_at_norm, expert_cache) = Default::default();
         Self {
             dtype,
             context,
             past,
             last,
             paging,
+            mixed,
             keeps_every_token,
             stops_at_norm,
             caches,
@@ -140,6 +143,7 @@ impl Decoder {
             let own = paging.gather(&scope.caches[place])?;
             by_slot.push((paging, place, std::mem::replace(&mut scope.caches[place], own)));
         }
+        let mixed = scope.mixed.as_ref().filter(|_| block.index <= last_writer);
         let mut cx = Context {
             side: flow.side,
             device: self.device_of(block),
@@ -149,7 +153,8 @@ impl Decoder {
             expert_cache: scope.expert_cache.as_mut().map(|(cache, lent)| (*cache, &mut **lent)),
             constants: scope.constants,
             past: if block.index > last_writer { &scope.last } else { &scope.past }.clone(),
-            paging: scope.paging.as_ref(),
+            paging: mixed.map(|own| &own.paging).or(scope.paging.as_ref()),
+            mixed,
             dtype: scope.dtype,
             max_tokens: scope.context,
             needs_every_token: block.index != last_writer || scope.keeps_every_token,

@@ -6,6 +6,7 @@ use heapwise::nn::Sampling;
 use heapwise::{DType, DeviceInfo};
 
 use super::Overflow;
+use crate::architecture::Blueprint;
 use crate::{Config, Error, Result};
 
 /// The tokens in a block of the paged KV cache.
@@ -66,6 +67,11 @@ impl GeneratorOptions {
     /// A lone row has its keys in order, and so spares the kernels a block table.
     pub(crate) fn is_paged(&self) -> bool {
         self.batch.get() > 1
+    }
+
+    /// Whether a model's caches allow mixed batches, in which each token is a row of its own.
+    pub(crate) fn can_mix(&self, blueprint: &Blueprint) -> bool {
+        self.is_paged() && blueprint.can_rewind(self.context)
     }
 
     /// The blocks that a whole context takes, or 0 if the cache is not paged.

@@ -3,7 +3,8 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-/// Wall-clock times, each of which ends when the device's result has reached the host.
+/// Wall-clock times, each of which ends when the device's result has reached the host. That of a mixed
+/// batch is shared between prefill and decode by their tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Timings {

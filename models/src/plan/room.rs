@@ -100,10 +100,12 @@ impl DevicePlan {
         let in_layers = blueprint.weights.iter().filter(|weight| weight.layer.is_some());
         let sides = in_layers.flat_map(|weight| weight.shape.iter().rev().take(2));
         let widest = sides.copied().fold(config.hidden_size, usize::max);
-        // A long prompt has one program for its whole chunks and one for its last.
-        let prefills = if context > generator.longest_pass() { 2 } else { 1 };
+        // A long prompt has one program for its whole chunks and one for its last. Mixed batches have a third.
+        let mixes = generator.can_mix(blueprint);
+        let prefills = 1 + u64::from(context > generator.longest_pass()) + u64::from(mixes);
         let tokens = generator.prefill_tokens().max(batch);
-        let activation = product(&[tokens, widest.max(blueprint.widest), size]);
+        let [activation, decoding] =
+            [tokens, batch].map(|rows| product(&[rows, widest.max(blueprint.widest), size]));
         let mut layer_caches = vec![0; config.layers];
         let mut unrolled = 0;
         for cache in &blueprint.caches {
@@ -155,13 +157,15 @@ impl DevicePlan {
             [sampling.min_p.is_some(), sampling.needs_last_seen(), sampling.needs_counts()];
         let others = 3 * others.into_iter().filter(|&is_used| is_used).count();
         let logits = others + if is_cut && sampling.temperature > 0.0 { 24 } else { 4 };
+        let batch_of_logits = product(&[batch, config.vocab_size, 4]);
         let splits = ATTENTION_SPLITS.min(context);
         Self {
             layers: 0..0,
             cache: 0,
             expert_cache: 0,
             working: prefills * prefill
-                + product(&[logits, batch, config.vocab_size, 4])
+                + u64::from(mixes) * (LIVE_ACTIVATIONS * decoding + batch_of_logits)
+                + batch_of_logits.saturating_mul(logits as u64)
                 + SCRATCH_BYTES,
             device_room,
             host_room,

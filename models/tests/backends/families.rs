@@ -23,7 +23,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-const FAMILIES: [&str; 10] = [
+pub const FAMILIES: [&str; 10] = [
     "families/gemma3",
     "families/gemma4",
     "families/gemma4-moe",

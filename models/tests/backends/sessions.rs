@@ -12,7 +12,7 @@ use heapwise_models::{
 };
 
 use crate::common::open;
-use crate::families::MOST_VARIED;
+use crate::families::{FAMILIES, MOST_VARIED};
 use crate::fixtures::{QWEN3, cases, endless, load, load_on, path};
 use crate::recovery::backend;
 
@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         so_do_those_of_hybrids_and_of_sliding_windows,
         a_shared_prefix_is_computed_once on BACKENDS,
         a_long_prompt_is_prefilled_beside_a_running_decode,
+        a_mixed_batch_gives_each_family_its_own_tokens,
         requests_come_from_many_threads,
         no_request_is_lost_with_a_device_or_to_a_refusal,
         a_paged_layer_is_six_steps,
@@ -155,13 +156,38 @@ fn a_shared_prefix_is_computed_once(backend: &str) {
 fn a_long_prompt_is_prefilled_beside_a_running_decode() {
     let mut options = sizes(256, 2, 0);
     options.prefill_chunk = 20.try_into().unwrap();
-    let session = Session::new(&load(path(QWEN3)).unwrap(), &options, None).unwrap();
-    let short = session.submit(&[1], RequestOptions::new(99)).unwrap();
-    short.token(0).unwrap();
-    let long = session.submit(&[2; 200], RequestOptions::new(1)).unwrap();
-    long.result().unwrap();
-    // It got a token before each of the ten chunks.
-    assert!(short.is_ready(10) && !short.is_ready(11));
+    // A recurrent state cannot be in a mixed batch, so there the two take turns.
+    for (model, passes) in [(QWEN3, 10), (MOST_VARIED[2], 20)] {
+        let session = Session::new(&load(path(model)).unwrap(), &options, None).unwrap();
+        let short = session.submit(&[1], RequestOptions::new(99)).unwrap();
+        short.token(0).unwrap();
+        let long = session.submit(&[2; 200], RequestOptions::new(1)).unwrap();
+        for _ in 0..passes {
+            assert!(!long.is_finished() && session.step().unwrap());
+        }
+        // It got a token for each of the ten chunks.
+        assert!(long.is_finished() && short.is_ready(10) && !short.is_ready(11), "{model}");
+    }
+}
+
+/// The context is no longer than any window, so that those models can mix too.
+fn a_mixed_batch_gives_each_family_its_own_tokens() {
+    for model in FAMILIES {
+        let decoder = load(path(model)).unwrap();
+        let [mixed, lone] =
+            [4, 1].map(|batch| Session::new(&decoder, &sizes(6, batch, 0), None).unwrap());
+        let prompts: [&[u32]; 4] = [&[5], &[7, 8, 9], &[9, 8, 7], &[3]];
+        let submit = |session: &Session, at: usize| {
+            session.submit(prompts[at], RequestOptions::new(5)).unwrap()
+        };
+        let first = submit(&mixed, 0);
+        first.token(0).unwrap();
+        let requests = [first, submit(&mixed, 1), submit(&mixed, 2), submit(&mixed, 3)];
+        for (at, request) in requests.iter().enumerate() {
+            let alone = submit(&lone, at).result().unwrap();
+            assert!(assert_agrees(&request.result().unwrap(), &alone, model), "{model}");
+        }
+    }
 }
 
 fn requests_come_from_many_threads() {

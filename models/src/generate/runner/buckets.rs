@@ -24,6 +24,11 @@ pub fn of_rows(rows: usize, batch: usize) -> usize {
     }
 }
 
+/// The same for the rows of a mixed batch. They are coarser, since each goes with every length of a chunk.
+pub fn of_mixed_rows(rows: usize, batch: usize) -> usize {
+    rows.next_multiple_of(if rows <= 16 { 16 } else { TILE }).min(batch)
+}
+
 /// Every bucket, the shortest first.
 #[cfg(not(target_family = "wasm"))]
 pub fn all(longest: usize) -> impl Iterator<Item = usize> {

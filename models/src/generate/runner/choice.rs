@@ -54,7 +54,7 @@ impl Route {
         for step in 0..3 {
             let seat = |slot| {
                 let token = ((step * batch + slot) % vocab_size) as u32;
-                Seat { past: 0, token, slot, first_new: 1, stops: false, blocks: &[] }
+                Some(Seat { past: 0, token, slot, first_new: 1, stops: false, blocks: &[] })
             };
             seats.fill((0..batch).map(seat), batch);
             states.write_positions(&seats)?;

@@ -3,6 +3,7 @@
 pub mod buckets;
 #[cfg(not(target_family = "wasm"))]
 mod choice;
+mod mixed;
 mod pass;
 mod route;
 mod sampler;
@@ -11,6 +12,7 @@ mod state;
 use heapwise::{DeviceKind, Error, Program, Readback};
 
 use crate::{Decoder, GeneratorOptions, RequestOptions, WeightBytes};
+use mixed::MixedPass;
 use pass::Pass;
 pub use pass::{Logits, Tokens};
 pub use route::Overflow;
@@ -31,6 +33,8 @@ pub struct Runner {
     /// The first long prompt makes it.
     early_prefill: Option<Pass>,
     last_prefill: Pass,
+    /// The first mixed batch makes it.
+    mixed: Option<MixedPass>,
     sampler: Sampler,
     /// A ring, with one entry for each step in flight.
     pub readbacks: Vec<Readback>,
@@ -57,6 +61,7 @@ impl Runner {
             decode,
             early_prefill,
             last_prefill,
+            mixed: None,
             sampler,
             readbacks,
         })
@@ -81,6 +86,29 @@ impl Runner {
         pass.plan(tokens, states)
     }
 
+    /// Whether decoding rows can share a pass with chunks of prompts.
+    pub fn can_mix(&self) -> bool {
+        self.options.can_mix(&self.decoder.blueprint) && self.decode.step.programs().count() == 1
+    }
+
+    /// Readies such a pass of so many rows, the last `prompts` of which have so many tokens each.
+    pub fn plan_mixed(&mut self, rows: usize, prompts: usize, tokens: usize) -> Result<(), Error> {
+        let mixed = match &mut self.mixed {
+            Some(mixed) => mixed,
+            empty => {
+                self.states.resize(2)?;
+                empty.insert(MixedPass::new(&self.decoder, &mut self.states.0[0], &self.options)?)
+            }
+        };
+        self.states.resize(rows)?;
+        mixed.plan(prompts, tokens, &mut self.states.0[0])
+    }
+
+    /// Queues it, on the ids of the prompts. Its rows are seated as those of a decode step are.
+    pub fn forward_mixed(&mut self, ids: &[u32]) -> Result<Logits, Error> {
+        self.mixed.as_mut().expect("it has been planned").run(ids, &mut self.states.0[0])
+    }
+
     fn pass(&mut self, kind: Tokens) -> (&mut Pass, &mut States) {
         let pass = match kind {
             Tokens::Newest => &mut self.decode.step,
@@ -90,12 +118,12 @@ impl Runner {
         (pass, &mut self.states)
     }
 
-    /// Gives the device the rows of the passes that follow, which have been planned.
+    /// Gives the device the rows of the passes that follow, which have been planned. An idle row has no request.
     pub fn seat<'a>(
         &mut self,
         kind: Tokens,
         seats: &Seats,
-        requests: impl Iterator<Item = &'a RequestOptions> + Clone,
+        requests: impl Iterator<Item = Option<&'a RequestOptions>> + Clone,
     ) -> Result<(), Error> {
         self.states.write_positions(seats)?;
         if kind == Tokens::Newest {

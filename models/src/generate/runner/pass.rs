@@ -40,6 +40,12 @@ pub struct Logits {
     pub(super) logprob: Tensor,
 }
 
+impl Logits {
+    pub(super) fn of(outputs: &[Tensor]) -> Self {
+        Self { all: outputs[0].clone(), logprob: outputs[1].clone() }
+    }
+}
+
 /// What a stage takes from the host: ids or hidden states, with the rows and their tokens in one axis.
 #[derive(Clone, Copy)]
 struct InputType {
@@ -121,19 +127,34 @@ impl Share {
 }
 
 /// Calls `with` on a stage's inputs, which are the layout and any of its own, and on its state.
-fn with_arguments<T>(
+pub(super) fn with_arguments<T>(
     State { tensors, layout, .. }: &mut State,
-    own: Option<&Tensor>,
+    own: &[Tensor],
     expert_cache: Option<&ExpertCache>,
     with: impl FnOnce(&[Tensor], &mut [Tensor]) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let on_state = |state: &mut [Tensor]| match own {
-        Some(own) => with(&[layout.clone(), own.clone()], &mut state[TOKEN..]),
-        None => with(std::slice::from_ref(layout), &mut state[TOKEN..]),
-    };
+    // An array, since a decode step allocates nothing.
+    let inputs = [Some(&*layout), own.first(), own.get(1)].map(|one| one.unwrap_or(layout).clone());
+    let on_state = |state: &mut [Tensor]| with(&inputs[..=own.len()], &mut state[TOKEN..]);
     match expert_cache {
         Some(cache) => cache.lend(tensors, on_state),
         None => on_state(tensors),
+    }
+}
+
+/// A program's state as its token and its past, its caches, and what a cache of experts has lent.
+pub(super) fn split_state<'a>(
+    state: &'a mut [Tensor],
+    expert_cache: Option<&ExpertCache>,
+) -> (&'a mut [Tensor; CACHE - TOKEN], &'a mut [Tensor], &'a mut [Tensor]) {
+    let (rows, rest) = state.split_first_chunk_mut().expect("the token and the past come first");
+    let (caches, lent) = rest.split_at_mut(rest.len() - expert_cache.map_or(0, ExpertCache::len));
+    (rows, caches, lent)
+}
+
+impl Stage {
+    fn inputs(input: &Option<(InputType, Tensor)>) -> &[Tensor] {
+        input.as_ref().map_or(&[], |(_, own)| std::slice::from_ref(own))
     }
 }
 
@@ -190,11 +211,7 @@ impl Pass {
             });
             let input = input.transpose()?;
             let trace = |inputs: &[Tensor], state: &mut [Tensor]| {
-                let ([token, past], caches) = state.split_at_mut(CACHE - TOKEN) else {
-                    unreachable!("the token and the past come before the caches");
-                };
-                let (caches, lent) = caches
-                    .split_at_mut(caches.len() - expert_cache.as_ref().map_or(0, |own| own.len()));
+                let ([token, past], caches, lent) = split_state(state, expert_cache.as_deref());
                 let (layout, rows) = (&inputs[0], past.length(0)?);
                 let x = match input_type {
                     Some(own) => own.unflatten(&inputs[1], rows)?,
@@ -237,7 +254,7 @@ impl Pass {
                 |inputs: &_, state: &mut _| compile_dynamic(inputs, state, &dynamic, trace);
             let program = with_arguments(
                 &mut states.0[state],
-                input.as_ref(),
+                input.as_slice(),
                 expert_cache.as_deref(),
                 compile,
             )?;
@@ -260,10 +277,12 @@ impl Pass {
             if let Some((own, input)) = input {
                 spares.resize(input, state.layout.shape()[0] * own.tokens.unwrap_or(tokens))?;
             }
-            let input = input.as_ref().map(|(_, input)| input);
-            with_arguments(state, input, expert_cache.as_deref(), |inputs, state| {
-                program.plan(inputs, state)
-            })?;
+            with_arguments(
+                state,
+                Stage::inputs(input),
+                expert_cache.as_deref(),
+                |inputs, state| program.plan(inputs, state),
+            )?;
         }
         Ok(())
     }
@@ -284,15 +303,13 @@ impl Pass {
         while let Some(Stage { state, input, expert_cache, program, handover, share, .. }) =
             stages.next()
         {
-            let (state, input) = (&mut states.0[*state], input.as_ref().map(|(_, input)| input));
+            let (state, input) = (&mut states.0[*state], Stage::inputs(input));
             let outputs =
                 with_arguments(state, input, expert_cache.as_deref(), |inputs, state| {
                     program.run(inputs, state)
                 })?;
             let next = match (outputs, stages.peek_mut()) {
-                ([all, logprob], _) => {
-                    return Ok(Some(Logits { all: all.clone(), logprob: logprob.clone() }));
-                }
+                ([_, _], _) => return Ok(Some(Logits::of(outputs))),
                 (_, Some(next)) => next,
                 (_, None) => break,
             };
@@ -315,7 +332,7 @@ pub(super) fn column(layout: &Tensor, column: usize) -> Result<Tensor, Error> {
 }
 
 /// Finds where in the paged cache each of a pass's tokens goes.
-fn paging(layout: &Tensor, past: &Tensor, tokens: Length) -> Result<Paging, Error> {
+pub(super) fn paging(layout: &Tensor, past: &Tensor, tokens: Length) -> Result<Paging, Error> {
     let block_table = layout.narrow(1, BLOCKS, layout.shape()[1] - BLOCKS)?;
     let offsets = Tensor::arange(past.device(), DType::I32, 0.into(), tokens, 1.into())?;
     let positions = past.expand_dims(1)?.add(offsets)?;

@@ -97,20 +97,21 @@ impl Sampler {
     /// Takes the settings of the next draws. Rows past these, up to `rows`, are idle.
     pub fn seat<'a>(
         &mut self,
-        requests: impl Iterator<Item = &'a RequestOptions> + Clone,
+        seated: impl Iterator<Item = Option<&'a RequestOptions>> + Clone,
         rows: usize,
     ) -> Result<(), Error> {
+        let requests = seated.clone().flatten();
         let most = requests.clone().map(|own| own.top_logprobs).max().unwrap_or(0);
         self.stages = Stages {
             cover: Sampling::covering(requests.clone().map(|own| &own.sampling)),
-            has_bias: requests.clone().any(RequestOptions::has_bias),
+            has_bias: requests.into_iter().any(RequestOptions::has_bias),
             top_logprobs: if most > 0 { most.next_power_of_two().min(self.vocab_size) } else { 0 },
         };
         if self.stages == Stages::default() {
             return Ok(());
         }
-        let all = requests.map(|own| (own.sampling, own.place));
-        let all = all.chain(std::iter::repeat((Sampling::default(), 0))).take(rows);
+        let all = seated.chain(std::iter::repeat(None)).take(rows);
+        let all = all.map(|row| row.map_or_else(Default::default, |own| (own.sampling, own.place)));
         let (words, streams): (Vec<_>, Vec<_>) =
             all.map(|(sampling, stream)| (sampling.words(), stream.cast_signed())).unzip();
         for (tensor, spares) in self.rows.iter_mut().zip(&mut self.spares) {

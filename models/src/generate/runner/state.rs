@@ -56,16 +56,24 @@ impl Seats {
         Self { past, tokens, layout, columns: BLOCKS + options.blocks_per_row() }
     }
 
-    /// Takes these rows, and idle ones up to `rows`.
-    pub fn fill<'a>(&mut self, seats: impl Iterator<Item = Seat<'a>>, rows: usize) {
+    /// Takes these rows. Any gap is idle, as are the rest up to `rows`.
+    pub fn fill<'a>(&mut self, seats: impl Iterator<Item = Option<Seat<'a>>>, rows: usize) {
         [&mut self.past, &mut self.tokens, &mut self.layout].into_iter().for_each(Vec::clear);
-        for Seat { past, token, slot, first_new, stops, blocks } in seats {
+        for seat in seats {
+            let Some(Seat { past, token, slot, first_new, stops, blocks }) = seat else {
+                self.pad(self.rows() + 1);
+                continue;
+            };
             self.past.push(past);
             self.tokens.push(token.cast_signed());
             self.layout.extend([slot as i32, first_new as i32, stops.into()]);
             self.layout.extend(blocks.iter().map(|block| block.cast_signed()));
             self.layout.resize(self.past.len() * self.columns, 0);
         }
+        self.pad(rows);
+    }
+
+    fn pad(&mut self, rows: usize) {
         self.past.resize(rows, PARKED);
         self.tokens.resize(rows, 0);
         self.layout.resize(rows * self.columns, -1);

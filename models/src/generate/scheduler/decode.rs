@@ -42,7 +42,7 @@ impl Scheduler {
     }
 
     /// Gives each row the block for one more step, and says whether there were enough.
-    fn grow(&mut self) -> bool {
+    pub(super) fn grow(&mut self) -> bool {
         let (free, mut rows) = (self.cache.free_blocks(), self.decoding.iter_mut().flatten());
         let has_room = rows.all(|own| self.cache.grow(own, own.tokens.len() + self.in_flight));
         self.has_new_blocks |= self.cache.free_blocks() < free;
@@ -62,15 +62,15 @@ impl Scheduler {
 
     async fn queue(&mut self) -> Result<()> {
         let has_grown = std::mem::take(&mut self.has_new_blocks);
-        let (runner, rows) = (present(&mut self.runner), self.decoding.iter().flatten());
+        let (runner, rows) = (present(&mut self.runner), self.decoding.iter().map(Option::as_ref));
         if !self.is_seated || has_grown {
             let (count, batch) = (self.decoding.len(), self.options.batch.get());
             let count = if self.pads { buckets::of_rows(count, batch) } else { count };
-            self.seats.fill(rows.clone().map(Sequence::seat), count);
+            self.seats.fill(rows.clone().map(|row| row.map(Sequence::seat)), count);
         }
         if !std::mem::replace(&mut self.is_seated, true) {
             runner.plan(Tokens::Newest, self.seats.rows(), 1)?;
-            runner.seat(Tokens::Newest, &self.seats, rows.map(|own| &own.options))?;
+            runner.seat(Tokens::Newest, &self.seats, rows.map(|row| Some(&row?.options)))?;
         } else if has_grown {
             runner.update_blocks(&self.seats)?;
         }

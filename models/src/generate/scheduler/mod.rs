@@ -1,5 +1,5 @@
-//! Continuous batching. Each step is one pass of the model: a chunk of prefill, or a token for every
-//! running sequence. When there is both to do, they take turns.
+//! Continuous batching. Each step is one pass of the model: a chunk of prefill, a token for every
+//! running sequence, or a mixed batch of both. Where a model cannot mix them, they take turns.
 //!
 //! While the running sequences stay the same, their steps feed themselves on the device, and a few are
 //! queued ahead. Those drain before any sequence joins.
@@ -79,6 +79,8 @@ pub struct Scheduler {
     /// Whether they have blocks that it has not been told of.
     has_new_blocks: bool,
     is_prefills_turn: bool,
+    /// Whether the decoding rows are part of the prefill that is running.
+    is_mixed: bool,
     /// Whether the first waiting sequence found too few blocks, and none has come back since.
     is_short_of_blocks: bool,
     /// The most sequences that may run: the batch, unless a pass of several has failed.
@@ -124,6 +126,7 @@ impl Scheduler {
             is_seated: false,
             has_new_blocks: false,
             is_prefills_turn: true,
+            is_mixed: false,
             is_short_of_blocks: false,
             most_running: options.batch.get(),
             losses: 0,
@@ -214,10 +217,9 @@ impl Scheduler {
 
     /// After a pass has failed, nothing in the cache is trusted.
     fn recover(&mut self, error: Error, is_prefill: bool) -> Result<()> {
-        let rows: Vec<u64> = match is_prefill {
-            true => self.prefilling.iter().map(|own| own.id).collect(),
-            false => self.decoding.iter().flatten().map(|own| own.id).collect(),
-        };
+        let prefilling = self.prefilling.iter().filter(|_| is_prefill);
+        let decoding = self.decoding.iter().flatten().filter(|_| !is_prefill || self.is_mixed);
+        let rows = Vec::from_iter(prefilling.chain(decoding).map(|own| own.id));
         self.start_again();
         match (&error, &rows[..]) {
             _ if is_loss(&error) => {

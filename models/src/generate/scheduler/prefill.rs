@@ -3,8 +3,8 @@
 use web_time::Instant;
 
 use super::{Scheduler, Sequence, draw, present};
-use crate::Result;
 use crate::generate::runner::{Tokens, buckets};
+use crate::{Result, Timings};
 
 impl Scheduler {
     /// Whether the next step could be a prefill, once the steps in flight have drained.
@@ -68,46 +68,89 @@ impl Scheduler {
         true
     }
 
-    /// Runs the next chunk of the rows that were admitted. After their last, they decode.
+    /// Runs the next chunk of the rows that were admitted, with the decoding ones if it can. After
+    /// their last chunk, they decode too.
     pub(super) async fn prefill(&mut self) -> Result<()> {
         let (unread, longest) = (self.prefilling[0].unread(), self.options.longest_pass());
         let (kind, tokens) =
             if unread > longest { (Tokens::Early, longest) } else { (Tokens::Last, unread) };
-        let most = self.options.batch.get().min(self.options.prefill_tokens() / tokens);
-        let rows = self.prefilling.len();
-        let rows = if self.pads { rows.next_power_of_two().min(most) } else { rows };
         (self.is_seated, self.decoded_at) = (false, None);
-
-        let (runner, start) = (present(&mut self.runner), Instant::now());
-        runner.plan(kind, rows, tokens)?;
+        let start = Instant::now();
+        let (decodes, prompts) = self.plan_prefill(kind, tokens)?;
         self.timings.compile += start.elapsed();
 
-        let start = Instant::now();
-        self.seats.fill(self.prefilling.iter().map(Sequence::seat), rows);
-        runner.seat(kind, &self.seats, self.prefilling.iter().map(|own| &own.options))?;
+        let (runner, start) = (present(&mut self.runner), Instant::now());
+        let riders = self.decoding[..decodes].iter().map(Option::as_ref);
+        let rows = riders.clone().chain(self.prefilling.iter().map(Some));
+        self.seats.fill(rows.map(|row| row.map(Sequence::seat)), decodes + prompts);
+        let ending = if kind == Tokens::Last { self.prefilling.len() } else { 0 };
+        let drawn = riders.chain(self.prefilling[..ending].iter().map(Some));
+        let seated_as = if self.is_mixed { Tokens::Newest } else { kind };
+        runner.seat(seated_as, &self.seats, drawn.map(|row| Some(&row?.options)))?;
         let mut ids = Vec::from_iter(self.prefilling.iter().flat_map(|own| own.next_ids(tokens)));
-        ids.resize(rows * tokens, 0);
-        let Some(logits) = runner.forward(kind, &ids).await? else {
+        ids.resize(prompts * tokens, 0);
+        let logits = match self.is_mixed {
+            true => Some(runner.forward_mixed(&ids)?),
+            false => runner.forward(kind, &ids).await?,
+        };
+        if kind == Tokens::Early {
             self.prefilling[0].next += tokens.cast_signed();
+        }
+        let Some(logits) = logits else {
             self.timings.prefill += start.elapsed();
             return Ok(());
         };
-        for own in &self.prefilling {
+        for own in &self.prefilling[..ending] {
             runner.start_history(own.slot, &own.options, &own.tokens, own.prompt_length)?;
         }
-        let biased = self.prefilling.iter_mut().filter(|own| own.options.has_bias());
-        let failures = draw(runner, (logits, 0), biased, self.decoder.config().vocab_size)?;
+        let masked =
+            self.decoding[..decodes].iter_mut().flatten().filter(|own| own.options.mask.is_some());
+        let biased = self.prefilling[..ending].iter_mut().filter(|own| own.options.has_bias());
+        let failures =
+            draw(runner, (logits, 0), masked.chain(biased), self.decoder.config().vocab_size)?;
         runner.readbacks[0].wait_async().await?;
-        self.timings.prefill += start.elapsed();
-        let new = self.prefilling.iter().map(|own| own.tokens.len() - own.cached);
-        self.timings.prompt_tokens += new.sum::<usize>();
+
+        let (time, decoded) = (start.elapsed(), self.decoding[..decodes].iter().flatten().count());
+        let decode = time.mul_f64(decoded as f64 / (decoded + ids.len()) as f64);
+        let prompt_tokens =
+            self.prefilling[..ending].iter().map(|own| own.tokens.len() - own.cached).sum();
+        let prefill = time - decode;
+        self.timings += Timings {
+            prefill,
+            decode,
+            prompt_tokens,
+            decoded_tokens: decoded,
+            ..Timings::default()
+        };
 
         let first = self.decoding.len();
-        self.decoding.extend(self.prefilling.drain(..).map(Some));
+        self.decoding.extend(self.prefilling.drain(..ending).map(Some));
         failures.into_iter().for_each(|(id, error)| self.fail(id, error));
-        self.receive(0, first)?;
+        self.receive(0, first - decodes)?;
         self.decoding[first..].iter_mut().flatten().for_each(|own| self.cache.publish(own));
         Ok(())
+    }
+
+    /// Gives the rows of the pass with their padding: those that decode, and those of prompts.
+    fn plan_prefill(&mut self, kind: Tokens, tokens: usize) -> Result<(usize, usize)> {
+        let (batch, running) = (self.options.batch.get(), self.decoding.len());
+        let can_mix = !self.is_lockstep && present(&mut self.runner).can_mix();
+        self.is_mixed = can_mix && running > 0 && self.grow();
+        // No decoding row is left waiting by this pass, so another may follow it.
+        self.is_prefills_turn = self.is_mixed || can_mix && running == 0;
+
+        let decodes = if self.is_mixed { running } else { 0 };
+        let most = (batch - decodes).min(self.options.prefill_tokens() / tokens);
+        let (runner, prompts) = (present(&mut self.runner), self.prefilling.len());
+        let prompts = if self.pads { prompts.next_power_of_two().min(most) } else { prompts };
+        if !self.is_mixed {
+            return Ok(runner.plan(kind, prompts, tokens).map(|()| (0, prompts))?);
+        }
+        let rows = decodes + prompts;
+        let rows = if self.pads { buckets::of_mixed_rows(rows, batch) } else { rows };
+        self.decoding.resize_with(rows - prompts, || None);
+        runner.plan_mixed(rows, prompts, tokens)?;
+        Ok((rows - prompts, prompts))
     }
 
     /// Runs a prompt of each bucket twice: once to plan and load its kernels, and once to record it.
