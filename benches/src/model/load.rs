@@ -48,7 +48,7 @@ fn work() -> Work {
 
 fn tokens_of(decoder: &Decoder, dtype: DType) -> Result<Vec<Token>> {
     let generator = &mut Generator::new(decoder, &work().options(dtype))?;
-    Ok(generate(generator, &work().prompts(decoder.config()), 3, false)?.0.concat())
+    Ok(generate(generator, &work().prompts(decoder.config(), 1), 3, false)?.0.concat())
 }
 
 impl Saved {

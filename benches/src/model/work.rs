@@ -45,8 +45,8 @@ impl Work {
         options
     }
 
-    pub fn prompts(self, config: &Config) -> Vec<Vec<u32>> {
-        let mut random = fastrand::Rng::with_seed(1);
+    pub fn prompts(self, config: &Config, seed: u64) -> Vec<Vec<u32>> {
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut id = || random.u32(..config.vocab_size as u32);
         (0..self.batch).map(|_| (0..self.prompt).map(|_| id()).collect()).collect()
     }
@@ -58,7 +58,7 @@ impl Work {
         decoder: &Decoder,
         references: &mut References,
     ) -> Result<(Reading, Option<f64>)> {
-        let (dtype, prompts) = (meter.dtype(), self.prompts(decoder.config()));
+        let (dtype, prompts) = (meter.dtype(), self.prompts(decoder.config(), 1));
         let generator = &mut Generator::new(decoder, &self.options(dtype))?;
         let (rows, _) = generate(generator, &prompts, self.steps + 1, false)?;
         if self.prompt <= meter.settings.sizes.prefill {
@@ -69,11 +69,16 @@ impl Work {
         } else {
             check::against_prefill(generator, &prompts[0], &rows[0])?;
         }
-        let before = decoder.expert_cache()?;
+        let (before, mut seed) = (decoder.expert_cache()?, 1);
         let reading = meter.time(decoder.device(), || {
+            // A cache of experts would still hold those of the last sample, so there each has new prompts.
+            seed += u64::from(before.bytes > 0);
+            let prompts = self.prompts(decoder.config(), seed);
             // A decode keeps its prompt in the cache from one sample to the next.
             let (again, timings) = generate(generator, &prompts, self.steps + 1, self.steps > 0)?;
-            again.iter().zip(&rows).try_for_each(|(a, b)| check::compare(a, b, dtype))?;
+            if seed == 1 {
+                again.iter().zip(&rows).try_for_each(|(a, b)| check::compare(a, b, dtype))?;
+            }
             Ok(if self.steps == 0 { timings.prefill } else { timings.decode }.as_secs_f64())
         })?;
         let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
