@@ -191,6 +191,11 @@ impl Tensor {
     }
 
     #[getter]
+    fn is_view(&self, py: Python<'_>) -> PyResult<bool> {
+        self.0.peek(py, heapwise::Tensor::is_view)
+    }
+
+    #[getter]
     fn kind(&self, py: Python<'_>) -> PyResult<&'static str> {
         self.0.peek(py, |x| x.dtype().name())
     }

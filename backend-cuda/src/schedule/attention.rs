@@ -12,7 +12,8 @@ use crate::driver::Geometry;
 const MAX_WIDTH: usize = 512;
 /// The widest head whose sums fit in the registers of `attention_tiles.cu`.
 const MAX_TILED_WIDTH: usize = 256;
-/// The most queries that `attention_rows.cu` takes at once. Up to here it beats the tensor cores.
+/// The most queries that `attention_rows.cu` takes at once. Up to here it beats the tensor cores,
+/// until its blocks outnumber the multiprocessors.
 const MAX_ROWS: usize = 4;
 /// The most spans that the merge takes: one for each lane.
 const MAX_SPANS: usize = WARP;
@@ -107,7 +108,9 @@ impl Schedule {
         let block_len = paging.as_ref().map_or(1, |own| own.block_len);
         let group = heads / kv_heads;
         let rows = tokens * group;
-        let tiled = on_tensor_cores(self.target, attention, rows).filter(|_| rows > MAX_ROWS);
+        let is_crowded = rows > 1 && batch * kv_heads > self.target.multiprocessors;
+        let tiled =
+            on_tensor_cores(self.target, attention, rows).filter(|_| rows > MAX_ROWS || is_crowded);
         let tiling = tiled.unwrap_or_else(|| by_rows(attention, rows));
 
         let blocks = batch * kv_heads * rows.div_ceil(tiling.rows);

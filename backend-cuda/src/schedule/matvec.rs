@@ -11,6 +11,8 @@ use crate::driver::Geometry;
 /// The most rows of `x` in one block, without tensor cores and with them.
 const MAX_TILE: usize = 8;
 const MAX_TENSOR_TILE: usize = 32;
+/// From so many weights, a GEMM's extra launches cost less than the reading of `x` by every block does.
+const LARGE_WEIGHTS: usize = 1 << 23;
 /// Fewer weights take about as long as the making of the integers does.
 const MIN_INTEGER_WEIGHTS: usize = 1 << 23;
 /// The threads of `matvec_integers.cu` on one multiprocessor: at once, and in a whole launch.
@@ -28,7 +30,9 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         DType::F32 => 4,
         _ => 2,
     };
-    let tile = if suits_tensor_cores(target, linear) { MAX_TENSOR_TILE } else { MAX_TILE };
+    let suits_gemm = linear.x.dtype == dtype && height(linear) * linear.x.shape[1] >= LARGE_WEIGHTS;
+    let tile =
+        if suits_tensor_cores(target, linear) && !suits_gemm { MAX_TENSOR_TILE } else { MAX_TILE };
     // Decoding leaves no time to norm all the rows again in each block.
     let would_norm = linear.norm.is_some() && suits_blocks(target, linear);
     linear.x.shape[0] <= max_tiles * tile

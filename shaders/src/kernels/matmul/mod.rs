@@ -14,6 +14,9 @@ pub(super) use tiles::has_tile;
 /// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
 const MAX_DEPTH: usize = 1 << 17;
 
+/// The most sums for each compute unit at which the matvec beats cooperative matrices.
+const MATVEC_SUMS: usize = 640;
+
 /// The part of the result that a workgroup takes, and how it reads and writes.
 struct Tiling {
     threads: usize,
@@ -90,8 +93,11 @@ impl Launcher<'_> {
         };
         let columns: usize = weights(linear).map(|weight| weight.shape[1]).sum();
         let tiles = linear.x.shape[0] * m.div_ceil(64) * columns.div_ceil(64);
+        // The matvec reads the weights again for every four rows.
+        let is_cheap =
+            self.matrices_for(linear).is_none() || m * columns <= MATVEC_SUMS * self.units();
         match linear.parts[0].weight.has_contiguous_rows() {
-            true => m <= 8 || (m <= most && 2 * tiles < self.units()),
+            true => m <= 8 || (m <= most && is_cheap && 2 * tiles < self.units()),
             false => m <= 4,
         }
     }
