@@ -13,6 +13,7 @@ import heapwise as hw
 import heapwise.torch
 import pytest
 import torch
+from heapwise.torch import _foreach
 from torch import nn
 from torch.nn import functional as F
 
@@ -388,3 +389,54 @@ def test_an_encoder_with_padding_in_inference_mode():
     with torch.inference_mode():
         expected = model(x, src_key_padding_mask=padding)
         close(model.to(HERE)(x.to(HERE), src_key_padding_mask=padding.to(HERE)), expected)
+
+
+@pytest.mark.parametrize("op", _foreach.KERNELS, ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+def test_an_op_on_lists_gives_what_it_does_on_the_cpu(op, dtype, monkeypatch):
+    monkeypatch.setattr(_foreach, "_MOST_BYTES", 16)
+    if dtype is torch.int32 and any(word in op.name() for word in ("div", "sqrt", "lerp")):
+        dtype = torch.bfloat16
+    numbers = [2, 3, 4] if dtype is torch.int32 else [0.25, 0.75, 3]
+
+    def outcome(device):
+        torch.manual_seed(0)
+        tensor = lambda *shape: (torch.rand(shape) * 9 + 1).to(device, dtype)
+        makers = {
+            "List[Tensor]": lambda: [tensor(2, 3).t(), tensor(), tensor(5)],
+            "List[number]": lambda: numbers,
+            "number": lambda: numbers[1],
+            "Tensor": lambda: torch.tensor(numbers) if "addc" in op.name() else tensor(),
+        }
+        given = {own.name: makers[str(own.type)]() for own in op._schema.arguments}
+        first, *rest = given.values()
+        options = {"alpha": rest.pop()} if "alpha" in given else {}
+        versions = [x._version for x in first]
+        results = op(first, *rest, **options)
+        return results, first, [x._version > old for x, old in zip(first, versions, strict=True)]
+
+    close(outcome(HERE), outcome("cpu"), 2 * torch.finfo(dtype).eps if dtype.is_floating_point else 0)
+
+
+def test_lists_whose_tensors_meet_are_taken_in_order():
+    def outcome(device):
+        x, y = (torch.arange(4.0).to(device) for _ in range(2))
+        torch._foreach_add_([x, y, x], [y, x, y], alpha=2)
+        torch._foreach_mul_([x[:2], x[1:]], 3)
+        torch._foreach_sub_([y.view(2, 2)], [x.view(2, 2).t()])
+        torch._foreach_add_([x.view(2, 2).t(), x], [y.view(2, 2), y])
+        return x, y
+
+    close(outcome(HERE), outcome("cpu"))
+
+
+def test_an_optimiser_takes_one_kernel_for_each_weight_and_op():
+    weights = [torch.ones(n, device=HERE).half().requires_grad_() for n in range(1, 6)]
+    optimiser = torch.optim.SGD(weights, 0.5, momentum=0.5)
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    optimiser.step()
+    with hw.profile(heapwise.torch._state.device()) as kernels:
+        optimiser.step()
+    assert len(kernels) <= 3 * 5 + 3
+    close(weights[0].detach(), torch.tensor([-0.25]).half())

@@ -169,3 +169,28 @@ def test_a_graph_break_does_not_lead_dynamo_into_the_kernels(traces):
     torch.compiler.reset()
     torch.compile(function, backend="eager")(x)
     assert ours == seen["total"] > 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "resize"),
+    [
+        ((2, 3, 4, 5), lambda x: F.interpolate(x, scale_factor=2)),
+        ((2, 3, 4, 5), lambda x: F.interpolate(x, size=(7, 3), mode="bilinear", align_corners=True)),
+        ((2, 3, 4, 5), lambda x: F.interpolate(x, scale_factor=1.7, mode="bicubic")),
+        ((2, 3, 9, 8), lambda x: F.interpolate(x, size=4, mode="bilinear", antialias=True)),
+        ((2, 3, 5), lambda x: F.interpolate(x, scale_factor=1.5, mode="nearest-exact")),
+        ((1, 2, 3, 4, 2), lambda x: F.interpolate(x, scale_factor=2, mode="trilinear")),
+    ],
+)
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_resize_stays_one_op(shape, resize, is_dynamic, monkeypatch):
+    seen, evaluate = [], segment.evaluate
+    monkeypatch.setattr(segment, "evaluate", lambda *args: seen.append(args[0]) or evaluate(*args))
+
+    def outcome(function, device):
+        x = torch.linspace(-1, 1, torch.Size(shape).numel()).sin().view(shape).to(device)
+        result = function(x.requires_grad_())
+        return result, torch.autograd.grad(result.square().sum(), x)
+
+    close(outcome(compiled(resize, dynamic=is_dynamic), "heapwise"), outcome(resize, "cpu"))
+    assert torch.ops.heapwise.resize.default in [node.target for node in seen]

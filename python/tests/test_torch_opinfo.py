@@ -8,7 +8,7 @@ import heapwise.torch
 import opinfo
 import pytest
 import torch
-from heapwise.torch import _dispatch, _optimisers, _storage
+from heapwise.torch import _dispatch, _foreach, _optimisers, _storage
 from heapwise.torch._decompositions import DECOMPOSITIONS, WRITERS
 from heapwise.torch._lowerings import LOWERINGS
 
@@ -47,13 +47,14 @@ def test_the_manual_lists_the_ops():
     """`HEAPWISE_BLESS=1` writes the table."""
     page, start = Path(__file__).parents[2] / "docs/pytorch.md", "| Runs as | Ops |\n|---|---|\n"
     names = lambda ops: {op.overloadpacket.__name__ for op in ops if op.namespace == "aten"}
-    kernels, lowered = _dispatch.kernels(_optimisers.KERNELS), names(LOWERINGS)
+    kernels = _dispatch.kernels(_optimisers.KERNELS)
+    lowered = names([*LOWERINGS, *_foreach.KERNELS])
     composed = names([*DECOMPOSITIONS, *WRITERS, *_optimisers.KERNELS]) & names(kernels) - lowered
     hosted = set(re.findall(r"aten\.(\w+)", Path(opinfo.__file__).with_suffix(".txt").read_text()))
     rows = {
         "The engine's ops": lowered | {"scaled_dot_product_attention"},
         "Other ops of PyTorch's, on the device": composed,
-        "PyTorch's own kernel, on the host": hosted - names([*kernels, *_storage.KERNELS]),
+        "PyTorch's own kernel, on the host": hosted - names([*kernels, *_storage.KERNELS, *_storage.VIEWS]),
     }
     table = "".join(f"| {how} | `{'` `'.join(sorted(ops))}` |\n" for how, ops in rows.items())
     if os.environ.get("HEAPWISE_BLESS"):

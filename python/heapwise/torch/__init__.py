@@ -11,10 +11,12 @@ from . import (
     _dispatch,
     _distributed,
     _fallback,
+    _foreach,
     _guard,
     _module,
     _optimisers,
     _overrides,
+    _resize,
     _state,
     _storage,
 )
@@ -45,13 +47,15 @@ def _register() -> list[torch.library.Library]:
     aten, ours, c10d, everything = libraries = [
         torch.library.Library(name, "IMPL") for name in ["aten", "heapwise", "c10d", "_"]
     ]
-    for op, kernel in _dispatch.kernels(_storage.KERNELS | _optimisers.KERNELS).items():
+    own = _storage.KERNELS | _optimisers.KERNELS | _foreach.KERNELS
+    for op, kernel in (_dispatch.kernels(own) | _storage.VIEWS).items():
         (aten if op.namespace == "aten" else ours).impl(op, kernel, "PrivateUse1")
     everything.fallback(_dispatch.fall_back, "PrivateUse1")
     attention = _dispatch.as_kernel(_attention.scaled_dot_product_attention)
     for key in ["PrivateUse1", "AutogradPrivateUse1"]:
         aten.impl("scaled_dot_product_attention", attention, key)
     _overrides.register(aten)
+    _resize.register()
     _autocast.register(aten, everything)
     if torch.distributed.is_available():
         _distributed.register(c10d)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._creation import full
@@ -43,6 +44,8 @@ def _value(x: Any, op: Any, args: tuple[Any, ...]) -> Any:
     """An argument as a lowering takes it."""
     if not isinstance(x, torch.Tensor):
         return [_value(own, op, args) for own in x] if type(x) is list else x
+    if memory := _memory.whole_memory(x):
+        return memory.current()
     if hasattr(x.untyped_storage(), "memory"):
         return _memory.read(x)
     if x.is_cpu and x.ndim == 0:
@@ -230,13 +233,15 @@ def _forms(op: Any, functional: _Kernel) -> Iterator[tuple[Any, _Kernel]]:
 def as_kernel(kernel: _Kernel) -> Any:
     """It raises PyTorch's error for memory, and Dynamo does not trace it where a graph breaks."""
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return kernel(*args, **kwargs)
         except MemoryError as error:
             raise torch.OutOfMemoryError(str(error)) from None
 
+    # Unlike `torch.compiler.disable`, this adds nothing to a call.
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(call.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return call
 
 

@@ -4,6 +4,7 @@ So a tensor on the device is only a shape and strides, over a storage that has n
 `Memory` holds one value for all its views. A read is a view of that value, and a write changes it.
 """
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -19,10 +20,15 @@ from . import _state
 from ._dtypes import OURS, THEIRS, ours
 
 MAX_RANK = 8
-#: PyTorch's kernels for the CPU change shapes and strides without touching any bytes.
-AS_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
-_set_storage = torch.ops.aten.set_.source_Storage_storage_offset
+
+def as_on_cpu(op: Any) -> Callable[..., Any]:
+    """PyTorch's kernels for the CPU change shapes and strides without touching any bytes."""
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    return functools.partial(op._handle.redispatch_boxed, keys)
+
+
+_set_storage = as_on_cpu(torch.ops.aten.set_.source_Storage_storage_offset)
 _changing = threading.RLock()
 #: Libraries tell shared weights by their addresses, so each storage has one, where no process has memory.
 _FIRST_ADDRESS = 1 << 60
@@ -37,6 +43,11 @@ class Lazy(NamedTuple):
     compute: Callable[[], Tensor]
 
 
+@functools.cache
+def _torch_device() -> torch.device:
+    return torch.device(_state.NAME, 0)
+
+
 def strides_of(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     """Those of a dense tensor whose axes lie in this order, the outermost first."""
     strides, stride = [0] * len(shape), 1
@@ -48,6 +59,10 @@ def strides_of(shape: Sequence[int], order: Sequence[int] | None = None) -> tupl
 
 def order_of(strides: Sequence[int]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -158,8 +173,7 @@ def storage_of(memory: Memory) -> torch.UntypedStorage:
     with _changing:
         address = _FIRST_ADDRESS + _bytes_so_far % _FIRST_ADDRESS
         _bytes_so_far += -(-memory.nbytes // 256) * 256
-    device = torch.device(_state.NAME, 0)
-    storage = torch._C._construct_storage_from_data_pointer(address, device, memory.nbytes)
+    storage = torch._C._construct_storage_from_data_pointer(address, _torch_device(), memory.nbytes)
     storage.memory = memory
     return storage
 
@@ -177,7 +191,7 @@ def point(
         if needed > storage.memory.nbytes:
             storage.memory.grow(needed)
         storage = storage_of(storage.memory)
-    _set_storage.redispatch(AS_ON_CPU, x, storage, offset, shape, strides)
+    _set_storage(x, storage, offset, shape, strides)
     return x
 
 
@@ -185,7 +199,7 @@ def _view_of(
     memory: Memory, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
     x = torch._C._acc.create_empty_tensor((), dtype)
-    _set_storage.redispatch(AS_ON_CPU, x, storage_of(memory), 0, shape, strides)
+    _set_storage(x, storage_of(memory), 0, shape, strides)
     return x
 
 
@@ -195,10 +209,21 @@ def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> t
 
 def wrap(value: Tensor | Lazy, order: Sequence[int] | None = None) -> torch.Tensor:
     """A new tensor with this value, whose axes lie in this order."""
-    shape, dtype = tuple(value.shape), THEIRS[value.dtype]
-    memory, strides = Memory(math.prod(shape) * dtype.itemsize), strides_of(shape, order)
-    memory.hold(value, shape, strides)
-    return _view_of(memory, shape, strides, dtype)
+    shape = tuple(value.shape)
+    return wrap_as(value, (shape, strides_of(shape, order), THEIRS[value.dtype]))
+
+
+def wrap_as(value: Tensor | Lazy, form: Any) -> torch.Tensor:
+    """The same, given its shape, its dense strides and its dtype."""
+    memory = Memory(math.prod(form[0]) * form[2].itemsize)
+    memory.value, memory.form, memory.device = value, form, _state.device()
+    return _view_of(memory, *form)
+
+
+def whole_memory(x: torch.Tensor) -> Memory | None:
+    """Its memory, if it is on the device and is the very view that the value is."""
+    memory: Memory | None = getattr(x.untyped_storage(), "memory", None)
+    return memory if memory and memory.form == (x.shape, x.stride(), x.dtype) else None
 
 
 def covers_memory(x: torch.Tensor) -> bool:
@@ -215,6 +240,15 @@ def read(x: torch.Tensor) -> Tensor:
     if 0 in shape:
         return zeros(shape, dtype=ours(dtype), device=_state.device())
     return Tensor(memory.elements(dtype)._handle.as_strided(shape, strides, x.storage_offset()))
+
+
+def read_in_order(x: torch.Tensor, order: Sequence[int]) -> Tensor:
+    """Its value with the axes in this order. A memory keeps the dense copy, so that it is made once."""
+    value, memory = Tensor(read(x)._handle.permute_dims(order)), whole_memory(x)
+    if memory and value._handle.is_view:
+        value = copied(value)
+        memory.value = Tensor(value._handle.permute_dims(inverse(order)))
+    return value
 
 
 def read_apart(x: torch.Tensor) -> Tensor:
@@ -280,6 +314,13 @@ def write(x: torch.Tensor, value: Tensor) -> None:
         whole = memory.elements(dtype)
         memory.hold(whole, whole.shape, strides_of(whole.shape))
         whole._handle.assign_strided(strides, x.storage_offset(), value._handle)
+
+
+def hold_as(x: torch.Tensor) -> None:
+    """Makes it the view that its memory's value is, if it covers that."""
+    if x.ndim <= MAX_RANK and covers_memory(x):
+        with _changing:
+            write(x, read(x))
 
 
 def _write_on_host(x: torch.Tensor, source: torch.Tensor) -> None:

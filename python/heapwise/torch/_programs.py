@@ -52,8 +52,8 @@ def forget() -> None:
 
 
 def _key_of(x: Any) -> Hashable:
-    if isinstance(x, Tensor):
-        return x.shape, x.dtype, x.device
+    if type(x) is Tensor:
+        return (own := x._handle).shape, own.kind, own.device
     return tuple(map(_key_of, x)) if isinstance(x, (list, tuple)) else (type(x), x)
 
 

@@ -1,6 +1,5 @@
 """The kernels that make, view, resize and copy tensors."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,11 +11,13 @@ from . import _fallback, _memory
 from ._decompositions.complex import parts
 from ._dtypes import ON_DEVICE, cast, ours
 from ._fallback import is_ours
-from ._memory import AS_ON_CPU, Memory
+from ._memory import Memory
 
 aten = torch.ops.aten
 
-_VIEWS = ["as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"]
+_VIEWS = "as_strided view _reshape_alias unfold view_as_real view_as_complex"
+#: They run no Python.
+VIEWS = {op: _memory.as_on_cpu(op) for op in (getattr(aten, own).default for own in _VIEWS.split())}
 
 
 def _strides(shape: Sequence[int], memory_format: torch.memory_format | None) -> tuple[int, ...]:
@@ -64,6 +65,10 @@ def _set(
 
 
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    memory, other = _memory.whole_memory(target), _memory.whole_memory(source)
+    if memory and other and memory.form == other.form and target.is_neg() == source.is_neg():
+        memory.share(other)
+        return target
     if not is_ours(target):
         return target.copy_(_memory.download(source))
     if source.is_meta:
@@ -121,10 +126,6 @@ def _to_copy(
     return torch.empty_like(x, **options).copy_(x)
 
 
-def _is_set_to(x: torch.Tensor, other: torch.Tensor) -> Any:
-    return aten.is_set_to.default.redispatch(AS_ON_CPU, x, other)
-
-
 KERNELS: dict[Any, Callable[..., Any]] = {
     aten.empty.memory_format: _empty,
     aten.empty_strided.default: _empty_strided,
@@ -134,12 +135,9 @@ KERNELS: dict[Any, Callable[..., Any]] = {
     aten.set_.source_Storage: _set,
     aten.set_.source_Storage_storage_offset: _set,
     aten.set_.source_Tensor: _set,
-    aten.is_set_to.default: _is_set_to,
+    aten.is_set_to.default: _memory.as_on_cpu(aten.is_set_to.default),
     aten.copy_.default: _copy,
     aten._to_copy.default: _to_copy,
     aten._local_scalar_dense.default: lambda x: _memory.download(x).item(),
     aten.record_stream.default: lambda x, stream: None,
 }
-for _name in _VIEWS:
-    _op = getattr(aten, _name).default
-    KERNELS[_op] = functools.partial(_op.redispatch, AS_ON_CPU)

@@ -12,7 +12,6 @@ import heapwise as hw
 
 from .. import _memory, _state
 from .._dtypes import cast, ours
-from .._fallback import is_ours
 from .._memory import Lazy
 from .._programs import Program
 from .nodes import Kinds, evaluate, example_of, lowering_of, order_of
@@ -21,12 +20,18 @@ _MOST_PROGRAMS = 16
 _LEAST_BOUND = 256
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+def _turn_of(example: torch.Tensor) -> list[int] | None:
+    """Its axes in the order of its memory, unless that is their own."""
+    order = order_of(example)
+    return None if order == sorted(order) else order
 
 
-def _permuted(x: hw.Tensor, order: Sequence[int]) -> hw.Tensor:
-    return x if list(order) == sorted(order) else hw.permute_dims(x, order)
+def _permuted(x: hw.Tensor, order: Sequence[int] | None) -> hw.Tensor:
+    return x if order is None else hw.permute_dims(x, order)
+
+
+def _restored(x: hw.Tensor, order: Sequence[int] | None) -> hw.Tensor:
+    return x if order is None else hw.permute_dims(x, _memory.inverse(order))
 
 
 def _symbol(length: Any) -> Any:
@@ -42,17 +47,18 @@ class Segment:
         self.nodes, self.outputs = nodes, [node for node in nodes if node in wanted]
         self.inputs = [node for node in kinds.sources(nodes) if node not in inside]
         self._tensors = [node for node in self.inputs if isinstance(example_of(node), torch.Tensor)]
-        self._orders = {node: order_of(example_of(node)) for node in self._tensors + self.outputs}
+        self._orders = {node: _turn_of(example_of(node)) for node in self._tensors + self.outputs}
         self._device = next(x for x in map(example_of, self.outputs)).device
         self._draws = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) for node in nodes
         )
 
         symbols = [
-            [_symbol(example_of(node).shape[at]) for at in self._orders[node]]
+            [_symbol(example_of(node).shape[at]) for at in order_of(example_of(node))]
             for node in self._tensors
         ]
         self._dynamic = [[at for at, own in enumerate(row) if own is not None] for row in symbols]
+        self._is_static = not any(self._dynamic)
         places = {
             own: (place, at)
             for place, row in enumerate(symbols)
@@ -76,7 +82,7 @@ class Segment:
     ) -> list[hw.Tensor]:
         known: dict[Node, Any] = dict(zip(self._fixed, fixed, strict=True))
         for node, x in zip(self._tensors, stand_ins, strict=False):
-            known[node] = _permuted(x, _inverse(self._orders[node]))
+            known[node] = _restored(x, self._orders[node])
         known |= {node: stand_ins[place].shape[at] for node, (place, at) in self._lengths.items()}
         with _state.tracing(device, +stand_ins[-1] if self._draws else None):
             for node in self.nodes:
@@ -92,12 +98,12 @@ class Segment:
     ) -> Program | None:
         bounds = [
             [(at, max(1 << x.shape[at].bit_length(), _LEAST_BOUND)) for at in axes]
-            for x, axes in zip(values, self._dynamic, strict=False)
+            for x, axes in zip(values, () if self._is_static else self._dynamic, strict=False)
         ]
         key = (device, fixed, bounds)
         with self._choosing:
             for own, program in self._programs:
-                if own == key and (program is None or program.accepts(values)):
+                if own == key and (program is None or self._is_static or program.accepts(values)):
                     return program
             try:
                 program = Program(
@@ -110,15 +116,13 @@ class Segment:
 
     def run(self, known: dict[Node, Any]) -> list[torch.Tensor] | None:
         """Its outputs, unless the nodes must run one by one."""
-        read = (
-            _memory.read
-            if self._device.type == _state.NAME
-            else lambda x: hw.from_dlpack(x.detach())
-        )
-        values = [_permuted(read(known[node]), self._orders[node]) for node in self._tensors]
-        if self._device.type == _state.NAME:
+        is_here = self._device.type == _state.NAME
+        operands = [(known[node], self._orders[node]) for node in self._tensors]
+        if is_here:
+            values = [_memory.read(x) if order is None else _memory.read_in_order(x, order) for x, order in operands]
             device = _state.device()
         else:
+            values = [_permuted(hw.from_dlpack(x.detach()), order) for x, order in operands]
             device = (
                 values[0].device
                 if values
@@ -129,11 +133,8 @@ class Segment:
         program = self._program(values, [known[node] for node in self._fixed], device)
         if program is None:
             return None
-        results = []
-        for x, node in zip(program(values), self.outputs, strict=True):
-            order = self._orders[node]
-            if is_ours(example_of(node)):
-                results.append(_memory.wrap(_permuted(x, _inverse(order)), order))
-            else:
-                results.append(torch.from_dlpack(x).permute(_inverse(order)).detach())
-        return results
+        results = zip(program(values), map(self._orders.get, self.outputs), strict=True)
+        if is_here:
+            return [_memory.wrap(_restored(x, order), order) for x, order in results]
+        shared = ((torch.from_dlpack(x), order) for x, order in results)
+        return [(x if order is None else x.permute(_memory.inverse(order))).detach() for x, order in shared]

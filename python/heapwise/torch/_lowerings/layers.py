@@ -207,6 +207,15 @@ def _batch_norm(
 ) -> tuple[Any, ...]:
     if not is_training:
         return *_stored_batch_norm(x, weight, bias, mean, variance, momentum, eps), mean, variance
+    # It may change with each call, as for a cumulative average.
+    share = hw.full((), momentum, dtype=hw.float32, device=x.device)
+    return _moving_batch_norm(x, weight, bias, mean, variance, share, eps)
+
+
+@fused
+def _moving_batch_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, momentum: Tensor, eps: float
+) -> tuple[Tensor, ...]:
     result, own_mean, scale, own_variance = _batch_norm_by_batch(x, weight, bias, eps)
     count = math.prod([x.shape[0], *x.shape[2:]])
     unbiased = own_variance * count / (count - 1)

@@ -1,6 +1,7 @@
 """Functions of each element."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import heapwise as hw
@@ -8,7 +9,7 @@ from heapwise import Tensor, _native, nn
 
 from ..._tensor import side, unary
 from .._dtypes import cast, floating, is_float, require, result_type
-from .._programs import pull_back
+from .._programs import fused, pull_back
 from .table import lower
 
 _OF_FLOATS = """acos acosh asin asinh atan atanh cos cosh digamma erf erfc erfinv exp expm1 lgamma log
@@ -180,4 +181,14 @@ def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str = "none") -> Any:
     return pull_back(_gelu, g, [True], x, approximate)[0]
 
 
+@fused
+def _times_slope(slope: Callable[[Tensor], Tensor], g: Tensor, y: Tensor) -> list[Tensor]:
+    """For a function whose slope follows from its result."""
+    dtype = result_type(g, y)
+    require(is_float(dtype), "floats")
+    return [cast(cast(g, hw.float32) * slope(cast(y, hw.float32)), dtype)]
+
+
+for _name, _slope in [("tanh", lambda y: 1 - y * y), ("sigmoid", lambda y: y * (1 - y))]:
+    lower(f"{_name}_backward")(lambda g, y, slope=_slope: _times_slope(slope, g, y)[0])
 lower("silu_backward")(lambda g, x: pull_back(nn.silu, g, [True], x)[0])

@@ -130,6 +130,28 @@ lower("_softmax_backward_data")(lambda *args: _softmax_backward(False, *args)[0]
 lower("_log_softmax_backward_data")(lambda *args: _softmax_backward(True, *args)[0])
 
 
+@fused
+def _nll_gradient(
+    g: Tensor, shape: Any, targets: Tensor, weight: Any, total: Tensor | None, ignored: int
+) -> list[Tensor]:
+    """An expression with no scatter, so that it fuses with the gradient of a log-softmax."""
+    slopes = -cast(g, hw.float32) / (1 if total is None else cast(total, hw.float32))
+    slopes = slopes[..., None] if weight is None else slopes[..., None] * cast(weight, hw.float32)
+    targets = cast(targets, hw.int64)
+    classes = cast(hw.where(targets == ignored, -1, targets), hw.int32)[..., None]
+    is_target = hw.arange(shape[-1], dtype=hw.int32, device=g.device) == classes
+    return [cast(hw.where(is_target, slopes, 0), g.dtype)]
+
+
+@lower("nll_loss_backward")
+def _nll_loss_backward(
+    g: Tensor, x: Tensor, targets: Tensor, weight: Any, reduction: int, ignored: int, total: Tensor
+) -> Any:
+    require(x.ndim in (1, 2) and targets.shape == x.shape[:-1], "a target for each row")
+    require(g.shape in ((), targets.shape) and g.dtype is x.dtype, "a gradient of the loss")
+    return _nll_gradient(g, x.shape, targets, weight, total if reduction == 1 else None, ignored)[0]
+
+
 @lower("sort sort.stable")
 def _sort(
     x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None

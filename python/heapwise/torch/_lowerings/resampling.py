@@ -13,17 +13,10 @@ from heapwise import Tensor, nn
 
 from .._dtypes import cast, is_float, require
 from .._programs import pull_back
+from .._resize import MODES
 from .table import lower, placeholder, same_dtype
 
 _Array = NDArray[Any]
-_MODES = {
-    "nearest": "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
-    "exact": "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
-    "bilinear": "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
-    "bicubic": "upsample_bicubic2d",
-    "smooth bilinear": "_upsample_bilinear2d_aa",
-    "smooth bicubic": "_upsample_bicubic2d_aa",
-}
 
 
 def _weights(mode: str, distances: _Array) -> _Array:
@@ -90,10 +83,21 @@ def _resize_backward(mode: str, g: Tensor, size: Any, shape: Any, *settings: Any
     return pull_back(_resize, g, [True], placeholder(shape, g), mode, size, *settings)[0]
 
 
-for _mode, _names in _MODES.items():
+for _mode, _names in MODES.items():
     for _name in _names.split():
         lower(_name)(lambda x, *args, mode=_mode: _resize(x, mode, *args))
         lower(f"{_name}_backward")(functools.partial(_resize_backward, _mode))
+
+
+@lower("heapwise::resize")
+def _whole_resize(x: Tensor, mode: str, size: Any, aligns_corners: bool, scales: Any) -> Tensor:
+    corners = [] if mode in ("nearest", "exact") else [aligns_corners]
+    return _resize(x, mode, size, *corners, *scales)
+
+
+@lower("heapwise::resize_backward")
+def _whole_resize_backward(g: Tensor, old_size: Sequence[int], *settings: Any) -> Any:
+    return pull_back(_whole_resize, g, [True], placeholder([*g.shape[:2], *old_size], g), *settings)[0]
 
 
 @lower("grid_sampler_2d")
