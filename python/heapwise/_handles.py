@@ -45,7 +45,7 @@ def upload(obj: Any, dtype: DType | None, device: Device) -> Handle:
         array = np.asarray(obj, carrier.name)
     # NumPy takes any byte but 0 for true.
     array = array.view(np.uint8) != 0 if own is _dtypes.bool else array
-    tensor = _native.Tensor.from_bytes(device, carrier._native, array.shape, array.tobytes())
+    tensor = _native.Tensor.from_array(device, carrier._native, np.asarray(array, order="C"))
     return tensor.astype(own._native)
 
 

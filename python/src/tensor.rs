@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use heapwise::{DType, Slice};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyTuple};
 
@@ -117,6 +118,29 @@ impl Tensor {
         bytes: &Bound<'_, PyBytes>,
     ) -> Result<Self> {
         let (dtype, bytes) = (dtype(kind)?, bytes.as_bytes());
+        make(py, || heapwise::Tensor::from_bytes(&device.0, dtype, &shape, bytes))
+    }
+
+    /// Takes a NumPy array in C order, whose memory it reads in place.
+    #[staticmethod]
+    fn from_array(
+        py: Python<'_>,
+        device: &Device,
+        kind: &str,
+        array: &Bound<'_, PyAny>,
+    ) -> Result<Self> {
+        let (dtype, interface) = (dtype(kind)?, array.getattr("__array_interface__")?);
+        let shape: Vec<usize> = interface.get_item("shape")?.extract()?;
+        let (address, _): (usize, bool) = interface.get_item("data")?.extract()?;
+        let length: usize = array.getattr("nbytes")?.extract()?;
+        if !interface.get_item("strides")?.is_none() {
+            return Err(PyValueError::new_err("the array is not in C order").into());
+        }
+        let start = std::ptr::with_exposed_provenance::<u8>(address);
+        // SAFETY: an array with no strides in its interface is so many bytes from that address. The
+        // caller holds it, and NumPy resizes no array that another object refers to.
+        let bytes =
+            if length > 0 { unsafe { std::slice::from_raw_parts(start, length) } } else { &[] };
         make(py, || heapwise::Tensor::from_bytes(&device.0, dtype, &shape, bytes))
     }
 
