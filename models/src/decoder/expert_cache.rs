@@ -10,6 +10,11 @@ use super::{Block, Decoder};
 use crate::MemoryPlan;
 use crate::architecture::{Blueprint, MATRICES, Weight};
 
+/// The rows of the directory of `nn::route_through_cache`. It ends in the hits, and then the misses.
+const DIRECTORY_ROWS: usize = 4;
+#[cfg(not(target_family = "wasm"))]
+const HITS: usize = 2;
+
 /// The tensors of one mixture: its directory, and a cache for each matrix.
 pub(crate) type Entry = [Tensor; 1 + MATRICES];
 
@@ -120,7 +125,7 @@ impl ExpertCache {
             tensors.push(Tensor::zeros(
                 matrices[0].device(),
                 DType::I32,
-                &[4, matrices[0].shape()[0]],
+                &[DIRECTORY_ROWS, matrices[0].shape()[0]],
             )?);
             for matrix in matrices {
                 let first = matrix.narrow(0, 0, *slots)?;
@@ -153,7 +158,8 @@ impl Decoder {
         for cache in &self.expert_caches {
             cache.lend(&mut Vec::new(), |tensors| {
                 for [directory, caches @ ..] in tensors.as_chunks::<{ 1 + MATRICES }>().0 {
-                    let counts = directory.narrow(0, 2, 2)?.to_vec::<i32>()?;
+                    let counts =
+                        directory.narrow(0, HITS, DIRECTORY_ROWS - HITS)?.to_vec::<i32>()?;
                     let (hits, misses) = counts.split_at(counts.len() / 2);
                     let sum = |all: &[i32]| {
                         all.iter().map(|own| u64::from(own.cast_unsigned())).sum::<u64>()

@@ -232,9 +232,9 @@ fn a_model_over_its_budget_gives_the_tokens_of_its_resident_run_by_each_route(ba
     }
 }
 
-/// A Llama whose feed-forward networks are scaled by a function of the position.
+/// A Llama whose feed-forward networks are scaled by a function of the position. So many layers attend.
 #[derive(Debug)]
-struct Positional;
+struct Positional(usize);
 
 impl Architecture for Positional {
     fn names() -> Names {
@@ -248,9 +248,11 @@ impl Architecture for Positional {
     fn describe(&self, config: &Config, model: &mut Blueprint) {
         let embedding = blocks::embed(model, config, 1.0);
         model.layers(|layer, index| {
-            let norm = Norm::of_hidden(layer, config, ATTENTION_NORM);
-            Attention::new(layer, config, AttentionConfig::new(config, index))
-                .into_block(layer, norm);
+            if index < self.0 {
+                let norm = Norm::of_hidden(layer, config, ATTENTION_NORM);
+                Attention::new(layer, config, AttentionConfig::new(config, index))
+                    .into_block(layer, norm);
+            }
             let norm = Norm::of_hidden(layer, config, FEED_FORWARD_NORM);
             let mlp = Mlp::new(layer, config, config.intermediate_size);
             layer.feed_forward(move |x, cx| {
@@ -266,7 +268,7 @@ impl Architecture for Positional {
 }
 
 fn a_feed_forward_block_has_its_position_on_each_route(backend: &str) {
-    let config = config().with_architecture(Positional);
+    let config = config().with_architecture(Positional(usize::MAX));
     let (resident, ..) = run_model(&config, &[Device::cpu().unwrap()], Overflow::Link);
     // The CPU takes the last layer's block alone, and then those of several layers.
     for (mebibytes, overflow) in [(15, Overflow::Cpu), (13, Overflow::Cpu), (13, Overflow::Both)] {
@@ -275,6 +277,14 @@ fn a_feed_forward_block_has_its_position_on_each_route(backend: &str) {
         assert_same(&tokens, resident.clone(), &context);
         assert_eq!((bytes.cpu > 0, stages == 3), (true, mebibytes == 15), "{context}");
     }
+
+    // The second device has no cache, so it sees only a prompt's last token.
+    let config = config.with_architecture(Positional(1));
+    let (resident, ..) = run_model(&config, &[Device::cpu().unwrap()], Overflow::Link);
+    let devices = [within(backend, 11), Device::cpu().unwrap()];
+    let (tokens, _, stages) = run_model(&config, &devices, Overflow::Link);
+    assert!(stages > 1);
+    assert_same(&tokens, resident, "a device with no cache");
 }
 
 fn experts_leave_a_small_card_and_all_else_stays() {

@@ -61,6 +61,8 @@ struct Stage {
     /// None if it takes the newest token from its state.
     input: Option<(InputType, Tensor)>,
     spares: Spares,
+    /// Whether it is its device's first, and gets only the last token of each row.
+    skips_to_last: bool,
     /// Its tensors follow those of the state.
     expert_cache: Option<Arc<ExpertCache>>,
     program: Program,
@@ -265,7 +267,18 @@ impl Pass {
             });
             let (handover, share) = (Readback::new(device), share.transpose()?);
             let (input, spares) = (input_type.zip(input), Spares::default());
-            stages.push(Stage { state, input, spares, expert_cache, program, handover, share });
+            let skips_to_last = advancing_run(decoder, &runs, device) == at
+                && run[0].index > decoder.blueprint.last_writer();
+            stages.push(Stage {
+                state,
+                input,
+                spares,
+                skips_to_last,
+                expert_cache,
+                program,
+                handover,
+                share,
+            });
         }
         Ok(Self { stages })
     }
@@ -320,6 +333,10 @@ impl Pass {
                 Some(share) => share.add_to(own).await?,
                 None => own,
             };
+            if next.skips_to_last && !ids.is_empty() {
+                let past = &mut states.0[next.state].tensors[PAST];
+                *past = past.add((ids.len() / past.len()) as i32 - 1)?;
+            }
             next.share.iter_mut().try_for_each(|share| share.start(hidden, states))?;
             next.input.iter_mut().try_for_each(|(_, input)| input.write(hidden))?;
         }
