@@ -22,6 +22,7 @@ pub fn resident(meter: &mut Meter, references: &mut References) {
     let works = [
         Work::prefill(sizes.prefill),
         Work::decode(sizes.decode, 0),
+        Work { room: sizes.depth, ..Work::decode(sizes.decode, 0) },
         Work::decode(sizes.decode, sizes.depth),
         Work { batch: sizes.batch, ..Work::decode(sizes.decode, 0) },
     ];

@@ -103,7 +103,9 @@ impl Load {
         }));
         let session = Session::new(decoder, &options, None)?;
         // One batch meets most of the shapes, and is checked.
-        let first = submit(&session, &jobs[..self.running.min(self.requests)])?;
+        let batch = &jobs[..self.running.min(self.requests)];
+        let shortened = |(prompt, answer): &Job| (prompt.clone(), *answer.min(&(128 + answer / 8)));
+        let first = submit(&session, &Vec::from_iter(batch.iter().map(shortened)))?;
         for at in [0, first.len() - 1] {
             check_alone(decoder, &options, &jobs[at], &first[at])?;
         }
@@ -118,7 +120,7 @@ impl Load {
         let mut rate = Reading::once(Unit::TokensPerSecond, tokens as f64 / times.whole);
         if meter.settings.profile {
             // One step of a full batch. All of them would be millions of kernels.
-            let batch = submit(&session, &jobs[..self.running.min(self.requests)])?;
+            let batch = submit(&session, batch)?;
             batch[batch.len() - 1].token(1)?;
             decoder.device().start_profile();
             let stepped = session.step();

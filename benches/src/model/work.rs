@@ -19,13 +19,22 @@ pub struct Work {
     /// The timed steps, each read by the host. With none, the time runs from the prompt's upload
     /// to the first new token.
     pub steps: usize,
+    /// The least context that the KV cache has room for.
+    pub room: usize,
     pub overflow: Overflow,
     pub quantize_cache: bool,
 }
 
 impl Work {
     pub fn prefill(prompt: usize) -> Self {
-        Self { batch: 1, prompt, steps: 0, overflow: Overflow::default(), quantize_cache: false }
+        Self {
+            batch: 1,
+            prompt,
+            steps: 0,
+            room: 0,
+            overflow: Overflow::default(),
+            quantize_cache: false,
+        }
     }
 
     pub fn decode(steps: usize, depth: usize) -> Self {
@@ -33,7 +42,7 @@ impl Work {
     }
 
     pub fn context(self) -> usize {
-        self.prompt + self.steps + 1
+        self.room.max(self.prompt + self.steps + 1)
     }
 
     pub fn options(self, dtype: DType) -> GeneratorOptions {
@@ -111,6 +120,9 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self { steps: 0, prompt, .. } => write!(f, "prefill {prompt}"),
+            Self { steps, room: room @ 1.., .. } => {
+                write!(f, "decode {steps} with room for {room}")
+            }
             Self { steps, prompt: 1, batch: 1, .. } => write!(f, "decode {steps} alone"),
             Self { steps, prompt: 1, batch, .. } => write!(f, "decode {steps}, batch of {batch}"),
             Self { steps, prompt, quantize_cache: true, .. } => {
