@@ -83,6 +83,14 @@ KERNEL __launch_bounds__(THREADS, WIDTH <= 64 ? 3 : 2) attention_gradient(PARAMS
 
         _Pragma("unroll 1") for (u32 chunk = 0; chunk < STEP; chunk += CHUNK) {
             const T* const rows = stages + stage * 2 * SIDE + chunk * PITCH;
+            // A bit for each of this lane's scores. Its loads go together, and a warp skips what is all hidden.
+            u32 shown = 0;
+            UNROLL for (u32 i = 0; i < CHUNK / 2 && MASKED; i++) {
+                const u32 other = min(base + chunk + i / 4 * 8 + own_column + i % 2, p.length - 1), own_row = row(i / 2 % 2);
+                shown |= u32(read(BY_KEYS ? p.mask.at(b, other, other_head, own_row) : p.mask.at(b, own_row, head, other)) != 0) << i;
+            }
+            if (MASKED && !__any_sync(ALL_LANES, shown)) continue;
+
             // The scores, and then the products of the cotangents with the values.
             f32 dots[2][CHUNK / 8][4] = {};
             UNROLL for (u32 c = 0; c < WIDTH / 16; c++) {
@@ -103,7 +111,7 @@ KERNEL __launch_bounds__(THREADS, WIDTH <= 64 ? 3 : 2) attention_gradient(PARAMS
                 UNROLL for (u32 e = 0; e < 2; e++) {
                     const u32 other = base + column + e;
                     bool is_seen = other < end && other - (top_row + 8 * h) - p.least <= u32(p.most) - p.least;
-                    if (MASKED && is_seen) is_seen = *(BY_KEYS ? p.mask.at(b, other, other_head, row(h)) : p.mask.at(b, row(h), head, other));
+                    if (MASKED) is_seen &= shown >> 2 * i + e & 1;
                     const f32 lse = BY_KEYS ? statistics[stage][0][column + e] : of_row[0][h];
                     const f32 expected = BY_KEYS ? statistics[stage][1][column + e] : of_row[1][h];
                     weights[e] = is_seen ? fast_exp2(fmaf(dots[0][n][2 * h + e], p.scale, -lse) * LOG2_E) : 0.0f;

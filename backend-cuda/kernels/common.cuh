@@ -167,6 +167,23 @@ template <class Op, class T> T reduce_lanes(T value, u32 lanes = WARP) {
     return value;
 }
 
+// Sums N values over the warp, and gives lane l the sum of values[l / (32 / N)]. Each round gives
+// half of the values away, so it takes about N shuffles instead of 5 N.
+template <int N, u32 DISTANCE = WARP / 2> f32 sum_each(const f32 (&values)[N]) {
+    if constexpr (N == 1) {
+        return reduce_lanes<Sum>(values[0], 2 * DISTANCE);
+    } else {
+        const bool upper = threadIdx.x & DISTANCE;
+        f32 kept[N / 2];
+        UNROLL for (int i = 0; i < N / 2; i++) {
+            const f32 low = values[i], high = values[i + N / 2];
+            const f32 received = __shfl_xor_sync(ALL_LANES, upper ? low : high, DISTANCE);
+            kept[i] = (upper ? high : low) + received;
+        }
+        return sum_each<N / 2, DISTANCE / 2>(kept);
+    }
+}
+
 // Combines the threads that share a threadIdx.y, and gives each the result. blockDim.x is a power
 // of two, and above a warp only if blockDim.y is 1. The whole block must call it.
 template <class Op, class T> T reduce_row(T value) {

@@ -1,11 +1,11 @@
 // map: out[index] = expression(inputs[index], counters(index), constants)
 //
-// Tiling: each thread computes VEC neighbours along the last axis.
+// Tiling: each thread computes VEC neighbours along the last axis, in TURNS places that are a block apart.
 //
-// Macros: those of expr.cuh.
+// Macros: those of expr.cuh; TURNS.
 //
 // Preconditions, checked by the launcher:
-// - the rows of `out` are aligned to VEC
+// - the rows of `out` are aligned to VEC, and with several turns there is no side output
 #include "expr.cuh"
 
 struct Params {
@@ -16,12 +16,17 @@ struct Params {
 
 KERNEL __launch_bounds__(256) map(PARAMS p) {
     begin_in_order();
-    const u32 vector = blockIdx.x * blockDim.x + threadIdx.x;
-    if (vector >= p.vectors) return;
-    u32 index[RANK];
-    locate(p.terms, vector, index);
-    OUT* out = p.out.data + offset_of(index, p.out.stride);
-    Scalar<OUT> result[VEC];
-    evaluate(p.terms, index, out, result);
-    store<VEC>(out, result);
+    const u32 first = blockIdx.x * TURNS * blockDim.x + threadIdx.x;
+    if (first >= p.vectors) return;
+    OUT* out[TURNS];
+    Scalar<OUT> results[TURNS][VEC];
+    // Every turn loads before any stores. One that is past the end repeats the first.
+    UNROLL for (u32 turn = 0; turn < TURNS; turn++) {
+        const u32 vector = first + turn * blockDim.x;
+        u32 index[RANK];
+        locate(p.terms, vector < p.vectors ? vector : first, index);
+        out[turn] = p.out.data + offset_of(index, p.out.stride);
+        evaluate(p.terms, index, out[turn], results[turn]);
+    }
+    UNROLL for (u32 turn = 0; turn < TURNS; turn++) store<VEC>(out[turn], results[turn]);
 }

@@ -10,6 +10,7 @@
 // Preconditions, checked by the launcher:
 // - the rows of x, the weights and the norm are aligned to 32, and 32 THREADS >= k
 // - COLUMNS is a multiple of those of a turn
+#include "integers.cuh"
 #include "linear.cuh"
 
 // The rows of a turn, and the turns that are prefetched.
@@ -39,30 +40,19 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     UNROLL for (int s = 0; s < 2 && NORMED; s++) norm[s] = load<16>(p.norm.at(starts[s]));
     if (p.fetch_early) wait_for_earlier_kernels();
 
-    f32 h[2][16], squares = 0.0f, top = 1e-30f;
+    f32 h[2][16], squares = 0.0f;
     UNROLL for (int s = 0; s < 2; s++) {
         const auto x = load<16>(p.x.at(0, starts[s]));
         UNROLL for (int e = 0; e < 16; e++) {
             h[s][e] = has_terms ? x[e] : 0.0f;
             if (NORMED) squares += h[s][e] * h[s][e], h[s][e] *= norm[s][e];
-            top = fmaxf(top, fabsf(h[s][e]));
         }
     }
     const bool finishes = threadIdx.x < COLUMNS && first_column + threadIdx.x < part.n;
     Pack<ADDEND, 1> addend = {};
     if (finishes && part.addend.data) addend = load<1>(part.addend.at(0, first_column + threadIdx.x));
 
-    // Adding this leaves an integer in a float's low bits. The totals keep any NaN.
-    constexpr f32 ROUNDER = 12582912.0f;
-    const f32 unit = top * (1.0f / 32767.0f), per_unit = 1.0f / unit;
-    u32 integers[2][8];
-    f32 totals[2] = {};
-    UNROLL for (int i = 0; i < 16; i++) {
-        const f32* const two = h[i / 8] + i % 8 * 2;
-        const f32 low = fmaf(two[0], per_unit, ROUNDER), high = fmaf(two[1], per_unit, ROUNDER);
-        integers[i / 8][i % 8] = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x5410);
-        totals[i / 8] += (low - ROUNDER) + (high - ROUNDER);
-    }
+    const Integers x(h);
     if (NORMED) squares = reduce_lanes<Sum>(squares);
     if (NORMED && lane == 0) partial[TURNS * ROWS][warp] = squares;
 
@@ -70,10 +60,7 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
         if (turn + AHEAD < TURNS) prefetch(turn + AHEAD);
         f32 sums[ROWS];
         UNROLL for (u32 r = 0; r < ROWS; r++) {
-            const u32 row_start = column(turn, r) * matrix(r).stride[0];
-            const auto low = Weight::template span<16>(matrix(r).data, row_start, first);
-            const auto high = Weight::template span<16, APART>(matrix(r).data, row_start, first);
-            sums[r] = (low.dot(integers[0], totals[0]) + high.dot(integers[1], totals[1])) * unit;
+            sums[r] = x.dot<Weight>(matrix(r).data, column(turn, r) * matrix(r).stride[0], first);
         }
         const f32 sum = sum_each(sums);
         if (lane % (WARP / ROWS) == 0) partial[turn * ROWS + lane / (WARP / ROWS)][warp] = sum;

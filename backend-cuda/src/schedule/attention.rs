@@ -13,7 +13,7 @@ const MAX_WIDTH: usize = 512;
 /// The widest head whose sums fit in the registers of `attention_tiles.cu`.
 const MAX_TILED_WIDTH: usize = 256;
 /// The most queries that `attention_rows.cu` takes at once. Up to here it beats the tensor cores,
-/// until its blocks outnumber the multiprocessors.
+/// until there are more than two queries for each multiprocessor.
 const MAX_ROWS: usize = 4;
 /// The most spans that the merge takes: one for each lane.
 const MAX_SPANS: usize = WARP;
@@ -65,7 +65,7 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
             .define("ROW_WARPS", row_warps)
             .define("KEY_WARPS", key_warps);
         variant.shared_bytes = (rows + 2 * keys) * (padded + 8) * size_of::<u16>();
-        let blocks_to_fill = if row_warps == 1 { 2 } else { 1 };
+        let blocks_to_fill = if row_warps == 1 { 4 } else { 1 };
         Tiling { variant, threads: WARP * row_warps * key_warps, rows, keys, blocks_to_fill }
     };
     // Warps go along the keys when the rows are too few for a block, or the blocks for the device.
@@ -108,7 +108,7 @@ impl Schedule {
         let block_len = paging.as_ref().map_or(1, |own| own.block_len);
         let group = heads / kv_heads;
         let rows = tokens * group;
-        let is_crowded = rows > 1 && batch * kv_heads > self.target.multiprocessors;
+        let is_crowded = rows > 1 && batch * kv_heads * rows > 2 * self.target.multiprocessors;
         let tiled =
             on_tensor_cores(self.target, attention, rows).filter(|_| rows > MAX_ROWS || is_crowded);
         let tiling = tiled.unwrap_or_else(|| by_rows(attention, rows));

@@ -4,6 +4,7 @@ use heapwise_backend::{DType, GroupedLinear, Route};
 
 use super::blocks::weight_type;
 use super::expr::statements;
+use super::matvec::takes_integers;
 use super::{Params, Schedule, WARP, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -12,6 +13,8 @@ use crate::driver::Geometry;
 const MAX_EXPERTS: usize = 1023;
 /// The warps of a block that multiplies.
 const WARPS: usize = 4;
+/// The rows of weights that share a warp's cost of making integers of `x`.
+const INTEGER_ROWS: usize = 8;
 /// The most pairs in a tile.
 const TILE: usize = 64;
 
@@ -67,6 +70,14 @@ impl Schedule {
             && k.is_multiple_of(32)
         {
             return self.grouped_tiles(step);
+        }
+        if step.weights().all(|own| own.dtype == step.weight.dtype && takes_integers(&step.x, own))
+            && is_aligned(step, 32)
+        {
+            let blocks = n.div_ceil(WARPS * INTEGER_ROWS / step.weights().count());
+            let (variant, params) = start("experts_integers", step, blocks);
+            let geometry = in_warps(step.ids.len() * blocks, WARPS);
+            return self.launch(variant.define("ROWS", INTEGER_ROWS), geometry, params);
         }
         let is_packed = step.weights().all(|weight| weight.dtype.is_quantized());
         let vector = match is_aligned(step, 8) {

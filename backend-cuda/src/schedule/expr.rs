@@ -9,6 +9,7 @@ use crate::compiler::Variant;
 
 /// From this many elements, vectors are worth a second launch for the ends of the rows.
 const WORTH_SPLITTING: usize = 1 << 16;
+const WORTH_TURNS: usize = 1 << 20;
 
 impl Schedule {
     pub(super) fn map(&mut self, map: &Map) {
@@ -42,9 +43,12 @@ impl Schedule {
         let vector = vector_width(widest_result(map), map.outputs());
         let vectors = map.out.len() / vector;
         let params = Params::default().view(&map.out).numbers([vectors]);
+        // With one element each, the threads have too few loads in flight to fill the bus.
+        let is_starved = vector == 1 && vectors >= WORTH_TURNS && map.side_outputs.is_empty();
+        let turns = if is_starved { widest_result(map).min(4) } else { 1 };
         self.launch(
-            variant("map", map, vector),
-            thread_for_each(vectors),
+            variant("map", map, vector).define("TURNS", turns),
+            thread_for_each(vectors.div_ceil(turns)),
             terms(params, map, vector),
         );
     }

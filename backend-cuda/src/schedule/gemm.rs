@@ -2,7 +2,8 @@
 //!
 //! It takes the layers that are short enough for launches to matter: it runs several products and
 //! their epilogue in one, overlaps with its neighbours, and can be in a graph. On longer ones
-//! cuBLASLt is as fast or faster, unless a bias would take a second pass after it.
+//! cuBLASLt is as fast or faster, unless a bias would take a second pass after it, or there are so few
+//! rows that both only wait for the weights.
 
 use heapwise_backend::{Linear, View};
 
@@ -84,14 +85,16 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
     let launches = parts.len() + 2 * usize::from(gate.is_some()) + usize::from(epilogue.is_some());
     let is_short =
         || Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS;
+    let columns: usize = weights(linear).map(|weight| weight.shape[0]).sum();
+    let streams_weights = x.shape[0] <= SIDE && 3 * columns >= SIDE * target.multiprocessors;
     target.has_warp_groups()
         && target.multiplies(x.dtype)
         && norm.is_none()
-        && x.shape[1] <= MAX_DEPTH
+        && (x.shape[1] <= MAX_DEPTH || streams_weights)
         && weights(linear).chain([x]).all(is_mappable)
         && results.all(|view| view.has_aligned_rows(8))
         && addend_dtype(linear).is_some()
-        && (addends().any(|addend| addend.strides[0] == 0) || is_short())
+        && (streams_weights || addends().any(|addend| addend.strides[0] == 0) || is_short())
 }
 
 impl Schedule {

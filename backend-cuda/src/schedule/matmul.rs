@@ -10,6 +10,7 @@ use super::{Address, Launch, Schedule, gemm, matvec, shape};
 
 /// The bytes of one operand that are staged at a time.
 const STAGED_BYTES: usize = 32 << 20;
+const STAGED_BYTES_PER_MULTIPROCESSOR: usize = 1 << 20;
 /// cuBLASLt's kernels spread the batch, and tiles of the result, over axes of 65,535 blocks.
 const MAX_BATCH: usize = 65_535;
 const MAX_SIDE: usize = 1 << 19;
@@ -138,7 +139,12 @@ impl Schedule {
             let count = staged.map_or(MAX_SIDE, |dtype| STAGED_BYTES / dtype.size() / elements);
             if count > 256 { count.min(MAX_SIDE) / 256 * 256 } else { count.max(1) }
         };
-        let tile_n = n.min(fitting(staged_b, padded(k))).min(fitting(staged_out, m.min(1024)));
+        // Parts of a layer's weight would leave a large GPU half idle.
+        let whole_bytes = STAGED_BYTES_PER_MULTIPROCESSOR * self.target.multiprocessors;
+        let is_whole = dtype.size() == 2 && n * padded(k) * dtype.size() <= whole_bytes;
+        let tile_n = n
+            .min(fitting(staged_b.filter(|_| !is_whole), padded(k)))
+            .min(fitting(staged_out, m.min(1024)));
         let tile_m = m.min(fitting(staged_a, padded(k))).min(fitting(staged_out, padded(tile_n)));
         let tile_batch = (batch.min(MAX_BATCH))
             .min(fitting(staged_a, padded(tile_m) * padded(k)))

@@ -31,8 +31,11 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
         _ => 2,
     };
     let suits_gemm = linear.x.dtype == dtype && height(linear) * linear.x.shape[1] >= LARGE_WEIGHTS;
-    let tile =
-        if suits_tensor_cores(target, linear) && !suits_gemm { MAX_TENSOR_TILE } else { MAX_TILE };
+    let tile = match suits_tensor_cores(target, linear) {
+        true if !suits_gemm => MAX_TENSOR_TILE,
+        true if target.has_warp_groups() => 0,
+        _ => MAX_TILE,
+    };
     // Decoding leaves no time to norm all the rows again in each block.
     let would_norm = linear.norm.is_some() && suits_blocks(target, linear);
     linear.x.shape[0] <= max_tiles * tile
@@ -103,27 +106,24 @@ fn in_f32(target: Target, linear: &Linear) -> Tiling {
     Tiling { variant, threads, rows: tile, columns: rows >> usize::from(linear.gate.is_some()) }
 }
 
-fn has_integer_codes(linear: &Linear) -> bool {
-    weights(linear).all(|weight| {
-        weight.dtype.blocks().is_some_and(|own| !matches!(own.codes, Codes::Floats { .. }))
-    })
+fn has_integer_codes(weight: &View) -> bool {
+    weight.dtype.blocks().is_some_and(|own| !matches!(own.codes, Codes::Floats { .. }))
+}
+
+/// Whether activations may become integers for a product with this weight.
+pub fn takes_integers(x: &View, weight: &View) -> bool {
+    // Whole bytes are read faster as floats. Weights under a power of two are exact in 16 bits, so the
+    // integers would be the only error.
+    let is_exact = weight.dtype.blocks().is_some_and(|own| own.scale_type == ScaleType::Exponent);
+    x.dtype != DType::F32 && has_integer_codes(weight) && weight.dtype != DType::Q8_0 && !is_exact
 }
 
 /// Whether one row of 16-bit activations may become integers, and a block can have a thread for each 32.
 fn suits_integers(linear: &Linear) -> bool {
     let [m, k] = shape(&linear.x);
-    // Whole bytes are read faster as floats. Weights under a power of two are exact in 16 bits, so the
-    // integers would be the only error.
-    let needs_floats = |weight: &View| {
-        let is_exact =
-            weight.dtype.blocks().is_some_and(|own| own.scale_type == ScaleType::Exponent);
-        weight.dtype == DType::Q8_0 || is_exact
-    };
     m == 1
         && height(linear) * k >= MIN_INTEGER_WEIGHTS
-        && !weights(linear).any(needs_floats)
-        && linear.x.dtype != DType::F32
-        && has_integer_codes(linear)
+        && weights(linear).all(|weight| takes_integers(&linear.x, weight))
         && is_aligned(linear, 32)
         && k <= 32 * 1024
 }
@@ -145,7 +145,7 @@ fn suits_blocks(target: Target, linear: &Linear) -> bool {
     let [m, k] = shape(&linear.x);
     m > 1
         && target.multiplies(linear.x.dtype)
-        && has_integer_codes(linear)
+        && weights(linear).all(has_integer_codes)
         && is_aligned(linear, 32)
         && k.is_multiple_of(128)
 }
