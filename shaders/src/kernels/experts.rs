@@ -2,6 +2,7 @@
 
 use heapwise_backend::{DType, GroupedLinear, Route, View};
 
+use super::matmul::PAIR;
 use super::{Launcher, Matrices, THREADS, shape};
 use crate::launch::Launch;
 
@@ -10,6 +11,7 @@ const MAX_EXPERTS: usize = 1024;
 /// lavapipe cuts a thread's loops off at 65,535 turns in all.
 const MAX_DEPTH: usize = 1 << 17;
 const MAX_SORTED: usize = 1 << 22;
+const MATVEC_THREADS: usize = 128;
 /// The rows of x in a tile, and the elements along k that it holds at a time.
 const TILE: usize = 32;
 /// The rows of weights in a tile of cooperative matrices: a tile's side for each subgroup.
@@ -35,7 +37,9 @@ impl Launcher<'_> {
             return None;
         }
         if !step.shares_experts() || experts > MAX_EXPERTS || pairs > MAX_SORTED {
-            return Some(vec![self.grouped_matvec(step)]);
+            return Some(vec![
+                self.grouped_integers(step).unwrap_or_else(|| self.grouped_matvec(step)),
+            ]);
         }
         let order = self.scratch(0, DType::U32, &[pairs]);
         let tiles = self.scratch(1, DType::U32, &[step.most_tiles(TILE), 4]);
@@ -47,13 +51,27 @@ impl Launcher<'_> {
         Some(vec![sort, self.grouped_tiles(step, &order, &tiles)])
     }
 
+    fn grouped_integers(&self, step: &GroupedLinear) -> Option<Launch> {
+        let suits =
+            |own: &View| own.dtype == step.weight.dtype && self.takes_integers(&step.x, own);
+        step.weights().all(suits).then(|| {
+            let [_, n, k] = shape(&step.weight);
+            let sharers = self.reduction_group_size((k / PAIR).next_power_of_two()).min(32);
+            let blocks = n.div_ceil(MATVEC_THREADS / sharers * 8 / step.weights().count());
+            let mut launch =
+                Launch::new("experts/integers", MATVEC_THREADS, step.ids.len() * blocks);
+            launch.reduction_group(self.capabilities, sharers).input("ids", &step.ids, 1);
+            operands(&mut launch, step, blocks, [PAIR, 4]);
+            launch
+        })
+    }
+
     fn grouped_matvec(&self, step: &GroupedLinear) -> Launch {
-        const THREADS: usize = 128;
         let [_, n, k] = shape(&step.weight);
         let (octets, lanes) = (k.div_ceil(8), 4 / step.weights().count());
         let sharers = self.reduction_group_size(1 << octets.div_ceil(2).ilog2()).min(32);
-        let blocks = n.div_ceil(THREADS / sharers * lanes);
-        let mut launch = Launch::new("experts/matvec", THREADS, step.ids.len() * blocks);
+        let blocks = n.div_ceil(MATVEC_THREADS / sharers * lanes);
+        let mut launch = Launch::new("experts/matvec", MATVEC_THREADS, step.ids.len() * blocks);
         let most = if self.capabilities.software { 1 } else { 4 };
         let turns = octets.div_ceil(sharers);
         launch.set("unroll", turns.div_ceil(turns.div_ceil(most)));
@@ -93,7 +111,7 @@ fn operands(launch: &mut Launch, step: &GroupedLinear, blocks: usize, lanes: [us
     let ([_, n, k], [in_lanes, out_lanes]) = (shape(&step.weight), lanes);
     choice_of_experts(launch, step);
     launch.param("n", n).param("k", k).param("blocks", blocks).set("out_lanes", out_lanes);
-    launch.input("x", &step.x, in_lanes).input("weight", &step.weight, in_lanes);
+    launch.input("x", &step.x, in_lanes.min(8)).input("weight", &step.weight, in_lanes);
     if let Some(gate) = &step.gate {
         super::expr::describe_function(launch, &gate.expr, 2);
         launch.set("has_gate", true).input("gate", &gate.weight, in_lanes);

@@ -9,28 +9,13 @@
 // - the rows of every weight are aligned to 32, and 32 THREADS >= k
 // - the gate has the type of the weight
 #include "matmul/common.wgsl"
+#include "lib/integers.wgsl"
 
 #set turn = 2 if has_gate else 4
 const TURN = {{ turn }}u;
 const TURNS = {{ tile_columns }}u / TURN;
 const TEAM = {{ team }}u;
 const TEAMS = THREADS / TEAM;
-// The bits of 2^-100, which keeps a unit and its reciprocal normal.
-const SMALLEST = 0x0d800000u;
-
-// An element is its code times the span's scale, plus its shift.
-struct Spans {
-    codes0: vec4u,
-    codes1: vec4u,
-    scales: vec2f,
-    shifts: vec2f,
-}
-
-struct Integers {
-    high: vec4u,
-    low: vec4u,
-    total: f32,
-}
 
 // For each row of x: each team's sum for each row of weights, and then its sum of squares.
 const SUMS = 4u * TURNS + 1u;
@@ -56,39 +41,6 @@ fn total(row: u32) -> f32 {
         sum += partial[row * TEAMS + team];
     }
     return sum;
-}
-
-fn sizes_of(values: vec4f) -> vec4u {
-    return bitcast<vec4u>(values) & vec4u(0x7fffffffu);
-}
-
-fn pack_bytes(words: vec4u) -> u32 {
-    return insertBits(insertBits(insertBits(words.x, words.y, 8u, 8u), words.z, 16u, 8u), words.w, 24u, 8u);
-}
-
-// Adding ROUNDER leaves an integer in a float's low bits. It is 128 more, so that the low byte can be signed.
-fn integers(h: mat4x4f, per_unit: f32) -> Integers {
-    const ROUNDER = 12583040.0;
-    var own = Integers();
-    var sum = vec4u();
-#for i in range(4)
-    let bits{{ i }} = bitcast<vec4u>(fma(h[{{ i }}], vec4f(per_unit), vec4f(ROUNDER)));
-    own.high[{{ i }}] = pack_bytes(bits{{ i }} >> vec4u(8u));
-    own.low[{{ i }}] = pack_bytes(bits{{ i }}) ^ 0x80808080u;
-    sum += bits{{ i }};
-#endfor
-    own.total = f32(bitcast<i32>(sum.x + sum.y + sum.z + sum.w - 16u * bitcast<u32>(f32(ROUNDER))));
-    return own;
-}
-
-fn span_dot(codes: vec4u, x: Integers) -> f32 {
-    let high = {% for i in range(4) %}{{ " + " if i }}dot4I8Packed(codes[{{ i }}], x.high[{{ i }}]){% endfor %};
-    return f32(high * 256{% for i in range(4) %} + dot4I8Packed(codes[{{ i }}], x.low[{{ i }}]){% endfor %});
-}
-
-fn pair_dot(spans: Spans, x0: Integers, x1: Integers) -> f32 {
-    let dots = vec2f(span_dot(spans.codes0, x0), span_dot(spans.codes1, x1));
-    return dot(spans.scales, dots) + dot(spans.shifts, vec2f(x0.total, x1.total));
 }
 
 #for p in range(addends | length)
@@ -119,8 +71,7 @@ fn run_part{{ p }}(tile: Tile, thread: u32) {
 #endif
     sizes{{ r }} = max(sizes{{ r }}, max(sizes_of({{ h }}[0]), sizes_of({{ h }}[1])));
 #endfor
-    // Sizes are compared by their bits, so a NaN or an infinity reaches the unit, and through it the sums.
-    let step{{ r }} = bitcast<f32>(max(max(sizes{{ r }}.x, sizes{{ r }}.y), max(sizes{{ r }}.z, sizes{{ r }}.w))) * (1.0 / 32512.0);
+    let step{{ r }} = unit_of(sizes{{ r }});
     let unit{{ r }} = select(0.0, step{{ r }}, has_terms);
 #for span in range(2)
 #set low, high = "h" ~ r ~ "_" ~ 2 * span, "h" ~ r ~ "_" ~ (2 * span + 1)

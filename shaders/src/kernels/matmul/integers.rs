@@ -1,13 +1,13 @@
 //! The product of a few rows with weights of under 8 bits, by integer dot products.
 
-use heapwise_backend::{Blocks, Codes, DType, Linear};
+use heapwise_backend::{Blocks, Codes, DType, Linear, View};
 
 use super::{Tiling, Transposed, start, weights};
 use crate::kernels::{Launcher, shape};
 use crate::launch::Launch;
 
 /// The elements of k that a thread takes.
-const PAIR: usize = 32;
+pub const PAIR: usize = 32;
 /// The rows of weights in one turn of a workgroup.
 const ROWS: usize = 4;
 const MAX_TURNS: usize = 8;
@@ -25,16 +25,21 @@ fn has_spans(Blocks { codes, levels, .. }: &Blocks) -> bool {
 
 impl Launcher<'_> {
     /// Activations of 16 bits lose nothing that matters as integers of 16 bits.
+    pub(in crate::kernels) fn takes_integers(&self, x: &View, weight: &View) -> bool {
+        self.capabilities.integer_dot_products
+            && x.dtype != DType::F32
+            && weight.dtype.blocks().is_some_and(has_spans)
+            && weight.has_aligned_rows(PAIR)
+    }
+
     pub(super) fn integer_matvec(&self, linear: &Linear) -> Option<Launch> {
         let ([_, m, k], device) = (shape(&linear.x), self.capabilities);
-        let subgroups = device.subgroups.filter(|_| device.integer_dot_products)?;
+        let subgroups = device.subgroups?;
         let threads = (k / PAIR).next_multiple_of(subgroups.max as usize);
-        let is_packed = weights(linear).all(|weight| {
-            weight.dtype.blocks().is_some_and(has_spans) && weight.has_aligned_rows(PAIR)
-        });
+        let is_packed = weights(linear).all(|weight| self.takes_integers(&linear.x, weight));
         let is_alike =
             linear.gate.iter().all(|gate| gate.weight.dtype == linear.parts[0].weight.dtype);
-        if m > MAX_BATCH || linear.x.dtype == DType::F32 || !is_packed || !is_alike {
+        if m > MAX_BATCH || !is_packed || !is_alike {
             return None;
         }
         let height: usize = weights(linear).map(|weight| weight.shape[1]).sum();

@@ -9,6 +9,7 @@ use minijinja::Value;
 
 use super::{Launcher, Matrices, shape, windows, with_axis};
 use crate::launch::Launch;
+pub(super) use integers::PAIR;
 pub(super) use tiles::has_tile;
 
 /// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.

@@ -1,0 +1,56 @@
+// integers: a grouped matmul by integer dot products, for weights of under 8 bits that few pairs share
+//
+// Tiling: a workgroup takes one pair. A reduction group takes eight rows of weights, of which the second four
+// are the gate's if there is one. Its threads lie along k, each with two spans of 16 at a turn.
+//
+// Preconditions:
+// - the rows of the weights are aligned to 32, and the gate has the type of the weight
+#include "experts/common.wgsl"
+#include "lib/integers.wgsl"
+#from "lib/reduction_group.wgsl" import lead_memory, lead_sums
+
+const REDUCTION_GROUP = {{ reduction_group.size }}u;
+#set sources = ["weight"] * 4 + ["gate" if has_gate else "weight"] * 4
+#set columns = 4 if has_gate else 8
+#set totals = [["front", "vec4f"], ["back", "vec4f"]]
+{{ lead_memory(totals, reduction_group) }}
+
+fn run(group: u32, thread: u32) {
+    let pair = group / params.blocks;
+    let token = pair / params.choices;
+    let choice = pair % params.choices;
+    // An id below the base wraps to a number above any expert.
+    let expert = bitcast<u32>(load_ids(token, choice)) - params.base;
+    if expert >= params.experts && params.keep_missing != 0u {
+        return;
+    }
+    let column = (group % params.blocks * THREADS + thread) / REDUCTION_GROUP * {{ columns }}u;
+    var front = vec4f();
+    var back = vec4f();
+    for (var at = thread % REDUCTION_GROUP; at < depth_of(expert) / 32u; at += REDUCTION_GROUP) {
+#for source in sources
+        let raw{{ loop.index0 }} = fetch_{{ source }}(expert, min(column + {{ loop.index0 % columns }}u, params.n - 1u), at);
+#endfor
+        let octets = starts_weight(at) / 8u;
+        var sizes = vec4u(SMALLEST);
+#for i in range(4)
+        let h{{ i }} = load_x(token, choice, octets[{{ i // 2 }}] + {{ i % 2 }}u);
+        sizes = max(sizes, max(sizes_of(h{{ i }}[0]), sizes_of(h{{ i }}[1])));
+#endfor
+        let unit = unit_of(sizes);
+        let x0 = integers(mat4x4f(h0[0], h0[1], h1[0], h1[1]), 1.0 / unit);
+        let x1 = integers(mat4x4f(h2[0], h2[1], h3[0], h3[1]), 1.0 / unit);
+#for source in sources
+        {{ totals[loop.index0 // 4][0] }}[{{ loop.index0 % 4 }}] += unit * pair_dot(decode_{{ source }}(raw{{ loop.index0 }}), x0, x1);
+#endfor
+    }
+{{ lead_sums(totals, reduction_group) }}
+    if thread % REDUCTION_GROUP == 0u {
+#if has_gate
+        finish(pair, expert, column, gated(back, front));
+#else
+        finish(pair, expert, column, front);
+        finish(pair, expert, column + 4u, back);
+#endif
+    }
+}
