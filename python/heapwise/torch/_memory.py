@@ -244,10 +244,11 @@ def read(x: torch.Tensor) -> Tensor:
 
 def read_in_order(x: torch.Tensor, order: Sequence[int]) -> Tensor:
     """Its value with the axes in this order. A memory keeps the dense copy, so that it is made once."""
-    value, memory = Tensor(read(x)._handle.permute_dims(order)), whole_memory(x)
-    if memory and value._handle.is_view:
-        value = copied(value)
-        memory.value = Tensor(value._handle.permute_dims(inverse(order)))
+    with _changing:
+        value, memory = Tensor(read(x)._handle.permute_dims(order)), whole_memory(x)
+        if memory and value._handle.is_view:
+            value = copied(value)
+            memory.value = Tensor(value._handle.permute_dims(inverse(order)))
     return value
 
 

@@ -7,9 +7,7 @@ from typing import Any
 import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 
-from ._attention import library
-
-#: The engine's name for each kind, and ATen's ops of it.
+#: ATen's ops of each mode.
 MODES = {
     "nearest": "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
     "exact": "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
@@ -20,6 +18,7 @@ MODES = {
 }
 
 _SETTINGS = "str mode, SymInt[] size, bool aligns_corners, float[] scales"
+library = torch.library.Library("heapwise", "FRAGMENT")
 library.define(f"resize(Tensor x, {_SETTINGS}) -> Tensor")
 library.define(f"resize_backward(Tensor g, SymInt[] old_size, {_SETTINGS}) -> Tensor")
 
