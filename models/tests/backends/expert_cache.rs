@@ -2,7 +2,9 @@
 
 use heapwise::prelude::*;
 use heapwise_conformance::{Fault, Faults, Trial, trials};
-use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, Overflow, Result, Token};
+use heapwise_models::{
+    Config, Decoder, Generator, GeneratorOptions, Overflow, RequestOptions, Result, Session, Token,
+};
 
 use crate::fixtures::{assert_error, endless, generate, path};
 use crate::placement::{GPUS, assert_same, mixture, within};
@@ -12,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     trials![
         generators_share_a_cache_that_warms_and_changes_no_bit on GPUS,
         it_yields_to_a_kv_cache_that_was_not_planned_for on ["cuda", "vulkan"],
+        it_serves_a_mixed_batch on ["cuda", "vulkan"],
         gpt_oss_and_gemma_4_have_one on ["cuda", "vulkan"],
         it_outlasts_a_fault_in_a_generation on ["cuda", "vulkan"],
     ]
@@ -68,6 +71,20 @@ fn it_yields_to_a_kv_cache_that_was_not_planned_for(backend: &str) {
     let tokens = generate(&mut Generator::new(&decoder, &long).unwrap(), &PROMPT, 4).unwrap();
     assert_eq!((ids(&tokens), decoder.weight_bytes().streamed), (resident_ids(), before));
     assert!(on_host() > host_before, "nothing had to yield");
+}
+
+fn it_serves_a_mixed_batch(backend: &str) {
+    let (decoder, mut options) = (load(&within(backend, 17)), options());
+    options.batch = 2.try_into().unwrap();
+    let session = Session::new(&decoder, &options, None).unwrap();
+    let requests = [(); 2].map(|()| {
+        let request = session.submit(&PROMPT, RequestOptions::new(4)).unwrap();
+        session.step().unwrap();
+        request
+    });
+    assert!(requests[0].is_ready(1) && requests[1].is_ready(0));
+    let expected = resident_ids();
+    requests.iter().for_each(|own| assert_eq!(own.result().unwrap().tokens, expected));
 }
 
 fn gpt_oss_and_gemma_4_have_one(backend: &str) {
