@@ -22,6 +22,18 @@ struct Product {
     Divisor choices, blocks;
 };
 
+struct Pair {
+    u32 token, choice, expert;
+    bool is_missing;
+};
+
+// For a kernel whose block takes one pair. An id below the base wraps to a number above any expert.
+inline Pair own_pair(const Product& p) {
+    const u32 pair = blockIdx.x / p.blocks, token = pair / p.choices, choice = pair % p.choices;
+    const u32 expert = u32(*p.ids.at(token, choice)) - p.base;
+    return {token, choice, expert, expert >= p.experts};
+}
+
 // N elements of a row of one expert's weights.
 template <class T, int N> auto fetch_expert(const View<const void, 3>& all, u32 expert, u32 row, u32 column) {
     const View<const void, 2> elements{all.data, {1, all.stride[2]}};

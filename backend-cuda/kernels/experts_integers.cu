@@ -17,13 +17,10 @@ constexpr u32 COLUMNS = ROWS >> GATED, SHARERS = WARP / ROWS;
 
 KERNEL __launch_bounds__(WARPS * WARP, 4) experts_integers(PARAMS p) {
     begin_in_order();
-    const u32 pair = blockIdx.x / p.blocks, token = pair / p.choices, choice = pair % p.choices;
+    const auto [token, choice, expert, is_missing] = own_pair(p);
+    if (is_missing && p.keep_missing) return;
     const u32 lane = threadIdx.x % WARP;
     const u32 first_column = (blockIdx.x % p.blocks * WARPS + threadIdx.x / WARP) * COLUMNS;
-    // An id below the base wraps to a number above any expert.
-    const u32 expert = u32(*p.ids.at(token, choice)) - p.base;
-    const bool is_missing = expert >= p.experts;
-    if (is_missing && p.keep_missing) return;
 
     f32 sums[ROWS] = {};
     _Pragma("unroll 1") for (u32 at = lane; at < (is_missing ? 0 : p.k / 32); at += WARP) {

@@ -15,13 +15,10 @@ constexpr u32 COLUMNS = GATED ? 2 : 4;
 
 KERNEL __launch_bounds__(WARPS * WARP) experts_matvec(PARAMS p) {
     begin_in_order();
-    const u32 pair = blockIdx.x / p.blocks, token = pair / p.choices, choice = pair % p.choices;
+    const auto [token, choice, expert, is_missing] = own_pair(p);
+    if (is_missing && p.keep_missing) return;
     const u32 lane = threadIdx.x % WARP;
     const u32 first_column = (blockIdx.x % p.blocks * WARPS + threadIdx.x / WARP) * COLUMNS;
-    // An id below the base wraps to a number above any expert.
-    const u32 expert = u32(*p.ids.at(token, choice)) - p.base;
-    const bool is_missing = expert >= p.experts;
-    if (is_missing && p.keep_missing) return;
 
     const u32 depth = is_missing ? 0 : p.k;
     f32 sums[4] = {};

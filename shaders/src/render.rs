@@ -30,6 +30,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "experts/cooperative",
     "experts/integers",
     "experts/matvec",
+    "experts/pair",
     "experts/route",
     "experts/sort",
     "experts/tiled",

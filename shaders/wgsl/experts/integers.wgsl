@@ -16,14 +16,7 @@ const REDUCTION_GROUP = {{ reduction_group.size }}u;
 {{ lead_memory(totals, reduction_group) }}
 
 fn run(group: u32, thread: u32) {
-    let pair = group / params.blocks;
-    let token = pair / params.choices;
-    let choice = pair % params.choices;
-    // An id below the base wraps to a number above any expert.
-    let expert = bitcast<u32>(load_ids(token, choice)) - params.base;
-    if expert >= params.experts && params.keep_missing != 0u {
-        return;
-    }
+#include "experts/pair.wgsl"
     let column = (group % params.blocks * THREADS + thread) / REDUCTION_GROUP * {{ columns }}u;
     var front = vec4f();
     var back = vec4f();

@@ -22,14 +22,7 @@ fn dot_{{ operand.name }}(raw: {{ operand.name }}_raw, x: mat2x4f) -> f32 {
 #endfor
 
 fn run(group: u32, thread: u32) {
-    let pair = group / params.blocks;
-    let token = pair / params.choices;
-    let choice = pair % params.choices;
-    // An id below the base wraps to a number above any expert.
-    let expert = bitcast<u32>(load_ids(token, choice)) - params.base;
-    if expert >= params.experts && params.keep_missing != 0u {
-        return;
-    }
+#include "experts/pair.wgsl"
     let column = (group % params.blocks * THREADS + thread) / REDUCTION_GROUP * {{ out_lanes }}u;
     let octets = ceil_div(depth_of(expert), 8u);
     var sums = vec4f();
