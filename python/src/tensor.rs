@@ -137,10 +137,12 @@ impl Tensor {
             return Err(PyValueError::new_err("the array is not in C order").into());
         }
         let start = std::ptr::with_exposed_provenance::<u8>(address);
-        // SAFETY: an array with no strides in its interface is so many bytes from that address. The
-        // caller holds it, and NumPy resizes no array that another object refers to.
-        let bytes =
-            if length > 0 { unsafe { std::slice::from_raw_parts(start, length) } } else { &[] };
+        let bytes = match length {
+            0 => &[],
+            // SAFETY: an array with no strides in its interface is so many bytes from that address.
+            // The caller holds it, and NumPy resizes no array that another object refers to.
+            _ => unsafe { std::slice::from_raw_parts(start, length) },
+        };
         make(py, || heapwise::Tensor::from_bytes(&device.0, dtype, &shape, bytes))
     }
 

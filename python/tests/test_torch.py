@@ -415,7 +415,9 @@ def test_an_op_on_lists_gives_what_it_does_on_the_cpu(op, dtype, monkeypatch):
         results = op(first, *rest, **options)
         return results, first, [x._version > old for x, old in zip(first, versions, strict=True)]
 
-    close(outcome(HERE), outcome("cpu"), 2 * torch.finfo(dtype).eps if dtype.is_floating_point else 0)
+    close(
+        outcome(HERE), outcome("cpu"), 2 * torch.finfo(dtype).eps if dtype.is_floating_point else 0
+    )
 
 
 def test_lists_whose_tensors_meet_are_taken_in_order():

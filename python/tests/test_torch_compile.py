@@ -175,7 +175,10 @@ def test_a_graph_break_does_not_lead_dynamo_into_the_kernels(traces):
     ("shape", "resize"),
     [
         ((2, 3, 4, 5), lambda x: F.interpolate(x, scale_factor=2)),
-        ((2, 3, 4, 5), lambda x: F.interpolate(x, size=(7, 3), mode="bilinear", align_corners=True)),
+        (
+            (2, 3, 4, 5),
+            lambda x: F.interpolate(x, size=(7, 3), mode="bilinear", align_corners=True),
+        ),
         ((2, 3, 4, 5), lambda x: F.interpolate(x, scale_factor=1.7, mode="bicubic")),
         ((2, 3, 9, 8), lambda x: F.interpolate(x, size=4, mode="bilinear", antialias=True)),
         ((2, 3, 5), lambda x: F.interpolate(x, scale_factor=1.5, mode="nearest-exact")),

@@ -54,7 +54,8 @@ def test_the_manual_lists_the_ops():
     rows = {
         "The engine's ops": lowered | {"scaled_dot_product_attention"},
         "Other ops of PyTorch's, on the device": composed,
-        "PyTorch's own kernel, on the host": hosted - names([*kernels, *_storage.KERNELS, *_storage.VIEWS]),
+        "PyTorch's own kernel, on the host": hosted
+        - names([*kernels, *_storage.KERNELS, *_storage.VIEWS]),
     }
     table = "".join(f"| {how} | `{'` `'.join(sorted(ops))}` |\n" for how, ops in rows.items())
     if os.environ.get("HEAPWISE_BLESS"):

@@ -75,7 +75,9 @@ def _memories(lists: Sequence[Sequence[torch.Tensor]]) -> list[list[_memory.Memo
 def _are_independent(targets: list[_memory.Memory], *others: list[_memory.Memory]) -> bool:
     """Whether no place of the lists reads what another writes."""
     places = {id(x): at for at, x in enumerate(targets)}
-    return all(places.get(id(x), at) == at for own in (targets, *others) for at, x in enumerate(own))
+    return all(
+        places.get(id(x), at) == at for own in (targets, *others) for at, x in enumerate(own)
+    )
 
 
 def _is_real(number: Any) -> bool:
@@ -133,7 +135,9 @@ def _kernel(op: Any, rule: _Rule, list_count: int, /, *args: Any, **kwargs: Any)
 def _kernels() -> Iterator[tuple[Any, Callable[..., Any]]]:
     for name, rule in _RULES.items():
         for packet in (getattr(aten, f"_foreach_{name}{end}") for end in ("", "_")):
-            for form in {"default", "List", "Scalar", "ScalarList", "Tensor"} & {*packet.overloads()}:
+            for form in {"default", "List", "Scalar", "ScalarList", "Tensor"} & {
+                *packet.overloads()
+            }:
                 op = getattr(packet, form)
                 list_count = sum(str(own.type) == "List[Tensor]" for own in op._schema.arguments)
                 yield op, functools.partial(_kernel, op, rule, list_count)

@@ -45,10 +45,16 @@ def _interpolate(op: Any, mode: str, x: torch.Tensor, size: Any, *settings: Any)
 
 
 def register() -> None:
-    torch.library.register_fake("heapwise::resize", lambda x, _, size, *__: _with_size(x, size), lib=library)
-    torch.library.register_fake("heapwise::resize_backward", lambda g, size, *_: _with_size(g, size), lib=library)
+    torch.library.register_fake(
+        "heapwise::resize", lambda x, _, size, *__: _with_size(x, size), lib=library
+    )
+    torch.library.register_fake(
+        "heapwise::resize_backward", lambda g, size, *_: _with_size(g, size), lib=library
+    )
     torch.library.register_autograd("heapwise::resize", _backward, setup_context=_save, lib=library)
     for mode, names in MODES.items():
         for op in (getattr(torch.ops.aten, name).vec for name in names.split()):
             # Only a trace runs such a kernel.
-            op.py_impl(torch._C.DispatchKey.AutogradPrivateUse1)(functools.partial(_interpolate, op, mode))
+            op.py_impl(torch._C.DispatchKey.AutogradPrivateUse1)(
+                functools.partial(_interpolate, op, mode)
+            )

@@ -119,7 +119,10 @@ class Segment:
         is_here = self._device.type == _state.NAME
         operands = [(known[node], self._orders[node]) for node in self._tensors]
         if is_here:
-            values = [_memory.read(x) if order is None else _memory.read_in_order(x, order) for x, order in operands]
+            values = [
+                _memory.read(x) if order is None else _memory.read_in_order(x, order)
+                for x, order in operands
+            ]
             device = _state.device()
         else:
             values = [_permuted(hw.from_dlpack(x.detach()), order) for x, order in operands]
@@ -137,4 +140,7 @@ class Segment:
         if is_here:
             return [_memory.wrap(_restored(x, order), order) for x, order in results]
         shared = ((torch.from_dlpack(x), order) for x, order in results)
-        return [(x if order is None else x.permute(_memory.inverse(order))).detach() for x, order in shared]
+        return [
+            (x if order is None else x.permute(_memory.inverse(order))).detach()
+            for x, order in shared
+        ]

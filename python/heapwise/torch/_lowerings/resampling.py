@@ -97,7 +97,9 @@ def _whole_resize(x: Tensor, mode: str, size: Any, aligns_corners: bool, scales:
 
 @lower("heapwise::resize_backward")
 def _whole_resize_backward(g: Tensor, old_size: Sequence[int], *settings: Any) -> Any:
-    return pull_back(_whole_resize, g, [True], placeholder([*g.shape[:2], *old_size], g), *settings)[0]
+    return pull_back(
+        _whole_resize, g, [True], placeholder([*g.shape[:2], *old_size], g), *settings
+    )[0]
 
 
 @lower("grid_sampler_2d")
