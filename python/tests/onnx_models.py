@@ -171,8 +171,8 @@ def decode_bound(session, prompt, count, width):
     return tokens[len(prompt) :], first
 
 
-def decoder(device, path, width, count=20, limit=0.02):
-    expected, logits = decode_growing(reference(path), PROMPT, count, width)
+def decoder(device, path, width, count=20, limit=0.02, unfused=None):
+    expected, logits = decode_growing(reference(unfused or path), PROMPT, count, width)
     for decode, bind in [(decode_bound, "cache"), (decode_growing, None)]:
         session = InferenceSession(path, device=device, bind=bind)
         tokens, own = decode(session, PROMPT, count, width)
@@ -215,6 +215,10 @@ def main():
     parser.add_argument("names", nargs="*", help=f"of {', '.join(CHECKS)}; all by default")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--decoder", help="only this file from onnxruntime-genai's builder")
+    parser.add_argument(
+        "--unfused",
+        help="its export with fuse_qk_norm_gqa=false, which onnxruntime's CPU needs of a Qwen3",
+    )
     parser.add_argument("--width", type=int, default=128, help="of that decoder's heads")
     parser.add_argument("--tokens", type=int, default=20, help="that it decodes")
     given = parser.parse_args()
@@ -222,7 +226,7 @@ def main():
     checks = {name: CHECKS[name] for name in given.names or CHECKS}
     if given.decoder:
         settings = {"path": given.decoder, "width": given.width, "count": given.tokens}
-        checks = {given.decoder: functools.partial(decoder, **settings)}
+        checks = {given.decoder: functools.partial(decoder, **settings, unfused=given.unfused)}
     failures = 0
     for name, check in checks.items():
         for agrees, report in check(given.device):
