@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         so_do_those_of_hybrids_and_of_sliding_windows,
         a_shared_prefix_is_computed_once on BACKENDS,
         a_long_prompt_is_prefilled_beside_a_running_decode,
+        a_cache_of_whole_contexts_runs_a_whole_batch,
         a_mixed_batch_gives_each_family_its_own_tokens,
         requests_come_from_many_threads,
         no_request_is_lost_with_a_device_or_to_a_refusal,
@@ -168,6 +169,16 @@ fn a_long_prompt_is_prefilled_beside_a_running_decode() {
         // It got a token for each of the ten chunks.
         assert!(long.is_finished() && short.is_ready(10) && !short.is_ready(11), "{model}");
     }
+}
+
+fn a_cache_of_whole_contexts_runs_a_whole_batch() {
+    let session = Session::new(&load(path(QWEN3)).unwrap(), &sizes(32, 4, 0), None).unwrap();
+    let _requests = [1, 2, 3, 4].map(|id| {
+        let request = session.submit(&[id; 20], RequestOptions::new(99)).unwrap();
+        request.token(0).unwrap();
+        request
+    });
+    assert_eq!((session.stats().running, session.stats().free_blocks), (4, 0));
 }
 
 /// The context is no longer than any window, so that those models can mix too.

@@ -30,14 +30,15 @@ impl Scheduler {
     /// Admits the first waiting sequence if it has room, and if it suits a pass of that many `tokens`.
     fn admit_next(&mut self, tokens: Option<usize>) -> bool {
         let running = self.running().count();
+        let growing = self.running().filter(|own| own.may_outgrow_its_blocks()).count();
         let Some(first) = self.waiting.first_entry().filter(|_| running < self.most_running) else {
             return false;
         };
         let sequence = first.get();
-        // A block is left for each running sequence, which would otherwise soon take this one's.
+        // A block is left for each sequence that may grow, which would otherwise soon take this one's.
         let (length, spare) = match self.is_lockstep {
             true => (sequence.tokens.len() + sequence.left, 0),
-            false => (sequence.tokens.len(), running),
+            false => (sequence.tokens.len(), growing),
         };
         let Some(cached) = self.cache.offer(sequence, length, spare) else {
             self.is_short_of_blocks = true;

@@ -1,6 +1,7 @@
 //! A request, as the scheduler holds it.
 
 use super::blocks::Lease;
+use crate::generate::BLOCK_LEN;
 use crate::generate::runner::Seat;
 use crate::{Config, Error, FinishReason, GeneratorOptions, RequestOptions, Result};
 
@@ -55,6 +56,11 @@ impl Sequence {
     /// Those that may come from the cache. The last must always be run, for its logits.
     pub(super) fn reusable(&self) -> &[u32] {
         &self.tokens[..if self.options.reuses_cache { self.tokens.len() - 1 } else { 0 }]
+    }
+
+    /// Its very last token is never cached.
+    pub(super) fn may_outgrow_its_blocks(&self) -> bool {
+        self.tokens.len() + self.left - 1 > self.lease.blocks.len() * BLOCK_LEN
     }
 
     /// The ids of its next pass.
