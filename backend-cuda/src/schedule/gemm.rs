@@ -8,6 +8,7 @@
 use heapwise_backend::{Linear, View};
 
 use super::linear::{MAX_PARTS, addend_dtype, specialise, weights};
+use super::matvec::height;
 use super::{Params, Schedule, Target, WARP, shape};
 use crate::compiler::Variant;
 use crate::driver::{Geometry, TensorMap};
@@ -85,8 +86,7 @@ pub fn supports(target: Target, linear: &Linear) -> bool {
     let launches = parts.len() + 2 * usize::from(gate.is_some()) + usize::from(epilogue.is_some());
     let is_short =
         || Tile::fastest(target, linear).nanoseconds(target, linear) <= launches * MAX_NANOSECONDS;
-    let columns: usize = weights(linear).map(|weight| weight.shape[0]).sum();
-    let streams_weights = x.shape[0] <= SIDE && 3 * columns >= SIDE * target.multiprocessors;
+    let streams_weights = x.shape[0] <= SIDE && 3 * height(linear) >= SIDE * target.multiprocessors;
     target.has_warp_groups()
         && target.multiplies(x.dtype)
         && norm.is_none()

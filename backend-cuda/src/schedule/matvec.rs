@@ -65,7 +65,7 @@ struct Tiling {
 }
 
 /// The rows of all the weights.
-fn height(linear: &Linear) -> usize {
+pub fn height(linear: &Linear) -> usize {
     weights(linear).map(|weight| weight.shape[0]).sum()
 }
 

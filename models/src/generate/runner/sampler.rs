@@ -100,11 +100,11 @@ impl Sampler {
         seated: impl Iterator<Item = Option<&'a RequestOptions>> + Clone,
         rows: usize,
     ) -> Result<(), Error> {
-        let requests = seated.clone().flatten();
+        let mut requests = seated.clone().flatten();
         let most = requests.clone().map(|own| own.top_logprobs).max().unwrap_or(0);
         self.stages = Stages {
             cover: Sampling::covering(requests.clone().map(|own| &own.sampling)),
-            has_bias: requests.into_iter().any(RequestOptions::has_bias),
+            has_bias: requests.any(RequestOptions::has_bias),
             top_logprobs: if most > 0 { most.next_power_of_two().min(self.vocab_size) } else { 0 },
         };
         if self.stages == Stages::default() {

@@ -29,11 +29,11 @@ impl Scheduler {
 
     /// Admits the first waiting sequence if it has room, and if it suits a pass of that many `tokens`.
     fn admit_next(&mut self, tokens: Option<usize>) -> bool {
-        let running = self.running().count();
-        let growing = self.running().filter(|own| own.may_outgrow_its_blocks()).count();
-        let Some(first) = self.waiting.first_entry().filter(|_| running < self.most_running) else {
+        if self.waiting.is_empty() || self.running().count() >= self.most_running {
             return false;
-        };
+        }
+        let growing = self.running().filter(|own| own.may_outgrow_its_blocks()).count();
+        let first = self.waiting.first_entry().expect("one is waiting");
         let sequence = first.get();
         // A block is left for each sequence that may grow, which would otherwise soon take this one's.
         let (length, spare) = match self.is_lockstep {
