@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 
 use heapwise::prelude::*;
 use heapwise_models::architecture::Role;
-use heapwise_models::{Config, Decoder, Generator, GeneratorOptions, MemoryTarget, Overflow};
+use heapwise_models::{
+    Config, Decoder, Generator, GeneratorOptions, MemoryTarget, Overflow, Token,
+};
 
 use super::check::{self, References, generate};
 use crate::Result;
@@ -78,7 +80,10 @@ impl Work {
         } else {
             check::against_prefill(generator, &prompts[0], &rows[0])?;
         }
-        let (before, mut seed) = (decoder.expert_cache()?, 1);
+        let compare = |rows: &[Vec<Token>], expected: &[Vec<Token>]| {
+            rows.iter().zip(expected).try_for_each(|(a, b)| check::compare(a, b, dtype))
+        };
+        let (before, mut seed, mut unchecked) = (decoder.expert_cache()?, 1, Vec::new());
         let reading = meter.time(decoder.device(), || {
             // A cache of experts would still hold those of the last sample, so there each has new prompts.
             seed += u64::from(before.bytes > 0);
@@ -86,17 +91,24 @@ impl Work {
             // A decode keeps its prompt in the cache from one sample to the next.
             let (again, timings) = generate(generator, &prompts, self.steps + 1, self.steps > 0)?;
             if seed == 1 {
-                again.iter().zip(&rows).try_for_each(|(a, b)| check::compare(a, b, dtype))?;
+                compare(&again, &rows)?;
+            } else {
+                unchecked.push((prompts, again));
             }
             Ok(if self.steps == 0 { timings.prefill } else { timings.decode }.as_secs_f64())
         })?;
+        let hit_rate = decoder.expert_cache()?.since(before).hit_rate();
+        // These are repeated last, since a repeat would warm the cache and count in its hit rate.
+        for (prompts, timed) in unchecked {
+            compare(&timed, &generate(generator, &prompts, self.steps + 1, false)?.0)?;
+        }
         let tokens = self.batch * if self.steps == 0 { self.prompt } else { self.steps };
         let reading = reading.in_tokens(tokens);
         let reading = match self.bytes(meter)? {
             Some(bytes) => reading.doing(bytes, 0),
             None => reading,
         };
-        Ok((reading, decoder.expert_cache()?.since(before).hit_rate()))
+        Ok((reading, hit_rate))
     }
 
     /// What a sample cannot avoid reading: the weights and the cache, once for each pass. With experts,
