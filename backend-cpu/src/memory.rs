@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use heapwise_backend::{BackendError, BackendResult, Buffer, SYSTEM_MEMORY};
+use memmap2::MmapMut;
 
 use crate::simd::LINE;
 
@@ -22,6 +23,10 @@ pub struct Allocation {
 
 enum Owner {
     Block(NonNull<[u8]>),
+    /// Whole pages. `malloc` would keep those of a dropped tensor, and zero them on one thread for the next.
+    Pages {
+        _map: MmapMut,
+    },
     /// A buffer that another device keeps in system memory.
     Lender {
         _buffer: Buffer,
@@ -42,22 +47,28 @@ impl Allocation {
         let limit = SYSTEM_MEMORY.map_or(u64::MAX, |memory| memory.ram + memory.swap);
         let reserve = |held: u64| held.checked_add(bytes).filter(|&total| total <= limit);
         HELD.fetch_update(Relaxed, Relaxed, reserve).map_err(|_| BackendError::OutOfMemory)?;
-        // Aligned by hand, since an allocator zeroes an aligned block by touching all its pages.
-        let alignment = if bytes >= HUGE_PAGE as u64 { HUGE_PAGE } else { LINE };
-        let padded = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_add(alignment));
-        let Some(block) = padded.and_then(|len| bytemuck::try_zeroed_slice_box(len).ok()) else {
+        let make = if bytes >= HUGE_PAGE as u64 { Self::pages } else { Self::block };
+        usize::try_from(bytes).ok().and_then(make).ok_or_else(|| {
             HELD.fetch_sub(bytes, Relaxed);
-            return Err(BackendError::OutOfMemory);
-        };
-        let (block, bytes) = (NonNull::from(Box::leak(block)), bytes as usize);
-        let start = block.as_ptr().cast::<u8>().map_addr(|at| at.next_multiple_of(alignment));
+            BackendError::OutOfMemory
+        })
+    }
+
+    fn block(bytes: usize) -> Option<Self> {
+        // Aligned by hand, since an allocator zeroes an aligned block by touching all its pages.
+        let block = NonNull::from(Box::leak(bytemuck::try_zeroed_slice_box(bytes + LINE).ok()?));
+        let start = block.as_ptr().cast::<u8>().map_addr(|at| at.next_multiple_of(LINE));
+        Some(Self { owner: Owner::Block(block), start, bytes })
+    }
+
+    fn pages(bytes: usize) -> Option<Self> {
+        let mut map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?;
+        let skipped = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        // The system may refuse the advice.
         #[cfg(target_os = "linux")]
-        if bytes >= HUGE_PAGE {
-            // SAFETY: the range is whole pages of the block, and the advice, which the system may
-            // refuse, does not change their contents.
-            unsafe { libc::madvise(start.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
-        }
-        Ok(Self { owner: Owner::Block(block), start, bytes })
+        let _ = map.advise_range(memmap2::Advice::HugePage, skipped, bytes - bytes % HUGE_PAGE);
+        let start = map.as_mut_ptr().wrapping_add(skipped);
+        Some(Self { owner: Owner::Pages { _map: map }, start, bytes })
     }
 
     /// The memory of another device's buffer, if the host can read it where it is.
@@ -96,9 +107,12 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Owner::Block(block) = self.owner else { return };
-        // SAFETY: the block came from `Box::leak`, and is freed only here.
-        drop(unsafe { Box::from_raw(block.as_ptr()) });
+        match self.owner {
+            // SAFETY: the block came from `Box::leak`, and is freed only here.
+            Owner::Block(block) => drop(unsafe { Box::from_raw(block.as_ptr()) }),
+            Owner::Pages { .. } => {}
+            Owner::Lender { .. } | Owner::Foreign => return,
+        }
         HELD.fetch_sub(self.bytes as u64, Relaxed);
     }
 }
