@@ -4,7 +4,7 @@
 //
 // or the second product alone. A pair is a token and one of its choices, counted in that order.
 //
-// Macros: X, WEIGHT, GATE_WEIGHT, GATED, and that of epilogue.cuh.
+// Macros: X, OUT, WEIGHT, GATE_WEIGHT, GATED, and that of epilogue.cuh.
 #pragma once
 #include "blocks.cuh"
 #include "epilogue.cuh"
@@ -16,7 +16,7 @@ struct Product {
     // With no gate, both are the weight.
     View<const void, 3> weight, gate;
     View<const i32, 2> ids;
-    View<X, 3> out;
+    View<OUT, 3> out;
     u32 experts, n, k, base, keep_missing;
     // `blocks` share the columns of the result.
     Divisor choices, blocks;

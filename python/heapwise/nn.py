@@ -151,16 +151,18 @@ def gated_delta_rule(
     beta: Tensor,
     past: Tensor,
     scale: float,
+    tiles_heads: bool = False,
 ) -> Tensor:
     """For each token: `S = exp(decay) S`, `S += beta (v - S k) k.T`, and the result `scale S q`.
 
     `q`, `k` and `v` are `[batch, tokens, heads, width]`, and `decay` and `beta` have the first three
     axes of `v`. `state` is float32 `[batch, heads of v, width of v, width of k]`, and changes in
     place. It starts from zeros at position 0, and a token with `past[b] + t < 0` is skipped.
+    Neighbouring heads of `v` share one of `k`, or with `tiles_heads` head `h` uses `h % heads of k`.
     """
     _temporaries.refuse(state, _temporaries.AS_ARGUMENT)
     operands = [handle(own) for own in (q, k, v, decay, beta, past)]
-    return Tensor(_native.gated_delta_rule(handle(state), operands, scale))
+    return Tensor(_native.gated_delta_rule(handle(state), operands, scale, tiles_heads))
 
 
 def causal_conv1d(state: Tensor, x: Tensor, weight: Tensor, /, *, past: Tensor) -> Tensor:

@@ -151,9 +151,12 @@ pub fn gated_delta_rule(
     state: Handle,
     operands: [Given; 6],
     scale: f32,
+    tiles_heads: bool,
 ) -> Result<Tensor> {
     let [q, k, v, decay, beta, past] = operands.each_ref().map(|given| &given.0);
-    let step = |state: &mut _| nn::gated_delta_rule(state, [q, k, v], decay, beta, past, scale);
+    let mut options = nn::DeltaRuleOptions::new(scale);
+    options.tiles_heads = tiles_heads;
+    let step = |state: &mut _| nn::gated_delta_rule(state, [q, k, v], decay, beta, past, options);
     state.0.write(py, step).map(Into::into)
 }
 

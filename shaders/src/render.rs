@@ -34,6 +34,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "experts/route",
     "experts/sort",
     "experts/tiled",
+    "fused/causal_convolution",
     "fused/delta_rule",
     "fused/depthwise",
     "fused/normalize",

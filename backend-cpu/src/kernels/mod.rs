@@ -1,6 +1,7 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
+mod causal_convolution;
 mod delta_rule;
 mod expr;
 mod group_norm;
@@ -59,6 +60,7 @@ pub fn supports(kernel: &Step) -> bool {
         Step::Rope(rope) => rope::supports(rope),
         Step::Route(step) => route::supports(step),
         Step::DeltaRule(step) => delta_rule::supports(step),
+        Step::CausalConvolution(step) => causal_convolution::supports(step),
         Step::GroupedLinear(step) => matmul::grouped::supports(step),
         Step::Map(_)
         | Step::Reduce(_)
@@ -111,6 +113,7 @@ impl Phases {
             Step::GroupedLinear(step) => matmul::grouped::add(self, isa, step),
             Step::Route(step) => route::add(self, isa, step),
             Step::DeltaRule(step) => delta_rule::add(self, isa, step),
+            Step::CausalConvolution(step) => causal_convolution::add(self, isa, step),
             Step::Convolution(step) => windows::add_convolution(self, isa, step),
             Step::Pool(step) => windows::add_pool(self, isa, step),
             Step::Resample(step) => resample::add(self, isa, step),

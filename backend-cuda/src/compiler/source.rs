@@ -24,6 +24,7 @@ pub const FILES: &[File] = files![
     "attention_rows.cu",
     "attention_tiles.cu",
     "blocks.cuh",
+    "causal_convolution.cu",
     "common.cuh",
     "convolution.cu",
     "decode.cu",

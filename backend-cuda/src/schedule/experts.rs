@@ -1,6 +1,6 @@
 //! Top-k routing, and the grouped matmul.
 
-use heapwise_backend::{DType, GroupedLinear, Route};
+use heapwise_backend::{DType, GroupedLinear, Route, View};
 
 use super::blocks::weight_type;
 use super::expr::statements;
@@ -15,6 +15,8 @@ const MAX_EXPERTS: usize = 1023;
 const WARPS: usize = 4;
 /// The rows of weights that share a warp's cost of making integers of `x`.
 const INTEGER_ROWS: usize = 8;
+/// The most warps of a block that adds up a token's choices.
+const COMBINING_WARPS: usize = 8;
 /// The most pairs in a tile.
 const TILE: usize = 64;
 
@@ -23,11 +25,20 @@ pub fn supports_route(step: &Route) -> bool {
 }
 
 pub fn supports_grouped_linear(step: &GroupedLinear) -> bool {
+    if !step.is_plain() {
+        return !step.shares_experts() && suits_integers(step);
+    }
     step.weights().all(|weight| !weight.dtype.is_quantized()) || is_aligned(step, 8)
 }
 
 fn is_aligned(step: &GroupedLinear, elements: usize) -> bool {
-    vector_width(elements, step.weights().chain([&step.x])) > 1
+    let norm = step.norm.as_ref().map(|norm| &norm.weight);
+    vector_width(elements, step.weights().chain(norm).chain([&step.x])) > 1
+}
+
+fn suits_integers(step: &GroupedLinear) -> bool {
+    step.weights().all(|own| own.dtype == step.weight.dtype && takes_integers(&step.x, own))
+        && is_aligned(step, 32)
 }
 
 fn in_warps(blocks: usize, warps: usize) -> Geometry {
@@ -40,6 +51,7 @@ fn start(kernel: &'static str, step: &GroupedLinear, blocks: usize) -> (Variant,
     let gate_weight = gate.as_ref().map_or(weight, |gate| &gate.weight);
     let variant = Variant::new(kernel)
         .define("X", x.dtype)
+        .define("OUT", out.dtype)
         .define("WEIGHT", weight_type(weight.dtype))
         .define("GATE_WEIGHT", weight_type(gate_weight.dtype))
         .define("GATED", gate.is_some())
@@ -71,13 +83,8 @@ impl Schedule {
         {
             return self.grouped_tiles(step);
         }
-        if step.weights().all(|own| own.dtype == step.weight.dtype && takes_integers(&step.x, own))
-            && is_aligned(step, 32)
-        {
-            let blocks = n.div_ceil(WARPS * INTEGER_ROWS / step.weights().count());
-            let (variant, params) = start("experts_integers", step, blocks);
-            let geometry = in_warps(step.ids.len() * blocks, WARPS);
-            return self.launch(variant.define("ROWS", INTEGER_ROWS), geometry, params);
+        if suits_integers(step) {
+            return self.grouped_integers(step);
         }
         let is_packed = step.weights().all(|weight| weight.dtype.is_quantized());
         let vector = match is_aligned(step, 8) {
@@ -92,6 +99,32 @@ impl Schedule {
             in_warps(step.ids.len() * blocks, WARPS),
             params,
         );
+    }
+
+    fn grouped_integers(&mut self, step: &GroupedLinear) {
+        let ([_, n, k], [tokens, choices]) = (shape(&step.weight), shape(&step.ids));
+        let (columns, rows, warps) = match step.combine {
+            Some(_) => {
+                (INTEGER_ROWS, tokens, (choices * k / 32).div_ceil(WARP).min(COMBINING_WARPS))
+            }
+            None => (WARPS * INTEGER_ROWS / step.weights().count(), tokens * choices, WARPS),
+        };
+        let blocks = n.div_ceil(columns);
+        let norm = step.norm.as_ref().map(|norm| &norm.weight);
+        let weights = step.combine.as_ref().map(|own| &own.weights);
+        let addend = step.combine.as_ref().and_then(|own| own.addend.as_ref());
+        let dtype = |view: Option<&View>| view.unwrap_or(&step.x).dtype;
+        let (variant, params) = start("experts_integers", step, blocks);
+        let variant = variant
+            .define("ROWS", INTEGER_ROWS)
+            .define("NORMED", norm.is_some())
+            .define("NORM", dtype(norm))
+            .define("COMBINED", weights.is_some())
+            .define("WEIGHTS", dtype(weights))
+            .define("ADDEND", dtype(addend));
+        let params = params.optional(norm, 1).optional(weights, 2).optional(addend, 3);
+        let params = params.divisors([k / 32]).word(step.norm.as_ref().map_or(0.0, |own| own.eps));
+        self.launch(variant, in_warps(rows * blocks, warps), params);
     }
 
     fn grouped_tiles(&mut self, step: &GroupedLinear) {

@@ -3,6 +3,7 @@
 mod attention;
 mod attention_gradient;
 mod blocks;
+mod causal_convolution;
 mod copy;
 mod delta_rule;
 mod experts;
@@ -117,6 +118,7 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         Step::GroupedLinear(step) => experts::supports_grouped_linear(step),
         Step::Route(step) => experts::supports_route(step),
         Step::DeltaRule(step) => delta_rule::supports(step),
+        Step::CausalConvolution(step) => causal_convolution::supports(step),
         Step::SegmentSum(step) => segment_sum::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Attention(attention) => attention::supports(attention),
@@ -216,6 +218,7 @@ impl Schedule {
             Step::GroupedLinear(step) => self.grouped_linear(step),
             Step::Route(step) => self.route(step),
             Step::DeltaRule(step) => self.delta_rule(step),
+            Step::CausalConvolution(step) => self.causal_convolution(step),
             Step::Rope(rope) => self.rope(rope),
             Step::Attention(attention) => self.attention(attention),
             Step::AttentionGradient(step) => self.attention_gradient(step),

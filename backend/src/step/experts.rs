@@ -1,6 +1,6 @@
 //! The steps of a mixture of experts: choosing them, and multiplying by those chosen.
 
-use crate::{Gate, View};
+use crate::{Gate, Norm, View};
 
 /// Fused: the greatest logits of each token, and their softmax.
 ///
@@ -24,11 +24,13 @@ operands!(Route, |Route { logits, weights, ids, .. }, inputs, outputs| {
 
 /// Fused: `out[t, c] = x[t, c] × weight[ids[t, c] - base]ᵀ`, which reads no other expert.
 ///
-/// A gate joins it as it does a [`Linear`](crate::Linear), and the rules of that hold.
+/// A norm and a gate join it as they do a [`Linear`](crate::Linear), and the rules of that hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupedLinear {
     /// Float `[tokens, choices, k]`, with `k` at least 1.
     pub x: View,
+    /// Applied to `x` first.
+    pub norm: Option<Norm>,
     /// Float or quantised `[experts, n, k]`, with at least one expert.
     pub weight: View,
     /// Its weight has the shape of `weight`.
@@ -41,14 +43,30 @@ pub struct GroupedLinear {
     pub all_experts: usize,
     /// Where an id names no expert, leaves the row of `out` alone instead of zeroing it.
     pub keep_missing: bool,
-    /// `[tokens, choices, n]`, in the dtype of `x`.
+    /// Only with no norm, no gate and no `keep_missing`.
+    pub combine: Option<Combine>,
+    /// `[tokens, choices, n]`, in the dtype of `x`. Combined, it is `[tokens, 1, n]`, and may be f32.
     pub out: View,
+}
+
+/// Adds up the results of each token's choices in a [`GroupedLinear`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Combine {
+    /// Float `[tokens, choices]`, which multiply them.
+    pub weights: View,
+    /// Float `[tokens, 1, n]`, such as a residual.
+    pub addend: Option<View>,
 }
 
 impl GroupedLinear {
     /// The weight, and then the gate's.
     pub fn weights(&self) -> impl Iterator<Item = &View> {
         [&self.weight].into_iter().chain(self.gate.as_ref().map(|gate| &gate.weight))
+    }
+
+    /// Whether it has neither a norm nor a sum of the choices.
+    pub fn is_plain(&self) -> bool {
+        self.norm.is_none() && self.combine.is_none()
     }
 
     /// Whether an expert has so many rows, on average, that they should be brought together.
@@ -62,11 +80,20 @@ impl GroupedLinear {
     }
 }
 
-operands!(GroupedLinear, |GroupedLinear { x, weight, gate, ids, out, .. }, inputs, outputs| {
+operands!(GroupedLinear, |GroupedLinear { x, norm, weight, gate, ids, combine, out, .. },
+                          inputs,
+                          outputs| {
     inputs.extend([x, weight]);
     if let Some(Gate { weight, .. }) = gate {
         inputs.push(weight);
     }
     inputs.push(ids);
+    if let Some(Norm { weight, .. }) = norm {
+        inputs.push(weight);
+    }
+    if let Some(Combine { weights, addend }) = combine {
+        inputs.push(weights);
+        inputs.extend(addend);
+    }
     outputs.push(out);
 });

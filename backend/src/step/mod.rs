@@ -34,6 +34,7 @@ macro_rules! operands {
 }
 
 mod attention;
+mod causal_convolution;
 mod convolution;
 mod custom;
 mod delta_rule;
@@ -54,6 +55,7 @@ mod sort;
 use std::hash::{Hash, Hasher};
 
 pub use attention::*;
+pub use causal_convolution::*;
 pub use convolution::*;
 pub use custom::*;
 pub use delta_rule::*;
@@ -130,6 +132,7 @@ steps! {
     GroupedLinear = |_| "grouped_linear",
     Route = |_| "route",
     DeltaRule = |_| "delta_rule",
+    CausalConvolution = |_| "causal_convolution",
     Convolution = |_| "convolution",
     Pool = |_| "pool",
     Resample = |_| "resample",
@@ -160,6 +163,7 @@ impl Step {
             | Self::GroupedLinear(_)
             | Self::Route(_)
             | Self::DeltaRule(_)
+            | Self::CausalConvolution(_)
             | Self::Convolution(_)
             | Self::Pool(_)
             | Self::Resample(_)

@@ -1,9 +1,24 @@
 //! Fuses a convolution's epilogue.
 
-use heapwise_backend::{Convolution, ConvolutionEpilogue, DType, Map, Step, View};
+use heapwise_backend::{
+    CausalConvolution, Convolution, ConvolutionEpilogue, DType, Map, Step, View,
+};
 
 use super::linear::self_contained;
 use super::{Fusion, Merger};
+
+/// Any function of a causal convolution alone, such as SiLU.
+pub(super) fn causal_epilogue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
+    let Step::Map(map @ Map { inputs, out, .. }) = merger.step(at)? else { return None };
+    let [sums] = &inputs[..] else { return None };
+    let (maker_at, Step::CausalConvolution(step)) = merger.maker(sums)? else { return None };
+    if step.epilogue.is_some() || sums.slot != step.out.slot || out.dtype != sums.dtype {
+        return None;
+    }
+    let (epilogue, layout) = (Some(self_contained(map, |_| 1)?), out.reshape(&step.out.shape)?);
+    let merged = CausalConvolution { epilogue, out: out.with_layout(layout), ..step.clone() };
+    merger.offer(&[maker_at, at], Step::CausalConvolution(merged))
+}
 
 /// Any function of a convolution and other floats, such as a batch norm, a residual and a ReLU.
 pub(super) fn epilogue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {

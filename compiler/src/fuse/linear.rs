@@ -1,4 +1,4 @@
-//! Fuses a linear layer's prologue and epilogue.
+//! Fuses linear layers with each other, and with their epilogues.
 
 use heapwise_backend::{
     BinaryOp, DType, Epilogue, Expr, Gate, Linear, Map, Op, Step, Uniform, View,
@@ -152,15 +152,4 @@ pub(super) fn siblings(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     }
     let merged = Linear::new(linear.x.clone(), parts);
     merger.offer(&[sibling_at, at], Step::Linear(merged))
-}
-
-/// The norm that makes a matmul's input.
-pub(super) fn norm(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
-    let Step::Linear(linear @ Linear { norm: None, .. }) = merger.step(at)? else { return None };
-    let (norm_at, Step::RmsNorm(norm)) = merger.maker(&linear.x)? else { return None };
-    if norm.out.shape != linear.x.shape || !merger.is_private(norm.out.slot, &[at, norm_at]) {
-        return None;
-    }
-    let merged = Linear { x: norm.x.clone(), norm: Some(norm.norm.clone()), ..linear.clone() };
-    merger.offer(&[at, norm_at], Step::Linear(merged))
 }

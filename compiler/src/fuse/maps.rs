@@ -12,6 +12,8 @@ const MAX_REPEATED_NODES: usize = 3;
 const MAX_RECOMPUTED_NODES: usize = 12;
 const MAX_READERS: usize = 8;
 const MIN_CACHED_REPEATS: usize = 16;
+/// A map of up to so many elements costs little but its launch.
+const SMALL: usize = 1 << 10;
 
 /// Computes an input of a map or a reduction where it is used.
 pub(super) fn inline(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
@@ -80,17 +82,35 @@ fn substitute(user: &Map, maker: &Map) -> Option<Map> {
 pub(super) fn side_outputs(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
     let Step::Map(later) = merger.step(at)? else { return None };
     later.inputs.iter().filter(|input| input.span() >= input.len()).find_map(|input| {
-        let earlier_at = *merger.users(input.slot).range(..at).next_back()?;
-        let Step::Map(earlier) = merger.step(earlier_at)? else { return None };
-        let is_packed = earlier.out.dtype.is_quantized() || later.out.dtype.is_quantized();
-        if is_packed || earlier.out.len() != later.out.len() {
-            return None;
-        }
-        let members = [at, earlier_at];
-        let [earlier, later] = in_one_shape([earlier.clone(), later.clone()])?;
-        let merged = join(&earlier, &later, |slot| merger.is_private(slot, &members))?;
-        merger.offer(&members, Step::Map(merged))
+        offer_both(merger, *merger.users(input.slot).range(..at).next_back()?, at)
     })
+}
+
+/// Joins two small maps of the results of one step, such as the gates of linear attention.
+pub(super) fn small_neighbours(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
+    let Step::Map(later) = merger.step(at)? else { return None };
+    later.inputs.iter().filter(|_| later.out.len() <= SMALL).find_map(|input| {
+        let (_, maker @ Step::Linear(_)) = merger.sole_writer(input.slot)? else { return None };
+        let mut siblings = maker.outputs().into_iter().filter(|out| out.slot != input.slot);
+        siblings.find_map(|out| {
+            offer_both(merger, *merger.users(out.slot).range(..at).next_back()?, at)
+        })
+    })
+}
+
+fn offer_both(merger: &Merger<'_>, earlier_at: usize, at: usize) -> Option<Fusion> {
+    let (Step::Map(earlier), Step::Map(later)) = (merger.step(earlier_at)?, merger.step(at)?)
+    else {
+        return None;
+    };
+    let is_packed = earlier.out.dtype.is_quantized() || later.out.dtype.is_quantized();
+    if is_packed || earlier.out.len() != later.out.len() {
+        return None;
+    }
+    let members = [at, earlier_at];
+    let [earlier, later] = in_one_shape([earlier.clone(), later.clone()])?;
+    let merged = join(&earlier, &later, |slot| merger.is_private(slot, &members))?;
+    merger.offer(&members, Step::Map(merged))
 }
 
 fn in_one_shape(mut maps: [Map; 2]) -> Option<[Map; 2]> {

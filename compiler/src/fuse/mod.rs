@@ -1,12 +1,14 @@
 //! Merges neighbouring steps into the device's fused kernels.
 //!
-//! `linear`, `convolution`, `rope` and `maps` say which steps could be one. `merge` decides whether that
-//! is safe, and whether the device wants it.
+//! `merge` decides whether a fusion is safe, and whether the device wants it. The other modules say which
+//! steps could be one.
 
 mod convolution;
+mod experts;
 mod linear;
 mod maps;
 mod merge;
+mod norm;
 mod rope;
 
 use merge::{Fusion, Merger};
@@ -17,17 +19,20 @@ use crate::{Context, Sequence};
 type Rule = fn(&Merger<'_>, usize) -> Option<Fusion>;
 
 /// Each rule sees the results of those before it.
-const RULES: [Rule; 11] = [
+const RULES: [Rule; 14] = [
     linear::gate,
     linear::addend,
     linear::siblings,
-    linear::norm,
+    norm::prologue,
     rope::siblings,
     rope::norms,
     rope::cached_part,
     rope::copied_part,
     maps::inline,
+    experts::combine,
+    experts::addend,
     convolution::epilogue,
+    convolution::causal_epilogue,
     // Last, since the other rules for linear steps take no account of an epilogue.
     linear::epilogue,
 ];
@@ -43,7 +48,9 @@ pub(crate) fn fuse(sequence: &mut Sequence, context: &Context<'_>) {
 
 /// Joins the maps that are left, once it is known which of them write in place.
 pub(crate) fn fuse_outputs(sequence: &mut Sequence, context: &Context<'_>) {
-    (0..sequence.len()).for_each(|at| apply(sequence, context, maps::side_outputs, at));
+    for rule in [maps::side_outputs, maps::small_neighbours] {
+        (0..sequence.len()).for_each(|at| apply(sequence, context, rule, at));
+    }
 }
 
 fn apply(sequence: &mut Sequence, context: &Context<'_>, rule: Rule, at: usize) {

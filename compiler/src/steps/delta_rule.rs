@@ -62,7 +62,6 @@ impl Rules for DeltaRule {
     }
 }
 
-/// In 64 bits, because a past may be any `i32`.
 fn position<'a>(f: &'a ExprBuilder, step: &DeltaRule, token: usize) -> ExprRef<'a> {
-    f.load(&step.past.leading(5)).cast(Scalar::I64) + f.long(i64::from(step.offset) + token as i64)
+    f.first_position(&step.past, step.offset + token as i32)
 }

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use heapwise_backend::DType::F32;
-use heapwise_backend::{GroupedLinear, Map, ReduceOp, Route, Scalar, Step, UnaryOp, View};
+use heapwise_backend::{
+    BinaryOp, Combine, GroupedLinear, Layout, Map, ReduceOp, RmsNorm, Route, Scalar, Step, UnaryOp,
+    View,
+};
 use heapwise_graph::expr::map;
 use heapwise_graph::steps::{Steps, maps};
 
@@ -34,10 +37,35 @@ impl Rules for Route {
     }
 }
 
+/// Adds the step with its norm and its sum of the choices as steps of their own.
+fn unfuse(steps: &mut Steps, step: &GroupedLinear) {
+    let mut plain = GroupedLinear { norm: None, combine: None, ..step.clone() };
+    if let Some(norm) = step.norm.clone() {
+        let x = steps.reshape(&step.x, &[step.ids.len(), step.x.shape[2]]);
+        let out = steps.temporary(x.dtype, &x.shape);
+        plain.x = out.with_layout(Layout::dense(&step.x.shape));
+        steps.push(Step::RmsNorm(RmsNorm { x, norm, out }));
+    }
+    let Some(Combine { weights, addend }) = &step.combine else {
+        return steps.push(Step::GroupedLinear(plain));
+    };
+    let results =
+        steps.temporary(step.x.dtype, &[&step.ids.shape[..], &step.out.shape[2..]].concat());
+    steps.push(Step::GroupedLinear(GroupedLinear { out: results.clone(), ..plain }));
+    let sums = steps.reduce((ReduceOp::Sum, Scalar::F32), &results.shape, &[1], |f| {
+        f.load(&results) * f.load(&weights.leading(3))
+    });
+    steps.push(match addend {
+        Some(addend) => maps::binary(BinaryOp::Add, &sums, addend, &step.out),
+        None => maps::convert(&sums, &step.out),
+    });
+}
+
 impl Rules for GroupedLinear {
     fn axis_names(&self) -> AxisNames {
         let weights = self.weights().map(|_| "en-");
-        ["tc-"].into_iter().chain(weights).chain(["tc", "tcn"]).collect()
+        let names = ["tc-"].into_iter().chain(weights).chain(["tc", "tcn"]);
+        names.filter(|_| self.is_plain()).collect()
     }
 
     fn shift(&mut self, name: u8, run: &Range<usize>) {
@@ -69,6 +97,9 @@ impl Rules for GroupedLinear {
 
     /// Multiplies every row by each expert in turn, and keeps the rows that chose it.
     fn decompose(&self, steps: &mut Steps) {
+        if !self.is_plain() {
+            return unfuse(steps, self);
+        }
         let Self { x, weight, gate, ids, out, .. } = self;
         if !self.keep_missing {
             steps.push(maps::zero(out));

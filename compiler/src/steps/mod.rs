@@ -1,6 +1,7 @@
 //! What the passes know of each kind of step: its axes, its cost, and its decomposition.
 
 mod attention;
+mod causal_convolution;
 mod convolution;
 mod custom;
 mod delta_rule;
@@ -98,6 +99,7 @@ macro_rules! dispatch {
             Step::GroupedLinear(step) => step,
             Step::Route(step) => step,
             Step::DeltaRule(step) => step,
+            Step::CausalConvolution(step) => step,
             Step::Convolution(step) => step,
             Step::Pool(step) => step,
             Step::Resample(step) => step,

@@ -41,7 +41,7 @@ pub use pooling::{
     max_pool2d, max_pool3d,
 };
 pub use positions::{Positions, next_positions, partial_rope, rope};
-pub use recurrent::{causal_conv1d, gated_delta_rule};
+pub use recurrent::{DeltaRuleOptions, causal_conv1d, gated_delta_rule};
 pub use resize::{grid_sample, resize};
 pub use sampling::{History, sample, sample_with_history};
 

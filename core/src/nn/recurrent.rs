@@ -5,12 +5,28 @@
 //! rows of unequal lengths share a batch, and no state needs clearing.
 
 use heapwise_graph::Float;
-use heapwise_graph::check::{self, Checked};
-use heapwise_graph::ops::DeltaRule;
+use heapwise_graph::ops::{CausalConvolution, DeltaRule};
 
-use crate::ops::{pair, specialized};
+use crate::ops::pair;
 use crate::runtime::OpContext;
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
+
+/// The settings of [`gated_delta_rule`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DeltaRuleOptions {
+    /// Multiplies the results.
+    pub scale: f32,
+    /// Whether head `h` uses key head `h % key_heads`, as in GGUF files, and not `h / (heads / key_heads)`.
+    pub tiles_heads: bool,
+}
+
+impl DeltaRuleOptions {
+    /// With neighbouring heads sharing a key head.
+    pub fn new(scale: f32) -> Self {
+        Self { scale, tiles_heads: false }
+    }
+}
 
 /// Linear attention by the gated delta rule of Gated DeltaNet. For each token in turn, with `S` a
 /// head's state:
@@ -20,7 +36,7 @@ use crate::{DType, Result, Tensor};
 /// ```
 ///
 /// `q` and `k` are `[batch, tokens, key_heads, key_width]`, and `v` and the result
-/// `[batch, tokens, heads, width]`. Head `h` uses key head `h / (heads / key_heads)`. `decay` and `beta`
+/// `[batch, tokens, heads, width]`, where `heads` is a multiple of `key_heads`. `decay` and `beta`
 /// are `[batch, tokens, heads]`. `state` is f32 `[batch, heads, width, key_width]`, and is changed in
 /// place unless another tensor shares its memory.
 ///
@@ -32,9 +48,10 @@ pub fn gated_delta_rule(
     decay: &Tensor,
     beta: &Tensor,
     past: &Tensor,
-    scale: f32,
+    options: DeltaRuleOptions,
 ) -> Result<Tensor> {
-    let (operands, op) = ([&*state, q, k, v, decay, beta, past], DeltaRule { scale: Float(scale) });
+    let op = DeltaRule { scale: Float(options.scale), tiles_heads: options.tiles_heads };
+    let operands = [&*state, q, k, v, decay, beta, past];
     let context = OpContext::new("gated_delta_rule", &operands)?;
     let (new, result) = context.update(op, &operands, &[], |place| place == 0).map(pair)?;
     *state = new;
@@ -54,34 +71,8 @@ pub fn causal_conv1d(
 ) -> Result<Tensor> {
     let operands = [&*state, x, weight, past];
     let context = OpContext::new("causal_conv1d", &operands)?;
-    context.check(check_convolution(operands))?;
-    let (tokens, taps) = (x.length(1)?, specialized(weight.shape()[1]));
-    let past = past.expand_dims(1)?.expand_dims(2)?;
-    let places = Tensor::arange(x.device(), DType::I32, 0.into(), tokens, 1.into())?;
-    let places = places.expand_dims(1)?;
-    // Unlike a sum with the past, this cannot wrap.
-    let is_padding = past.less(places.negative()?)?;
-    let earlier = past.less_equal(0)?.r#where(0, &*state)?;
-    let joined = Tensor::concat(&[earlier, is_padding.r#where(0, x)?], 1)?;
-    let term = |tap: usize| {
-        let factors = weight.narrow(1, tap, 1)?.squeeze(1)?.astype(DType::F32)?;
-        joined.narrow(1, tap, tokens.get())?.astype(DType::F32)?.multiply(factors)
-    };
-    let sum = (1..taps).try_fold(term(0)?, |sum, tap| sum.add(term(tap)?))?;
-    let result = sum.astype(x.dtype())?;
-    let is_all_padding = past.minimum(0)?.add(tokens)?.less_equal(0)?;
-    *state = is_all_padding.r#where(&*state, joined.narrow(1, tokens.get(), taps - 1)?)?;
+    let (new, result) =
+        context.update(CausalConvolution, &operands, &[], |place| place == 0).map(pair)?;
+    *state = new;
     Ok(result)
-}
-
-fn check_convolution(operands: [&Tensor; 4]) -> Checked {
-    let [state, x, weight, past] = operands.map(Tensor::ty);
-    check::floats(&[&x, &weight])?;
-    let [batch, tokens, channels] = check::axes("x", &x, ["batch", "tokens", "channels"])?;
-    let [_, taps] = check::axes("weight", &weight, ["channels", "taps"])?;
-    check::form("weight", &weight, &[weight.dtype], &[channels, taps])?;
-    let kept = taps.get().checked_sub(1).ok_or("`weight` needs at least one tap")?;
-    check::form("state", &state, &[x.dtype], &[batch, kept.into(), channels])?;
-    check::countable("the number of tokens", tokens)?;
-    check::form("past", &past, &[DType::I32], &[batch])
 }

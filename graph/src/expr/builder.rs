@@ -82,6 +82,17 @@ impl ExprBuilder {
         self.index(rank - 1).cast(Scalar::I64) - self.index(rank - 2).cast(Scalar::I64)
     }
 
+    /// `past[b] + offset`, where the first axis is the batch. It is an `I64`, since a past may be any `i32`.
+    pub fn first_position(&self, past: &View, offset: i32) -> ExprRef<'_> {
+        let rank = self.0.borrow().out.rank();
+        self.load(&past.leading(rank)).cast(Scalar::I64) + self.long(offset.into())
+    }
+
+    /// The same plus the index along the second axis, which counts tokens.
+    pub fn position(&self, past: &View, offset: i32) -> ExprRef<'_> {
+        self.first_position(past, offset) + self.index(1).cast(Scalar::I64)
+    }
+
     /// A number that may differ between runs of one compiled kernel.
     pub fn constant(&self, scalar: Scalar, constant: impl Into<Uniform>) -> ExprRef<'_> {
         let index = intern(&mut self.0.borrow_mut().constants, constant.into());

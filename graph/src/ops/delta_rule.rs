@@ -12,6 +12,8 @@ use crate::{Float, Op, Operands, Type, Types, Views};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeltaRule {
     pub scale: Float,
+    /// Whether head `h` uses key head `h % key_heads`, and not its neighbours'.
+    pub tiles_heads: bool,
 }
 
 impl Op for DeltaRule {
@@ -48,7 +50,14 @@ impl Op for DeltaRule {
             return [state, out].into_iter().collect();
         }
         let (state, key_heads) = (steps.update(&state), q.shape[2]);
-        let grouped = |view: &View, axis| view.with_layout(view.split_axis(axis, key_heads));
+        let grouped = |view: &View, axis: usize| {
+            view.with_layout(match self.tiles_heads {
+                true => {
+                    view.split_axis(axis, view.shape[axis] / key_heads).transpose(axis, axis + 1)
+                }
+                false => view.split_axis(axis, key_heads),
+            })
+        };
         steps.push(Step::DeltaRule(backend::DeltaRule {
             q,
             k,

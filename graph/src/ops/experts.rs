@@ -157,7 +157,9 @@ pub(super) fn product(
     backend::GroupedLinear {
         x: steps.reshape(&x, &[tokens, choices, k]),
         weight: weight.clone(),
+        norm: None,
         gate: None,
+        combine: None,
         ids: steps.reshape(ids, &[tokens, choices]),
         base: 0,
         all_experts: experts,

@@ -2,6 +2,7 @@
 
 mod adaptive_pool;
 mod attention;
+mod causal_convolution;
 mod control;
 mod convolution;
 mod create;
@@ -32,6 +33,7 @@ mod window;
 
 pub use adaptive_pool::*;
 pub use attention::*;
+pub use causal_convolution::*;
 pub use control::*;
 pub use convolution::*;
 pub use create::*;

@@ -1,6 +1,6 @@
 //! Gated DeltaNet: linear attention, whose state has one size however long the context.
 
-use heapwise::nn::{self, Activation};
+use heapwise::nn::{self, Activation, DeltaRuleOptions};
 use heapwise::{DType, Result, Tensor};
 
 use super::Projection;
@@ -101,14 +101,16 @@ impl DeltaNet {
         let (beta, step) = (self.beta.forward_to_f32(x, cx)?, self.step.forward_to_f32(x, cx)?);
         let rate = cx[self.log_rate].astype(DType::F32)?.exp()?.negative()?;
         let decay = step.add(cx[self.step_bias].astype(DType::F32)?)?.softplus()?.multiply(rate)?;
+        let beta = beta.sigmoid()?;
 
         let taps = cx[self.convolution].squeeze(1)?;
         let mixed = nn::causal_conv1d(cx.state(self.recent), &qkv, &taps, &past)?.silu()?;
         let [q, k] = self.queries_and_keys(&mixed.narrow(2, 0, 2 * key_heads * key_dim)?, cx)?;
         let v = mixed.narrow(2, 2 * key_heads * key_dim, heads * value_dim)?.reshape(&by_head)?;
-        let (memory, scale) = (cx.state(self.memory), (key_dim as f32).sqrt().recip());
-        let recalled =
-            nn::gated_delta_rule(memory, [&q, &k, &v], &decay, &beta.sigmoid()?, &past, scale)?;
+        let mut options = DeltaRuleOptions::new((key_dim as f32).sqrt().recip());
+        options.tiles_heads = self.own.tiles_heads;
+        let memory = cx.state(self.memory);
+        let recalled = nn::gated_delta_rule(memory, [&q, &k, &v], &decay, &beta, &past, options)?;
 
         let normed = nn::rms_norm(&recalled, &cx[self.norm], self.eps)?;
         let gated = nn::gated(&gate, &normed, Activation::Silu)?;
@@ -117,16 +119,11 @@ impl DeltaNet {
 
     /// Splits them into heads, each of length 1.
     fn queries_and_keys(&self, both: &Tensor, cx: &mut Context<'_>) -> Result<[Tensor; 2]> {
-        let DeltaNetConfig { key_heads, key_dim, heads, tiles_heads, .. } = self.own;
-        let (batch, tokens) = (both.shape()[0], both.shape()[1]);
-        let count = if tiles_heads { heads } else { key_heads };
-        let both = both
-            .reshape(&[batch, tokens, 2, 1, key_heads, key_dim])?
-            .broadcast_to(&[batch, tokens, 2, count / key_heads, key_heads, key_dim])?
-            .reshape(&[batch, tokens, 2 * count, key_dim])?;
+        let DeltaNetConfig { key_heads, key_dim, .. } = self.own;
+        let both = both.reshape(&[both.shape()[0], both.shape()[1], 2 * key_heads, key_dim])?;
         // A length is a root mean square times the root of the width.
         let gain = cx.constant(&vec![(key_dim as f32).sqrt().recip(); key_dim])?;
         let both = nn::rms_norm(&both, &gain, L2_EPS / key_dim as f32)?;
-        Ok([both.narrow(2, 0, count)?, both.narrow(2, count, count)?])
+        Ok([both.narrow(2, 0, key_heads)?, both.narrow(2, key_heads, key_heads)?])
     }
 }

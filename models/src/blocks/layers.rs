@@ -141,8 +141,17 @@ impl Mlp {
 
     /// Runs it on `x`.
     pub fn forward(&self, x: &Tensor, cx: &Context<'_>) -> Result<Tensor> {
-        let (gate, up) = (self.gate.forward(x, cx)?, self.up.forward(x, cx)?);
+        self.output(&self.inner(x, cx)?, cx)
+    }
+
+    /// Its result, from its [`inner`](Self::inner) units.
+    pub fn output(&self, inner: &Tensor, cx: &Context<'_>) -> Result<Tensor> {
         let down = Projection { bias: self.down.bias.filter(|_| !cx.is_share()), ..self.down };
-        down.forward(&nn::gated(&gate, &up, self.activation)?, cx)
+        down.forward(inner, cx)
+    }
+
+    /// Its inner units.
+    pub fn inner(&self, x: &Tensor, cx: &Context<'_>) -> Result<Tensor> {
+        nn::gated(&self.gate.forward(x, cx)?, &self.up.forward(x, cx)?, self.activation)
     }
 }

@@ -152,8 +152,12 @@ fn mixture(layer: &mut Blueprint, config: &Config, norm: Norm, own: ExpertsConfi
     let gate = Projection::new(layer, Role::Small, names, [1, config.hidden_size], false);
     layer.feed_forward(move |x, cx| {
         let normed = norm.forward(x, cx)?;
+        // In this order, the shared expert's kernels can run beside the router's.
+        let weight = gate.forward_to_f32(&normed, cx)?;
+        let inner = shared.inner(&normed, cx)?;
         let routes = own.route(router, &normed, cx)?;
-        let weight = gate.forward_to_f32(&normed, cx)?.sigmoid()?.astype(x.dtype())?;
-        experts.forward(&normed, &routes, cx)?.add(shared.forward(&normed, cx)?.multiply(weight)?)
+        let common = shared.output(&inner, cx)?;
+        let routed = experts.forward(&normed, &routes, cx)?;
+        routed.add(common.multiply(weight.sigmoid()?.astype(x.dtype())?)?)
     });
 }

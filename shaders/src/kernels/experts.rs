@@ -1,6 +1,6 @@
 //! Top-k routing, and the grouped matmul.
 
-use heapwise_backend::{DType, GroupedLinear, Route, View};
+use heapwise_backend::{Combine, DType, GroupedLinear, Norm, Route, View};
 
 use super::matmul::PAIR;
 use super::{Launcher, Matrices, THREADS, shape};
@@ -36,6 +36,10 @@ impl Launcher<'_> {
         if k > MAX_DEPTH {
             return None;
         }
+        if !step.is_plain() {
+            let is_short = step.ids.shape[1] * k <= MAX_DEPTH && !step.shares_experts();
+            return is_short.then(|| Some(vec![self.grouped_integers(step)?]))?;
+        }
         if !step.shares_experts() || experts > MAX_EXPERTS || pairs > MAX_SORTED {
             return Some(vec![
                 self.grouped_integers(step).unwrap_or_else(|| self.grouped_matvec(step)),
@@ -55,12 +59,24 @@ impl Launcher<'_> {
         let suits =
             |own: &View| own.dtype == step.weight.dtype && self.takes_integers(&step.x, own);
         step.weights().all(suits).then(|| {
-            let [_, n, k] = shape(&step.weight);
-            let sharers = self.reduction_group_size((k / PAIR).next_power_of_two()).min(32);
-            let blocks = n.div_ceil(MATVEC_THREADS / sharers * 8 / step.weights().count());
-            let mut launch =
-                Launch::new("experts/integers", MATVEC_THREADS, step.ids.len() * blocks);
+            let ([_, n, k], [tokens, choices]) = (shape(&step.weight), shape(&step.ids));
+            let (rows, sharers) = match step.combine {
+                Some(_) => (tokens, self.reduction_group_size(choices * k / PAIR)),
+                None => (tokens * choices, self.reduction_group_size(k / PAIR).min(32)),
+            };
+            let threads = sharers.max(MATVEC_THREADS);
+            let blocks = n.div_ceil(threads / sharers * 8 / step.weights().count());
+            let mut launch = Launch::new("experts/integers", threads, rows * blocks);
             launch.reduction_group(self.capabilities, sharers).input("ids", &step.ids, 1);
+            if let Some(Norm { weight, eps }) = &step.norm {
+                launch.set("has_norm", true).param_f32("eps", *eps).input("norm", weight, 8);
+            }
+            if let Some(Combine { weights, addend }) = &step.combine {
+                launch.set("combines", true).input("weights", weights, 1);
+                if let Some(addend) = addend {
+                    launch.set("has_addend", true).input("addend", addend, 4);
+                }
+            }
             operands(&mut launch, step, blocks, [PAIR, 4]);
             launch
         })

@@ -2,6 +2,7 @@
 
 mod attention;
 mod attention_gradient;
+mod causal_convolution;
 mod delta_rule;
 mod experts;
 mod expr;
@@ -64,6 +65,7 @@ impl<'a> Launcher<'a> {
             Step::GroupedLinear(step) => self.grouped_linear(step)?,
             Step::Route(step) => vec![self.route(step)?],
             Step::DeltaRule(step) => vec![self.delta_rule(step)?],
+            Step::CausalConvolution(step) => vec![causal_convolution::causal_convolution(step)?],
             Step::Resample(step) => vec![resample::resample(step)],
             Step::PrefixScan(step) => vec![self.prefix_scan(step)?],
             Step::Rope(step) => vec![self.rope(step)?],

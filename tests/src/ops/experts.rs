@@ -92,6 +92,15 @@ const QUANTIZED_ROWS: &[Row<Grouped>] = &[
     row("gate_of_its_own_type", &[F16.with(Q4_0)], Grouped { gate_dtype: Some(DType::Q5_K), ..grouped([9, 2], [3, 20, 256], Outside).gated(Silu) }),
 ];
 
+/// The shapes are those of the first matrices.
+#[rustfmt::skip]
+const MIXTURES: &[Row<Grouped>] = &[
+    row("one_token",      &[F16.with(Q4_K), BF16.with(Q6_K), F32.with(Q8_0)], grouped([1, 3], [5, 256, 256], Even)),
+    row("outside",        &[F16.with(Q4_0)],  grouped([3, 4], [7, 96, 160], Outside)).also(&SHARDED),
+    row("many_choices",   &[BF16.with(Q5_0)], grouped([1, 40], [21, 256, 32], Even)),
+    row("shared_experts", &[F16.with(Q4_0)],  grouped([6, 2], [3, 32, 32], Skewed)),
+];
+
 pub fn cases() -> Vec<Case> {
     let types = WITH_WEIGHTS;
     let plain =
@@ -100,21 +109,62 @@ pub fn cases() -> Vec<Case> {
     let types = &pairs(FLOATS, QUANTIZED);
     let packed = Table { name: "grouped_linear_quantized", types, rows: QUANTIZED_ROWS, ..plain };
     let mut cases = family("experts", &[(FLOATS, ROUTES)]);
-    cases.extend([plain, gated, packed].iter().flat_map(Table::cases));
+    let mixtures =
+        Table { name: "mixture", is_fusion: true, rows: MIXTURES, pose: mixture, ..packed };
+    cases.extend([plain, gated, packed, mixtures].iter().flat_map(Table::cases));
     cases
 }
 
-fn pose(grouped: Grouped, Types { main, other }: Types) -> Problem {
-    let Grouped { ids, weight, is_shared, draw, activation, gate_dtype } = grouped;
-    let ([tokens, choices], [experts, _, k]) = (ids, weight);
-    let experts = experts as i64;
-    let ids = Operand::integers(DType::I32, &ids, move |_, rng| match draw {
+fn choices_of(Grouped { ids, weight, draw, .. }: Grouped) -> Operand {
+    let experts = weight[0] as i64;
+    Operand::integers(DType::I32, &ids, move |_, rng| match draw {
         Even => rng.i64(0..experts),
         Skewed if rng.u8(..5) > 0 => experts - 1,
         Skewed => rng.i64(1..experts),
         Outside if rng.u8(..8) == 0 => i32::MIN.into(),
         Outside => rng.i64(-1..=experts),
+    })
+}
+
+/// A whole block, with a router that shares its norm. Each half gives a result, since the oracle's bounds
+/// widen too much through both.
+fn mixture(grouped: Grouped, Types { main, other }: Types) -> Problem {
+    let ([tokens, choices], [experts, units, hidden]) = (grouped.ids, grouped.weight);
+    let matrices = |n, k: usize| {
+        let k = k.next_multiple_of(other.block_len());
+        Operand::spread(other, &[experts, n, k], 0.0, (k as f64).powf(-0.5)).constant()
+    };
+    let [width, inner] = [hidden, units].map(|k| k.next_multiple_of(other.block_len()));
+    let inputs = [
+        Operand::random(main, &[tokens, 1, width]).with_slope(Slope::Kinked),
+        Operand::gain(DType::F32, width),
+        Operand::weight(DType::F32, experts, width),
+        choices_of(grouped),
+        matrices(units, hidden),
+        matrices(units, hidden),
+        Operand::random(main, &[tokens, choices, inner]),
+        matrices(hidden - 3, units),
+        Operand::random(DType::F32, &[tokens, choices, 1]),
+        Operand::random(main, &[tokens, hidden - 3]),
+    ];
+    let formula = formula!(|nn, x| {
+        let [x, gain, router, ids, gate, up, inner, down, weights, residual] = x else {
+            unreachable!()
+        };
+        let normed = nn::rms_norm(x, gain, 1e-6)?;
+        let results = nn::grouped_linear(inner, down, ids)?.astype(DType::F32)?;
+        [
+            nn::linear_to_f32(&normed, router)?,
+            nn::grouped_gated(&normed, gate, up, ids, Silu)?,
+            results.multiply(weights)?.sum(1, false)?.astype(main)?.add(residual)?,
+        ]
     });
+    Problem::new(inputs, formula)
+}
+
+fn pose(grouped: Grouped, Types { main, other }: Types) -> Problem {
+    let Grouped { ids, weight, is_shared, activation, gate_dtype, .. } = grouped;
+    let ([tokens, choices], [_, _, k], ids) = (ids, weight, choices_of(grouped));
     // Quantised experts have no gradient.
     let slope = if other.is_quantized() { Slope::Kinked } else { Slope::Smooth };
     let x = Operand::random(main, &[tokens, if is_shared { 1 } else { choices }, k]);

@@ -1,6 +1,7 @@
 //! The layers that carry a state from token to token.
 
 use heapwise_core::DType;
+use heapwise_core::nn::DeltaRuleOptions;
 
 use super::{Array, Estimate, Number, Result, noise};
 
@@ -11,7 +12,7 @@ pub fn gated_delta_rule(
     decay: &Array,
     beta: &Array,
     past: &Array,
-    scale: f32,
+    DeltaRuleOptions { scale, tiles_heads, .. }: DeltaRuleOptions,
 ) -> Result<Array> {
     let ([_, tokens, key_heads, key_width], [_, _, heads, width]) = (q.dims(), v.dims());
     let mut out = Array::from_fn(v.dtype(), v.shape(), |_| Number::zero(v.dtype()));
@@ -25,7 +26,8 @@ pub fn gated_delta_rule(
                 0 => row.fill(Estimate::exact(0.0)),
                 _ => {}
             }
-            let first = q.flat(&[batch, token, head / (heads / key_heads), 0]);
+            let key_head = if tiles_heads { head % key_heads } else { head / (heads / key_heads) };
+            let first = q.flat(&[batch, token, key_head, 0]);
             let [query, key] = [&queries, &keys].map(|all| &all[first..][..key_width]);
             let [decay, beta] = [decay, beta].map(|gate| gate.at(&[batch, token, head]).real());
             row.iter_mut().for_each(|own| *own = (*own * decay.exp()).blur(noise::ARITHMETIC));

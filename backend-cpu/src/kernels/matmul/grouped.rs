@@ -20,7 +20,8 @@ use crate::simd::Isa;
 const MAX_SCRATCH: usize = 1 << 28;
 
 pub fn supports(step: &GroupedLinear) -> bool {
-    step.ids.len().saturating_mul(step.x.shape[2] + step.out.shape[2]) <= MAX_SCRATCH
+    let scratch = step.ids.len().saturating_mul(step.x.shape[2] + step.out.shape[2]);
+    step.is_plain() && scratch <= MAX_SCRATCH
 }
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &GroupedLinear) {
