@@ -15,6 +15,7 @@ mod gradient;
 mod length;
 mod model;
 mod nn;
+mod objects;
 mod onnx;
 mod ops;
 mod program;
@@ -46,9 +47,10 @@ mod _native {
             grouped_linear, linear, normalize, pool, resize, rope, route, route_through_cache,
             softmax, write_cache,
         },
+        objects::{Pattern, Reader},
         onnx::OnnxSession,
         ops::{choose, einsum, elementwise, gather, join, reduce, scatter, unique, unpromoted},
-        program::{Forms, Program},
+        program::Program,
         random::{draw_by_key, draw_by_seed, key, next_key, split_key},
         readback::Readback,
         sampling::sample,

@@ -1,10 +1,8 @@
-//! Compiled functions, and the checks that choose among them.
+//! Compiled functions.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use heapwise::DType;
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -115,58 +113,5 @@ impl Program {
             cell.upgrade().is_some_and(|cell| cell.version.load(Relaxed) == *version)
         };
         !self.constants.lock().iter().all(is_current)
-    }
-}
-
-/// What a tensor must be for a trace to serve it.
-struct Form {
-    /// `None` along a dynamic axis.
-    shape: Vec<Option<usize>>,
-    dtype: DType,
-    device: heapwise::Device,
-}
-
-impl Form {
-    fn of(x: &heapwise::Tensor, dynamic: &[(usize, usize)]) -> Self {
-        let fixed = |(axis, &length)| dynamic.iter().all(|own| own.0 != axis).then_some(length);
-        let shape = x.shape().iter().enumerate().map(fixed).collect();
-        Self { shape, dtype: x.dtype(), device: x.device().clone() }
-    }
-
-    fn fits(&self, x: &heapwise::Tensor) -> bool {
-        let agrees = |(own, &length): (&Option<usize>, _)| own.is_none_or(|own| own == length);
-        x.rank() == self.shape.len()
-            && self.shape.iter().zip(x.shape()).all(agrees)
-            && x.dtype() == self.dtype
-            && *x.device() == self.device
-    }
-}
-
-/// The shapes, dtypes and devices of some tensors.
-#[pyclass(module = "heapwise._native", frozen)]
-pub struct Forms(Vec<Form>);
-
-#[pymethods]
-impl Forms {
-    /// `dynamic` is as a `Trace` takes it.
-    #[new]
-    fn new(
-        py: Python<'_>,
-        tensors: Vec<Handle>,
-        dynamic: HashMap<u64, Vec<(usize, usize)>>,
-    ) -> PyResult<Self> {
-        let form = |Handle(cell): &Handle| {
-            cell.peek(py, |x| Form::of(x, dynamic.get(&cell.id).map_or(&[], Vec::as_slice)))
-        };
-        tensors.iter().map(form).collect::<PyResult<_>>().map(Self)
-    }
-
-    fn fit(&self, py: Python<'_>, tensors: Vec<Bound<'_, Tensor>>) -> PyResult<bool> {
-        for (tensor, form) in tensors.iter().zip(&self.0) {
-            if !tensor.get().0.peek(py, |x| form.fits(x))? {
-                return Ok(false);
-            }
-        }
-        Ok(tensors.len() == self.0.len())
     }
 }

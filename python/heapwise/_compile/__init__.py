@@ -14,8 +14,7 @@ from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 from .. import _native
 from .dynamic import Bounds, DynamicAxes
 from .effects import Effects
-from .pattern import Pattern
-from .snapshot import Snapshot
+from .snapshot import Snapshot, same
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -65,7 +64,7 @@ class _Replay:
         places = {snapshot.objects[at]._handle.id: at for at in snapshot.tensors}
         self._inputs, self._state = _Ports(inputs, places), _Ports(state, places)
         self._constants = [(places[own.id], own.id) for own in constants if own.id in places]
-        self._pattern, self._effects = Pattern(snapshot, dynamic), effects
+        self._pattern, self._effects = _native.Pattern(snapshot, dynamic, same), effects
         self._has_guards = bool(dynamic)
         if trace.has_leaked() or trace.survivors():
             gc.collect()

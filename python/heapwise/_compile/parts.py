@@ -5,7 +5,6 @@ import dis
 import functools
 import hashlib
 import itertools
-import operator
 import pickle
 import random
 import sys
@@ -16,6 +15,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .._native import Reader
 
 #: Stands for an attribute or a variable that is not set.
 UNSET = object()
@@ -96,8 +97,9 @@ def _write_items(obj: Any, items: list[Any]) -> None:
     (set.update if kind is set else kind.extend)(obj, items)
 
 
-def _read_entries(obj: Mapping[Any, Any]) -> list[Any]:
-    return [*obj, *obj.values()]
+_read_items = Reader("items", [], UNSET)
+#: The keys, and then the values.
+_read_entries = Reader("entries", [], UNSET)
 
 
 def _write_entries(obj: Any, children: list[Any]) -> None:
@@ -117,11 +119,11 @@ def _entry_names(children: list[Any]) -> list[str | None]:
     return [None] * len(keys) + keys
 
 
-ITEMS = Part(iter)
-_MUTABLE_ITEMS = Part(iter, _write_items)
+ITEMS = Part(_read_items)
+_MUTABLE_ITEMS = Part(_read_items, _write_items)
 _ENTRIES = Part(_read_entries, _write_entries)
 _ATTRIBUTES = Part(
-    lambda obj: _read_entries(obj.__dict__),
+    Reader("attributes", [], UNSET),
     lambda obj, children: _write_entries(obj.__dict__, children),
     _entry_names,
 )
@@ -221,9 +223,7 @@ def of_namespace(obj: type | types.ModuleType, names: set[str]) -> Part:
         return name in names or (name.endswith("__") and isinstance(value, types.FunctionType))
 
     own = [name for name, value in list(vars(obj).items()) if counts(name, value)]
-
-    def read(obj: Any) -> list[Any]:
-        return list(map(vars(obj).get, own, itertools.repeat(UNSET)))
+    read = Reader("members", own, UNSET)
 
     def write(obj: Any, children: list[Any]) -> None:
         for name, old, new in zip(own, read(obj), children, strict=True):
@@ -275,26 +275,11 @@ def of_code(code: types.CodeType) -> Code:
     return Code(names, list(variables), imports, appended - used)
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNSET
-
-
 def of_function(function: types.FunctionType) -> Part:
     """Its code, its defaults and attributes, and the variables that it captures."""
     code = function.__code__
     shared, first = of_code(code).globals, 4
-    own = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
-
-    def read(function: Any) -> list[Any]:
-        cells = map(_contents, function.__closure__ or ())
-        return [
-            *own(function),
-            *cells,
-            *map(function.__globals__.get, shared, itertools.repeat(UNSET)),
-        ]
+    read = Reader("function", shared, UNSET)
 
     def write(function: Any, children: list[Any]) -> None:
         cells = function.__closure__ or ()

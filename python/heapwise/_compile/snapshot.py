@@ -3,7 +3,7 @@
 import enum
 import io
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,11 @@ class Step(NamedTuple):
     part: Part
     start: int
     end: int
+    cls: type
+
+    @property
+    def read(self) -> Callable[[Any], Iterable[Any]]:
+        return self.part.read
 
 
 class Snapshot:
@@ -140,7 +145,7 @@ class Snapshot:
         """Adds the children in a part, and gives the places of those that are logs."""
         children, start = list(part.read(obj)), len(self.objects)
         self.objects += children
-        self.steps.append(Step(at, part, start, len(self.objects)))
+        self.steps.append(Step(at, part, start, len(self.objects), type(obj)))
         if len(self.objects) > _MOST_OBJECTS:
             raise ValueError(
                 f"a compiled function may reach at most {_MOST_OBJECTS} objects; hold many numbers "
