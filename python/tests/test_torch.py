@@ -329,12 +329,17 @@ def test_a_model_of_twice_the_budget_trains(device):
     assert torch.heapwise.max_memory_reserved() <= 8 << 20
 
 
-def test_two_processes_train_as_one(tmp_path):
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+def test_processes_train_as_one(tmp_path, backend):
+    # NCCL wants a GPU for each process.
+    size = min(2, torch.cuda.device_count()) if backend == "nccl" else 2
+    if size == 0:
+        pytest.skip("PyTorch has no CUDA")
     script = Path(__file__).with_name("torch_ddp.py")
-    command = [sys.executable, script, tmp_path / "store"]
-    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
+    command = [sys.executable, script, tmp_path / "store", backend, str(size)]
+    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(size)]
     try:
-        assert [own.wait(300) for own in processes] == [0, 0]
+        assert [own.wait(300) for own in processes] == [0] * size
     finally:
         for own in processes:
             own.kill()

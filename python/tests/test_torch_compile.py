@@ -80,6 +80,17 @@ def test_tensors_on_the_cpu_are_shared(traces):
     assert traces and all(traces)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no CUDA")
+def test_tensors_on_cuda_are_shared(traces):
+    def function(x, weight):
+        return (x @ weight).tanh().sum(1)
+
+    operands = torch.randn(5, 8, device="cuda"), torch.randn(8, 3, device="cuda")
+    result = torch.compile(function, backend="heapwise")(*operands)
+    torch.testing.assert_close(result, function(*operands))
+    assert len(traces) == 1
+
+
 def test_one_trace_serves_every_length(traces):
     assert_trains("heapwise", [torch.randn(batch, 3, 8, 8) for batch in (5, 2, 7)], dynamic=True)
     assert len(traces) == 2 and all(traces)

@@ -1,4 +1,4 @@
-"""One of two processes under DistributedDataParallel. It takes a file for the store, and its rank."""
+"""One process under DistributedDataParallel. It takes a store's file, a backend, the world's size and its rank."""
 
 import os
 import socket
@@ -9,11 +9,11 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
-store, rank = sys.argv[1], int(sys.argv[2])
-heapwise.torch.set_device("cpu")
+os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
+(store, backend), (size, rank) = sys.argv[1:3], map(int, sys.argv[3:])
+heapwise.torch.set_device(f"cuda:{rank}" if backend == "nccl" else "cpu")
 heapwise.torch.allow_fallbacks(False)
-dist.init_process_group("gloo", f"file://{store}", world_size=2, rank=rank)
+dist.init_process_group(backend, f"file://{store}", world_size=size, rank=rank)
 
 
 def trained(seed, wrap, rows):
@@ -32,9 +32,9 @@ for as_views in [False, True]:
     wrap = lambda model, own=as_views: nn.parallel.DistributedDataParallel(
         model, gradient_as_bucket_view=own
     )
-    torch.testing.assert_close(trained(rank, wrap, slice(rank, None, 2)), alone)
-parts = [torch.empty(1, device="heapwise") for _ in range(2)]
+    torch.testing.assert_close(trained(rank, wrap, slice(rank, None, size)), alone)
+parts = [torch.empty(1, device="heapwise") for _ in range(size)]
 dist.all_gather(parts, torch.full((1,), rank + 1.0, device="heapwise"), async_op=True).wait()
-assert torch.cat(parts).tolist() == [1, 2]
+assert torch.cat(parts).tolist() == [1, 2][:size]
 dist.barrier()
 dist.destroy_process_group()

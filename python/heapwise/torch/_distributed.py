@@ -1,4 +1,4 @@
-"""The collectives of `torch.distributed`, by way of the host and a group's backend for the CPU."""
+"""The collectives of `torch.distributed`: by NCCL on CUDA tensors, or else by a group's backend for the CPU."""
 
 import functools
 import warnings
@@ -8,20 +8,41 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
+from .._creation import from_dlpack
 from . import _memory, _state
 from ._dispatch import as_kernel
+from ._dtypes import OURS
 
 _COLLECTIVES = """_allgather_base_ _reduce_scatter_base_ allgather_ allgather_coalesced_
     allgather_into_tensor_coalesced_ allreduce_ allreduce_coalesced_ alltoall_ alltoall_base_ barrier
     broadcast_ gather_ monitored_barrier_ reduce_ reduce_scatter_ reduce_scatter_tensor_coalesced_ scatter_"""
 
 
+def _takes_nccl(group: Any) -> bool:
+    configured = dist.get_backend_config(dist.ProcessGroup.unbox(group))
+    if "cuda:nccl" in configured and _state.device().id.startswith("cuda"):
+        return True
+    if "cpu:" not in configured:
+        raise RuntimeError(
+            f'a group of {configured} cannot reach {_state.device()}; give the backend "gloo"'
+        )
+    return False
+
+
 def _collective(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """It has finished when it returns, since nothing else could bring the results back."""
+    """Its results are in place when it returns, since nothing else could bring them back."""
     staged: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    takes_nccl = _takes_nccl(
+        args[[own.name for own in op._schema.arguments].index("process_group")]
+    )
 
     def stage(x: torch.Tensor) -> torch.Tensor:
-        copy = _memory.download(x).clone()
+        if not takes_nccl:
+            copy = _memory.download(x).clone()
+        elif x.dtype in OURS:
+            copy = torch.from_dlpack(_memory.read(x)).clone(memory_format=torch.contiguous_format)
+        else:
+            copy = _memory.download(x).to(_state.device().id)
         staged[id(copy)] = copy, x
         return copy
 
@@ -31,7 +52,10 @@ def _collective(op: Any, *args: Any, **kwargs: Any) -> Any:
     *results, work = returned if isinstance(returned, tuple) else [returned]
     dist.Work.unbox(work).wait()
     for copy, x in staged.values():
-        _memory.upload(x, copy)
+        if takes_nccl and x.dtype in OURS:
+            _memory.write(x, from_dlpack(copy, device=_state.device(), copy=True))
+        else:
+            _memory.upload(x, copy.cpu())
     results = tree_map_only(torch.Tensor, lambda copy: staged[id(copy)][1], results)
     done: Any = torch.futures.Future()
     done.set_result(results[0] if results else [])
@@ -46,7 +70,8 @@ def _refuse(*_: Any) -> None:
 
 
 def register(library: torch.library.Library) -> None:
-    dist.Backend.backend_capability[dist.Backend.GLOO].append(_state.NAME)
+    for backend in (dist.Backend.GLOO, dist.Backend.NCCL):
+        dist.Backend.backend_capability[backend].append(_state.NAME)
     dist.Backend.default_device_backend_map[_state.NAME] = dist.Backend.GLOO
     with warnings.catch_warnings():
         # The kernels that these replace would give Gloo our addresses.
