@@ -25,7 +25,7 @@ pub(crate) struct Shader {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Operand {
     name: String,
-    format: &'static str,
+    pub format: &'static str,
     blocks: Option<&'static Blocks>,
     rank: usize,
     lanes: usize,

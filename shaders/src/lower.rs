@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use foldhash::fast::RandomState;
 use heapwise_backend::{KernelCache, Plan, Step};
 
-use crate::kernels::Launcher;
+use crate::kernels::{Launcher, grids};
 use crate::launch::{Launch, Shader};
 use crate::render::render;
 use crate::{Binding, Capabilities, Dispatch, Grid, Module, Schedule, custom};
@@ -40,7 +40,7 @@ pub(crate) fn lower_with(capabilities: &Capabilities, modules: &Modules, plan: &
     };
     let mut by_form = HashMap::<_, Vec<Dispatch>, RandomState>::default();
     let mut hazards = Hazards::default();
-    let mut dispatches = Vec::new();
+    let (mut dispatches, mut filled_grids) = (Vec::new(), HashSet::new());
     // A backend may leave these to a copy engine, so each keeps its own dispatches.
     let transfers: HashSet<usize> = plan.transfers.iter().map(|transfer| transfer.step).collect();
     let mut steps = plan.steps.iter().enumerate().peekable();
@@ -75,6 +75,9 @@ pub(crate) fn lower_with(capabilities: &Capabilities, modules: &Modules, plan: &
             own
         };
         for dispatch in own {
+            if dispatch.module.name == grids::FILL && !filled_grids.insert(dispatch.module.key) {
+                continue;
+            }
             let barrier = hazards.needs_barrier(&dispatch.bindings);
             dispatches.push(Dispatch { step: at, barrier, ..dispatch });
         }

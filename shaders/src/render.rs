@@ -63,6 +63,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/thread",
     "lib/windows",
     "primitives/gather",
+    "primitives/grid_points",
     "primitives/map",
     "primitives/reduce",
     "primitives/scatter",

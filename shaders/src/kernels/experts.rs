@@ -25,7 +25,7 @@ impl Launcher<'_> {
         }
         let threads = experts.next_power_of_two().clamp(32, THREADS);
         let mut launch = Launch::new("experts/route", threads, tokens);
-        launch.set("capacity", experts.next_power_of_two()).set("normalize", step.normalize);
+        launch.set("capacity", experts.next_multiple_of(32)).set("normalize", step.normalize);
         launch.param("experts", experts).param("choices", choices).input("logits", &step.logits, 1);
         launch.output("weights", &step.weights, 1).output("ids", &step.ids, 1);
         Some(launch)
@@ -60,13 +60,16 @@ impl Launcher<'_> {
             |own: &View| own.dtype == step.weight.dtype && self.takes_integers(&step.x, own);
         step.weights().all(suits).then(|| {
             let ([_, n, k], [tokens, choices]) = (shape(&step.weight), shape(&step.ids));
-            let (rows, sharers) = match step.combine {
+            let rows = 8;
+            let (items, sharers) = match step.combine {
                 Some(_) => (tokens, self.reduction_group_size(choices * k / PAIR)),
                 None => (tokens * choices, self.reduction_group_size(k / PAIR).min(32)),
             };
             let threads = sharers.max(MATVEC_THREADS);
-            let blocks = n.div_ceil(threads / sharers * 8 / step.weights().count());
-            let mut launch = Launch::new("experts/integers", threads, rows * blocks);
+            let columns = rows / step.weights().count();
+            let blocks = n.div_ceil(threads / sharers * columns);
+            let mut launch = Launch::new("experts/integers", threads, items * blocks);
+            launch.set("rows", rows);
             launch.reduction_group(self.capabilities, sharers).input("ids", &step.ids, 1);
             if let Some(Norm { weight, eps }) = &step.norm {
                 launch.set("has_norm", true).param_f32("eps", *eps).input("norm", weight, 8);
@@ -77,7 +80,7 @@ impl Launcher<'_> {
                     launch.set("has_addend", true).input("addend", addend, 4);
                 }
             }
-            operands(&mut launch, step, blocks, [PAIR, 4]);
+            operands(&mut launch, step, blocks, [PAIR, columns.min(4)]);
             launch
         })
     }

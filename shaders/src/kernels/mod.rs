@@ -6,6 +6,7 @@ mod causal_convolution;
 mod delta_rule;
 mod experts;
 mod expr;
+pub(crate) mod grids;
 mod matmul;
 mod matrices;
 mod normalize;
@@ -50,7 +51,7 @@ impl<'a> Launcher<'a> {
 
     /// The launches of a step, or `None` if it is fused in a way that this device cannot run.
     pub fn launches(&mut self, kernel: &Step) -> Option<Vec<Launch>> {
-        let launches = match kernel {
+        let mut launches = match kernel {
             Step::Map(step) => vec![expr::map(step)],
             Step::Reduce(step) => self.reduce(step),
             Step::MatMul(step) => self.matmul(step),
@@ -76,6 +77,8 @@ impl<'a> Launcher<'a> {
             Step::Pool(step) => vec![self.pool(step)?],
             Step::GroupNorm(_) | Step::Custom(_) => return None,
         };
+        let fills = Vec::from_iter(launches.iter_mut().flat_map(|own| self.bind_grids(own)));
+        launches.splice(..0, fills);
         launches.iter().all(|launch| self.can_bind(launch)).then_some(launches)
     }
 

@@ -76,7 +76,7 @@ fn validate_suite(capabilities: Capabilities, kernels: usize) {
 
 #[test]
 fn the_suite_is_valid_under_the_defaults_of_webgpu() {
-    validate_suite(Capabilities::default(), 23);
+    validate_suite(Capabilities::default(), 25);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn the_ops_page_has_these_kernels() {
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 28);
+    validate_suite(devices::h100(), 30);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 // integers: a grouped matmul by integer dot products, for weights of under 8 bits that few pairs share
 //
-// Tiling: a workgroup takes one pair. A reduction group takes eight rows of weights, of which the second four
+// Tiling: a workgroup takes one pair. A reduction group takes four or eight `rows` of weights, of which half
 // are the gate's if there is one. Its threads lie along k, each with two spans of 16 at a turn. Where it
 // `combines`, a workgroup takes one token, and the threads lie along the k of all the choices.
 //
@@ -11,9 +11,10 @@
 #from "lib/reduction_group.wgsl" import lead_memory, lead_sums
 
 const REDUCTION_GROUP = {{ reduction_group.size }}u;
-#set sources = ["weight"] * 4 + ["gate" if has_gate else "weight"] * 4
-#set columns = 4 if has_gate else 8
-#set totals = [["front", "vec4f"], ["back", "vec4f"]] + ([["squares", "f32"]] if has_norm else [])
+#set sources = ["weight"] * (rows // 2) + ["gate" if has_gate else "weight"] * (rows // 2)
+#set columns = rows // 2 if has_gate else rows
+#set quads = ["front", "back"][:rows // 4]
+#set totals = [["front", "vec4f"], ["back", "vec4f"]][:rows // 4] + ([["squares", "f32"]] if has_norm else [])
 {{ lead_memory(totals, reduction_group) }}
 
 fn run(group: u32, thread: u32) {
@@ -68,17 +69,18 @@ fn run(group: u32, thread: u32) {
         back *= scale;
 #endif
 #if combines
-#for sums in ["front", "back"]
+#for sums in quads
         if column + {{ 4 * loop.index0 }}u < params.n {
             let quad = column / 4u + {{ loop.index0 }}u;
             store_out(token, 0u, quad, {{ sums }}{{ " + load_addend(token, 0u, quad)" if has_addend }});
         }
 #endfor
 #elif has_gate
-        finish(pair, expert, column, gated(back, front));
+        finish(pair, expert, column, gated({{ "back, front" if rows == 8 else "front.zw, front.xy" }}));
 #else
-        finish(pair, expert, column, front);
-        finish(pair, expert, column + 4u, back);
+#for sums in quads
+        finish(pair, expert, column + {{ 4 * loop.index0 }}u, {{ sums }});
+#endfor
 #endif
     }
 }

@@ -18,15 +18,18 @@ fn share(rank: u32) -> f32 {
 }
 
 fn run(token: u32, thread: u32) {
-    for (var expert = thread; expert < params.experts; expert += THREADS) {
-        keys[expert] = sortable(load_logits(token, expert));
+    for (var expert = thread; expert < {{ capacity }}u; expert += THREADS) {
+        let key = sortable(load_logits(token, min(expert, params.experts - 1u)));
+        keys[expert] = select(-0x7fffffff, key, expert < params.experts);
     }
     workgroupBarrier();
     for (var expert = thread; expert < params.experts; expert += THREADS) {
         let key = keys[expert];
         var rank = 0u;
-        for (var other = 0u; other < params.experts; other++) {
-            rank += u32((keys[other] > key) | ((keys[other] == key) & (other < expert)));
+        for (var first = 0u; first < {{ capacity }}u; first += 16u) {
+#for i in range(16)
+            rank += u32(keys[first + {{ i }}u] > key - i32(first + {{ i }}u < expert));
+#endfor
         }
         ranked[rank] = load_logits(token, expert);
         if rank < params.choices {

@@ -1,18 +1,9 @@
 // The fetch and the split of blocks whose codes come from a grid. A fetch looks up the points, so
-// what it gives is a word of four codes for each four lanes, and their scale.
+// what it gives is a word of four codes for each four lanes, and their scale. The operands of one format share
+// the operand `FORMAT_points`.
 #set grid = codes
 alias {{ name }}_raw = vec3u;
 {{ buffer }}: array<u32>;
-
-// The operands of one format share its grid.
-#if format not in declared.grids
-#set declared.grids = declared.grids + [format]
-var<private> {{ format }}_points: array<u32, {{ grid.points | length }}> = array(
-#for line in grid.points | batch(16)
-    {% for a, b, c, d in line %}{{ a + 256 * (b + 256 * (c + 256 * d)) }}u, {% endfor %}
-#endfor
-);
-#endif
 
 // A number of a run, in the block that starts at a byte.
 {% macro number(run, index) %}bits_of_{{ name }}(start, {{ run.offset }}u + {{ index }} / 4u * {{ run.period }}u + {{ index }} % 4u * {{ run.step }}u, {{ run.bits }}u, {{ "true" if run.bits == 7 and run.step == 7 else "false" }}){% endmacro %}
@@ -41,7 +32,7 @@ fn fetch_ahead_{{ name }}({{ coordinates }}, ahead: u32) -> {{ name }}_raw {
         let at = place + {{ 4 * word }}u;
         let point = at / {{ grid.dimension }}u;
         let index = {{ number(grid.low, "point") }}{{ " | (" ~ number(grid.high, "point") ~ " << " ~ grid.low.bits ~ "u)" if grid.high }};
-        let sizes = ({{ format }}_points[index] >> (at % {{ grid.dimension }}u)) & 0x07070707u;
+        let sizes = ({{ format }}_points_buffer[index] >> (at % {{ grid.dimension }}u)) & 0x07070707u;
         // The product puts each of four bits in the top bit of a code.
         raw[{{ word }}] = sizes | ((extractBits(signs, at % 8u, 4u) * 0x1020408u) & 0x08080808u);
     }
