@@ -21,6 +21,8 @@ template <class A> constexpr bool same<A, A> = true;
 template <class T> struct ScalarOf { using Type = T; };
 template <> struct ScalarOf<f16> { using Type = f32; };
 template <> struct ScalarOf<bf16> { using Type = f32; };
+template <> struct ScalarOf<i16> { using Type = i32; };
+template <> struct ScalarOf<u16> { using Type = u32; };
 template <> struct ScalarOf<i8> { using Type = i32; };
 template <> struct ScalarOf<u8> { using Type = u32; };
 template <> struct ScalarOf<bool> { using Type = u32; };
@@ -66,6 +68,7 @@ template <class T, int N> struct Pack {
         else if constexpr (same<T, bf16>)
             return __uint_as_float(i % 2 ? word[i / 2] & 0xffff0000u : word[i / 2] << 16);
         else if constexpr (same<T, i64>) return i64(u64(word[2 * i + 1]) << 32 | word[2 * i]);
+        else if constexpr (sizeof(T) == 2) return T(word[i / 2] >> i % 2 * 16);
         else if constexpr (same<T, i8>) return i8(word[i / 4] >> i % 4 * 8);
         else if constexpr (sizeof(T) == 1) return u8(word[i / 4] >> i % 4 * 8);
         else return T(word[i]);
@@ -103,6 +106,8 @@ template <int N, class T> void store(T* to, const Scalar<T>* values) {
         if constexpr (same<T, f32>) pack.word[i] = __float_as_uint(values[i]);
         else if constexpr (same<T, i64>) pack.word[i] = u32(u64(values[i / 2]) >> i % 2 * 32);
         else if constexpr (sizeof(T) == 4) pack.word[i] = u32(values[i]);
+        else if constexpr (same<T, i16> || same<T, u16>)
+            pack.word[i] = u16(values[2 * i]) | u32(values[N > 1 ? 2 * i + 1 : 0]) << 16;
         else if constexpr (sizeof(T) == 2)
             pack.word[i] = round_pair<T>(values[2 * i], values[N > 1 ? 2 * i + 1 : 0]);
         else {

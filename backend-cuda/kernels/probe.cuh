@@ -16,6 +16,7 @@ template <> constexpr unsigned char kind<signed char> = 6;
 template <> constexpr unsigned char kind<unsigned char> = 7;
 template <> constexpr unsigned char kind<unsigned short> = 8;
 template <> constexpr unsigned char kind<double> = 9;
+template <> constexpr unsigned char kind<short> = 10;
 
 template <class T> constexpr unsigned char code = 1;
 template <class T> constexpr unsigned char code<T*> = 2 * kind<T>;

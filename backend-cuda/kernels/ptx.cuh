@@ -3,6 +3,7 @@
 
 using i8 = signed char;
 using u8 = unsigned char;
+using i16 = short;
 using u16 = unsigned short;
 using u32 = unsigned;
 using i32 = int;

@@ -7,11 +7,11 @@ use crate::DType;
 pub enum Scalar {
     /// Holds every floating-point dtype. A store rounds to nearest, ties to even.
     F32,
-    /// Wraps on overflow. Also holds an i8, of which a store keeps the low byte.
+    /// Wraps on overflow. Also holds an i16 or an i8, of which a store keeps the low bits.
     I32,
     /// Wraps on overflow, and keeps all 64 bits on a device without such integers.
     I64,
-    /// Wraps on overflow. Also holds a u8, and the 0 or 1 of a bool or a comparison.
+    /// Wraps on overflow. Also holds a u16, a u8, and the 0 or 1 of a bool or a comparison.
     U32,
 }
 
@@ -19,7 +19,7 @@ impl From<DType> for Scalar {
     fn from(dtype: DType) -> Self {
         match dtype {
             DType::F32 | DType::F16 | DType::BF16 => Self::F32,
-            DType::I32 | DType::I8 => Self::I32,
+            DType::I32 | DType::I16 | DType::I8 => Self::I32,
             DType::I64 => Self::I64,
             // Quantised elements are in no expression but a copy, which planning turns into one of bytes.
             _ => Self::U32,

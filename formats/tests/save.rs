@@ -17,7 +17,7 @@ fn every_dtype_and_layout_comes_back() {
     let path = folder.path().join("saved.safetensors");
     let numbers = Tensor::from_slice(&device, &[0, 1, 2, 3, 4, 5], &[2, 3]).unwrap();
     let turned = |dtype| numbers.astype(dtype).unwrap().transpose(0, 1).unwrap();
-    let dtypes = [U8, F16, I64, Bool, F32, I8, BF16, I32, U32];
+    let dtypes = [U8, F16, I64, Bool, F32, I8, BF16, I32, U32, I16, U16];
     let mut tensors = Vec::from_iter(dtypes.map(|dtype| (format!("\"{dtype}\" é"), turned(dtype))));
     tensors.push(("empty".into(), numbers.slice(..0).unwrap()));
     tensors.push(("one byte".into(), turned(U8).slice((1, 1)).unwrap()));

@@ -69,6 +69,14 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike 
     return Tensor(x._as(dtype).to_device(target))
 
 
+def quantize(x: Tensor, dtype: DType, /) -> Tensor:
+    """Packs floats as `q8_0` or `q4_0`, by way of the host, for the weight of a linear layer.
+
+    The last axis must be a multiple of 32.
+    """
+    return Tensor(checked(x)._handle.quantize(native(dtype)))
+
+
 def full(
     shape: Shape, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None
 ) -> Tensor:

@@ -43,14 +43,16 @@ class Typed(Protocol):
 
 bool = DType("bool", "bool", BOOL, 8)
 int8 = DType("int8", "i8", SIGNED, 8)
+int16 = DType("int16", "i16", SIGNED, 16)
 int32 = DType("int32", "i32", SIGNED, 32)
 int64 = DType("int64", "i64", SIGNED, 64)
 uint8 = DType("uint8", "u8", UNSIGNED, 8)
+uint16 = DType("uint16", "u16", UNSIGNED, 16)
 uint32 = DType("uint32", "u32", UNSIGNED, 32)
 float16 = DType("float16", "f16", FLOAT, 16)
 bfloat16 = DType("bfloat16", "bf16", FLOAT, 16)
 float32 = DType("float32", "f32", FLOAT, 32)
-ALL = (bool, int8, int32, int64, uint8, uint32, float16, bfloat16, float32)
+ALL = (bool, int8, int16, int32, int64, uint8, uint16, uint32, float16, bfloat16, float32)
 
 _GROUPS = {
     "integral": (SIGNED, UNSIGNED),
@@ -65,14 +67,14 @@ def of_native(name: str) -> DType:
     return next((own for own in ALL if own._native == name), DType(name, name, "quantised", 0))
 
 
-#: The quantised dtype that a KV cache may have.
-q8_0 = of_native("q8_0")
+#: The dtypes that `quantize` makes. A KV cache may have the first.
+q8_0, q4_0 = of_native("q8_0"), of_native("q4_0")
 
 
 def of_numpy(dtype: np.dtype[Any]) -> DType:
-    """The dtype that an array of NumPy's gets. Those that we lack get their nearest."""
-    nearest = {"float64": float32, "int16": int32, "uint16": uint32}
-    found = next((own for own in ALL if own.name == dtype.name), nearest.get(dtype.name))
+    """The dtype that an array of NumPy's gets. float64 gets float32."""
+    name = "float32" if dtype.name == "float64" else dtype.name
+    found = next((own for own in ALL if own.name == name), None)
     if found is None:
         raise TypeError(
             f"heapwise has no dtype for {dtype.name}; give `dtype`, or convert it first"
@@ -110,7 +112,9 @@ def promote(first: DType, second: DType) -> DType:
     if first._kind == FLOAT:
         return float32
     signed, unsigned = (first, second) if first._kind == SIGNED else (second, first)
-    return int64 if signed is int64 or unsigned is uint32 else int32
+    if signed._bits > unsigned._bits:
+        return signed
+    return int64 if unsigned is uint32 else int32
 
 
 def with_scalar(dtype: DType, value: float) -> DType:

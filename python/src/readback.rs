@@ -64,6 +64,8 @@ impl Readback {
                 DType::I32 => bytes(copy, index, i32::to_ne_bytes),
                 DType::I64 => bytes(copy, index, i64::to_ne_bytes),
                 DType::U32 => bytes(copy, index, u32::to_ne_bytes),
+                DType::I16 => bytes(copy, index, i16::to_ne_bytes),
+                DType::U16 => bytes(copy, index, u16::to_ne_bytes),
                 DType::I8 => bytes(copy, index, i8::to_ne_bytes),
                 DType::U8 => bytes(copy, index, u8::to_ne_bytes),
                 DType::Bool => bytes(copy, index, |flag: bool| [u8::from(flag)]),

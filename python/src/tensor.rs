@@ -66,7 +66,8 @@ pub fn make(
 
 pub fn dtype(name: &str) -> Result<DType> {
     use DType::*;
-    let mut all = [F32, F16, BF16, I32, I64, U32, I8, U8, Bool].iter().chain(DType::QUANTIZED);
+    let mut all =
+        [F32, F16, BF16, I32, I64, U32, I16, U16, I8, U8, Bool].iter().chain(DType::QUANTIZED);
     all.find(|dtype| dtype.name() == name).copied().ok_or_else(|| unknown("dtype", name))
 }
 
@@ -119,6 +120,14 @@ impl Tensor {
     ) -> Result<Self> {
         let (dtype, bytes) = (dtype(kind)?, bytes.as_bytes());
         make(py, || heapwise::Tensor::from_bytes(&device.0, dtype, &shape, bytes))
+    }
+
+    /// Its floats, packed on the host.
+    fn quantize(&self, py: Python<'_>, kind: &str) -> Result<Self> {
+        let dtype = dtype(kind)?;
+        self.map(py, |x| {
+            heapwise::Tensor::quantize(x.device(), dtype, x.shape(), (x.dtype(), &x.to_bytes()?))
+        })
     }
 
     /// Takes a NumPy array in C order, whose memory it reads in place.

@@ -124,3 +124,14 @@ def test_dft_follows_numpy(length):
     expected = np.fft.fft(pairs.astype("d") @ [1, 1j])
     ours = np.asarray(hw.dft(hw.asarray(pairs))) @ [1, 1j]
     assert np.linalg.norm(ours - expected) <= 1e-6 * np.linalg.norm(expected)
+
+
+def test_quantize_packs_a_weight_that_linear_takes():
+    values = np.random.default_rng(0).standard_normal((4, 64), np.float32)
+    weight, identity = hw.asarray(values, device="cpu"), hw.eye(64, device="cpu")
+    for dtype, levels in [(hw.q8_0, 127), (hw.q4_0, 7)]:
+        packed = hw.quantize(weight, dtype)
+        error = np.abs(np.asarray(hw.nn.linear(identity, packed)).T - values).max()
+        assert packed.dtype is dtype and 0 < error < np.abs(values).max() / levels
+    with pytest.raises(ValueError, match="quantize"):
+        hw.quantize(weight[:, :40], hw.q8_0)

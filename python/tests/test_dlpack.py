@@ -20,7 +20,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch s
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize(
-    "dtype", ["bool", "int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32"]
+    "dtype", ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32"]
 )
 def test_a_view_of_pytorchs_comes_back_with_the_same_pointer(place, dtype):
     theirs = torch.arange(120, device=place).to(getattr(torch, dtype)).reshape(4, 30)[1:, 3::2].T

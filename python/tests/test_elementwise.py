@@ -140,5 +140,7 @@ def test_clip_and_where(data):
     low, mask = data.draw(arrays([x.dtype.name], x.shape)), data.draw(arrays(BOOLS, x.shape[-1:]))
     for bounds in [{}, {"min": low}, {"max": low}, {"min": 1, "max": 9}]:
         compare("clip", x, **bounds)
-    for sides in [(x, low), (x, 3), (3, x), (x, data.draw(arrays(kin(x), ())))]:
+    for sides in [(x, low), (x, 3), (3, x)]:
         compare("where", mask, *sides)
+    sides = x, data.draw(arrays(kin(x), ()))
+    assert_alike(both("where", mask, *sides)[0], both("where", mask, *widened(*sides))[1], 0)

@@ -7,6 +7,7 @@ import pytest
 
 def test_a_copy_has_the_values_at_its_start_in_every_dtype(device):
     dtypes = [hw.float32, hw.float16, hw.bfloat16, hw.int32, hw.int64, hw.uint32, hw.int8, hw.uint8]
+    dtypes += [hw.int16, hw.uint16]
     values = np.arange(6).reshape(2, 3)
     tensors = [hw.asarray(values, dtype=dtype, device=device).T for dtype in [*dtypes, hw.bool]]
     expected = [np.asarray(x) for x in tensors]

@@ -17,7 +17,6 @@ from twins import (
     DEVICE,
     FLOATS,
     INTEGERS,
-    NEAREST,
     NUMBERS,
     arrays,
     assert_alike,
@@ -137,7 +136,9 @@ def test_dtypes(first):
             name = np.from_dlpack(
                 xp.zeros(1, dtype=xp.result_type(theirs, getattr(xp, second)))
             ).dtype.name
-            assert hw.result_type(ours, getattr(hw, second)).name == NEAREST.get(name, name)
+            assert hw.result_type(ours, getattr(hw, second)).name == (
+                "int32" if {first, second} == {"int8", "uint8"} else name
+            )
     if first != "bool":
         info = both("finfo" if first in FLOATS else "iinfo", np.dtype(first))
         assert {**vars(info[0]), "dtype": None} == {**vars(info[1]), "dtype": None}

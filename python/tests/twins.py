@@ -12,12 +12,12 @@ xp.set_array_api_strict_flags(api_version=hw.__array_api_version__)
 DEVICE = os.environ.get("HEAPWISE_DEVICE", "cpu")
 
 FLOATS, BOOLS = ["float32"], ["bool"]
-INTEGERS = ["int8", "int32", "int64", "uint8", "uint32"]
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"]
 NUMBERS = FLOATS + INTEGERS
 ANY = NUMBERS + BOOLS
 
 # What we give where the standard gives a dtype that we lack.
-NEAREST = {"float64": "float32", "int16": "int32", "uint64": "int64"}
+NEAREST = {"float64": "float32", "uint64": "int64"}
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 2.5]
 
 shapes = npst.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)

@@ -18,7 +18,7 @@ const COLUMNS: [&str; 3] = ["cuda", "vulkan, wgpu", "cpu"];
 /// The dtypes that the page calls by one word.
 const GROUPS: [(&str, &[&str]); 4] = [
     ("floats", &["f32", "f16", "bf16"]),
-    ("integers", &["i64", "i32", "u32", "i8", "u8"]),
+    ("integers", &["i64", "i32", "u32", "i16", "u16", "i8", "u8"]),
     ("bool", &["bool"]),
     ("quantised", &["quantised"]),
 ];

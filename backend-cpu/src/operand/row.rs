@@ -170,7 +170,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Extends bytes to 32 bits.
+    /// Extends narrow integers to 32 bits.
     #[inline(always)]
     pub fn read_widened<T: Pod + Into<i32>>(self, to: &mut [i32]) {
         match self.stride {
@@ -183,11 +183,11 @@ impl<'a> Row<'a> {
     }
 
     #[inline(always)]
-    pub fn write_low_bytes(self, from: &[u32]) {
+    pub fn write_narrowed<T: Pod>(self, from: &[u32], narrow: impl Fn(u32) -> T) {
         for (piece, words) in from.chunks(64).enumerate() {
-            let mut bytes = [0u8; 64];
-            bytes.iter_mut().zip(words).for_each(|(byte, &word)| *byte = word as u8);
-            self.narrow(64 * piece..64 * piece + words.len()).write_bits(&bytes[..words.len()]);
+            let mut bits = [T::zeroed(); 64];
+            bits.iter_mut().zip(words).for_each(|(own, &word)| *own = narrow(word));
+            self.narrow(64 * piece..64 * piece + words.len()).write_bits(&bits[..words.len()]);
         }
     }
 

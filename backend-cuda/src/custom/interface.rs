@@ -5,7 +5,7 @@ use std::alloc::Layout;
 use heapwise_backend::{Declared, Interface, Signature};
 
 /// The element types that `kernels/probe.cuh` tells apart, from its kind 2 on.
-const KINDS: [&str; 8] = ["f32", "i32", "u32", "i64", "i8", "u8", "u16", "f64"];
+const KINDS: [&str; 9] = ["f32", "i32", "u32", "i64", "i8", "u8", "u16", "f64", "i16"];
 
 /// An entry point of a module.
 #[derive(Debug, PartialEq)]

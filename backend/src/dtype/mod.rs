@@ -29,6 +29,10 @@ pub enum DType {
     I64,
     /// An unsigned 32-bit integer.
     U32,
+    /// A signed 16-bit integer.
+    I16,
+    /// An unsigned 16-bit integer.
+    U16,
     /// A signed 8-bit integer.
     I8,
     /// An unsigned 8-bit integer.
@@ -104,7 +108,7 @@ impl DType {
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bool => 1,
-            Self::F16 | Self::BF16 => 2,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::I64 => 8,
             _ => self.blocks().expect("the other types are quantised").bytes,
@@ -141,7 +145,20 @@ impl DType {
 
     /// Whether this is an integer type, which `bool` is not.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I32 | Self::I64 | Self::U32 | Self::I8 | Self::U8)
+        self.integer_range().is_some()
+    }
+
+    /// The least and the greatest value of an integer type.
+    pub const fn integer_range(self) -> Option<[i64; 2]> {
+        Some(match self {
+            Self::I64 => [i64::MIN, i64::MAX],
+            Self::I32 | Self::I16 | Self::I8 => {
+                let half = 1 << (8 * self.size() - 1);
+                [-half, half - 1]
+            }
+            Self::U32 | Self::U16 | Self::U8 => [0, (1 << (8 * self.size())) - 1],
+            _ => return None,
+        })
     }
 
     /// The lower-case name, such as `bf16`.
@@ -153,6 +170,8 @@ impl DType {
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::U32 => "u32",
+            Self::I16 => "i16",
+            Self::U16 => "u16",
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::Bool => "bool",
@@ -217,7 +236,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u32 => U32, i8 => I8, u8 => U8);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u32 => U32, i16 => I16, u16 => U16, i8 => I8, u8 => U8);
 
 impl sealed::Sealed for bool {
     type Stored = u8;

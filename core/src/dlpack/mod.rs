@@ -13,11 +13,13 @@ use crate::runtime::OpContext;
 use crate::{DType, Device, Result};
 
 /// Each dtype, and its `DLDataTypeCode`.
-const CODES: [(DType, u8); 9] = [
+const CODES: [(DType, u8); 11] = [
     (DType::I8, 0),
+    (DType::I16, 0),
     (DType::I32, 0),
     (DType::I64, 0),
     (DType::U8, 1),
+    (DType::U16, 1),
     (DType::U32, 1),
     (DType::F16, 2),
     (DType::F32, 2),

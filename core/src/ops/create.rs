@@ -47,8 +47,9 @@ impl Progression {
                 .map(Length::from),
             Literal::Float(_) => None,
         };
-        // Whether a dtype of one byte holds the last number depends on the lengths.
-        let stays_symbolic = (start.is_symbolic() || stop.is_symbolic()) && dtype.size() > 1;
+        // Whether a narrow integer holds the last number depends on the lengths.
+        let is_wide = dtype.is_float() || dtype.size() >= 4;
+        let stays_symbolic = (start.is_symbolic() || stop.is_symbolic()) && is_wide;
         let (true, [Some(first), Some(end), Some(gap)]) =
             (stays_symbolic, [start, stop, step].map(length))
         else {

@@ -38,7 +38,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(f32 => Float, f64 => Float, i32 => Integer, i64 => Integer, u32 => Integer, i8 => Integer, u8 => Integer, bool => Integer);
+numbers!(f32 => Float, f64 => Float, i32 => Integer, i64 => Integer, u32 => Integer, i16 => Integer, u16 => Integer, i8 => Integer, u8 => Integer, bool => Integer);
 
 impl Number for Length {}
 impl sealed::Sealed for Length {
@@ -112,9 +112,10 @@ impl Literal {
         let constant = self.constant(context, dtype)?;
         let first_too_large: Option<usize> = match dtype {
             DType::Bool => Some(2),
-            DType::I8 => Some(128),
-            DType::U8 => Some(256),
-            _ => None,
+            _ => dtype
+                .integer_range()
+                .filter(|_| dtype.size() < 4)
+                .map(|[_, most]| most as usize + 1),
         };
         // The guard refuses the lengths that would wrap.
         let fits = first_too_large.is_none_or(|end| Length::from(length).less(end));
@@ -130,15 +131,13 @@ impl Literal {
         let whole = || self.whole();
         let bits = match dtype {
             DType::F32 | DType::F16 | DType::BF16 => Some((float as f32).to_bits().into()),
-            DType::I32 => whole().and_then(|n| i32::try_from(n).ok()).map(|n| u64::from(n as u32)),
-            DType::U32 => whole().and_then(|n| u32::try_from(n).ok()).map(u64::from),
-            DType::I8 => {
-                whole().and_then(|n| i8::try_from(n).ok()).map(|n| u64::from(i32::from(n) as u32))
-            }
-            DType::U8 => whole().and_then(|n| u8::try_from(n).ok()).map(u64::from),
             DType::Bool => whole().filter(|n| (0..=1).contains(n)).map(|n| n as u64),
-            DType::I64 => whole().and_then(|n| i64::try_from(n).ok()).map(|n| n as u64),
-            _ => context.check(check::plain(dtype)).map(|()| None)?,
+            _ => match dtype.integer_range() {
+                Some([least, most]) => (whole().and_then(|n| i64::try_from(n).ok()))
+                    .filter(|n| (least..=most).contains(n))
+                    .map(|n| heapwise_backend::Scalar::from(dtype).constant(n).0),
+                None => context.check(check::plain(dtype)).map(|()| None)?,
+            },
         };
         bits.map(Constant).ok_or_else(|| {
             context.invalid(format_args!(

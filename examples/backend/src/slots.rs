@@ -61,6 +61,8 @@ impl<'a> Slots<'a> {
             DType::I64 => Integer(i64::from_le_bytes(std::array::from_fn(|byte| b[byte]))),
             DType::I32 => Integer(i32::from_le_bytes([b[0], b[1], b[2], b[3]]).into()),
             DType::U32 => Integer(u32::from_le_bytes([b[0], b[1], b[2], b[3]]).into()),
+            DType::I16 => Integer(i16::from_le_bytes([b[0], b[1]]).into()),
+            DType::U16 => Integer(u16::from_le_bytes([b[0], b[1]]).into()),
             DType::I8 => Integer(b[0].cast_signed().into()),
             other => {
                 other.blocks().map_or(Integer(b[0].into()), |own| Float(own.element(b, at % block)))

@@ -17,13 +17,15 @@ pub use receiver::Receiver;
 use shard::Shard;
 
 /// Each dtype, and the format's name for it.
-const DTYPES: [(DType, Dtype); 9] = [
+const DTYPES: [(DType, Dtype); 11] = [
     (DType::F32, Dtype::F32),
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
     (DType::I32, Dtype::I32),
     (DType::I64, Dtype::I64),
     (DType::U32, Dtype::U32),
+    (DType::I16, Dtype::I16),
+    (DType::U16, Dtype::U16),
     (DType::I8, Dtype::I8),
     (DType::U8, Dtype::U8),
     (DType::Bool, Dtype::BOOL),

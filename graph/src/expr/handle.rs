@@ -63,16 +63,15 @@ impl<'a> ExprRef<'a> {
 
     /// The value as `astype` converts it, short of the rounding to 16 bits, which a store does.
     pub fn convert(self, dtype: DType) -> Self {
-        let least = if dtype == DType::I8 { -128 } else { 0 };
-        let converted = match dtype {
+        let converted = match dtype.integer_range().filter(|_| dtype.size() < 4) {
             _ if dtype == self.fits => self,
-            DType::Bool => !self.equals(0),
-            DType::I8 | DType::U8 if self.scalar == Scalar::F32 => {
-                self.maximum(least).minimum(least + 255).cast(dtype.into())
+            _ if dtype == DType::Bool => !self.equals(0),
+            Some([least, most]) if self.scalar == Scalar::F32 => {
+                self.maximum(least).minimum(most).cast(dtype.into())
             }
-            DType::I8 => ((self.cast(Scalar::I32) & 255) ^ 128) - 128,
-            DType::U8 => self.cast(Scalar::U32) & 255,
-            _ => self.cast(dtype.into()),
+            Some([0, most]) => self.cast(Scalar::U32) & most,
+            Some([least, most]) => ((self.cast(Scalar::I32) & (most - least)) ^ -least) - -least,
+            None => self.cast(dtype.into()),
         };
         converted.fitting(dtype)
     }

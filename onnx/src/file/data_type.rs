@@ -37,6 +37,8 @@ impl DataType {
             1 | 11 => DType::F32,
             2 => DType::U8,
             3 => DType::I8,
+            4 => DType::U16,
+            5 => DType::I16,
             6 => DType::I32,
             7 => DType::I64,
             9 => DType::Bool,

@@ -76,16 +76,10 @@ fn nonempty(x: &Tensor, axes: &[isize], with_greatest: bool) -> Result<Tensor> {
 
 /// The least and the greatest number of a dtype.
 pub fn extremes(dtype: DType) -> [Literal; 2] {
-    let bounds: [i64; 2] = match dtype {
-        DType::Bool => [0, 1],
-        DType::U8 => [0, u8::MAX.into()],
-        DType::I8 => [i8::MIN.into(), i8::MAX.into()],
-        DType::U32 => [0, u32::MAX.into()],
-        DType::I32 => [i32::MIN.into(), i32::MAX.into()],
-        DType::I64 => [i64::MIN, i64::MAX],
-        _ => return [f64::NEG_INFINITY, f64::INFINITY].map(Literal::Float),
-    };
-    bounds.map(Literal::Integer)
+    if dtype.is_float() {
+        return [f64::NEG_INFINITY, f64::INFINITY].map(Literal::Float);
+    }
+    dtype.integer_range().unwrap_or([0, 1]).map(Literal::Integer)
 }
 
 fn log_sum_exp(x: &Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {

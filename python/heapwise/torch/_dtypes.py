@@ -72,6 +72,6 @@ def result_type(*operands: Any) -> DType:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype:
         return x
-    # PyTorch wraps a float that is too large for a byte, where the engine saturates.
-    is_narrowed = is_float(x.dtype) and dtype in (_dtypes.int8, _dtypes.uint8)
+    # PyTorch wraps a float that is too large for a narrow integer, where the engine saturates.
+    is_narrowed = is_float(x.dtype) and _category(dtype) == 1 and dtype._bits < 32
     return Tensor((cast(x, _dtypes.int32) if is_narrowed else x)._as(dtype))

@@ -20,6 +20,10 @@ fn unpack_u16(word: u32) -> vec2u {
     return vec2u(word & 0xffffu, word >> 16u);
 }
 
+fn unpack_i16(word: u32) -> vec2i {
+    return bitcast<vec2i>(vec2u(word << 16u, word)) >> vec2u(16u);
+}
+
 fn unpack_u8(word: u32) -> vec4u {
     return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu);
 }
@@ -76,7 +80,11 @@ fn bits_bf16(value: f32) -> u32 {
 }
 
 fn bits_u16(value: u32) -> u32 {
-    return value;
+    return value & 0xffffu;
+}
+
+fn bits_i16(value: i32) -> u32 {
+    return bitcast<u32>(value) & 0xffffu;
 }
 
 // Each byte less `zero`. GPUs convert integers slowly, so a byte is put in the mantissa of a power

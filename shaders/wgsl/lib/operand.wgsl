@@ -5,9 +5,9 @@
 // written. A `packed` group is one vector in memory; any other moves an element at a time.
 // `load` is `fetch` then `decode`, which a kernel may call apart to keep a load in flight.
 #set name, format, lanes, rank = operand.name, operand.format, operand.lanes, operand.rank
-#set in_word = {"f16": 2, "bf16": 2, "u16": 2, "u8": 4, "i8": 4}[format] or 1
+#set in_word = {"f16": 2, "bf16": 2, "u16": 2, "i16": 2, "u8": 4, "i8": 4}[format] or 1
 #set narrow, width = in_word > 1, 32 // in_word
-#set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "u8": "u32", "i8": "i32", "i64": "vec2u"}[format] or "f32"
+#set scalar = {"i32": "i32", "u32": "u32", "u16": "u32", "i16": "i32", "u8": "u32", "i8": "i32", "i64": "vec2u"}[format] or "f32"
 #set value = {1: scalar, 2: "vec2<" ~ scalar ~ ">", 4: "vec4<" ~ scalar ~ ">", 8: "mat2x4f", 32: "Spans"}[lanes]
 #set octet = ["[0].x", "[0].y", "[0].z", "[0].w", "[1].x", "[1].y", "[1].z", "[1].w"]
 #set lane = {1: [""], 8: octet}[lanes] or [".x", ".y", ".z", ".w"]

@@ -44,6 +44,8 @@ const ROWS: &[Row<Cast>] = &[
     row("sign_extends_if_signed", &[I32.with(I64), U32.with(I64)], Any(&[201])),
     row("floats_truncate",        &[BF16.with(I64), F16.with(I32)], Any(&[601])),
     row("to_bytes",               &[F32.with(I8), I32.with(U8), F16.with(BOOL)], Any(&[601])),
+    row("to_16_bits",             &[F32.with(I16), F32.with(U16), I64.with(I16), I8.with(U16)], Any(&[601])),
+    row("from_16_bits",           &[I16.with(F32), U16.with(I64), I16.with(U8)], Any(&[604])),
     row("from_bytes",             &[I8.with(F16), BOOL.with(I64)], Any(&[601])),
     row("empty",                  &[F32.with(F16)], Any(&[2, 0])),
     only("ties_and_overflow",     NARROWING,        Reals(ROUNDING)),

@@ -10,6 +10,7 @@ use crate::table::{Row, brief};
 const ON_NUMBERS: &[Row<On>] = &[
     brief("add::edges",                &[I8],   on!(Edges(0), Edges(1) => |x| [x[0].add(&x[1])?])),
     brief("subtract::edges",           &[U8],   on!(Edges(0), Edges(1) => |x| [x[0].subtract(&x[1])?])),
+    brief("multiply::of_16_bits",      &[I16],  on!(Edges(0), Edges(1) => |x| [x[0].multiply(&x[1])?])),
     brief("multiply::edges",           &[I8],   on!(Edges(0), Edges(1) => |x| [x[0].multiply(&x[1])?])),
     brief("floor_divide::edges",       &[I64],  on!(Edges(0), Edges(1) => |x| [x[0].floor_divide(&x[1])?])),
     brief("remainder::edges",          &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].remainder(&x[1])?])),

@@ -8,7 +8,11 @@ use crate::table::{Row, brief, large, row};
 
 /// Indices are read by one formula whatever they index, so each other kind meets one dtype.
 fn indexed(values: &[Types]) -> Vec<Types> {
-    [pairs(values, &[I64]), vec![F32.with(I32), F16.with(U32), U8.with(I8), I32.with(U8)]].concat()
+    [
+        pairs(values, &[I64]),
+        vec![F32.with(I32), F16.with(U32), U8.with(I8), I32.with(U8), I16.with(U16), F32.with(I16)],
+    ]
+    .concat()
 }
 
 #[rustfmt::skip]

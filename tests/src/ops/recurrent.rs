@@ -52,8 +52,13 @@ pub fn cases() -> Vec<Case> {
         random: None,
         pose: delta::<false>,
     };
-    let tiled =
-        Table { name: "gated_delta_rule_tiled", is_fusion: true, rows: TILED, pose: delta::<true>, ..deltas };
+    let tiled = Table {
+        name: "gated_delta_rule_tiled",
+        is_fusion: true,
+        rows: TILED,
+        pose: delta::<true>,
+        ..deltas
+    };
     let (name, pose) = ("causal_conv1d", convolution::<false>);
     let plain = Table { name, is_fusion, types, rows: CONVOLUTIONS, random: None, pose };
     let (name, pose) = ("causal_conv1d_activated", convolution::<true>);

@@ -84,6 +84,8 @@ pub(super) fn cast(number: Number, dtype: DType) -> Number {
         (Number::Integer(value), _) => Number::wrapping(value, dtype),
         (Number::Real(real), DType::I32) => Number::Integer((real.value as i32).into()),
         (Number::Real(real), DType::U32) => Number::Integer((real.value as u32).into()),
+        (Number::Real(real), DType::I16) => Number::Integer((real.value as i16).into()),
+        (Number::Real(real), DType::U16) => Number::Integer((real.value as u16).into()),
         (Number::Real(real), DType::I8) => Number::Integer((real.value as i8).into()),
         (Number::Real(real), DType::U8) => Number::Integer((real.value as u8).into()),
         (Number::Real(real), DType::I64) => Number::Integer(real.value as i64),

@@ -21,6 +21,8 @@ impl Number {
         Self::Integer(match dtype {
             DType::I32 => (value as i32).into(),
             DType::U32 => (value as u32).into(),
+            DType::I16 => (value as i16).into(),
+            DType::U16 => (value as u16).into(),
             DType::I8 => (value as i8).into(),
             DType::U8 => (value as u8).into(),
             DType::Bool => value & 1,

@@ -47,7 +47,7 @@ macro_rules! natives {
     };
 }
 
-natives!(floats: f32: f32::from, f16: f16::from_f32, bf16: bf16::from_f32; integers: i32, i64, u32, i8, u8);
+natives!(floats: f32: f32::from, f16: f16::from_f32, bf16: bf16::from_f32; integers: i32, i64, u32, i16, u16, i8, u8);
 
 impl Native for bool {
     fn from_number(number: Number) -> Self {
@@ -62,7 +62,7 @@ impl Native for bool {
 /// Evaluates `$body` with `$native` naming the Rust type of `$dtype`.
 macro_rules! with_native {
     ($dtype:expr, $native:ident => $body:expr) => {
-        with_native!($dtype, $native => $body; F32 f32, F16 f16, BF16 bf16, I32 i32, I64 i64, U32 u32, I8 i8, U8 u8, Bool bool)
+        with_native!($dtype, $native => $body; F32 f32, F16 f16, BF16 bf16, I32 i32, I64 i64, U32 u32, I16 i16, U16 u16, I8 i8, U8 u8, Bool bool)
     };
     ($dtype:expr, $native:ident => $body:expr; $($variant:ident $rust:ty),*) => {
         match $dtype {

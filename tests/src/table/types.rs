@@ -17,6 +17,8 @@ pub const BF16: Types = same(DType::BF16);
 pub const I32: Types = same(DType::I32);
 pub const I64: Types = same(DType::I64);
 pub const U32: Types = same(DType::U32);
+pub const I16: Types = same(DType::I16);
+pub const U16: Types = same(DType::U16);
 pub const I8: Types = same(DType::I8);
 pub const U8: Types = same(DType::U8);
 pub const BOOL: Types = same(DType::Bool);
@@ -52,10 +54,10 @@ pub const FLOATS: &[Types] = &[F32, F16, BF16];
 /// Each float with weights of its own dtype, and the mixtures that models run in.
 pub const WITH_WEIGHTS: &[Types] = &[F32, F16, BF16, F32_BF16, F16_BF16, BF16.with(F32)];
 pub const WIDE_INTEGERS: &[Types] = &[I32, I64, U32];
-pub const INTEGERS: &[Types] = &[I32, I64, U32, I8, U8];
-pub const BITS: &[Types] = &[I32, I64, U32, I8, U8, BOOL];
-pub const NUMBERS: &[Types] = &[F32, F16, BF16, I32, I64, U32, I8, U8];
-pub const EVERY: &[Types] = &[F32, F16, BF16, I32, I64, U32, I8, U8, BOOL];
+pub const INTEGERS: &[Types] = &[I32, I64, U32, I16, U16, I8, U8];
+pub const BITS: &[Types] = &[I32, I64, U32, I16, U16, I8, U8, BOOL];
+pub const NUMBERS: &[Types] = &[F32, F16, BF16, I32, I64, U32, I16, U16, I8, U8];
+pub const EVERY: &[Types] = &[F32, F16, BF16, I32, I64, U32, I16, U16, I8, U8, BOOL];
 
 const fn same(dtype: DType) -> Types {
     Types { main: dtype, other: dtype }

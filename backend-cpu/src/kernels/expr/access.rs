@@ -111,6 +111,8 @@ pub fn load<S: Isa>(isa: S, slots: Slots<'_>, view: &View, indices: &Range<usize
                     match view.dtype {
                         DType::I64 => row.read_bits::<u64>(&mut cast_slice_mut(to)[at]),
                         DType::I32 | DType::U32 => row.read_bits(&mut to[at]),
+                        DType::I16 => row.read_widened::<i16>(&mut cast_slice_mut(to)[at]),
+                        DType::U16 => row.read_widened::<u16>(&mut cast_slice_mut(to)[at]),
                         DType::I8 => row.read_widened::<i8>(&mut cast_slice_mut(to)[at]),
                         _ => row.read_widened::<u8>(&mut cast_slice_mut(to)[at]),
                     }
@@ -134,7 +136,8 @@ pub fn store<S: Isa>(isa: S, slots: Slots<'_>, view: &View, indices: &Range<usiz
                     match view.dtype {
                         DType::I64 => row.write_bits::<u64>(&cast_slice(from)[at]),
                         DType::I32 | DType::U32 => row.write_bits(&from[at]),
-                        _ => row.write_low_bytes(&from[at]),
+                        DType::I16 | DType::U16 => row.write_narrowed(&from[at], |own| own as u16),
+                        _ => row.write_narrowed(&from[at], |own| own as u8),
                     }
                 }
             },
