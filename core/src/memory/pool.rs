@@ -269,12 +269,10 @@ impl Pool {
     }
 }
 
-/// Whether the process could still grow, under a limit such as `ulimit -v`. It touches no page.
+/// Whether the process could still grow, under a limit such as `ulimit -v`. Unlike `malloc`, a map touches
+/// no page, so dropping it interrupts no other thread.
 fn has_headroom() -> bool {
-    let mut probe = Vec::<u8>::new();
-    let has_space = cfg!(target_family = "wasm") || probe.try_reserve_exact(HEADROOM).is_ok();
-    std::hint::black_box(probe);
-    has_space
+    cfg!(target_family = "wasm") || memmap2::MmapMut::map_anon(HEADROOM).is_ok()
 }
 
 /// A buffer that goes back to its pool when dropped. Work may still be queued on it then: the next
