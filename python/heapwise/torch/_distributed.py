@@ -50,7 +50,9 @@ def _collective(op: Any, *args: Any, **kwargs: Any) -> Any:
     if returned is None:
         return None
     *results, work = returned if isinstance(returned, tuple) else [returned]
-    dist.Work.unbox(work).wait()
+    # NCCL's barrier has waited already.
+    if (pending := dist.Work.unbox(work)) is not None:
+        pending.wait()
     for copy, x in staged.values():
         if takes_nccl and x.dtype in OURS:
             _memory.write(x, from_dlpack(copy, device=_state.device(), copy=True))
