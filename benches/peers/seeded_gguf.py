@@ -16,6 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 SPREAD = 0.02
+# In a mixture, the embedding outweighs the layers. Otherwise f16 and f32 choose other experts so often
+# that no check can compare them, and every token chooses the same few.
+EMBEDDING_GAIN = 100
 Q4_K = gguf.GGMLQuantizationType.Q4_K
 BLOCK_WEIGHTS, BLOCK_BYTES = gguf.GGML_QUANT_SIZES[Q4_K]
 # Qwen3.5's Gated DeltaNet, which every layer is but each fourth.
@@ -70,6 +73,9 @@ class Weights:
     def matrix(self, name: str, *shape: int) -> None:
         if self.is_packed:
             rows = self.window(self.blocks, math.prod(shape) // BLOCK_WEIGHTS)
+            if name == "token_embd":
+                rows = rows.copy()
+                rows[:, :4] = (rows[:, :4].view(np.float16) * EMBEDDING_GAIN).view(np.uint8)
             self.writer.add_tensor(f"{name}.weight", rows.reshape(*shape[:-1], -1), raw_dtype=Q4_K)
         else:
             values = self.window(self.halves, math.prod(shape))
