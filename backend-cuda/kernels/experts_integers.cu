@@ -45,9 +45,9 @@ __forceinline__ f32 add_terms(f32 (&sums)[ROWS], const Params& all, const Pair& 
 
 __forceinline__ void multiply_pair(const Params& all) {
     const Product& p = all.product;
-    // In this order, the next kernel starts once the ids are there.
-    wait_for_earlier_kernels();
-    let_next_kernel_start();
+    // After a norm, the next kernel may be one that combines. It had better start once the ids are there.
+    if (NORMED) wait_for_earlier_kernels(), let_next_kernel_start();
+    else begin_in_order();
     const Pair pair = own_pair(p);
     if (pair.is_missing && p.keep_missing) return;
     const u32 lane = threadIdx.x % WARP;

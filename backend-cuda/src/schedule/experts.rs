@@ -26,7 +26,7 @@ pub fn supports_route(step: &Route) -> bool {
 
 pub fn supports_grouped_linear(step: &GroupedLinear) -> bool {
     if !step.is_plain() {
-        return !step.shares_experts() && suits_integers(step);
+        return step.ids.shape[0] <= GroupedLinear::FEW_TOKENS && suits_integers(step);
     }
     step.weights().all(|weight| !weight.dtype.is_quantized()) || is_aligned(step, 8)
 }
@@ -76,6 +76,7 @@ impl Schedule {
     pub(super) fn grouped_linear(&mut self, step: &GroupedLinear) {
         let [experts, n, k] = shape(&step.weight);
         if step.shares_experts()
+            && step.is_plain()
             && experts <= MAX_EXPERTS
             && self.target.multiplies(step.x.dtype)
             && is_aligned(step, 8)

@@ -59,6 +59,10 @@ pub struct Combine {
 }
 
 impl GroupedLinear {
+    /// Up to so many tokens, a step's time is mostly that of its launch. Past them, a norm or a sum of the
+    /// choices is faster as a kernel of its own.
+    pub const FEW_TOKENS: usize = 2;
+
     /// The weight, and then the gate's.
     pub fn weights(&self) -> impl Iterator<Item = &View> {
         [&self.weight].into_iter().chain(self.gate.as_ref().map(|gate| &gate.weight))

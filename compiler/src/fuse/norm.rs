@@ -4,8 +4,7 @@ use heapwise_backend::{GroupedLinear, Linear, RmsNorm, Step};
 
 use super::{Fusion, Merger};
 
-/// Up to so many rows, a launch costs more than each of a few readers spends on a norm of its own.
-const FEW_ROWS: usize = 16;
+/// The most matmuls that each compute one norm for themselves.
 const MAX_READERS: usize = 4;
 
 pub(super) fn prologue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
@@ -25,7 +24,7 @@ pub(super) fn prologue(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
             && merger.step(user).and_then(|own| with_norm(merger, own, norm)).is_some()
     };
     let stays = |slot: usize| merger.writers(slot).range(norm_at..at).next().is_none();
-    let is_worth_repeating = norm.x.shape[0] <= FEW_ROWS
+    let is_worth_repeating = norm.x.shape[0] <= GroupedLinear::FEW_TOKENS
         && users.len() <= MAX_READERS + 1
         && users.iter().filter(|&&user| user != norm_at).all(can_take)
         && stays(norm.x.slot)

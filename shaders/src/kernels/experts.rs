@@ -37,7 +37,8 @@ impl Launcher<'_> {
             return None;
         }
         if !step.is_plain() {
-            let is_short = step.ids.shape[1] * k <= MAX_DEPTH && !step.shares_experts();
+            let [tokens, choices] = shape(&step.ids);
+            let is_short = tokens <= GroupedLinear::FEW_TOKENS && choices * k <= MAX_DEPTH;
             return is_short.then(|| Some(vec![self.grouped_integers(step)?]))?;
         }
         if !step.shares_experts() || experts > MAX_EXPERTS || pairs > MAX_SORTED {
@@ -60,10 +61,12 @@ impl Launcher<'_> {
             |own: &View| own.dtype == step.weight.dtype && self.takes_integers(&step.x, own);
         step.weights().all(suits).then(|| {
             let ([_, n, k], [tokens, choices]) = (shape(&step.weight), shape(&step.ids));
-            let rows = 8;
+            // Few tokens need more threads, with less for each to do.
+            let is_few = tokens <= GroupedLinear::FEW_TOKENS;
+            let (rows, most_sharers) = if is_few { (4, 64) } else { (8, 32) };
             let (items, sharers) = match step.combine {
                 Some(_) => (tokens, self.reduction_group_size(choices * k / PAIR)),
-                None => (tokens * choices, self.reduction_group_size(k / PAIR).min(32)),
+                None => (tokens * choices, self.reduction_group_size(k / PAIR).min(most_sharers)),
             };
             let threads = sharers.max(MATVEC_THREADS);
             let columns = rows / step.weights().count();

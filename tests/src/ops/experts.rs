@@ -89,6 +89,8 @@ const QUANTIZED_ROWS: &[Row<Grouped>] = &[
     row("gate",              &[BF16.with(Q6_K)],                 grouped([2, 2], [5, 9, 256], Even).gated(Silu)),
     row("tiles",             &[F16.with(Q4_K), F32.with(Q5_0), BF16.with(MXFP4), F16.with(FP8), F16.with(IQ3_S)],  grouped([36, 2], [3, 36, 256], Skewed)),
     row("long_rows",         &[F16.with(Q4_K), BF16.with(Q5_0)], grouped([1, 3], [7, 37, 1280], Outside).gated(Silu)),
+    row("a_batch",           &[F16.with(Q4_K)],                  grouped([3, 2], [5, 11, 256], Outside)),
+    row("gate_of_a_batch",   &[F16.with(Q4_K)],                  grouped([3, 2], [5, 11, 256], Even).gated(Silu)),
     row("gate_of_its_own_type", &[F16.with(Q4_0)], Grouped { gate_dtype: Some(DType::Q5_K), ..grouped([9, 2], [3, 20, 256], Outside).gated(Silu) }),
 ];
 
@@ -96,7 +98,7 @@ const QUANTIZED_ROWS: &[Row<Grouped>] = &[
 #[rustfmt::skip]
 const MIXTURES: &[Row<Grouped>] = &[
     row("one_token",      &[F16.with(Q4_K), BF16.with(Q6_K), F32.with(Q8_0)], grouped([1, 3], [5, 256, 256], Even)),
-    row("outside",        &[F16.with(Q4_0)],  grouped([3, 4], [7, 96, 160], Outside)).also(&SHARDED),
+    row("outside",        &[F16.with(Q4_0)],  grouped([2, 4], [7, 96, 160], Outside)).also(&SHARDED),
     row("many_choices",   &[BF16.with(Q5_0)], grouped([1, 40], [21, 256, 32], Even)),
     row("shared_experts", &[F16.with(Q4_0)],  grouped([6, 2], [3, 32, 32], Skewed)),
 ];
