@@ -329,7 +329,7 @@ def test_a_model_of_twice_the_budget_trains(device):
     assert torch.heapwise.max_memory_reserved() <= 8 << 20
 
 
-@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+@pytest.mark.parametrize("backend", ["gloo", "nccl", ""])
 def test_processes_train_as_one(tmp_path, backend):
     # NCCL wants a GPU for each process.
     size = min(2, torch.cuda.device_count()) if backend == "nccl" else 2

@@ -13,7 +13,7 @@ os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_
 (store, backend), (size, rank) = sys.argv[1:3], map(int, sys.argv[3:])
 heapwise.torch.set_device(f"cuda:{rank}" if backend == "nccl" else "cpu")
 heapwise.torch.allow_fallbacks(False)
-dist.init_process_group(backend, f"file://{store}", world_size=size, rank=rank)
+dist.init_process_group(backend or None, f"file://{store}", world_size=size, rank=rank)
 
 
 def trained(seed, wrap, rows):

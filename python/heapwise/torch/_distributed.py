@@ -18,14 +18,20 @@ _COLLECTIVES = """_allgather_base_ _reduce_scatter_base_ allgather_ allgather_co
     broadcast_ gather_ monitored_barrier_ reduce_ reduce_scatter_ reduce_scatter_tensor_coalesced_ scatter_"""
 
 
-def _takes_nccl(group: Any) -> bool:
-    configured = dist.get_backend_config(dist.ProcessGroup.unbox(group))
+def _takes_nccl(boxed: Any) -> bool:
+    """If not, the group has a backend for the CPU when it returns."""
+    group, cpu = dist.ProcessGroup.unbox(boxed), torch.device("cpu")
+    configured = dist.get_backend_config(group)
     if "cuda:nccl" in configured and _state.device().id.startswith("cuda"):
         return True
-    if "cpu:" not in configured:
-        raise RuntimeError(
-            f'a group of {configured} cannot reach {_state.device()}; give the backend "gloo"'
-        )
+    if cpu not in group._device_types:
+        if f"{_state.NAME}:gloo" not in configured:
+            raise RuntimeError(
+                f'a group of {configured} cannot reach {_state.device()}; give the backend "gloo"'
+            )
+        # Given no backend, PyTorch makes one for the accelerator alone.
+        gloo = group._get_backend(torch.device(_state.NAME))
+        group._register_backend(cpu, dist.ProcessGroup.BackendType.GLOO, gloo)
     return False
 
 
