@@ -26,7 +26,7 @@ pub fn supports_route(step: &Route) -> bool {
 
 pub fn supports_grouped_linear(step: &GroupedLinear) -> bool {
     if !step.is_plain() {
-        return step.ids.shape[0] <= GroupedLinear::FEW_TOKENS && suits_integers(step);
+        return suits_integers(step);
     }
     step.weights().all(|weight| !weight.dtype.is_quantized()) || is_aligned(step, 8)
 }

@@ -68,6 +68,11 @@ impl GroupedLinear {
         [&self.weight].into_iter().chain(self.gate.as_ref().map(|gate| &gate.weight))
     }
 
+    /// Whether it has at most [`FEW_TOKENS`](Self::FEW_TOKENS). No other is offered a norm or a sum.
+    pub fn has_few_tokens(&self) -> bool {
+        self.ids.shape[0] <= Self::FEW_TOKENS
+    }
+
     /// Whether it has neither a norm nor a sum of the choices.
     pub fn is_plain(&self) -> bool {
         self.norm.is_none() && self.combine.is_none()

@@ -49,9 +49,9 @@ pub(super) fn combine(merger: &Merger<'_>, at: usize) -> Option<Fusion> {
             reshaped(view, &[tokens, n, choices]).map(|own| own.with_layout(own.transpose(1, 2)))
         };
         let (results, weights) = (by_choice(results)?, by_choice(weights)?);
-        let is_plain = step.gate.is_none() && step.combine.is_none() && step.norm.is_none();
+        let is_free = step.is_plain() && step.gate.is_none() && !step.keep_missing;
         let is_summed = merger.is_whole(&results) && merger.is_whole(&step.out);
-        if !is_plain || step.keep_missing || !is_summed || weights.strides[2] != 0 {
+        if !is_free || !step.has_few_tokens() || !is_summed || weights.strides[2] != 0 {
             return None;
         }
         let out = reshaped(&sum.results(), &[tokens, 1, n])?;

@@ -47,8 +47,8 @@ fn with_norm(merger: &Merger<'_>, step: &Step, norm: &RmsNorm) -> Option<Step> {
             if x.slot == norm.out.slot && step.weight.shape[0] == step.all_experts =>
         {
             let width = norm.x.shape[1];
-            let fits =
-                x.shape[2] == width && x.has_aligned_rows(width) && merger.is_whole(&norm.out);
+            let has_rows = x.shape[2] == width && x.has_aligned_rows(width);
+            let fits = step.has_few_tokens() && has_rows && merger.is_whole(&norm.out);
             let x = norm.x.with_layout(fits.then(|| norm.x.compose(x))??);
             Some(Step::GroupedLinear(GroupedLinear { x, norm: prologue, ..step.clone() }))
         }

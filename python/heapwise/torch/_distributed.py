@@ -35,12 +35,10 @@ def _takes_nccl(boxed: Any) -> bool:
     return False
 
 
-def _collective(op: Any, *args: Any, **kwargs: Any) -> Any:
+def _collective(op: Any, group_at: int, *args: Any, **kwargs: Any) -> Any:
     """Its results are in place when it returns, since nothing else could bring them back."""
     staged: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-    takes_nccl = _takes_nccl(
-        args[[own.name for own in op._schema.arguments].index("process_group")]
-    )
+    takes_nccl = _takes_nccl(args[group_at])
 
     def stage(x: torch.Tensor) -> torch.Tensor:
         if not takes_nccl:
@@ -86,6 +84,7 @@ def register(library: torch.library.Library) -> None:
         warnings.simplefilter("ignore")
         for name in _COLLECTIVES.split():
             op = getattr(torch.ops.c10d, name).default
-            library.impl(op, as_kernel(functools.partial(_collective, op)), "PrivateUse1")
+            group_at = [own.name for own in op._schema.arguments].index("process_group")
+            library.impl(op, as_kernel(functools.partial(_collective, op, group_at)), "PrivateUse1")
         for name in ["send", "recv_", "recv_any_source_"]:
             library.impl(name, _refuse, "PrivateUse1")

@@ -37,8 +37,7 @@ impl Launcher<'_> {
             return None;
         }
         if !step.is_plain() {
-            let [tokens, choices] = shape(&step.ids);
-            let is_short = tokens <= GroupedLinear::FEW_TOKENS && choices * k <= MAX_DEPTH;
+            let is_short = step.ids.shape[1] * k <= MAX_DEPTH;
             return is_short.then(|| Some(vec![self.grouped_integers(step)?]))?;
         }
         if !step.shares_experts() || experts > MAX_EXPERTS || pairs > MAX_SORTED {
@@ -62,8 +61,7 @@ impl Launcher<'_> {
         step.weights().all(suits).then(|| {
             let ([_, n, k], [tokens, choices]) = (shape(&step.weight), shape(&step.ids));
             // Few tokens need more threads, with less for each to do.
-            let is_few = tokens <= GroupedLinear::FEW_TOKENS;
-            let (rows, most_sharers) = if is_few { (4, 64) } else { (8, 32) };
+            let (rows, most_sharers) = if step.has_few_tokens() { (4, 64) } else { (8, 32) };
             let (items, sharers) = match step.combine {
                 Some(_) => (tokens, self.reduction_group_size(choices * k / PAIR)),
                 None => (tokens * choices, self.reduction_group_size(k / PAIR).min(most_sharers)),

@@ -133,7 +133,6 @@ fn choices_of(Grouped { ids, weight, draw, .. }: Grouped) -> Operand {
 fn mixture(grouped: Grouped, Types { main, other }: Types) -> Problem {
     let ([tokens, choices], [experts, units, hidden]) = (grouped.ids, grouped.weight);
     let matrices = |n, k: usize| {
-        let k = k.next_multiple_of(other.block_len());
         Operand::spread(other, &[experts, n, k], 0.0, (k as f64).powf(-0.5)).constant()
     };
     let [width, inner] = [hidden, units].map(|k| k.next_multiple_of(other.block_len()));
@@ -142,10 +141,10 @@ fn mixture(grouped: Grouped, Types { main, other }: Types) -> Problem {
         Operand::gain(DType::F32, width),
         Operand::weight(DType::F32, experts, width),
         choices_of(grouped),
-        matrices(units, hidden),
-        matrices(units, hidden),
+        matrices(units, width),
+        matrices(units, width),
         Operand::random(main, &[tokens, choices, inner]),
-        matrices(hidden - 3, units),
+        matrices(hidden - 3, inner),
         Operand::random(DType::F32, &[tokens, choices, 1]),
         Operand::random(main, &[tokens, hidden - 3]),
     ];
