@@ -22,7 +22,9 @@ API_VERSION = "2024.12"
 Operand: TypeAlias = "Tensor | float | NDArray[Any] | list[Any] | tuple[Any, ...]"
 
 # The ops that take only floats, for which integers become float32.
-_OF_FLOATS = frozenset(["atan2", "copysign", "divide", "hypot", "logaddexp"])
+_OF_FLOATS = frozenset(
+    ["atan2", "copysign", "divide", "hypot", "igamma", "igammac", "logaddexp", "nextafter", "zeta"]
+)
 
 # NumPy's functions that stand behind its operators, and our names for them.
 _ARITHMETIC = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "matmul"]

@@ -6,6 +6,7 @@ import einops
 import heapwise as hw
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 
@@ -110,6 +111,33 @@ def test_special_functions(name):
     np.testing.assert_allclose(
         getattr(hw, name)(hw.asarray(x.numpy())), getattr(torch.special, name)(x), 1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["j0", "j1", "k0e", "k1e", "y0", "y1"])
+def test_bessel_functions(name):
+    x = np.float32([0.3, 1.5, 40])
+    np.testing.assert_allclose(
+        getattr(hw, name)(hw.asarray(x)), getattr(scipy.special, name)(x), 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"), [("zeta", "zeta"), ("igamma", "gammainc"), ("igammac", "gammaincc")]
+)
+def test_a_function_with_no_gradient_for_its_parameter_refuses_one(name, theirs):
+    function, x = getattr(hw, name), hw.asarray(2.5)
+    np.testing.assert_allclose(function(3, x), getattr(scipy.special, theirs)(3, 2.5), 1e-5)
+    with pytest.raises(ValueError, match="no gradient for operand 1"):
+        hw.grad(lambda a: function(a, x))(x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_nextafter_steps_from_every_number_of_16_bits(dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(getattr(torch, dtype))
+    x = x[~x.isnan()]
+    for target in [-math.inf, 0.1, math.inf]:
+        found = torch.from_dlpack(hw.nextafter(hw.from_dlpack(x), target))
+        assert found.view(torch.int16).equal(x.nextafter(x.new_tensor(target)).view(torch.int16))
 
 
 def test_the_derivatives_of_lgamma():

@@ -52,7 +52,7 @@ BINARY = table(
     ("atan2 divide hypot logaddexp", FLOATS, ROUNDING),
     # The exponent, up to 128, multiplies the logarithm's error.
     ("pow", NUMBERS, 3e-5),
-    ("copysign", FLOATS, 0),
+    ("copysign nextafter", FLOATS, 0),
     ("bitwise_and bitwise_or bitwise_xor", INTEGERS + BOOLS, 0),
     ("bitwise_left_shift bitwise_right_shift", INTEGERS, 0),
     ("logical_and logical_or logical_xor", BOOLS, 0),

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Makes data/oracle.safetensors: what PyTorch and NumPy give for a row of each op.
+"""Makes data/oracle.safetensors: what PyTorch, NumPy and SciPy give for a row of each op.
 
 Each entry names a row of the suite, and repeats that row's formula on small inputs of its own.
-Needs torch, numpy and safetensors.
+Needs torch, numpy, scipy and safetensors.
 """
 
 import functools
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.special
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
@@ -30,6 +31,10 @@ def add(row: str, formula: Callable[..., Any], *inputs: Tensor, states: int = 0)
         for index, array in enumerate(arrays):
             copy = torch.tensor(np.array(np.asarray(array), order="C"))
             FIXTURE[f"{row}/{role}/{index}"] = copy
+
+
+def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *inputs: function(*(x.numpy() for x in inputs))
 
 
 def reals(*shape: int) -> Tensor:
@@ -405,6 +410,17 @@ def signals() -> None:
     for name in ["erfcx", "i0e", "i1e"]:
         add(f"::{name}::edges", getattr(torch.special, name), x[x != -50.25])
     add("polygamma::edges", lambda x: [x.polygamma(1), x.polygamma(4)], x)
+    for name in ["j0", "j1", "y0", "y1", "k0e", "k1e"]:
+        add(f"::{name}::edges", on_arrays(getattr(scipy.special, name)), x)
+    shapes = torch.tensor([[0.0], [1e-6], [0.3], [1.0], [2.0], [3.5], [38.0]])
+    for name, function in [
+        ("igamma", scipy.special.gammainc),
+        ("igammac", scipy.special.gammaincc),
+    ]:
+        add(f"::{name}::edges", on_arrays(function), shapes, x)
+    add("zeta::edges", on_arrays(scipy.special.zeta), shapes, x)
+    ends = torch.tensor([*SPECIAL, torch.finfo().max, torch.finfo().tiny])
+    add("nextafter::edges", lambda a, b: a.float().nextafter(b.float()), ends[:, None], ends)
 
     def transforms(pairs: Tensor) -> list[Tensor]:
         x = torch.view_as_complex(pairs)
@@ -479,7 +495,9 @@ def main() -> None:
         experts_and_recurrences,
     ]:
         family()
-    versions = {"made_with": f"PyTorch {torch.__version__} and NumPy {np.__version__}"}
+    versions = {
+        "made_with": ", ".join(f"{own.__name__} {own.__version__}" for own in (torch, np, scipy))
+    }
     save_file(FIXTURE, Path(__file__).parents[1] / "data" / "oracle.safetensors", versions)
 
 

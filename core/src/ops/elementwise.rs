@@ -95,8 +95,9 @@ pub(super) fn apply(function: Function, sides: &[Side<'_>]) -> Result<Tensor> {
         },
         _ => (function, sides),
     };
-    // Arithmetic keeps a number in f32, and a comparison first rounds it to the tensor's dtype.
-    let (numbers, places) = numbers(sides, |literal| match function.is_test() {
+    // Arithmetic keeps a number in f32, and what compares first rounds it to the tensor's dtype.
+    let compares = function.is_test() || function == Function::Nextafter;
+    let (numbers, places) = numbers(sides, |literal| match compares {
         true => literal.rounded(&context, dtype)?.resolve(&context, dtype),
         false => literal.resolve(&context, dtype),
     })?;

@@ -6,7 +6,7 @@ use std::f32::consts::{
 };
 
 use heapwise_backend::Scalar::{F32, I32, U32};
-use heapwise_backend::{Function, UnaryOp};
+use heapwise_backend::{DType, Function, UnaryOp};
 
 use super::ExprRef;
 use super::handle::SIGN;
@@ -63,6 +63,29 @@ impl ExprRef<'_> {
         ((self.bits(U32) & (SIGN - 1)) | (from.bits(U32) & SIGN))
             .bits(F32)
             .named(Function::CopySign, [self, from])
+    }
+
+    /// The neighbour in the operands' dtype. It counts in bits, since a GPU may take a subnormal for zero.
+    pub fn next_after(self, target: Self) -> Self {
+        let dtype = if self.fits == DType::F32 { target.fits } else { self.fits };
+        let rank = |x: Self| x.abs().bits(I32).unless(x.sign_bit(), -x.abs().bits(I32));
+        let (from, to) = (rank(self), rank(target));
+        let unit: i64 = match dtype {
+            DType::BF16 => 1 << 16,
+            DType::F16 => 1 << 13,
+            _ => 1,
+        };
+        let mut size = (from + unit).unless(to.less(from), from - unit).abs().bits(F32);
+        if dtype == DType::F16 {
+            // Its exponents end before those of f32 do.
+            let step = self.number(2f32.powi(-24)).unless(to.less(from), -2f32.powi(-24));
+            size = size
+                .unless(!self.abs().greater(2f32.powi(-14)), self + step)
+                .unless(self.is_infinite(), 65504.0);
+        }
+        size.copy_sign(self.unless(from.equals(0), target))
+            .unless(from.equals(to), target)
+            .unless(self.is_nan() | target.is_nan(), f32::NAN)
     }
 
     pub fn floor(self) -> Self {

@@ -1,11 +1,14 @@
 //! Scalar expressions, written as Rust arithmetic, and the functions that backends lack.
 
+mod bessel;
 mod builder;
 mod division;
+mod erf;
 mod functions;
+mod gamma;
 mod handle;
+mod incomplete_gamma;
 mod power;
-mod special;
 mod threefry;
 
 pub use builder::{ExprBuilder, intern, map};

@@ -21,10 +21,10 @@ macro_rules! rows {
 
 const FUNCTIONS: &[Row<On>] = rows! {
     [ANY => negative abs sign square floor ceil trunc round exp expm1 sin cos atan sinh cosh tanh asinh
-        erf erfc erfcx i0e i1e sigmoid relu softplus silu gelu gelu_tanh;
-    POSITIVE => reciprocal sqrt rsqrt log log1p log2 log10 acosh lgamma digamma;
+        erf erfc erfcx i0e i1e j0 j1 sigmoid relu softplus silu gelu gelu_tanh;
+    POSITIVE => reciprocal sqrt rsqrt log log1p log2 log10 acosh lgamma digamma k0e k1e y0 y1;
     UNDER_ONE => tan asin acos atanh erfinv;]
-    [ANY, ROW => add subtract multiply maximum minimum copysign hypot logaddexp atan2;
+    [ANY, ROW => add subtract multiply maximum minimum copysign nextafter hypot logaddexp atan2;
     ROW, POSITIVE => divide floor_divide remainder trunc_divide fmod;
     POSITIVE, ROW => pow;]
 };
@@ -34,6 +34,9 @@ const OTHERS: &[Row<On>] = &[
     brief("pow::by_numbers",        &[F16],  on!(POSITIVE => |x| [x[0].pow(3i64)?, x[0].pow(-1.5)?])),
     brief("digamma::reflected",     &[F32],  on!(Around(&[7, 33], -2.5, 0.1) => |x| [x[0].digamma()?])),
     brief("polygamma::smooth",      &[F32],  on!(POSITIVE => |x| [x[0].polygamma(2i64)?])),
+    brief("zeta::smooth",           &[F32],  on!(POSITIVE => |x| [x[0].isfinite()?.astype(x[0].dtype())?.multiply(2.5)?.zeta(&x[0])?])),
+    brief("igamma::smooth",         &[F32],  on!(POSITIVE => |x| [x[0].isfinite()?.astype(x[0].dtype())?.multiply(2.5)?.igamma(&x[0])?])),
+    brief("igammac::smooth",        &[F32],  on!(POSITIVE => |x| [x[0].isfinite()?.astype(x[0].dtype())?.multiply(0.25)?.igammac(&x[0])?])),
     brief("clip::smooth",           &[F32],  on!(ANY, ROW, Any(&[7, 1]) => |x| [x[0].clip(&x[1], &x[2])?])),
     brief("leaky_relu::smooth",     &[BF16], on!(ANY => |x| [x[0].leaky_relu(0.125)?])),
     brief("elu::smooth",            &[F32],  on!(ANY => |x| [x[0].elu(1.5)?])),

@@ -109,6 +109,12 @@ impl Array {
         self.zip_reals(other, |a, b| Estimate { value: a.value.copysign(b.value), ..a })
     }
 
+    pub fn nextafter(&self, other: impl Operand) -> Result<Self> {
+        self.zip_reals(other, |a, b| {
+            Estimate::exact(super::estimate::neighbour(a.value, b.value, self.dtype()))
+        })
+    }
+
     pub fn square(&self) -> Result<Self> {
         match self.dtype().is_float() {
             true => self.function(|x| x * x, |_| noise::ARITHMETIC),

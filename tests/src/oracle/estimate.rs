@@ -195,6 +195,20 @@ fn spacing(value: f64, dtype: DType) -> f64 {
     power_of_two(exponent.clamp(least, greatest) - fraction_bits)
 }
 
+/// The value of `dtype` that comes after one, towards a target.
+pub(super) fn neighbour(value: f64, target: f64, dtype: DType) -> f64 {
+    if value.is_nan() || target.is_nan() || value == target {
+        return if value.is_nan() { value } else { target };
+    }
+    let limit = power_of_two(format(dtype).2 + 1);
+    let (start, direction) = (value.clamp(-limit, limit), if target > value { 1.0 } else { -1.0 });
+    // Below a power of two, the gap is half of that above it.
+    let gap = spacing(start + direction * spacing(start, dtype) / 4.0, dtype);
+    let next = start + direction * gap;
+    let size = if next.abs() < limit { next } else { f64::INFINITY };
+    size.copysign(if value == 0.0 { direction } else { value })
+}
+
 /// Rounds to the nearest value of `dtype`, ties to even, and to infinity past its range.
 fn round(value: f64, dtype: DType) -> f64 {
     let gap = spacing(value, dtype);

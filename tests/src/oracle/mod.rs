@@ -7,6 +7,7 @@
 mod arithmetic;
 mod array;
 mod attention;
+mod bessel;
 pub mod blocks;
 mod create;
 mod einsum;
@@ -14,6 +15,7 @@ mod elementwise;
 mod estimate;
 mod experts;
 mod functions;
+mod gamma;
 mod images;
 mod index;
 mod layers;

@@ -13,7 +13,7 @@ use crate::expr::ExprRef;
 /// Gives the table to a macro. A row is
 /// `Variant method(further operands): dtypes -> Same or Bool = |operands| expression, gradient;`.
 /// The gradient is `|operands, result, cotangent| [the share of each operand]`, in f32, or `flat`.
-/// At a kink it is the one that PyTorch gives.
+/// A share that is `None` is refused. At a kink the gradient is the one that PyTorch gives.
 #[macro_export]
 macro_rules! elementwise_functions {
     ($declare:ident) => {
@@ -47,6 +47,9 @@ macro_rules! elementwise_functions {
             /// The size of `self` with the sign of `other`.
             Copysign copysign(other): Floats -> Same = |[a, b]| a.copy_sign(b),
                 |[a, _], y, g| [g * a.sign() * y.sign(), g.zeros_like()];
+            /// The next number of the dtype after `self`, towards `other`.
+            Nextafter nextafter(other): Floats -> Same = |[a, b]| a.next_after(b),
+                |[a, b], _, g| [g.unless(a.equals(b), 0.0), g.zeros_like()];
             /// `-self`.
             Negative negative(): Numbers -> Same = |[x]| -x, |_, _, g| [-g];
             /// The size of each element.
@@ -130,10 +133,33 @@ macro_rules! elementwise_functions {
             /// The derivative of [`digamma`](Self::digamma) of an order from 1 up, which is rounded down.
             Polygamma polygamma(order): Floats -> Same = |[x, order]| x.polygamma(order),
                 |[x, order], _, g| [g * x.call(Function::Polygamma, &[(order + 1.0).into()]), g.zeros_like()];
+            /// Hurwitz's zeta function: the sum of `(q + k)^-self` over k from 0 up. Only `q` has a gradient.
+            Zeta zeta(q): Floats -> Same = |[s, q]| q.hurwitz_zeta(s),
+                |[s, q], _, g| [None, Some(-g * s * (s + 1.0).call(Function::Zeta, &[q.into()]))];
+            /// The regularised lower incomplete gamma function: the share below `x` of the gamma distribution of
+            /// shape `self`. Only `x` has a gradient.
+            Igamma igamma(x): Floats -> Same = |[a, x]| a.incomplete_gamma(x, false),
+                |[a, x], _, g| [None, Some(g * gamma_density(a, x))];
+            /// `1 - igamma(x)`, accurate where that is small.
+            Igammac igammac(x): Floats -> Same = |[a, x]| a.incomplete_gamma(x, true),
+                |[a, x], _, g| [None, Some(-g * gamma_density(a, x))];
             /// `e^-|x|` times the modified Bessel function of the first kind and order 0.
-            I0e i0e(): Floats -> Same = |[x]| x.scaled_bessel(0), |[x], y, g| [g * (x.call(Function::I1e, &[]) - y * x.sign())];
+            I0e i0e(): Floats -> Same = |[x]| x.scaled_bessel_i(0), |[x], y, g| [g * (x.call(Function::I1e, &[]) - y * x.sign())];
             /// The same, of order 1.
-            I1e i1e(): Floats -> Same = |[x]| x.scaled_bessel(1).copy_sign(x), i1e_gradient;
+            I1e i1e(): Floats -> Same = |[x]| x.scaled_bessel_i(1).copy_sign(x),
+                |[x], y, g| [g * (x.call(Function::I0e, &[]) - y * x.sign() - order_one_over(y, x))];
+            /// `e^x` times the modified Bessel function of the second kind and order 0.
+            K0e k0e(): Floats -> Same = |[x]| x.scaled_bessel_k(0), |[x], y, g| [g * (y - x.call(Function::K1e, &[]))];
+            /// The same, of order 1.
+            K1e k1e(): Floats -> Same = |[x]| x.scaled_bessel_k(1), |[x], y, g| [g * (y - x.call(Function::K0e, &[]) - y / x)];
+            /// The Bessel function of the first kind and order 0.
+            J0 j0(): Floats -> Same = |[x]| x.bessel_j(0), |[x], _, g| [-g * x.call(Function::J1, &[])];
+            /// The same, of order 1.
+            J1 j1(): Floats -> Same = |[x]| x.bessel_j(1), |[x], y, g| [g * (x.call(Function::J0, &[]) - order_one_over(y, x))];
+            /// The Bessel function of the second kind and order 0.
+            Y0 y0(): Floats -> Same = |[x]| x.bessel_y(0), |[x], _, g| [-g * x.call(Function::Y1, &[])];
+            /// The same, of order 1.
+            Y1 y1(): Floats -> Same = |[x]| x.bessel_y(1), |[x], y, g| [g * (x.call(Function::Y0, &[]) - y / x)];
             /// `1 / (1 + e^-x)`.
             Sigmoid sigmoid(): Floats -> Same = |[x]| x.unary(Sigmoid), |_, y, g| [g * y * (1.0 - y)];
             /// `max(x, 0)`, of integers too.
@@ -254,7 +280,7 @@ macro_rules! declare {
             }
 
             /// Each operand's share of a cotangent. There is none if the function is a step.
-            pub(super) fn gradient<'a>(self, operands: &[Var<'a>], y: Var<'a>, g: Var<'a>) -> Vec<Var<'a>> {
+            pub(super) fn gradient<'a>(self, operands: &[Var<'a>], y: Var<'a>, g: Var<'a>) -> Vec<Option<Var<'a>>> {
                 match self {
                     $(Self::$variant => {
                         shares::<{ ["self" $(, stringify!($other))*].len() }, _>($gradient, operands, y, g)
@@ -288,13 +314,16 @@ fn power<'a>([base, exponent]: [ExprRef<'a>; 2]) -> ExprRef<'a> {
     base.repeated_product(exponent, bits).unless(exponent.less(0) & !base.abs().equals(1), 0)
 }
 
-fn shares<'a, const N: usize, Shares: Into<Vec<Var<'a>>>>(
+fn shares<'a, const N: usize, Shares: IntoIterator<Item: Into<Option<Var<'a>>>>>(
     gradient: fn([Var<'a>; N], Var<'a>, Var<'a>) -> Shares,
     operands: &[Var<'a>],
     y: Var<'a>,
     g: Var<'a>,
-) -> Vec<Var<'a>> {
-    gradient(std::array::from_fn(|place| operands[place]), y, g).into()
+) -> Vec<Option<Var<'a>>> {
+    gradient(std::array::from_fn(|place| operands[place]), y, g)
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 fn flat<'a, const N: usize>(_: [Var<'a>; N], _: Var<'a>, _: Var<'a>) -> [Var<'a>; 0] {
@@ -337,10 +366,15 @@ fn gelu_tanh_gradient<'a>([x]: [Var<'a>; 1], _: Var<'a>, g: Var<'a>) -> [Var<'a>
     [g * gate_slope(((x + cubic) * scale).sigmoid(), (x + cubic * 3.0) * scale)]
 }
 
-fn i1e_gradient<'a>([x]: [Var<'a>; 1], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 1] {
-    let is_tiny = x.call(Function::Abs, &[]).less(1e-15);
-    let ratio = (y / x.unless(is_tiny, 1.0)).unless(is_tiny, 0.5);
-    [g * (x.call(Function::I0e, &[]) - y * x.sign() - ratio)]
+/// `y / x` for a Bessel function of order 1, which starts as `x / 2`.
+fn order_one_over<'a>(y: Var<'a>, x: Var<'a>) -> Var<'a> {
+    let is_tiny = x.abs().less(1e-15);
+    (y / x.unless(is_tiny, 1.0)).unless(is_tiny, 0.5)
+}
+
+fn gamma_density<'a>(shape: Var<'a>, x: Var<'a>) -> Var<'a> {
+    let logarithm = x.unless(shape.equals(1.0) & x.equals(0.0), 1.0).log();
+    ((shape - 1.0) * logarithm - x - shape.call(Function::Lgamma, &[])).exp()
 }
 
 fn power_gradient<'a>([base, exponent]: [Var<'a>; 2], y: Var<'a>, g: Var<'a>) -> [Var<'a>; 2] {

@@ -81,7 +81,13 @@ impl Op for Elementwise {
         let operands = Vec::from_iter((0..self.function.arity()).map(operand));
         let shares = self.function.gradient(&operands, b.results[0].f32(), b.cotangent().f32());
         for (place, share) in shares.into_iter().enumerate() {
-            self.numbers.find(place).err().into_iter().for_each(|tensor| b.give(tensor, || share));
+            let Err(tensor) = self.numbers.find(place) else { continue };
+            require!(
+                share.is_some() || !b.wants(tensor),
+                "it has no gradient for operand {}; pass that through `stop_gradient`",
+                place + 1
+            );
+            share.into_iter().for_each(|share| b.give(tensor, || share));
         }
         Ok(())
     }

@@ -104,15 +104,20 @@ def _linspace(*args: Any, dtype: Any = None, **options: Any) -> Tensor:
     return torch._refs.linspace(*args, dtype=dtype, **options)
 
 
-def _unscaled(scaled: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def _unscaled(scaled: Callable[[Tensor], Tensor], rate: float, x: Tensor) -> Tensor:
     dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()
     # In halves, since the result is finite for a while after `exp` is not.
-    half = (x.float().abs() / 2).exp()
+    half = (x.float().abs() * (rate / 2)).exp()
     return (scaled(x.float()) * half * half).to(dtype)
 
 
-decompose("i0 special_modified_bessel_i0")(functools.partial(_unscaled, torch.special.i0e))
-decompose("special_i1 special_modified_bessel_i1")(functools.partial(_unscaled, torch.special.i1e))
+for _names, _scaled, _rate in [
+    ("i0 special_modified_bessel_i0", torch.special.i0e, 1),
+    ("special_i1 special_modified_bessel_i1", torch.special.i1e, 1),
+    ("special_modified_bessel_k0", torch.special.scaled_modified_bessel_k0, -1),
+    ("special_modified_bessel_k1", torch.special.scaled_modified_bessel_k1, -1),
+]:
+    decompose(_names)(functools.partial(_unscaled, _scaled, _rate))
 decompose("special_spherical_bessel_j0")(
     lambda x: (x.sin() / x).masked_fill(x == 0, 1).masked_fill(x.isinf(), 0)
 )

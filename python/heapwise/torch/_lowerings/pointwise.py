@@ -62,12 +62,19 @@ for _name, _short in [("bitwise_left_shift", "__lshift__"), ("bitwise_right_shif
     )
 for _name in ["floor_divide", "maximum", "minimum"]:
     lower(_name)(functools.partial(binary, _name))
-for _name in ["atan2", "copysign.Tensor", "hypot", "logaddexp"]:
+for _name in ["atan2", "copysign.Tensor", "hypot", "igamma", "igammac", "logaddexp", "nextafter"]:
     lower(_name)(functools.partial(binary, _name.split(".")[0], only_floats=True))
 for _name in ["logical_and", "logical_or", "logical_xor"]:
     lower(_name)(lambda a, b, name=_name: binary(name, cast(a, hw.bool), cast(b, hw.bool)))
 for _name in ["erfcx", "i0e", "i1e"]:
     lower(f"special_{_name}")(functools.partial(_of_float, _name))
+for _name in ["j0", "j1", "y0", "y1"]:
+    lower(f"special_bessel_{_name}")(functools.partial(_of_float, _name))
+for _name in ["k0", "k1"]:
+    lower(f"special_scaled_modified_bessel_{_name}")(functools.partial(_of_float, f"{_name}e"))
+lower("special_zeta special_zeta.self_scalar special_zeta.other_scalar")(
+    functools.partial(binary, "zeta", only_floats=True)
+)
 lower("logical_not")(lambda x: ~cast(x, hw.bool))
 lower("mul.Tensor mul.Scalar")(functools.partial(binary, "multiply"))
 lower("pow.Tensor_Tensor pow.Scalar")(functools.partial(binary, "pow"))
