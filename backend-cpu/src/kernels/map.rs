@@ -1,15 +1,48 @@
 //! map: out[i] = expr(inputs[i], counters[i], constants)
 //!
-//! Tiling: a task takes a range of indices, a block at a time.
+//! Tiling: a task takes a range of indices, a block at a time. If an input runs along another axis than
+//! the last, the indices go tile by tile, so that whole cache lines are read and transposed in vectors.
 
-use heapwise_backend::{BackendResult, Map};
+use heapwise_backend::{BackendResult, MAX_RANK, Map};
 
 use super::expr::{Evaluator, Terms};
-use super::{Phase, Phases, Split, Workspace};
+use super::{BLOCK, Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
-use crate::simd::Isa;
+use crate::simd::{Isa, MAX_LANES};
+
+/// The most columns of a tile, whose rows are `MAX_LANES`.
+const TILE_WIDTH: usize = 64;
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
+    let Some(down) = transposed_axis(map) else { return push(phases, isa, map) };
+    let last = map.out.rank() - 1;
+    let [height, length] = [down, last].map(|axis| map.out.shape[axis]);
+    let width = TILE_WIDTH.min(1 << length.ilog2());
+    let (rows, columns) = (height - height % MAX_LANES, length - length % width);
+    let tiles = map.with_layouts(|own| {
+        let whole = own.narrow(down, 0, rows).narrow(last, 0, columns).move_axis(down, last - 1);
+        let split = whole.split_axis(last, columns / width).split_axis(last - 1, rows / MAX_LANES);
+        split.transpose(last, last + 1)
+    });
+    let right =
+        map.with_layouts(|own| own.narrow(down, 0, rows).narrow(last, columns, length - columns));
+    let below = map.with_layouts(|own| own.narrow(down, rows, height - rows));
+    [tiles, right, below]
+        .iter()
+        .filter(|part| !part.out.is_empty())
+        .try_for_each(|part| push(phases, isa, part))
+}
+
+/// The axis along which the largest strided input is contiguous, if the map is worth taking in tiles.
+fn transposed_axis(map: &Map) -> Option<usize> {
+    let (shape, last) = (&map.out.shape, map.out.rank() - 1);
+    let across = map.inputs.iter().filter(|own| own.dtype.is_float() && own.strides[last] > 1);
+    let input = across.max_by_key(|own| own.span())?;
+    let fits = shape.len() + 2 <= MAX_RANK && shape[last] >= MAX_LANES && map.out.len() >= BLOCK;
+    (0..last).find(|&axis| fits && input.strides[axis] == 1 && shape[axis] >= MAX_LANES)
+}
+
+fn push<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
     let terms = Terms::new(map)?;
     let indices = phases.split(map.out.len(), map.expr.nodes.len());
     let indices = Split { size: indices.size.next_multiple_of(terms.block), ..indices };

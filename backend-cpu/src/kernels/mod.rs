@@ -188,6 +188,12 @@ fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
+/// The starts of pieces of `size` that cover `0..len`, which is no shorter. The last overlaps the one before it.
+#[inline(always)]
+fn overlapping(len: usize, size: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(size)).map(move |piece| (piece * size).min(len - size))
+}
+
 /// The memory of one task, which holds whatever the last one left.
 pub struct Workspace<'a>(&'a mut [f32]);
 

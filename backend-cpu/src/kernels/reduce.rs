@@ -207,8 +207,10 @@ impl Reducible for f32 {
         match op {
             ReduceOp::Sum => a + b,
             ReduceOp::Product => a * b,
-            ReduceOp::Max if a > b || a.is_nan() => a,
-            ReduceOp::Max => b,
+            // A choice of `a` would become a masked store, which AMD's cores run slowly. All ones are a NaN.
+            ReduceOp::Max => f64::from_bits(
+                if a > b { a } else { b }.to_bits() | u64::from(a.is_nan()).wrapping_neg(),
+            ),
         }
     }
 

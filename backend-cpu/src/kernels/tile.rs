@@ -2,6 +2,8 @@
 //!
 //! One side is a panel, whose rows are two vectors wide. The elements of the other are broadcast.
 
+use std::ops::Range;
+
 use crate::operand::Matrix;
 use crate::simd::{Isa, LINE, unroll};
 
@@ -50,6 +52,12 @@ macro_rules! for_shape {
     }};
 }
 pub(super) use for_shape;
+
+/// `0..lanes` as the panels that use both their vectors, and a last one that does not.
+pub fn by_vectors<S: Isa>(lanes: usize) -> impl Iterator<Item = Range<usize>> {
+    let wide = (lanes + S::LANES - 1) / panel_width::<S>() * panel_width::<S>();
+    [0..wide.min(lanes), wide..lanes].into_iter().filter(|part| !part.is_empty())
+}
 
 /// A power of two of rows, for a side that is short and likely a multiple of that.
 pub struct Short;
@@ -102,9 +110,11 @@ pub fn multiply_rows<'p, S: Isa, T: Shape<S>>(
         });
         column = column.wrapping_add(strides[1]);
     }
+    let out = &mut out[..(T::ROWS - 1) * stride + T::VECTORS * S::LANES];
     unroll!(j in ..T::ROWS => {
         unroll!(i in ..T::VECTORS => {
-            let out = &mut out[j * stride + i * S::LANES..];
+            // SAFETY: `out` ends with the last vector of the last row.
+            let out = unsafe { out.get_unchecked_mut(j * stride + i * S::LANES..).get_unchecked_mut(..S::LANES) };
             let sum = if accumulate { isa.add(isa.load(out), sums[j][i]) } else { sums[j][i] };
             isa.store(out, sum);
         });

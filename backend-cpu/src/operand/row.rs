@@ -97,6 +97,7 @@ impl<'a> Row<'a> {
     }
 
     /// The same, to write them.
+    #[inline(always)]
     pub fn with_words(self, write: impl FnOnce(&mut [u32])) {
         let (start, bytes) = self.raw_bytes();
         // SAFETY: the bytes are the row's own; otherwise as in `set`. Callers read no part of an output
@@ -164,9 +165,13 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn gather<T: Pod>(self, ids: &[u32], to: &mut [T]) {
         assert!(self.has_size_of::<T>() && self.len > 0);
+        let (start, zero) = (self.start.cast::<T>().cast_const(), T::zeroed());
         for (to, &id) in to.iter_mut().zip(ids) {
-            let nearest = self.get((id as usize).min(self.len - 1));
-            *to = std::hint::select_unpredictable((id as usize) < self.len, nearest, T::zeroed());
+            let own = start.wrapping_add((id as usize).wrapping_mul(self.stride));
+            let address =
+                std::hint::select_unpredictable((id as usize) < self.len, own, &raw const zero);
+            // SAFETY: it is that of `zero` or of an element, whose size was checked; otherwise as in `as_slice`.
+            *to = unsafe { address.read() };
         }
     }
 
@@ -257,6 +262,9 @@ impl<'a> Row<'a> {
         match self.stride {
             0 => to.fill(self.get::<T>(0).widen()),
             1 => T::widen_all(isa, self.as_slice(), to),
+            2 if self.len > S::LANES => {
+                T::widen_strided(isa, self.reshaped(2 * self.len - 1, 1).as_slice(), 2, to)
+            }
             _ => to.iter_mut().enumerate().for_each(|(i, to)| *to = self.get::<T>(i).widen()),
         }
     }

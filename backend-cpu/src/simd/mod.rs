@@ -66,6 +66,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
+    #[inline(always)]
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        self.mul_add(b, self.splat(-1.0), a)
+    }
+
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// The larger; either, if one is NaN.

@@ -51,6 +51,11 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn sub(self, a: __m256, b: __m256) -> __m256 {
+        self.avx._mm256_sub_ps(a, b)
+    }
+
+    #[inline(always)]
     fn mul(self, a: __m256, b: __m256) -> __m256 {
         self.avx._mm256_mul_ps(a, b)
     }
@@ -71,6 +76,16 @@ impl Isa for Avx2 {
         [
             self.avx._mm256_permute2f128_ps::<0x20>(low, high),
             self.avx._mm256_permute2f128_ps::<0x31>(low, high),
+        ]
+    }
+
+    #[inline(always)]
+    fn deinterleave(self, a: __m256, b: __m256) -> [__m256; 2] {
+        let (even, odd) =
+            (self.avx._mm256_shuffle_ps::<0x88>(a, b), self.avx._mm256_shuffle_ps::<0xdd>(a, b));
+        [
+            cast(self.avx2._mm256_permute4x64_pd::<0xd8>(cast(even))),
+            cast(self.avx2._mm256_permute4x64_pd::<0xd8>(cast(odd))),
         ]
     }
 

@@ -141,16 +141,31 @@ impl Op for Pad {
         if self.padding == Padding::Constant {
             return [steps.pad(&x, &margins, operands.numbers[0])].into();
         }
-        let axes = (0..x.rank()).rev().zip(margins.into_iter().rev());
-        for (axis, [before, _]) in axes.filter(|&(_, margin)| margin != [0, 0]) {
-            let ids = steps.compute(I32, &[shape[axis]], |f| {
-                let at = (f.index(0) - f.word(before as u32)).cast(Scalar::I32);
-                let last = f.word(x.shape[axis] as u32 - 1).cast(Scalar::I32);
+        let (old, first) = (x.shape.clone(), x.rank() - margins.len());
+        let ids = |steps: &mut Steps, axis: usize| {
+            steps.compute(I32, &[shape[axis]], |f| {
+                let at = (f.index(0) - f.word(margins[axis - first][0] as u32)).cast(Scalar::I32);
+                let last = f.word(old[axis] as u32 - 1).cast(Scalar::I32);
                 match self.padding == Padding::Edge {
                     true => at.maximum(0).minimum(last),
                     false => last - (last - at.abs()).abs(),
                 }
-            });
+            })
+        };
+        let mut axes = Vec::from_iter((first..x.rank()).filter(|&axis| shape[axis] != old[axis]));
+        if let Some(&last_two) =
+            axes.last_chunk().filter(|own: &&[usize; 2]| own[0] + 2 == x.rank())
+            && let Some(planes) = steps.take_from_planes(
+                &x,
+                |steps| last_two.map(|axis| ids(steps, axis)),
+                last_two.map(|axis| shape[axis]),
+            )
+        {
+            x = planes;
+            axes.truncate(axes.len() - 2);
+        }
+        for &axis in axes.iter().rev() {
+            let ids = ids(steps, axis);
             x = steps.take(&x, axis, &ids);
         }
         [x].into()

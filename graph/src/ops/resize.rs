@@ -114,6 +114,19 @@ impl Op for Resize {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let (x, last) = (&operands.inputs[0], operands.inputs[0].rank() - 1);
+        let new = self.size.map(Dim::get);
+        let ids = |steps: &mut Steps| {
+            [0, 1].map(|axis| {
+                let ids = self.interpolation.taps(steps, x.shape[last - 1 + axis], new[axis]).ids;
+                ids.with_layout(ids.select(0, 0))
+            })
+        };
+        if self.interpolation == Interpolation::Nearest
+            && x.shape[last] != new[1]
+            && let Some(planes) = steps.take_from_planes(x, ids, new)
+        {
+            return [planes].into();
+        }
         // Where the channels are last, they stay so.
         let (from, down) =
             if last > 2 && steps.is_channels_last(x) { (1, last - 2) } else { (last, last - 1) };

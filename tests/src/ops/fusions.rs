@@ -42,6 +42,11 @@ const CONVOLUTIONS: &[Row<On>] = &[
         let sums = nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?;
         [nn::batch_norm(&sums, &x[2], &x[3], None, None, 1e-5)?.add(&x[0])?.relu()?]
     })),
+    row("two_norms_and_relu", &[F32], on!(Any(&[2, 5, 7, 5]), Weight(&[5, 5, 1, 1], 0.0, 0.4), Around(&[5], 0.0, 1.0), Around(&[5], 2.0, 0.1) => |nn, x| {
+        let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
+        let skipped = nn::batch_norm(&x[0], &x[3], &x[3], Some(&x[2]), None, 1e-5)?;
+        [skipped.add(&nn::batch_norm(&sums, &x[2], &x[3], Some(&x[3]), Some(&x[2]), 0.5)?)?.relu()?]
+    })),
     // On a GPU, the last map of a program is the one that puts the channels first again.
     row("inside_a_model", &[F16], on!(Any(&[2, 16, 6, 7]), Weight(&[16, 16, 3, 3], 0.0, 0.1), Around(&[16], 0.0, 1.0), Around(&[16], 2.0, 0.1) => |nn, x| {
         let sums = nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?;

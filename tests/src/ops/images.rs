@@ -34,6 +34,12 @@ fn grids(mode: GridMode) -> [GridSampling; 6] {
     })
 }
 
+const ONE_INFINITY: [f64; 1009] = {
+    let mut numbers = [0.5; 1009];
+    numbers[40] = f64::INFINITY;
+    numbers
+};
+
 #[rustfmt::skip]
 const CONVOLUTIONS: &[Row<On>] = &[
     row("conv2d::three_by_three",             &[F32, F16], on!(Any(&[2, 8, 9, 11]), Weight(&[16, 8, 3, 3], 0.0, 0.1), Weight(&[16], 0.0, 1.0) =>
@@ -64,6 +70,14 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[3]), uneven(), 16)?, nn::conv2d(&x[0], &x[2], None, Window::new(1, 2), 16)?])),
     brief("conv2d::long_sums_of_few_pixels",  &[F16],      on!(Any(&[1, 200, 3, 3]), Weight(&[11, 200, 3, 3], 0.0, 0.03) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
+    brief("conv2d::winograd_of_small_images", &[F32],      on!(Any(&[3, 67, 7, 5]), Weight(&[29, 67, 3, 3], 0.0, 0.05), Weight(&[29], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?])),
+    brief("conv2d::winograd_of_long_rows",    &[F32_BF16], on!(Any(&[1, 24, 5, 203]), Weight(&[25, 24, 3, 3], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 0), 1)?])),
+    brief("conv2d::an_infinity_stays_one",    &[F32],      on!(Listed(&[1, 24, 12, 12], &ONE_INFINITY), Weight(&[24, 24, 3, 3], 1.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
+    brief("conv2d::depthwise_by_twos",        &[F32],      on!(Any(&[2, 5, 9, 77]), Weight(&[5, 1, 3, 3], 0.0, 0.3) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 5)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 5)?])),
     brief("conv2d::residual_block_and_pools", &[F16],      on!(Any(&[2, 8, 7, 9]), Weight(&[8, 8, 3, 3], 0.0, 0.1), Weight(&[8], 0.0, 1.0) => |nn, x| {
         let first = nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.add(&x[0])?.tanh()?;
         let second = nn::conv2d(&first, &x[1], None, Window::new(1, 1), 1)?.add(&first)?;
@@ -94,6 +108,8 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 3), 1)?])),
     large("conv2d::tiles_that_fill_a_gpu",    &[F16, BF16], on!(Any(&[3, 16, 67, 70]), Weight(&[120, 16, 3, 3], 0.0, 0.1), Weight(&[120], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.tanh()?])),
+    large("conv2d::winograd_in_blocks",       &[F32, F16], on!(Any(&[2, 70, 29, 27]), Weight(&[200, 70, 3, 3], 0.0, 0.05) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 2), 1)?])),
     large("conv2d::depthwise_in_runs",        &[F16],      on!(Any(&[2, 64, 131, 133]), Weight(&[64, 1, 3, 3], 0.0, 0.3) =>
         |nn, x| [nn::avg_pool2d(&nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 64)?, [3, 3], Window::new(1, 1))?])),
     large("conv1d::long_and_depthwise",       &[F16],      on!(Any(&[1, 2, 70_000]), Weight(&[2, 1, 4], 0.0, 0.5) =>
@@ -116,6 +132,12 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::avg_pool1d(&x[0], 5, Window::new(2, 0))?])),
     brief("resize::bilinear",               &[F32],  on!(Any(&[2, 3, 7, 19]) =>
         |nn, x| [nn::resize(&x[0], [16, 11], Bilinear)?])),
+    brief("avg_pool2d::halving",            &[F32],  on!(Any(&[2, 3, 10, 43]) =>
+        |nn, x| [nn::avg_pool2d(&x[0], [2, 2], Window::new(2, 0))?, nn::max_pool2d(&x[0], [2, 2], Window::new(2, 0))?])),
+    brief("resize::nearest_of_many_planes", &[F32],  on!(Ties(&[3, 3, 21, 45]) =>
+        |nn, x| [nn::resize(&x[0], [42, 90], Nearest)?, nn::resize(&x[0], [5, 11], Nearest)?])),
+    brief("resize::rows_of_many_vectors",   &[F32],  on!(Any(&[2, 9, 61]) =>
+        |nn, x| [nn::resize(&x[0], [11, 133], Bilinear)?, nn::resize(&x[0], [4, 47], Bicubic)?])),
     brief("resize::corners",                &[F16],  on!(Any(&[3, 7, 19]) =>
         |nn, x| [nn::resize(&x[0], [1, 40], BilinearAlignCorners)?])),
     row("resize::bicubic",                  &[BF16], on!(Any(&[2, 3, 7, 19]) =>

@@ -39,6 +39,7 @@ const ROWS: &[Row<Product>] = &[
     row("mixed_types",            &[F32_BF16, F16_BF16, BF16.with(F32)], mkn(24, 40, 56)),
     row("left_transposed",        &[F16],  Product { transposed: [true, false], ..mkn(48, 64, 40) }),
     row("right_transposed",       &[BF16], Product { transposed: [false, true], ..mkn(48, 64, 40) }),
+    row("more_columns_than_a_stage", &[F32], mkn(19, 270, 103)),
     row("batched",                &[F16],  Product { batches: [&[3], &[3]], ..mkn(32, 48, 32) }),
     row("batch_on_the_left_only", &[F32],  Product { batches: [&[2, 3], &[]], ..mkn(5, 19, 7) }),
     row("both_batches_broadcast", &[F32],  Product { batches: [&[2, 1], &[3]], ..mkn(4, 9, 6) }),

@@ -51,6 +51,8 @@ const ROWS: &[Row<On>] = &[
         |x| [x[0].pad_edge(&[[9, 0], [2, 3]])?])),
     brief("pad_reflect::last_two_axes",          &[F32],       on!(Any(&[3, 7, 13]) =>
         |x| [x[0].pad_reflect(&[[2, 1], [0, 3]])?])),
+    brief("pad_reflect::many_planes",            &[F16],       on!(Any(&[9, 7, 37]) =>
+        |x| [x[0].pad_reflect(&[[2, 1], [1, 3]])?, x[0].pad_edge(&[[1, 0], [0, 2], [20, 1]])?])),
     brief("tril::hides_nan",                     &[F32],       on!(Ties(&[3, 17, 21]) => |x| [x[0].tril(-1)?])),
     brief("triu::above_the_diagonal",            &[BOOL],      on!(Any(&[33, 21]) => |x| [x[0].triu(2)?])),
 

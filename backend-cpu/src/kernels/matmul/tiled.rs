@@ -19,6 +19,10 @@ const HEIGHT: usize = 256;
 /// The most rows of weights in a block, the gate's included.
 const WIDTH: usize = 384;
 
+/// A strip of fewer rows than a vector cannot be transposed in vectors. So weights that are contiguous
+/// along n are transposed so many rows at a time, which are whole strips and whole cache lines.
+const STAGED: usize = 48;
+
 /// Multiplies a strip by a panel, which it holds in a form of its own.
 pub(super) trait Microkernel: Copy {
     /// The most elements along k that are packed at a time.
@@ -135,6 +139,8 @@ fn sum_products<S: Isa, K: Microkernel>(
     block.norm_factors(isa, factors, workspace.lend());
     let (packed, strip) =
         (workspace.take(panels * K::panel_len(K::DEPTH)), workspace.take(K::STRIP));
+    let stride = K::DEPTH + MAX_LANES;
+    let mut staged = (K::ROWS < S::LANES).then(|| workspace.take(STAGED * stride));
 
     let strips = blocks(0..k, K::DEPTH).flat_map(|depth| {
         block.weights().enumerate().flat_map(move |(index, weight)| {
@@ -160,6 +166,19 @@ fn sum_products<S: Isa, K: Microkernel>(
                 );
             }
         }
+        let weights = match staged.as_deref_mut().filter(|_| !weights.has_contiguous_rows()) {
+            Some(staged) => {
+                let (weight, first) = (block.weights().nth(first_row / padded), first_row % padded);
+                let skipped = first % STAGED;
+                if let Some(weight) = weight.filter(|_| skipped == 0) {
+                    weight
+                        .narrow(first..n.min(first + STAGED), depth.clone())
+                        .read(isa, staged, stride);
+                }
+                Matrix::of(&mut staged[skipped * stride..], [weights.rows(), depth.len()], stride)
+            }
+            None => weights,
+        };
         kernel.read_strip(weights, strip, workspace.lend());
         let ahead = strips.peek().map(|next| next.2).filter(|next| next.has_contiguous_rows());
         let size = sums.len() / panels;

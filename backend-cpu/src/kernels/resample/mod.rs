@@ -10,16 +10,19 @@ mod shuffles;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use heapwise_backend::{Resample, View};
+use heapwise_backend::{DType, Resample};
 
 use super::{BLOCK, Phase, Phases, Split, WORKSPACE, Workspace, blocks};
 use crate::operand::{Bound, Matrix, Slots};
-use crate::simd::{Float, Isa, MAX_LANES, math, with_float};
+use crate::simd::{Float, Isa, MAX_LANES, math, unroll, with_float};
 use shuffles::Shuffles;
 
 /// The floats of input, and of output, that a task holds at a time.
 const HELD: usize = WORKSPACE / 2 - 4 * BLOCK;
 const MADE: usize = 1 << 13;
+
+/// The most rows that are joined in one pass.
+const TAPS: usize = 12;
 
 /// The axis along which vectors run.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +39,10 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Resample) {
     let is_dense = length <= HELD / MAX_LANES && length <= 4 * new * taps;
     let (lanes, lines, size) = match inner {
         8.. => (Lanes::Inner, 1, (8 * BLOCK).div_ceil(inner)),
+        // Many lines share the making of their shuffles.
+        _ if taps == 1 && new > BLOCK => {
+            (Lanes::New, outer.div_ceil(2 * phases.threads).clamp(4, 64), 2 * BLOCK)
+        }
         _ if is_dense && outer >= MAX_LANES => (Lanes::Outer, MAX_LANES, new),
         _ => (Lanes::New, 4, BLOCK),
     };
@@ -63,16 +70,19 @@ impl<S: Isa> Phase for ResamplePhase<S> {
 
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let (isa, Resample { x, ids, weights, out }) = (self.isa, &self.step);
-        let (x, out) = (slots.bind(x), slots.bind(out));
+        let ([x, ids, out], weights) = (
+            [x, ids, out].map(|view| slots.bind(view)),
+            weights.as_ref().map(|own| slots.bind(own)),
+        );
         let (mut shuffles, mut prepared, mut is_shuffled) =
             (Shuffles::new::<S>(&mut workspace), None, false);
         for index in self.pieces.piece(task) {
             let (elements, index) = self.elements.unravel(index);
             let (lines, batch) = self.lines.unravel(index);
-            let of_block = |view: &View| {
-                slots.matrix(view, &[batch]).narrow(0..view.shape[1], elements.clone())
+            let taps = Taps {
+                ids: of_elements(ids, batch, &elements),
+                weights: weights.map(|own| of_elements(own, batch, &elements)),
             };
-            let taps = Taps { ids: of_block(ids), weights: weights.as_ref().map(of_block) };
             let inner = out.view.shape[3];
             if self.lanes == Lanes::Inner {
                 let [x, out] = [x, out].map(|view| view.matrix(&[batch, lines.start]));
@@ -84,8 +94,7 @@ impl<S: Isa> Phase for ResamplePhase<S> {
             }
             if prepared != Some((batch, elements.start)) {
                 prepared = Some((batch, elements.start));
-                is_shuffled =
-                    taps.picks().is_some_and(|ids| shuffles.prepare::<S>(ids, x.view.shape[2]));
+                is_shuffled = shuffles.prepare(isa, &taps, x.view.shape[2]);
             }
             for column in 0..inner {
                 let x = lines_of(x, [batch, column], &lines, &(0..x.view.shape[2]));
@@ -100,6 +109,10 @@ impl<S: Isa> Phase for ResamplePhase<S> {
             }
         }
     }
+}
+
+fn of_elements<'a>(taps: Bound<'a, '_>, batch: usize, elements: &Range<usize>) -> Matrix<'a> {
+    taps.matrix(&[batch]).narrow(0..taps.view.shape[1], elements.clone())
 }
 
 /// Part of the middle two axes of a view, at an index of the first and the last.
@@ -128,7 +141,7 @@ impl Taps<'_> {
 
     /// What comes before the first tap.
     fn identity(&self) -> f32 {
-        if self.weights.is_some() { 0.0 } else { f32::NEG_INFINITY }
+        if self.weights.is_some() { -0.0 } else { f32::NEG_INFINITY }
     }
 
     /// Each row of `out` is made of rows of `x`.
@@ -145,37 +158,90 @@ impl Taps<'_> {
             }
             return;
         }
-        let (totals, converted) = (workspace.take(out.columns()), workspace.take(out.columns()));
+        let (width, taps) = (out.columns(), self.ids.rows());
+        let (totals, zeros) = (workspace.take(width), workspace.take(width));
+        let spares = workspace.take(TAPS * width);
+        zeros.fill(0.0);
         isa.vectorize(
             #[inline(always)]
             || {
                 for element in 0..out.rows() {
-                    for tap in 0..self.ids.rows() {
-                        let id = self.ids.row(tap).get::<u32>(element) as usize;
-                        let values = if id < x.rows() {
-                            x.row(id).floats::<S, T>(isa, converted)
-                        } else {
-                            converted.fill(0.0);
-                            &*converted
-                        };
-                        let pairs = totals.iter_mut().zip(values);
-                        match (self.weights.map(|own| own.row(tap).get::<f32>(element)), tap) {
-                            (Some(weight), 0) => {
-                                pairs.for_each(|(total, value)| *total = value * weight)
+                    for some in blocks(0..taps, TAPS) {
+                        let mut rows = [(&*zeros, 0.0); TAPS];
+                        for ((row, spare), tap) in
+                            rows.iter_mut().zip(spares.chunks_mut(width)).zip(some.clone())
+                        {
+                            let id = self.ids.row(tap).get::<u32>(element) as usize;
+                            if id < x.rows() {
+                                row.0 = x.row(id).floats::<S, T>(isa, spare);
                             }
-                            (Some(weight), _) => pairs.for_each(|(total, &value)| {
-                                *total = isa.fma(value, weight, *total)
-                            }),
-                            (None, 0) => pairs.for_each(|(total, &value)| *total = value),
-                            (None, _) => {
-                                pairs.for_each(|(total, &value)| *total = math::max(*total, value))
-                            }
+                            row.1 = self.weights.map_or(0.0, |own| own.row(tap).get(element));
+                        }
+                        let (rows, out) = (&rows[..some.len()], out.row(element));
+                        if some.len() == taps && out.holds(DType::F32) {
+                            out.with_words(
+                                #[inline(always)]
+                                |words| self.join_rows(isa, rows, false, cast_slice_mut(words)),
+                            );
+                            continue;
+                        }
+                        self.join_rows(isa, rows, some.start > 0, totals);
+                        if some.end == taps {
+                            out.write(isa, totals);
                         }
                     }
-                    out.row(element).write(isa, totals);
                 }
             },
         );
+    }
+
+    /// Joins some rows, each with its weight, to the totals so far or to none.
+    #[inline(always)]
+    fn join_rows<S: Isa>(
+        &self,
+        isa: S,
+        rows: &[(&[f32], f32)],
+        accumulate: bool,
+        totals: &mut [f32],
+    ) {
+        let (identity, is_weighted) = (self.identity(), self.weights.is_some());
+        let mut done = 0;
+        macro_rules! vectors {
+            ($count:literal) => {
+                while done + $count * S::LANES <= totals.len() {
+                    let to = &mut totals[done..done + $count * S::LANES];
+                    let mut sums = [isa.splat(identity); $count];
+                    if accumulate {
+                        unroll!(i in ..$count => { sums[i] = isa.load(&to[i * S::LANES..]) });
+                    }
+                    for &(row, weight) in rows {
+                        let row = &row[done..done + $count * S::LANES];
+                        unroll!(i in ..$count => {
+                            let values = isa.load(&row[i * S::LANES..]);
+                            sums[i] = match is_weighted {
+                                true => isa.mul_add(values, isa.splat(weight), sums[i]),
+                                false => isa.lanewise(sums[i], values, math::max),
+                            };
+                        });
+                    }
+                    unroll!(i in ..$count => { isa.store(&mut to[i * S::LANES..], sums[i]) });
+                    done += $count * S::LANES;
+                }
+            };
+        }
+        vectors!(7);
+        vectors!(2);
+        vectors!(1);
+        for (at, total) in totals.iter_mut().enumerate().skip(done) {
+            *total = if accumulate { *total } else { identity };
+            for &(row, weight) in rows {
+                *total = if is_weighted {
+                    isa.fma(row[at], weight, *total)
+                } else {
+                    math::max(*total, row[at])
+                };
+            }
+        }
     }
 
     /// Each row of `out` is made of the same row of `x`, and all rows go together.
@@ -236,25 +302,28 @@ impl Taps<'_> {
         out: Matrix<'_>,
         mut workspace: Workspace<'_>,
     ) {
+        // The taps of so many elements are near one another, so their cache lines are still in L1.
+        const ELEMENTS: usize = 128;
         let [totals, values, stored] = [(); 3].map(|()| workspace.take(out.columns()));
-        let stored = &mut cast_slice_mut::<_, T>(stored)[..out.columns()];
         isa.vectorize(
             #[inline(always)]
             || {
                 for line in 0..x.rows() {
                     totals.fill(self.identity());
-                    for tap in 0..self.ids.rows() {
-                        x.row(line).gather(self.ids.row(tap).as_slice(), stored);
-                        T::widen_all(isa, stored, values);
-                        let pairs = totals.iter_mut().zip(&*values);
-                        match self.weights {
-                            Some(weights) => pairs
-                                .zip(weights.row(tap).as_slice::<f32>())
-                                .for_each(|((total, &value), &weight)| {
-                                    *total = isa.fma(value, weight, *total);
-                                }),
-                            None => {
-                                pairs.for_each(|(total, &value)| *total = math::max(*total, value))
+                    for some in blocks(0..out.columns(), ELEMENTS) {
+                        let stored = &mut cast_slice_mut::<_, T>(stored)[..some.len()];
+                        for tap in 0..self.ids.rows() {
+                            x.row(line).gather(&self.ids.row(tap).as_slice()[some.clone()], stored);
+                            T::widen_all(isa, stored, values);
+                            let pairs = totals[some.clone()].iter_mut().zip(&*values);
+                            match self.weights {
+                                Some(weights) => pairs
+                                    .zip(&weights.row(tap).as_slice::<f32>()[some.clone()])
+                                    .for_each(|((total, &value), &weight)| {
+                                        *total = isa.fma(value, weight, *total);
+                                    }),
+                                None => pairs
+                                    .for_each(|(total, &value)| *total = math::max(*total, value)),
                             }
                         }
                     }

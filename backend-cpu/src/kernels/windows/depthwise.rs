@@ -4,13 +4,13 @@
 //! every place of that with whole vectors. The sums in the halo are dropped. Filters of the usual heights
 //! that move down by one row take several rows of outputs at once, which share their loads.
 
-use heapwise_backend::{View, Windows};
+use heapwise_backend::{DType, View, Windows};
 
 use super::patch::Patch;
 use super::results::Results;
 use super::tiles::{Tiles, simplified};
 use crate::kernels::{Phase, Phases, Split, Workspace};
-use crate::operand::{Matrix, Slots};
+use crate::operand::{Bound, Matrix, Row, Slots};
 use crate::simd::{Isa, MAX_LANES, math, unroll};
 
 /// The pixels of a tile whose patch stays in L1, and the most floats that a patch may have.
@@ -33,10 +33,22 @@ pub enum Combine {
     Max,
 }
 
+/// The places of a patch from one output to the next. A narrow window with a stride of 2 is summed at
+/// every place, since dropping half the sums costs less than parting the even inputs from the odd.
+fn step(windows: &Windows) -> usize {
+    let across = windows.slides[1];
+    if across.stride == 2 && across.dilation == 1 && (2..=3).contains(&across.size) { 2 } else { 1 }
+}
+
 fn tiling(windows: &Windows) -> Option<(Tiles, Patch)> {
+    let (mut dense, step) = (windows.clone(), step(windows));
+    dense.slides[1].stride /= step;
     let sizes = (5..=PIXELS.ilog2()).rev().map(|power| Tiles::new(windows, 1 << power));
     sizes
-        .map(|tiles| (tiles, Patch::new(windows, tiles.shape, true)))
+        .map(|tiles| {
+            let [rows, columns] = tiles.shape;
+            (tiles, Patch::new(&dense, [rows, (columns - 1) * step + 1], true))
+        })
         .find(|(_, patch)| patch.len() <= MAX_PATCH)
 }
 
@@ -58,10 +70,21 @@ pub fn add<S: Isa>(
     let offsets = Vec::from_iter(patch.offsets());
     let [height, width] = windows.slides.map(|slide| slide.size);
     let shares_loads = matches!((&combine, height), (Combine::Weighted(_), 3 | 5 | 7))
+        && step(&windows) == 1
         && offsets
             .iter()
             .zip(&offsets[width..])
             .all(|(above, below)| above + patch.pitch() == *below);
+    let (x, down) = (&windows.x, windows.slides[0]);
+    let has_padding = windows.slides.iter().any(|slide| slide.padding > 0);
+    let offsets_in_x =
+        (step(&windows) == 2 && !has_padding && x.dtype == DType::F32 && x.has_contiguous_rows())
+            .then(|| {
+                Vec::from_iter(
+                    (0..height * width)
+                        .map(|tap| tap / width * down.dilation * x.strides[2] + tap % width),
+                )
+            });
     phases.push(DepthwisePhase {
         isa,
         windows,
@@ -70,9 +93,26 @@ pub fn add<S: Isa>(
         tiles,
         patch,
         offsets,
+        offsets_in_x,
         shares_loads,
         pieces,
     });
+}
+
+/// Runs of places, `pitch` apart, and the distance from a place to each of its taps.
+#[derive(Clone, Copy)]
+struct Lines<'a> {
+    values: &'a [f32],
+    offsets: &'a [usize],
+    places: usize,
+    count: usize,
+    pitch: usize,
+}
+
+impl<'a> Lines<'a> {
+    fn one(values: &'a [f32], offsets: &'a [usize], places: usize) -> Self {
+        Self { values, offsets, places, count: 1, pitch: 0 }
+    }
 }
 
 struct DepthwisePhase<S> {
@@ -82,7 +122,10 @@ struct DepthwisePhase<S> {
     results: Results,
     tiles: Tiles,
     patch: Patch,
+    /// Where each tap is in a patch.
     offsets: Vec<usize>,
+    /// The same in the input, if that can take the place of a patch.
+    offsets_in_x: Option<Vec<usize>>,
     shares_loads: bool,
     /// By tile, image and output.
     pieces: Split,
@@ -106,22 +149,26 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
             None
         };
         let (outputs, planes) = (self.results.out.shape[1], self.pieces.items / tiles.count());
+        let (x, step) = (slots.bind(&windows.x), step(windows));
         let multiplier = outputs / windows.x.shape[1];
 
         let own = self.pieces.piece(task);
         for tile in own.start / planes..own.end.div_ceil(planes) {
             let (start, pixels) = tiles.tile(tile);
-            packer.move_to(start);
+            packer.move_to([start[0], start[1] * step]);
             input.fill(if let Combine::Max = combine { f32::NEG_INFINITY } else { 0.0 });
             let shape = [pixels.len().div_ceil(tiles.shape[1]), pixels.len().min(tiles.shape[1])];
-            let places = (shape[0] - 1) * patch.pitch() + shape[1];
+            let places = (shape[0] - 1) * patch.pitch() + (shape[1] - 1) * step + 1;
             for plane in
                 own.start.saturating_sub(tile * planes)..planes.min(own.end - tile * planes)
             {
                 let (image, output) = (plane / outputs, plane % outputs);
                 let channel = output / multiplier;
-                packer.pack(isa, image, channel..channel + 1, input);
                 weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
+                let lent = self.lend(x, [image, channel], start, shape);
+                if lent.is_none() {
+                    packer.pack(isa, image, channel..channel + 1, input);
+                }
                 if self.shares_loads && shape[0] >= FEW_ROWS {
                     let out = writer.out.row(&[image, output]).narrow(pixels.clone());
                     self.sum_by_rows(
@@ -130,11 +177,16 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                         Matrix::new(out, 0, shape, [shape[1], 1]),
                         compact,
                     );
-                } else if places == pixels.len() {
-                    self.combine_taps(filter, input, places, compact);
+                } else if places == pixels.len() && lent.is_none() {
+                    self.combine_taps(filter, Lines::one(input, &self.offsets, places), compact);
                 } else {
-                    self.combine_taps(filter, input, places, sums);
-                    Matrix::of(sums, shape, patch.pitch()).read_exactly(isa, compact, shape[1]);
+                    self.combine_taps(
+                        filter,
+                        lent.unwrap_or(Lines::one(input, &self.offsets, places)),
+                        sums,
+                    );
+                    Matrix::new(Row::of(sums), 0, shape, [patch.pitch(), step])
+                        .read_exactly(isa, compact, shape[1]);
                 }
                 writer.store(isa, [image, output], &pixels, compact);
             }
@@ -195,21 +247,41 @@ impl<S: Isa> DepthwisePhase<S> {
         );
     }
 
-    /// Combines the taps of the window that would start at each of the first places of `input`.
-    fn combine_taps(&self, filter: &[f32], input: &[f32], places: usize, sums: &mut [f32]) {
-        let isa = self.isa;
+    /// The rows under a tile where they lie, if they need no padding and no conversion.
+    fn lend<'a>(
+        &'a self,
+        x: Bound<'a, '_>,
+        plane: [usize; 2],
+        start: [usize; 2],
+        shape: [usize; 2],
+    ) -> Option<Lines<'a>> {
+        let (offsets, [down, across]) = (self.offsets_in_x.as_deref()?, self.windows.slides);
+        let first =
+            x.offset(&[plane[0], plane[1], start[0] * down.stride, start[1] * across.stride]);
+        let (pitch, places) = (x.view.strides[2] * down.stride, (shape[1] - 1) * across.stride + 1);
+        let span = (shape[0] - 1) * pitch + places + offsets[offsets.len() - 1] + SLACK;
+        let values = x.whole.as_slice().get(first..first + span)?;
+        Some(Lines { values, offsets, places, count: shape[0], pitch })
+    }
+
+    /// Combines the taps of the window that would start at each place, into rows as in a patch.
+    fn combine_taps(&self, filter: &[f32], lines: Lines<'_>, sums: &mut [f32]) {
+        let (isa, Lines { values, offsets, places, count, pitch }) = (self.isa, lines);
         isa.vectorize(
             #[inline(always)]
             || {
-                let mut done = 0;
-                while done < places {
-                    let (input, sums) = (&input[done..], &mut sums[done..]);
-                    done += match (places - done).div_ceil(S::LANES) {
-                        ..=2 => self.combine_vectors::<2>(filter, input, sums),
-                        3..=4 => self.combine_vectors::<4>(filter, input, sums),
-                        5..=6 => self.combine_vectors::<6>(filter, input, sums),
-                        _ => self.combine_vectors::<VECTORS>(filter, input, sums),
-                    };
+                for line in 0..count {
+                    let mut done = 0;
+                    while done < places {
+                        let input = (&values[line * pitch + done..], offsets);
+                        let sums = &mut sums[line * self.patch.pitch() + done..];
+                        done += match (places - done).div_ceil(S::LANES) {
+                            ..=2 => self.combine_vectors::<2>(filter, input, sums),
+                            3..=4 => self.combine_vectors::<4>(filter, input, sums),
+                            5..=6 => self.combine_vectors::<6>(filter, input, sums),
+                            _ => self.combine_vectors::<VECTORS>(filter, input, sums),
+                        };
+                    }
                 }
             },
         );
@@ -220,21 +292,21 @@ impl<S: Isa> DepthwisePhase<S> {
     fn combine_vectors<const N: usize>(
         &self,
         filter: &[f32],
-        input: &[f32],
+        (input, offsets): (&[f32], &[usize]),
         to: &mut [f32],
     ) -> usize {
         let (isa, size) = (self.isa, N * S::LANES);
         let mut sums = [isa.splat(0.0); N];
         if let Combine::Max = self.combine {
             sums = [isa.splat(f32::NEG_INFINITY); N];
-            for &offset in &self.offsets {
+            for &offset in offsets {
                 let from = &input[offset..][..size];
                 unroll!(i in ..N => {
                     sums[i] = isa.lanewise(sums[i], isa.load(&from[i * S::LANES..]), math::max);
                 });
             }
         } else {
-            for (&offset, &tap) in self.offsets.iter().zip(filter) {
+            for (&offset, &tap) in offsets.iter().zip(filter) {
                 let from = &input[offset..][..size];
                 unroll!(i in ..N => {
                     sums[i] = isa.mul_add(isa.load(&from[i * S::LANES..]), isa.splat(tap), sums[i]);

@@ -64,7 +64,12 @@ fn blocking<S: Isa>(windows: &Windows, step: &Convolution, threads: usize) -> (T
     fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("it is supported")
 }
 
-pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution, results: Results) {
+pub fn phase<S: Isa>(
+    phases: &Phases,
+    isa: S,
+    step: &Convolution,
+    results: Results,
+) -> impl Phase + use<S> {
     let (windows, weight, groups) = (simplified(&step.windows), step.weight.clone(), step.groups);
     // A multiply-add in a tile costs about an eighth of an element's trip from memory.
     let threads =
@@ -85,7 +90,7 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution, results: Res
         tiles.pixels() * width * weight.shape[1].div_ceil(8),
     );
     let offsets = offsets.collect();
-    phases.push(ImplicitPhase {
+    ImplicitPhase {
         isa,
         windows,
         weight,
@@ -96,7 +101,7 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution, results: Res
         channels,
         outputs,
         blocks,
-    });
+    }
 }
 
 struct ImplicitPhase<S> {
@@ -197,16 +202,10 @@ impl<S: Isa> ImplicitPhase<S> {
             let mut ahead = next.map(|next| weight.narrow(next.clone(), terms.clone()));
             let sums = &mut sums[(rows.start - outputs.start) * stride..];
             let results = writer.out.matrix(&[*image]).narrow(rows.clone(), pixels.clone());
-            for panel in blocks(0..pixels.len(), panel_width::<S>()) {
-                if is_last {
-                    panel
-                        .clone()
-                        .step_by(MAX_LANES)
-                        .for_each(|pixel| results.prefetch_column(pixel));
-                }
-                let kernel = for_shape!(multiply_strip::<S>, rows.len(), panel.len());
-                let (patch, sums) = (&patch[panel.start..], &mut sums[panel.start..]);
-                kernel(isa, strip, (patch, offsets), ahead.take(), terms.start > 0, (sums, stride));
+            for part in tile::by_vectors::<S>(pixels.len()) {
+                let kernel = for_shape!(multiply_strip::<S>, rows.len(), part.len());
+                let ahead = Ahead { weights: ahead.take(), results: is_last.then_some(results) };
+                kernel(isa, strip, (patch, offsets), part, ahead, terms.start > 0, (sums, stride));
             }
             for (output, sums) in rows.zip(sums.chunks(stride)).filter(|_| is_last) {
                 writer.store(isa, [*image, output], pixels, sums);
@@ -215,29 +214,42 @@ impl<S: Isa> ImplicitPhase<S> {
     }
 }
 
+/// What a strip's kernel prefetches.
+struct Ahead<'a> {
+    weights: Option<Matrix<'a>>,
+    results: Option<Matrix<'a>>,
+}
+
 #[inline(never)]
 fn multiply_strip<S: Isa, T: Shape<S>>(
     isa: S,
     strip: &[f32],
     (patch, offsets): (&[f32], &[usize]),
-    ahead: Option<Matrix<'_>>,
+    pixels: Range<usize>,
+    Ahead { mut weights, results }: Ahead<'_>,
     accumulate: bool,
-    sums: (&mut [f32], usize),
+    (sums, stride): (&mut [f32], usize),
 ) {
     isa.vectorize(
         #[inline(always)]
         move || {
-            // The limit is never met, but costs less than a check that branches.
-            let last = patch[panel_width::<S>()..].len();
-            let rows = offsets.iter().map(|&offset| &patch[offset.min(last)..]);
-            tile::multiply_rows::<S, T>(
-                isa,
-                (strip, [STRIP_STRIDE, 1]),
-                rows,
-                ahead,
-                accumulate,
-                sums,
-            );
+            for start in pixels.step_by(panel_width::<S>()) {
+                for pixel in (start..start + panel_width::<S>()).step_by(MAX_LANES) {
+                    results.iter().for_each(|results| results.prefetch_column(pixel));
+                }
+                // The limit is never met, but costs less than a check that branches.
+                let (patch, sums) = (&patch[start..], (&mut sums[start..], stride));
+                let last = patch[panel_width::<S>()..].len();
+                let rows = offsets.iter().map(|&offset| &patch[offset.min(last)..]);
+                tile::multiply_rows::<S, T>(
+                    isa,
+                    (strip, [STRIP_STRIDE, 1]),
+                    rows,
+                    weights.take(),
+                    accumulate,
+                    sums,
+                );
+            }
         },
     );
 }

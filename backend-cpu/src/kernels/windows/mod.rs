@@ -3,13 +3,15 @@
 //!
 //! A task copies the input under a tile of the output into a `patch`, with its padding, so that each
 //! tap is a fixed distance from its pixel and vectors can run along the pixels. `depthwise` takes the
-//! pools and the convolutions that mix no channels, and `implicit` the rest.
+//! pools and the convolutions that mix no channels, `winograd` the wide 3×3 ones, and `implicit` the rest.
 
+mod affine;
 mod depthwise;
 mod implicit;
 mod patch;
 mod results;
 mod tiles;
+mod winograd;
 
 use heapwise_backend::{Convolution, Pool};
 
@@ -34,11 +36,16 @@ pub fn supports_pool(step: &Pool) -> bool {
 }
 
 pub fn add_convolution<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution) {
-    let results = Results::new(step.epilogue.as_ref(), &step.out).expect("it is supported");
+    let results = || Results::new(step.epilogue.as_ref(), &step.out).expect("it is supported");
     if step.is_depthwise() {
-        depthwise::add(phases, isa, &step.windows, Combine::Weighted(step.weight.clone()), results)
+        let combine = Combine::Weighted(step.weight.clone());
+        return depthwise::add(phases, isa, &step.windows, combine, results());
+    }
+    let gemm = implicit::phase(phases, isa, step, results());
+    if winograd::suits(step) {
+        winograd::add(phases, isa, step, results(), gemm);
     } else {
-        implicit::add(phases, isa, step, results)
+        phases.push(gemm);
     }
 }
 

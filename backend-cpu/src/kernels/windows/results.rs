@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use heapwise_backend::{ConvolutionEpilogue, Map, View};
 
+use super::affine::Affine;
 use crate::kernels::Workspace;
 use crate::kernels::expr::{Epilogue, Program, Source};
 use crate::operand::{Bound, Slots};
@@ -12,6 +13,7 @@ use crate::simd::Isa;
 /// The views are `[batch, outputs, pixels]`.
 pub struct Results {
     program: Option<Program>,
+    affine: Option<Affine>,
     operands: Vec<View>,
     pub out: View,
 }
@@ -25,7 +27,9 @@ impl Results {
             epilogue.iter().flat_map(|own| &own.operands).map(flat).collect::<Option<_>>()?;
         let is_uniform = |input: usize| operands.get(input).is_some_and(|own| own.strides[2] == 0);
         let program = epilogue.map(|own| Program::new(&own.expr, [].into_iter(), is_uniform));
-        Some(Self { program, operands, out: flat(out)? })
+        let out = flat(out)?;
+        let affine = epilogue.and_then(|own| Affine::new(&own.expr, &operands, &out));
+        Some(Self { program, affine, operands, out })
     }
 
     pub fn writer<'a, 'w: 'a>(
@@ -35,6 +39,7 @@ impl Results {
     ) -> Writer<'a> {
         Writer {
             epilogue: self.program.as_ref().map(|program| Epilogue::new(program, workspace)),
+            affine: self.affine.as_ref(),
             operands: std::array::from_fn(|input| {
                 self.operands.get(input).map(|view| slots.bind(view))
             }),
@@ -46,6 +51,7 @@ impl Results {
 /// The [`Results`] of one task.
 pub struct Writer<'a> {
     epilogue: Option<Epilogue<'a>>,
+    affine: Option<&'a Affine>,
     operands: [Option<Bound<'a, 'a>>; Map::MAX_INPUTS],
     pub out: Bound<'a, 'a>,
 }
@@ -60,6 +66,13 @@ impl Writer<'_> {
         sums: &[f32],
     ) {
         let out = self.out.row(&plane).narrow(pixels.clone());
+        if let Some(affine) = self.affine.filter(|_| pixels.len() >= S::LANES) {
+            let operand = |input: usize| {
+                let own = self.operands[input].expect("the expression has it");
+                &own.whole.as_slice()[own.offset(&[plane[0], plane[1], pixels.start])..]
+            };
+            return affine.store(isa, sums, operand, out);
+        }
         let Some(epilogue) = &mut self.epilogue else { return out.write(isa, sums) };
         epilogue.store(isa, out, |input| match self.operands[input] {
             Some(operand) => Source::Row(operand.row(&plane).narrow(pixels.clone())),

@@ -5,17 +5,21 @@
 //! been claimed: a helper that the system is slow to wake costs nothing. Work that enters a rayon
 //! pool from outside allocates, so a recruiter lives inside the pool and is woken instead.
 
+mod schedule;
+
 use std::cell::Cell;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, mpsc};
 use std::thread::{self, Thread};
-use std::time::Duration;
 
 use heapwise_backend::{BackendError, BackendResult, PerProcess};
 use rayon::prelude::*;
+
+use schedule::Progress;
+pub use schedule::Schedule;
 
 /// How often a thread that waits spins, and then yields, before it sleeps.
 const SPINS: u32 = 200;
@@ -84,8 +88,9 @@ impl Threads {
         schedule: &Schedule,
         work: &(dyn Fn(usize, usize, usize) + Sync),
     ) -> BackendResult<()> {
-        let progress = Progress::default();
-        self.pool.with_helpers(schedule.widest.min(self.count).saturating_sub(1), &|member| {
+        let members = schedule.widest.clamp(1, self.count);
+        let progress = Progress::new(members);
+        self.pool.with_helpers(members - 1, &|member| {
             let work = AssertUnwindSafe(|| progress.take_part(schedule, member, work));
             if catch_unwind(work).is_err() {
                 progress.failed.store(true, Relaxed);
@@ -197,69 +202,12 @@ fn wait_until(ready: impl Fn() -> bool, sleep: impl Fn()) {
     }
 }
 
-/// The tasks of a run, numbered through all its phases.
-pub struct Schedule {
-    /// The first task of each phase, and then the number of tasks.
-    starts: Vec<usize>,
-    widest: usize,
-}
-
-impl Schedule {
-    /// A schedule of phases with these numbers of tasks.
-    pub fn new(phases: impl IntoIterator<Item = usize>) -> Self {
-        let (mut starts, mut total, mut widest) = (vec![0], 0, 0);
-        for tasks in phases {
-            total += tasks;
-            widest = widest.max(tasks);
-            starts.push(total);
-        }
-        Self { starts, widest }
-    }
-}
-
-/// A counter on cache lines of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Counter(AtomicUsize);
-
-#[derive(Default)]
-struct Progress {
-    claimed: Counter,
-    finished: Counter,
-    failed: AtomicBool,
-}
-
-impl Progress {
-    fn take_part(&self, schedule: &Schedule, member: usize, work: &dyn Fn(usize, usize, usize)) {
-        let starts = &schedule.starts[..];
-        let mut phase = 0;
-        // Moves to the phase of `task` and waits for it to open. False if there is no more to do.
-        let reach = |phase: &mut usize, task: usize| {
-            *phase += starts[*phase + 1..].iter().take_while(|&&start| start <= task).count();
-            let failed = || self.failed.load(Relaxed);
-            let open = || self.finished.0.load(Acquire) >= starts[*phase] || failed();
-            wait_until(open, || thread::sleep(Duration::from_micros(20)));
-            *phase + 1 < starts.len() && !failed()
-        };
-        // Waiting comes before claiming, so that a thread that sleeps holds nothing up.
-        while reach(&mut phase, self.claimed.0.load(Relaxed)) {
-            if self.claimed.0.load(Relaxed) >= starts[phase + 1] {
-                continue;
-            }
-            let task = self.claimed.0.fetch_add(1, Relaxed);
-            if !reach(&mut phase, task) {
-                return;
-            }
-            work(phase, task - starts[phase], member);
-            self.finished.0.fetch_add(1, Release);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::alloc::{GlobalAlloc, Layout, System};
     use std::sync::Barrier;
+    use std::sync::atomic::AtomicBool;
+    use std::time::Duration;
 
     use super::*;
 
@@ -338,6 +286,18 @@ mod tests {
         for _ in 0..100 {
             assert_eq!(allocations_so_far(), first);
         }
+    }
+
+    #[test]
+    fn members_in_step_keep_to_their_own_shares() {
+        let (pool, everyone, strays) =
+            (pool_of(3).threads(None), Barrier::new(3), AtomicUsize::new(0));
+        let work = |_, task: usize, member: usize| {
+            everyone.wait();
+            strays.fetch_add(usize::from(task / 4 != member), Relaxed);
+        };
+        pool.run(&Schedule::new([12, 12]), &work).unwrap();
+        assert_eq!(strays.into_inner(), 0);
     }
 
     #[test]
