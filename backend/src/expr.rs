@@ -135,6 +135,10 @@ pub enum Op {
 pub enum Function {
     /// The size of the first with the sign of the second.
     CopySign,
+    /// The smaller, or NaN if either is. Of two equal ones, it is the second.
+    Minimum,
+    /// -1 or 1, or a zero or NaN as it is.
+    Sign,
     /// `e^x - 1`.
     Expm1,
     /// `log(1 + x)`.

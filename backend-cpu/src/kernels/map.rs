@@ -5,7 +5,7 @@
 
 use heapwise_backend::{BackendResult, MAX_RANK, Map};
 
-use super::expr::{Evaluator, Terms};
+use super::expr::{Affine, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES};
@@ -14,6 +14,10 @@ use crate::simd::{Isa, MAX_LANES};
 const TILE_WIDTH: usize = 64;
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
+    if let Some(phase) = AffinePhase::new(phases, isa, map) {
+        phases.push(phase);
+        return Ok(());
+    }
     let Some(down) = transposed_axis(map) else { return push(phases, isa, map) };
     let last = map.out.rank() - 1;
     let [height, length] = [down, last].map(|axis| map.out.shape[axis]);
@@ -64,5 +68,55 @@ impl<S: Isa> Phase for MapPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let mut evaluator = Evaluator::new(self.isa, &self.terms, slots, &mut workspace);
         self.terms.blocks(self.indices.piece(task)).for_each(|indices| evaluator.store(&indices));
+    }
+}
+
+/// A map such as a batch norm, which has a few numbers for each row.
+struct AffinePhase<S> {
+    isa: S,
+    affine: Affine,
+    /// With three axes.
+    map: Map,
+    rows: Split,
+}
+
+impl<S: Isa> AffinePhase<S> {
+    fn new(phases: &Phases, isa: S, map: &Map) -> Option<Self> {
+        let (rank, length) = (map.out.rank(), *map.out.shape.last()?);
+        let has_numbers = map.inputs.iter().any(|own| own.strides[rank - 1] == 0);
+        if !has_numbers
+            || !(2..=3).contains(&rank)
+            || length < 2 * S::LANES
+            || !map.side_outputs.is_empty()
+        {
+            return None;
+        }
+        let affine = Affine::new(&map.expr, &map.constants, map.inputs.iter(), &map.out)?;
+        let map =
+            map.with_layouts(|own| if rank == 2 { own.insert_axis(0, 1) } else { own.clone() });
+        let rows = phases.split(map.out.len() / length, 2 * length);
+        // A few long rows are better shared in blocks.
+        (rows.items >= 4 * phases.threads).then_some(Self { isa, affine, map, rows })
+    }
+}
+
+impl<S: Isa> Phase for AffinePhase<S> {
+    fn tasks(&self) -> usize {
+        self.rows.pieces()
+    }
+
+    fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
+        let Map { inputs, out, .. } = &self.map;
+        let (height, out, rows) = (out.shape[1], slots.bind(out), self.rows.piece(task));
+        let inputs: [_; Map::MAX_INPUTS] =
+            std::array::from_fn(|at| inputs.get(at).map_or(out, |own| slots.bind(own)));
+        for outer in rows.start / height..rows.end.div_ceil(height) {
+            for row in
+                rows.start.saturating_sub(outer * height)..height.min(rows.end - outer * height)
+            {
+                let operand = |input: usize| inputs[input].floats_from(&[outer, row]);
+                self.affine.store(self.isa, operand, out.row(&[outer, row]));
+            }
+        }
     }
 }

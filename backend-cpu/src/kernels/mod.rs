@@ -16,6 +16,7 @@ mod rope;
 mod route;
 mod rows;
 mod sample;
+mod segment_sum;
 mod softmax;
 mod sort;
 mod stream;
@@ -73,8 +74,9 @@ pub fn supports(kernel: &Step) -> bool {
         | Step::PrefixScan(_)
         | Step::RmsNorm(_)
         | Step::Sample(_)
+        | Step::SegmentSum(_)
         | Step::Sort(_) => true,
-        Step::AttentionGradient(_) | Step::SegmentSum(_) | Step::Custom(_) => false,
+        Step::AttentionGradient(_) | Step::Custom(_) => false,
     }
 }
 
@@ -121,7 +123,8 @@ impl Phases {
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),
-            Step::AttentionGradient(_) | Step::SegmentSum(_) | Step::Custom(_) => {
+            Step::SegmentSum(step) => segment_sum::add(self, isa, step),
+            Step::AttentionGradient(_) | Step::Custom(_) => {
                 unreachable!("it is no phase")
             }
         }

@@ -7,11 +7,11 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
+use heapwise_backend::{BackendResult, DType, Dims, Op, Reduce, ReduceOp, Scalar, View};
 
 use super::expr::{self, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
-use crate::operand::Slots;
+use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES, math, unroll};
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<()> {
@@ -52,8 +52,47 @@ fn push<S: Isa>(
     let first = if is_across { kept } else { 0 };
     let order = Dims::from_iter((first..rank).chain(0..first));
     let terms = Terms::new(&step.terms.with_layouts(|layout| layout.permute(&order)))?;
-    phases.push(ReducePhase { isa, op: step.op, terms, is_across, out, rows, columns });
+    let width = results.shape.last().copied().filter(|&width| is_across && width >= S::LANES);
+    let plain = width.zip(plain_input(step)).and_then(|(width, x)| {
+        let layout = x.permute(&order).reshape(&[columns.items, rows.items / width, width])?;
+        layout.has_contiguous_rows().then(|| x.with_layout(layout))
+    });
+    phases.push(ReducePhase { isa, op: step.op, terms, is_across, plain, out, rows, columns });
     Ok(())
+}
+
+/// The input, if the terms are its f32 elements as they are, and may be joined a few at a time.
+fn plain_input(Reduce { op, terms }: &Reduce) -> Option<&View> {
+    let is_copy =
+        terms.expr.nodes.iter().all(|node| {
+            node.scalar == Scalar::F32 && matches!(node.op, Op::Input(0) | Op::Cast(_))
+        });
+    terms.inputs.first().filter(|x| is_copy && x.dtype == DType::F32 && *op != ReduceOp::Product)
+}
+
+/// Joins some rows of a matrix to a total for each of its columns.
+#[inline(always)]
+fn join_rows(op: ReduceOp, x: Matrix<'_>, totals: &mut [f64]) {
+    const TOGETHER: usize = 8;
+    let join = |a: f32, b: f32| if op == ReduceOp::Sum { a + b } else { math::max(a, b) };
+    let (whole, len) = (x.rows() - x.rows() % TOGETHER, totals.len());
+    for first in (0..whole).step_by(TOGETHER) {
+        let mut rows: [&[f32]; TOGETHER] = [&[]; TOGETHER];
+        unroll!(row in ..TOGETHER => { rows[row] = &x.row(first + row).as_slice()[..len] });
+        let [a, b, c, d, e, f, g, h] = rows;
+        for at in 0..len {
+            let part = join(
+                join(join(a[at], b[at]), join(c[at], d[at])),
+                join(join(e[at], f[at]), join(g[at], h[at])),
+            );
+            totals[at] = f32::join(op, totals[at], part.into());
+        }
+    }
+    for row in whole..x.rows() {
+        for (total, &value) in totals.iter_mut().zip(x.row(row).as_slice::<f32>()) {
+            *total = f32::join(op, *total, value.into());
+        }
+    }
 }
 
 struct ReducePhase<S> {
@@ -62,6 +101,8 @@ struct ReducePhase<S> {
     /// With the reduced axes first, if it `is_across`.
     terms: Terms,
     is_across: bool,
+    /// An input that is read across where it lies, as `[columns, runs of rows, rows]`.
+    plain: Option<View>,
     out: View,
     rows: Split,
     columns: Split,
@@ -98,7 +139,25 @@ impl<S: Isa> ReducePhase<S> {
         for rows in self.terms.blocks(across).chain(blocks(along, block)) {
             let totals = &mut totals[..rows.len()];
             totals.fill(identity);
-            if self.is_across {
+            if let Some(x) = self.plain.as_ref().map(|own| slots.bind(own)) {
+                let (columns, width) = (self.columns.piece(chunk), x.view.shape[2]);
+                for run in rows.start / width..rows.end.div_ceil(width) {
+                    let own = rows.start.max(run * width)..rows.end.min((run + 1) * width);
+                    let first = x.offset(&[columns.start, run, own.start - run * width]);
+                    let x = Matrix::new(
+                        x.whole,
+                        first,
+                        [columns.len(), own.len()],
+                        [x.view.strides[0], 1],
+                    );
+                    let totals =
+                        cast_slice_mut(&mut totals[own.start - rows.start..own.end - rows.start]);
+                    isa.vectorize(
+                        #[inline(always)]
+                        || with_op!(op, join => join_rows(join, x, totals)),
+                    );
+                }
+            } else if self.is_across {
                 for column in self.columns.piece(chunk) {
                     let values =
                         cast_slice(evaluator.at(&shifted(&rows, column * self.rows.items)));

@@ -68,6 +68,12 @@ impl<'a> Bound<'a, '_> {
             + index.iter().zip(&self.view.strides).map(|(at, stride)| at * stride).sum::<usize>()
     }
 
+    /// A slot of f32, from the element at an index on.
+    #[inline(always)]
+    pub fn floats_from(self, index: &[usize]) -> &'a [f32] {
+        &self.whole.as_slice()[self.offset(index)..]
+    }
+
     /// The last axis, at an index of the others.
     #[inline(always)]
     pub fn row(self, index: &[usize]) -> Row<'a> {

@@ -59,6 +59,11 @@ impl ExprRef<'_> {
         }
     }
 
+    pub fn sign(self) -> Self {
+        let sign = self.unless(self.greater(0), 1).unless(self.less(0), -1);
+        if self.scalar == F32 { sign.named(Function::Sign, [self; 2]) } else { sign }
+    }
+
     pub fn copy_sign(self, from: Self) -> Self {
         ((self.bits(U32) & (SIGN - 1)) | (from.bits(U32) & SIGN))
             .bits(F32)

@@ -123,7 +123,13 @@ impl<'a> ExprRef<'a> {
 
     /// The smaller, or NaN if either is.
     pub fn minimum(self, other: impl Beside<'a>) -> Self {
-        self.mirrored().maximum(other.beside(self).mirrored()).mirrored()
+        let other = other.beside(self);
+        let least = self.mirrored().maximum(other.mirrored()).mirrored();
+        if self.scalar == Scalar::F32 {
+            least.named(Function::Minimum, [self, other])
+        } else {
+            least
+        }
     }
 
     /// A value whose order is the reverse. Done twice, it gives the value back.

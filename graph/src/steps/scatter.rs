@@ -21,11 +21,7 @@ impl Steps {
         let count = ids.shape[1];
         let targets = self.compute(U32, &ids.shape, |f| row_of(f, f.load(ids), rows));
         let [targets, order] = self.sort(&targets, count, false);
-        if adds
-            && self.is_gpu
-            && out.dtype.is_float()
-            && batch * rows.max(count) <= SegmentSum::MAX_ROWS
-        {
+        if adds && out.dtype.is_float() && batch * rows.max(count) <= SegmentSum::MAX_ROWS {
             let [targets, order] = [(&targets, rows), (&order, count)].map(|(ids, rows)| {
                 let flat = self.compute(I32, &ids.shape, |f| {
                     flat_row(f, f.load(ids).cast(Scalar::U32), rows, rows)

@@ -67,6 +67,10 @@ const OUTPUTS: &[Row<On>] = &[
         let scaled = x[0].subtract(&x[1].rsqrt()?)?.leaky_relu(0.25)?;
         [scaled.max(2, false)?, x[1].add(&x[0])?.max(1, false)?, scaled]
     })),
+    row("numbers_for_each_row", &[F32], on!(Any(&[5, 9, 37]), Around(&[9], 2.0, 0.1), Any(&[37]) => |nn, x| {
+        let normed = nn::batch_norm(&x[0], &x[1], &x[1], Some(&x[1]), None, 1e-5)?;
+        [normed.add(&x[2])?.relu()?]
+    })),
     row("sine_and_cosine", &[F32, F16], on!(Any(&[9, 131]) => |x| [x[0].sin()?, x[0].cos()?])),
     row("each_feeds_the_next", &[BF16], on!(Any(&[1027]), Any(&[1027]) => |x| {
         let sum = x[0].add(&x[1])?;

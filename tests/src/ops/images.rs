@@ -78,6 +78,12 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::depthwise_by_twos",        &[F32],      on!(Any(&[2, 5, 9, 77]), Weight(&[5, 1, 3, 3], 0.0, 0.3) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 5)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 5)?])),
+    brief("conv2d::depthwise_of_small_planes", &[F32],     on!(Any(&[2, 21, 7, 9]), Weight(&[21, 1, 3, 5], 0.0, 0.3), Weight(&[21], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 2), 21)?, nn::conv2d(&x[0], &x[1], None, uneven(), 21)?])),
+    brief("conv2d::images_of_one_pixel",      &[F32],      on!(Any(&[19, 13, 1, 1]), Weight(&[7, 13, 1, 1], 0.0, 0.3), Weight(&[7], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::default(), 1)?])),
+    brief("conv2d::winograd_of_one_tile",     &[F16],      on!(Any(&[33, 24, 2, 1]), Weight(&[24, 24, 3, 3], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::residual_block_and_pools", &[F16],      on!(Any(&[2, 8, 7, 9]), Weight(&[8, 8, 3, 3], 0.0, 0.1), Weight(&[8], 0.0, 1.0) => |nn, x| {
         let first = nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.add(&x[0])?.tanh()?;
         let second = nn::conv2d(&first, &x[1], None, Window::new(1, 1), 1)?.add(&first)?;
@@ -138,6 +144,8 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::resize(&x[0], [42, 90], Nearest)?, nn::resize(&x[0], [5, 11], Nearest)?])),
     brief("resize::rows_of_many_vectors",   &[F32],  on!(Any(&[2, 9, 61]) =>
         |nn, x| [nn::resize(&x[0], [11, 133], Bilinear)?, nn::resize(&x[0], [4, 47], Bicubic)?])),
+    brief("avg_pool2d::many_small_planes",  &[F16],  on!(Ties(&[2, 19, 9, 20]) =>
+        |nn, x| [nn::avg_pool2d(&x[0], [4, 4], Window::new(4, 1))?, nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
     brief("resize::corners",                &[F16],  on!(Any(&[3, 7, 19]) =>
         |nn, x| [nn::resize(&x[0], [1, 40], BilinearAlignCorners)?])),
     row("resize::bicubic",                  &[BF16], on!(Any(&[2, 3, 7, 19]) =>

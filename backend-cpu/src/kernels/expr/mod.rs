@@ -2,6 +2,7 @@
 //! block, so a node is one vectorised loop.
 
 mod access;
+mod affine;
 mod epilogue;
 mod machine;
 mod nodes;
@@ -15,6 +16,7 @@ use super::{WORKSPACE, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::Isa;
 pub use access::store;
+pub use affine::Affine;
 pub use epilogue::{Epilogue, Source};
 use machine::{Machine, Values};
 pub use program::{GRAIN, Program};
@@ -37,7 +39,17 @@ impl Terms {
     pub fn new(map: &Map) -> BackendResult<Self> {
         let length = map.out.shape[map.out.rank() - 1];
         let is_uniform = |input: &View| length >= MIN_ROW && input.strides[input.rank() - 1] == 0;
-        let row = map.inputs.iter().any(is_uniform).then_some(length);
+        // Long rows that lie apart can be read and written where they are only one at a time.
+        let lies_apart = |view: &View| {
+            let merged = view.merged();
+            length >= 2 * MIN_ROW
+                && view.has_contiguous_rows()
+                && merged.rank() > 1
+                && merged.shape.last() == Some(&length)
+        };
+        let is_cut = map.inputs.iter().any(is_uniform)
+            || map.inputs.iter().chain([&map.out]).any(lies_apart);
+        let row = is_cut.then_some(length);
         let kept = map.side_outputs.iter().map(|side| side.node);
         let program = Program::new(&map.expr, kept, |input| is_uniform(&map.inputs[input]));
         let nodes = map.expr.nodes.len();

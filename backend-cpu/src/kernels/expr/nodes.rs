@@ -78,6 +78,7 @@ pub fn compute<S: Isa>(isa: S, instruction: &Instruction, from: &Registers<'_>, 
             (BinaryOp::Mul, b) => each!(to, from, |a: f32| a * b),
             (_, b) => each!(to, from, |a: f32| math::max(a, b)),
         },
+        Form::PowerOf => power(isa, a, first(b), from, to),
         Form::UnlessBelow => {
             let limit = first(c);
             each!(to, from, |a: f32, b: f32| if a < limit { b } else { a });
@@ -88,6 +89,12 @@ pub fn compute<S: Isa>(isa: S, instruction: &Instruction, from: &Registers<'_>, 
         Form::Plain(Op::Select(..)) => select(scalar, [a, b, c], from, to),
         Form::Plain(Op::Named(function, ..)) => match function {
             Function::CopySign => each!(to, from, |a: f32, b: f32| a.copysign(b)),
+            Function::Minimum => {
+                each!(to, from, |a: f32, b: f32| if (a < b) | a.is_nan() { a } else { b })
+            }
+            Function::Sign => {
+                each!(to, from, |a: f32| if a.abs() > 0.0 { 1f32.copysign(a) } else { a })
+            }
             Function::Expm1 => each!(to, from, |a: f32| special::expm1(isa, a)),
             Function::Log1p => each!(to, from, |a: f32| special::log1p(isa, a)),
             Function::Sinh => each!(to, from, |a: f32| special::sinh(isa, a)),
@@ -98,6 +105,41 @@ pub fn compute<S: Isa>(isa: S, instruction: &Instruction, from: &Registers<'_>, 
             Function::Pow => each!(to, from, |a: f32, b: f32| special::pow(isa, a, b)),
         },
         Form::Plain(_) => unreachable!("the machine loads it"),
+    }
+}
+
+/// The usual exponents need no logarithm.
+#[inline(always)]
+fn power<S: Isa>(isa: S, x: Place, exponent: f32, from: &Registers<'_>, to: &mut [u32]) {
+    // Unlike a root, a power of -0 or -∞ is that of its size.
+    let root = |x: f32| if x == f32::NEG_INFINITY { f32::INFINITY } else { x + 0.0 }.sqrt();
+    match exponent {
+        0.5 => each!(to, from, |x: f32| root(x)),
+        -0.5 => each!(to, from, |x: f32| 1.0 / root(x)),
+        -1.0 => each!(to, from, |x: f32| 1.0 / x),
+        -16.0..=-2.0 | 1.0..=16.0 if exponent.fract() == 0.0 => {
+            let count = exponent.abs() as u32;
+            let bases = cast_slice::<_, f32>(from.padded(x)).as_chunks::<GRAIN>().0;
+            let results = cast_slice_mut::<_, f32>(to).as_chunks_mut::<GRAIN>().0;
+            for (bases, results) in bases.iter().zip(results).take(from.len.div_ceil(GRAIN)) {
+                let mut powers = [0.0; GRAIN];
+                powers.iter_mut().zip(bases).for_each(|(power, &base)| *power = f64::from(base));
+                for bit in (0..count.ilog2()).rev() {
+                    powers.iter_mut().for_each(|power| *power *= *power);
+                    if count >> bit & 1 == 1 {
+                        powers
+                            .iter_mut()
+                            .zip(bases)
+                            .for_each(|(power, &base)| *power *= f64::from(base));
+                    }
+                }
+                if exponent < 0.0 {
+                    powers.iter_mut().for_each(|power| *power = power.recip());
+                }
+                results.iter_mut().zip(powers).for_each(|(result, power)| *result = power as f32);
+            }
+        }
+        _ => each!(to, from, |x: f32| special::pow(isa, x, exponent)),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use heapwise_backend::BinaryOp::{Add, Less, Max, Mul, Sub};
-use heapwise_backend::{BinaryOp, Constant, Expr, Node, NodeId, Op, Scalar};
+use heapwise_backend::{BinaryOp, Constant, Expr, Function, Node, NodeId, Op, Scalar};
 
 /// A register holds a multiple of so many values.
 pub const GRAIN: usize = 64;
@@ -60,6 +60,8 @@ pub(super) enum Form {
     Plain(Op),
     /// Arithmetic on floats that reads only the first value of its second operand.
     ByScalar(BinaryOp),
+    /// A power whose exponent is likewise.
+    PowerOf,
     /// The second operand where the float that is first is below the third, a scalar; and else the first.
     UnlessBelow,
     /// By Horner's rule, the highest power first.
@@ -132,6 +134,11 @@ fn form_of(nodes: &[Node], changes: &[Changes], node: Node) -> (Form, Vec<NodeId
         && is_scalar(b)
     {
         return (Form::ByScalar(op), vec![a, b], Some(1));
+    }
+    if let Op::Named(Function::Pow, _, [a, b]) = node.op
+        && is_scalar(b)
+    {
+        return (Form::PowerOf, vec![a, b], Some(1));
     }
     if let Op::Select(test, other, x) = node.op
         && let Op::Binary(Less, compared, limit) = nodes[test].op

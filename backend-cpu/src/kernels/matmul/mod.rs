@@ -3,7 +3,8 @@
 //!
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
 //! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides for a
-//! microkernel: `pairs` if x is bf16 and the CPU has a unit for that, and else `floats`.
+//! microkernel: `pairs` if x is bf16 and the CPU has a unit for that, and else `floats`. `tiny` takes large
+//! batches of very small matmuls.
 
 mod floats;
 pub mod grouped;
@@ -12,6 +13,7 @@ mod pairs;
 mod quantized;
 mod thin;
 mod tiled;
+mod tiny;
 
 use std::ops::Range;
 
@@ -81,7 +83,10 @@ pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
     add(phases, isa, product, linear.x.dtype);
 }
 
-pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, MatMul { a, b, out }: &MatMul) {
+pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, step @ MatMul { a, b, out }: &MatMul) {
+    if tiny::add(phases, isa, step) {
+        return;
+    }
     let (mut x, mut weight, mut out) = (a.clone(), b.transposed(1, 2), out.clone());
     let (m, n) = (x.shape[1], weight.shape[1]);
     // The two sides can change places. `thin` wants x to be the short one, and `tiled` wants the

@@ -12,7 +12,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use heapwise_backend::{DType, Resample};
 
-use super::{BLOCK, Phase, Phases, Split, WORKSPACE, Workspace, blocks};
+use super::{BLOCK, Phase, Phases, Split, WORKSPACE, Workspace, blocks, overlapping};
 use crate::operand::{Bound, Matrix, Slots};
 use crate::simd::{Float, Isa, MAX_LANES, math, unroll, with_float};
 use shuffles::Shuffles;
@@ -127,6 +127,48 @@ fn lines_of<'a>(
     Matrix::new(bound.whole, first, [lines.len(), elements.len()], [strides[1], strides[2]])
 }
 
+/// The rows of a linear or cubic spline in f32. It gives up at an id that is outside.
+fn blend_rows<S: Isa, const TAPS: usize>(
+    isa: S,
+    ids: Matrix<'_>,
+    weights: Matrix<'_>,
+    x: Matrix<'_>,
+    out: Matrix<'_>,
+) -> bool {
+    let (new, width) = (out.rows(), out.columns());
+    let ids: [&[u32]; TAPS] = std::array::from_fn(|tap| &ids.row(tap).as_slice()[..new]);
+    let weights: [&[f32]; TAPS] = std::array::from_fn(|tap| &weights.row(tap).as_slice()[..new]);
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            for element in 0..new {
+                let mut rows = [(&[][..], isa.splat(0.0)); TAPS];
+                unroll!(tap in ..TAPS => {
+                    let id = ids[tap][element] as usize;
+                    if id >= x.rows() {
+                        return false;
+                    }
+                    rows[tap] = (&x.row(id).as_slice()[..width], isa.splat(weights[tap][element]));
+                });
+                out.row(element).with_words(
+                    #[inline(always)]
+                    |words| {
+                        let to: &mut [f32] = &mut cast_slice_mut(words)[..width];
+                        for start in overlapping(width, S::LANES) {
+                            let mut total = isa.splat(-0.0);
+                            unroll!(tap in ..TAPS => {
+                                total = isa.mul_add(isa.load(&rows[tap].0[start..]), rows[tap].1, total);
+                            });
+                            isa.store(&mut to[start..], total);
+                        }
+                    },
+                );
+            }
+            true
+        },
+    )
+}
+
 /// `[taps, new]`.
 struct Taps<'a> {
     ids: Matrix<'a>,
@@ -159,6 +201,17 @@ impl Taps<'_> {
             return;
         }
         let (width, taps) = (out.columns(), self.ids.rows());
+        if let Some(weights) = self.weights
+            && width >= S::LANES
+            && [x, out].iter().all(|own| own.row(0).holds(DType::F32))
+            && match taps {
+                2 => blend_rows::<S, 2>(isa, self.ids, weights, x, out),
+                4 => blend_rows::<S, 4>(isa, self.ids, weights, x, out),
+                _ => false,
+            }
+        {
+            return;
+        }
         let (totals, zeros) = (workspace.take(width), workspace.take(width));
         let spares = workspace.take(TAPS * width);
         zeros.fill(0.0);

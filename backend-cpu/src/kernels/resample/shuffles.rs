@@ -149,7 +149,7 @@ impl<'a> Shuffles<'a> {
             overlapping(to.len(), S::LANES).zip(&*self.sources).zip(tables)
         {
             let from = &line[source.start as usize..];
-            let mut picked = [isa.load(from); TAPS];
+            let mut picked = [isa.splat(0.0); TAPS];
             match source.vectors {
                 1 => {
                     unroll!(tap in ..TAPS => {

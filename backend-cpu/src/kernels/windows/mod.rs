@@ -3,17 +3,18 @@
 //!
 //! A task copies the input under a tile of the output into a `patch`, with its padding, so that each
 //! tap is a fixed distance from its pixel and vectors can run along the pixels. `depthwise` takes the
-//! pools and the convolutions that mix no channels, `winograd` the wide 3×3 ones, and `implicit` the rest.
+//! pools and the convolutions that mix no channels, or `planes` does if their images are small.
+//! `winograd` takes the wide 3×3 convolutions, and `implicit` the rest.
 
-mod affine;
 mod depthwise;
 mod implicit;
 mod patch;
+mod planes;
 mod results;
 mod tiles;
 mod winograd;
 
-use heapwise_backend::{Convolution, Pool};
+use heapwise_backend::{Convolution, Pool, Slide, Windows};
 
 use super::Phases;
 use crate::simd::Isa;
@@ -36,10 +37,13 @@ pub fn supports_pool(step: &Pool) -> bool {
 }
 
 pub fn add_convolution<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution) {
+    if let Some(step) = as_one_image(step) {
+        return add_convolution(phases, isa, &step);
+    }
     let results = || Results::new(step.epilogue.as_ref(), &step.out).expect("it is supported");
     if step.is_depthwise() {
         let combine = Combine::Weighted(step.weight.clone());
-        return depthwise::add(phases, isa, &step.windows, combine, results());
+        return add_unmixed(phases, isa, &step.windows, combine, results());
     }
     let gemm = implicit::phase(phases, isa, step, results());
     if winograd::suits(step) {
@@ -52,5 +56,35 @@ pub fn add_convolution<S: Isa>(phases: &mut Phases, isa: S, step: &Convolution) 
 pub fn add_pool<S: Isa>(phases: &mut Phases, isa: S, step: &Pool) {
     let results = Results::new(None, &step.out).expect("it is supported");
     let combine = if step.is_max { Combine::Max } else { Combine::Mean };
-    depthwise::add(phases, isa, &step.windows, combine, results);
+    add_unmixed(phases, isa, &step.windows, combine, results);
+}
+
+fn add_unmixed<S: Isa>(
+    phases: &mut Phases,
+    isa: S,
+    windows: &Windows,
+    combine: Combine,
+    results: Results,
+) {
+    match planes::input(windows, results.out.shape[1]) {
+        Some(x) => planes::add(phases, isa, windows, x, combine, results),
+        None => depthwise::add(phases, isa, windows, combine, results),
+    }
+}
+
+/// Images of one pixel as the pixels of one image, so that they fill vectors.
+fn as_one_image(step: &Convolution) -> Option<Convolution> {
+    let is_pointwise =
+        step.windows.slides.iter().all(|slide| (slide.size, slide.padding) == (1, 0));
+    (is_pointwise && step.windows.x.shape[0] > 1 && step.windows.x.shape[2..] == [1, 1]).then(
+        || {
+            let mut step = step.clone();
+            step.windows.slides = [Slide::NONE; 2];
+            let operands = step.epilogue.iter_mut().flat_map(|own| &mut own.operands);
+            operands
+                .chain([&mut step.windows.x, &mut step.out])
+                .for_each(|view| view.layout = view.transpose(0, 3));
+            step
+        },
+    )
 }

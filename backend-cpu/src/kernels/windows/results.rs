@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use heapwise_backend::{ConvolutionEpilogue, Map, View};
 
-use super::affine::Affine;
 use crate::kernels::Workspace;
-use crate::kernels::expr::{Epilogue, Program, Source};
-use crate::operand::{Bound, Slots};
-use crate::simd::Isa;
+use crate::kernels::expr::{Affine, Epilogue, Program, Source};
+use crate::operand::{Bound, Matrix, Slots};
+use crate::simd::{Isa, MAX_LANES};
 
 /// The views are `[batch, outputs, pixels]`.
 pub struct Results {
@@ -28,7 +27,9 @@ impl Results {
         let is_uniform = |input: usize| operands.get(input).is_some_and(|own| own.strides[2] == 0);
         let program = epilogue.map(|own| Program::new(&own.expr, [].into_iter(), is_uniform));
         let out = flat(out)?;
-        let affine = epilogue.and_then(|own| Affine::new(&own.expr, &operands, &out));
+        // The sums are read as a row like that of the output.
+        let affine = epilogue
+            .and_then(|own| Affine::new(&own.expr, &[], operands.iter().chain([&out]), &out));
         Some(Self { program, affine, operands, out })
     }
 
@@ -57,6 +58,31 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// Finishes whole planes of one image, whose sums are transposed, with a pixel in each row.
+    pub fn store_transposed<S: Isa>(
+        &mut self,
+        isa: S,
+        image: usize,
+        outputs: Range<usize>,
+        sums: &mut [f32],
+        spare: &mut [f32],
+    ) {
+        let pixels = self.out.view.shape[2];
+        if self.epilogue.is_none() {
+            return self
+                .out
+                .matrix(&[image])
+                .narrow(outputs, 0..pixels)
+                .transposed()
+                .write(isa, sums, MAX_LANES);
+        }
+        let stride = pixels.next_multiple_of(MAX_LANES);
+        Matrix::of(sums, [pixels, MAX_LANES], MAX_LANES).transposed().read(isa, spare, stride);
+        for (output, sums) in outputs.zip(spare.chunks(stride)) {
+            self.store(isa, [image, output], &(0..pixels), sums);
+        }
+    }
+
     /// Finishes some pixels of the plane at `[image, output]`, from the start of `sums`.
     pub fn store<S: Isa>(
         &mut self,
@@ -67,11 +93,11 @@ impl Writer<'_> {
     ) {
         let out = self.out.row(&plane).narrow(pixels.clone());
         if let Some(affine) = self.affine.filter(|_| pixels.len() >= S::LANES) {
-            let operand = |input: usize| {
-                let own = self.operands[input].expect("the expression has it");
-                &own.whole.as_slice()[own.offset(&[plane[0], plane[1], pixels.start])..]
+            let operand = |input: usize| match self.operands[input] {
+                Some(own) => own.floats_from(&[plane[0], plane[1], pixels.start]),
+                None => sums,
             };
-            return affine.store(isa, sums, operand, out);
+            return affine.store(isa, operand, out);
         }
         let Some(epilogue) = &mut self.epilogue else { return out.write(isa, sums) };
         epilogue.store(isa, out, |input| match self.operands[input] {

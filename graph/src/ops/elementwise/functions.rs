@@ -55,7 +55,7 @@ macro_rules! elementwise_functions {
             /// The size of each element.
             Abs abs(): Numbers -> Same = |[x]| x.abs(), |[x], _, g| [g * x.sign()];
             /// -1, 0 or 1, or NaN for NaN.
-            Sign sign(): Numbers -> Same = |[x]| x.unless(x.greater(0), 1).unless(x.less(0), -1), flat;
+            Sign sign(): Numbers -> Same = |[x]| x.sign(), flat;
             /// `self * self`.
             Square square(): Numbers -> Same = |[x]| x * x, |[x], _, g| [g * x * 2.0];
             /// `1 / self`.

@@ -53,7 +53,7 @@ pub fn suits(step: &Convolution) -> bool {
     step.windows.slides.iter().all(|own| (own.size, own.stride, own.dilation) == (3, 1, 1))
         && step.groups == 1
         && step.windows.x.shape[1].min(step.out.shape[1]) >= MIN_SIDE
-        && columns > 2
+        && (columns > 2 || rows <= 2)
         && images * rows * columns >= MIN_TILES
 }
 

@@ -1,15 +1,15 @@
-//! The usual epilogue in one pass: a bias or a batch norm, a residual and a ReLU.
+//! The usual expression of images in one pass: a bias or a batch norm, a residual and a ReLU.
 
 use bytemuck::cast_slice_mut;
 use heapwise_backend::BinaryOp::{self, Add, Less, Mul, Sub};
 use heapwise_backend::UnaryOp::Rsqrt;
-use heapwise_backend::{Constant, DType, Expr, Node, NodeId, Op, Scalar, View};
+use heapwise_backend::{Constant, DType, Expr, Node, NodeId, Op, Scalar, Uniform, View};
 
 use crate::kernels::overlapping;
 use crate::operand::Row;
 use crate::simd::Isa;
 
-/// A number that is the same all over a plane.
+/// A number that is the same all along a row.
 #[derive(Clone, Copy)]
 enum Coefficient {
     Literal(f32),
@@ -25,17 +25,18 @@ struct Term {
     coefficients: [Coefficient; 4],
 }
 
-/// The term of the sums plus that of a residual, or `floor` where that is less.
+/// The sum of one or two terms, or `floor` where that is less.
 pub struct Affine {
-    sums: Term,
-    residual: Option<Term>,
+    first: Term,
+    second: Option<Term>,
     floor: f32,
 }
 
 struct Matcher<'a> {
     nodes: &'a [Node],
-    /// `[batch, outputs, pixels]`. The sums are the input after them.
-    operands: &'a [View],
+    constants: &'a [Uniform],
+    /// That of each input, along a row.
+    strides: Vec<usize>,
 }
 
 impl Matcher<'_> {
@@ -48,16 +49,21 @@ impl Matcher<'_> {
     }
 
     fn literal(&self, id: NodeId) -> Option<f32> {
-        let Op::Literal(Constant(bits)) = self.op(id) else { return None };
+        let Constant(bits) = match self.op(id) {
+            Op::Literal(constant) => constant,
+            Op::Constant(index) => match self.constants[index] {
+                Uniform::Fixed(constant) => constant,
+                Uniform::Argument(_) => return None,
+            },
+            _ => return None,
+        };
         (self.nodes[id].scalar == Scalar::F32).then_some(f32::from_bits(bits as u32))
     }
 
     fn coefficient(&self, id: NodeId) -> Option<Coefficient> {
         match self.op(id) {
-            Op::Literal(_) => self.literal(id).map(Coefficient::Literal),
-            Op::Input(input) if self.operands.get(input)?.strides[2] == 0 => {
-                Some(Coefficient::Operand(input))
-            }
+            Op::Literal(_) | Op::Constant(_) => self.literal(id).map(Coefficient::Literal),
+            Op::Input(input) if self.strides[input] == 0 => Some(Coefficient::Operand(input)),
             Op::Select(test, other, root) => {
                 let Op::Unary(Rsqrt, sum) = self.op(root) else { return None };
                 let (Op::Binary(Add, variance, eps), Op::Binary(Less, tested, limit)) =
@@ -87,8 +93,8 @@ impl Matcher<'_> {
         let [bias, weight, scale, mean] =
             [peel(Add, -0.0), peel(Mul, 1.0), peel(Mul, 1.0), peel(Sub, 0.0)];
         let Op::Input(input) = self.op(id) else { return None };
-        let is_contiguous = self.operands.get(input).is_none_or(|own| own.strides[2] == 1);
-        is_contiguous.then_some(Term { input, coefficients: [mean, scale, weight, bias] })
+        (self.strides[input] == 1)
+            .then_some(Term { input, coefficients: [mean, scale, weight, bias] })
     }
 
     /// What a ReLU is taken of, and its floor.
@@ -100,32 +106,29 @@ impl Matcher<'_> {
 
 impl Affine {
     /// `None` unless the expression has this form, in f32.
-    pub fn new(Expr { nodes }: &Expr, operands: &[View], out: &View) -> Option<Self> {
-        let (matcher, last) = (Matcher { nodes, operands }, nodes.len() - 1);
-        let is_f32 = operands.iter().chain([out]).all(|view| view.dtype == DType::F32);
-        if !is_f32 || nodes[last].scalar != Scalar::F32 || out.strides[2] != 1 {
-            return None;
-        }
+    pub fn new<'v>(
+        Expr { nodes }: &Expr,
+        constants: &[Uniform],
+        inputs: impl Iterator<Item = &'v View>,
+        out: &View,
+    ) -> Option<Self> {
+        let stride =
+            |view: &View| (view.dtype == DType::F32).then(|| view.strides[view.rank() - 1]);
+        let matcher =
+            Matcher { nodes, constants, strides: inputs.map(stride).collect::<Option<_>>()? };
+        let last = nodes.len() - 1;
         let (id, floor) = matcher.rectified(last).unwrap_or((last, f32::NEG_INFINITY));
-        let mut terms = match (matcher.term(id), matcher.op(id)) {
-            (Some(term), _) => vec![term],
-            (None, Op::Binary(Add, a, b)) => vec![matcher.term(a)?, matcher.term(b)?],
+        let (first, second) = match (matcher.term(id), matcher.op(id)) {
+            (Some(term), _) => (term, None),
+            (None, Op::Binary(Add, a, b)) => (matcher.term(a)?, Some(matcher.term(b)?)),
             (None, _) => return None,
         };
-        let is_sums = |term: &Term| term.input == operands.len();
-        let sums = terms.remove(terms.iter().position(is_sums)?);
-        (!terms.iter().any(is_sums)).then(|| Self { sums, residual: terms.pop(), floor })
+        (stride(out)? == 1).then_some(Self { first, second, floor })
     }
 
-    /// Writes a row of at least one vector. `operand` gives each from the row's first pixel on.
+    /// Writes a row of at least one vector. `operand` gives each input from the row's first element on.
     #[inline(always)]
-    pub fn store<'a, S: Isa>(
-        &self,
-        isa: S,
-        sums: &[f32],
-        operand: impl Fn(usize) -> &'a [f32],
-        out: Row<'_>,
-    ) {
+    pub fn store<'a, S: Isa>(&self, isa: S, operand: impl Fn(usize) -> &'a [f32], out: Row<'_>) {
         let number = |coefficient| match coefficient {
             Coefficient::Literal(number) => number,
             Coefficient::Operand(input) => operand(input)[0],
@@ -133,8 +136,8 @@ impl Affine {
         };
         let numbers =
             |Term { coefficients: [a, b, c, d], .. }| [number(a), number(b), number(c), number(d)];
-        let own = numbers(self.sums);
-        let residual = self.residual.map(|term| (operand(term.input), numbers(term)));
+        let (values, own) = (operand(self.first.input), numbers(self.first));
+        let second = self.second.map(|term| (operand(term.input), numbers(term)));
         let floor = self.floor;
         out.with_words(|out| {
             isa.vectorize(
@@ -142,8 +145,8 @@ impl Affine {
                 move || {
                     let out: &mut [f32] = cast_slice_mut(out);
                     for start in overlapping(out.len(), S::LANES) {
-                        let mut value = apply(isa, own, &sums[start..]);
-                        if let Some((values, coefficients)) = residual {
+                        let mut value = apply(isa, own, &values[start..]);
+                        if let Some((values, coefficients)) = second {
                             value = isa.add(value, apply(isa, coefficients, &values[start..]));
                         }
                         let value =
