@@ -111,12 +111,17 @@ impl<S: Isa> Phase for AffinePhase<S> {
         let inputs: [_; Map::MAX_INPUTS] =
             std::array::from_fn(|at| inputs.get(at).map_or(out, |own| slots.bind(own)));
         for outer in rows.start / height..rows.end.div_ceil(height) {
-            for row in
-                rows.start.saturating_sub(outer * height)..height.min(rows.end - outer * height)
-            {
-                let operand = |input: usize| inputs[input].floats_from(&[outer, row]);
-                self.affine.store(self.isa, operand, out.row(&[outer, row]));
-            }
+            let planes = inputs.map(|own| (own.floats_from(&[outer]), own.view.strides[1]));
+            let (out, first) = (out.matrix(&[outer]), outer * height);
+            self.isa.vectorize(
+                #[inline(always)]
+                || {
+                    for row in rows.start.saturating_sub(first)..height.min(rows.end - first) {
+                        let operand = |input: usize| &planes[input].0[row * planes[input].1..];
+                        self.affine.store(self.isa, operand, out.row(row));
+                    }
+                },
+            );
         }
     }
 }

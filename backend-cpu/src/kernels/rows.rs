@@ -2,10 +2,11 @@
 //!
 //! Tiling: a task takes some of the rows that are copied.
 
-use heapwise_backend::{Gather, Scatter, WriteRows};
+use bytemuck::Pod;
+use heapwise_backend::{DType, Gather, Scatter, WriteRows};
 
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
-use crate::operand::Slots;
+use crate::operand::{Row, Slots};
 use crate::simd::Isa;
 
 /// `position` as an index below `len`, if it is one.
@@ -14,7 +15,7 @@ pub fn index_in(position: i64, len: usize) -> Option<usize> {
 }
 
 pub fn add_gather<S: Isa>(phases: &mut Phases, isa: S, gather: &Gather) {
-    let rows = phases.split(gather.out.shape[0], gather.out.shape[1]);
+    let rows = phases.split(gather.out.shape[0], 2 + gather.out.shape[1]);
     phases.push(GatherPhase { isa, gather: gather.clone(), rows });
 }
 
@@ -32,6 +33,15 @@ impl<S: Isa> Phase for GatherPhase<S> {
     fn run(&self, task: usize, slots: Slots<'_>, mut workspace: Workspace<'_>) {
         let Gather { table, ids, base, keep_missing, skip, out } = &self.gather;
         let (ids, out) = (slots.row(ids, &[]), slots.matrix(out, &[]));
+        if let Some((table, ids)) = self.single_elements(task, slots) {
+            let out = out.transposed().row(0).narrow(self.rows.piece(task));
+            return match self.gather.out.dtype.size() {
+                1 => gather_elements::<u8>(table, ids, out),
+                2 => gather_elements::<u16>(table, ids, out),
+                4 => gather_elements::<u32>(table, ids, out),
+                _ => gather_elements::<u64>(table, ids, out),
+            };
+        }
         let (table, decoded) = (slots.matrix(table, &[]), workspace.take(BLOCK));
         for row in self.rows.piece(task) {
             let found = index_in(ids.integer(row).saturating_sub(*base as i64), table.rows());
@@ -46,6 +56,26 @@ impl<S: Isa> Phase for GatherPhase<S> {
                 out.row(row).assign(found.map(|found| table.row(found)));
             }
         }
+    }
+}
+
+impl<S> GatherPhase<S> {
+    /// The table and a task's ids, if each row is one element and the ids are plain.
+    fn single_elements<'a>(&self, task: usize, slots: Slots<'a>) -> Option<(Row<'a>, &'a [u32])> {
+        let Gather { table, ids, base, keep_missing, .. } = &self.gather;
+        let ids = slots.row(ids, &[]).narrow(self.rows.piece(task));
+        // As a `u32`, an id below 0 is past the end of such a table.
+        let is_short = table.shape[0] <= i32::MAX as usize;
+        (table.shape[1] == 1 && is_short && *base == 0 && !keep_missing && ids.holds(DType::I32))
+            .then(|| (slots.matrix(table, &[]).transposed().row(0), ids.as_slice()))
+    }
+}
+
+fn gather_elements<T: Pod>(table: Row<'_>, ids: &[u32], out: Row<'_>) {
+    let mut found = [T::zeroed(); BLOCK];
+    for some in blocks(0..ids.len(), BLOCK) {
+        table.gather(&ids[some.clone()], &mut found);
+        out.narrow(some.clone()).write_bits(&found[..some.len()]);
     }
 }
 

@@ -137,10 +137,58 @@ impl<'a> Matrix<'a> {
             all.read(isa, to);
             return;
         }
+        let interleaves = self.stride == 1 && stride == self.columns() && self.rows >= S::LANES;
+        if interleaves && self.columns() > 4 && self.first.stride > 1 {
+            // The zeros after each row are overwritten by those that follow, so the last are read apart.
+            let spill = self.columns().next_multiple_of(S::LANES) - self.columns();
+            let early = self.rows - spill.div_ceil(stride);
+            if early >= S::LANES {
+                self.narrow(0..early, 0..stride).read(isa, to, stride);
+                if early < self.rows {
+                    let late = self.narrow(early..self.rows, 0..stride);
+                    late.read_exactly(isa, &mut to[early * stride..], stride);
+                }
+                return;
+            }
+        }
         isa.vectorize(
             #[inline(always)]
-            move || with_float!(self.dtype(), T => self.read_rows::<S, T>(isa, to, stride)),
+            move || {
+                with_float!(self.dtype(), T => match self.columns() {
+                    2 if interleaves => self.interleave::<T, 2>(to),
+                    3 if interleaves => self.interleave::<T, 3>(to),
+                    4 if interleaves => self.interleave::<T, 4>(to),
+                    _ if self.first.stride == 0 && self.columns() >= S::LANES => {
+                        self.spread::<S, T>(isa, to, stride)
+                    }
+                    _ => self.read_rows::<S, T>(isa, to, stride),
+                })
+            },
         );
+    }
+
+    /// Reads a few contiguous columns into dense rows. The compiler makes shuffles of it.
+    #[inline(always)]
+    fn interleave<T: Float, const COLUMNS: usize>(self, to: &mut [f32]) {
+        let to = &mut to.as_chunks_mut::<COLUMNS>().0[..self.rows];
+        let mut columns: [&[T]; COLUMNS] = [&[]; COLUMNS];
+        unroll!(at in ..COLUMNS => { columns[at] = &self.transposed().row(at).as_slice()[..to.len()] });
+        for (row, to) in to.iter_mut().enumerate() {
+            unroll!(at in ..COLUMNS => { to[at] = columns[at][row].widen() });
+        }
+    }
+
+    /// Reads rows that each repeat one element, for at least a vector.
+    #[inline(always)]
+    fn spread<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
+        let (column, last) = (self.transposed().row(0), self.columns() - S::LANES);
+        for row in 0..self.rows {
+            let value = isa.splat(column.get::<T>(row).widen());
+            let to = &mut to[row * stride..][..last + S::LANES];
+            to[..last].chunks_exact_mut(S::LANES).for_each(|to| isa.store(to, value));
+            isa.store(&mut to[last - last % S::LANES..], value);
+            isa.store(&mut to[last..], value);
+        }
     }
 
     /// Rounds rows that start every `stride` elements of `from` into the matrix.
@@ -208,9 +256,10 @@ impl<'a> Matrix<'a> {
 
     #[inline(always)]
     fn read_rows<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
+        // The hardware does not see a jump from one row to the next.
+        let jumps = self.has_contiguous_rows() && self.stride > self.columns() + MAX_LANES;
         for row in 0..self.rows {
-            // The hardware does not see the jump from one row to the next.
-            if row + ROWS_AHEAD < self.rows && self.has_contiguous_rows() {
+            if jumps && row + ROWS_AHEAD < self.rows {
                 let ahead = self.row(row + ROWS_AHEAD).as_slice::<T>();
                 ahead.chunks(LINE / size_of::<T>()).for_each(|line| prefetch(line.as_ptr().cast()));
             }
@@ -221,7 +270,9 @@ impl<'a> Matrix<'a> {
     /// Puts column `c` at `to[c * stride..]`. The rows are contiguous, and at least a vector long.
     #[inline(always)]
     fn transpose<S: Isa, T: Float>(self, isa: S, to: &mut [f32], stride: usize) {
-        for top in (0..self.rows).step_by(S::LANES) {
+        // What is short of a vector goes first, so that its zeros may be overwritten.
+        let whole = self.rows - self.rows % S::LANES;
+        for top in (whole..self.rows).take(1).chain((0..whole).step_by(S::LANES)) {
             let rows = self.narrow(top..self.rows.min(top + S::LANES), 0..self.columns());
             for left in (0..self.columns()).step_by(S::LANES) {
                 // The last square overlaps the one before it.

@@ -64,8 +64,8 @@ impl<'a> Bound<'a, '_> {
     /// The first element at an index of the first axes.
     #[inline(always)]
     pub fn offset(self, index: &[usize]) -> usize {
-        self.view.offset
-            + index.iter().zip(&self.view.strides).map(|(at, stride)| at * stride).sum::<usize>()
+        let strides = &self.view.strides[..index.len()];
+        self.view.offset + index.iter().zip(strides).map(|(at, stride)| at * stride).sum::<usize>()
     }
 
     /// A slot of f32, from the element at an index on.

@@ -172,11 +172,14 @@ fn fold(
     }
     // Seeing the scalar sums below, the compiler would split the vector above to suit them.
     let mut lanes = std::hint::black_box(lanes);
-    for round in 1..=MAX_LANES.ilog2() {
-        for lane in 0..MAX_LANES >> round {
-            lanes[lane] = join(lanes[lane], lanes[lane + (MAX_LANES >> round)]);
-        }
-    }
+    unroll!(round in ..MAX_LANES.ilog2() => {
+        let half = MAX_LANES >> (round + 1);
+        unroll!(lane in ..MAX_LANES / 2 => {
+            if lane < half {
+                lanes[lane] = join(lanes[lane], lanes[lane + half]);
+            }
+        });
+    });
     rest.iter().fold(lanes[0], |total, &value| join(total, term(value)))
 }
 

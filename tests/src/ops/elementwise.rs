@@ -32,9 +32,13 @@ const ON_NUMBERS: &[Row<On>] = &[
     brief("clip::edges",               &[F32],  on!(Edges(0), Edges(1) => |x| [x[0].clip(&x[1], 7i64)?])),
     brief("floor_divide::by_a_number", &[F32],  on!(Edges(0) => |x| [x[0].floor_divide(3i64)?])),
     brief("remainder::by_a_number",    &[I64],  on!(Edges(0) => |x| [x[0].remainder(7i64)?])),
-    brief("pow::usual_exponents",      &[F32],  on!(Edges(0) =>
-        |x| [0.5, -0.5, -1.0, 1.0, -2.0, 7.0, -13.0, 16.0].into_iter().map(|power| x[0].pow(power)).collect::<Result<Vec<_>, _>>()?)),
     brief("pow::small_exponents",      &[I32],  on!(Edges(0), Whole(&[33], -2, 40) => |x| [x[0].pow(&x[1])?])),
+];
+
+#[rustfmt::skip]
+const ON_FLOATS: &[Row<On>] = &[
+    brief("pow::usual_exponents", &[F32],  on!(Edges(0) =>
+        |x| [0.5, -0.5, -1.0, 1.0, -2.0, 7.0, -13.0, 16.0].into_iter().map(|power| x[0].pow(power)).collect::<Result<Vec<_>, _>>()?)),
 ];
 
 #[rustfmt::skip]
@@ -82,6 +86,7 @@ pub fn cases() -> Vec<Case> {
         "elementwise",
         &[
             (NUMBERS, ON_NUMBERS),
+            (FLOATS, ON_FLOATS),
             (EVERY, ON_ALL),
             (BITS, ON_BITS),
             (INTEGERS, ON_INTEGERS),

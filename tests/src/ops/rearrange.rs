@@ -53,6 +53,8 @@ const ROWS: &[Row<On>] = &[
         |x| [x[0].pad_reflect(&[[2, 1], [0, 3]])?])),
     brief("pad_reflect::many_planes",            &[F16],       on!(Any(&[9, 7, 37]) =>
         |x| [x[0].pad_reflect(&[[2, 1], [1, 3]])?, x[0].pad_edge(&[[1, 0], [0, 2], [20, 1]])?])),
+    brief("permute_dims::few_channels_last",     &[F32],       on!(Any(&[2, 21, 67]) =>
+        |x| [2, 3, 4, 5, 9, 21].into_iter().map(|count| x[0].narrow(1, 0, count)?.permute_dims(&[0, 2, 1])?.contiguous()).collect::<Result<Vec<_>, _>>()?)),
     brief("tril::hides_nan",                     &[F32],       on!(Ties(&[3, 17, 21]) => |x| [x[0].tril(-1)?])),
     brief("triu::above_the_diagonal",            &[BOOL],      on!(Any(&[33, 21]) => |x| [x[0].triu(2)?])),
 

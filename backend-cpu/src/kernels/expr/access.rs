@@ -101,10 +101,7 @@ pub fn load<S: Isa>(isa: S, slots: Slots<'_>, view: &View, indices: &Range<usize
     let whole = slots.whole(view);
     for run in runs(view, indices) {
         if view.dtype.is_float() {
-            // Rows of whole vectors have nothing after them, and may be transposed.
-            let is_whole = run.shape[1].is_multiple_of(S::LANES);
-            let read = if is_whole { Matrix::read } else { Matrix::read_exactly };
-            read(run.of(whole), isa, &mut cast_slice_mut(to)[run.at..], run.shape[1]);
+            run.of(whole).read_exactly(isa, &mut cast_slice_mut(to)[run.at..], run.shape[1]);
             continue;
         }
         isa.vectorize(

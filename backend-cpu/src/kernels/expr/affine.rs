@@ -7,7 +7,7 @@ use heapwise_backend::{Constant, DType, Expr, Node, NodeId, Op, Scalar, Uniform,
 
 use crate::kernels::overlapping;
 use crate::operand::Row;
-use crate::simd::Isa;
+use crate::simd::{Isa, unroll};
 
 /// A number that is the same all along a row.
 #[derive(Clone, Copy)]
@@ -23,6 +23,21 @@ enum Coefficient {
 struct Term {
     input: usize,
     coefficients: [Coefficient; 4],
+}
+
+impl Term {
+    #[inline(always)]
+    fn numbers<'a>(&self, operand: &impl Fn(usize) -> &'a [f32]) -> [f32; 4] {
+        let mut numbers = [0.0; 4];
+        unroll!(at in ..4 => {
+            numbers[at] = match self.coefficients[at] {
+                Coefficient::Literal(number) => number,
+                Coefficient::Operand(input) => operand(input)[0],
+                Coefficient::InverseRoot(input, eps) => 1.0 / (operand(input)[0] + eps).sqrt(),
+            };
+        });
+        numbers
+    }
 }
 
 /// The sum of one or two terms, or `floor` where that is less.
@@ -126,36 +141,31 @@ impl Affine {
         (stride(out)? == 1).then_some(Self { first, second, floor })
     }
 
-    /// Writes a row of at least one vector. `operand` gives each input from the row's first element on.
+    /// Writes a row of at least one vector. `operand` gives each input from the row's first element on. It
+    /// must be called in [`Isa::vectorize`].
     #[inline(always)]
     pub fn store<'a, S: Isa>(&self, isa: S, operand: impl Fn(usize) -> &'a [f32], out: Row<'_>) {
-        let number = |coefficient| match coefficient {
-            Coefficient::Literal(number) => number,
-            Coefficient::Operand(input) => operand(input)[0],
-            Coefficient::InverseRoot(input, eps) => 1.0 / (operand(input)[0] + eps).sqrt(),
-        };
-        let numbers =
-            |Term { coefficients: [a, b, c, d], .. }| [number(a), number(b), number(c), number(d)];
-        let (values, own) = (operand(self.first.input), numbers(self.first));
-        let second = self.second.map(|term| (operand(term.input), numbers(term)));
+        let (values, own) = (operand(self.first.input), self.first.numbers(&operand));
+        let second = self.second.as_ref().map(
+            #[inline(always)]
+            |term| (operand(term.input), term.numbers(&operand)),
+        );
         let floor = self.floor;
-        out.with_words(|out| {
-            isa.vectorize(
-                #[inline(always)]
-                move || {
-                    let out: &mut [f32] = cast_slice_mut(out);
-                    for start in overlapping(out.len(), S::LANES) {
-                        let mut value = apply(isa, own, &values[start..]);
-                        if let Some((values, coefficients)) = second {
-                            value = isa.add(value, apply(isa, coefficients, &values[start..]));
-                        }
-                        let value =
-                            isa.lanewise(value, value, |x, _| if x < floor { floor } else { x });
-                        isa.store(&mut out[start..], value);
+        out.with_words(
+            #[inline(always)]
+            |out| {
+                let out: &mut [f32] = cast_slice_mut(out);
+                for start in overlapping(out.len(), S::LANES) {
+                    let mut value = apply(isa, own, &values[start..]);
+                    if let Some((values, coefficients)) = second {
+                        value = isa.add(value, apply(isa, coefficients, &values[start..]));
                     }
-                },
-            )
-        });
+                    let value =
+                        isa.lanewise(value, value, |x, _| if x < floor { floor } else { x });
+                    isa.store(&mut out[start..], value);
+                }
+            },
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use heapwise_backend::{Map, Node, NodeId, Op};
 
+use super::lookahead::Lookahead;
 use super::nodes;
 use super::program::{Form, Instruction, Place, Program};
 use crate::simd::Isa;
@@ -21,6 +22,7 @@ pub struct Machine<'a> {
     pub block: usize,
     /// For how many values the program's setup has run.
     prepared: usize,
+    pub lookahead: Lookahead,
 }
 
 /// The values that an instruction can read: all registers but its own.
@@ -78,7 +80,13 @@ impl<'a> Values<'a> {
 impl<'a> Machine<'a> {
     /// `memory` has `block` floats for each register.
     pub fn new(program: &'a Program, block: usize, memory: &'a mut [f32]) -> Self {
-        Self { program, memory: cast_slice_mut(memory), block, prepared: 0 }
+        Self {
+            program,
+            memory: cast_slice_mut(memory),
+            block,
+            prepared: 0,
+            lookahead: Lookahead::default(),
+        }
     }
 
     /// Computes so many values. If the program keeps no other node, the result can go straight to `out`,
@@ -108,7 +116,7 @@ impl<'a> Machine<'a> {
         (load, lent): (Load<'_, 's>, &mut Lent<'s>),
         mut out: Option<&mut [u32]>,
     ) {
-        let (memory, block) = (&mut *self.memory, self.block);
+        let (memory, block, lookahead) = (&mut *self.memory, self.block, &mut self.lookahead);
         isa.vectorize(
             #[inline(always)]
             move || {
@@ -148,6 +156,7 @@ impl<'a> Machine<'a> {
                     if instruction.spreads {
                         nodes::spread(to, len, scalar);
                     }
+                    lookahead.advance();
                 }
             },
         );

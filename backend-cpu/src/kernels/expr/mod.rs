@@ -4,6 +4,7 @@
 mod access;
 mod affine;
 mod epilogue;
+mod lookahead;
 mod machine;
 mod nodes;
 mod program;
@@ -18,6 +19,7 @@ use crate::simd::Isa;
 pub use access::store;
 pub use affine::Affine;
 pub use epilogue::{Epilogue, Source};
+use lookahead::Lookahead;
 use machine::{Machine, Values};
 pub use program::{GRAIN, Program};
 
@@ -85,7 +87,8 @@ impl<'a, S: Isa> Evaluator<'a, S> {
         slots: Slots<'a>,
         workspace: &mut Workspace<'w>,
     ) -> Self {
-        let machine = Machine::new(program, *block, workspace.take(block * program.registers));
+        let mut machine = Machine::new(program, *block, workspace.take(block * program.registers));
+        machine.lookahead = Lookahead::new(map, slots, program.instructions.len());
         let reads_output = map.expr.nodes.iter().any(|node| matches!(node.op, Op::Output(_)));
         Self { isa, map, slots, machine, is_plain: map.side_outputs.is_empty() && !reads_output }
     }
@@ -128,6 +131,7 @@ impl<'a, S: Isa> Evaluator<'a, S> {
             }
             None
         };
+        self.machine.lookahead.follow(indices);
         self.machine.run(isa, indices.len(), &mut load, out)
     }
 }

@@ -1,5 +1,6 @@
 //! An expression as instructions on a few registers, which stay in L1.
 
+use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 
 use heapwise_backend::BinaryOp::{Add, Less, Max, Mul, Sub};
@@ -23,6 +24,8 @@ pub struct Program {
     /// Those of the nodes that are needed.
     pub(super) places: Vec<Place>,
     pub registers: usize,
+    /// How many of them ever hold more than one value.
+    filled: usize,
 }
 
 /// Where the values of a node are. It is small, since a program is seldom still in L1 when it runs.
@@ -225,12 +228,14 @@ impl Program {
             if is_setup(id) { &mut setup } else { &mut instructions }.push(instruction);
         }
         let places = (0..nodes.len()).map(|id| place_of(&places, id)).collect();
-        Self { setup, instructions, places, registers }
+        let fills = setup.iter().chain(&instructions).filter(|own| own.spreads || !own.is_uniform);
+        let filled = BTreeSet::from_iter(fills.flat_map(|own| own.place.words(1))).len().max(1);
+        Self { setup, instructions, places, registers, filled }
     }
 
     /// The values in a register, if all of them have at most so many floats. It may be 0.
     pub fn block(&self, floats: usize) -> usize {
-        let cached = (CACHED_FLOATS / self.registers).clamp(*BLOCKS.start(), *BLOCKS.end());
+        let cached = (CACHED_FLOATS / self.filled).clamp(*BLOCKS.start(), *BLOCKS.end());
         (1 << cached.ilog2()).min(floats / self.registers / GRAIN * GRAIN)
     }
 }

@@ -97,7 +97,10 @@ impl Writer<'_> {
                 Some(own) => own.floats_from(&[plane[0], plane[1], pixels.start]),
                 None => sums,
             };
-            return affine.store(isa, operand, out);
+            return isa.vectorize(
+                #[inline(always)]
+                || affine.store(isa, operand, out),
+            );
         }
         let Some(epilogue) = &mut self.epilogue else { return out.write(isa, sums) };
         epilogue.store(isa, out, |input| match self.operands[input] {
