@@ -73,6 +73,7 @@ fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
                 | Step::GroupNorm(_)
                 | Step::Convolution(_)
                 | Step::Pool(_)
+                | Step::MaxPoolGradient(_)
                 | Step::Resample(_)
                 | Step::PrefixScan(_)
                 | Step::SegmentSum(_)

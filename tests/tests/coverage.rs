@@ -37,6 +37,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Convolution(step) if !step.is_depthwise() && step.groups > 1,
         Convolution(step) if step.epilogue.as_ref().is_some_and(|own| own.operands.len() > 2),
         Pool(step) if step.is_max,
+        MaxPoolGradient(_),
         Resample(step) if step.weights.is_none(),
         Resample(step) if step.x.shape[0] > 1,
         Resample(step) if step.x.shape[3] > 1,

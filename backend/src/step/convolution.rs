@@ -1,9 +1,9 @@
-//! The steps that slide a window over images: the convolution and the pool.
+//! The steps that slide a window over images: the convolution, the pool and its gradient.
 
 use crate::{Constant, Expr, ReduceOp, Scalar, View};
 
 /// How a window moves along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slide {
     /// The elements that it takes, which are its taps.
     pub size: usize,
@@ -105,6 +105,11 @@ impl Convolution {
     pub fn is_depthwise(&self) -> bool {
         self.windows.x.shape[1] == self.groups && self.weight.shape[0] <= 4 * self.groups
     }
+
+    /// Whether it has several images, each with too few pixels to be a side of a matmul.
+    pub fn has_small_images(&self) -> bool {
+        self.out.shape[0] > 1 && self.out.shape[2] * self.out.shape[3] < 32
+    }
 }
 
 operands!(Convolution, |Convolution {
@@ -142,5 +147,24 @@ impl Pool {
 
 operands!(Pool, |Pool { windows: Windows { x, .. }, out, .. }, inputs, outputs| {
     inputs.push(x);
+    outputs.push(out);
+});
+
+/// Fused: adds each element of `cotangent` to `out` at the first greatest tap of its window, or at the first
+/// NaN. Padding holds -∞, and keeps nothing. The rest of `out` is zeros.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MaxPoolGradient {
+    /// The input of the [`Pool`].
+    pub windows: Windows,
+    /// Float, in the shape of its result.
+    pub cotangent: View,
+    /// f32, in the shape of the input. Each plane is contiguous.
+    pub out: View,
+}
+
+operands!(MaxPoolGradient, |MaxPoolGradient { windows: Windows { x, .. }, cotangent, out },
+                            inputs,
+                            outputs| {
+    inputs.extend([x, cotangent]);
     outputs.push(out);
 });

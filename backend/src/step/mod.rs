@@ -135,6 +135,7 @@ steps! {
     CausalConvolution = |_| "causal_convolution",
     Convolution = |_| "convolution",
     Pool = |_| "pool",
+    MaxPoolGradient = |_| "max_pool_gradient",
     Resample = |_| "resample",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
@@ -166,6 +167,7 @@ impl Step {
             | Self::CausalConvolution(_)
             | Self::Convolution(_)
             | Self::Pool(_)
+            | Self::MaxPoolGradient(_)
             | Self::Resample(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)

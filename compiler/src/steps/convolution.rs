@@ -1,8 +1,8 @@
 //! The convolution, which decomposes into im2col and a matmul, and the pool.
 
 use heapwise_backend::{
-    Constant, Convolution, ConvolutionEpilogue, DType, Map, MatMul, Pool, ReduceOp, Scalar, Step,
-    View,
+    Constant, Convolution, ConvolutionEpilogue, DType, Map, MatMul, MaxPoolGradient, Pool,
+    ReduceOp, Scalar, Slide, Step, View,
 };
 use heapwise_graph::steps::{Steps, maps};
 
@@ -45,6 +45,9 @@ impl Rules for Convolution {
             steps.push(Step::Convolution(Self { epilogue: None, out, ..self.clone() }));
             return steps.push(Step::Map(Map { expr, inputs, ..Map::empty(self.out.clone()) }));
         }
+        if self.has_small_images() && !self.is_depthwise() && !self.channels_last {
+            return multiply_across_images(steps, self);
+        }
         let windows = steps.unfold(&self.windows.x, &self.windows.slides, Constant(0));
         if self.is_depthwise() {
             sum_directly(steps, self, &windows)
@@ -75,6 +78,20 @@ impl Rules for Pool {
         }
         let pooled = steps.pool(&windows, &[4, 5], self.is_max);
         steps.push(maps::convert(&pooled, &out.leading(6)));
+    }
+}
+
+impl Rules for MaxPoolGradient {
+    fn axis_names(&self) -> AxisNames {
+        ["bc"; 3].into_iter().collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        self.cotangent.len() as f64 * self.windows.taps() as f64
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        steps.max_pool_gradient(self);
     }
 }
 
@@ -164,5 +181,32 @@ fn multiply_unfolded(
             let out = out.part(2, row * columns, count * columns);
             steps.push(Step::MatMul(MatMul { a: a.clone(), b, out }));
         }
+    }
+}
+
+/// With the batch last, the pixels of many images are the columns of one matmul.
+fn multiply_across_images(
+    steps: &mut Steps,
+    Convolution { windows, weight, groups, out, .. }: &Convolution,
+) {
+    let (groups, x, [down, across]) = (*groups, &windows.x, windows.slides);
+    let (m, k, pixels) = (weight.shape[0] / groups, weight.shape[1], out.shape[2] * out.shape[3]);
+    let weight = steps.convert(weight, x.dtype);
+    let a = weight.with_layout(weight.split_axis(0, groups));
+    let most = UNFOLDED_BYTES.min(steps.max_buffer) as usize / x.dtype.size();
+    for (image, images) in pieces(x.shape[0], most / (groups * k * pixels)) {
+        let [x, out] = [x, out].map(|all| {
+            let own = all.part(0, image, images);
+            own.with_layout(own.move_axis(0, 3))
+        });
+        let x = x.with_layout(x.insert_axis(0, 1));
+        let patches = steps.unfold(&x, &[down, across, Slide::NONE], Constant(0));
+        let patches = patches.with_layout(patches.permute(&[0, 1, 5, 6, 7, 2, 3, 4]));
+        let b = steps.reshape(&patches, &[groups, k, pixels * images]);
+        let sums = steps.temporary(out.dtype, &out.shape);
+        let columns = steps.reshape(&sums, &[groups, m, pixels * images]);
+        steps.push(Step::MatMul(MatMul { a: a.clone(), b, out: columns }));
+        let [sums, out] = [sums, out].map(|own| own.with_layout(own.move_axis(3, 0)));
+        steps.push(maps::convert(&sums, &out));
     }
 }

@@ -102,6 +102,7 @@ macro_rules! dispatch {
             Step::CausalConvolution(step) => step,
             Step::Convolution(step) => step,
             Step::Pool(step) => step,
+            Step::MaxPoolGradient(step) => step,
             Step::Resample(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,

@@ -10,9 +10,6 @@ use crate::expr::{ExprBuilder, ExprRef};
 use crate::steps::{Steps, Taps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
 
-/// A longer window is taken in chunks, since one thread adds up the taps of each.
-const MAX_TAPS: usize = 128;
-
 /// Gives the last axes new lengths. Along each, element `i` is the greatest or the mean of those from
 /// `floor(i * old / new)` to before `ceil((i + 1) * old / new)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +48,7 @@ impl AdaptivePool {
     fn pool_axis(&self, steps: &mut Steps, x: &View, axis: usize, new: usize) -> View {
         let (old, mut shape) = (x.shape[axis], x.shape.clone());
         let longest = old.div_ceil(new) + 1;
-        let (taps, chunks) = (longest.min(MAX_TAPS), longest.div_ceil(MAX_TAPS));
+        let (taps, chunks) = (longest.min(Taps::MAX_SUMMED), longest.div_ceil(Taps::MAX_SUMMED));
         // A window that is short of the longest repeats its last element, or reads nothing.
         let ids = steps.compute(U32, &[taps, new, chunks], |f| {
             let ((start, length), tap) =

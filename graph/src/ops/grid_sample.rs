@@ -179,11 +179,13 @@ impl Op for GridSampling {
             let ([rows, columns], [down, across]) = (pair(0), pair(1));
             let is_outside = rows.at_least(height as i64) | columns.at_least(width as i64);
             let ids = (rows * width as i64 + columns).unless(is_outside, (height * width) as i64);
-            let planes = x.f32().reshape(&[batch, channels, height * width]);
-            let pixels =
-                planes.with(TakeAlongAxis(2), &[ids.reshape(&[batch, 1, count * count * points])]);
-            let weights = (down * across).reshape(&[batch, 1, count * count, points]);
-            (pixels.reshape(&[batch, channels, count * count, points]) * weights).sum(&[2])
+            // With the channels last, each id moves a whole row.
+            let table = x.f32().reshape(&[batch, channels, height * width]).transposed();
+            let (taps, all) = ([batch, count * count, points], count * count * points);
+            let pixels = table.with(TakeAlongAxis(1), &[ids.reshape(&[batch, all, 1])]);
+            let weights = (down * across).reshape(&taps).leading(4);
+            let sums = (pixels.reshape(&[&taps[..], &[channels]].concat()) * weights).sum(&[1]);
+            sums.reshape(&[batch, points, channels]).transposed()
         })
     }
 }

@@ -34,6 +34,16 @@ fn aligned(view: &View, shape: &[usize], axis: usize) -> View {
     view.with_layout(view.repeat(&shape))
 }
 
+/// `[outer, count, 1]`, if the indices only repeat along the axes after one, so that whole rows can move.
+fn ids_of_rows(steps: &mut Steps, indices: &View, axis: usize) -> Option<View> {
+    let mut later = indices.axes().skip(axis + 1).filter(|&(length, _)| length != 1).peekable();
+    if indices.is_empty() || later.peek().is_none() || later.any(|(_, stride)| stride != 0) {
+        return None;
+    }
+    let once = (axis + 1..indices.rank()).fold(indices.clone(), |own, at| own.part(at, 0, 1));
+    Some(steps.around(&once, axis))
+}
+
 fn check_values(x: &Type, values: &Type, shape: &[Dim], adds: bool) -> Checked<Types> {
     if adds { DTypeClass::Numbers } else { DTypeClass::Any }.check(x.dtype)?;
     check::same_dtype(x.dtype, values.dtype)?;
@@ -110,6 +120,10 @@ impl Op for TakeAlongAxis {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x, indices] = operands.first().map(|view| aligned(view, &operands.shape(), self.0));
+        if let Some(ids) = ids_of_rows(steps, &indices, self.0) {
+            let table = steps.around(&x, self.0);
+            return operands.reshaped(&steps.lookup(&table, &ids));
+        }
         steps.along([&x, &indices], self.0, |steps, [x, ids]| [steps.lookup(&x, &ids)]).into()
     }
 
@@ -150,6 +164,10 @@ impl Op for Scatter {
         let (Self { axis, adds }, [x, indices, values]) = (*self, operands.first());
         let indices = aligned(indices, &x.shape, axis);
         let values = values.with_layout(values.repeat(&indices.shape));
+        if let Some(ids) = ids_of_rows(steps, &indices, axis) {
+            let [table, values] = [x, &values].map(|view| steps.around(view, axis));
+            return operands.reshaped(&steps.scatter(&table, &ids, &values, adds));
+        }
         let scattered = steps.along([x, &indices, &values], axis, |steps, [x, ids, values]| {
             [steps.scatter(&x, &ids, &values, adds)]
         });

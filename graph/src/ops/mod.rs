@@ -12,6 +12,7 @@ mod delta_rule;
 mod elementwise;
 mod expert_cache;
 mod experts;
+mod filter_gradient;
 mod grid_sample;
 mod index;
 mod matmul;

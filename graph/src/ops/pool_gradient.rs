@@ -1,11 +1,14 @@
 //! The gradient of a pool along one axis. Each input gathers from the windows that it is in, so
 //! nothing is scattered or sorted.
 
-use heapwise_backend::DType::{I32, I64};
-use heapwise_backend::Slide;
+use heapwise_backend::DType::{F32, I32, I64};
+use heapwise_backend::{self as backend, Slide, Step, Windows};
 
-use crate::autodiff::{Builder, Var};
+use crate::autodiff::{Backward, Builder, Var};
+use crate::check::{self, Checked};
 use crate::ops::{End, Statistic};
+use crate::steps::Steps;
+use crate::{Op, Operands, Type, Types, Views};
 
 /// The windows along an axis of `old` inputs, with `new` results.
 pub(super) struct Cover<'a> {
@@ -16,6 +19,8 @@ pub(super) struct Cover<'a> {
     members: Var<'a>,
     /// `[.., old]`: the windows that each input is in, and `new` for none.
     windows: Var<'a>,
+    /// The same shape: which tap of that window the input is.
+    places: Var<'a>,
     /// `[new]`, or one for all: what the sum of a window is divided by.
     divisors: Var<'a>,
 }
@@ -45,6 +50,7 @@ impl<'a> Cover<'a> {
                 .unless(!is_member | windows.less(0), new as i64)
                 .minimum(new as i64)
                 .cast(I32),
+            places: offset.floor_divide(dilation),
             divisors: builder.zeros(I64, &[1]) + slide.size as i64,
             taps: slide.size,
             old,
@@ -63,7 +69,9 @@ impl<'a> Cover<'a> {
             (ids.unless(ids.at_least(end), from).cast(I32), end - start, taps)
         };
         let ((members, divisors, taps), (windows, ..)) = (spans(old, new), spans(new, old));
-        Self { old, new, taps, members, windows, divisors }
+        let starts = (windows.cast(I64) * old as i64).floor_divide(new as i64);
+        let places = builder.arange(I64, old) - starts;
+        Self { old, new, taps, members, windows, places, divisors }
     }
 
     /// From the f32 cotangent of the means, as `[outer, new, inner]`, to `[outer, 1, old, inner]`.
@@ -84,12 +92,10 @@ impl<'a> Cover<'a> {
         cotangent: Var<'a>,
         [outer, inner]: [usize; 2],
     ) -> Var<'a> {
-        let builder = cotangent.builder;
-        let place = unfolded.argmax(1).reshape(&[outer, self.new, inner]).cast(I32);
-        let chosen = place * self.new as i64 + builder.arange(I32, self.new).leading(2);
-        let winners = self.members.reshape(&[self.taps * self.new]).take(0, chosen);
-        let is_winner =
-            winners.take(1, self.windows).equals(builder.arange(I32, self.old).leading(2));
+        // Floats are taken along an axis with no id for each element.
+        let dtype = if self.taps <= 1 << f32::MANTISSA_DIGITS { F32 } else { I32 };
+        let winners = unfolded.argmax(1).reshape(&[outer, self.new, inner]).cast(dtype);
+        let is_winner = winners.take(1, self.windows).equals(self.places.cast(dtype).leading(3));
         cotangent.take(1, self.windows).only(is_winner).sum(&[1])
     }
 }
@@ -132,4 +138,57 @@ fn pool_axis<'a>(
         false => cover.spread_means(cotangent),
     }
     .reshape(shape)
+}
+
+/// The f32 gradient of a max pool of `[batch, channels, height, width]`, from that and the cotangent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct MaxPoolGradient(pub [Slide; 2]);
+
+impl MaxPoolGradient {
+    /// The same in other ops.
+    fn by_axes<'a>(self, [x, cotangent]: [Var<'a>; 2]) -> Var<'a> {
+        let [_, _, lengths @ ..] = x.lengths::<4>();
+        let axes = self.0.into_iter().zip(lengths).skip_while(|own| own.0 == Slide::NONE);
+        let covers = Vec::from_iter(axes.map(|(slide, old)| Cover::sliding(x.builder, slide, old)));
+        pool_gradient(x, cotangent, &covers, true)
+    }
+}
+
+impl Op for MaxPoolGradient {
+    fn name(&self) -> &'static str {
+        "max_pool_gradient"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        // The decomposition cannot fail later, so it is tried here.
+        let builder = Builder::default();
+        self.by_axes(
+            [0, 1]
+                .map(|at| builder.parameter(Type::fixed(inputs[at].dtype, &inputs[at].lengths()))),
+        );
+        builder.finish(&[])?;
+        check::one(F32, &inputs[0].shape)
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([x, cotangent], out) = (operands.first().map(Clone::clone), operands.output(steps));
+        let windows = Windows { x, slides: self.0 };
+        let step = backend::MaxPoolGradient { windows, cotangent, out: out.clone() };
+        steps.push(Step::MaxPoolGradient(step));
+        [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.like(0, || self.by_axes(b.first()))
+    }
+}
+
+impl Steps {
+    /// The decomposition of the fused step.
+    pub fn max_pool_gradient(&mut self, step: &backend::MaxPoolGradient) {
+        let op = MaxPoolGradient(step.windows.slides);
+        self.through_ops(&[&step.windows.x, &step.cotangent], [&step.out], |inputs| {
+            [op.by_axes([inputs[0], inputs[1]])]
+        });
+    }
 }

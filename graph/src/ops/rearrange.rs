@@ -3,9 +3,9 @@
 use heapwise_backend::DType::I32;
 use heapwise_backend::Scalar;
 
-use crate::autodiff::Backward;
+use crate::autodiff::{Backward, cuts};
 use crate::check::{self, Checked};
-use crate::steps::{Steps, maps};
+use crate::steps::{Steps, Taps, maps};
 use crate::{Dim, Op, Operands, Type, Types, Views};
 
 /// Joins its operands along an axis.
@@ -155,9 +155,14 @@ impl Op for Pad {
         let mut axes = Vec::from_iter((first..x.rank()).filter(|&axis| shape[axis] != old[axis]));
         if let Some(&last_two) =
             axes.last_chunk().filter(|own: &&[usize; 2]| own[0] + 2 == x.rank())
-            && let Some(planes) = steps.take_from_planes(
+            && let Some(planes) = steps.resample_planes(
                 &x,
-                |steps| last_two.map(|axis| ids(steps, axis)),
+                |steps| {
+                    last_two.map(|axis| {
+                        let ids = ids(steps, axis);
+                        Taps { ids: ids.with_layout(ids.insert_axis(0, 1)), weights: None }
+                    })
+                },
                 last_two.map(|axis| shape[axis]),
             )
         {
@@ -177,12 +182,21 @@ impl Op for Pad {
         let mut g = b.cotangent();
         for (axis, &margin) in axes.filter(|(_, margin)| margin.map(Dim::get) != [0, 0]) {
             let (before, length) = (margin[0].get(), shape[axis]);
-            if self.padding == Padding::Constant {
-                g = g.narrow(axis, before..before + length);
-                continue;
+            let (end, after) = (before + length, margin[1].get());
+            let mut inside = g.narrow(axis, before..end);
+            for (is_before, count) in [(true, before), (false, after)] {
+                if count == 0 || self.padding == Padding::Constant {
+                    continue;
+                }
+                let margin = g.narrow(axis, if is_before { 0..before } else { end..end + after });
+                let (shares, skipped, count) = match self.padding {
+                    Padding::Reflect => (margin.f32().flip(axis), 1, count),
+                    _ => (margin.f32().sum(&[axis]), 0, 1),
+                };
+                let first = if is_before { skipped } else { length - skipped - count };
+                inside = inside.f32().add_to_slice(cuts(axis, first..first + count), shares);
             }
-            let padded = Self { padding: self.padding, margins: vec![margin] };
-            g = g.f32().sum_by_ids(axis, b.builder().arange(I32, length).then(padded), length);
+            g = inside;
         }
         b.give(0, || g);
         Ok(())

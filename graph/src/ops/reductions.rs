@@ -235,10 +235,10 @@ fn vector_norm(steps: &mut Steps, x: &View, axes: &[usize], ord: f32) -> View {
     }
     let units = steps.units(x, axes);
     let total = steps.reduce((Sum, Scalar::F32), &x.shape, axes, |f| {
-        let size = units.count(f, f.load(x).abs());
+        let count = units.count(f, f.load(x));
         match ord {
-            2.0 => size * size,
-            _ => (size / divisor(units.greatest(f))).float_power(f.float(ord)),
+            2.0 => count * count,
+            _ => (count.abs() / divisor(units.greatest(f))).float_power(f.float(ord)),
         }
     });
     steps.compute(x.dtype, &total.shape, |f| {

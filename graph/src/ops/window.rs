@@ -2,7 +2,7 @@
 
 use heapwise_backend::{self as backend, DType, Layout, Slide, Step, View, Windows};
 
-use super::pool_gradient::{Cover, pool_gradient};
+use super::pool_gradient::{Cover, MaxPoolGradient, pool_gradient};
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::dim::lengths;
@@ -69,10 +69,12 @@ impl<const N: usize> Window<N> {
     /// take the last settings. One axis is seen as a single row.
     pub(super) fn over(&self, x: &View, size: &[usize]) -> Windows {
         let x = if x.rank() == 3 { x.with_layout(x.insert_axis(2, 1)) } else { x.clone() };
-        let slide = |axis: usize| {
-            (N + axis).checked_sub(2).map_or(Slide::NONE, |own| self.along(own, size))
-        };
-        Windows { x, slides: [slide(0), slide(1)] }
+        Windows { x, slides: self.last_slides(size) }
+    }
+
+    fn last_slides(&self, size: &[usize]) -> [Slide; 2] {
+        [0, 1]
+            .map(|axis| (N + axis).checked_sub(2).map_or(Slide::NONE, |own| self.along(own, size)))
     }
 
     pub(super) fn along(&self, axis: usize, size: &[usize]) -> Slide {
@@ -139,6 +141,15 @@ impl<const N: usize> Op for Pool<N> {
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
         let (x, shape) = (b.inputs[0], b.inputs[0].shape());
+        if self.is_max && N < 3 && x.elements() > 0 {
+            let [images, g] = [x, b.cotangent()].map(|own| {
+                let own_shape = own.shape();
+                own.reshape(&[&own_shape[..2], &[1; 2][N.min(2)..], &own_shape[2..]].concat())
+            });
+            let op = MaxPoolGradient(self.window.last_slides(&self.size));
+            b.give(0, || images.with(op, &[g]).reshape(&shape));
+            return Ok(());
+        }
         let cover = |axis| {
             Cover::sliding(b.builder(), self.window.along(axis, &self.size), shape[axis + 2])
         };

@@ -109,38 +109,6 @@ impl Steps {
         self.lookup(&table, &ids).with_layout(Layout::dense(&shape))
     }
 
-    /// The elements at some indices of each of the last two axes, which are all inside. It is `None`
-    /// unless one pass is faster than two, as on a CPU with enough planes to share the ids.
-    pub fn take_from_planes(
-        &mut self,
-        x: &View,
-        ids: impl FnOnce(&mut Self) -> [View; 2],
-        new: [usize; 2],
-    ) -> Option<View> {
-        const MIN_PLANES: usize = 8;
-        let (planes, &[height, width]) = x.shape.split_last_chunk()?;
-        let count: usize = planes.iter().product();
-        let is_countable = (height * width).max(new[0] * new[1]) <= i32::MAX as usize;
-        if self.is_gpu
-            || !x.dtype.is_float()
-            || count < MIN_PLANES
-            || !is_countable
-            || new.contains(&0)
-        {
-            return None;
-        }
-        let flat = x.with_layout(x.reshape(&[1, count, height * width, 1])?);
-        let [rows, columns] = ids(self);
-        let ids = self.compute(U32, &new, |f| {
-            let [row, column] =
-                [rows.leading(2), columns].map(|own| f.load(&own).cast(Scalar::U32));
-            row * f.word(width as u32) + column
-        });
-        let ids = ids.with_layout(Layout::dense(&[1, 1, ids.len()]));
-        let out = self.resample(flat, Taps { ids, weights: None }, x.dtype);
-        Some(out.with_layout(Layout::dense(&[planes, &new].concat())))
-    }
-
     /// The same indices of an axis, from the last to the first.
     pub fn flip(&mut self, x: &View, axis: usize) -> View {
         let ids = self.compute(I32, &[x.shape[axis]], |f| f.index(0).mirrored());

@@ -20,7 +20,9 @@ use heapwise_backend::{DType, Dims, Layout, Step, View};
 pub(crate) use ranking::sortable;
 pub use resample::{Spline, Taps};
 
+use crate::autodiff::{Builder, Var};
 use crate::expr::{ExprBuilder, ExprRef, map};
+use crate::{Argument, Type};
 
 /// Steps in order. The slot of each view is an index into `slots`.
 #[derive(Clone, Debug)]
@@ -184,6 +186,23 @@ impl Steps {
             shape[last] = result.shape[1];
             result.with_layout(Layout::dense(&shape).transpose(axis, last))
         })
+    }
+
+    /// Adds the steps of some ops on `inputs`, which the caller knows to be sound.
+    pub(crate) fn through_ops<const N: usize>(
+        &mut self,
+        inputs: &[&View],
+        outputs: [&View; N],
+        ops: impl for<'a> FnOnce(&[Var<'a>]) -> [Var<'a>; N],
+    ) {
+        let builder = Builder::default();
+        let parameter = |view: &&View| builder.parameter(Type::fixed(view.dtype, &view.shape));
+        let results = ops(&Vec::from_iter(inputs.iter().map(parameter)));
+        let graph = builder.finish(&results).expect("the ops are within the limits");
+        let arguments = Vec::from_iter(inputs.iter().copied().map(Argument::read_only));
+        for (found, output) in graph.lower(self, &arguments).iter().zip(outputs) {
+            self.push(maps::convert(found, output));
+        }
     }
 
     /// The view in `dtype`, copied only if it has another.

@@ -10,21 +10,32 @@ use heapwise_backend::DType::F32;
 
 /// The greatest size in each line. The unit is the power of two under it, so scaling is exact.
 #[derive(Clone)]
-pub struct Units(View);
+pub struct Units {
+    greatest: View,
+    /// The inverse of each unit, on a CPU, which would otherwise compute it for each element.
+    inverse: Option<View>,
+}
 
 impl Units {
     fn exponent_field<'a>(&self, f: &'a ExprBuilder) -> ExprRef<'a> {
-        (f.load(&self.0).abs().bits(Scalar::I32) >> 23).maximum(1).minimum(253)
+        (f.load(&self.greatest).abs().bits(Scalar::I32) >> 23).maximum(1).minimum(253)
+    }
+
+    fn inverse<'a>(&self, f: &'a ExprBuilder) -> ExprRef<'a> {
+        match &self.inverse {
+            Some(inverse) => f.load(inverse),
+            None => ((-self.exponent_field(f) + 254) << 23).bits(Scalar::F32),
+        }
     }
 
     /// A number in these units.
     pub fn count<'a>(&self, f: &'a ExprBuilder, x: ExprRef<'a>) -> ExprRef<'a> {
-        x * ((-self.exponent_field(f) + 254) << 23).bits(Scalar::F32)
+        x * self.inverse(f)
     }
 
     /// The greatest size, in these units.
     pub fn greatest<'a>(&self, f: &'a ExprBuilder) -> ExprRef<'a> {
-        self.count(f, f.load(&self.0))
+        self.count(f, f.load(&self.greatest))
     }
 
     /// The number that so many of these units make.
@@ -152,7 +163,12 @@ impl Steps {
 
     /// Units in which the elements are under 4, so that their powers neither overflow nor all vanish.
     pub fn units(&mut self, x: &View, axes: &[usize]) -> Units {
-        Units(self.reduce((ReduceOp::Max, Scalar::F32), &x.shape, axes, |f| f.load(x).abs()))
+        let greatest =
+            self.reduce((ReduceOp::Max, Scalar::F32), &x.shape, axes, |f| f.load(x).abs());
+        let units = Units { greatest, inverse: None };
+        let inverse =
+            (!self.is_gpu).then(|| self.compute(F32, &units.greatest.shape, |f| units.inverse(f)));
+        Units { inverse, ..units }
     }
 
     /// Divides a sum over `x` by the number of its terms less `correction`.

@@ -82,6 +82,8 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 2), 21)?, nn::conv2d(&x[0], &x[1], None, uneven(), 21)?])),
     brief("conv2d::images_of_one_pixel",      &[F32],      on!(Any(&[19, 13, 1, 1]), Weight(&[7, 13, 1, 1], 0.0, 0.3), Weight(&[7], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::default(), 1)?])),
+    row("conv2d::many_small_images",          &[F32],      on!(Any(&[5, 6, 4, 3]), Weight(&[34, 3, 3, 2], 0.0, 0.3), Weight(&[34], 0.0, 1.0) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(2, 1), 2)?, nn::conv2d(&x[0], &x[1], None, Window::default(), 2)?])),
     brief("conv2d::winograd_of_one_tile",     &[F16],      on!(Any(&[33, 24, 2, 1]), Weight(&[24, 24, 3, 3], 0.0, 0.1) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::residual_block_and_pools", &[F16],      on!(Any(&[2, 8, 7, 9]), Weight(&[8, 8, 3, 3], 0.0, 0.1), Weight(&[8], 0.0, 1.0) => |nn, x| {
@@ -128,6 +130,10 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
     brief("max_pool2d::wide_rows_by_twos",  &[F32],  on!(Ties(&[1, 2, 9, 75]) =>
         |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
+    brief("max_pool2d::several_tiles",      &[F32],  on!(Any(&[1, 2, 37, 39]) =>
+        |nn, x| [nn::max_pool2d(&x[0], [2, 3], Window::new(1, 1))?])),
+    brief("max_pool1d::several_tiles",      &[F32],  on!(Any(&[1, 2, 2101]) =>
+        |nn, x| [nn::max_pool1d(&x[0], 3, Window::new(2, 1))?])),
     brief("max_pool2d::nan_wins",           &[F16],  on!(Ties(&[2, 3, 13, 17]) =>
         |nn, x| [nn::max_pool2d(&x[0], [2, 3], uneven())?])),
     brief("max_pool1d::overlapping",        &[BF16], on!(Any(&[2, 3, 67]) =>
@@ -142,6 +148,10 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::avg_pool2d(&x[0], [2, 2], Window::new(2, 0))?, nn::max_pool2d(&x[0], [2, 2], Window::new(2, 0))?])),
     brief("resize::nearest_of_many_planes", &[F32],  on!(Ties(&[3, 3, 21, 45]) =>
         |nn, x| [nn::resize(&x[0], [42, 90], Nearest)?, nn::resize(&x[0], [5, 11], Nearest)?])),
+    brief("resize::small_planes",           &[F32],  on!(Any(&[17, 7, 5]) =>
+        |nn, x| [nn::resize(&x[0], [14, 10], Bilinear)?, nn::resize(&x[0], [3, 9], BicubicAlignCorners)?])),
+    brief("resize::many_readers",           &[F32],  on!(Any(&[2, 1, 3]) =>
+        |nn, x| [nn::resize(&x[0], [2, 301], Bicubic)?, nn::resize(&x[0], [131, 2], BilinearAlignCorners)?, nn::resize(&x[0], [1, 400], Nearest)?])),
     brief("resize::rows_of_many_vectors",   &[F32],  on!(Any(&[2, 9, 61]) =>
         |nn, x| [nn::resize(&x[0], [11, 133], Bilinear)?, nn::resize(&x[0], [4, 47], Bicubic)?])),
     brief("avg_pool2d::many_small_planes",  &[F16],  on!(Ties(&[2, 19, 9, 20]) =>

@@ -27,6 +27,10 @@ const MOVES: &[Row<On>] = &[
         |x| [x[0].take_along_axis(&x[1], 0)?])),
     brief("take_along_axis::both_broadcast", &[BOOL.with(I64)], on!(Any(&[1, 5, 67]), Ids(&[3, 1, 40], 67) =>
         |x| [x[0].take_along_axis(&x[1], 2)?])),
+    brief("take_along_axis::whole_rows",     &[F32.with(I64)],  on!(Any(&[3, 23, 2, 5]), Ids(&[3, 11, 1, 1], 23) =>
+        |x| [x[0].take_along_axis(&x[1], 1)?])),
+    brief("scatter::whole_rows",             &[F32.with(I32)],  on!(Any(&[3, 7, 5]), Ids(&[3, 11, 1], 7), Any(&[11, 5]) =>
+        |x| [x[0].scatter(&x[1], &x[2], 1)?])),
     row("scatter::last_wins",                &[F16.with(I64)],  on!(Any(&[9, 31]), Ids(&[9, 40], 31), Any(&[9, 40]) =>
         |x| [x[0].scatter(&x[1], &x[2], 1)?])),
     brief("scatter::one_index",              &[I8.with(I64)],   on!(Any(&[31, 9]), Ids(&[1, 9], 31), Any(&[]) =>

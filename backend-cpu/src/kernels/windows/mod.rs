@@ -8,6 +8,7 @@
 
 mod depthwise;
 mod implicit;
+pub mod max_gradient;
 mod patch;
 mod planes;
 mod results;
@@ -17,15 +18,24 @@ mod winograd;
 use heapwise_backend::{Convolution, Pool, Slide, Windows};
 
 use super::Phases;
-use crate::simd::Isa;
+use crate::simd::{Isa, MAX_LANES};
 use depthwise::Combine;
 use results::Results;
 
 pub fn supports_convolution(step: &Convolution) -> bool {
     let fits = if step.is_depthwise() { depthwise::supports } else { implicit::supports };
     !step.channels_last
+        && !is_better_unfolded(step)
         && fits(&step.windows)
         && Results::new(step.epilogue.as_ref(), &step.out).is_some()
+}
+
+/// The implicit GEMM would read all the weights again for each image, and fill few lanes.
+fn is_better_unfolded(step: &Convolution) -> bool {
+    step.has_small_images()
+        && step.weight.shape[0] / step.groups >= MAX_LANES
+        && !winograd::suits(step)
+        && as_one_image(step).is_none()
 }
 
 /// A few wide windows are better reduced along their own rows.

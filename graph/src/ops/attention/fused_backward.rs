@@ -6,10 +6,10 @@ use heapwise_backend::{self as backend, Step};
 
 use super::backward::{Band, Inputs, Scores, expected};
 use super::{Attention, AttentionInputs, Masking};
-use crate::autodiff::{Backward, Builder, Var};
+use crate::autodiff::{Backward, Var};
 use crate::check::Checked;
-use crate::steps::{Steps, maps};
-use crate::{Argument, Float, Op, Operands, Type, Types, Views};
+use crate::steps::Steps;
+use crate::{Float, Op, Operands, Type, Types, Views};
 
 /// The op that keeps what the step needs, if the step can take this attention.
 pub(super) fn with_lse(op: &Attention, inputs: &[Type]) -> Option<Box<dyn Op>> {
@@ -127,15 +127,7 @@ impl Steps {
         let expected = expected.leading(4);
         let views = Vec::from_iter([q, k, v, cotangent, lse, &expected].into_iter().chain(&mask));
         let band = Band::within(&step.band, q.shape[1], k.shape[1]);
-        let builder = Builder::default();
-        let parameter =
-            |view: &&backend::View| builder.parameter(Type::fixed(view.dtype, &view.shape));
-        let parameters = Vec::from_iter(views.iter().map(parameter));
-        let results = AttentionGradient { band, scale: Float(step.scale) }.in_blocks(&parameters);
-        let graph = builder.finish(&results).expect("a block is smaller than the scores");
-        let arguments = Vec::from_iter(views.into_iter().map(Argument::read_only));
-        for (found, gradient) in graph.lower(self, &arguments).iter().zip(&step.gradients) {
-            self.push(maps::convert(found, gradient));
-        }
+        let op = AttentionGradient { band, scale: Float(step.scale) };
+        self.through_ops(&views, step.gradients.each_ref(), |inputs| op.in_blocks(inputs));
     }
 }
