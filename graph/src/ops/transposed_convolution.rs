@@ -58,19 +58,22 @@ impl<const N: usize> TransposedConvolution<N> {
     fn filters(&self, steps: &mut Steps, weight: &View, phases: [Phases; N]) -> View {
         let filter = Layout::dense(&weight.shape[2..]);
         let shape = [phases.map(|own| own.taps), phases.map(|own| own.count)].concat();
-        let ids = steps.compute(U32, &shape, |f| {
-            phases.iter().enumerate().fold(f.word(0), |id, (axis, own)| {
-                let last = f.word((own.first + (own.taps - 1) * own.period) as u32);
-                let tap = last + f.index(N + axis) - f.index(axis) * f.word(own.period as u32);
-                id + tap * f.word(filter.strides[axis] as u32)
-            })
-        });
         let flat = steps.reshape(weight, &[weight.shape[0], weight.shape[1], filter.len()]);
-        let ids = ids.with_layout(Layout::dense(&[ids.len()]));
-        let taken = steps.take(&flat.transposed(1, 2), 1, &ids);
+        let mut taken = flat.transposed(1, 2);
+        if filter.len() > 1 {
+            let ids = steps.compute(U32, &shape, |f| {
+                phases.iter().enumerate().fold(f.word(0), |id, (axis, own)| {
+                    let last = f.word((own.first + (own.taps - 1) * own.period) as u32);
+                    let tap = last + f.index(N + axis) - f.index(axis) * f.word(own.period as u32);
+                    id + tap * f.word(filter.strides[axis] as u32)
+                })
+            });
+            taken = steps.take(&taken, 1, &ids.with_layout(Layout::dense(&[ids.len()])));
+        }
         let terms = weight.shape[0] / self.groups * shape[..N].iter().product::<usize>();
-        let by_group = Layout::dense(&[self.groups, terms, taken.len() / self.groups / terms]);
-        let filters = steps.copy(&taken.with_layout(by_group.transpose(1, 2)));
+        let by_group =
+            steps.reshape(&taken, &[self.groups, terms, taken.len() / self.groups / terms]);
+        let filters = steps.copy(&by_group.transposed(1, 2));
         filters.with_layout(Layout::dense(&[taken.len() / terms, terms]))
     }
 

@@ -14,7 +14,7 @@ use crate::operand::{Bound, Matrix, Row, Slots};
 use crate::simd::{Isa, MAX_LANES, math, unroll};
 
 /// The pixels of a tile whose patch stays in L1, and the most floats that a patch may have.
-const PIXELS: usize = 1 << 11;
+const PIXELS: usize = 1 << 12;
 const MAX_PATCH: usize = 1 << 15;
 
 /// The most vectors that are summed at once, and how far past a patch they may read.
