@@ -295,8 +295,9 @@ def gradients() -> Iterator[Row]:
         q, k, v = (x.transpose(1, 2) for x in operands)
         return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
 
-    starts = ("resize bilinear 56", "resize nearest 56", "max_pool", "avg_pool 2", "group_norm")
-    starts += ("layer_norm", "softmax", "gelu", "silu", "linear 512", "pad", "grid_sample of 64")
+    of_images = ("resize bilinear 56", "resize nearest 56", "grid_sample of 64", "pad")
+    of_layers = ("layer_norm", "group_norm", "softmax", "gelu", "silu", "linear 512")
+    starts = (*of_images, *of_layers, "max_pool", "avg_pool 2")
     rows = [row for kind in (images, functions, lines, products) for row in kind()]
     yield from map(differentiated, convolutions())
     yield from (differentiated(row) for row in rows if row.name.startswith(starts))

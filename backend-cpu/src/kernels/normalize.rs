@@ -90,6 +90,7 @@ impl Rows<'_> {
 fn normalize<S: Isa>(isa: S, form: RowForm, eps: f32, mut rows: Rows<'_>, spare: &mut [f32]) {
     let count = rows.width as f32;
     if let RowForm::Softmax | RowForm::LogSoftmax = form {
+        #[expect(clippy::redundant_closure, reason = "only a closure is sure to be inlined")]
         rows.measure(
             #[inline(always)]
             |row| math::largest(row),

@@ -132,12 +132,12 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
     brief("max_pool2d::several_tiles",      &[F32],  on!(Any(&[1, 2, 37, 39]) =>
         |nn, x| [nn::max_pool2d(&x[0], [2, 3], Window::new(1, 1))?])),
-    brief("max_pool1d::several_tiles",      &[F32],  on!(Any(&[1, 2, 2101]) =>
-        |nn, x| [nn::max_pool1d(&x[0], 3, Window::new(2, 1))?])),
     brief("max_pool2d::nan_wins",           &[F16],  on!(Ties(&[2, 3, 13, 17]) =>
         |nn, x| [nn::max_pool2d(&x[0], [2, 3], uneven())?])),
     brief("max_pool1d::overlapping",        &[BF16], on!(Any(&[2, 3, 67]) =>
         |nn, x| [nn::max_pool1d(&x[0], 4, Window::new(3, 0))?])),
+    brief("max_pool1d::several_tiles",      &[F32],  on!(Any(&[1, 2, 2101]) =>
+        |nn, x| [nn::max_pool1d(&x[0], 3, Window::new(2, 1))?])),
     brief("avg_pool2d::padding_counts",     &[F32],  on!(Any(&[2, 3, 13, 17]) =>
         |nn, x| [nn::avg_pool2d(&x[0], [3, 2], Window::new(2, 1))?])),
     brief("avg_pool1d::sum_past_f16",       &[F16],  on!(Around(&[2, 3, 67], 30_000.0, 10.0) =>
