@@ -72,6 +72,8 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::winograd_of_small_images", &[F32],      on!(Any(&[3, 67, 7, 5]), Weight(&[29, 67, 3, 3], 0.0, 0.05), Weight(&[29], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?])),
+    brief("conv2d::winograd_of_84_tiles",     &[F32],      on!(Any(&[2, 24, 9, 11]), Weight(&[25, 24, 3, 3], 0.0, 0.1) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 2), 1)?])),
     brief("conv2d::winograd_of_long_rows",    &[F32_BF16], on!(Any(&[1, 24, 5, 203]), Weight(&[25, 24, 3, 3], 0.0, 0.1) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 0), 1)?])),
     brief("conv2d::an_infinity_stays_one",    &[F32],      on!(Listed(&[1, 24, 12, 12], &ONE_INFINITY), Weight(&[24, 24, 3, 3], 1.0, 0.1) =>

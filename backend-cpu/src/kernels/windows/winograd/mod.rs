@@ -6,6 +6,7 @@
 //! An output depends on its own window alone. But the transforms make NaN of an infinity, so if any
 //! result is not finite, the implicit GEMM then does the whole step again.
 
+mod blocking;
 mod filters;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use crate::kernels::tile::{self, Shape, for_shape, panel_width, tile_rows};
 use crate::kernels::{Phase, Phases, Split, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, unroll};
+use blocking::{blocking, channels, stores_filters, stride};
 use filters::{FilterPhase, Filters, group};
 
 /// The places of a transformed tile.
@@ -26,22 +28,6 @@ const PLACES: usize = 16;
 /// With fewer channels, outputs or tiles, the transforms cost what the products save.
 const MIN_SIDE: usize = 24;
 const MIN_TILES: usize = 32;
-
-/// The most tiles in a block, and the most channels that are transformed at a time.
-const MAX_TILES: usize = 96;
-const DEPTH: usize = 64;
-
-/// The most floats in the transformed input, and in the sums.
-const INPUT_FLOATS: usize = 64 << 10;
-const SUM_FLOATS: usize = 96 << 10;
-
-/// Filters are transformed once, beforehand, if so many tiles use them and they have no more taps than this.
-const MANY_TILES: usize = 2 * MAX_TILES;
-const MAX_STORED: usize = 9 << 18;
-
-fn stores_filters(step: &Convolution) -> bool {
-    tiles(step).iter().product::<usize>() >= MANY_TILES && step.weight.len() <= MAX_STORED
-}
 
 /// The tiles of `[images, rows, columns]`.
 fn tiles(step: &Convolution) -> [usize; 3] {
@@ -63,46 +49,6 @@ fn place_len(channels: Split, row: usize) -> usize {
     ((channels.size * row).div_ceil(MAX_LANES) | 1) * MAX_LANES
 }
 
-/// The floats from one row of a block's tiles to the next. A transform's last vector spills into them.
-fn stride<S: Isa>(tiles: usize) -> usize {
-    (tiles + S::LANES - 1).next_multiple_of(panel_width::<S>())
-}
-
-/// The pieces of the images, rows and columns of tiles, and of the outputs, that take the least time.
-fn blocking<S: Isa>(step: &Convolution, threads: usize) -> ([Split; 3], Split) {
-    let (all, outputs) = (tiles(step), step.out.shape[1]);
-    let even =
-        |items: usize, most: usize| Split { items, size: items.div_ceil(items.div_ceil(most)) };
-    let choices = (MIN_TILES..=MAX_TILES).step_by(S::LANES).flat_map(|most| {
-        // A block has several images only if it has all their rows, and likewise for rows.
-        let block = [(0, all[1] * all[2]), (1, all[2]), (2, 1)]
-            .map(|(axis, each)| even(all[axis], (most / each).max(1)));
-        let count: usize = block.iter().map(|own| own.size).product();
-        let floats =
-            SUM_FLOATS + if stores_filters(step) { PLACES * DEPTH * group::<S>() } else { 0 };
-        let widest =
-            floats / (PLACES * stride::<S>(count) + MAX_LANES) / group::<S>() * group::<S>();
-        let blocks: usize = block.iter().map(|own| own.pieces()).product();
-        [0, 1, 2, 4].map(|rounds| {
-            let pieces = outputs.div_ceil(widest).max(rounds * threads / blocks);
-            let size = outputs.div_ceil(pieces).next_multiple_of(group::<S>());
-            (block, Split { items: outputs, size })
-        })
-    });
-    // In cycles for each channel: the products, the filters and the input.
-    let cost = |([images, rows, columns], outputs): &([Split; 3], Split)| {
-        let (lines, width) = (images.size * rows.size, outputs.size.min(outputs.items));
-        // A panel of one vector waits for its own sums.
-        let vectors = (lines * columns.size).div_ceil(S::LANES);
-        let products = width * (PLACES / 2 * vectors + 4 * (vectors % 2) + 2);
-        let filters = if stores_filters(step) { 0 } else { 110 * outputs.size / S::LANES };
-        let input = lines * (80 * columns.size.div_ceil(S::LANES) + 40) + 100 * images.size;
-        let count = images.pieces() * rows.pieces() * columns.pieces() * outputs.pieces();
-        (count.div_ceil(threads) as f64 + 0.1) * (products + filters + input) as f64
-    };
-    choices.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are choices")
-}
-
 /// `exact` computes the same step with no transforms.
 pub fn add<S: Isa>(
     phases: &mut Phases,
@@ -115,10 +61,9 @@ pub fn add<S: Isa>(
     let threads = phases.split(step.out.len(), inputs / 2).pieces().min(phases.threads);
     let (tiles, outputs) = blocking::<S>(step, threads);
     let stride = stride::<S>(tiles.iter().map(|own| own.size).product());
-    let most = DEPTH.min(INPUT_FLOATS / PLACES / stride);
     let count = tiles.iter().map(|own| own.pieces()).product::<usize>() * outputs.pieces();
     let blocks = phases.split(count, stride * outputs.size * inputs);
-    let channels = Split { items: inputs, size: inputs.div_ceil(inputs.div_ceil(most)) };
+    let channels = channels(inputs, stride);
     let mut filters = Filters { weight: step.weight.clone(), channels, stored: None };
     let parts = Layout::dense(&[
         outputs.items.div_ceil(group::<S>()),
