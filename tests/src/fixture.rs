@@ -56,7 +56,9 @@ fn agree(ours: Number, theirs: Number) -> bool {
     };
     let ours = ours.real().value;
     let is_close = (ours - theirs).abs() <= TOLERANCE * theirs.abs() + 1e-14 && theirs.is_finite();
-    is_close || ours == theirs || (ours.is_nan() && theirs.is_nan())
+    // The fixture is in f64, and the oracle overflows where f32 does.
+    let overflows = ours.is_infinite() && ours as f32 == theirs as f32;
+    is_close || overflows || ours == theirs || (ours.is_nan() && theirs.is_nan())
 }
 
 #[test]

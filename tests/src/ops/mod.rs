@@ -42,10 +42,11 @@ use crate::case::{Case, Check};
 use crate::table::GRADIENT_MODES;
 
 /// The gradients that reach a kernel which no forward pass does.
-pub const FUSED_GRADIENTS: [&str; 3] = [
+pub const FUSED_GRADIENTS: [&str; 4] = [
     "attention::prefill_width_32::f16::gradient",
     "attention::prefill_width_96::bf16::gradient",
     "attention::padded_batch::f16::gradient",
+    "images::max_pool2d::padding_never_wins::f32::gradient",
 ];
 
 pub fn cases() -> Vec<Case> {
