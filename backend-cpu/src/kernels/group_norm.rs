@@ -13,7 +13,7 @@ use crate::simd::{Float, Isa, MAX_LANES, math, with_float};
 const MIN_GROUPS: usize = 4;
 
 /// The pixels of a channel that are taken at a time.
-const PIXELS: usize = 4 * BLOCK;
+pub const PIXELS: usize = 4 * BLOCK;
 
 pub fn supports(GroupNorm { x, .. }: &GroupNorm) -> bool {
     x.shape[0] * x.shape[1] >= MIN_GROUPS && x.shape[3] >= MAX_LANES
@@ -84,7 +84,7 @@ impl<S: Isa> GroupNormPhase<S> {
 
 /// The mean and the variance of the distances from `first`.
 #[inline(always)]
-fn moments<S: Isa, T: Float>(
+pub fn moments<S: Isa, T: Float>(
     isa: S,
     x: Matrix<'_>,
     first: f32,

@@ -5,6 +5,7 @@
 
 use heapwise_backend::{BackendResult, MAX_RANK, Map};
 
+use super::copy::CopyPhase;
 use super::expr::{Affine, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
@@ -14,6 +15,10 @@ use crate::simd::{Isa, MAX_LANES};
 const TILE_WIDTH: usize = 64;
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
+    if let Some(phase) = CopyPhase::new(phases, isa, map) {
+        phases.push(phase);
+        return Ok(());
+    }
     if let Some(phase) = AffinePhase::new(phases, isa, map) {
         phases.push(phase);
         return Ok(());

@@ -2,12 +2,14 @@
 
 mod attention;
 mod causal_convolution;
+mod copy;
 mod delta_rule;
 mod expr;
 mod group_norm;
 mod map;
 mod matmul;
 mod norm;
+mod norm_gradient;
 mod normalize;
 mod prefix_scan;
 mod reduce;
@@ -59,6 +61,9 @@ pub fn supports(kernel: &Step) -> bool {
         Step::MaxPoolGradient(step) => windows::max_gradient::supports(step),
         Step::Normalize(step) => normalize::supports(step),
         Step::GroupNorm(step) => group_norm::supports(step),
+        Step::NormGradient(step) => norm_gradient::supports(step),
+        Step::TransposedDepthwise(step) => windows::transposed::supports(step),
+        Step::DepthwiseFilterGradient(step) => windows::filter_gradient::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Route(step) => route::supports(step),
         Step::DeltaRule(step) => delta_rule::supports(step),
@@ -112,12 +117,15 @@ impl Phases {
             Step::RmsNorm(step) => norm::add(self, isa, step),
             Step::Normalize(step) => normalize::add(self, isa, step),
             Step::GroupNorm(step) => group_norm::add(self, isa, step),
+            Step::NormGradient(step) => norm_gradient::add(self, isa, step),
             Step::Linear(step) => matmul::add_linear(self, isa, step),
             Step::GroupedLinear(step) => matmul::grouped::add(self, isa, step),
             Step::Route(step) => route::add(self, isa, step),
             Step::DeltaRule(step) => delta_rule::add(self, isa, step),
             Step::CausalConvolution(step) => causal_convolution::add(self, isa, step),
             Step::Convolution(step) => windows::add_convolution(self, isa, step),
+            Step::TransposedDepthwise(step) => windows::transposed::add(self, isa, step),
+            Step::DepthwiseFilterGradient(step) => windows::filter_gradient::add(self, isa, step),
             Step::Pool(step) => windows::add_pool(self, isa, step),
             Step::MaxPoolGradient(step) => windows::max_gradient::add(self, isa, step),
             Step::Resample(step) => resample::add(self, isa, step),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use heapwise_backend::DType;
 
 use super::Row;
@@ -93,6 +94,43 @@ impl<'a> Matrix<'a> {
         let first = Row::new(self.first.start, DType::F32, self.columns() / 2);
         (self.first.holds(DType::BF16) && is_whole)
             .then(|| Self::from_first(first, self.rows, self.stride / 2))
+    }
+
+    /// An input's memory from its first element to its last, and the distance between its contiguous rows.
+    #[inline(always)]
+    pub fn span<T: Pod>(self) -> (&'a [T], usize) {
+        assert!(self.has_contiguous_rows());
+        let len = (self.rows - 1) * self.stride + self.columns();
+        (self.first.reshaped(len, 1).as_slice(), self.stride)
+    }
+
+    /// Copies a matrix of the same shape and dtype. The rows of both are contiguous, and at least half a
+    /// cache line long.
+    #[inline(always)]
+    pub fn copy_rows(self, from: Self) {
+        #[inline(always)]
+        fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
+            let (pieces, last) = (from.as_chunks::<N>().0, from.len() - N);
+            // The compiler would make a call to `memcpy` of a plain loop, which costs more than a short row.
+            for (to, piece) in to.as_chunks_mut::<N>().0.iter_mut().zip(pieces) {
+                *to = *piece;
+                std::hint::black_box(());
+            }
+            to[last..][..N].copy_from_slice(&from[last..]);
+        }
+        for row in 0..self.rows {
+            let from = from.row(row).blocks();
+            self.row(row).with_bytes(
+                #[inline(always)]
+                |to| {
+                    if from.len() < LINE {
+                        copy::<{ LINE / 2 }>(from, to)
+                    } else {
+                        copy::<LINE>(from, to)
+                    }
+                },
+            );
+        }
     }
 
     /// Asks for the cache line that each row has at `column`.

@@ -99,13 +99,22 @@ impl<'a> Row<'a> {
     /// The same, to write them.
     #[inline(always)]
     pub fn with_words(self, write: impl FnOnce(&mut [u32])) {
+        self.with_bytes(
+            #[inline(always)]
+            |bytes| write(bytemuck::cast_slice_mut(bytes)),
+        );
+    }
+
+    /// Writes the bytes of contiguous elements.
+    #[inline(always)]
+    pub fn with_bytes(self, write: impl FnOnce(&mut [u8])) {
         let (start, bytes) = self.raw_bytes();
         // SAFETY: the bytes are the row's own; otherwise as in `set`. Callers read no part of an output
         // while they write it.
-        write(bytemuck::cast_slice_mut(unsafe { slice::from_raw_parts_mut(start, bytes) }));
+        write(unsafe { slice::from_raw_parts_mut(start, bytes) });
     }
 
-    /// The bytes of quantised elements.
+    /// The bytes of contiguous elements, which may be quantised.
     #[inline(always)]
     pub fn blocks(self) -> &'a [u8] {
         let (start, bytes) = self.raw_bytes();

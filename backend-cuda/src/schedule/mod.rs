@@ -111,7 +111,11 @@ impl Launch {
 pub fn supports(target: Target, kernel: &Step) -> bool {
     match kernel {
         Step::Linear(linear) => linear::supports(target, linear),
-        Step::GroupNorm(_) | Step::MaxPoolGradient(_) => false,
+        Step::GroupNorm(_)
+        | Step::NormGradient(_)
+        | Step::TransposedDepthwise(_)
+        | Step::DepthwiseFilterGradient(_)
+        | Step::MaxPoolGradient(_) => false,
         Step::Convolution(step) => windows::supports_convolution(target, step),
         Step::Pool(step) => windows::supports_pool(step),
         Step::PrefixScan(scan) => scan.rows_for_workgroups().is_some(),
@@ -208,7 +212,11 @@ impl Schedule {
             Step::RmsNorm(norm) => self.normalize(&norm.into()),
             Step::Normalize(step) => self.normalize(step),
             Step::Linear(linear) => self.linear(linear),
-            Step::GroupNorm(_) | Step::MaxPoolGradient(_) => return Err(no_kernel()),
+            Step::GroupNorm(_)
+            | Step::NormGradient(_)
+            | Step::TransposedDepthwise(_)
+            | Step::DepthwiseFilterGradient(_)
+            | Step::MaxPoolGradient(_) => return Err(no_kernel()),
             Step::Convolution(step) => self.convolution(step),
             Step::Pool(step) => self.pool(step),
             Step::Resample(step) => self.resample(step),

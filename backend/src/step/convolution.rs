@@ -1,4 +1,4 @@
-//! The steps that slide a window over images: the convolution, the pool and its gradient.
+//! The steps that slide a window over images: the convolution, the pool and their gradients.
 
 use crate::{Constant, Expr, ReduceOp, Scalar, View};
 
@@ -121,6 +121,49 @@ operands!(Convolution, |Convolution {
     if let Some(ConvolutionEpilogue { operands, .. }) = epilogue {
         inputs.extend(operands);
     }
+    outputs.push(out);
+});
+
+/// Fused: a transposed convolution with one filter and one output for each channel. Each element of `x`
+/// adds itself times the filter to the window at its place in `out`. Padding keeps nothing, and what no window
+/// reaches is zeros.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TransposedDepthwise {
+    /// Float `[batch, channels, rows, columns]`.
+    pub x: View,
+    /// Float `[channels, taps]`.
+    pub weight: View,
+    /// How the window moves over `out`.
+    pub slides: [Slide; 2],
+    /// Float `[batch, channels, height, width]`. Each plane is contiguous.
+    pub out: View,
+}
+
+operands!(TransposedDepthwise, |TransposedDepthwise { x, weight, out, .. }, inputs, outputs| {
+    inputs.extend([x, weight]);
+    outputs.push(out);
+});
+
+/// Fused: the gradient of the filters of a [`Convolution`] with one filter for each channel. `out[k, t]` is
+/// the sum of `cotangent[b, k, r, c]` times tap `t` of the window at `(r, c)`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DepthwiseFilterGradient {
+    /// The input of the convolution.
+    pub windows: Windows,
+    /// Float, in the shape of its result, or with fewer rows and columns.
+    pub cotangent: View,
+    /// f32 `[channels, taps]`.
+    pub out: View,
+}
+
+operands!(DepthwiseFilterGradient, |DepthwiseFilterGradient {
+                                        windows: Windows { x, .. },
+                                        cotangent,
+                                        out,
+                                    },
+                                    inputs,
+                                    outputs| {
+    inputs.extend([x, cotangent]);
     outputs.push(out);
 });
 

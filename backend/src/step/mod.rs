@@ -128,12 +128,15 @@ steps! {
     RmsNorm = |_| "rms_norm",
     Normalize = |step| step.form.name(),
     GroupNorm = |_| "group_norm",
+    NormGradient = |_| "norm_gradient",
     Linear = |_| "linear",
     GroupedLinear = |_| "grouped_linear",
     Route = |_| "route",
     DeltaRule = |_| "delta_rule",
     CausalConvolution = |_| "causal_convolution",
     Convolution = |_| "convolution",
+    TransposedDepthwise = |_| "transposed_depthwise",
+    DepthwiseFilterGradient = |_| "depthwise_filter_gradient",
     Pool = |_| "pool",
     MaxPoolGradient = |_| "max_pool_gradient",
     Resample = |_| "resample",
@@ -160,12 +163,15 @@ impl Step {
             Self::RmsNorm(_)
             | Self::Normalize(_)
             | Self::GroupNorm(_)
+            | Self::NormGradient(_)
             | Self::Linear(_)
             | Self::GroupedLinear(_)
             | Self::Route(_)
             | Self::DeltaRule(_)
             | Self::CausalConvolution(_)
             | Self::Convolution(_)
+            | Self::TransposedDepthwise(_)
+            | Self::DepthwiseFilterGradient(_)
             | Self::Pool(_)
             | Self::MaxPoolGradient(_)
             | Self::Resample(_)

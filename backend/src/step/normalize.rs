@@ -73,6 +73,29 @@ operands!(GroupNorm, |GroupNorm { x, weight, bias, out, .. }, inputs, outputs| {
     outputs.push(out);
 });
 
+/// Fused: the gradients of a [`GroupNorm`]. A layer norm or an RMSNorm has one group, and one pixel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NormGradient {
+    /// Float `[batch, groups, channels, pixels]`.
+    pub x: View,
+    /// Float, in the same shape.
+    pub cotangent: View,
+    /// Float `[groups, channels, 1]`.
+    pub weight: Option<View>,
+    /// Whether the norm takes the mean away, as all but an RMSNorm do.
+    pub is_centred: bool,
+    /// Added to the variance or the mean square.
+    pub eps: f32,
+    /// Those of `x`, a weight and a bias, dense and in f32.
+    pub gradients: [View; 3],
+}
+
+operands!(NormGradient, |NormGradient { x, cotangent, weight, gradients, .. }, inputs, outputs| {
+    inputs.extend([x, cotangent]);
+    inputs.extend(weight);
+    outputs.extend(gradients);
+});
+
 /// What a [`Normalize`] makes of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RowForm {

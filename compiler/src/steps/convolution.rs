@@ -1,8 +1,8 @@
 //! The convolution, which decomposes into im2col and a matmul, and the pool.
 
 use heapwise_backend::{
-    Constant, Convolution, ConvolutionEpilogue, DType, Map, MatMul, MaxPoolGradient, Pool,
-    ReduceOp, Scalar, Slide, Step, View,
+    Constant, Convolution, ConvolutionEpilogue, DType, DepthwiseFilterGradient, Map, MatMul,
+    MaxPoolGradient, Pool, ReduceOp, Scalar, Slide, Step, TransposedDepthwise, View,
 };
 use heapwise_graph::steps::{Steps, maps};
 
@@ -56,6 +56,34 @@ impl Rules for Convolution {
         } else {
             multiply_unfolded(steps, self, &windows)
         }
+    }
+}
+
+impl Rules for TransposedDepthwise {
+    fn axis_names(&self) -> AxisNames {
+        ["bc", "c", "bc"].into_iter().collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        2.0 * self.x.len() as f64 * self.weight.shape[1] as f64
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        steps.transposed_depthwise(self);
+    }
+}
+
+impl Rules for DepthwiseFilterGradient {
+    fn axis_names(&self) -> AxisNames {
+        ["-c", "-c", "c"].into_iter().collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        2.0 * self.cotangent.len() as f64 * self.windows.taps() as f64
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        steps.depthwise_filter_gradient(self);
     }
 }
 

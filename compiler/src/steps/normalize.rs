@@ -1,6 +1,6 @@
 //! Softmax and the norms.
 
-use heapwise_backend::{GroupNorm, Normalize, RmsNorm, RowForm};
+use heapwise_backend::{GroupNorm, NormGradient, Normalize, RmsNorm, RowForm};
 use heapwise_graph::steps::Steps;
 
 use super::{AxisNames, Rules};
@@ -24,6 +24,17 @@ impl Rules for GroupNorm {
     fn decompose(&self, steps: &mut Steps) {
         let Self { x, eps, weight, bias, out } = self.clone();
         steps.normalize(&Normalize { x, form: RowForm::Standard, eps, weight, bias, out }, &[2, 3]);
+    }
+}
+
+impl Rules for NormGradient {
+    fn axis_names(&self) -> AxisNames {
+        let weight = self.weight.iter().map(|_| "g");
+        ["-g"; 2].into_iter().chain(weight).chain(["-g", "g", "g"]).collect()
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        steps.norm_gradient(self);
     }
 }
 

@@ -111,6 +111,14 @@ impl Builder {
         Ok(graph.results.iter().map(|result| renamed[result.0]).collect())
     }
 
+    /// Tries some ops on operands of these types, for a decomposition that cannot fail later.
+    pub fn rehearse(types: &[&Type], ops: impl for<'a> FnOnce(&[Var<'a>]) -> Var<'a>) -> Checked {
+        let builder = Self::default();
+        let parameter = |own: &&Type| builder.parameter(Type::fixed(own.dtype, &own.lengths()));
+        ops(&Vec::from_iter(types.iter().map(parameter)));
+        builder.check()
+    }
+
     pub fn finish(&self, results: &[Var<'_>]) -> Checked<Graph> {
         self.check()?;
         let results = results.iter().map(|result| result.value).collect();

@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{Constant, DType, Dims, Layout};
+use heapwise_backend::{self as backend, Constant, DType, Dims, Layout, Slide, Step, Windows};
 
+use super::window::as_images;
 use super::{AsStrided, Convolution, Pad, Padding, Window};
-use crate::autodiff::Var;
+use crate::autodiff::{Backward, Builder, Var};
+use crate::check::{self, Checked};
+use crate::steps::Steps;
+use crate::{Op, Operands, Type, Types, Views};
 
 /// About the most elements that are unfolded at a time, and the most times.
 const UNFOLDED_ELEMENTS: usize = 1 << 26;
@@ -41,6 +45,22 @@ impl<const N: usize> Convolution<N> {
         padded.then(AsStrided(Layout { shape, strides, offset: 0 }))
     }
 
+    /// The order of axes that has the channels last.
+    fn by_pixel() -> Dims {
+        Dims::from_iter([0].into_iter().chain(2..N + 2).chain([1]))
+    }
+
+    /// The `[channels, taps]` gradient of one filter of this size for each channel.
+    fn depthwise_gradient<'a>(&self, [images, g]: [Var<'a>; 2], size: &[usize]) -> Var<'a> {
+        let sums = g.shape();
+        let shape = [&sums[..1], &sums[2..], &[1; N], &[self.groups]].concat();
+        let g = g.permute(&Self::by_pixel()).reshape(&shape);
+        (self.patches(images, 1, [&sums[2..], size]).f32() * g.f32())
+            .sum(&Dims::from_iter(0..N + 1))
+            .reshape(&[size.iter().product(), self.groups])
+            .transposed()
+    }
+
     /// The gradient of filters of this shape, from the images and the cotangent of the sums, as a
     /// matmul with their im2col. The two swap places for a transposed convolution.
     pub(super) fn filter_gradient<'a>(
@@ -51,15 +71,12 @@ impl<const N: usize> Convolution<N> {
         let (sums, groups) = (g.shape(), self.groups);
         let (batch, counts) = (sums[0], [&sums[2..], &filters[2..]]);
         let [places, taps] = counts.map(|own| own.iter().product::<usize>());
-        let by_pixel = Dims::from_iter([0].into_iter().chain(2..N + 2).chain([1]));
         if filters[0] == groups && filters[1] == 1 {
-            let g = g
-                .permute(&by_pixel)
-                .reshape(&[&sums[..1], &sums[2..], &[1; N], &[groups]].concat());
-            let by_tap = (self.patches(images, 1, counts).f32() * g.f32())
-                .sum(&Dims::from_iter(0..N + 1))
-                .reshape(&[taps, groups]);
-            return by_tap.transposed().reshape(filters);
+            if N == 3 {
+                return self.depthwise_gradient([images, g], &filters[2..]).reshape(filters);
+            }
+            let op = DepthwiseFilterGradient(self.window.last_slides(&filters[2..]));
+            return as_images(images).with(op, &[as_images(g)]).reshape(filters);
         }
 
         let (outputs, channels) = (filters[0] / groups, filters[1]);
@@ -86,6 +103,7 @@ impl<const N: usize> Convolution<N> {
             return total(&piece).reshape(filters);
         }
 
+        let by_pixel = Self::by_pixel();
         let (g, patches) =
             (g.permute(&by_pixel), self.patches(images.permute(&by_pixel), N + 1, counts));
         let piece = |run: Range<usize>| {
@@ -100,5 +118,51 @@ impl<const N: usize> Convolution<N> {
             sums.sum_to(&[groups, outputs, taps * channels])
         };
         total(&piece).reshape(&[filters[0], taps, channels]).transposed().reshape(filters)
+    }
+}
+
+/// The f32 `[channels, taps]` gradient of one filter for each channel, from the images and the cotangent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct DepthwiseFilterGradient([Slide; 2]);
+
+impl DepthwiseFilterGradient {
+    /// The same in other ops.
+    fn in_ops<'a>(self, inputs: [Var<'a>; 2]) -> Var<'a> {
+        let [_, groups] = inputs[0].lengths();
+        Convolution { window: Window::of(self.0), groups }
+            .depthwise_gradient(inputs, &self.0.map(|slide| slide.size))
+    }
+}
+
+impl Op for DepthwiseFilterGradient {
+    fn name(&self) -> &'static str {
+        "depthwise_filter_gradient"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        Builder::rehearse(inputs, |own| self.in_ops([own[0], own[1]]))?;
+        check::one(DType::F32, &[inputs[0].shape[1], (self.0[0].size * self.0[1].size).into()])
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([x, cotangent], out) = (operands.first().map(Clone::clone), operands.output(steps));
+        let windows = Windows { x, slides: self.0 };
+        let step = backend::DepthwiseFilterGradient { windows, cotangent, out: out.clone() };
+        steps.push(Step::DepthwiseFilterGradient(step));
+        [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.like(0, || self.in_ops(b.first()))
+    }
+}
+
+impl Steps {
+    /// The decomposition of the fused step.
+    pub fn depthwise_filter_gradient(&mut self, step: &backend::DepthwiseFilterGradient) {
+        let op = DepthwiseFilterGradient(step.windows.slides);
+        self.through_ops(&[&step.windows.x, &step.cotangent], [&step.out], |inputs| {
+            [op.in_ops([inputs[0], inputs[1]])]
+        });
     }
 }

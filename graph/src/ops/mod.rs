@@ -16,6 +16,7 @@ mod filter_gradient;
 mod grid_sample;
 mod index;
 mod matmul;
+mod norm_gradient;
 mod norms;
 mod pool_gradient;
 mod random;

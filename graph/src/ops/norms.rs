@@ -4,6 +4,7 @@ use std::ops::Mul;
 
 use heapwise_backend::{self as backend, Layout, Normalize, RmsNorm, RowForm, Step, View};
 
+use super::norm_gradient::NormGradient;
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::steps::Steps;
@@ -32,28 +33,18 @@ impl Affine {
         check::one(inputs[0].dtype, &inputs[0].shape)
     }
 
-    /// The gradient of a norm over some axes of `x`, which is seen in one shape and its vectors in another.
-    fn backward(
-        self,
-        b: &Backward<'_, '_>,
-        is_centred: bool,
-        eps: f32,
-        [shape, vector, axes]: [&[usize]; 3],
-    ) {
-        let [x, g] = [b.inputs[0], b.cotangent()].map(|own| own.reshape(shape).f32());
-        let centred = if is_centred { x - x.mean(axes) } else { x };
-        let scale = (centred.square().mean(axes) + eps).rsqrt();
-        let (places, length) = (Vec::from_iter(0..b.inputs.len()), vector.iter().product());
+    /// The gradient of a norm whose input is seen as `[batch, groups, channels, pixels]`.
+    fn backward(self, b: &Backward<'_, '_>, op: NormGradient, shape: [usize; 4]) {
+        let places = Vec::from_iter(0..b.inputs.len());
         let [weight, bias] = self.of(&places).map(Option::<&usize>::copied);
-        for (place, share) in [(weight, g * centred * scale), (bias, g)] {
-            place
-                .into_iter()
-                .for_each(|place| b.give(place, || share.sum_to(vector).reshape(&[length])));
+        let mut inputs = vec![b.inputs[0].reshape(&shape), b.cotangent().reshape(&shape)];
+        inputs.extend(weight.map(|place| b.inputs[place].reshape(&[shape[1], shape[2], 1])));
+        let [of_x, of_weight, of_bias] = b.builder().several(op, &inputs, &[]);
+        for (place, gradient) in [(weight, of_weight), (bias, of_bias), (Some(0), of_x)] {
+            if let Some(place) = place {
+                b.give(place, || gradient.reshape(&b.inputs[place].shape()));
+            }
         }
-        let g = weight.map_or(g, |place| g * b.inputs[place].reshape(vector).f32());
-        let along = centred * ((g * centred).mean(axes) * scale.square());
-        let rest = if is_centred { g - g.mean(axes) } else { g };
-        b.give(0, || ((rest - along) * scale).reshape(&b.inputs[0].shape()));
     }
 
     fn step(self, operands: &Operands<'_>, form: RowForm, eps: f32, out: View) -> Normalize {
@@ -62,7 +53,7 @@ impl Affine {
     }
 }
 
-/// Scales each line along an axis by its own statistics. With a weight or a bias, that is the last.
+/// Scales each line along an axis by its own statistics. Except for a softmax, that is the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Norm {
     pub form: RowForm,
@@ -121,13 +112,9 @@ impl Op for Norm {
             RowForm::Softmax => b.give(0, || y * (g - (g * y).sum(axes))),
             RowForm::LogSoftmax => b.give(0, || g - y.exp() * g.sum(axes)),
             RowForm::Standard | RowForm::RootMeanSquare => {
-                let (shape, is_centred) = (b.inputs[0].shape(), self.form == RowForm::Standard);
-                self.affine.backward(
-                    b,
-                    is_centred,
-                    self.eps.0,
-                    [&shape, &[shape[self.axis]], axes],
-                );
+                let op = NormGradient { is_centred: self.form == RowForm::Standard, eps: self.eps };
+                let width = b.inputs[0].shape()[self.axis];
+                self.affine.backward(b, op, [y.elements() / width, 1, width, 1]);
             }
         }
         Ok(())
@@ -180,7 +167,7 @@ impl Op for GroupNorm {
             channels / self.groups,
             b.inputs[0].elements() / (batch * channels),
         ];
-        self.affine.backward(b, true, self.eps.0, [&shape, &[shape[1], shape[2], 1], &[2, 3]]);
+        self.affine.backward(b, NormGradient { is_centred: true, eps: self.eps }, shape);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //! nothing is scattered or sorted.
 
 use heapwise_backend::DType::{F32, I32, I64};
-use heapwise_backend::{self as backend, Slide, Step, Windows};
+use heapwise_backend::{self as backend, Slide, Step, TransposedDepthwise, Windows};
 
 use crate::autodiff::{Backward, Builder, Var};
 use crate::check::{self, Checked};
@@ -10,7 +10,11 @@ use crate::ops::{End, Statistic};
 use crate::steps::Steps;
 use crate::{Op, Operands, Type, Types, Views};
 
+/// A larger window is better spread along one axis after the other.
+const MAX_SPREAD_TAPS: usize = 64;
+
 /// The windows along an axis of `old` inputs, with `new` results.
+#[derive(Clone)]
 pub(super) struct Cover<'a> {
     old: usize,
     new: usize,
@@ -56,6 +60,15 @@ impl<'a> Cover<'a> {
             old,
             new,
         }
+    }
+
+    /// Those of the last two axes, less the first if nothing is pooled along it.
+    fn of_images(builder: &'a Builder, slides: [Slide; 2], lengths: [usize; 2]) -> Vec<Self> {
+        if (slides[0], lengths[0]) == (slides[1], lengths[1]) {
+            return vec![Self::sliding(builder, slides[0], lengths[0]); 2];
+        }
+        let axes = slides.into_iter().zip(lengths).skip_while(|own| own.0 == Slide::NONE);
+        axes.map(|(slide, old)| Self::sliding(builder, slide, old)).collect()
     }
 
     /// The windows that an input is in are those of the pool from `new` back to `old`.
@@ -148,9 +161,7 @@ impl MaxPoolGradient {
     /// The same in other ops.
     fn by_axes<'a>(self, [x, cotangent]: [Var<'a>; 2]) -> Var<'a> {
         let [_, _, lengths @ ..] = x.lengths::<4>();
-        let axes = self.0.into_iter().zip(lengths).skip_while(|own| own.0 == Slide::NONE);
-        let covers = Vec::from_iter(axes.map(|(slide, old)| Cover::sliding(x.builder, slide, old)));
-        pool_gradient(x, cotangent, &covers, true)
+        pool_gradient(x, cotangent, &Cover::of_images(x.builder, self.0, lengths), true)
     }
 }
 
@@ -160,13 +171,7 @@ impl Op for MaxPoolGradient {
     }
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        // The decomposition cannot fail later, so it is tried here.
-        let builder = Builder::default();
-        self.by_axes(
-            [0, 1]
-                .map(|at| builder.parameter(Type::fixed(inputs[at].dtype, &inputs[at].lengths()))),
-        );
-        builder.finish(&[])?;
+        Builder::rehearse(inputs, |own| self.by_axes([own[0], own[1]]))?;
         check::one(F32, &inputs[0].shape)
     }
 
@@ -180,6 +185,52 @@ impl Op for MaxPoolGradient {
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
         b.like(0, || self.by_axes(b.first()))
+    }
+}
+
+/// The f32 gradient of an average pool of images of some height and width, from the cotangent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct AvgPoolGradient {
+    pub slides: [Slide; 2],
+    pub lengths: [usize; 2],
+}
+
+impl AvgPoolGradient {
+    /// The same in other ops.
+    fn by_axes(self, cotangent: Var<'_>) -> Var<'_> {
+        let shape = [cotangent.lengths(), self.lengths].concat();
+        let covers = Cover::of_images(cotangent.builder, self.slides, self.lengths);
+        // Only the shape of the input matters.
+        pool_gradient(cotangent.builder.zeros(F32, &shape), cotangent, &covers, false)
+    }
+}
+
+impl Op for AvgPoolGradient {
+    fn name(&self) -> &'static str {
+        "avg_pool_gradient"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        Builder::rehearse(inputs, |own| self.by_axes(own[0]))?;
+        check::one(F32, &[&inputs[0].shape[..2], &self.lengths.map(Into::into)].concat())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        let ([x], out) = (operands.first(), operands.output(steps));
+        let (slides, taps) = (self.slides, self.slides[0].size * self.slides[1].size);
+        if steps.is_gpu || taps > MAX_SPREAD_TAPS {
+            steps.through_ops(&[x], [&out], |inputs| [self.by_axes(inputs[0])]);
+            return [out].into();
+        }
+        let shares = steps.compute(F32, &[taps], |f| f.float((taps as f32).recip()));
+        let weight = shares.with_layout(shares.insert_axis(0, x.shape[1]));
+        let step = TransposedDepthwise { x: x.clone(), weight, slides, out: out.clone() };
+        steps.push(Step::TransposedDepthwise(step));
+        [out].into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        b.like(0, || self.by_axes(b.inputs[0]))
     }
 }
 

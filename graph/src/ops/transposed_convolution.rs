@@ -5,7 +5,7 @@
 //! between the inputs, and no output is written twice.
 
 use heapwise_backend::DType::{self, U32};
-use heapwise_backend::{Dims, Layout, View};
+use heapwise_backend::{Dims, Layout, Slide, Step, TransposedDepthwise, View, Windows};
 
 use super::convolution::{add_bias, give_bias, sum_dtype};
 use super::{Convolution, Window};
@@ -127,6 +127,53 @@ impl<const N: usize> TransposedConvolution<N> {
         let sums = steps.reshape(&sums, &shape);
         steps.push(maps::convert(&sums, &whole.with_layout(Layout { shape, strides, offset })));
     }
+
+    /// The sums, in a result of this shape.
+    fn by_phases(
+        &self,
+        steps: &mut Steps,
+        [x, weight]: [&View; 2],
+        shape: &[usize],
+        dtype: DType,
+    ) -> View {
+        let Window { stride, padding, dilation } = self.window;
+        let runs: [_; N] = std::array::from_fn(|axis| {
+            Phases::of(weight.shape[axis + 2], stride[axis], dilation[axis])
+        });
+        let is_empty = x.is_empty() || weight.is_empty();
+        let is_plain = |axis: usize| stride[axis] == 1 && padding[axis] <= runs[axis][0].reach();
+        if !is_empty && self.output_padding == [0; N] && (0..N).all(is_plain) {
+            // There is one phase, and what would be cut from it is not computed.
+            let phases = runs.each_ref().map(|runs| runs[0]);
+            return self.correlate(steps, [x, weight], phases, padding, dtype);
+        }
+
+        let mut uncut = Dims::from_slice(shape);
+        uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
+        let counts = [x.shape[1], shape[1], 1, weight.shape[2..].iter().product()];
+        let whole = match self.groups == 1 && !is_empty && steps.convolves_channels_last(counts) {
+            true => steps.channels_last(dtype, &uncut),
+            false => steps.temporary(dtype, &uncut),
+        };
+        let reaches_all = runs.iter().zip(2..).all(|(runs, axis)| {
+            let reached = runs.iter().map(|run| run.count * (x.shape[axis] + run.reach()));
+            reached.sum::<usize>() == uncut[axis]
+        });
+        if is_empty || !reaches_all {
+            steps.push(maps::zero(&whole));
+        }
+        let choices = if is_empty { 0 } else { runs.iter().map(Vec::len).product() };
+        for mut choice in 0..choices {
+            let phases = runs.each_ref().map(|runs| {
+                let run = runs[choice % runs.len()];
+                choice /= runs.len();
+                run
+            });
+            self.spread(steps, [x, weight], phases, &whole);
+        }
+        let cut = |view: View, axis: usize| view.part(axis, padding[axis - 2], shape[axis]);
+        (2..N + 2).fold(whole, cut)
+    }
 }
 
 impl<const N: usize> Op for TransposedConvolution<N> {
@@ -175,45 +222,23 @@ impl<const N: usize> Op for TransposedConvolution<N> {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let ([x, weight], shape, Window { stride, padding, dilation }) =
-            (operands.first(), operands.shape(), self.window);
-        let runs: [_; N] = std::array::from_fn(|axis| {
-            Phases::of(weight.shape[axis + 2], stride[axis], dilation[axis])
-        });
-        let is_empty = x.is_empty() || weight.is_empty();
-        let is_plain = |axis: usize| stride[axis] == 1 && padding[axis] <= runs[axis][0].reach();
-        if !is_empty && self.output_padding == [0; N] && (0..N).all(is_plain) {
-            // There is one phase, and what would be cut from it is not computed.
-            let phases = runs.each_ref().map(|runs| runs[0]);
-            let sums = self.correlate(steps, [x, weight], phases, padding, sum_dtype(operands));
+        let ([x, weight], shape, dtype) = (operands.first(), operands.shape(), sum_dtype(operands));
+        let is_depthwise = N < 3 && weight.shape[..2] == [self.groups, 1] && !x.is_empty();
+        // A GPU keeps the channels last through its convolutions. With no stride, there is only one.
+        if !is_depthwise || steps.is_gpu || self.window.stride == [1; N] {
+            let sums = self.by_phases(steps, [x, weight], &shape, dtype);
             return add_bias(steps, operands, sums);
         }
-
-        let mut uncut = shape.clone();
-        uncut[2..].iter_mut().zip(padding).for_each(|(length, padding)| *length += 2 * padding);
-        let counts = [x.shape[1], shape[1], 1, weight.shape[2..].iter().product()];
-        let whole = match self.groups == 1 && !is_empty && steps.convolves_channels_last(counts) {
-            true => steps.channels_last(sum_dtype(operands), &uncut),
-            false => steps.temporary(sum_dtype(operands), &uncut),
-        };
-        let reaches_all = runs.iter().zip(2..).all(|(runs, axis)| {
-            let reached = runs.iter().map(|run| run.count * (x.shape[axis] + run.reach()));
-            reached.sum::<usize>() == uncut[axis]
-        });
-        if is_empty || !reaches_all {
-            steps.push(maps::zero(&whole));
-        }
-        let choices = if is_empty { 0 } else { runs.iter().map(Vec::len).product() };
-        for mut choice in 0..choices {
-            let phases = runs.each_ref().map(|runs| {
-                let run = runs[choice % runs.len()];
-                choice /= runs.len();
-                run
-            });
-            self.spread(steps, [x, weight], phases, &whole);
-        }
-        let cut = |view: View, axis: usize| view.part(axis, padding[axis - 2], shape[axis]);
-        add_bias(steps, operands, (2..N + 2).fold(whole, cut))
+        let (size, sums) = (&weight.shape[2..], steps.temporary(dtype, &shape));
+        let [Windows { x, slides }, out] = [x, &sums].map(|own| self.window.over(own, size));
+        let weight = steps.reshape(weight, &[self.groups, size.iter().product()]);
+        steps.push(Step::TransposedDepthwise(TransposedDepthwise {
+            x,
+            weight,
+            slides,
+            out: out.x,
+        }));
+        add_bias(steps, operands, sums)
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -231,5 +256,22 @@ impl<const N: usize> Op for TransposedConvolution<N> {
         });
         b.give(1, || convolution.filter_gradient([g, x], &weight.shape()));
         Ok(())
+    }
+}
+
+impl Steps {
+    /// The decomposition of the fused step.
+    pub fn transposed_depthwise(&mut self, step: &TransposedDepthwise) {
+        let TransposedDepthwise { x, weight, slides, out } = step;
+        let output_padding = [0, 1].map(|axis| {
+            let Slide { size, stride, padding, dilation } = slides[axis];
+            let spread = (x.shape[axis + 2] - 1) * stride + (size - 1) * dilation + 1;
+            out.shape[axis + 2] + 2 * padding - spread
+        });
+        let groups = x.shape[1];
+        let op = TransposedConvolution { window: Window::of(*slides), output_padding, groups };
+        let weight = self.reshape(weight, &[groups, 1, slides[0].size, slides[1].size]);
+        let sums = op.by_phases(self, [x, &weight], &out.shape, DType::F32);
+        self.push(maps::convert(&sums, out));
     }
 }

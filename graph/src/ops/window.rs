@@ -2,8 +2,8 @@
 
 use heapwise_backend::{self as backend, DType, Layout, Slide, Step, View, Windows};
 
-use super::pool_gradient::{Cover, MaxPoolGradient, pool_gradient};
-use crate::autodiff::Backward;
+use super::pool_gradient::{AvgPoolGradient, Cover, MaxPoolGradient, pool_gradient};
+use crate::autodiff::{Backward, Var};
 use crate::check::{self, Checked};
 use crate::dim::lengths;
 use crate::steps::{Steps, maps};
@@ -72,7 +72,7 @@ impl<const N: usize> Window<N> {
         Windows { x, slides: self.last_slides(size) }
     }
 
-    fn last_slides(&self, size: &[usize]) -> [Slide; 2] {
+    pub(super) fn last_slides(&self, size: &[usize]) -> [Slide; 2] {
         [0, 1]
             .map(|axis| (N + axis).checked_sub(2).map_or(Slide::NONE, |own| self.along(own, size)))
     }
@@ -80,6 +80,21 @@ impl<const N: usize> Window<N> {
     pub(super) fn along(&self, axis: usize, size: &[usize]) -> Slide {
         let (stride, padding) = (self.stride[axis], self.padding[axis]);
         Slide { size: size[axis], stride, padding, dilation: self.dilation[axis] }
+    }
+}
+
+impl Window<2> {
+    pub(super) fn of(slides: [Slide; 2]) -> Self {
+        let (stride, padding) = (slides.map(|own| own.stride), slides.map(|own| own.padding));
+        Self { stride, padding, dilation: slides.map(|own| own.dilation) }
+    }
+}
+
+/// `[batch, channels, length]` as images of a single row. Images stay as they are.
+pub(super) fn as_images(x: Var<'_>) -> Var<'_> {
+    match x.shape()[..] {
+        [batch, channels, length] => x.reshape(&[batch, channels, 1, length]),
+        _ => x,
     }
 }
 
@@ -141,13 +156,14 @@ impl<const N: usize> Op for Pool<N> {
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
         let (x, shape) = (b.inputs[0], b.inputs[0].shape());
-        if self.is_max && N < 3 && x.elements() > 0 {
-            let [images, g] = [x, b.cotangent()].map(|own| {
-                let own_shape = own.shape();
-                own.reshape(&[&own_shape[..2], &[1; 2][N.min(2)..], &own_shape[2..]].concat())
+        if N < 3 && x.elements() > 0 {
+            let ([images, g], slides) =
+                ([x, b.cotangent()].map(as_images), self.window.last_slides(&self.size));
+            let [_, _, lengths @ ..] = images.lengths::<4>();
+            b.give(0, || match self.is_max {
+                true => images.with(MaxPoolGradient(slides), &[g]).reshape(&shape),
+                false => g.then(AvgPoolGradient { slides, lengths }).reshape(&shape),
             });
-            let op = MaxPoolGradient(self.window.last_slides(&self.size));
-            b.give(0, || images.with(op, &[g]).reshape(&shape));
             return Ok(());
         }
         let cover = |axis| {

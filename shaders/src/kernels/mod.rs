@@ -75,7 +75,12 @@ impl<'a> Launcher<'a> {
             Step::Sample(step) => self.sample(step),
             Step::Convolution(step) => vec![self.convolution(step)?],
             Step::Pool(step) => vec![self.pool(step)?],
-            Step::GroupNorm(_) | Step::MaxPoolGradient(_) | Step::Custom(_) => return None,
+            Step::GroupNorm(_)
+            | Step::NormGradient(_)
+            | Step::TransposedDepthwise(_)
+            | Step::DepthwiseFilterGradient(_)
+            | Step::MaxPoolGradient(_)
+            | Step::Custom(_) => return None,
         };
         let fills = Vec::from_iter(launches.iter_mut().flat_map(|own| self.bind_grids(own)));
         launches.splice(..0, fills);

@@ -111,6 +111,12 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv_transpose2d(&x[0], &x[1], None, uneven(), [2, 1], 3)?])),
     brief("conv_transpose2d::gaps_hold_bias", &[BF16],     on!(Any(&[1, 3, 4, 5]), Weight(&[3, 1, 2, 1], 0.0, 0.3), Weight(&[3], 0.0, 1.0) =>
         |nn, x| [nn::conv_transpose2d(&x[0], &x[1], Some(&x[2]), Window::new(3, 0), [0, 0], 3)?])),
+    row("conv_transpose2d::depthwise",        &[F32],      on!(Any(&[2, 3, 7, 19]), Weight(&[3, 1, 4, 3], 0.0, 0.3), Weight(&[3], 0.0, 1.0) =>
+        |nn, x| [nn::conv_transpose2d(&x[0], &x[1], Some(&x[2]), Window::new(2, 1), [1, 0], 3)?, nn::conv_transpose2d(&x[0], &x[1], None, uneven(), [2, 1], 3)?])),
+    brief("conv_transpose1d::depthwise_in_tiles", &[F16],  on!(Any(&[1, 2, 2101]), Weight(&[2, 1, 5], 0.0, 0.3) =>
+        |nn, x| [nn::conv_transpose1d(&x[0], &x[1], None, Window::new(2, 7), 1, 2)?])),
+    brief("conv_transpose1d::stride_past_the_kernel", &[BF16], on!(Any(&[2, 2, 5]), Weight(&[2, 1, 19], 0.0, 0.3) =>
+        |nn, x| [nn::conv_transpose1d(&x[0], &x[1], None, Window::new(17, 2), 3, 2)?])),
     brief("conv_transpose3d::shared_factor",  &[F32],      on!(Any(&[2, 4, 3, 4, 3]), Weight(&[4, 3, 2, 2, 3], 0.0, 0.3) =>
         |nn, x| [nn::conv_transpose3d(&x[0], &x[1], None, uneven_3d(), [1, 0, 3], 2)?])),
 
@@ -178,7 +184,7 @@ const ON_FLOATS: &[Row<On>] = &[
 
 #[rustfmt::skip]
 const GRIDS: &[Row<On>] = &[
-    brief("grid_sample::bilinear", &[F32], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 5, 9, 2], 0.0, 1.5) =>
+    row("grid_sample::bilinear", &[F32], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 5, 9, 2], 0.0, 1.5) =>
         |nn, x| grids(GridMode::Bilinear).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
     brief("grid_sample::bicubic", &[F16_BF16], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 4, 9, 2], 0.0, 1.5) =>
         |nn, x| grids(GridMode::Bicubic).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),

@@ -42,11 +42,14 @@ use crate::case::{Case, Check};
 use crate::table::GRADIENT_MODES;
 
 /// The gradients that reach a kernel which no forward pass does.
-pub const FUSED_GRADIENTS: [&str; 4] = [
+pub const FUSED_GRADIENTS: [&str; 7] = [
     "attention::prefill_width_32::f16::gradient",
     "attention::prefill_width_96::bf16::gradient",
     "attention::padded_batch::f16::gradient",
     "images::max_pool2d::padding_never_wins::f32::gradient",
+    "images::conv_transpose2d::depthwise::f32::gradient",
+    "layers::layer_norm::large_mean::f32::gradient",
+    "layers::group_norm::three_groups::f32::gradient",
 ];
 
 pub fn cases() -> Vec<Case> {

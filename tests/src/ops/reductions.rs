@@ -22,6 +22,8 @@ const ON_ALL: &[Row<On>] = &[
     row("max::nan_wins",                      &[F32, I64],  on!(Ties(&[67, 65]) => |x| [x[0].max(1, false)?])),
     brief("max::all_negative",                &[I32],       on!(Whole(&[9, 70], -9, -3) => |x| [x[0].max(1, true)?])),
     brief("min::nan_wins",                    &[BF16],      on!(Ties(&[65, 3, 22]) => |x| [x[0].min(0, false)?])),
+    row("min::of_both_infinities",            &[F32],       on!(Listed(&[19, 37], &[1.0, f64::INFINITY, -2.0, 3.0, f64::NEG_INFINITY]), Ties(&[35, 17]) =>
+        |x| [x[0].min(1, false)?, x[1].min(1, false)?])),
     brief("min::high_bit_set",                &[U32],       on!(Whole(&[3, 200], 4_000_000_001, 4_294_967_295) =>
         |x| [x[0].min(.., false)?])),
     row("argmax::first_of_ties",              &[F32],       on!(Ties(&[67, 130]) => |x| [x[0].argmax(-1, false)?])),
@@ -60,6 +62,8 @@ const ON_FLOATS: &[Row<On>] = &[
     brief("std::columns",                  &[BF16], on!(Any(&[67, 21]) => |x| [x[0].std(0, 0.0, false)?])),
     brief("vector_norm::squares_past_f16", &[F16],  on!(Around(&[5, 300], 0.0, 1000.0) =>
         |x| [x[0].vector_norm(1, 2.0, false)?])),
+    row("vector_norm::rows_past_a_block",  &[F32],  on!(Any(&[18, 2053]) =>
+        |x| [x[0].vector_norm(1, 2.0, false)?, x[0].vector_norm(1, 1.0, false)?])),
     brief("vector_norm::other_orders",     &[F32],  on!(Any(&[5, 67]) =>
         |x| [x[0].vector_norm(0, 1.0, true)?, x[0].vector_norm(1, 3.0, false)?, x[0].vector_norm(.., f32::INFINITY, false)?])),
 ];

@@ -3,8 +3,9 @@
 use bytemuck::cast_slice_mut;
 use heapwise_backend::BinaryOp::{self, Add, Less, Mul, Sub};
 use heapwise_backend::UnaryOp::Rsqrt;
-use heapwise_backend::{Constant, DType, Expr, Node, NodeId, Op, Scalar, Uniform, View};
+use heapwise_backend::{DType, Expr, NodeId, Op, Uniform, View};
 
+use super::Matcher;
 use crate::kernels::overlapping;
 use crate::operand::Row;
 use crate::simd::{Isa, unroll};
@@ -47,34 +48,7 @@ pub struct Affine {
     floor: f32,
 }
 
-struct Matcher<'a> {
-    nodes: &'a [Node],
-    constants: &'a [Uniform],
-    /// That of each input, along a row.
-    strides: Vec<usize>,
-}
-
 impl Matcher<'_> {
-    /// Looks through the casts that change nothing.
-    fn op(&self, id: NodeId) -> Op {
-        match self.nodes[id].op {
-            Op::Cast(x) if self.nodes[x].scalar == self.nodes[id].scalar => self.op(x),
-            op => op,
-        }
-    }
-
-    fn literal(&self, id: NodeId) -> Option<f32> {
-        let Constant(bits) = match self.op(id) {
-            Op::Literal(constant) => constant,
-            Op::Constant(index) => match self.constants[index] {
-                Uniform::Fixed(constant) => constant,
-                Uniform::Argument(_) => return None,
-            },
-            _ => return None,
-        };
-        (self.nodes[id].scalar == Scalar::F32).then_some(f32::from_bits(bits as u32))
-    }
-
     fn coefficient(&self, id: NodeId) -> Option<Coefficient> {
         match self.op(id) {
             Op::Literal(_) | Op::Constant(_) => self.literal(id).map(Coefficient::Literal),
@@ -122,23 +96,24 @@ impl Matcher<'_> {
 impl Affine {
     /// `None` unless the expression has this form, in f32.
     pub fn new<'v>(
-        Expr { nodes }: &Expr,
+        expr: &Expr,
         constants: &[Uniform],
         inputs: impl Iterator<Item = &'v View>,
         out: &View,
     ) -> Option<Self> {
-        let stride =
-            |view: &View| (view.dtype == DType::F32).then(|| view.strides[view.rank() - 1]);
-        let matcher =
-            Matcher { nodes, constants, strides: inputs.map(stride).collect::<Option<_>>()? };
-        let last = nodes.len() - 1;
+        let matcher = Matcher::new(expr, constants, inputs)?;
+        let last = matcher.result();
         let (id, floor) = matcher.rectified(last).unwrap_or((last, f32::NEG_INFINITY));
         let (first, second) = match (matcher.term(id), matcher.op(id)) {
             (Some(term), _) => (term, None),
             (None, Op::Binary(Add, a, b)) => (matcher.term(a)?, Some(matcher.term(b)?)),
             (None, _) => return None,
         };
-        (stride(out)? == 1).then_some(Self { first, second, floor })
+        (out.dtype == DType::F32 && out.strides[out.rank() - 1] == 1).then_some(Self {
+            first,
+            second,
+            floor,
+        })
     }
 
     /// Writes a row of at least one vector. `operand` gives each input from the row's first element on. It

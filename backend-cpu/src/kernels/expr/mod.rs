@@ -6,6 +6,7 @@ mod affine;
 mod epilogue;
 mod lookahead;
 mod machine;
+mod matcher;
 mod nodes;
 mod program;
 
@@ -21,6 +22,7 @@ pub use affine::Affine;
 pub use epilogue::{Epilogue, Source};
 use lookahead::Lookahead;
 use machine::{Machine, Values};
+pub use matcher::Matcher;
 pub use program::{GRAIN, Program};
 
 /// The shortest rows that are worth a block each, to compute once what does not change along them.

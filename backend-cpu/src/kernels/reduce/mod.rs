@@ -4,6 +4,7 @@
 //! long row or several short ones, and else across many rows for one column after another. When a few rows would leave
 //! threads idle there are several chunks, and a second phase reduces their results.
 
+mod direct;
 mod totals;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ use super::expr::{self, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES};
+use direct::Direct;
 use totals::{Reducible, join_rows};
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<()> {
@@ -60,7 +62,18 @@ fn push<S: Isa>(
         let layout = x.permute(&order).reshape(&[columns.items, rows.items / width, width])?;
         layout.has_contiguous_rows().then(|| x.with_layout(layout))
     });
-    phases.push(ReducePhase { isa, op: step.op, terms, is_across, plain, out, rows, columns });
+    let direct = Direct::new::<S>(step).filter(|_| !is_across);
+    phases.push(ReducePhase {
+        isa,
+        op: step.op,
+        terms,
+        is_across,
+        plain,
+        direct,
+        out,
+        rows,
+        columns,
+    });
     Ok(())
 }
 
@@ -81,6 +94,7 @@ struct ReducePhase<S> {
     is_across: bool,
     /// An input that is read across where it lies, as `[columns, runs of rows, rows]`.
     plain: Option<View>,
+    direct: Option<Direct>,
     out: View,
     rows: Split,
     columns: Split,
@@ -117,7 +131,10 @@ impl<S: Isa> ReducePhase<S> {
         for rows in self.terms.blocks(across).chain(blocks(along, block)) {
             let totals = &mut totals[..rows.len()];
             totals.fill(identity);
-            if let Some(x) = self.plain.as_ref().map(|own| slots.bind(own)) {
+            if let Some(direct) = &self.direct {
+                let part = [rows.clone(), self.columns.piece(chunk)];
+                direct.join(isa, slots, part, cast_slice_mut(totals));
+            } else if let Some(x) = self.plain.as_ref().map(|own| slots.bind(own)) {
                 let (columns, width) = (self.columns.piece(chunk), x.view.shape[2]);
                 for run in rows.start / width..rows.end.div_ceil(width) {
                     let own = rows.start.max(run * width)..rows.end.min((run + 1) * width);

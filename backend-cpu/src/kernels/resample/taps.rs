@@ -3,7 +3,7 @@
 use bytemuck::cast_slice_mut;
 use heapwise_backend::DType;
 
-use crate::kernels::{Workspace, blocks, overlapping};
+use crate::kernels::{Workspace, blocks};
 use crate::operand::Matrix;
 use crate::simd::{Float, Isa, MAX_LANES, math, unroll};
 
@@ -45,20 +45,21 @@ impl Taps<'_> {
             return;
         }
         let (width, taps) = (out.columns(), self.ids.rows());
+        let (totals, zeros) = (workspace.take(width), workspace.take(width));
+        zeros.fill(0.0);
         if let Some(weights) = self.weights
             && width >= S::LANES
             && [x, out].iter().all(|own| own.row(0).holds(DType::F32))
-            && match taps {
-                2 => blend_rows::<S, 2>(isa, self.ids, weights, x, out),
-                4 => blend_rows::<S, 4>(isa, self.ids, weights, x, out),
-                _ => false,
-            }
         {
-            return;
+            let blend = match width.div_ceil(S::LANES) {
+                1 => blend_rows::<S, 1>,
+                2 => blend_rows::<S, 2>,
+                3 | 5 | 6 => blend_rows::<S, 3>,
+                _ => blend_rows::<S, 4>,
+            };
+            return blend(isa, [self.ids, weights], (x, zeros), out);
         }
-        let (totals, zeros) = (workspace.take(width), workspace.take(width));
         let spares = workspace.take(TAPS * width);
-        zeros.fill(0.0);
         isa.vectorize(
             #[inline(always)]
             || {
@@ -231,44 +232,40 @@ impl Taps<'_> {
     }
 }
 
-/// The rows of a linear or cubic spline in f32. It gives up at an id that is outside.
-fn blend_rows<S: Isa, const TAPS: usize>(
+/// Weighs rows of f32, so many vectors at a time. The last vectors of a row overlap those before them.
+fn blend_rows<S: Isa, const VECTORS: usize>(
     isa: S,
-    ids: Matrix<'_>,
-    weights: Matrix<'_>,
-    x: Matrix<'_>,
+    [ids, weights]: [Matrix<'_>; 2],
+    (x, zeros): (Matrix<'_>, &[f32]),
     out: Matrix<'_>,
-) -> bool {
-    let (new, width) = (out.rows(), out.columns());
-    let ids: [&[u32]; TAPS] = std::array::from_fn(|tap| &ids.row(tap).as_slice()[..new]);
-    let weights: [&[f32]; TAPS] = std::array::from_fn(|tap| &weights.row(tap).as_slice()[..new]);
+) {
+    let (taps, width) = (ids.rows(), out.columns());
+    let ((ids, by_id), (weights, by_weight)) = (ids.span::<u32>(), weights.span::<f32>());
+    let (values, pitch) = x.span::<f32>();
     isa.vectorize(
         #[inline(always)]
         move || {
-            for element in 0..new {
-                let mut rows = [(&[][..], isa.splat(0.0)); TAPS];
-                unroll!(tap in ..TAPS => {
-                    let id = ids[tap][element] as usize;
-                    if id >= x.rows() {
-                        return false;
-                    }
-                    rows[tap] = (&x.row(id).as_slice()[..width], isa.splat(weights[tap][element]));
-                });
+            for element in 0..out.rows() {
                 out.row(element).with_words(
                     #[inline(always)]
                     |words| {
                         let to: &mut [f32] = &mut cast_slice_mut(words)[..width];
-                        for start in overlapping(width, S::LANES) {
-                            let mut total = isa.splat(-0.0);
-                            unroll!(tap in ..TAPS => {
-                                total = isa.mul_add(isa.load(&rows[tap].0[start..]), rows[tap].1, total);
-                            });
-                            isa.store(&mut to[start..], total);
+                        for first in (0..width).step_by(VECTORS * S::LANES) {
+                            let start = |at: usize| (first + at * S::LANES).min(width - S::LANES);
+                            let mut totals = [isa.splat(-0.0); VECTORS];
+                            for tap in 0..taps {
+                                let id = ids[tap * by_id + element] as usize;
+                                let row = if id < x.rows() { &values[id * pitch..] } else { zeros };
+                                let (row, weight) = (&row[..width], isa.splat(weights[tap * by_weight + element]));
+                                unroll!(at in ..VECTORS => {
+                                    totals[at] = isa.mul_add(isa.load(&row[start(at)..]), weight, totals[at]);
+                                });
+                            }
+                            unroll!(at in ..VECTORS => { isa.store(&mut to[start(at)..], totals[at]) });
                         }
                     },
                 );
             }
-            true
         },
-    )
+    );
 }

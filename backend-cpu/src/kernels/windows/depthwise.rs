@@ -6,32 +6,21 @@
 
 use heapwise_backend::{DType, View, Windows};
 
+use super::lines::{Combine, Lines, SLACK};
 use super::patch::Patch;
 use super::results::Results;
-use super::tiles::{Tiles, simplified};
+use super::tiles::{Tiles, by_tile, simplified};
 use crate::kernels::{Phase, Phases, Split, Workspace};
 use crate::operand::{Bound, Matrix, Row, Slots};
-use crate::simd::{Isa, MAX_LANES, math, unroll};
+use crate::simd::{Isa, unroll};
 
 /// The pixels of a tile whose patch stays in L1, and the most floats that a patch may have.
 const PIXELS: usize = 1 << 12;
 const MAX_PATCH: usize = 1 << 15;
 
-/// The most vectors that are summed at once, and how far past a patch they may read.
-const VECTORS: usize = 8;
-const SLACK: usize = VECTORS * MAX_LANES;
-
 /// The fewest and the most rows of outputs that share their loads.
 const FEW_ROWS: usize = 4;
 const MANY_ROWS: usize = 8;
-
-/// What becomes of the taps.
-pub enum Combine {
-    /// By `[outputs, taps]`.
-    Weighted(View),
-    Mean,
-    Max,
-}
 
 /// The places of a patch from one output to the next. A narrow window with a stride of 2 is summed at
 /// every place, since dropping half the sums costs less than parting the even inputs from the odd.
@@ -60,7 +49,7 @@ pub fn add<S: Isa>(
     phases: &mut Phases,
     isa: S,
     windows: &Windows,
-    combine: Combine,
+    combine: Combine<View>,
     results: Results,
 ) {
     let windows = simplified(windows);
@@ -99,26 +88,10 @@ pub fn add<S: Isa>(
     });
 }
 
-/// Runs of places, `pitch` apart, and the distance from a place to each of its taps.
-#[derive(Clone, Copy)]
-struct Lines<'a> {
-    values: &'a [f32],
-    offsets: &'a [usize],
-    places: usize,
-    count: usize,
-    pitch: usize,
-}
-
-impl<'a> Lines<'a> {
-    fn one(values: &'a [f32], offsets: &'a [usize], places: usize) -> Self {
-        Self { values, offsets, places, count: 1, pitch: 0 }
-    }
-}
-
 struct DepthwisePhase<S> {
     isa: S,
     windows: Windows,
-    combine: Combine,
+    combine: Combine<View>,
     results: Results,
     tiles: Tiles,
     patch: Patch,
@@ -142,7 +115,6 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let mut packer = patch.packer(&windows.x, slots, &mut workspace);
         let [input, sums] = [(); 2].map(|()| workspace.take(patch.len() + SLACK));
         let (compact, filter) = (workspace.take(PIXELS + SLACK), workspace.take(windows.taps()));
-        filter.fill(1.0);
         let weight = if let Combine::Weighted(weight) = combine {
             Some(slots.matrix(weight, &[]))
         } else {
@@ -152,19 +124,20 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let (x, step) = (slots.bind(&windows.x), step(windows));
         let multiplier = outputs / windows.x.shape[1];
 
-        let own = self.pieces.piece(task);
-        for tile in own.start / planes..own.end.div_ceil(planes) {
-            let (start, pixels) = tiles.tile(tile);
+        for (tile, own) in by_tile(self.pieces.piece(task), planes) {
+            let ((start, shape), pixels) = (tiles.rectangle(tile), tiles.tile(tile).1);
             packer.move_to([start[0], start[1] * step]);
             input.fill(if let Combine::Max = combine { f32::NEG_INFINITY } else { 0.0 });
-            let shape = [pixels.len().div_ceil(tiles.shape[1]), pixels.len().min(tiles.shape[1])];
             let places = (shape[0] - 1) * patch.pitch() + (shape[1] - 1) * step + 1;
-            for plane in
-                own.start.saturating_sub(tile * planes)..planes.min(own.end - tile * planes)
-            {
+            for plane in own {
                 let (image, output) = (plane / outputs, plane % outputs);
                 let channel = output / multiplier;
                 weight.iter().for_each(|weight| _ = weight.row(output).read(isa, filter));
+                let how = match combine {
+                    Combine::Weighted(_) => Combine::Weighted(&*filter),
+                    Combine::Mean => Combine::Mean,
+                    Combine::Max => Combine::Max,
+                };
                 let lent = self.lend(x, [image, channel], start, shape);
                 if lent.is_none() {
                     packer.pack(isa, image, channel..channel + 1, input);
@@ -178,13 +151,10 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                         compact,
                     );
                 } else if places == pixels.len() && lent.is_none() {
-                    self.combine_taps(filter, Lines::one(input, &self.offsets, places), compact);
+                    Lines::one(input, &self.offsets, places).combine(isa, how, compact, 0);
                 } else {
-                    self.combine_taps(
-                        filter,
-                        lent.unwrap_or(Lines::one(input, &self.offsets, places)),
-                        sums,
-                    );
+                    let lines = lent.unwrap_or(Lines::one(input, &self.offsets, places));
+                    lines.combine(isa, how, sums, patch.pitch());
                     Matrix::new(Row::of(sums), 0, shape, [patch.pitch(), step])
                         .read_exactly(isa, compact, shape[1]);
                 }
@@ -262,62 +232,5 @@ impl<S: Isa> DepthwisePhase<S> {
         let span = (shape[0] - 1) * pitch + places + offsets[offsets.len() - 1] + SLACK;
         let values = x.whole.as_slice().get(first..first + span)?;
         Some(Lines { values, offsets, places, count: shape[0], pitch })
-    }
-
-    /// Combines the taps of the window that would start at each place, into rows as in a patch.
-    fn combine_taps(&self, filter: &[f32], lines: Lines<'_>, sums: &mut [f32]) {
-        let (isa, Lines { values, offsets, places, count, pitch }) = (self.isa, lines);
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for line in 0..count {
-                    let mut done = 0;
-                    while done < places {
-                        let input = (&values[line * pitch + done..], offsets);
-                        let sums = &mut sums[line * self.patch.pitch() + done..];
-                        done += match (places - done).div_ceil(S::LANES) {
-                            ..=2 => self.combine_vectors::<2>(filter, input, sums),
-                            3..=4 => self.combine_vectors::<4>(filter, input, sums),
-                            5..=6 => self.combine_vectors::<6>(filter, input, sums),
-                            _ => self.combine_vectors::<VECTORS>(filter, input, sums),
-                        };
-                    }
-                }
-            },
-        );
-    }
-
-    /// Says how many places it has done.
-    #[inline(always)]
-    fn combine_vectors<const N: usize>(
-        &self,
-        filter: &[f32],
-        (input, offsets): (&[f32], &[usize]),
-        to: &mut [f32],
-    ) -> usize {
-        let (isa, size) = (self.isa, N * S::LANES);
-        let mut sums = [isa.splat(0.0); N];
-        if let Combine::Max = self.combine {
-            sums = [isa.splat(f32::NEG_INFINITY); N];
-            for &offset in offsets {
-                let from = &input[offset..][..size];
-                unroll!(i in ..N => {
-                    sums[i] = isa.lanewise(sums[i], isa.load(&from[i * S::LANES..]), math::max);
-                });
-            }
-        } else {
-            for (&offset, &tap) in offsets.iter().zip(filter) {
-                let from = &input[offset..][..size];
-                unroll!(i in ..N => {
-                    sums[i] = isa.mul_add(isa.load(&from[i * S::LANES..]), isa.splat(tap), sums[i]);
-                });
-            }
-        }
-        if let Combine::Mean = self.combine {
-            let share = isa.splat((filter.len() as f32).recip());
-            unroll!(i in ..N => { sums[i] = isa.mul(sums[i], share) });
-        }
-        unroll!(i in ..N => { isa.store(&mut to[i * S::LANES..], sums[i]) });
-        size
     }
 }

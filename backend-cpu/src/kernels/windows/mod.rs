@@ -7,19 +7,22 @@
 //! `winograd` takes the wide 3×3 convolutions, and `implicit` the rest.
 
 mod depthwise;
+pub mod filter_gradient;
 mod implicit;
+mod lines;
 pub mod max_gradient;
 mod patch;
 mod planes;
 mod results;
 mod tiles;
+pub mod transposed;
 mod winograd;
 
-use heapwise_backend::{Convolution, Pool, Slide, Windows};
+use heapwise_backend::{Convolution, Pool, Slide, View, Windows};
 
 use super::Phases;
 use crate::simd::{Isa, MAX_LANES};
-use depthwise::Combine;
+use lines::Combine;
 use results::Results;
 
 pub fn supports_convolution(step: &Convolution) -> bool {
@@ -73,7 +76,7 @@ fn add_unmixed<S: Isa>(
     phases: &mut Phases,
     isa: S,
     windows: &Windows,
-    combine: Combine,
+    combine: Combine<View>,
     results: Results,
 ) {
     match planes::input(windows, results.out.shape[1]) {

@@ -5,7 +5,7 @@
 
 use heapwise_backend::{View, Windows};
 
-use super::depthwise::Combine;
+use super::lines::Combine;
 use super::results::Results;
 use crate::kernels::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
@@ -36,7 +36,7 @@ pub fn add<S: Isa>(
     isa: S,
     windows: &Windows,
     x: View,
-    combine: Combine,
+    combine: Combine<View>,
     results: Results,
 ) {
     let [.., rows, columns] = windows.result_shape(0);
@@ -84,7 +84,7 @@ struct Tap {
 struct PlanesPhase<S> {
     isa: S,
     x: View,
-    combine: Combine,
+    combine: Combine<View>,
     results: Results,
     /// The taps of a whole window.
     size: usize,
