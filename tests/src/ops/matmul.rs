@@ -42,6 +42,7 @@ const ROWS: &[Row<Product>] = &[
     row("more_columns_than_a_stage", &[F32], mkn(19, 270, 103)),
     row("batched",                &[F16],  Product { batches: [&[3], &[3]], ..mkn(32, 48, 32) }),
     row("many_tiny_matrices",     &[F32, F16], Product { batches: [&[37], &[37]], ..mkn(3, 5, 4) }),
+    row("several_small_matrices", &[F32],  Product { batches: [&[5], &[5]], ..mkn(19, 7, 32) }),
     row("batch_on_the_left_only", &[F32],  Product { batches: [&[2, 3], &[]], ..mkn(5, 19, 7) }),
     row("both_batches_broadcast", &[F32],  Product { batches: [&[2, 1], &[3]], ..mkn(4, 9, 6) }),
     row("empty_k_is_zeros",       &[F16],  mkn(4, 0, 5)),

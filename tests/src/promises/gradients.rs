@@ -19,6 +19,7 @@ promises![
     a_gradient_has_the_form_of_its_parameters,
     a_loop_has_the_gradient_of_its_unrolled_turns,
     state_that_takes_no_part_adds_no_nan,
+    an_infinity_reaches_only_the_taps_that_meet_it,
     only_the_branch_that_is_taken_counts,
     a_checkpoint_computes_its_values_again,
     a_kernel_has_a_gradient_only_if_it_is_given_one,
@@ -104,6 +105,19 @@ fn state_that_takes_no_part_adds_no_nan(lab: &Lab) -> Outcome {
         total(&state[0])
     })?;
     assert_close("the gradient", &gradient, &[8.0])
+}
+
+fn an_infinity_reaches_only_the_taps_that_meet_it(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let mut pixels = [1f32; 4 * 5];
+    pixels[4] = f32::INFINITY;
+    let images = Tensor::from_slice(&device, &pixels, &[1, 1, 4, 5])?;
+    let filter = Tensor::from_slice(&device, &[1f32; 4], &[1, 1, 2, 2])?;
+    let gradient = grad(&filter, |filter| {
+        total(&nn::conv2d(&images, filter, None, nn::Window::default(), 1)?)
+    })?;
+    assert_eq!(gradient.to_vec::<f32>()?, [12.0, f32::INFINITY, 12.0, 12.0]);
+    Ok(())
 }
 
 fn only_the_branch_that_is_taken_counts(lab: &Lab) -> Outcome {

@@ -4,13 +4,14 @@
 //! Tiling: a task takes a block of one output, and sums over all of k. With a few rows of x, the
 //! time goes in reading the weights, and `thin` streams them. Otherwise `tiled` packs both sides for a
 //! microkernel: `pairs` if x is bf16 and the CPU has a unit for that, and else `floats`. `tiny` takes large
-//! batches of very small matmuls.
+//! batches of very small matmuls, and `small` those that fit in L1.
 
 mod floats;
 pub mod grouped;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 mod quantized;
+mod small;
 mod thin;
 mod tiled;
 mod tiny;
@@ -84,7 +85,7 @@ pub fn add_linear<S: Isa>(phases: &mut Phases, isa: S, linear: &Linear) {
 }
 
 pub fn add_matmul<S: Isa>(phases: &mut Phases, isa: S, step @ MatMul { a, b, out }: &MatMul) {
-    if tiny::add(phases, isa, step) {
+    if tiny::add(phases, isa, step) || small::add(phases, isa, step) {
         return;
     }
     let (mut x, mut weight, mut out) = (a.clone(), b.transposed(1, 2), out.clone());
