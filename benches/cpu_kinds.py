@@ -17,6 +17,7 @@ import heapwise as hw
 import numpy as np
 import torch
 from cpu_rows import KINDS, Row
+from cpu_seeded_rows import seeded_kinds
 
 
 def milliseconds(calls: list[Callable[[], Any]]) -> list[float]:
@@ -65,19 +66,21 @@ def measure(row: Row) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="kinds, or parts of the names of rows")
-    only = parser.parse_args().only
+    parser.add_argument("--seed", type=int, default=0, help="for the shapes of the seeded kinds")
+    arguments = parser.parse_args()
+    only, kinds = arguments.only, [(kind.__name__, kind()) for kind in KINDS]
     print(f"{'':80}{'ms':>9}{'PyTorch':>9}")
-    for kind in KINDS:
+    for kind, rows in kinds + seeded_kinds(arguments.seed):
         ratios = []
-        for row in kind():
-            if not only or kind.__name__ in only or any(text in row.name for text in only):
+        for row in rows:
+            if not only or kind in only or any(text in row.name for text in only):
                 ours, theirs = measure(row)
                 ratios.append(ours / theirs)
                 print(f"{row.name:80}{ours:9.3f}{theirs:9.3f}{ratios[-1]:7.2f}", flush=True)
         if ratios:
             mean, slow = statistics.geometric_mean(ratios), sum(ratio > 2 for ratio in ratios)
             print(
-                f"{kind.__name__}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, {slow} of {len(ratios)} over 2\n"
+                f"{kind}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, {slow} of {len(ratios)} over 2\n"
             )
 
 

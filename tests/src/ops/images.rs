@@ -164,6 +164,8 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::resize(&x[0], [11, 133], Bilinear)?, nn::resize(&x[0], [4, 47], Bicubic)?])),
     brief("avg_pool2d::many_small_planes",  &[F16],  on!(Ties(&[2, 19, 9, 20]) =>
         |nn, x| [nn::avg_pool2d(&x[0], [4, 4], Window::new(4, 1))?, nn::max_pool2d(&x[0], [3, 3], Window::new(2, 1))?])),
+    row("avg_pool2d::down_and_then_across", &[F32],  on!(Ties(&[1, 2, 67, 70]) =>
+        |nn, x| [nn::avg_pool2d(&x[0], [4, 5], Window::new(4, 1))?, nn::max_pool2d(&x[0], [7, 7], Window::new(7, 0))?, nn::max_pool2d(&x[0], [5, 5], Window::new(1, 2))?])),
     brief("resize::corners",                &[F16],  on!(Any(&[3, 7, 19]) =>
         |nn, x| [nn::resize(&x[0], [1, 40], BilinearAlignCorners)?])),
     row("resize::bicubic",                  &[BF16], on!(Any(&[2, 3, 7, 19]) =>

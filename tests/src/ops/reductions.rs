@@ -59,6 +59,8 @@ const ON_FLOATS: &[Row<On>] = &[
     brief("mean::empty_is_nan",            &[F32],  on!(Any(&[3, 0]) => |x| [x[0].mean(1, false)?])),
     brief("var::large_mean",               &[F32],  on!(Around(&[5, 3, 67], 1000.0, 1.0) =>
         |x| [x[0].var([0, 2], 1.0, true)?])),
+    row("var::of_each_channel",            &[F32],  on!(Around(&[3, 18, 37], 100.0, 1.0) =>
+        |x| [x[0].var([0, 2], 0.0, false)?, x[0].min([0, 2], false)?, x[0].min(1, false)?])),
     brief("std::columns",                  &[BF16], on!(Any(&[67, 21]) => |x| [x[0].std(0, 0.0, false)?])),
     brief("vector_norm::squares_past_f16", &[F16],  on!(Around(&[5, 300], 0.0, 1000.0) =>
         |x| [x[0].vector_norm(1, 2.0, false)?])),

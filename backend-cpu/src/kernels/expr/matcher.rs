@@ -6,7 +6,7 @@ pub struct Matcher<'a> {
     nodes: &'a [Node],
     constants: &'a [Uniform],
     /// That of each input, along a row.
-    pub strides: Vec<usize>,
+    pub(super) strides: Vec<usize>,
 }
 
 impl<'a> Matcher<'a> {

@@ -3,64 +3,40 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use heapwise_backend::BinaryOp::{self, And, Mul, Xor};
-use heapwise_backend::{DType, NodeId, Op, Reduce, ReduceOp, Scalar, View};
+use heapwise_backend::{Reduce, ReduceOp, View};
 
+use super::term::Term;
 use super::totals::Reducible;
-use crate::kernels::expr::Matcher;
 use crate::kernels::{BLOCK, blocks};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, unroll};
 
-const SIGN: u32 = 1 << 31;
-
-/// Each term is an element or its size, perhaps negated or times a number for its row, and then perhaps squared.
 pub struct Direct {
-    /// `[rows, columns]`, both.
+    term: Term,
+    /// `[rows, runs, width]`, where a run is contiguous.
     x: View,
-    factors: Option<View>,
-    /// The bits of an element that are kept.
-    kept: u32,
-    sign: f32,
-    is_squared: bool,
+    /// `[rows, columns]`, with one number for each row.
+    numbers: [Option<View>; 3],
     is_max: bool,
 }
 
-/// The float whose bits a node combines with some fixed ones.
-fn under_bits(matcher: &Matcher<'_>, id: NodeId, op: BinaryOp, bits: u32) -> Option<NodeId> {
-    let Op::Bits(word) = matcher.op(id) else { return None };
-    let Op::Binary(found, word, other) = matcher.op(word) else { return None };
-    let Op::Bits(x) = matcher.op(word) else { return None };
-    (found == op && matcher.bits(other, Scalar::U32)? == bits).then_some(x)
-}
-
 impl Direct {
-    pub fn new<S: Isa>(step @ Reduce { op, terms }: &Reduce) -> Option<Self> {
-        let matcher = Matcher::new(&terms.expr, &terms.constants, terms.inputs.iter())?;
-        let (mut id, (rows, columns)) = (matcher.result(), step.rows_and_columns());
-        let input = |id: NodeId, stride: usize| {
-            let Op::Input(input) = matcher.op(id) else { return None };
-            let layout = terms.inputs[input].reshape(&[rows, columns])?;
-            (layout.strides[1] == stride).then(|| terms.inputs[input].with_layout(layout))
+    pub fn new<S: Isa>(step @ Reduce { op, terms }: &Reduce, term: Term) -> Option<Self> {
+        let ((rows, columns), width) = (step.rows_and_columns(), *terms.out.shape.last()?);
+        let input = |input: usize, shape: &[usize], stride: usize| {
+            let own = &terms.inputs[input];
+            let layout = own.reshape(shape).filter(|own| own.strides.last() == Some(&stride))?;
+            Some(own.with_layout(layout))
         };
-        let (mut is_squared, mut factors) = (false, None);
-        if let Op::Binary(Mul, a, b) = matcher.op(id)
-            && matcher.op(a) == matcher.op(b)
-            && *op == ReduceOp::Sum
-        {
-            (id, is_squared) = (a, true);
+        let x =
+            input(term.input, &[rows, columns / width, width], 1).filter(|_| width >= S::LANES)?;
+        let mut numbers = [None, None, None];
+        for (view, own) in numbers.iter_mut().zip(term.numbers) {
+            if let Some(own) = own {
+                *view = Some(input(own, &[rows, columns], 0)?);
+            }
         }
-        if let Op::Binary(Mul, a, b) = matcher.op(id) {
-            (id, factors) = (a, Some(input(b, 0)?));
-        }
-        let mut peel =
-            |op: BinaryOp, bits: u32| under_bits(&matcher, id, op, bits).map(|x| id = x).is_some();
-        let sign = if peel(Xor, SIGN) { -1.0 } else { 1.0 };
-        let kept = if peel(And, !SIGN) { !SIGN } else { u32::MAX };
-        let suits =
-            *op != ReduceOp::Product && terms.out.dtype == DType::F32 && columns >= S::LANES;
-        let (x, is_max) = (input(id, 1).filter(|_| suits)?, *op == ReduceOp::Max);
-        Some(Self { x, factors, kept, sign, is_squared, is_max })
+        Some(Self { term, x, numbers, is_max: *op == ReduceOp::Max })
     }
 
     /// Joins some columns of some rows to their totals.
@@ -71,7 +47,7 @@ impl Direct {
         part: [Range<usize>; 2],
         totals: &mut [f64],
     ) {
-        let join = match (self.is_max, self.is_squared) {
+        let join = match (self.is_max, self.term.is_squared) {
             (true, _) => Self::join_rows::<S, true, false>,
             (false, true) => Self::join_rows::<S, false, true>,
             (false, false) => Self::join_rows::<S, false, false>,
@@ -87,34 +63,54 @@ impl Direct {
         [rows, columns]: [Range<usize>; 2],
         totals: &mut [f64],
     ) {
-        let (x, pitch) = (slots.bind(&self.x).floats_from(&[]), self.x.strides[0]);
-        let factors =
-            self.factors.as_ref().map(|own| (slots.bind(own).floats_from(&[]), own.strides[0]));
-        let (op, sign) = (if IS_MAX { ReduceOp::Max } else { ReduceOp::Sum }, self.sign);
-        let factor = move |row: usize| factors.map_or(sign, |(all, step)| sign * all[row * step]);
+        let (x, [pitch, by_run], width) = (
+            slots.bind(&self.x).floats_from(&[]),
+            [0, 1].map(|at| self.x.strides[at]),
+            self.x.shape[2],
+        );
+        // A number that the term lacks is one that changes nothing.
+        let [first, second, factors] = [(0, &[0.0]), (1, &[0.0]), (2, &[1.0])].map(|(at, none)| {
+            let own = self.numbers[at].as_ref();
+            own.map_or((&none[..], 0), |own| (slots.bind(own).floats_from(&[]), own.strides[0]))
+        });
+        let (op, Term { sign, kept, .. }) =
+            (if IS_MAX { ReduceOp::Max } else { ReduceOp::Sum }, self.term);
+        let of_row = move |(all, step): (&[f32], usize), row: usize| all[row * step];
+        let pieces = (columns.start / width..columns.end.div_ceil(width)).flat_map(|run| {
+            let own =
+                columns.start.saturating_sub(run * width)..width.min(columns.end - run * width);
+            blocks(own, 2 * BLOCK).map(move |own| (&x[run * by_run..], own))
+        });
         isa.vectorize(
             #[inline(always)]
             move || {
-                for columns in blocks(columns, 2 * BLOCK) {
+                for (x, columns) in pieces {
                     let mut fold = Fold::<S, IS_MAX, IS_SQUARED>::new(isa, self, &columns);
                     let groups = blocks(rows.clone(), S::LANES).zip(totals.chunks_mut(S::LANES));
                     for (some, totals) in groups {
                         let mut partial = [fold.identity(); MAX_LANES];
                         for (partial, row) in partial.iter_mut().zip(some) {
-                            *partial = fold.row(&x[row * pitch..], isa.splat(factor(row)));
+                            let numbers = [
+                                isa.splat(-of_row(first, row)),
+                                isa.splat(-of_row(second, row)),
+                                isa.splat(sign * of_row(factors, row)),
+                            ];
+                            *partial = fold.row(&x[row * pitch..], numbers);
                         }
                         let parts = [fold.across(partial)];
                         for (total, &part) in totals.iter_mut().zip(cast_slice::<_, f32>(&parts)) {
                             *total = f32::join(op, *total, part.into());
                         }
                     }
-                    if fold.may_have_dropped_nan() {
-                        for (total, row) in totals.iter_mut().zip(rows.clone()) {
-                            let (values, factor) =
-                                (&x[row * pitch..][columns.clone()], factor(row));
-                            if values.iter().fold(false, |any, x| any | (x * factor).is_nan()) {
-                                *total = f64::NAN;
-                            }
+                    if !fold.may_have_dropped_nan() {
+                        continue;
+                    }
+                    for (total, row) in totals.iter_mut().zip(rows.clone()) {
+                        let [a, b, factor] = [first, second, factors].map(|own| of_row(own, row));
+                        let term = |x: &f32| (f32::from_bits(x.to_bits() & kept) - a - b) * factor;
+                        let values = x[row * pitch..][columns.clone()].iter();
+                        if values.fold(false, |any, x| any | term(x).is_nan()) {
+                            *total = f64::NAN;
                         }
                     }
                 }
@@ -139,14 +135,14 @@ impl<S: Isa, const IS_MAX: bool, const IS_SQUARED: bool> Fold<S, IS_MAX, IS_SQUA
     #[inline(always)]
     fn new(isa: S, direct: &Direct, columns: &Range<usize>) -> Self {
         let rest = columns.end - columns.len() % S::LANES..columns.end;
-        let start = rest.start.min(direct.x.shape[1] - S::LANES);
+        let start = rest.start.min(direct.x.shape[2] - S::LANES);
         // Other columns of its row change no maximum.
         let mask =
             |lane: usize| if IS_MAX || rest.contains(&(start + lane)) { u32::MAX } else { 0 };
         let mask: [u32; MAX_LANES] = std::array::from_fn(mask);
         Self {
             isa,
-            kept: isa.splat(f32::from_bits(direct.kept)),
+            kept: isa.splat(f32::from_bits(direct.term.kept)),
             whole: columns.start..rest.start,
             rest: (!rest.is_empty()).then_some((start, isa.load(cast_slice(&mask)))),
             sums: isa.splat(0.0),
@@ -174,29 +170,30 @@ impl<S: Isa, const IS_MAX: bool, const IS_SQUARED: bool> Fold<S, IS_MAX, IS_SQUA
     }
 
     #[inline(always)]
-    fn term(&self, values: &[f32], factor: S::Vector) -> S::Vector {
-        let term = self.isa.mul(self.masked(self.isa.load(values), self.kept), factor);
+    fn term(&self, values: &[f32], [first, second, factor]: [S::Vector; 3]) -> S::Vector {
+        let (isa, element) = (self.isa, self.masked(self.isa.load(values), self.kept));
+        let term = isa.mul(isa.add(isa.add(element, first), second), factor);
         if IS_SQUARED { self.isa.mul(term, term) } else { term }
     }
 
     #[inline(always)]
-    fn row(&mut self, row: &[f32], factor: S::Vector) -> S::Vector {
+    fn row(&mut self, row: &[f32], numbers: [S::Vector; 3]) -> S::Vector {
         let (isa, mut total, mut sum) = (self.isa, self.identity(), self.isa.splat(0.0));
         // One vector at a time would wait for each total.
         let mut runs = row[self.whole.clone()].chunks_exact(4 * S::LANES);
         for run in &mut runs {
             let mut terms = [total; 4];
-            unroll!(at in ..4 => { terms[at] = self.term(&run[at * S::LANES..], factor) });
+            unroll!(at in ..4 => { terms[at] = self.term(&run[at * S::LANES..], numbers) });
             let [a, b, c, d] = terms;
             total = self.join(total, self.join(self.join(a, b), self.join(c, d)));
             sum = isa.add(sum, isa.add(isa.add(a, b), isa.add(c, d)));
         }
         for vector in runs.remainder().chunks_exact(S::LANES) {
-            let term = self.term(vector, factor);
+            let term = self.term(vector, numbers);
             (total, sum) = (self.join(total, term), isa.add(sum, term));
         }
         if let Some((start, mask)) = self.rest {
-            let term = self.masked(self.term(&row[start..], factor), mask);
+            let term = self.masked(self.term(&row[start..], numbers), mask);
             (total, sum) = (self.join(total, term), isa.add(sum, term));
         }
         if IS_MAX {

@@ -5,18 +5,20 @@
 //! threads idle there are several chunks, and a second phase reduces their results.
 
 mod direct;
+mod term;
 mod totals;
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use heapwise_backend::{BackendResult, DType, Dims, Op, Reduce, ReduceOp, Scalar, View};
+use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
 
 use super::expr::{self, Evaluator, Terms};
 use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
 use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES};
 use direct::Direct;
+use term::Term;
 use totals::{Reducible, join_rows};
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &Reduce) -> BackendResult<()> {
@@ -58,11 +60,13 @@ fn push<S: Isa>(
     let order = Dims::from_iter((first..rank).chain(0..first));
     let terms = Terms::new(&step.terms.with_layouts(|layout| layout.permute(&order)))?;
     let width = results.shape.last().copied().filter(|&width| is_across && width >= S::LANES);
-    let plain = width.zip(plain_input(step)).and_then(|(width, x)| {
+    let term = Term::of(step);
+    let plain = width.zip(term.filter(|own| own.numbers == [None; 3])).and_then(|(width, term)| {
+        let x = &step.terms.inputs[term.input];
         let layout = x.permute(&order).reshape(&[columns.items, rows.items / width, width])?;
-        layout.has_contiguous_rows().then(|| x.with_layout(layout))
+        layout.has_contiguous_rows().then(|| (x.with_layout(layout), term))
     });
-    let direct = Direct::new::<S>(step).filter(|_| !is_across);
+    let direct = term.filter(|_| !is_across).and_then(|term| Direct::new::<S>(step, term));
     phases.push(ReducePhase {
         isa,
         op: step.op,
@@ -77,15 +81,6 @@ fn push<S: Isa>(
     Ok(())
 }
 
-/// The input, if the terms are its f32 elements as they are, and may be joined a few at a time.
-fn plain_input(Reduce { op, terms }: &Reduce) -> Option<&View> {
-    let is_copy =
-        terms.expr.nodes.iter().all(|node| {
-            node.scalar == Scalar::F32 && matches!(node.op, Op::Input(0) | Op::Cast(_))
-        });
-    terms.inputs.first().filter(|x| is_copy && x.dtype == DType::F32 && *op != ReduceOp::Product)
-}
-
 struct ReducePhase<S> {
     isa: S,
     op: ReduceOp,
@@ -93,7 +88,7 @@ struct ReducePhase<S> {
     terms: Terms,
     is_across: bool,
     /// An input that is read across where it lies, as `[columns, runs of rows, rows]`.
-    plain: Option<View>,
+    plain: Option<(View, Term)>,
     direct: Option<Direct>,
     out: View,
     rows: Split,
@@ -134,7 +129,8 @@ impl<S: Isa> ReducePhase<S> {
             if let Some(direct) = &self.direct {
                 let part = [rows.clone(), self.columns.piece(chunk)];
                 direct.join(isa, slots, part, cast_slice_mut(totals));
-            } else if let Some(x) = self.plain.as_ref().map(|own| slots.bind(own)) {
+            } else if let Some((x, term)) = &self.plain {
+                let x = slots.bind(x);
                 let (columns, width) = (self.columns.piece(chunk), x.view.shape[2]);
                 for run in rows.start / width..rows.end.div_ceil(width) {
                     let own = rows.start.max(run * width)..rows.end.min((run + 1) * width);
@@ -149,7 +145,7 @@ impl<S: Isa> ReducePhase<S> {
                         cast_slice_mut(&mut totals[own.start - rows.start..own.end - rows.start]);
                     isa.vectorize(
                         #[inline(always)]
-                        || with_op!(op, join => join_rows(join, x, totals)),
+                        || with_op!(op, join => join_rows(join, x, *term, totals)),
                     );
                 }
             } else if self.is_across {

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use heapwise_backend::ReduceOp;
 
+use super::term::Term;
 use crate::operand::Matrix;
 use crate::simd::{MAX_LANES, math, unroll};
 
@@ -143,27 +144,43 @@ macro_rules! integers {
 
 integers!(i32, u32, i64);
 
-/// Joins some rows of a matrix to a total for each of its columns.
+/// Joins the terms of some rows of a matrix to a total for each of its columns.
 #[inline(always)]
-pub fn join_rows(op: ReduceOp, x: Matrix<'_>, totals: &mut [f64]) {
-    const TOGETHER: usize = 8;
+pub fn join_rows(op: ReduceOp, x: Matrix<'_>, term: Term, totals: &mut [f64]) {
+    let mut done = 0;
+    while done < x.rows() {
+        let rest = x.narrow(done..x.rows(), 0..x.columns());
+        done += match rest.rows() {
+            8.. => join_first::<8>(op, rest, term, totals),
+            4.. => join_first::<4>(op, rest, term, totals),
+            2.. => join_first::<2>(op, rest, term, totals),
+            _ => join_first::<1>(op, rest, term, totals),
+        };
+    }
+}
+
+/// Says how many rows it has joined.
+#[inline(always)]
+fn join_first<const ROWS: usize>(
+    op: ReduceOp,
+    x: Matrix<'_>,
+    term: Term,
+    totals: &mut [f64],
+) -> usize {
     let join = |a: f32, b: f32| if op == ReduceOp::Sum { a + b } else { math::max(a, b) };
-    let (whole, len) = (x.rows() - x.rows() % TOGETHER, totals.len());
-    for first in (0..whole).step_by(TOGETHER) {
-        let mut rows: [&[f32]; TOGETHER] = [&[]; TOGETHER];
-        unroll!(row in ..TOGETHER => { rows[row] = &x.row(first + row).as_slice()[..len] });
-        let [a, b, c, d, e, f, g, h] = rows;
-        for at in 0..len {
-            let part = join(
-                join(join(a[at], b[at]), join(c[at], d[at])),
-                join(join(e[at], f[at]), join(g[at], h[at])),
-            );
-            totals[at] = f32::join(op, totals[at], part.into());
-        }
+    let (mut rows, len): ([&[f32]; ROWS], _) = ([&[]; ROWS], totals.len());
+    unroll!(row in ..ROWS => { rows[row] = &x.row(row).as_slice()[..len] });
+    for at in 0..len {
+        let mut terms = [0.0; ROWS];
+        unroll!(row in ..ROWS => { terms[row] = term.of_element(rows[row][at]) });
+        unroll!(round in ..ROWS.ilog2() => {
+            unroll!(pair in ..ROWS / 2 => {
+                if pair < ROWS >> (round + 1) {
+                    terms[pair] = join(terms[2 * pair], terms[2 * pair + 1]);
+                }
+            });
+        });
+        totals[at] = f32::join(op, totals[at], terms[0].into());
     }
-    for row in whole..x.rows() {
-        for (total, &value) in totals.iter_mut().zip(x.row(row).as_slice::<f32>()) {
-            *total = f32::join(op, *total, value.into());
-        }
-    }
+    ROWS
 }

@@ -4,7 +4,7 @@
 //! every place of that with whole vectors. The sums in the halo are dropped. Filters of the usual heights
 //! that move down by one row take several rows of outputs at once, which share their loads.
 
-use heapwise_backend::{DType, View, Windows};
+use heapwise_backend::{DType, Slide, View, Windows};
 
 use super::lines::{Combine, Lines, SLACK};
 use super::patch::Patch;
@@ -12,7 +12,7 @@ use super::results::Results;
 use super::tiles::{Tiles, by_tile, simplified};
 use crate::kernels::{Phase, Phases, Split, Workspace};
 use crate::operand::{Bound, Matrix, Row, Slots};
-use crate::simd::{Isa, unroll};
+use crate::simd::{Isa, MAX_LANES, unroll};
 
 /// The pixels of a tile whose patch stays in L1, and the most floats that a patch may have.
 const PIXELS: usize = 1 << 12;
@@ -23,16 +23,22 @@ const FEW_ROWS: usize = 4;
 const MANY_ROWS: usize = 8;
 
 /// The places of a patch from one output to the next. A narrow window with a stride of 2 is summed at
-/// every place, since dropping half the sums costs less than parting the even inputs from the odd.
-fn step(windows: &Windows) -> usize {
-    let across = windows.slides[1];
-    if across.stride == 2 && across.dilation == 1 && (2..=3).contains(&across.size) { 2 } else { 1 }
+/// every place, since dropping half the sums costs less than parting the even inputs from the odd. So is a
+/// pool's with a longer stride, which is summed down and then across.
+fn step(windows: &Windows, is_pool: bool) -> usize {
+    let Slide { size, stride, dilation, .. } = windows.slides[1];
+    let is_dense = match stride {
+        2 => (2..=3).contains(&size),
+        _ => is_pool && (2..=MAX_LANES).contains(&size) && stride <= size,
+    };
+    if is_dense && dilation == 1 { stride } else { 1 }
 }
 
-fn tiling(windows: &Windows) -> Option<(Tiles, Patch)> {
-    let (mut dense, step) = (windows.clone(), step(windows));
+fn tiling(windows: &Windows, is_pool: bool) -> Option<(Tiles, Patch)> {
+    let (mut dense, step) = (windows.clone(), step(windows, is_pool));
     dense.slides[1].stride /= step;
-    let sizes = (5..=PIXELS.ilog2()).rev().map(|power| Tiles::new(windows, 1 << power));
+    let most = if step > 2 { PIXELS / step } else { PIXELS };
+    let sizes = (5..=most.ilog2()).rev().map(|power| Tiles::new(windows, 1 << power));
     sizes
         .map(|tiles| {
             let [rows, columns] = tiles.shape;
@@ -41,8 +47,8 @@ fn tiling(windows: &Windows) -> Option<(Tiles, Patch)> {
         .find(|(_, patch)| patch.len() <= MAX_PATCH)
 }
 
-pub fn supports(windows: &Windows) -> bool {
-    windows.taps() <= MAX_PATCH && tiling(&simplified(windows)).is_some()
+pub fn supports(windows: &Windows, is_pool: bool) -> bool {
+    windows.taps() <= MAX_PATCH && tiling(&simplified(windows), is_pool).is_some()
 }
 
 pub fn add<S: Isa>(
@@ -53,27 +59,33 @@ pub fn add<S: Isa>(
     results: Results,
 ) {
     let windows = simplified(windows);
-    let (tiles, patch) = tiling(&windows).expect("it is supported");
+    let is_pool = !matches!(combine, Combine::Weighted(_));
+    let (step, (tiles, patch)) =
+        (step(&windows, is_pool), tiling(&windows, is_pool).expect("it is supported"));
     let count = tiles.count() * results.out.shape[0] * results.out.shape[1];
     let pieces = phases.split(count, patch.len() + tiles.pixels() * windows.taps().div_ceil(4));
     let offsets = Vec::from_iter(patch.offsets());
     let [height, width] = windows.slides.map(|slide| slide.size);
     let shares_loads = matches!((&combine, height), (Combine::Weighted(_), 3 | 5 | 7))
-        && step(&windows) == 1
+        && step == 1
         && offsets
             .iter()
             .zip(&offsets[width..])
             .all(|(above, below)| above + patch.pitch() == *below);
+    let is_separable =
+        is_pool && height * width > height + width + 3 && (0..width).all(|tap| offsets[tap] == tap);
+    let first_column = is_separable.then(|| offsets.iter().step_by(width).copied().collect());
     let (x, down) = (&windows.x, windows.slides[0]);
     let has_padding = windows.slides.iter().any(|slide| slide.padding > 0);
-    let offsets_in_x =
-        (step(&windows) == 2 && !has_padding && x.dtype == DType::F32 && x.has_contiguous_rows())
-            .then(|| {
-                Vec::from_iter(
-                    (0..height * width)
-                        .map(|tap| tap / width * down.dilation * x.strides[2] + tap % width),
-                )
-            });
+    let offsets_in_x = (step == 2
+        && !has_padding
+        && x.dtype == DType::F32
+        && x.has_contiguous_rows())
+    .then(|| {
+        Vec::from_iter(
+            (0..height * width).map(|tap| tap / width * down.dilation * x.strides[2] + tap % width),
+        )
+    });
     phases.push(DepthwisePhase {
         isa,
         windows,
@@ -83,6 +95,8 @@ pub fn add<S: Isa>(
         patch,
         offsets,
         offsets_in_x,
+        first_column,
+        step,
         shares_loads,
         pieces,
     });
@@ -99,6 +113,9 @@ struct DepthwisePhase<S> {
     offsets: Vec<usize>,
     /// The same in the input, if that can take the place of a patch.
     offsets_in_x: Option<Vec<usize>>,
+    /// Those of a pool's first column, if it is summed down and then across.
+    first_column: Option<Vec<usize>>,
+    step: usize,
     shares_loads: bool,
     /// By tile, image and output.
     pieces: Split,
@@ -114,6 +131,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let mut writer = self.results.writer(slots, &mut workspace);
         let mut packer = patch.packer(&windows.x, slots, &mut workspace);
         let [input, sums] = [(); 2].map(|()| workspace.take(patch.len() + SLACK));
+        let columns = workspace.take(self.first_column.as_ref().map_or(0, |_| sums.len()));
         let (compact, filter) = (workspace.take(PIXELS + SLACK), workspace.take(windows.taps()));
         let weight = if let Combine::Weighted(weight) = combine {
             Some(slots.matrix(weight, &[]))
@@ -121,7 +139,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
             None
         };
         let (outputs, planes) = (self.results.out.shape[1], self.pieces.items / tiles.count());
-        let (x, step) = (slots.bind(&windows.x), step(windows));
+        let (x, step) = (slots.bind(&windows.x), self.step);
         let multiplier = outputs / windows.x.shape[1];
 
         for (tile, own) in by_tile(self.pieces.piece(task), planes) {
@@ -150,6 +168,13 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                         Matrix::new(out, 0, shape, [shape[1], 1]),
                         compact,
                     );
+                } else if let Some(down) = self.first_column.as_ref().filter(|_| lent.is_none()) {
+                    let across = &self.offsets[..windows.slides[1].size];
+                    Lines::one(input, down, places + across.len() - 1)
+                        .combine(isa, how, columns, 0);
+                    Lines::one(columns, across, places).combine(isa, how, sums, 0);
+                    Matrix::new(Row::of(sums), 0, shape, [patch.pitch(), step])
+                        .read_exactly(isa, compact, shape[1]);
                 } else if places == pixels.len() && lent.is_none() {
                     Lines::one(input, &self.offsets, places).combine(isa, how, compact, 0);
                 } else {

@@ -26,10 +26,13 @@ use lines::Combine;
 use results::Results;
 
 pub fn supports_convolution(step: &Convolution) -> bool {
-    let fits = if step.is_depthwise() { depthwise::supports } else { implicit::supports };
+    let fits = match step.is_depthwise() {
+        true => depthwise::supports(&step.windows, false),
+        false => implicit::supports(&step.windows),
+    };
     !step.channels_last
         && !is_better_unfolded(step)
-        && fits(&step.windows)
+        && fits
         && Results::new(step.epilogue.as_ref(), &step.out).is_some()
 }
 
@@ -41,11 +44,14 @@ fn is_better_unfolded(step: &Convolution) -> bool {
         && as_one_image(step).is_none()
 }
 
-/// A few wide windows are better reduced along their own rows.
+/// A few wide windows are better reduced along their own rows, and so are those that take whole rows.
 pub fn supports_pool(step: &Pool) -> bool {
+    let (windows, width) = (&step.windows, step.windows.slides[1].size);
+    let takes_whole_rows = width == windows.x.shape[3] && windows.slides[1].padding == 0;
+    let run = if takes_whole_rows { windows.taps() } else { width };
     !step.channels_last
-        && step.out.shape[3] >= step.windows.slides[1].size
-        && depthwise::supports(&step.windows)
+        && (run <= MAX_LANES || step.out.shape[3] >= width)
+        && depthwise::supports(windows, true)
         && Results::new(None, &step.out).is_some()
 }
 
