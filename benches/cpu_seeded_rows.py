@@ -1,4 +1,4 @@
-"""Rows for `cpu_kinds.py` whose shapes and settings are drawn from a seed, so that nothing is tuned to them."""
+"""Rows for `cpu_kinds.py` whose shapes and settings are drawn from a seed."""
 
 import itertools
 import math

@@ -86,7 +86,7 @@ pub struct NormGradient {
     pub is_centred: bool,
     /// Added to the variance or the mean square.
     pub eps: f32,
-    /// Those of `x`, a weight and a bias, dense and in f32.
+    /// Those of `x`, a weight and a bias, in f32.
     pub gradients: [View; 3],
 }
 

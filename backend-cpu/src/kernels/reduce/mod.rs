@@ -2,7 +2,8 @@
 //!
 //! Tiling: a task takes some rows and a chunk of their columns. It evaluates the expression along a
 //! long row or several short ones, and else across many rows for one column after another. When a few rows would leave
-//! threads idle there are several chunks, and a second phase reduces their results.
+//! threads idle there are several chunks, and a second phase reduces their results. The usual [`Term`]s need no
+//! evaluator.
 
 mod direct;
 mod term;

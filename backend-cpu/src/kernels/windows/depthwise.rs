@@ -2,7 +2,8 @@
 //!
 //! Tiling: a task takes one tile of many planes in turn. It treats a patch as one long row, and sums at
 //! every place of that with whole vectors. The sums in the halo are dropped. Filters of the usual heights
-//! that move down by one row take several rows of outputs at once, which share their loads.
+//! that move down by one row take several rows of outputs at once, which share their loads. A large pool
+//! is summed down and then across.
 
 use heapwise_backend::{DType, Slide, View, Windows};
 
@@ -24,7 +25,7 @@ const MANY_ROWS: usize = 8;
 
 /// The places of a patch from one output to the next. A narrow window with a stride of 2 is summed at
 /// every place, since dropping half the sums costs less than parting the even inputs from the odd. So is a
-/// pool's with a longer stride, which is summed down and then across.
+/// pool's with any stride, since that costs only its height plus its width.
 fn step(windows: &Windows, is_pool: bool) -> usize {
     let Slide { size, stride, dilation, .. } = windows.slides[1];
     let is_dense = match stride {

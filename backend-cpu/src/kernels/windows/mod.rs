@@ -4,7 +4,7 @@
 //! A task copies the input under a tile of the output into a `patch`, with its padding, so that each
 //! tap is a fixed distance from its pixel and vectors can run along the pixels. `depthwise` takes the
 //! pools and the convolutions that mix no channels, or `planes` does if their images are small.
-//! `winograd` takes the wide 3×3 convolutions, and `implicit` the rest.
+//! `winograd` takes the wide 3×3 convolutions, and `implicit` the rest. The gradients use patches too.
 
 mod depthwise;
 pub mod filter_gradient;
