@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use heapwise_backend::{Map, Op, View};
 
+use super::expr::matrices;
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
 use crate::simd::Isa;
@@ -50,26 +51,14 @@ impl<S: Isa> Phase for CopyPhase<S> {
     }
 
     fn run(&self, task: usize, slots: Slots<'_>, _: Workspace<'_>) {
-        let (rows, shape) = (self.rows.piece(task), &self.to.shape[..]);
-        let (outer, &[height, width]) = shape.split_last_chunk().expect("it has two axes");
-        let views = [&self.from, &self.to].map(|view| slots.bind(view));
-        let (mut index, mut rest) = (outer.to_vec(), rows.start / height);
-        for (at, length) in index.iter_mut().zip(outer).rev() {
-            (*at, rest) = (rest % length, rest / length);
-        }
+        let (rows, width) = (self.rows.piece(task), self.to.shape[self.to.rank() - 1]);
+        let indices = rows.start * width..rows.end * width;
         self.isa.vectorize(
             #[inline(always)]
             || {
-                for first in (rows.start - rows.start % height..rows.end).step_by(height) {
-                    let own = rows.start.saturating_sub(first)..height.min(rows.end - first);
-                    let from = views[0].matrix(&index).narrow(own.clone(), 0..width);
-                    views[1].matrix(&index).narrow(own, 0..width).copy_rows(from);
-                    for (at, &length) in index.iter_mut().zip(outer).rev() {
-                        *at = if *at + 1 == length { 0 } else { *at + 1 };
-                        if *at > 0 {
-                            break;
-                        }
-                    }
+                let [from, to] = [&self.from, &self.to].map(|view| matrices(slots, view, &indices));
+                for (from, to) in from.zip(to) {
+                    to.copy_rows(from);
                 }
             },
         );

@@ -7,7 +7,7 @@ use heapwise_backend::{BackendResult, MAX_RANK, Map};
 
 use super::copy::CopyPhase;
 use super::expr::{Affine, Evaluator, Terms};
-use super::{BLOCK, Phase, Phases, Split, Workspace};
+use super::{BLOCK, Phase, Phases, Split, Workspace, by_run};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES};
 
@@ -115,13 +115,13 @@ impl<S: Isa> Phase for AffinePhase<S> {
         let (height, out, rows) = (out.shape[1], slots.bind(out), self.rows.piece(task));
         let inputs: [_; Map::MAX_INPUTS] =
             std::array::from_fn(|at| inputs.get(at).map_or(out, |own| slots.bind(own)));
-        for outer in rows.start / height..rows.end.div_ceil(height) {
+        for (outer, rows) in by_run(rows, height) {
             let planes = inputs.map(|own| (own.floats_from(&[outer]), own.view.strides[1]));
-            let (out, first) = (out.matrix(&[outer]), outer * height);
+            let out = out.matrix(&[outer]);
             self.isa.vectorize(
                 #[inline(always)]
                 || {
-                    for row in rows.start.saturating_sub(first)..height.min(rows.end - first) {
+                    for row in rows {
                         let operand = |input: usize| &planes[input].0[row * planes[input].1..];
                         self.affine.store(self.isa, operand, out.row(row));
                     }

@@ -201,6 +201,14 @@ fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
+/// For items that count through one run of `size` after another: each run, and its own items among them.
+#[inline(always)]
+fn by_run(items: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (items.start / size..items.end.div_ceil(size)).map(move |run| {
+        (run, items.start.saturating_sub(run * size)..size.min(items.end - run * size))
+    })
+}
+
 /// The starts of pieces of `size` that cover `0..len`, which is no shorter. The last overlaps the one before it.
 #[inline(always)]
 fn overlapping(len: usize, size: usize) -> impl Iterator<Item = usize> {

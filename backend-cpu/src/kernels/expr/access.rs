@@ -68,6 +68,17 @@ fn runs(layout: &Layout, indices: &Range<usize>) -> impl Iterator<Item = Run> {
     })
 }
 
+/// The runs of a view's indices, where they lie. Views of one shape have runs of the same shapes.
+#[inline(always)]
+pub fn matrices<'a>(
+    slots: Slots<'a>,
+    view: &View,
+    indices: &Range<usize>,
+) -> impl Iterator<Item = Matrix<'a>> {
+    let whole = slots.whole(view);
+    runs(view, indices).map(move |run| run.of(whole))
+}
+
 /// The first element of the indices, if they lie in memory as they would in a register.
 fn start_of_words(view: &View, indices: &Range<usize>) -> Option<usize> {
     if view.dtype.size() < size_of::<u32>() || !view.has_contiguous_rows() {

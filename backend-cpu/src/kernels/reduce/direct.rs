@@ -7,7 +7,7 @@ use heapwise_backend::{Reduce, ReduceOp, View};
 
 use super::term::Term;
 use super::totals::Reducible;
-use crate::kernels::{BLOCK, blocks};
+use crate::kernels::{BLOCK, blocks, by_run};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES, unroll};
 
@@ -63,7 +63,7 @@ impl Direct {
         [rows, columns]: [Range<usize>; 2],
         totals: &mut [f64],
     ) {
-        let (x, [pitch, by_run], width) = (
+        let (x, [pitch, spacing], width) = (
             slots.bind(&self.x).floats_from(&[]),
             [0, 1].map(|at| self.x.strides[at]),
             self.x.shape[2],
@@ -76,10 +76,8 @@ impl Direct {
         let (op, Term { sign, kept, .. }) =
             (if IS_MAX { ReduceOp::Max } else { ReduceOp::Sum }, self.term);
         let of_row = move |(all, step): (&[f32], usize), row: usize| all[row * step];
-        let pieces = (columns.start / width..columns.end.div_ceil(width)).flat_map(|run| {
-            let own =
-                columns.start.saturating_sub(run * width)..width.min(columns.end - run * width);
-            blocks(own, 2 * BLOCK).map(move |own| (&x[run * by_run..], own))
+        let pieces = by_run(columns, width).flat_map(|(run, own)| {
+            blocks(own, 2 * BLOCK).map(move |own| (&x[run * spacing..], own))
         });
         isa.vectorize(
             #[inline(always)]

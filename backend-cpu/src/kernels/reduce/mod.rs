@@ -15,7 +15,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use heapwise_backend::{BackendResult, Dims, Reduce, ReduceOp, Scalar, View};
 
 use super::expr::{self, Evaluator, Terms};
-use super::{BLOCK, Phase, Phases, Split, Workspace, blocks};
+use super::{BLOCK, Phase, Phases, Split, Workspace, blocks, by_run};
 use crate::operand::{Matrix, Slots};
 use crate::simd::{Isa, MAX_LANES};
 use direct::Direct;
@@ -133,17 +133,16 @@ impl<S: Isa> ReducePhase<S> {
             } else if let Some((x, term)) = &self.plain {
                 let x = slots.bind(x);
                 let (columns, width) = (self.columns.piece(chunk), x.view.shape[2]);
-                for run in rows.start / width..rows.end.div_ceil(width) {
-                    let own = rows.start.max(run * width)..rows.end.min((run + 1) * width);
-                    let first = x.offset(&[columns.start, run, own.start - run * width]);
+                for (run, own) in by_run(rows.clone(), width) {
+                    let first = x.offset(&[columns.start, run, own.start]);
                     let x = Matrix::new(
                         x.whole,
                         first,
                         [columns.len(), own.len()],
                         [x.view.strides[0], 1],
                     );
-                    let totals =
-                        cast_slice_mut(&mut totals[own.start - rows.start..own.end - rows.start]);
+                    let totals = &mut totals[run * width + own.start - rows.start..];
+                    let totals = cast_slice_mut(&mut totals[..own.len()]);
                     isa.vectorize(
                         #[inline(always)]
                         || with_op!(op, join => join_rows(join, x, *term, totals)),

@@ -10,8 +10,8 @@ use heapwise_backend::{DType, Slide, View, Windows};
 use super::lines::{Combine, Lines, SLACK};
 use super::patch::Patch;
 use super::results::Results;
-use super::tiles::{Tiles, by_tile, simplified};
-use crate::kernels::{Phase, Phases, Split, Workspace};
+use super::tiles::{Tiles, simplified};
+use crate::kernels::{Phase, Phases, Split, Workspace, by_run};
 use crate::operand::{Bound, Matrix, Row, Slots};
 use crate::simd::{Isa, MAX_LANES, unroll};
 
@@ -25,7 +25,7 @@ const MANY_ROWS: usize = 8;
 
 /// The places of a patch from one output to the next. A narrow window with a stride of 2 is summed at
 /// every place, since dropping half the sums costs less than parting the even inputs from the odd. So is a
-/// pool's with any stride, since that costs only its height plus its width.
+/// narrow pool's with a longer stride and no gaps, since a place costs only its height plus its width.
 fn step(windows: &Windows, is_pool: bool) -> usize {
     let Slide { size, stride, dilation, .. } = windows.slides[1];
     let is_dense = match stride {
@@ -143,7 +143,7 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
         let (x, step) = (slots.bind(&windows.x), self.step);
         let multiplier = outputs / windows.x.shape[1];
 
-        for (tile, own) in by_tile(self.pieces.piece(task), planes) {
+        for (tile, own) in by_run(self.pieces.piece(task), planes) {
             let ((start, shape), pixels) = (tiles.rectangle(tile), tiles.tile(tile).1);
             packer.move_to([start[0], start[1] * step]);
             input.fill(if let Combine::Max = combine { f32::NEG_INFINITY } else { 0.0 });
@@ -169,17 +169,19 @@ impl<S: Isa> Phase for DepthwisePhase<S> {
                         Matrix::new(out, 0, shape, [shape[1], 1]),
                         compact,
                     );
-                } else if let Some(down) = self.first_column.as_ref().filter(|_| lent.is_none()) {
-                    let across = &self.offsets[..windows.slides[1].size];
-                    Lines::one(input, down, places + across.len() - 1)
-                        .combine(isa, how, columns, 0);
-                    Lines::one(columns, across, places).combine(isa, how, sums, 0);
-                    Matrix::new(Row::of(sums), 0, shape, [patch.pitch(), step])
-                        .read_exactly(isa, compact, shape[1]);
-                } else if places == pixels.len() && lent.is_none() {
+                } else if places == pixels.len() && lent.is_none() && self.first_column.is_none() {
                     Lines::one(input, &self.offsets, places).combine(isa, how, compact, 0);
                 } else {
-                    let lines = lent.unwrap_or(Lines::one(input, &self.offsets, places));
+                    let lines = match (lent, &self.first_column) {
+                        (Some(lent), _) => lent,
+                        (None, None) => Lines::one(input, &self.offsets, places),
+                        (None, Some(down)) => {
+                            let across = &self.offsets[..windows.slides[1].size];
+                            Lines::one(input, down, places + across.len() - 1)
+                                .combine(isa, how, columns, 0);
+                            Lines::one(columns, across, places)
+                        }
+                    };
                     lines.combine(isa, how, sums, patch.pitch());
                     Matrix::new(Row::of(sums), 0, shape, [patch.pitch(), step])
                         .read_exactly(isa, compact, shape[1]);

@@ -79,13 +79,11 @@ impl<S: Isa> Phase for MaxGradientPhase<S> {
                 let sums: &mut [f32] = cast_slice_mut(words);
                 sums.fill(0.0);
                 for tile in 0..tiles.count() {
-                    let (start @ [top, left], pixels) = tiles.tile(tile);
+                    let (start @ [top, left], [rows, columns]) = tiles.rectangle(tile);
                     if packed.replace(tile) != Some(tile) {
                         packer.move_to(start);
                         input.fill(f32::NEG_INFINITY);
                     }
-                    let columns = pixels.len().min(tiles.shape[1]);
-                    let rows = pixels.len() / columns;
                     packer.pack(isa, index[0], index[1]..index[1] + 1, input);
                     self.find_winners(input, (rows - 1) * patch.pitch() + columns, winners);
                     cotangent

@@ -72,10 +72,3 @@ impl Tiles {
         (start, first..first + rows * columns)
     }
 }
-
-/// For items that count so many planes of one tile after another: each tile, and its planes among them.
-pub fn by_tile(items: Range<usize>, planes: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    (items.start / planes..items.end.div_ceil(planes)).map(move |tile| {
-        (tile, items.start.saturating_sub(tile * planes)..planes.min(items.end - tile * planes))
-    })
-}

@@ -10,8 +10,8 @@ use heapwise_backend::{Slide, TransposedDepthwise, Windows};
 
 use super::lines::{Combine, Lines, SLACK};
 use super::patch::Patch;
-use super::tiles::{Tiles, by_tile};
-use crate::kernels::{Phase, Phases, Split, Workspace};
+use super::tiles::Tiles;
+use crate::kernels::{Phase, Phases, Split, Workspace, by_run};
 use crate::operand::Slots;
 use crate::simd::Isa;
 
@@ -118,7 +118,7 @@ impl<S: Isa> Phase for TransposedPhase<S> {
         let (weight, out) = (slots.matrix(&step.weight, &[]), slots.bind(&step.out));
         let (channels, planes) = (step.x.shape[1], self.pieces.items / tiles.count());
 
-        for (tile, own) in by_tile(self.pieces.piece(task), planes) {
+        for (tile, own) in by_run(self.pieces.piece(task), planes) {
             let (start, shape) = tiles.rectangle(tile);
             let [rows, columns] = [0, 1].map(|axis| {
                 let stride = step.slides[axis].stride;
