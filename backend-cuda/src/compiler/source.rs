@@ -29,6 +29,8 @@ pub const FILES: &[File] = files![
     "convolution.cu",
     "decode.cu",
     "delta_rule.cu",
+    "delta_rule.cuh",
+    "delta_rule_chunks.cu",
     "depthwise.cu",
     "epilogue.cuh",
     "experts.cuh",

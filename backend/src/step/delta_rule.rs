@@ -34,6 +34,11 @@ pub struct DeltaRule {
     pub out: View,
 }
 
+impl DeltaRule {
+    /// From so many tokens, a GPU's chunked form is faster than its recurrent one.
+    pub const MIN_CHUNKED_TOKENS: usize = 5;
+}
+
 operands!(DeltaRule, |DeltaRule { q, k, v, decay, beta, past, state, out, .. },
                       inputs,
                       outputs| {

@@ -6,6 +6,7 @@
 // Preconditions:
 // - `run` is at least taps - 1
 #include "lib/expr.wgsl" if has_epilogue else "lib/math.wgsl"
+#include "lib/padding.wgsl"
 
 const KEPT = {{ taps - 1 }}u;
 
@@ -36,11 +37,7 @@ fn run(group: u32, thread: u32) {
     let quad = item % params.quads;
     let start = item / params.quads % params.runs * {{ run }}u;
     let batch = item / params.quads / params.runs;
-    // In a form that cannot wrap.
-    let past = load_past(batch);
-    let starts = past <= -params.offset;
-    let padding = select(0u, min(bitcast<u32>(-params.offset) - bitcast<u32>(past), params.tokens), starts);
-    let strip = Strip(batch, quad, starts, padding);
+    let strip = Strip(batch, quad, starts_afresh(batch), padding_of(batch));
 
 #for tap in range(taps)
     let factors{{ tap }} = load_weight({{ tap }}u, quad);
@@ -57,7 +54,7 @@ fn run(group: u32, thread: u32) {
 #endif
         store_out(batch, token, quad, sums);
     }
-    if start == 0u && padding < params.tokens {
+    if start == 0u && strip.padding < params.tokens {
 #for at in range(taps - 1)
         let last{{ at }} = seen(strip, params.tokens + {{ at }}u);
 #endfor

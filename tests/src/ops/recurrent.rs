@@ -23,6 +23,7 @@ const DELTAS: &[Row<Delta>] = &[
     row("starts_after_padding",  &[F32, BF16],     Delta([4, 6, 1, 16], [2, 8], &[0, -2, -6, 9])).also(&SHARDED),
     row("odd_widths",            &[F16],           Delta([2, 3, 3, 7], [3, 5], &[4, -1])),
     row("position_does_not_wrap", &[F32],          Delta([3, 2, 1, 4], [1, 3], EXTREMES)),
+    row("ragged_chunks",         &[F16, F32],      Delta([3, 19, 1, 72], [2, 21], &[5, -3, -18])),
     row("no_tokens",             &[F32],           Delta([2, 0, 1, 4], [2, 4], &[0])),
 
     large("prefill", FLOATS, Delta([1, 200, 2, 128], [4, 128], &[0])),
