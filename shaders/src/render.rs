@@ -61,6 +61,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/planes",
     "lib/rotary",
     "lib/reduction_group",
+    "lib/skinny",
     "lib/spans",
     "lib/terms",
     "lib/thread",
@@ -76,6 +77,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "matmul/implicit",
     "matmul/integers",
     "matmul/matvec",
+    "matmul/skinny",
     "matmul/tiled",
 ];
 

@@ -4,7 +4,7 @@ use heapwise_backend::{DType, GroupedLinear, Route, View};
 
 use super::blocks::weight_type;
 use super::expr::statements;
-use super::matvec::takes_integers;
+use super::matvec::{has_integer_codes, takes_integers};
 use super::{Params, Schedule, WARP, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -18,7 +18,7 @@ const INTEGER_ROWS: usize = 8;
 /// The most warps of a block that adds up a token's choices.
 const COMBINING_WARPS: usize = 8;
 /// The most pairs in a tile.
-const TILE: usize = 64;
+const TILE: usize = 48;
 
 pub fn supports_route(step: &Route) -> bool {
     step.logits.shape[1] <= MAX_EXPERTS
@@ -139,7 +139,11 @@ impl Schedule {
 
         let blocks = n.div_ceil(WARPS * 32 / step.weights().count());
         let (variant, params) = start("experts_tiles", step, blocks);
-        let (variant, params) = (variant.define("TILE", TILE), params.view(&order).view(&tiles));
+        let is_paired = has_integer_codes(&step.weight)
+            && step.weights().all(|own| own.dtype == step.weight.dtype)
+            && is_aligned(step, 32);
+        let variant = variant.define("TILE", TILE).define("PAIRED", is_paired);
+        let params = params.view(&order).view(&tiles);
         self.launch(variant, in_warps(most * blocks, WARPS), params);
     }
 }

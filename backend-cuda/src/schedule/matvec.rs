@@ -106,7 +106,7 @@ fn in_f32(target: Target, linear: &Linear) -> Tiling {
     Tiling { variant, threads, rows: tile, columns: rows >> usize::from(linear.gate.is_some()) }
 }
 
-fn has_integer_codes(weight: &View) -> bool {
+pub fn has_integer_codes(weight: &View) -> bool {
     weight.dtype.blocks().is_some_and(|own| !matches!(own.codes, Codes::Floats { .. }))
 }
 

@@ -3,7 +3,8 @@
 use heapwise_backend::{Combine, DType, GroupedLinear, Norm, Route, View};
 
 use super::matmul::PAIR;
-use super::{Launcher, Matrices, THREADS, shape};
+use super::skinny::{Skinny, Wanted};
+use super::{Launcher, THREADS, shape};
 use crate::launch::Launch;
 
 /// The most experts that workgroup memory has a place for.
@@ -12,10 +13,8 @@ const MAX_EXPERTS: usize = 1024;
 const MAX_DEPTH: usize = 1 << 17;
 const MAX_SORTED: usize = 1 << 22;
 const MATVEC_THREADS: usize = 128;
-/// The rows of x in a tile, and the elements along k that it holds at a time.
+/// The rows of x in a tile of `experts/tiled.wgsl`.
 const TILE: usize = 32;
-/// The rows of weights in a tile of cooperative matrices: a tile's side for each subgroup.
-const MATRIX_WEIGHTS: usize = 4 * TILE;
 
 impl Launcher<'_> {
     pub(super) fn route(&self, step: &Route) -> Option<Launch> {
@@ -45,14 +44,16 @@ impl Launcher<'_> {
                 self.grouped_integers(step).unwrap_or_else(|| self.grouped_matvec(step)),
             ]);
         }
+        let skinny = self.grouped_skinny(step);
+        let height = skinny.map_or(TILE, Skinny::rows);
         let order = self.scratch(0, DType::U32, &[pairs]);
-        let tiles = self.scratch(1, DType::U32, &[step.most_tiles(TILE), 4]);
+        let tiles = self.scratch(1, DType::U32, &[step.most_tiles(height), 4]);
         let mut sort = Launch::new("experts/sort", THREADS, 1);
-        sort.set("capacity", experts.next_power_of_two() + 1).set("tile", TILE);
+        sort.set("capacity", experts.next_power_of_two() + 1).set("tile", height);
         sort.param("pairs", pairs).param("most_tiles", tiles.shape[0]);
         choice_of_experts(&mut sort, step);
         sort.input("ids", &step.ids, 1).output("order", &order, 1).output("tiles", &tiles, 4);
-        Some(vec![sort, self.grouped_tiles(step, &order, &tiles)])
+        Some(vec![sort, grouped_tiles(step, skinny, &order, &tiles)])
     }
 
     fn grouped_integers(&self, step: &GroupedLinear) -> Option<Launch> {
@@ -100,25 +101,33 @@ impl Launcher<'_> {
         launch
     }
 
-    fn grouped_tiles(&self, step: &GroupedLinear, order: &View, tiles: &View) -> Launch {
-        let staged = (TILE + MATRIX_WEIGHTS) * (TILE / 8 + 1) + TILE * (MATRIX_WEIGHTS / 4 + 1);
-        let suits = |&Matrices { m, n, k, subgroup, .. }: &Matrices| {
-            m.max(n).max(k) <= TILE && subgroup <= TILE && self.fits(staged)
-        };
-        let matrices = self.matrices().filter(|own| step.x.dtype == DType::F16 && suits(own));
-        let (kernel, threads, weight_rows, lanes) = match matrices {
-            Some(own) => ("experts/cooperative", 4 * own.subgroup, MATRIX_WEIGHTS, [8, 4]),
-            None => ("experts/tiled", 128, 2 * TILE, [4, 2]),
-        };
-        let columns = weight_rows / step.weights().count();
-        let blocks = step.out.shape[2].div_ceil(columns);
-        let mut launch = Launch::new(kernel, threads, tiles.shape[0] * blocks);
-        matrices.into_iter().for_each(|own| own.configure(&mut launch));
-        launch.set("tile_columns", columns).param("most_tiles", tiles.shape[0]);
-        launch.input("order", order, 1).input("tiles", tiles, 4);
-        operands(&mut launch, step, blocks, lanes);
-        launch
+    fn grouped_skinny(&self, step: &GroupedLinear) -> Option<Skinny> {
+        let matrices = self.matrices().filter(|_| step.x.dtype == DType::F16)?;
+        // A second tile of an expert would decode its weights again.
+        let rows = if step.ids.len() >= 24 * step.all_experts { 48 } else { 32 };
+        let wanted = Wanted { rows, across: 4, along: 1 };
+        self.skinny(matrices, step.weights(), step.gate.as_ref(), wanted)
     }
+}
+
+fn grouped_tiles(
+    step: &GroupedLinear,
+    skinny: Option<Skinny>,
+    order: &View,
+    tiles: &View,
+) -> Launch {
+    let (kernel, threads, weight_rows, lanes) = match skinny {
+        Some(own) => ("experts/cooperative", own.threads(), own.weight_rows(), [own.piece, 4]),
+        None => ("experts/tiled", 128, 2 * TILE, [4, 2]),
+    };
+    let columns = weight_rows / step.weights().count();
+    let blocks = step.out.shape[2].div_ceil(columns);
+    let mut launch = Launch::new(kernel, threads, tiles.shape[0] * blocks);
+    skinny.into_iter().for_each(|own| own.configure(&mut launch, step.x.shape[2]));
+    launch.set("tile_columns", columns).param("most_tiles", tiles.shape[0]);
+    launch.input("order", order, 1).input("tiles", tiles, 4);
+    operands(&mut launch, step, blocks, lanes);
+    launch
 }
 
 fn choice_of_experts(launch: &mut Launch, step: &GroupedLinear) {

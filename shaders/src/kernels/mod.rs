@@ -16,6 +16,7 @@ mod rope;
 mod rows;
 mod sample;
 mod segment_sum;
+mod skinny;
 mod sort;
 mod windows;
 

@@ -92,5 +92,7 @@ fn bits_i16(value: i32) -> u32 {
 fn bytes_less(bytes: u32, zero: f32) -> vec4f {
     const POWERS = vec2f(0x1p23f, 0x1p15f).xyxy;
     let fields = vec2u(bytes, bytes >> 16u).xxyy & vec2u(0xffu, 0xff00u).xyxy;
-    return bitcast<vec4f>(fields | vec2u(0x4b000000u, 0x47000000u).xyxy) - (POWERS + zero);
+    // An instruction has room for one constant. With the powers in registers, one both masks and joins.
+    let powers = bitcast<vec2u>(vec2f(opaque(0x4b000000u), opaque(0x47000000u)));
+    return bitcast<vec4f>(fields | powers.xyxy) - (POWERS + zero);
 }

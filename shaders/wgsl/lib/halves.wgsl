@@ -41,6 +41,20 @@ fn halves_{{ name }}(raw: {{ name }}_raw) -> vec4u {
 }
 #endmacro
 
+// Defines `span_halves`: eight elements as f16, from the codes of `spans.wgsl`.
+#macro spans_as_halves()
+fn span_halves(codes: vec2u, factors: vec2f) -> vec4u {
+    // A code in the last places of the f16 1024 is a float with no conversion, which is slow.
+    let bytes = vec4u(codes, codes >> vec2u(8u)).xzyw & vec4u(0x00ff00ffu);
+    let raised = bytes | vec4u(bitcast<u32>(opaque(0x64006400u)));
+    let rest = fma(-1024.0, factors.x, factors.y);
+#for i in range(4)
+    let pair{{ i }} = fma(unpack2x16float(raised[{{ i }}]), vec2f(factors.x), vec2f(rest));
+#endfor
+    return pack_halves(mat2x4f(vec4f(pair0, pair1).xzyw, vec4f(pair2, pair3).xzyw));
+}
+#endmacro
+
 // Declares workgroup memory for f16 factors, and `put_NAME` to fill it. Sizes, places and pitches
 // count groups of eight elements.
 #macro factors(name, octets)

@@ -3,14 +3,6 @@
 // The bits of 2^-100, which keeps a unit and its reciprocal normal.
 const SMALLEST = 0x0d800000u;
 
-// An element is its code times the span's scale, plus its shift.
-struct Spans {
-    codes0: vec4u,
-    codes1: vec4u,
-    scales: vec2f,
-    shifts: vec2f,
-}
-
 struct Integers {
     high: vec4u,
     low: vec4u,

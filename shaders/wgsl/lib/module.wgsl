@@ -29,7 +29,7 @@ var<immediate> params: Params;
 
 #include "lib/finite.wgsl"
 #include "lib/formats.wgsl"
-#set declared = namespace(words=[])
+#set declared = namespace(words=[], spans=false)
 #for operand in operands
 #include "lib/operand.wgsl"
 #endfor

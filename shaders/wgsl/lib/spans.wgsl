@@ -20,6 +20,17 @@
 #endif
 #endfor
 
+#if not declared.spans
+#set declared.spans = true
+// An element is its code times the span's scale, plus its shift.
+struct Spans {
+    codes0: vec4u,
+    codes1: vec4u,
+    scales: vec2f,
+    shifts: vec2f,
+}
+#endif
+
 struct {{ name }}_raw {
     // The first span's place in its block, and the block's first byte in its word.
     place: u32,

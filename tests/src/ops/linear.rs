@@ -206,6 +206,7 @@ const QUANTIZED_PLAIN: &[Row<Layer>] = &[
 
     heavy("millions_of_weights",  &[F16.with(Q4_K)],  mkn(1, 2048, 4101)),
     large("batch",                EACH_FORMAT,        mkn(16, 1024, 300)),
+    large("batch_of_millions",    &[F16.with(Q4_K), F16.with(Q8_0)], mkn(5, 3840, 2301)),
     large("many_outputs",         &[F16.with(Q8_0), F32.with(Q4_K), F16.with(Q4_K)], mkn(1, 2304, 9001)),
     large("decode",               EACH_FORMAT,        mkn(1, 4096, 2050)),
     large("large_tiles",          &[F16.with(Q8_0), BF16.with(Q4_K)], mkn(515, 256, 4100)),
@@ -220,7 +221,11 @@ const QUANTIZED_FUSED: &[Row<Layer>] = &[
     row("tiles_of_two_formats",   &[F16.with(Q5_0)],  Layer { last: Some(Q8_0), ..mkn(40, 256, 32).and(16).and(16).normed() }),
     row("beside_a_float_part",    &[F32.with(Q4_0)],  Layer { last: Some(F16), ..mkn(1, 256, 8).and(24).plus(Addend::Bias) }),
     row("tiles_gate",             &[F16.with(Q8_0)],  mkn(65, 256, 48).gated(Silu)),
+    row("batch_gate",             &[F16.with(Q5_K)],  mkn(19, 768, 41).gated(Silu).normed()),
+    row("batch_of_two_formats",   &[F16.with(Q4_K)],  Layer { last: Some(Q6_K), ..mkn(16, 256, 32).and(16).and(17).plus(Addend::Bias) }),
 
+    large("wide_batch_gated",        &[F16.with(Q4_K)], mkn(17, 512, 8501).gated(Silu).normed()),
+    large("batch_in_three_parts",    &[F16.with(Q4_K)], Layer { last: Some(Q6_K), ..mkn(6, 2048, 2048).and(1027).and(1024).plus(Addend::Residual) }),
     large("integers_gated",          &[F16.with(Q4_K), BF16.with(Q3_K)], mkn(1, 2304, 1901).gated(Silu).normed()),
     large("integers_in_three_parts", &[F16.with(Q4_K)], Layer { last: Some(Q6_K), ..mkn(1, 4096, 1024).and(515).and(512).normed().plus(Addend::Bias) }),
     large("bytes_gated_in_one_pass", &[F16.with(Q8_0)], mkn(1, 4096, 2049).gated(Silu).normed()),

@@ -17,19 +17,21 @@ const BUSY_THREADS: usize = 1536;
 const MAX_BATCH: usize = 16;
 const MAX_TILE_ROWS: usize = 4;
 
-/// Whether `lib/spans.wgsl` can read a type.
-fn has_spans(Blocks { codes, levels, .. }: &Blocks) -> bool {
-    let Codes::Integers(codes) = codes else { return false };
-    codes.low.bits < 8 && levels.is_none() && codes.high.is_none_or(|high| high.width >= 16)
+/// Whether `lib/spans.wgsl` can read it.
+pub fn has_spans(weight: &View) -> bool {
+    let Some(Blocks { codes: Codes::Integers(codes), levels: None, .. }) = weight.dtype.blocks()
+    else {
+        return false;
+    };
+    codes.low.bits < 8
+        && codes.high.is_none_or(|high| high.width >= 16)
+        && weight.has_aligned_rows(PAIR)
 }
 
 impl Launcher<'_> {
     /// Activations of 16 bits lose nothing that matters as integers of 16 bits.
     pub(in crate::kernels) fn takes_integers(&self, x: &View, weight: &View) -> bool {
-        self.capabilities.integer_dot_products
-            && x.dtype != DType::F32
-            && weight.dtype.blocks().is_some_and(has_spans)
-            && weight.has_aligned_rows(PAIR)
+        self.capabilities.integer_dot_products && x.dtype != DType::F32 && has_spans(weight)
     }
 
     pub(super) fn integer_matvec(&self, linear: &Linear) -> Option<Launch> {

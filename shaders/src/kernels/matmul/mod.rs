@@ -2,6 +2,7 @@
 
 mod integers;
 mod matvec;
+mod skinny;
 mod tiles;
 
 use heapwise_backend::{Convolution, DType, Layout, Linear, LinearPart, MatMul, View};
@@ -9,7 +10,7 @@ use minijinja::Value;
 
 use super::{Launcher, Matrices, shape, windows, with_axis};
 use crate::launch::Launch;
-pub(super) use integers::PAIR;
+pub(super) use integers::{PAIR, has_spans};
 pub(super) use tiles::has_tile;
 
 /// The longest sum in one launch. lavapipe cuts a thread's loops off at 65,535 turns in all.
@@ -71,6 +72,10 @@ impl Launcher<'_> {
         let operand = linear.epilogue.as_mut().and_then(|own| own.operand.as_mut());
         for matrix in matrices.chain(gate).chain(operand).chain([&mut linear.x]) {
             *matrix = with_axis(matrix, 0);
+        }
+        if let Some(launch) = self.skinny_gemm(&linear) {
+            // Each workgroup would repeat the norm.
+            return (linear.norm.is_none() && linear.x.shape[2] <= MAX_DEPTH).then_some(launch);
         }
         // A tile would repeat the norm for each block of columns, and fetches all weights alike.
         let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
