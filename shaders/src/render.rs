@@ -54,6 +54,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/halves",
     "lib/i64",
     "lib/integers",
+    "lib/intrinsics",
     "lib/math",
     "lib/module",
     "lib/operand",

@@ -109,14 +109,18 @@ impl Launcher<'_> {
         let (steps, widest) = if self.capabilities.software { (1, 64) } else { (2, 256) };
         let (subgroups, sharers) = (2 * steps, subgroup / m);
         let queries = subgroups * m;
-        let keys = (steps * n).max(k).max(8 * sharers).max(queries / 2);
-        let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
-        if !width.is_multiple_of(keys) || width > widest || !self.fits(memory) {
-            return None;
-        }
+        let least = (2 * n).max(k).max(8 * sharers).max(queries / 2);
+        let runs = |&keys: &usize| {
+            let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
+            width.is_multiple_of(keys) && width <= widest && self.fits(memory)
+        };
+        // Narrow heads leave the registers for more keys between two barriers.
+        let keys =
+            [if width <= 64 { steps * least } else { least }, least].into_iter().find(runs)?;
         let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
         matrices.configure(&mut launch);
         launch.reduction_group(self.capabilities, sharers).set("keys", keys);
+        launch.set("half_sums", matrices.have_half_sums(self.capabilities));
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
         bind_bias(&mut launch, step, 4);
         bind(&mut launch, step, &Results::of(step));

@@ -47,6 +47,11 @@ impl Matrices {
             && has_tile(device, self)
     }
 
+    /// Whether the device has sums of this shape in f16 too.
+    pub fn have_half_sums(self, device: &Capabilities) -> bool {
+        device.matrices.contains(&MatrixShape { accumulator: DType::F16, ..self.shape })
+    }
+
     pub fn configure(self, launch: &mut Launch) {
         launch.shader.subgroups = true;
         launch.shader.matrices = Some(self.shape);

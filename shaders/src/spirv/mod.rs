@@ -39,6 +39,8 @@ pub fn words(module: &Module) -> Result<Vec<u32>, String> {
     repair::repair(&mut instructions);
     if let Some(shape) = module.matrices {
         extend::reshape_matrices(&mut instructions, &mut words[BOUND], shape);
+        extend::define_intrinsics(&mut instructions);
+        extend::order_subgroups(&mut instructions);
     }
     if module.arithmetic == Arithmetic::ExactF16 {
         extend::control_f16(&mut instructions);
@@ -54,7 +56,8 @@ fn translate(source: &str, arithmetic: Arithmetic) -> Result<Vec<u32>, String> {
         .map_err(|error| error.emit_to_string(source))?;
     let options = spv::Options {
         lang_version: (1, 3),
-        flags: spv::WriterFlags::empty(),
+        // It gives the names by which intrinsics are found.
+        flags: spv::WriterFlags::DEBUG,
         capabilities: Some(CAPABILITIES.into_iter().collect()),
         bounds_check_policies: naga::proc::BoundsCheckPolicies::default(),
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,

@@ -127,6 +127,7 @@ const ROWS: &[Row<Attention>] = &[
     row("past_does_not_wrap",          &[F32],      over([3, 2, 2, 64], 40, 1, After(EXTREMES))),
     row("decode_scores_past_exp",      &[F32],      Attention { mean: 3.0, ..over([1, 1, 2, 64], 700, 1, All) }),
     row("prefill_maximum_moves",       &[F16],      Attention { sharpness: 40.0, ..over([1, 32, 2, 64], 200, 1, All) }).also(&SHARDED),
+    row("maximum_moves_now_and_then",  &[F16],      Attention { sharpness: 5.0, ..over([1, 32, 2, 64], 900, 1, All) }),
     row("flat_scores_sum_in_f32",      &[F16],      Attention { sharpness: 0.0, ..over([1, 16, 1, 64], 3000, 1, All) }),
     row("no_keys",                     &[F32],      over([1, 2, 2, 16], 0, 1, All)),
     row("no_tokens",                   &[F16],      over([1, 0, 2, 16], 8, 1, Causal)),
