@@ -32,12 +32,15 @@ KERNEL __launch_bounds__(1024) experts_route(PARAMS p) {
     const i32 key = sortable(logit);
     reinterpret_cast<i32*>(keys)[own] = key;
     __syncthreads();
-    u32 rank = 0;
-    _Pragma("unroll 8") for (u32 first = 0; first < blockDim.x; first += 4) {
-        const int4 quad = keys[first / 4];
-        const i32 others[4] = {quad.x, quad.y, quad.z, quad.w};
-        UNROLL for (u32 i = 0; i < 4; i++) rank += others[i] > key - i32(first + i < own);
+    // An equal key comes first only if its expert does.
+    const int4 near = keys[own / 4];
+    u32 counts[4] = {own % 4 > 0 && near.x == key, own % 4 > 1 && near.y == key, own % 4 > 2 && near.z == key, 0};
+    _Pragma("unroll 8") for (u32 quad = 0; quad < blockDim.x / 4; quad++) {
+        const int4 others = keys[quad];
+        const i32 bar = key - i32(quad < own / 4);
+        counts[0] += others.x > bar, counts[1] += others.y > bar, counts[2] += others.z > bar, counts[3] += others.w > bar;
     }
+    const u32 rank = counts[0] + counts[1] + counts[2] + counts[3];
     ranked[rank] = logit;
     if (rank < p.choices) *p.ids.at(token, rank) = own;
     __syncthreads();

@@ -10,6 +10,8 @@ use crate::launch::Launch;
 
 /// The most columns that one thread of a reduction combines, or twice as many across rows.
 const COLUMNS_PER_THREAD: usize = 64;
+/// The threads of a compute unit that keep enough loads in flight, at one each.
+const BUSY_THREADS: usize = 1024;
 /// The most nodes over all of a thread's elements. More would compile slowly, and gain nothing.
 const MAX_REPEATED_NODES: usize = 384;
 
@@ -59,7 +61,9 @@ impl Launcher<'_> {
                 {
                     (columns.isqrt() + 1).min(COLUMNS_PER_THREAD)
                 }
-                true => 2 * COLUMNS_PER_THREAD,
+                true => (reduction_groups * columns / (self.units() * BUSY_THREADS))
+                    .next_power_of_two()
+                    .clamp(COLUMNS_PER_THREAD / 2, 2 * COLUMNS_PER_THREAD),
                 false => reduction_group * COLUMNS_PER_THREAD / lanes,
             };
             let chunks = groups.div_ceil(chunk_groups);

@@ -1,7 +1,7 @@
 // route: the greatest logits of each token, and their softmax
 //
 // Tiling: a workgroup takes a token. Each thread finds the rank of an expert by counting those before it.
-var<workgroup> keys: array<i32, {{ capacity }}>;
+var<workgroup> keys: array<vec4i, {{ capacity // 4 }}>;
 // The logits, the greatest first.
 var<workgroup> ranked: array<f32, {{ capacity }}>;
 
@@ -18,20 +18,26 @@ fn share(rank: u32) -> f32 {
 }
 
 fn run(token: u32, thread: u32) {
-    for (var expert = thread; expert < {{ capacity }}u; expert += THREADS) {
-        let key = sortable(load_logits(token, min(expert, params.experts - 1u)));
-        keys[expert] = select(-0x7fffffff, key, expert < params.experts);
+    for (var quad = thread; quad < {{ capacity // 4 }}u; quad += THREADS) {
+        let experts = 4u * quad + vec4u(0u, 1u, 2u, 3u);
+        let at = min(experts, vec4u(params.experts - 1u));
+        let own = vec4i({% for lane in "xyzw" %}sortable(load_logits(token, at.{{ lane }})), {% endfor %});
+        keys[quad] = select(vec4i(-0x7fffffff), own, experts == at);
     }
     workgroupBarrier();
     for (var expert = thread; expert < params.experts; expert += THREADS) {
-        let key = keys[expert];
-        var rank = 0u;
-        for (var first = 0u; first < {{ capacity }}u; first += 16u) {
-#for i in range(16)
-            rank += u32(keys[first + {{ i }}u] > key - i32(first + {{ i }}u < expert));
+        let logit = load_logits(token, expert);
+        let key = sortable(logit);
+        // An equal key comes first only if its expert does.
+        var counts = vec4u(keys[expert / 4u] == vec4i(key)) & vec4u(vec4u(0u, 1u, 2u, 3u) < vec4u(expert % 4u));
+        // A constant bound would be unrolled, and code that runs once takes longer to fetch than to run.
+        for (var first = 0u; 4u * first < params.experts; first += 4u) {
+#for i in range(4)
+            counts += vec4u(keys[first + {{ i }}u] > vec4i(key - i32(first + {{ i }}u < expert / 4u)));
 #endfor
         }
-        ranked[rank] = load_logits(token, expert);
+        let rank = counts.x + counts.y + counts.z + counts.w;
+        ranked[rank] = logit;
         if rank < params.choices {
             store_ids(token, rank, i32(expert));
         }

@@ -28,23 +28,51 @@ fn head(at: u32, end: u32) -> vec2u {
 }
 
 // How many of the first `rank` keys of a merge come from its first run, which the second one follows.
-#for keys in (["tile"] if in_tiles else ["tile", "source"])
-fn split_{{ keys }}(start: u32, lengths: vec2u, rank: u32) -> u32 {
+fn split(start: u32, lengths: vec2u, rank: u32) -> u32 {
     var low = rank - min(rank, lengths.y);
     var high = min(rank, lengths.x);
     while low < high {
         let middle = (low + high) / 2u;
-        let is_past = i64_less(load_{{ keys }}(start + lengths.x + rank - 1u - middle), load_{{ keys }}(start + middle));
+        let is_past = i64_less(load_tile(start + lengths.x + rank - 1u - middle), load_tile(start + middle));
         high = select(high, middle, is_past);
         low = select(middle + 1u, low, is_past);
     }
     return low;
 }
-#endfor
+
+#if not in_tiles
+// The same for both ends of the tile, in two runs of the source. Each end has PROBES threads, which try as many
+// places at once, and count in `tile` those that the split has passed.
+fn split_far(origin: u32, half: u32, before: u32, thread: u32) -> vec2u {
+    const PROBES = 16u;
+    let side = thread / PROBES % 2u;
+    let rank = before + side * TILE;
+    var low = rank - min(rank, half);
+    let high = min(rank, half);
+    // The split is at most `span` places past `low`.
+    for (var span = half; span > 0u; span /= PROBES) {
+        let step = span / PROBES + 1u;
+        let at = low + (thread % PROBES + 1u) * step - 1u;
+        if thread < 2u * PROBES {
+            tile[thread].x = u32(at < high && !i64_less(load_source(origin + half + rank - 1u - at), load_source(origin + at)));
+        }
+        workgroupBarrier();
+        if thread < 2u * PROBES {
+            low += step * ({% for i in range(16) %}{{ " + " if i }}tile[side * PROBES + {{ i }}u].x{% endfor %});
+        }
+        workgroupBarrier();
+    }
+    if thread == 0u || thread == PROBES {
+        tile[side].x = low;
+    }
+    workgroupBarrier();
+    return vec2u(tile[0].x, tile[1].x);
+}
+#endif
 
 // Puts the keys of a merge, from `rank` on, in a thread's places.
 fn merge(thread: u32, start: u32, lengths: vec2u, rank: u32) {
-    let taken = split_tile(start, lengths, rank);
+    let taken = split(start, lengths, rank);
     let ends = start + vec2u(lengths.x, lengths.x + lengths.y);
     var at = vec2u(start + taken, ends.x + rank - taken);
     var a = head(at.x, ends.x);
@@ -94,11 +122,7 @@ fn run(group: u32, thread: u32) {
     let half = params.size / 2u;
     let before = start & (params.size - 1u);
     let origin = start - before;
-    if thread < 2u {
-        tile[thread] = vec2u(split_source(origin, vec2u(half), before + thread * TILE));
-    }
-    workgroupBarrier();
-    let ends = vec2u(tile[0].x, tile[1].x);
+    let ends = split_far(origin, half, before, thread);
     let length = ends.y - ends.x;
 #for i in range(each)
     let at{{ i }} = thread + {{ i }}u * THREADS;
