@@ -79,7 +79,7 @@ pub struct Settings {
     pub model: (String, ModelSource),
     /// The type of activations, or `None` for each device's fastest.
     pub dtype: Option<DType>,
-    /// Unless it is empty, only rows whose name contains one of these run.
+    /// Unless it is empty, only rows whose name contains one of these run. `$` is a name's end.
     pub only: Vec<String>,
     /// The samples of each figure. There is always at least one.
     pub samples: usize,
@@ -151,6 +151,7 @@ impl Settings {
 
     /// Whether a row of this name runs.
     pub fn wants(&self, work: &str) -> bool {
+        let work = format!("{work}$");
         self.only.is_empty() || self.only.iter().any(|part| work.contains(part))
     }
 }
@@ -160,5 +161,17 @@ impl Sizes {
     pub fn lengths(&self) -> impl Iterator<Item = usize> + use<> {
         let depth = self.depth;
         (0..5).map(move |doublings| (depth / 2) << doublings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dollar_tells_a_row_from_those_that_start_with_its_name() {
+        let settings = Settings { only: vec!["8 GiB$".into()], ..Settings::small() };
+        assert!(settings.wants("decode in 8 GiB"));
+        assert!(!settings.wants("decode in 8 GiB, by the CPU"));
     }
 }

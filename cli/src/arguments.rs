@@ -262,7 +262,7 @@ pub struct Bench {
     /// The type of activations and the cache [default: the device's fastest; f32 on the CPU]
     #[arg(long)]
     pub dtype: Option<Float>,
-    /// Keep only the rows whose name contains this. Repeat it for more
+    /// Keep only the rows whose name contains this, where $ is its end. Repeat it for more
     #[arg(long, value_name = "TEXT")]
     pub only: Vec<String>,
     /// The samples of each figure
