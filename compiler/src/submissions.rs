@@ -39,7 +39,7 @@ pub(crate) fn divide(
 ) -> (Vec<Part>, Vec<Command>) {
     let steps = std::mem::take(&mut assigned.steps);
     let is_out_of_reach = |shard: &crate::Shard| {
-        !context.target.reads_host_memory
+        !context.target.limits.reads_host_memory
             && context.sharding(tensors, shard.tensor).residency == Residency::Host
     };
     let mut divider = Divider {

@@ -113,11 +113,13 @@ impl Pass<'_> {
         }
         let straddles = |view: &&View| self.sharding(view).shard_of(view).is_none();
         if let Some(operand) = operands.iter().position(straddles) {
-            let view = operands[operand];
-            let long_axes = (0..view.rank()).filter(|&axis| view.shape[axis] > 1);
-            let outermost = long_axes.max_by_key(|&axis| view.strides[axis]).unwrap_or(0);
-            let runs = self.sharding(view).runs(view, outermost);
-            split(self.steps, step, operand, outermost, &runs);
+            let (view, axis) = (operands[operand], outermost(operands[operand]));
+            let runs = self.sharding(view).runs(view, axis);
+            split(self.steps, step, operand, axis, &runs);
+            return Ok(true);
+        }
+        if let Some((operand, axis, runs)) = stream::pieces(self.steps, step, self.context) {
+            split(self.steps, step, operand, axis, &runs);
             return Ok(true);
         }
         if let Some((sum, runs)) = long_sums::blocks(step, target) {
@@ -178,6 +180,12 @@ impl Pass<'_> {
         }
         self.done.steps.push(step);
     }
+}
+
+/// The axis with the greatest stride, of those with several indices.
+fn outermost(view: &View) -> usize {
+    let long_axes = (0..view.rank()).filter(|&axis| view.shape[axis] > 1);
+    long_axes.max_by_key(|&axis| view.strides[axis]).unwrap_or(0)
 }
 
 /// The two sides of a copy of quantised blocks, as words, or else as bytes.

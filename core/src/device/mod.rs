@@ -245,7 +245,8 @@ impl Device {
 
     pub(crate) fn limits(&self) -> Limits {
         let (max_buffer, capacity) = (self.max_buffer(), self.0.device_pool.capacity);
-        Limits { max_buffer, capacity, max_workspace: u64::MAX }
+        let reads_host_memory = self.info().reads_host_memory;
+        Limits { max_buffer, capacity, max_workspace: u64::MAX, reads_host_memory }
     }
 
     /// Calls `attempt` with the largest size of buffer, then with smaller ones while the driver

@@ -38,7 +38,6 @@ pub(super) fn compile(
         limits,
         pace: device.0.pace,
         is_cpu: device.info().kind == DeviceKind::Cpu,
-        reads_host_memory: device.info().reads_host_memory,
         can_wait: !cfg!(target_family = "wasm"),
         can_offload: !cfg!(target_family = "wasm") && device.0.overflow.is_allowed(),
         supports: if device.0.kernels == KernelSet::Primitive { None } else { Some(&supports) },

@@ -155,6 +155,25 @@ fn a_ring_that_small_weights_have_filled_grows_by_one_large_slot() {
 }
 
 #[test]
+fn quantised_experts_are_read_in_one_launch_and_still_copied_in_pieces() {
+    let device = Dry::default().open(|options| options.budget = Some(3072 * MIB));
+    let host = device.with_residency(Residency::Host);
+    // 136 MiB.
+    let experts = Tensor::zeros(&host, DType::Q8_0, &[64, 1024, 2048]).unwrap();
+    for (tokens, products, most_bytes) in [(1, 1, MIB), (256, 5, 97 * MIB)] {
+        let x = Tensor::zeros(&device, DType::F16, &[tokens, 1, 2048]).unwrap();
+        let inputs = [x, Tensor::zeros(&device, DType::I32, &[tokens, 4]).unwrap()];
+        let before = device.memory().device.in_use;
+        let program =
+            compile(&inputs, &[], |x, _| Ok(vec![nn::grouped_linear(&x[0], &experts, &x[1])?]));
+        let program = program.unwrap();
+        let count = program.kernels().filter(|&name| name == "grouped_linear").count();
+        assert_eq!(count, products, "{program}");
+        assert!(device.memory().device.in_use - before <= most_bytes + 2 * MIB, "{program}");
+    }
+}
+
+#[test]
 fn with_room_for_a_ring_each_copy_starts_as_soon_as_its_slot_has_been_read() {
     let dry = Dry::default();
     let device = dry.open(|options| options.budget = Some(3072 * MIB));

@@ -8,6 +8,7 @@ use crate::lab::Lab;
 
 promises![
     a_weight_past_the_budget_runs_from_host_memory,
+    experts_larger_than_one_copy_run_from_host_memory,
     streamed_weights_wait_for_their_turn_in_the_ring,
     a_streamed_weight_is_read_after_the_work_that_wrote_it,
     tensors_overflow_once_the_reserve_is_reached,
@@ -34,6 +35,25 @@ fn a_weight_past_the_budget_runs_from_host_memory(lab: &Lab) -> Outcome {
     }
     let gathered = nn::embedding(&weight, &vector(&device, &[0, 127, 128, 999])?)?;
     assert_same(&gathered.narrow(1, 1023, 1)?.to_vec::<f32>()?, &[0.0, 127.0, 128.0, 246.0]);
+    Ok(())
+}
+
+/// One token reads them in place, and many from copies of a few experts each.
+fn experts_larger_than_one_copy_run_from_host_memory(lab: &Lab) -> Outcome {
+    let (device, [experts, n, k]) = (lab.device()?, [9, 1024, 4096]);
+    let blocks = (1..=experts).map(|scale| {
+        let block = [&f16::from_f32(scale as f32).to_le_bytes()[..], &[1; 32]].concat();
+        block.repeat(n * k / 32)
+    });
+    let (host, bytes) = (device.with_residency(Residency::Host), Vec::from_iter(blocks).concat());
+    let weight = Tensor::from_bytes(&host, DType::Q8_0, &[experts, n, k], &bytes)?;
+    for tokens in [1, 36] {
+        let ids = Vec::from_iter((0..tokens).map(|token| 8 - token % 9));
+        let ones = Tensor::full(&device, DType::F32, &[ids.len(), k], 1)?;
+        let product = nn::grouped_linear(&ones, &weight, &vector(&device, &ids)?)?;
+        let sums = ids.iter().flat_map(|id| vec![(id + 1) as f32 * k as f32; n]);
+        assert_same(&product.to_vec::<f32>()?, &Vec::from_iter(sums));
+    }
     Ok(())
 }
 
