@@ -53,7 +53,10 @@ fn vulkan(subgroup: u32, has_f16: bool, matrices: Option<[u32; 3]>) -> Capabilit
 
 /// An AMD card under RADV, in its default wave size.
 pub fn amd(has_f16: bool, has_matrices: bool) -> Capabilities {
-    vulkan(64, has_f16, has_matrices.then_some([16; 3]))
+    let mut capabilities = vulkan(64, has_f16, has_matrices.then_some([16; 3]));
+    let sums = capabilities.matrices.first().map(|&own| MatrixShape { accumulator: F16, ..own });
+    capabilities.matrices.extend(sums);
+    capabilities
 }
 
 /// An Intel Arc card, whose matrices have 8 or 16 columns.

@@ -23,8 +23,14 @@ pub fn with_matrices([m, n, k]: [u32; 3], subgroup: u32) -> Capabilities {
     capabilities
 }
 
+/// The device, with sums in f16 too.
+pub fn with_half_sums(mut capabilities: Capabilities) -> Capabilities {
+    capabilities.matrices.push(MatrixShape { accumulator: DType::F16, ..capabilities.matrices[0] });
+    capabilities
+}
+
 pub fn h100() -> Capabilities {
-    let mut capabilities = with_matrices([16; 3], 32);
+    let mut capabilities = with_half_sums(with_matrices([16; 3], 32));
     capabilities.arithmetic = Arithmetic::ExactF16;
     capabilities.compute_units = Some(132);
     capabilities

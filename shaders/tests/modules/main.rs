@@ -23,6 +23,7 @@ fn validate(capabilities: &Capabilities, module: &Module) {
     let mut features = Features::default();
     features.set(Features::SHADER_FLOAT16, capabilities.shader_f16);
     features.set(Features::SUBGROUP, capabilities.subgroups.is_some() && module.uses_subgroups);
+    features.set(Features::SUBGROUP_BARRIER, module.matrices.is_some());
     features.set(Features::COOPERATIVE_MATRIX, !capabilities.matrices.is_empty());
     features.set(Features::IMMEDIATES, module.params == ParamsPath::Immediate);
     Validator::new(ValidationFlags::all(), features)
@@ -33,7 +34,7 @@ fn validate(capabilities: &Capabilities, module: &Module) {
     let shared = variables.filter(|variable| variable.space == naga::AddressSpace::WorkGroup);
     let size = |ty| parsed.types[ty].inner.size(parsed.to_ctx());
     let sizes: Vec<u32> = shared.map(|variable| size(variable.ty)).collect();
-    if name.ends_with("cooperative") {
+    if module.matrices.is_some() {
         assert!(sizes.iter().all(|size| size.is_multiple_of(16)), "{name} misaligns its matrices");
         assert!(!source.contains("atomic<"), "{name} has atomics, which naga gets wrong here");
     }
@@ -87,7 +88,7 @@ fn the_ops_page_has_these_kernels() {
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 30);
+    validate_suite(devices::h100(), 31);
 }
 
 #[test]

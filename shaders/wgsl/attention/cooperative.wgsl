@@ -8,7 +8,7 @@
 // Otherwise they pass through workgroup memory, where SHARERS threads have each row.
 //
 // Preconditions:
-// - q, k and v are f16, and WIDTH is a multiple of KEYS, which is one of 2 N and of K
+// - q, k and v are f16, and WIDTH is a multiple of KEYS, which is a multiple of 2 N and of K
 // - every subgroup has SUBGROUP threads, and each thread gets a multiple of 8 scores
 // - the tile of queries has no more rows than those of the keys and values together
 #include "attention/common.wgsl"
