@@ -302,11 +302,15 @@ impl Device {
         {
             return Ok(false);
         }
-        let new = Shards::new(
-            self,
-            self.sharding(self.limits(), residency, storage.dtype, &storage.shape)?,
-            Tenure::Passing,
-        )?;
+        let allocate = |limits| {
+            let sharding = self.sharding(limits, residency, storage.dtype, &storage.shape)?;
+            Shards::new(self, sharding, Tenure::Passing)
+        };
+        // An eviction must succeed, but a tensor that is refused the device can stay where it is.
+        let new = match residency {
+            Residency::Host => self.retry_smaller(allocate)?,
+            Residency::Device => allocate(self.limits())?,
+        };
         match storage.source.get() {
             Some(source) if cfg!(target_family = "wasm") && residency == Residency::Host => {
                 transfer::upload(

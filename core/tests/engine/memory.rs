@@ -174,6 +174,22 @@ fn quantised_experts_are_read_in_one_launch_and_still_copied_in_pieces() {
 }
 
 #[test]
+fn experts_are_made_and_evicted_under_a_hidden_cap_on_host_memory() {
+    for starts_in_host in [true, false] {
+        let dry = Dry { host_cap: 32 * MIB, can_download: true, ..Dry::default() };
+        let device = dry.open(|options| options.budget = Some(1024 * MIB));
+        let first = match starts_in_host {
+            true => device.with_residency(Residency::Host),
+            false => device.with_priority(-1),
+        };
+        let experts = Tensor::zeros(&first, DType::Q8_0, &[64, 1024, 2048]).unwrap();
+        let pinned = device.with_residency(Residency::Device);
+        let _large = Tensor::zeros(&pinned, DType::U8, &[960 * MIB as usize]).unwrap();
+        assert_eq!(experts.residency(), Residency::Host);
+    }
+}
+
+#[test]
 fn with_room_for_a_ring_each_copy_starts_as_soon_as_its_slot_has_been_read() {
     let dry = Dry::default();
     let device = dry.open(|options| options.budget = Some(3072 * MIB));
