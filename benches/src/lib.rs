@@ -23,7 +23,7 @@ pub use meter::Report;
 pub use plain::PlainQwen3;
 pub use report::{Figure, Table, Unit, chart};
 pub use samples::Samples;
-pub use settings::{Settings, Suite};
+pub use settings::{Settings, Suite, keeps};
 
 /// The result of a benchmark.
 pub type Result<T> = std::result::Result<T, Error>;

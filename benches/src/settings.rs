@@ -151,9 +151,14 @@ impl Settings {
 
     /// Whether a row of this name runs.
     pub fn wants(&self, work: &str) -> bool {
-        let work = format!("{work}$");
-        self.only.is_empty() || self.only.iter().any(|part| work.contains(part))
+        keeps(&self.only, work)
     }
+}
+
+/// Whether a filter such as [`Settings::only`] keeps a row of this name.
+pub fn keeps(only: &[String], work: &str) -> bool {
+    let work = format!("{work}$");
+    only.is_empty() || only.iter().any(|part| work.contains(part))
 }
 
 impl Sizes {

@@ -285,7 +285,7 @@ pub struct Bench {
 impl Bench {
     /// Whether `--only` keeps a row.
     pub fn wants(&self, work: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|text| work.contains(text))
+        heapwise_benches::keeps(&self.only, work)
     }
 }
 

@@ -467,6 +467,8 @@ fn bench_saves_figures_that_it_can_show_again_with_a_chart_and_a_trace() {
     assert!(table.contains("small, decode 8 alone"), "{table}");
     let chart = fs::read_to_string(folder.path().join("chart.svg")).unwrap();
     assert!(chart.contains("decode 8 alone (tokens/s)"), "{chart}");
+    let (table, _) = finish(&mut bench("--from saved.json --only alone$"), 0);
+    assert!(table.contains("small, decode 8 alone"), "{table}");
 }
 
 #[test]
