@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use heapwise::prelude::*;
 use heapwise::{DeviceOptions, Tiles};
 use heapwise_benches::Suite;
+use heapwise_conformance::Partition;
 use heapwise_models::Overflow;
 
 const TRACE: &str = "heapwise-trace.json";
@@ -236,6 +237,9 @@ pub struct Conform {
     /// As --full, with every pair of a dtype and a mode
     #[arg(long, conflicts_with = "full")]
     pub exhaustive: bool,
+    /// Run only part K of N, to share a run among processes or machines
+    #[arg(long, value_name = "K/N", value_parser = partition)]
+    pub partition: Option<Partition>,
     /// Run every case with the worst arithmetic that the specs allow a GPU, on vulkan or wgpu
     #[arg(long)]
     pub worst_arithmetic: bool,
@@ -394,6 +398,14 @@ fn named_length(text: &str) -> Result<(String, usize), &'static str> {
     let parts =
         text.rsplit_once('=').and_then(|(name, length)| Some((name.into(), length.parse().ok()?)));
     parts.ok_or("write a name and a length, such as sequence_length=256")
+}
+
+fn partition(text: &str) -> Result<Partition, &'static str> {
+    let parts = text.split_once('/').and_then(|(number, count)| {
+        let (index, count) = (number.parse::<usize>().ok()?.checked_sub(1)?, count.parse().ok()?);
+        Some(Partition { index, count }).filter(|_| index < count.get())
+    });
+    parts.ok_or("write a part and the number of parts, from 1/4 to 4/4 for example")
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {

@@ -16,6 +16,7 @@ use report::BugReport;
 pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
     let mut selection = Selection::default();
     selection.filter.clone_from(&arguments.filter);
+    selection.partition = arguments.partition;
     selection.tier = match (arguments.full, arguments.exhaustive) {
         (_, true) => Tier::Exhaustive,
         (true, _) => Tier::Full,
@@ -75,7 +76,8 @@ pub fn run(arguments: &Conform, common: &Common) -> Result<()> {
     match (passed, failed) {
         (0, 0) if skipped == 0 => {
             let filter = arguments.filter.as_deref().unwrap_or_default();
-            Err(Error::Failed(format!("no case's name contains {filter:?}")))
+            let among = if arguments.partition.is_some() { " in this part" } else { "" };
+            Err(Error::Failed(format!("no case's name{among} contains {filter:?}")))
         }
         (_, 0) => Ok(printed?),
         _ => Err(Error::Failed(format!("{failed} of {} cases failed", passed + failed))),

@@ -53,3 +53,17 @@ fn a_suite_that_cannot_start_is_reported_too() {
         assert!(report["error"].as_str().unwrap().contains(reason), "{report}");
     }
 }
+
+#[test]
+fn the_parts_of_a_run_share_its_cases() {
+    let passed =
+        |part: &str| report("ada", &format!("--device cpu {part} norm::")).0["passed"].as_u64();
+    let [first, second] = ["--partition 1/2", "--partition 2/2"].map(|part| passed(part).unwrap());
+    assert!(first > 0 && second > 0);
+    assert_eq!(Some(first + second), passed(""));
+    for part in ["0/2", "3/2", "1/0", "2"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_heapwise"));
+        let output = command.args(["conform", "--partition", part]).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("number of parts"), "{part}");
+    }
+}

@@ -88,6 +88,10 @@ pub fn run(
     let mut cases = Case::list(selection.tier);
     cases.retain(|case| selection.filter.as_ref().is_none_or(|text| case.name.contains(text)));
     cases.retain(|case| lab.has_mode_of(case));
+    let mut places = 0..;
+    if let Some(part) = selection.partition {
+        cases.retain(|_| places.next().is_some_and(|place| part.holds(place)));
+    }
     let total = cases.len();
     let queue = Mutex::new(cases.into_iter());
     let next_case = || queue.lock().next();

@@ -29,6 +29,6 @@ pub use harness::{main, main_without, plans, run};
 #[doc(hidden)]
 pub use ops_page::check_ops_page;
 pub use optional::Optional;
-pub use report::{Report, Selection, Summary, Tier};
+pub use report::{Partition, Report, Selection, Summary, Tier};
 pub use trials::{BACKENDS, Trial, run_trials, run_trials_in_turn, skip, trial};
 pub use wrappers::{Fault, Faults};

@@ -1,5 +1,6 @@
 //! What to run, and what came of it.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use heapwise_core::DeviceOptions;
@@ -17,12 +18,32 @@ pub enum Tier {
     Exhaustive,
 }
 
+/// One of several parts of the cases, so that processes can share a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// From 0.
+    pub index: usize,
+    /// The number of parts.
+    pub count: NonZeroUsize,
+}
+
+impl Partition {
+    /// Neighbouring cases often need the same kernels, so they go to one part in runs of this length.
+    const RUN: usize = 16;
+
+    pub(crate) fn holds(self, place: usize) -> bool {
+        place / Self::RUN % self.count == self.index
+    }
+}
+
 /// Which cases to run. Start from `default()`, the whole quick tier.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Selection {
     /// Keeps the cases whose names contain this text.
     pub filter: Option<String>,
+    /// Keeps one part of those.
+    pub partition: Option<Partition>,
     /// How thorough the run is.
     pub tier: Tier,
     /// The options of the devices that run the op tables. A mode may lower `max_buffer`, or choose

@@ -34,6 +34,7 @@ impl<'a> BugReport<'a> {
             "arch": env::consts::ARCH,
             "tier": format!("{:?}", selection.tier).to_lowercase(),
             "filter": selection.filter.as_ref().map(|filter| anonymous(filter, &names)),
+            "partition": selection.partition.map(|part| format!("{}/{}", part.index + 1, part.count)),
             "budget": options.budget,
             "max_buffer": options.max_buffer,
             "tiles": format!("{:?}", options.tiles),
