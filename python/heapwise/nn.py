@@ -15,6 +15,7 @@ __all__ = [
     "attention",
     "avg_pool",
     "batch_norm",
+    "cached_gated",
     "cached_linear",
     "causal_conv1d",
     "conv",
@@ -119,7 +120,7 @@ def route_through_cache(directory: Tensor, slots: int, experts: Tensor, /) -> tu
     """Looks up the chosen `experts` in a cache of `slots`, which keeps those chosen most of late.
 
     Give the result to `cached_linear` once for each of their matrices. `directory` is int32
-    `[4, all experts]`, starts as zeros, and changes in place. Its last two rows count each
+    `[5, all experts]`, starts as zeros, and changes in place. Its last two rows count each
     expert's hits and misses.
     """
     _temporaries.refuse(directory, _temporaries.AS_ARGUMENT)
@@ -138,6 +139,21 @@ def cached_linear(
     _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
     operands = [handle(own) for own in (x, weight, *routes)]
     return Tensor(_native.cached_linear(handle(cache), operands))
+
+
+def cached_gated(
+    x: Tensor,
+    weights: tuple[Tensor, Tensor],
+    caches: tuple[Tensor, Tensor],
+    routes: tuple[Tensor, Tensor],
+    /,
+    activation: _Activation = "silu",
+) -> Tensor:
+    """`gated` of two `cached_linear`s in one kernel. The gate's weight and cache come first."""
+    for cache in caches:
+        _temporaries.refuse(cache, _temporaries.AS_ARGUMENT)
+    operands = [handle(own) for own in (x, *weights, *routes)]
+    return Tensor(_native.cached_gated([handle(own) for own in caches], operands, activation))
 
 
 def gated_delta_rule(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::error::Result;
@@ -66,6 +67,30 @@ impl Cell {
             let mut held = gil::lock(&cell.value)?;
             cell.version.fetch_add(1, Relaxed);
             Ok(change(held.as_mut().expect(HELD))?)
+        })
+    }
+
+    /// [`write`](Self::write) for two cells, which must be different ones.
+    pub fn write_both<T: Send>(
+        py: Python<'_>,
+        cells: [&Arc<Self>; 2],
+        change: impl FnOnce([&mut heapwise::Tensor; 2]) -> heapwise::Result<T> + Send,
+    ) -> Result<T> {
+        let [first, second] = cells.map(|cell| -> Result<_> {
+            body::require_writable(cell)?;
+            Ok(trace::shadow(py, cell, true)?.unwrap_or_else(|| cell.clone()))
+        });
+        let cells = [first?, second?];
+        if Arc::ptr_eq(&cells[0], &cells[1]) {
+            return Err(PyValueError::new_err("one tensor is given for two that change").into());
+        }
+        py.unlocked(|| {
+            // The older is locked first, so that two threads cannot wait for each other.
+            let older = usize::from(cells[1].id < cells[0].id);
+            let mut held = [gil::lock(&cells[older].value)?, gil::lock(&cells[1 - older].value)?];
+            held.swap(0, older);
+            cells.iter().for_each(|cell| _ = cell.version.fetch_add(1, Relaxed));
+            Ok(change(held.each_mut().map(|own| own.as_mut().expect(HELD)))?)
         })
     }
 }

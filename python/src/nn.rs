@@ -6,6 +6,7 @@ use heapwise::nn::{
 };
 use pyo3::prelude::*;
 
+use crate::cell::Cell;
 use crate::error::{Result, unknown};
 use crate::gil::Unlock;
 use crate::tensor::{Given, Handle, Tensor, make};
@@ -143,6 +144,21 @@ pub fn cached_linear(py: Python<'_>, cache: Handle, operands: [Given; 4]) -> Res
     let [x, weight, places, moves] = operands.map(|given| given.0);
     let routes = nn::CachedRoutes { places, moves };
     cache.0.write(py, |cache| nn::cached_linear(&x, &weight, cache, &routes)).map(Into::into)
+}
+
+#[pyfunction]
+pub fn cached_gated(
+    py: Python<'_>,
+    caches: [Handle; 2],
+    operands: [Given; 5],
+    activation: &str,
+) -> Result<Tensor> {
+    let [x, gate, up, places, moves] = operands.map(|given| given.0);
+    let (routes, activation) = (nn::CachedRoutes { places, moves }, activation_named(activation)?);
+    Cell::write_both(py, caches.each_ref().map(|own| &own.0), |caches| {
+        nn::cached_gated(&x, [&gate, &up], caches, &routes, activation)
+    })
+    .map(Into::into)
 }
 
 #[pyfunction]

@@ -2,6 +2,7 @@
 
 import heapwise as hw
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -35,13 +36,33 @@ def test_a_cache_follows_the_chosen_experts_eagerly_and_compiled():
         return hw.nn.cached_linear(our_x, our_weight, cache, routes)
 
     for function in (product, hw.compile(product)):
-        directory = hw.zeros((4, 5), dtype=hw.int32, device="cpu")
+        directory = hw.zeros((5, 5), dtype=hw.int32, device="cpu")
         cache = hw.asarray(weight[:2].numpy().copy(), device="cpu")
         for chosen in ([[4, 1]], [[1, 4]]):
             result = function(directory, cache, hw.asarray(chosen, dtype=hw.int32, device="cpu"))
             assert_close(result, (weight[torch.tensor(chosen)] @ x[..., None])[..., 0])
         assert_close(cache, weight[[4, 1]])
-        assert directory[2:].tolist() == [[0, 2, 0, 0, 1], [0, 0, 0, 0, 1]]
+        assert directory[3:].tolist() == [[0, 2, 0, 0, 1], [0, 0, 0, 0, 1]]
+
+
+def test_a_gate_goes_through_two_caches():
+    (x, gate, up), (our_x, *weights) = draw((1, 1, 4), (5, 6, 4), (5, 6, 4))
+    experts = hw.asarray([[4, 1]], dtype=hw.int32, device="cpu")
+
+    def product(directory, caches):
+        routes = hw.nn.route_through_cache(directory, 2, experts)
+        return hw.nn.cached_gated(our_x, weights, caches, routes)
+
+    gated, plain = ((own[torch.tensor([[4, 1]])] @ x[..., None])[..., 0] for own in (gate, up))
+    for function in (product, hw.compile(product)):
+        directory = hw.zeros((5, 5), dtype=hw.int32, device="cpu")
+        # The second is the older.
+        caches = [hw.asarray(own[:2].numpy().copy(), device="cpu") for own in (up, gate)][::-1]
+        assert_close(function(directory, caches), F.silu(gated) * plain)
+        assert_close(caches[0], gate[[4, 1]])
+        assert_close(caches[1], up[[4, 1]])
+    with pytest.raises(ValueError, match="one tensor is given for two"):
+        product(directory, [caches[0]] * 2)
 
 
 def test_recurrent_ops_move_their_states_on():

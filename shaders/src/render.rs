@@ -42,6 +42,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "fused/normalize",
     "fused/prefix_scan",
     "fused/resample",
+    "fused/copy_rows",
     "fused/rope",
     "fused/sample",
     "fused/segment_sum",

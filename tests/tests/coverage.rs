@@ -55,6 +55,7 @@ fn the_plans_hold_every_kernel_and_fusion() {
         AttentionGradient(step) if step.mask.is_some(),
         SegmentSum(_),
         Scatter(_),
+        CopyRows(_),
         Sort(sort) if sort.keys.shape[1] > 4096,
         MatMul(product) if product.out.dtype != product.a.dtype,
         Gather(gather) if gather.base > 0 && gather.keep_missing,

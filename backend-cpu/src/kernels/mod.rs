@@ -82,7 +82,7 @@ pub fn supports(kernel: &Step) -> bool {
         | Step::Sample(_)
         | Step::SegmentSum(_)
         | Step::Sort(_) => true,
-        Step::AttentionGradient(_) | Step::Custom(_) => false,
+        Step::AttentionGradient(_) | Step::CopyRows(_) | Step::Custom(_) => false,
     }
 }
 
@@ -134,7 +134,7 @@ impl Phases {
             Step::Attention(step) => attention::add(self, isa, step),
             Step::Sample(step) => sample::add(self, isa, step),
             Step::SegmentSum(step) => segment_sum::add(self, isa, step),
-            Step::AttentionGradient(_) | Step::Custom(_) => {
+            Step::AttentionGradient(_) | Step::CopyRows(_) | Step::Custom(_) => {
                 unreachable!("it is no phase")
             }
         }

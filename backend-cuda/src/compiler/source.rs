@@ -27,6 +27,7 @@ pub const FILES: &[File] = files![
     "causal_convolution.cu",
     "common.cuh",
     "convolution.cu",
+    "copy_rows.cu",
     "decode.cu",
     "delta_rule.cu",
     "delta_rule.cuh",

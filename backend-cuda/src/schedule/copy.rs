@@ -1,6 +1,6 @@
 //! Kernels that move rows to or from places that only the device knows.
 
-use heapwise_backend::{Gather, Scatter, View, WriteRows};
+use heapwise_backend::{CopyRows, Gather, Scatter, View, WriteRows};
 
 use super::{Params, Schedule, full_vector, shape, thread_for_each, vector_width};
 use crate::compiler::Variant;
@@ -28,6 +28,15 @@ impl Schedule {
         let units = rows.len() / vector;
         let params = Params::default().view(rows).view(ids).view(out);
         let params = params.numbers([units, rows.shape[1] / vector, out.shape[0], *base]);
+        self.launch(variant, thread_for_each(units), params);
+    }
+
+    pub(super) fn copy_rows(&mut self, CopyRows { table, ids, targets, out }: &CopyRows) {
+        let (variant, vector) = mover("copy_rows", table, out);
+        let [rows, columns] = shape(table);
+        let units = ids.len() * columns / vector;
+        let params = [table, ids, targets, out].into_iter().fold(Params::default(), Params::view);
+        let params = params.numbers([units, columns / vector, rows, out.shape[0]]);
         self.launch(variant, thread_for_each(units), params);
     }
 

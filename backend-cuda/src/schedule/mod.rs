@@ -135,6 +135,7 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::MatMul(_)
         | Step::Gather(_)
         | Step::Scatter(_)
+        | Step::CopyRows(_)
         | Step::Sort(_)
         | Step::WriteRows(_)
         | Step::Resample(_)
@@ -206,6 +207,7 @@ impl Schedule {
             }
             Step::Gather(gather) => self.gather(gather),
             Step::Scatter(scatter) => self.scatter(scatter),
+            Step::CopyRows(step) => self.copy_rows(step),
             Step::Sort(sort) => self.sort(sort),
             Step::SegmentSum(step) => self.segment_sum(step),
             Step::WriteRows(write) => self.write_rows(write),

@@ -124,6 +124,7 @@ steps! {
     MatMul = |_| "matmul",
     Gather = |_| "gather",
     Scatter = |_| "scatter",
+    CopyRows = |_| "copy_rows",
     WriteRows = |_| "write_rows",
     RmsNorm = |_| "rms_norm",
     Normalize = |step| step.form.name(),
@@ -160,7 +161,8 @@ impl Step {
             | Self::Gather(_)
             | Self::Scatter(_)
             | Self::WriteRows(_) => true,
-            Self::RmsNorm(_)
+            Self::CopyRows(_)
+            | Self::RmsNorm(_)
             | Self::Normalize(_)
             | Self::GroupNorm(_)
             | Self::NormGradient(_)

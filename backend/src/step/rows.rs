@@ -43,6 +43,24 @@ operands!(Scatter, |Scatter { rows, ids, out, .. }, inputs, outputs| {
     outputs.push(out);
 });
 
+/// Fused: a gather and a scatter, `out[targets[i]] = table[ids[i]]`, which reads no other row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyRows {
+    /// `[rows, columns]` of any dtype.
+    pub table: View,
+    /// i32 `[n]`. One that is not in the table leaves any bits in its target.
+    pub ids: View,
+    /// i32 `[n]`. No two name the same row of `out`, and one that names none is skipped.
+    pub targets: View,
+    /// `[capacity, columns]`, in the table's dtype. Its other rows stay as they are.
+    pub out: View,
+}
+
+operands!(CopyRows, |CopyRows { table, ids, targets, out }, inputs, outputs| {
+    inputs.extend([table, ids, targets]);
+    outputs.push(out);
+});
+
 /// Primitive: `out[b, start[b] + offset + t] = rows[b, t]`, skipping what falls outside `out`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WriteRows {

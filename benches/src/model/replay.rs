@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_cache_of_a_quarter_of_the_experts_hits_about_four_in_five() {
         let cpu = Device::cpu().unwrap();
-        let mut directory = Tensor::zeros(&cpu, DType::I32, &[4, EXPERTS]).unwrap();
+        let mut directory = Tensor::zeros(&cpu, DType::I32, &[5, EXPERTS]).unwrap();
         for chosen in routes(0).chunks(CHOSEN) {
             let ids = Vec::from_iter(chosen.iter().map(|&id| id as i32));
             let ids = Tensor::from_slice(&cpu, &ids, &[CHOSEN]).unwrap();
@@ -86,7 +86,8 @@ mod tests {
         }
         let totals =
             directory.sum(1, false).unwrap().astype(DType::I32).unwrap().to_vec::<i32>().unwrap();
-        assert_eq!(totals[2] + totals[3], (PERIOD * CHOSEN) as i32);
-        assert!((75..85).contains(&(100 * totals[2] / (totals[2] + totals[3]))), "{totals:?}");
+        let (hits, misses) = (totals[3], totals[4]);
+        assert_eq!(hits + misses, (PERIOD * CHOSEN) as i32);
+        assert!((75..85).contains(&(100 * hits / (hits + misses))), "{totals:?}");
     }
 }

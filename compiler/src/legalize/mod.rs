@@ -7,7 +7,7 @@ mod stream;
 mod transposes;
 
 use foldhash::{HashMap, HashSet};
-use heapwise_backend::{Bytes, DType, Gather, Map, Scatter, Step, View, WriteRows};
+use heapwise_backend::{Bytes, CopyRows, DType, Gather, Map, Scatter, Step, View, WriteRows};
 use heapwise_graph::steps::{Steps, maps};
 use stream::Staged;
 
@@ -171,6 +171,7 @@ impl Pass<'_> {
             }
             Step::Gather(Gather { table: from, out, .. })
             | Step::Scatter(Scatter { rows: from, out, .. })
+            | Step::CopyRows(CopyRows { table: from, out, .. })
             | Step::WriteRows(WriteRows { rows: from, out, .. })
                 if out.dtype.is_quantized() =>
             {

@@ -91,6 +91,7 @@ macro_rules! dispatch {
             Step::MatMul(step) => step,
             Step::Gather(step) => step,
             Step::Scatter(step) => step,
+            Step::CopyRows(step) => step,
             Step::WriteRows(step) => step,
             Step::RmsNorm(step) => step,
             Step::Normalize(step) => step,

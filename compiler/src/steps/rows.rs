@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{Gather, Scatter, Step, WriteRows};
+use heapwise_backend::{CopyRows, Gather, Scatter, Step, WriteRows};
 use heapwise_graph::steps::Steps;
 
 use super::{AxisNames, Rules, bytes_of, position_shift, primitive};
+use crate::Target;
 
 impl Rules for Gather {
     fn axis_names(&self) -> AxisNames {
@@ -52,6 +53,29 @@ impl Rules for Scatter {
 
     fn decompose(&self, _: &mut Steps) {
         primitive();
+    }
+}
+
+impl Rules for CopyRows {
+    fn axis_names(&self) -> AxisNames {
+        ["-c", "n", "n", "-c"].into_iter().collect()
+    }
+
+    fn bytes_moved(&self, _: &Step) -> u64 {
+        2 * self.out.dtype.bytes(self.ids.len() * self.out.shape[1])
+    }
+
+    fn shorten(&self, steps: &mut Steps, _: &Step, _: &Target<'_>) -> bool {
+        self.decompose(steps);
+        true
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let Self { table, ids, targets, out } = self.clone();
+        let rows = steps.temporary(out.dtype, &[ids.len(), out.shape[1]]);
+        let gather = Gather { table, ids, base: 0, keep_missing: true, skip: 0, out: rows.clone() };
+        steps.push(Step::Gather(gather));
+        steps.push(Step::Scatter(Scatter { rows, ids: targets, base: 0, out }));
     }
 }
 

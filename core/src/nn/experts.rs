@@ -50,7 +50,7 @@ pub struct CachedRoutes {
 /// Looks up the chosen `experts` in a cache that holds `slots` of them, and decides which it keeps: those
 /// that were chosen most of late. Give the result to [`cached_linear`] once for each of their matrices.
 ///
-/// `directory` is i32 `[4, all experts]`, with up to 4,096 experts, and is changed in place. It starts as
+/// `directory` is i32 `[5, all experts]`, with up to 4,096 experts, and is changed in place. It starts as
 /// zeros. Its last two rows count the calls that used each expert: those that found it cached, and the others.
 pub fn route_through_cache(
     directory: &mut Tensor,
@@ -76,10 +76,28 @@ pub fn cached_linear(
     cache: &mut Tensor,
     routes: &CachedRoutes,
 ) -> Result<Tensor> {
-    let operands = [&*cache, x, &routes.places, weight, &routes.moves];
+    let operands = [x, &routes.places, &routes.moves, weight, &*cache];
     let context = OpContext::packed("cached_linear", &operands)?;
     let (new, product) =
-        context.update(CachedLinear, &operands, &[], |place| place == 0).map(pair)?;
+        context.update(CachedLinear(None), &operands, &[], |place| place == 4).map(pair)?;
     *cache = new;
+    Ok(product)
+}
+
+/// [`gated`](super::gated) of the [`cached_linear`]s with `gate` and with `up`, in one kernel. The caches are in
+/// that order.
+pub fn cached_gated(
+    x: &Tensor,
+    [gate, up]: [&Tensor; 2],
+    [gate_cache, up_cache]: [&mut Tensor; 2],
+    routes: &CachedRoutes,
+    activation: Activation,
+) -> Result<Tensor> {
+    let operands = [x, &routes.places, &routes.moves, up, &*up_cache, gate, &*gate_cache];
+    let (context, op) =
+        (OpContext::packed("cached_gated", &operands)?, CachedLinear(Some(activation)));
+    let mut results = context.update(op, &operands, &[], |place| matches!(place, 4 | 6))?;
+    let product = results.remove(2);
+    (*up_cache, *gate_cache) = pair(results);
     Ok(product)
 }

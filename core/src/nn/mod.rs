@@ -27,7 +27,8 @@ pub use convolution::{
 };
 pub use dropout::dropout;
 pub use experts::{
-    CachedRoutes, cached_linear, grouped_gated, grouped_linear, route, route_through_cache,
+    CachedRoutes, cached_gated, cached_linear, grouped_gated, grouped_linear, route,
+    route_through_cache,
 };
 pub use heapwise_backend::RopeLayout;
 pub use heapwise_graph::ops::{

@@ -1,13 +1,19 @@
 //! A cache on the device of the experts that the router has chosen lately.
 //!
-//! A directory gives each expert a place, and those below the number of slots are in the cache. A pass
-//! fetches the other experts that it uses. Then the best of those changes places with the worst cached
-//! one, the second best with the second worst, and so on while that gains. No step waits for the host.
+//! A directory gives each expert a place, and those below the number of slots are in the cache. The best
+//! expert that a pass misses changes places with the worst cached one, the second best with the second worst,
+//! and so on. No step waits for the host.
+//!
+//! A pass with no more ids than there are slots fetches each miss straight into its slot. A larger one
+//! stages its misses, and keeps only those that gain.
 
 use heapwise_backend::DType::I32;
-use heapwise_backend::{self as backend, Gather, Layout, ReduceOp, Scalar, Scatter, Step, View};
+use heapwise_backend::{
+    self as backend, CopyRows, Gather, Layout, ReduceOp, Scalar, Scatter, Step, View,
+};
 
-use super::GroupedLinear;
+use super::experts::{gate, product};
+use super::{Activation, GroupedLinear};
 use crate::autodiff::Backward;
 use crate::check::{self, Checked};
 use crate::expr::{ExprBuilder, ExprRef, map};
@@ -16,16 +22,23 @@ use crate::{Op, Operands, Type, Types, Views};
 
 /// The rows of a directory. A place is stored less the expert's own number, so that zeros are a start.
 const PLACE: usize = 0;
-const SCORE: usize = 1;
-const HITS: usize = 2;
-const ROWS: usize = 4;
+const RECENCY: usize = 1;
+const FREQUENCY: usize = 2;
+const HITS: usize = 3;
+const ROWS: usize = 5;
 
 /// Experts are ranked by comparing each pair.
 const MAX_EXPERTS: usize = 1 << 12;
-/// What an expert's score gains from a pass in which every token chose it.
+/// What an expert's recency gains from a pass in which every token chose it.
 const FULL_GAIN: usize = 1 << 20;
-/// A score loses a quarter in each pass. That nearly keeps the experts used last, and spares those used often.
-const DECAY_SHIFT: i64 = 2;
+/// A recency loses a quarter in each pass, which nearly keeps the experts that were used last.
+const RECENCY_DECAY_SHIFT: i64 = 2;
+/// A frequency fades over hundreds of passes and gains little from one, so it decides among the experts
+/// that have been idle for a while.
+const FREQUENCY_DECAY_SHIFT: i64 = 8;
+const FREQUENCY_GAIN_SHIFT: i64 = 6;
+/// Above any recency plus any frequency.
+const PINNED: usize = 1 << 24;
 /// The most bytes of experts that are fetched at a time, unless one is larger.
 const STAGED_BYTES: u64 = 32 << 20;
 
@@ -34,7 +47,7 @@ const MAX: (ReduceOp, Scalar) = (ReduceOp::Max, Scalar::I32);
 
 /// From the directory and the ids, to the new directory, the places and the moves.
 ///
-/// An id's place is its slot, or else the number of slots plus its turn among the misses. The moves
+/// An id's place is its slot, or else the number of slots plus its turn among the staged misses. The moves
 /// give each turn's expert and then the slot that keeps it, or -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RouteThroughCache {
@@ -47,9 +60,14 @@ struct Census {
     offsets: View,
     /// How many ids name it.
     uses: View,
-    /// With those uses.
+    /// Its recency plus its frequency, with those uses.
     scores: View,
     slots: usize,
+}
+
+/// Whether the cache has a slot for each id, so that nothing need be staged.
+fn fits(ids: &View, slots: usize) -> bool {
+    ids.len() <= slots
 }
 
 /// The expert that one axis of an expression counts.
@@ -101,6 +119,18 @@ impl<'a> Expert<'a, '_> {
     }
 }
 
+fn gain<'a>(f: &'a ExprBuilder, uses: ExprRef<'a>, tokens: usize) -> ExprRef<'a> {
+    uses.minimum(integer(f, tokens)) * integer(f, FULL_GAIN / tokens)
+}
+
+fn aged_recency<'a>(old: ExprRef<'a>, gain: ExprRef<'a>) -> ExprRef<'a> {
+    old - (old >> RECENCY_DECAY_SHIFT) + gain
+}
+
+fn aged_frequency<'a>(old: ExprRef<'a>, gain: ExprRef<'a>) -> ExprRef<'a> {
+    old - (old >> FREQUENCY_DECAY_SHIFT) + (gain >> FREQUENCY_GAIN_SHIFT)
+}
+
 /// Reduces the last axis, and drops it.
 fn fold(
     steps: &mut Steps,
@@ -119,7 +149,7 @@ impl Op for RouteThroughCache {
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
         let (directory, ids, slots) = (inputs[0], inputs[1], self.slots);
-        let [_, experts] = check::axes("directory", directory, ["4", "experts"])?;
+        let [_, experts] = check::axes("directory", directory, ["5", "experts"])?;
         check::form("directory", directory, &[I32], &[ROWS.into(), experts])?;
         check::form("experts", ids, &[I32], &ids.shape)?;
         check::countable("the number of ids", ids.elements())?;
@@ -141,12 +171,15 @@ impl Op for RouteThroughCache {
         let uses = fold(steps, SUM, &[experts, pairs], |f| {
             f.load(&ids).equals(f.index(0).cast(Scalar::I32))
         });
-        let [offsets, old] =
-            [PLACE, SCORE].map(|row| directory.with_layout(directory.select(0, row)));
+        let [offsets, recency, frequency] =
+            [PLACE, RECENCY, FREQUENCY].map(|row| directory.with_layout(directory.select(0, row)));
+        let (tokens, fits) = (tokens.clamp(1, FULL_GAIN), fits(all_ids, slots));
         let scores = steps.compute(I32, &[experts], |f| {
-            let (old, tokens) = (f.load(&old), tokens.clamp(1, FULL_GAIN));
-            let gain = f.load(&uses).minimum(integer(f, tokens)) * integer(f, FULL_GAIN / tokens);
-            old - (old >> DECAY_SHIFT) + gain
+            let uses = f.load(&uses);
+            let gain = gain(f, uses, tokens);
+            let score =
+                aged_recency(f.load(&recency), gain) + aged_frequency(f.load(&frequency), gain);
+            if fits { score + integer(f, PINNED).unless(uses.equals(0), 0) } else { score }
         });
         let census = Census { offsets, uses, scores, slots };
 
@@ -172,8 +205,12 @@ impl Op for RouteThroughCache {
         });
         let places = fold(steps, MAX, &[pairs, experts], |f| {
             let [expert] = census.along(f, 2);
-            let staged = integer(f, slots - 1) + expert.of(&turns);
-            let place = expert.is_cached().select(expert.place(), staged);
+            let fetched = if fits {
+                expert.of(&new_places)
+            } else {
+                integer(f, slots - 1) + expert.of(&turns)
+            };
+            let place = expert.is_cached().select(expert.place(), fetched);
             place.unless(!f.load(&ids.leading(2)).equals(expert.id()), -1)
         });
 
@@ -184,8 +221,10 @@ impl Op for RouteThroughCache {
             let is = |row: usize| f.index(0).equals(row as i64);
             let (turn, new_place) = (expert.of(&turns), expert.of(&new_places));
             let counts = is(HITS).select(expert.is_used() & turn.less(0), turn.greater(0));
+            let gain = gain(f, expert.of(&census.uses), tokens);
             (old + counts.cast(Scalar::I32))
-                .unless(is(SCORE), expert.score())
+                .unless(is(RECENCY), aged_recency(old, gain))
+                .unless(is(FREQUENCY), aged_frequency(old, gain))
                 .unless(is(PLACE), (new_place - expert.id()).unless(new_place.less(0), old))
         }));
         [directory, places.with_layout(Layout::dense(&all_ids.shape)), moves].into_iter().collect()
@@ -196,9 +235,10 @@ impl Op for RouteThroughCache {
     }
 }
 
-/// From the cache, `x`, the places, the weight and the moves, to the new cache and the product.
+/// [`GroupedLinear`] through caches: from `x`, the places, the moves, and each weight followed by its
+/// cache, to the new caches and the product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CachedLinear;
+pub struct CachedLinear(pub Option<Activation>);
 
 impl Op for CachedLinear {
     fn name(&self) -> &'static str {
@@ -210,68 +250,99 @@ impl Op for CachedLinear {
     }
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
-        let (cache, weight, moves) = (inputs[0], inputs[3], inputs[4]);
-        let product = GroupedLinear(None).check(&inputs[1..4])?;
-        let [slots, ..] = check::axes("cache", cache, ["slots", "outputs", "inputs"])?;
-        let [experts, n, k] = [0, 1, 2].map(|axis| weight.shape[axis]);
-        check::form("cache", cache, &[weight.dtype], &[slots, n, k])?;
+        let (moves, matrices) = (inputs[2], inputs[3..].as_chunks::<2>().0);
+        let weights = matrices.iter().map(|[weight, _]| *weight);
+        let plain = Vec::from_iter(inputs[..2].iter().copied().chain(weights));
+        let product = GroupedLinear(self.0).check(&plain)?;
+        let [slots, ..] = check::axes("cache", inputs[4], ["slots", "outputs", "inputs"])?;
+        let [experts, n, k] = [0, 1, 2].map(|axis| inputs[3].shape[axis]);
+        for [weight, cache] in matrices {
+            check::form("cache", cache, &[weight.dtype], &[slots, n, k])?;
+        }
         check::form("moves", moves, &[I32], &[2.into(), experts])?;
         require!(
             (1..=experts.get()).contains(&slots.get()),
             "`cache` has {slots:?} slots, and there are {experts:?} experts"
         );
-        Ok([cache.clone()].into_iter().chain(product).collect())
+        Ok(matrices.iter().map(|[_, cache]| (*cache).clone()).chain(product).collect())
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        let [cache, x, places, weight, moves] = operands.first();
-        let out = steps.temporary(x.dtype, &operands.results[1].lengths());
+        let ([x, places, moves, weight], matrices) =
+            (operands.first(), operands.inputs[3..].as_chunks::<2>().0);
+        let out = steps.temporary(x.dtype, &operands.results[matrices.len()].lengths());
         if weight.is_empty() || out.is_empty() {
             steps.push(maps::zero(&out));
-            return [cache.clone(), out].into_iter().collect();
+            return matrices.iter().map(|[_, cache]| cache.clone()).chain([out]).collect();
         }
-        let cache = if cache.is_contiguous() { steps.update(cache) } else { steps.copy(cache) };
-        // Every part claims all the experts, so it gets one kernel, and no bit depends on what is cached.
-        let whole = super::experts::product(steps, [x, places, weight], &out);
-        steps.push(Step::GroupedLinear(backend::GroupedLinear {
-            weight: cache.clone(),
-            ..whole.clone()
+        let caches = Vec::from_iter(matrices.iter().map(|[_, cache]| {
+            if cache.is_contiguous() { steps.update(cache) } else { steps.copy(cache) }
         }));
+        let tables = Vec::from_iter(matrices.iter().map(|[weight, _]| as_rows(steps, weight)));
+        let kept = Vec::from_iter(caches.iter().map(|cache| as_rows(steps, cache)));
+        // Every part claims all the experts, so it gets one kernel, and no bit depends on what is cached.
+        let whole = product(steps, [x, places, weight], &out);
+        let with = |weights: &[View]| backend::GroupedLinear {
+            weight: weights[0].clone(),
+            gate: self.0.map(|activation| gate(activation, &weights[1])),
+            ..whole.clone()
+        };
 
-        let ([experts, n, k], slots) = ([0, 1, 2].map(|axis| weight.shape[axis]), cache.shape[0]);
-        let as_rows = |steps: &mut Steps, view: &View| steps.reshape(view, &[view.shape[0], n * k]);
-        let (table, kept) = (as_rows(steps, weight), as_rows(steps, &cache));
+        let ([experts, n, k], slots) =
+            ([0, 1, 2].map(|axis| weight.shape[axis]), caches[0].shape[0]);
         let most_misses = places.len().min(experts - slots);
-        let at_a_time =
-            (STAGED_BYTES.min(steps.max_buffer) / weight.dtype.bytes(n * k)).max(1) as usize;
-        for first in (0..most_misses).step_by(at_a_time) {
+        let room = (STAGED_BYTES / matrices.len() as u64).min(steps.max_buffer);
+        let at_a_time = (room / weight.dtype.bytes(n * k)).max(1) as usize;
+        let runs = (0..most_misses).step_by(at_a_time).map(|first| {
             let count = at_a_time.min(most_misses - first);
-            let [ids, targets] =
-                [0, 1].map(|row| moves.with_layout(moves.select(0, row)).part(0, first, count));
-            let staged = steps.temporary(weight.dtype, &[count, n, k]);
-            let (table, rows) = (table.clone(), as_rows(steps, &staged));
-            let fetch =
-                Gather { table, ids, base: 0, keep_missing: true, skip: 0, out: rows.clone() };
-            steps.push(Step::Gather(fetch));
-            steps.push(Step::GroupedLinear(backend::GroupedLinear {
-                weight: staged,
-                base: slots + first,
-                keep_missing: true,
-                ..whole.clone()
-            }));
-            if first < slots {
-                steps.push(Step::Scatter(Scatter {
-                    rows,
-                    ids: targets,
+            (first, [0, 1].map(|row| moves.with_layout(moves.select(0, row)).part(0, first, count)))
+        });
+        if fits(places, slots) {
+            for (_, moves) in runs {
+                for (table, out) in tables.iter().cloned().zip(kept.iter().cloned()) {
+                    let [ids, targets] = moves.clone();
+                    steps.push(Step::CopyRows(CopyRows { table, ids, targets, out }));
+                }
+            }
+            let step = backend::GroupedLinear { all_experts: slots, ..with(&caches) };
+            steps.push(Step::GroupedLinear(step));
+            return caches.into_iter().chain([out]).collect();
+        }
+
+        steps.push(Step::GroupedLinear(with(&caches)));
+        for (first, [ids, targets]) in runs {
+            let staged = Vec::from_iter(tables.iter().cloned().map(|table| {
+                let staged = steps.temporary(table.dtype, &[ids.len(), n, k]);
+                let (ids, out) = (ids.clone(), as_rows(steps, &staged));
+                steps.push(Step::Gather(Gather {
+                    table,
+                    ids,
                     base: 0,
-                    out: kept.clone(),
+                    keep_missing: true,
+                    skip: 0,
+                    out,
                 }));
+                staged
+            }));
+            let step =
+                backend::GroupedLinear { base: slots + first, keep_missing: true, ..with(&staged) };
+            steps.push(Step::GroupedLinear(step));
+            if first < slots {
+                for (staged, out) in staged.iter().zip(kept.iter().cloned()) {
+                    let (rows, ids) = (as_rows(steps, staged), targets.clone());
+                    steps.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
+                }
             }
         }
-        [cache, out].into_iter().collect()
+        caches.into_iter().chain([out]).collect()
     }
 
     fn backward(&self, _: &Backward<'_, '_>) -> Checked {
         Err("it has no gradient; to train, use `grouped_linear`".into())
     }
+}
+
+/// A row for each expert.
+fn as_rows(steps: &mut Steps, matrices: &View) -> View {
+    steps.reshape(matrices, &[matrices.shape[0], matrices.shape[1] * matrices.shape[2]])
 }

@@ -168,7 +168,7 @@ pub(super) fn product(
     }
 }
 
-fn gate(activation: Activation, weight: &View) -> Gate {
+pub(super) fn gate(activation: Activation, weight: &View) -> Gate {
     let [gate, up] =
         [0, 1].map(|slot| View { slot, dtype: DType::F32, layout: Layout::dense(&[1]) });
     let product =

@@ -120,13 +120,15 @@ impl Experts {
 
     /// Runs each token of `x` through its experts, and adds their results.
     pub fn forward(&self, x: &Tensor, routes: &Routes, cx: &mut Context<'_>) -> Result<Tensor> {
-        let gated = |gate: Tensor, up: Tensor| nn::gated(&gate, &up, self.activation);
-        if cx.cached_experts(self.gate).is_some() {
-            return routes.combine(&self.results(x, routes, cx, gated)?);
-        }
+        let [gate, up, down] = [self.gate, self.up, self.down].map(|weight| cx[weight].clone());
         let (x, experts) = (x.expand_dims(2)?, &routes.experts);
-        let inner = nn::grouped_gated(&x, &cx[self.gate], &cx[self.up], experts, self.activation)?;
-        routes.combine(&nn::grouped_linear(&inner, &cx[self.down], experts)?)
+        let Some([directory, gates, ups, downs]) = cx.cached_experts(self.gate) else {
+            let inner = nn::grouped_gated(&x, &gate, &up, experts, self.activation)?;
+            return routes.combine(&nn::grouped_linear(&inner, &down, experts)?);
+        };
+        let cached = nn::route_through_cache(directory, gates.shape()[0], experts)?;
+        let inner = nn::cached_gated(&x, [&gate, &up], [gates, ups], &cached, self.activation)?;
+        routes.combine(&nn::cached_linear(&inner, &down, downs, &cached)?)
     }
 
     /// Each chosen expert's result, for [`Routes::combine`]. `activate` makes the inner units from the

@@ -11,9 +11,9 @@ use crate::MemoryPlan;
 use crate::architecture::{Blueprint, MATRICES, Weight};
 
 /// The rows of the directory of `nn::route_through_cache`. It ends in the hits, and then the misses.
-const DIRECTORY_ROWS: usize = 4;
+const DIRECTORY_ROWS: usize = 5;
 #[cfg(not(target_family = "wasm"))]
-const HITS: usize = 2;
+const HITS: usize = DIRECTORY_ROWS - 2;
 
 /// The tensors of one mixture: its directory, and a cache for each matrix.
 pub(crate) type Entry = [Tensor; 1 + MATRICES];

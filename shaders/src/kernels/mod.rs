@@ -58,6 +58,7 @@ impl<'a> Launcher<'a> {
             Step::MatMul(step) => self.matmul(step),
             Step::Gather(step) => vec![rows::gather(step)],
             Step::Scatter(step) => vec![rows::scatter(step)],
+            Step::CopyRows(step) => vec![rows::copy_rows(step)],
             Step::Sort(step) => self.sort(step),
             Step::SegmentSum(step) => self.segment_sum(step)?,
             Step::WriteRows(step) => vec![rows::write_rows(step)],

@@ -1,6 +1,6 @@
 //! Kernels that copy whole rows.
 
-use heapwise_backend::{DType, Gather, Scatter, View, WriteRows};
+use heapwise_backend::{CopyRows, DType, Gather, Scatter, View, WriteRows};
 
 use super::{THREADS, shape};
 use crate::launch::Launch;
@@ -36,6 +36,18 @@ pub(super) fn scatter(step: &Scatter) -> Launch {
     launch.param("row_groups", row_groups).param("base", step.base);
     launch.param("capacity", step.out.shape[0]).input("ids", &step.ids, 1);
     launch.copy_bits().input("rows", &step.rows, lanes).output("out", &step.out, lanes);
+    launch
+}
+
+pub(super) fn copy_rows(step: &CopyRows) -> Launch {
+    let [rows, columns] = shape(&step.table);
+    let lanes = copy_lanes(&step.out);
+    let row_groups = columns.div_ceil(lanes);
+    let mut launch = Launch::flat("fused/copy_rows", THREADS, step.ids.len() * row_groups);
+    launch.param("row_groups", row_groups).param("table_rows", rows);
+    launch.param("capacity", step.out.shape[0]);
+    launch.input("ids", &step.ids, 1).input("targets", &step.targets, 1);
+    launch.copy_bits().input("table", &step.table, lanes).output("out", &step.out, lanes);
     launch
 }
 

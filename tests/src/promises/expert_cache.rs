@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 use heapwise_core::DType::{self, F16, F32, I32, Q4_K, Q6_K};
+use heapwise_core::nn::Activation::Silu;
 use heapwise_core::{
     Device, DeviceOptions, Dynamic, Error, Residency, Tensor, compile_dynamic, nn,
 };
@@ -15,6 +16,7 @@ use crate::oracle::blocks;
 
 promises![
     products_have_the_bits_of_the_weights_behind_it,
+    a_gate_has_the_bits_of_the_weights_behind_it,
     it_keeps_the_experts_that_were_chosen_most_of_late,
     it_reads_no_expert_that_it_holds,
     misfits_are_refused,
@@ -45,7 +47,7 @@ fn floats(device: &Device, dtype: DType, shape: &[usize], rng: &mut Rng) -> Resu
 fn start(device: &Device, weight: &Tensor) -> Result<[Tensor; 2], Error> {
     let cache = weight.narrow(0, 0, SLOTS)?.to_device(&device.with_priority(-1))?;
     assert_eq!(cache.residency(), Residency::Device);
-    Ok([Tensor::zeros(device, I32, &[4, EXPERTS])?, cache])
+    Ok([Tensor::zeros(device, I32, &[5, EXPERTS])?, cache])
 }
 
 fn step(x: &Tensor, ids: &Tensor, weight: &Tensor, state: &mut [Tensor]) -> Result<Tensor, Error> {
@@ -88,23 +90,45 @@ fn products_have_the_bits_of_the_weights_behind_it(lab: &Lab) -> Outcome {
     Ok(())
 }
 
+fn a_gate_has_the_bits_of_the_weights_behind_it(lab: &Lab) -> Outcome {
+    let (device, mut rng) = (lab.guarded_device(&DeviceOptions::default())?, Rng::with_seed(3));
+    let (gate, up) = (weight(&device, Q4_K, 8, &mut rng)?, weight(&device, Q6_K, 8, &mut rng)?);
+    let ([mut directory, mut gates], [_, mut ups]) = (start(&device, &gate)?, start(&device, &up)?);
+    for tokens in [1, 2, 20, 1, 3, 2] {
+        let ids = Vec::from_iter((0..tokens * CHOICES).map(|_| rng.i32(-1..=EXPERTS as i32)));
+        let ids = Tensor::from_slice(&device, &ids, &[tokens, CHOICES])?;
+        let x = floats(&device, F32, &[tokens, 1, K], &mut rng)?;
+        let routes = nn::route_through_cache(&mut directory, SLOTS, &ids)?;
+        let cached = nn::cached_gated(&x, [&gate, &up], [&mut gates, &mut ups], &routes, Silu)?;
+        assert_same(
+            &cached.to_bytes()?,
+            &nn::grouped_gated(&x, &gate, &up, &ids, Silu)?.to_bytes()?,
+        );
+    }
+    Ok(())
+}
+
 fn it_keeps_the_experts_that_were_chosen_most_of_late(lab: &Lab) -> Outcome {
     let (device, mut rng) = (lab.device()?, Rng::with_seed(2));
     let numbers = Vec::from_iter((0..EXPERTS).map(|own| own as f32));
     let weight =
         Tensor::from_slice(&device.with_residency(Residency::Host), &numbers, &[EXPERTS, 1, 1])?;
     let (mut state, x) = (start(&device, &weight)?, Tensor::full(&device, F32, &[1, 1, 1], 1)?);
-    let (mut held, mut scores) = (Vec::from_iter(0..SLOTS), [0; EXPERTS]);
-    let mut counts = [[0; EXPERTS]; 2];
+    let (mut held, mut scores) = (Vec::from_iter(0..SLOTS), [(false, 0); EXPERTS]);
+    let (mut counts, mut histories) = ([[0; EXPERTS]; 2], [(0, 0); EXPERTS]);
     for pass in 0..60 {
-        let tokens = if pass % 10 == 9 { 4 } else { 1 };
+        let tokens = [1, 1, 2, 1, 1, 4][pass % 6];
         let ids = Vec::from_iter((0..tokens * CHOICES).map(|_| rng.i32(0..EXPERTS as i32)));
         step(&x, &Tensor::from_slice(&device, &ids, &[tokens, CHOICES])?, &weight, &mut state)?;
 
         let mut missed = Vec::new();
         for (expert, score) in scores.iter_mut().enumerate() {
             let uses = ids.iter().filter(|&&id| id == expert as i32).count().min(tokens);
-            *score = *score - *score / 4 + (uses << 20) / tokens;
+            let ((recency, frequency), gain) = (&mut histories[expert], (uses << 20) / tokens);
+            *recency = *recency - *recency / 4 + gain;
+            *frequency = *frequency - *frequency / 256 + gain / 64;
+            let is_pinned = uses > 0 && ids.len() <= SLOTS;
+            *score = (is_pinned, *recency + *frequency);
             let is_missed = uses > 0 && !held.contains(&expert);
             counts[usize::from(is_missed)][expert] += i32::from(uses > 0);
             missed.extend(is_missed.then_some(expert));
@@ -117,7 +141,7 @@ fn it_keeps_the_experts_that_were_chosen_most_of_late(lab: &Lab) -> Outcome {
         }
         assert_same(&state[1].to_vec()?, &Vec::from_iter(held.iter().map(|&own| own as f32)));
     }
-    assert_same(&state[0].narrow(0, 2, 2)?.to_vec()?, counts.as_flattened());
+    assert_same(&state[0].narrow(0, 3, 2)?.to_vec()?, counts.as_flattened());
     Ok(())
 }
 
@@ -126,9 +150,12 @@ fn it_reads_no_expert_that_it_holds(lab: &Lab) -> Outcome {
     let host = device.with_residency(Residency::Host);
     let [ones, twos] = [1, 2].map(|value| Tensor::full(&host, F32, &[EXPERTS, 1, 1], value));
     let (x, twos) = (Tensor::full(&device, F32, &[1, 1], 1)?, twos?);
-    let mut state = start(&device, &ones?)?;
-    let product = step(&x, &vector(&device, &[0, 3, 4, 8])?, &twos, &mut state)?;
-    assert_same(&product.to_vec::<f32>()?, &[1.0, 1.0, 2.0, 2.0]);
+    let (ones, ids, expected) = (ones?, [0, 3, 4, 8, 1], [1.0, 1.0, 2.0, 2.0, 1.0]);
+    for count in [SLOTS, SLOTS + 1] {
+        let product =
+            step(&x, &vector(&device, &ids[..count])?, &twos, &mut start(&device, &ones)?)?;
+        assert_same(&product.to_vec::<f32>()?, &expected[..count]);
+    }
     Ok(())
 }
 
@@ -136,7 +163,7 @@ fn misfits_are_refused(lab: &Lab) -> Outcome {
     let device = lab.device()?;
     let zeros = |dtype, shape: &[usize]| Tensor::zeros(&device, dtype, shape);
     let (ids, x, weight) = (zeros(I32, &[2])?, zeros(F32, &[1, 4])?, zeros(F32, &[3, 2, 4])?);
-    let mut directory = zeros(I32, &[4, 3])?;
+    let mut directory = zeros(I32, &[5, 3])?;
     for slots in [0, 4] {
         assert_invalid(
             nn::route_through_cache(&mut directory, slots, &ids),
@@ -144,7 +171,7 @@ fn misfits_are_refused(lab: &Lab) -> Outcome {
         );
     }
     assert_invalid(nn::route_through_cache(&mut zeros(I32, &[3, 3])?, 1, &ids), &["directory"]);
-    assert_invalid(nn::route_through_cache(&mut zeros(I32, &[4, 4097])?, 1, &ids), &["4096"]);
+    assert_invalid(nn::route_through_cache(&mut zeros(I32, &[5, 4097])?, 1, &ids), &["4096"]);
     let routes = nn::route_through_cache(&mut directory, 1, &ids)?;
     for mut cache in [zeros(F16, &[1, 2, 4])?, zeros(F32, &[1, 3, 4])?, zeros(F32, &[4, 2, 4])?] {
         assert_invalid(nn::cached_linear(&x, &weight, &mut cache, &routes), &["cache"]);
