@@ -21,7 +21,8 @@ inline void let_next_kernel_start() {
 }
 
 // Waits for the kernels before this one. Until then a kernel may write nothing, and may read only
-// what no step of its plan writes. Every kernel calls it, which is what orders the whole chain.
+// what no step of its plan writes, unless the schedule has found that it shares nothing with those that
+// may still run. Every kernel calls it, which is what orders the whole chain.
 inline void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
     // No grid has a third axis. The branch keeps the assembler from hoisting the wait above the

@@ -156,6 +156,8 @@ pub struct Schedule {
     target: Target,
     /// Whether some step writes each slot of the plan.
     written: Vec<bool>,
+    /// The last step whose kernel lets no other start until all before it have ended.
+    fence: Option<usize>,
 }
 
 impl Schedule {
@@ -164,11 +166,12 @@ impl Schedule {
         for output in plan.steps.iter().flat_map(Step::outputs) {
             written[output.slot] = true;
         }
-        let (launches, steps, scratch) = Default::default();
-        let mut schedule = Self { launches, steps, scratch, scratch_in_use: 0, target, written };
+        let (launches, steps, scratch, fence) = Default::default();
+        let mut schedule =
+            Self { launches, steps, scratch, scratch_in_use: 0, target, written, fence };
         for action in plan.actions() {
             let step = match action {
-                Action::Run(step) => schedule.add(&plan.steps[step]).map(|()| step)?,
+                Action::Run(step) => schedule.add(&plan.steps[..=step]).map(|()| step)?,
                 Action::Start(transfer) => {
                     schedule.launches.push(Launch::Transfer(transfer));
                     transfer.step
@@ -191,7 +194,9 @@ impl Schedule {
         })
     }
 
-    fn add(&mut self, step: &Step) -> BackendResult<()> {
+    /// Adds the last of some steps.
+    fn add(&mut self, steps: &[Step]) -> BackendResult<()> {
+        let Some((step, earlier)) = steps.split_last() else { return Ok(()) };
         let name = step.name();
         let no_kernel = || BackendError::Failed(format!("CUDA has no kernel for this {name}"));
         if !supports(self.target, step) {
@@ -207,7 +212,7 @@ impl Schedule {
             }
             Step::Gather(gather) => self.gather(gather),
             Step::Scatter(scatter) => self.scatter(scatter),
-            Step::CopyRows(step) => self.copy_rows(step),
+            Step::CopyRows(copy) => self.copy_rows(copy, earlier),
             Step::Sort(sort) => self.sort(sort),
             Step::SegmentSum(step) => self.segment_sum(step),
             Step::WriteRows(write) => self.write_rows(write),

@@ -1,6 +1,6 @@
 //! Choices that give right results on small cases even when they are wrong.
 
-use heapwise_backend::{Linear, LinearPart};
+use heapwise_backend::{CopyRows, Linear, LinearPart};
 
 use super::*;
 
@@ -37,6 +37,26 @@ fn a_weight_that_any_step_writes_is_not_fetched_early() {
     assert!(schedule.never_written([&x, &constant]));
     assert!(!schedule.never_written([&constant, &overwritten]));
     assert!(!schedule.never_written([&scratch]));
+}
+
+#[test]
+fn a_copy_of_rows_overtakes_only_steps_that_share_nothing_with_it() {
+    let [table, first, second] = [0, 1, 2].map(|slot| matrix(slot, DType::F32, [8, 8]));
+    let ids = View { slot: 3, dtype: DType::I32, layout: Layout::dense(&[2]) };
+    let copy = |table: &View, out: &View| {
+        let (table, targets, out) = (table.clone(), ids.clone(), out.clone());
+        Step::CopyRows(CopyRows { table, ids: ids.clone(), targets, out })
+    };
+    let is_early = |between: Option<Step>, last: Step| {
+        let steps = [copy(&table, &first)].into_iter().chain(between).chain([last]);
+        schedule(HOPPER, steps.collect()).unwrap().fence == Some(0)
+    };
+    assert!(is_early(None, copy(&table, &second)));
+    assert!(is_early(Some(linear(&table, &table, 1)), copy(&table, &second)));
+    assert!(!is_early(None, copy(&table, &first)));
+    assert!(!is_early(None, copy(&first, &second)));
+    assert!(!is_early(Some(linear(&table, &second, 1)), copy(&table, &second)));
+    assert!(!is_early(Some(linear(&table, &table, 3)), copy(&table, &second)));
 }
 
 #[test]
