@@ -18,6 +18,7 @@ struct Params {
     View<const T, 4> own[2], others[2];
     View<const f32, 3> statistics[2];  // The log-sum-exp, and what is expected.
     View<const bool, 4> mask;
+    View<const u32, 4> tiles;  // What attention_mask_tiles.cu has found of it.
     View<T, 4> out[2];
     Divisor batch, heads, group;
     u32 rows, length, width;
@@ -42,9 +43,11 @@ KERNEL __launch_bounds__(THREADS, WIDTH <= 64 ? 3 : 2) attention_gradient(PARAMS
     const u32 lane = threadIdx.x % WARP, own_column = lane % 4 * 2, top_row = first_row + threadIdx.x / WARP * 16 + lane / 4;
     const auto row = [&](int h) { return min(top_row + 8 * h, p.rows - 1); };
     const auto clamped = [&](i64 index) { return u32(max(min(index, i64(p.length)), 0ll)); };
-    const u32 begin = clamped(i64(first_row) + p.least), end = clamped(i64(first_row) + ROWS + p.most);
-    const u32 first_head = BY_KEYS ? head * p.group.value : head / p.group;
-    const u32 end_head = begin < end ? first_head + (BY_KEYS ? p.group.value : 1) : first_head;
+    u32 begin = clamped(i64(first_row) + p.least), end = clamped(i64(first_row) + ROWS + p.most);
+    const u32 first_head = BY_KEYS ? head * p.group.value : head / p.group, met_heads = BY_KEYS ? p.group.value : 1;
+    const auto shown_of_tile = [&](u32 other_head, u32 tile) {
+        return BY_KEYS ? *p.tiles.at(b, tile, other_head, first_row / ROWS) : *p.tiles.at(b, first_row / ROWS, head, tile);
+    };
 
     // What lies past the last row or column becomes zeros. It gives this thread's share of the statistics.
     const auto copy = [&](u32 stage, u32 other_head, u32 base) {
@@ -60,6 +63,21 @@ KERNEL __launch_bounds__(THREADS, WIDTH <= 64 ? 3 : 2) attention_gradient(PARAMS
     };
     wait_for_earlier_kernels();
 
+    if (MASKED) {
+        // The tiles before the first that shows anything, and after the last, cost nothing.
+        u32 first = end, last = begin;
+        for (u32 other_head = first_head; other_head < first_head + met_heads; other_head++) {
+            for (u32 tile = begin / ROWS + lane; tile * ROWS < end; tile += WARP) {
+                if (shown_of_tile(other_head, tile) != 0) first = min(first, tile * ROWS), last = max(last, (tile + 1) * ROWS);
+            }
+        }
+        UNROLL for (u32 distance = 1; distance < WARP; distance *= 2) {
+            first = min(first, __shfl_xor_sync(ALL_LANES, first, distance));
+            last = max(last, __shfl_xor_sync(ALL_LANES, last, distance));
+        }
+        begin = max(begin, first), end = min(end, last);
+    }
+    const u32 end_head = first_head + (begin < end ? met_heads : 0);
     f32 statistic = begin < end ? copy(0, first_head, begin) : 0.0f, of_row[2][2] = {};
     u32 own[2][WIDTH / 16][4];
     UNROLL for (int i = 0; i < 4; i++) {
@@ -80,16 +98,20 @@ KERNEL __launch_bounds__(THREADS, WIDTH <= 64 ? 3 : 2) attention_gradient(PARAMS
         const bool is_last = base + STEP >= end;
         const u32 next_head = other_head + is_last, next_base = is_last ? begin : base + STEP;
         if (next_head < end_head) statistic = copy(stage ^ 1, next_head, next_base);
+        const bool reads_mask = MASKED
+            && (shown_of_tile(other_head, base / ROWS) & shown_of_tile(other_head, (min(base + STEP, end) - 1) / ROWS)) != 2;
 
         _Pragma("unroll 1") for (u32 chunk = 0; chunk < STEP; chunk += CHUNK) {
             const T* const rows = stages + stage * 2 * SIDE + chunk * PITCH;
             // A bit for each of this lane's scores. Its loads go together, and a warp skips what is all hidden.
-            u32 shown = 0;
-            UNROLL for (u32 i = 0; i < CHUNK / 2 && MASKED; i++) {
-                const u32 other = min(base + chunk + i / 4 * 8 + own_column + i % 2, p.length - 1), own_row = row(i / 2 % 2);
-                shown |= u32(read(BY_KEYS ? p.mask.at(b, other, other_head, own_row) : p.mask.at(b, own_row, head, other)) != 0) << i;
+            u32 shown = reads_mask ? 0 : ~0u;
+            if (reads_mask) {
+                UNROLL for (u32 i = 0; i < CHUNK / 2; i++) {
+                    const u32 other = min(base + chunk + i / 4 * 8 + own_column + i % 2, p.length - 1), own_row = row(i / 2 % 2);
+                    shown |= u32(read(BY_KEYS ? p.mask.at(b, other, other_head, own_row) : p.mask.at(b, own_row, head, other)) != 0) << i;
+                }
+                if (!__any_sync(ALL_LANES, shown)) continue;
             }
-            if (MASKED && !__any_sync(ALL_LANES, shown)) continue;
 
             // The scores, and then the products of the cotangents with the values.
             f32 dots[2][CHUNK / 8][4] = {};

@@ -1,6 +1,9 @@
 //! Turns a graph into steps that leave each result where it is wanted.
 
-use heapwise_backend::{DType, Layout, Step, View};
+use std::cmp::Reverse;
+
+use heapwise_backend::{DType, Dims, Layout, Step, View};
+use heapwise_graph::expr::map;
 use heapwise_graph::steps::{Life, Steps};
 use heapwise_graph::{Argument, Graph};
 
@@ -27,6 +30,8 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
         Argument { view, is_writable: given.is_writable }
     }));
 
+    arguments.iter().for_each(|argument| steps.follow_layout(&argument.view));
+
     let mut results = graph.lower(&mut steps, &arguments);
     let (mut targets, mut contents) = (Vec::new(), Vec::new());
     for (result, &destination) in results.iter_mut().zip(request.destinations) {
@@ -34,11 +39,21 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
         let is_spare = matches!(slot.life, Life::Temporary | Life::Carried);
         match destination {
             Destination::Anywhere if !is_spare => continue,
-            // The layouts that a GPU prefers stay inside the plan.
-            Destination::Anywhere if steps.is_channels_last(result) || has_padded_rows(result) => {
+            // The next plan will know images by their rank. A GPU's other layouts stay inside this one.
+            Destination::Anywhere
+                if steps.is_channels_last(result) && result.rank() < 4
+                    || has_padded_rows(result) =>
+            {
                 *result = steps.copy(result)
             }
             Destination::Anywhere => {}
+            Destination::AsComputed if is_spare && fills(result, slot.elements()) => {}
+            Destination::AsComputed => {
+                let copy =
+                    steps.temporary_like(std::slice::from_ref(result), result.dtype, &result.shape);
+                steps.push(map(&copy, |f| f.load(result)));
+                *result = copy;
+            }
             Destination::Dense if is_spare && result.is_whole(slot.elements()) => {
                 result.layout = Layout::dense(&result.shape);
             }
@@ -54,6 +69,18 @@ pub(crate) fn lower(graph: &Graph, context: &Context<'_>) -> (Steps, Vec<View>) 
     steps.write_back(&targets, &contents);
     decompose_declined(&mut steps, context);
     (steps, results)
+}
+
+/// Whether it shows each of so many elements once, but for the padding of its rows.
+fn fills(view: &View, elements: usize) -> bool {
+    let mut order = Dims::from_iter(0..view.rank());
+    order.sort_by_key(|&axis| Reverse(view.strides[axis]));
+    let mut layout = view.permute(&order);
+    if has_padded_rows(view) {
+        let last = layout.rank() - 1;
+        layout.shape[last] = layout.shape[last].next_multiple_of(8);
+    }
+    layout.is_whole(elements)
 }
 
 /// Whether it has the layout of a [`Steps::matrix`] that is not dense.

@@ -32,6 +32,8 @@ pub struct Given {
 pub enum Destination {
     /// Any view of any tensor.
     Anywhere,
+    /// A new tensor, in the layout in which it is computed.
+    AsComputed,
     /// All of a new tensor, in row-major order.
     Dense,
     /// All of this given tensor, in row-major order.

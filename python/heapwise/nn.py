@@ -13,6 +13,8 @@ __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "attention",
+    "attention_backward",
+    "attention_with_lse",
     "avg_pool",
     "batch_norm",
     "cached_gated",
@@ -384,12 +386,57 @@ def attention(
     each softmax. With a `block_table`, an int32 `[batch, columns]` that lists each row's blocks, `k`
     and `v` are a paged KV cache, `[blocks, block_len, heads, width]`. Any of these go together.
     """
+    operands = [handle(q), handle(k), handle(v)]
+    tensors = [_optional(tensor) for tensor in (past, key_lengths, mask, sinks, block_table)]
+    return Tensor(_native.attention(operands, tensors, *_sight(q, causal, window, scale), soft_cap))
+
+
+def _sight(
+    q: Tensor, causal: bool, window: int | None, scale: float | None
+) -> tuple[bool, int | None, float]:
     if window is not None and window < 1:
         raise ValueError(f"`window` must be at least 1, which is a query's own key, not {window}")
+    return bool(causal), window, max(q.shape[-1:] + (1,)) ** -0.5 if scale is None else scale
+
+
+def attention_with_lse(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    *,
+    causal: bool = False,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    window: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`attention`, and the float32 `[batch, tokens, heads]` log-sum-exp of each query's scores.
+
+    `mask` is bools, `v` has the shape of `k`, and nothing is empty.
+    """
     operands = [handle(q), handle(k), handle(v)]
-    scale = max(q.shape[-1:] + (1,)) ** -0.5 if scale is None else scale
-    tensors = [_optional(tensor) for tensor in (past, key_lengths, mask, sinks, block_table)]
-    return Tensor(_native.attention(operands, tensors, bool(causal), window, scale, soft_cap))
+    options = _optional(mask), *_sight(q, causal, window, scale)
+    result, lse = _native.attention_with_lse(operands, options)
+    return Tensor(result), Tensor(lse)
+
+
+def attention_backward(
+    cotangent: Tensor,
+    results: tuple[Tensor, Tensor],
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    *,
+    causal: bool = False,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    window: int | None = None,
+) -> tuple[Tensor, ...]:
+    """The gradients of `q`, `k` and `v`, from what `attention_with_lse` gave with these options."""
+    operands = [handle(own) for own in (cotangent, *results, q, k, v)]
+    options = _optional(mask), *_sight(q, causal, window, scale)
+    return tuple(map(Tensor, _native.attention_backward(operands, options)))
 
 
 def rope(

@@ -213,6 +213,40 @@ pub fn attention(
     make(py, || nn::attention_with(&q.0, &k.0, &v.0, options))
 }
 
+/// The mask, whether it is causal, the window and the scale.
+type LseOptions = (Option<Given>, bool, Option<usize>, f32);
+
+fn lse_options((mask, causal, window, scale): &LseOptions) -> AttentionOptions<'_> {
+    let mut options = AttentionOptions::new(*scale);
+    (options.mask, options.causal, options.window) = (optional(mask), *causal, *window);
+    options
+}
+
+#[pyfunction]
+pub fn attention_with_lse(
+    py: Python<'_>,
+    operands: [Given; 3],
+    options: LseOptions,
+) -> Result<[Tensor; 2]> {
+    let [q, k, v] = operands.map(|given| given.0);
+    let (result, lse) =
+        py.unlocked(|| nn::attention_with_lse(&q, &k, &v, lse_options(&options)))?;
+    Ok([result.into(), lse.into()])
+}
+
+#[pyfunction]
+pub fn attention_backward(
+    py: Python<'_>,
+    operands: [Given; 6],
+    options: LseOptions,
+) -> Result<[Tensor; 3]> {
+    let [cotangent, result, lse, qkv @ ..] = operands.each_ref().map(|given| &given.0);
+    let gradients = py.unlocked(|| {
+        nn::attention_backward(cotangent, (result, lse), qkv, lse_options(&options))
+    })?;
+    Ok(gradients.map(Into::into))
+}
+
 #[pyfunction]
 pub fn rope(
     py: Python<'_>,

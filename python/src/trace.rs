@@ -29,6 +29,7 @@ pub struct Trace {
     dynamic: HashMap<u64, Vec<(usize, usize)>>,
     /// Whether the others get stand-ins too. If not, their values can be read.
     lifts_all: bool,
+    keeps_layouts: bool,
     touched: Mutex<Touched>,
     /// The tensors that the function made and then used.
     made: Mutex<Vec<Weak<Cell>>>,
@@ -81,6 +82,11 @@ pub fn shadow(py: Python<'_>, cell: &Arc<Cell>, writes: bool) -> Result<Option<A
 }
 
 impl Trace {
+    fn tracer(&self, first: &heapwise::Tensor) -> Tracer {
+        let tracer = Tracer::new(first.device());
+        if self.keeps_layouts { tracer.keeping_layouts() } else { tracer }
+    }
+
     fn touch(&self, py: Python<'_>, cell: &Arc<Cell>, writes: bool) -> Result<Option<Arc<Cell>>> {
         if cell.id > self.start {
             let problem = "a compiled function cannot use a tensor that another thread makes \
@@ -107,7 +113,7 @@ impl Trace {
         if !(is_needed || self.lifts_all && is_here) {
             return keep(None);
         }
-        let tracer = tracer.get_or_insert_with(|| Tracer::new(value.device()));
+        let tracer = tracer.get_or_insert_with(|| self.tracer(&value));
         // As an argument, a view would be copied on each call.
         if !is_needed && value.is_view() {
             return keep(Some(Cell::new(tracer.constant(&value)?)));
@@ -134,12 +140,14 @@ impl Trace {
         variables: HashSet<u64>,
         dynamic: HashMap<u64, Vec<(usize, usize)>>,
         lifts_all: bool,
+        keeps_layouts: bool,
     ) -> Self {
         Self {
             start: tick(),
             variables,
             dynamic,
             lifts_all,
+            keeps_layouts,
             touched: Mutex::default(),
             made: Mutex::default(),
         }
@@ -193,7 +201,7 @@ impl Trace {
         };
         let results = results.iter().map(read).collect::<Result<Vec<_>>>()?;
         let Touched { tracer, lifted, constants, .. } = std::mem::take(&mut *trace.touched.lock());
-        let tracer = tracer.or_else(|| results.first().map(|first| Tracer::new(first.device())));
+        let tracer = tracer.or_else(|| results.first().map(|first| trace.tracer(first)));
         let (mut written, mut inputs, mut state) = (Vec::new(), Vec::new(), Vec::new());
         for (cell, stand_in) in lifted {
             let is_written = stand_in.version.load(Relaxed) > 0;

@@ -13,7 +13,7 @@ import heapwise as hw
 import heapwise.torch
 import pytest
 import torch
-from heapwise.torch import _foreach
+from heapwise.torch import _batches, _foreach
 from torch import nn
 from torch.nn import functional as F
 
@@ -399,7 +399,7 @@ def test_an_encoder_with_padding_in_inference_mode():
 @pytest.mark.parametrize("op", _foreach.KERNELS, ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
 def test_an_op_on_lists_gives_what_it_does_on_the_cpu(op, dtype, monkeypatch):
-    monkeypatch.setattr(_foreach, "_MOST_BYTES", 16)
+    monkeypatch.setattr(_batches, "_MOST_BYTES", 16)
     if dtype is torch.int32 and any(word in op.name() for word in ("div", "sqrt", "lerp")):
         dtype = torch.bfloat16
     numbers = [2, 3, 4] if dtype is torch.int32 else [0.25, 0.75, 3]
@@ -437,13 +437,114 @@ def test_lists_whose_tensors_meet_are_taken_in_order():
     close(outcome(HERE), outcome("cpu"))
 
 
-def test_an_optimiser_takes_one_kernel_for_each_weight_and_op():
+def test_an_optimiser_takes_one_kernel_for_each_weight(monkeypatch):
+    monkeypatch.setattr(_batches, "_steady", {})
     weights = [torch.ones(n, device=HERE).half().requires_grad_() for n in range(1, 6)]
     optimiser = torch.optim.SGD(weights, 0.5, momentum=0.5)
     for weight in weights:
         weight.grad = torch.ones_like(weight)
     optimiser.step()
-    with hw.profile(heapwise.torch._state.device()) as kernels:
-        optimiser.step()
-    assert len(kernels) <= 3 * 5 + 3
-    close(weights[0].detach(), torch.tensor([-0.25]).half())
+    for rate, expected in [(0.5, -0.25), (0.25, -0.6875)]:
+        optimiser.param_groups[0]["lr"] = rate
+        with hw.profile(heapwise.torch._state.device()) as kernels:
+            optimiser.step()
+        assert len(kernels) == len(weights)
+        close(weights[0].detach(), torch.tensor([expected]).half())
+
+
+class Meddling(torch.optim.Optimizer):
+    """Between its ops on lists, it reads, copies, overwrites and reorders their tensors."""
+
+    def step(self, rng):
+        lists = [list(group["params"]) for group in self.param_groups]
+
+        def act(own, other):
+            x = rng.choice(own)
+            actions = [
+                lambda: torch._foreach_mul_(own, rng.choice([0.5, -1.0, 0.0])),
+                lambda: torch._foreach_add_(own, other, alpha=rng.choice([1, 2])),
+                lambda: torch._foreach_lerp_(own, other[::-1], [0.25, 0.75, 0.5]),
+                lambda: torch._foreach_sub_(own[1:], other[:2]),
+                lambda: lists.append(torch._foreach_neg(own)),
+                lambda: lists.append([y.clone() for y in own]),
+                lambda: torch._foreach_mul_(other, x[0].sign()),
+                lambda: x[1:].fill_(3),
+                x.zero_,
+            ]
+            rng.choice(actions + 2 * actions[:2])()
+
+        for _ in range(12):
+            act(rng.choice(lists), rng.choice(lists))
+        return lists
+
+
+@pytest.mark.parametrize("most_bytes", [1, 1 << 20])
+def test_ops_on_lists_that_wait_for_the_end_of_a_step_keep_their_order(most_bytes, monkeypatch):
+    monkeypatch.setattr(_batches, "_MOST_BYTES", most_bytes)
+
+    def outcome(device, seed):
+        groups = torch.arange(24.0).view(2, 3, 4)
+        groups = [{"params": [x.clone().to(device) for x in own]} for own in groups]
+        return Meddling(groups, {}).step(random.Random(seed))
+
+    for seed in range(30):
+        close(outcome(HERE, seed), outcome("cpu", seed))
+
+
+def test_a_step_that_runs_out_of_memory_half_way_loses_no_update(monkeypatch):
+    monkeypatch.setattr(_batches, "_MOST_BYTES", 1)
+    weights = [torch.ones(2, device=HERE, requires_grad=True) for _ in range(3)]
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    run, refusals = _batches._run, iter([False, True])
+
+    def refusing(*args):
+        if next(refusals, False):
+            raise MemoryError("refused")
+        return run(*args)
+
+    monkeypatch.setattr(_batches, "_run", refusing)
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.optim.SGD(weights, 0.25).step()
+    assert [weight.tolist() for weight in weights] == [[0.75] * 2] * 3
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("ignored", [-100, 2])
+def test_cross_entropy_has_two_derivatives(reduction, ignored):
+    def outcome(device):
+        logits = torch.linspace(-9, 9, 20).cos().view(4, 5).to(device).requires_grad_()
+        targets = torch.tensor([0, ignored, 4, 1], device=device)
+        loss = F.cross_entropy(logits, targets, reduction=reduction, ignore_index=ignored)
+        (once,) = torch.autograd.grad(loss.square().sum(), logits, retain_graph=True)
+        (again,) = torch.autograd.grad(loss.square().sum(), logits, create_graph=True)
+        return loss, once, torch.autograd.grad(again.square().sum(), logits)
+
+    close(outcome(HERE), outcome("cpu"))
+
+
+def test_cross_entropy_reports_a_bad_target_and_works_under_torch_func():
+    logits = torch.randn(2, 3)
+    for bad in [-1, 3]:
+        with pytest.raises(IndexError):
+            F.cross_entropy(logits.to(HERE), torch.tensor([0, bad], device=HERE)).item()
+    slope = torch.func.grad(lambda x: F.cross_entropy(x, torch.tensor([0, 2], device=x.device)))
+    close(slope(logits.to(HERE)), slope(logits))
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_the_backward_pass_of_16_bit_attention_runs_no_forward_one(device, is_masked):
+    heapwise.torch.set_device(device)
+    qkv, mask = torch.randn(3, 2, 2, 70, 16).half(), torch.rand(70, 70) < 0.8
+
+    def loss_of(qkv):
+        options = {"attn_mask": mask.to(qkv.device)} if is_masked else {"is_causal": True}
+        return F.scaled_dot_product_attention(*qkv, **options).square().sum()
+
+    ours, theirs = qkv.to(HERE).requires_grad_(), qkv.float().requires_grad_()
+    loss = loss_of(ours)
+    with hw.profile(device) as kernels:
+        loss.backward()
+    assert kernels and "attention" not in {own.step for own in kernels}
+    loss_of(theirs).backward()
+    close(ours.grad.float(), theirs.grad, 2e-2)

@@ -208,3 +208,21 @@ def test_a_resize_stays_one_op(shape, resize, is_dynamic, monkeypatch):
 
     close(outcome(compiled(resize, dynamic=is_dynamic), "heapwise"), outcome(resize, "cpu"))
     assert torch.ops.heapwise.resize.default in [node.target for node in seen]
+
+
+def test_the_backward_pass_gets_no_view_widened_copy_or_index_of_a_pool():
+    def loss_of(x, weight, targets):
+        logits = F.max_pool2d(x, 2).flatten(1) @ weight.t()
+        return F.cross_entropy(logits.float(), targets)
+
+    x, weight, saved = torch.randn(3, 2, 4, 4).half(), torch.randn(50, 8).half(), []
+    ours = [own.to("heapwise").requires_grad_() for own in (x, weight)]
+    theirs = [own.float().requires_grad_() for own in (x, weight)]
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        loss = compiled(loss_of)(*ours, torch.arange(3, device="heapwise"))
+    loss.backward()
+    loss_of(*theirs, torch.arange(3)).backward()
+    assert {own.dtype for own in saved if own.numel() > 3} == {torch.float16}
+    assert all(own.is_contiguous() for own in saved)
+    for own, their in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(own.grad.float().cpu(), their.grad, rtol=1e-2, atol=1e-2)

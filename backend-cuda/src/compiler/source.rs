@@ -19,6 +19,7 @@ macro_rules! files {
 pub const FILES: &[File] = files![
     "attention.cuh",
     "attention_gradient.cu",
+    "attention_mask_tiles.cu",
     "attention_groups.cu",
     "attention_merge.cu",
     "attention_rows.cu",

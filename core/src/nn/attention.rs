@@ -1,10 +1,15 @@
 //! Attention, and the KV cache that it reads.
 
-use heapwise_graph::ops::{Attention, AttentionInputs, Masking, WriteCache, WritePagedCache};
+use std::ops::Deref;
+
+use heapwise_graph::ops::{
+    Attention, AttentionBackward, AttentionInputs, AttentionWithLse, Masking, WriteCache,
+    WritePagedCache,
+};
 use heapwise_graph::{Float, Op};
 
 use super::given;
-use crate::ops::specialized;
+use crate::ops::{pair, specialized};
 use crate::runtime::OpContext;
 use crate::{Result, Tensor};
 
@@ -71,7 +76,7 @@ pub struct AttentionOptions<'a> {
     pub block_table: Option<&'a Tensor>,
 }
 
-impl AttentionOptions<'_> {
+impl<'a> AttentionOptions<'a> {
     /// With every key seen.
     pub const fn new(scale: f32) -> Self {
         Self {
@@ -86,6 +91,29 @@ impl AttentionOptions<'_> {
             block_table: None,
         }
     }
+
+    fn op_on(self, [q, k, v]: [&'a Tensor; 3]) -> (Attention, impl Deref<Target = [&'a Tensor]>) {
+        let AttentionOptions { scale, causal, window, soft_cap, .. } = self;
+        let AttentionOptions { past, key_lengths, mask, sinks, block_table, .. } = self;
+        let op = Attention {
+            masking: match (past, causal) {
+                (Some(_), _) => Masking::CausalFrom(0),
+                (None, true) => Masking::Causal,
+                (None, false) => Masking::None,
+            },
+            scale: Float(scale),
+            window: window.map(specialized),
+            soft_cap: soft_cap.map(Float),
+            given: AttentionInputs {
+                has_past: past.is_some(),
+                has_key_lengths: key_lengths.is_some(),
+                has_mask: mask.is_some(),
+                has_sinks: sinks.is_some(),
+                has_block_table: block_table.is_some(),
+            },
+        };
+        (op, given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks, block_table]))
+    }
 }
 
 /// [`attention`] with a sliding window, padding lengths, a soft cap, sinks, a paged KV cache, or several
@@ -96,27 +124,39 @@ pub fn attention_with(
     v: &Tensor,
     options: AttentionOptions<'_>,
 ) -> Result<Tensor> {
-    let AttentionOptions { scale, causal, window, soft_cap, .. } = options;
-    let AttentionOptions { past, key_lengths, mask, sinks, block_table, .. } = options;
-    let op = Attention {
-        masking: match (past, causal) {
-            (Some(_), _) => Masking::CausalFrom(0),
-            (None, true) => Masking::Causal,
-            (None, false) => Masking::None,
-        },
-        scale: Float(scale),
-        window: window.map(specialized),
-        soft_cap: soft_cap.map(Float),
-        given: AttentionInputs {
-            has_past: past.is_some(),
-            has_key_lengths: key_lengths.is_some(),
-            has_mask: mask.is_some(),
-            has_sinks: sinks.is_some(),
-            has_block_table: block_table.is_some(),
-        },
-    };
-    let operands = given([Some(q), Some(k), Some(v), past, key_lengths, mask, sinks, block_table]);
+    let (op, operands) = options.op_on([q, k, v]);
     OpContext::packed("attention", &operands)?.apply_one(op, &operands, &[])
+}
+
+/// [`attention_with`], and the f32 `[batch, tokens, heads]` log-sum-exp of each query's scores, which is -∞
+/// where it sees no key. A framework keeps both for [`attention_backward`].
+///
+/// The only options are `causal`, `window` and a `mask` of bools. `v` has the shape of `k`, and nothing is empty.
+pub fn attention_with_lse(
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    options: AttentionOptions<'_>,
+) -> Result<(Tensor, Tensor)> {
+    let (op, operands) = options.op_on([q, k, v]);
+    OpContext::new("attention_with_lse", &operands)?
+        .apply(AttentionWithLse(op), &operands, &[])
+        .map(pair)
+}
+
+/// The gradients of Q, K and V, from the cotangent of the result and what [`attention_with_lse`] gave for them.
+/// Unlike a [`Pullback`](crate::Pullback) in another program, it does not run the forward pass again.
+pub fn attention_backward(
+    cotangent: &Tensor,
+    (result, lse): (&Tensor, &Tensor),
+    qkv: [&Tensor; 3],
+    options: AttentionOptions<'_>,
+) -> Result<[Tensor; 3]> {
+    let (op, forward) = options.op_on(qkv);
+    let operands = [&[cotangent, result, lse], &forward[..]].concat();
+    let context = OpContext::new("attention_backward", &operands)?;
+    let mut gradients = context.apply(AttentionBackward(op), &operands, &[])?;
+    Ok(std::array::from_fn(|_| gradients.remove(0)))
 }
 
 /// Sets `cache[b, past[b] + t] = rows[b, t]`, and skips the rows that fall outside the cache.

@@ -20,7 +20,8 @@ mod resize;
 mod sampling;
 
 pub use attention::{
-    AttentionOptions, Mask, attention, attention_with, write_cache, write_paged_cache,
+    AttentionOptions, Mask, attention, attention_backward, attention_with, attention_with_lse,
+    write_cache, write_paged_cache,
 };
 pub use convolution::{
     conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d, conv2d, conv3d,

@@ -6,7 +6,7 @@ use heapwise_graph::Dim;
 use parking_lot::Mutex;
 
 use super::OpContext;
-use super::program::{Function, Port, Program};
+use super::program::{Function, Options, Port, Program};
 use super::trace::Trace;
 use crate::tensor::error_flag;
 use crate::{Device, Error, Result, Tensor};
@@ -99,7 +99,7 @@ pub struct Tracer {
     trace: Arc<Trace>,
     /// The form of each stand-in and its example, until the trace ends.
     arguments: Mutex<Vec<(Port, Tensor)>>,
-    rewrites: bool,
+    options: Options,
 }
 
 impl Tracer {
@@ -109,13 +109,22 @@ impl Tracer {
             device: device.plain(),
             trace: Trace::new(false),
             arguments: Mutex::default(),
-            rewrites: true,
+            options: Options { rewrites: true, keeps_layouts: false },
         }
     }
 
     /// Has the program compute its ops as they are written, to find a fault in a rewrite.
-    pub fn without_rewrites(self) -> Self {
-        Self { rewrites: false, ..self }
+    pub fn without_rewrites(mut self) -> Self {
+        self.options.rewrites = false;
+        self
+    }
+
+    /// Has the program read an input that is a [view](Tensor::is_view) where it lies, and give each result in
+    /// the layout in which it is computed, such as channels-last. That saves the copies between one program
+    /// and the next, and costs a plan for each set of layouts.
+    pub fn keeping_layouts(mut self) -> Self {
+        self.options.keeps_layouts = true;
+        self
     }
 
     /// The device of the program.
@@ -178,9 +187,10 @@ impl Tracer {
             ty.shape[axis] = Dim::symbol(example.shape()[axis]);
         }
         let stand_in = self.trace.argument(&context, ty.clone())?;
-        self.arguments
-            .get_mut()
-            .push((Port { ty, bounds: bounds.into(), is_steady }, example.clone()));
+        self.arguments.get_mut().push((
+            Port { ty, bounds: bounds.into(), is_steady, copies_views: false },
+            example.clone(),
+        ));
         Ok(stand_in)
     }
 
@@ -209,7 +219,7 @@ impl Tracer {
             if new.is_some() { &mut state } else { &mut inputs }.push(example);
         }
         let is_flagged = results().map(|tensor| tensor.open_error_flag().is_some()).collect();
-        let function = Function::new(tape, ports, is_flagged, self.rewrites);
+        let function = Function::new(tape, ports, is_flagged, self.options);
         Program::new(&context, function, &inputs, &state, is_cached)
     }
 }

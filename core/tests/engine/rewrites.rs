@@ -198,3 +198,17 @@ fn rewrites_can_be_turned_off() {
     let steps = traced(Tracer::new(&device).without_rewrites(), |_, x| rms_norm(x));
     assert!(steps.contains("reduce") && !steps.contains("rms_norm"), "{steps}");
 }
+
+#[test]
+fn cross_entropy_reads_the_logits_before_their_cast() {
+    let device = Dry::default().open(|_| ());
+    let inputs = [zeros(&device, &[8, 50]), Tensor::zeros(&device, DType::I32, &[8]).unwrap()];
+    let program = compile(&inputs, &[], |x, _| {
+        let loss =
+            |logits: &Tensor| nn::cross_entropy(&logits.astype(DType::F32)?, &x[1])?.sum(0, false);
+        let (loss, gradient) = heapwise_core::value_and_grad(&x[0], loss)?;
+        Ok(vec![loss, gradient])
+    });
+    let graph = program.unwrap().graph();
+    assert!(!graph.contains("f32[8, 50]"), "{graph}");
+}

@@ -67,7 +67,7 @@ impl Op for CrossEntropyTerms {
 /// The gradient of [`CrossEntropyTerms`] in one pass, which no shard or budget can part into f32 steps.
 /// It takes the logits, and then for each row the target, the first term and both cotangents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct LogitGradient;
+pub(crate) struct LogitGradient;
 
 impl Op for LogitGradient {
     fn name(&self) -> &'static str {

@@ -21,7 +21,7 @@ use foldhash::{HashMap, HashMapExt};
 use heapwise_backend::{DType, Layout};
 
 use crate::check::Checked;
-use crate::ops::{Cast, Elementwise, Function, NumberPlaces, Vjp};
+use crate::ops::{Cast, CrossEntropyTerms, Elementwise, Function, NumberPlaces, Vjp};
 use crate::{Graph, Numbers, Op, OpRef, Value, Values};
 
 /// Gives a value of the same type to use in place of this one.
@@ -112,7 +112,10 @@ fn rewrite(old: &Graph, constants: &dyn Constants) -> Graph {
         renamed[parameter.0] = rewriter.graph.add_parameter(old.type_of(parameter).clone());
     }
     for node in nodes {
-        let inputs = Values::from_iter(node.inputs.iter().map(|input| renamed[input.0]));
+        let mut inputs = Values::from_iter(node.inputs.iter().map(|input| renamed[input.0]));
+        if node.op.downcast::<CrossEntropyTerms>().is_some() {
+            inputs[0] = simplify::unwidened(&mut rewriter, inputs[0]);
+        }
         let mut op = node.op.clone();
         if op.depth > 0 {
             let passed = op.downcast::<Vjp>().map(|vjp| {

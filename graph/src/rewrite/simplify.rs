@@ -4,7 +4,7 @@ use heapwise_backend::DType;
 
 use super::{Access, Rewriter};
 use crate::Value;
-use crate::ops::{Cast, Elementwise, Function, Norm, RopeByTable};
+use crate::ops::{Cast, Elementwise, Function, LogitGradient, Norm, RopeByTable};
 
 /// A cast back to the dtype that a value was widened from.
 pub(super) fn round_trip(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
@@ -23,14 +23,24 @@ pub(super) fn by_one(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
     (scales && is_one && r.dtype(x).is_float()).then_some(x)
 }
 
-/// A norm or a rope in f32, between a cast from 16 bits and one back. Its kernel does just that.
+/// The value before any cast to f32, for an op that reads every float as one.
+pub(super) fn unwidened(r: &mut Rewriter<'_>, value: Value) -> Value {
+    let narrow = r.unwidened(&r.whole(value));
+    let is_cast = r.dtype(narrow.value) != r.dtype(value);
+    is_cast.then(|| r.value_of(&narrow)).flatten().unwrap_or(value)
+}
+
+/// A norm, a rope or the gradient of logits in f32, between a cast from 16 bits and one back. Its kernel
+/// does just that.
 pub(super) fn narrow_again(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
     let (&Cast(dtype @ (DType::F16 | DType::BF16)), &[wide]) = r.op(root)? else { return None };
     let result = r.whole(wide);
     let node = r.graph.producer(result.value)?;
     let (norm, rope) =
         (node.op.downcast::<Norm>().copied(), node.op.downcast::<RopeByTable>().copied());
-    let mut inputs = (norm.is_some() || rope.is_some()).then(|| node.inputs.clone())?;
+    let is_of_logits = node.op.downcast::<LogitGradient>().is_some();
+    let mut inputs =
+        (norm.is_some() || rope.is_some() || is_of_logits).then(|| node.inputs.clone())?;
     let x = r.unwidened(&r.whole(inputs[0]));
     if r.dtype(x.value) != dtype {
         return None;
@@ -38,7 +48,8 @@ pub(super) fn narrow_again(r: &mut Rewriter<'_>, root: Value) -> Option<Value> {
     inputs[0] = r.value_of(&x)?;
     let narrow = match (norm, rope) {
         (Some(norm), _) => r.add(norm, &inputs),
-        (_, rope) => r.add(rope?, &inputs),
+        (_, Some(rope)) => r.add(rope, &inputs),
+        _ => r.add(LogitGradient, &inputs),
     };
     r.value_of(&Access::new(narrow?, result.layout))
 }

@@ -22,13 +22,14 @@ impl Steps {
         pixels.with_layout(pixels.move_axis(last, 1))
     }
 
+    /// Has ops keep the channels last if this argument has them so, as a convolution of an earlier plan does.
+    pub fn follow_layout(&mut self, argument: &View) {
+        self.has_channels_last |= self.is_gpu && argument.rank() >= 4 && lies_by_pixel(argument);
+    }
+
     /// Whether a view has a layout that ops should keep, which is never so before a convolution.
     pub fn is_channels_last(&self, view: &View) -> bool {
-        self.has_channels_last
-            && view.rank() >= 3
-            && view.shape[1] > 1
-            && view.strides[1] == 1
-            && view.axes().skip(2).any(|(length, stride)| length > 1 && stride > 1)
+        self.has_channels_last && lies_by_pixel(view)
     }
 
     /// A new slot, which has the channels last if one of `operands` has.
@@ -102,6 +103,13 @@ impl Steps {
         let filters = Windows::by_pixel(&self.with_channel_vectors(&filters, padded, dtype));
         self.reshape(&filters, &[weight.shape[0], filters.len() / weight.shape[0]])
     }
+}
+
+fn lies_by_pixel(view: &View) -> bool {
+    view.rank() >= 3
+        && view.shape[1] > 1
+        && view.strides[1] == 1
+        && view.axes().skip(2).any(|(length, stride)| length > 1 && stride > 1)
 }
 
 /// The same map with its axes in the order of its output, which lets it fuse as a dense one does.

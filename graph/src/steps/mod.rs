@@ -195,14 +195,23 @@ impl Steps {
         outputs: [&View; N],
         ops: impl for<'a> FnOnce(&[Var<'a>]) -> [Var<'a>; N],
     ) {
+        for (found, output) in self.results_of_ops(inputs, ops).iter().zip(outputs) {
+            self.push(maps::convert(found, output));
+        }
+    }
+
+    /// The same, with the results wherever the ops leave them.
+    pub(crate) fn results_of_ops<const N: usize>(
+        &mut self,
+        inputs: &[&View],
+        ops: impl for<'a> FnOnce(&[Var<'a>]) -> [Var<'a>; N],
+    ) -> Vec<View> {
         let builder = Builder::default();
         let parameter = |view: &&View| builder.parameter(Type::fixed(view.dtype, &view.shape));
         let results = ops(&Vec::from_iter(inputs.iter().map(parameter)));
         let graph = builder.finish(&results).expect("the ops are within the limits");
         let arguments = Vec::from_iter(inputs.iter().copied().map(Argument::read_only));
-        for (found, output) in graph.lower(self, &arguments).iter().zip(outputs) {
-            self.push(maps::convert(found, output));
-        }
+        graph.lower(self, &arguments)
     }
 
     /// The view in `dtype`, copied only if it has another.

@@ -112,7 +112,7 @@ def _trace(
     snapshot = Snapshot(function, args, kwargs)
     variables, lifts_all = {*snapshot.argument_ids(), *dynamic}, True
     while True:
-        trace = _native.Trace(variables, dynamic, lifts_all)
+        trace = _native.Trace(variables, dynamic, lifts_all, keeps_layouts=False)
         try:
             with trace:
                 effects = Effects(snapshot, function(*args, **kwargs))

@@ -8,11 +8,13 @@ import torch
 from . import (
     _attention,
     _autocast,
+    _batches,
     _dispatch,
     _distributed,
     _fallback,
     _foreach,
     _guard,
+    _losses,
     _module,
     _optimisers,
     _overrides,
@@ -54,6 +56,8 @@ def _register() -> list[torch.library.Library]:
     attention = _dispatch.as_kernel(_attention.scaled_dot_product_attention)
     for key in ["PrivateUse1", "AutogradPrivateUse1"]:
         aten.impl("scaled_dot_product_attention", attention, key)
+        aten.impl("cross_entropy_loss", _dispatch.as_kernel(_losses.cross_entropy_loss), key)
+    _batches.register()
     _overrides.register(aten)
     _resize.register()
     _autocast.register(aten, everything)

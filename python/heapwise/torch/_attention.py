@@ -16,6 +16,11 @@ _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float scal
 library = torch.library.Library("heapwise", "DEF")
 library.define(f"attention({_OPERANDS}) -> Tensor")
 library.define(f"attention_backward(Tensor g, bool wants_mask, {_OPERANDS}) -> Tensor[]")
+# These keep the log-sum-exp, which the engine's fused backward pass reads.
+library.define(f"flash_attention({_OPERANDS}) -> (Tensor, Tensor)")
+library.define(
+    f"flash_attention_backward(Tensor g, Tensor out, Tensor lse, {_OPERANDS}) -> Tensor[]"
+)
 
 
 def _result_like(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> torch.Tensor:
@@ -36,16 +41,42 @@ def _backward(ctx: Any, g: torch.Tensor) -> tuple[Any, ...]:
     return (*torch.ops.heapwise.attention_backward(g, wants_mask, *operands), None, None, None)[:6]
 
 
+def _with_lse_like(q: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return q.new_empty(q.shape), q.new_empty(q.shape[:3], dtype=torch.float32)
+
+
+def _flash_gradients_like(*args: Any) -> list[torch.Tensor]:
+    return [x.new_empty(x.shape) for x in args[3:6]]
+
+
+def _save_with_lse(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    ctx.save_for_backward(*output, *inputs[:4])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[4:]
+
+
+def _flash_backward(ctx: Any, g: torch.Tensor | None, _: Any) -> tuple[Any, ...]:
+    if g is None:
+        return (None,) * 6
+    gradients = torch.ops.heapwise.flash_attention_backward(g, *ctx.saved_tensors, *ctx.settings)
+    return *gradients, None, None, None
+
+
 def _refuse_second_order(ctx: Any, *_: Any) -> None:
     raise NotImplementedError(
         "fused attention has no second derivative; use `sdpa_kernel(SDPBackend.MATH)`"
     )
 
 
-torch.library.register_fake("heapwise::attention", _result_like, lib=library)
-torch.library.register_fake("heapwise::attention_backward", _gradients_like, lib=library)
-torch.library.register_autograd("heapwise::attention", _backward, setup_context=_save, lib=library)
-torch.library.register_autograd("heapwise::attention_backward", _refuse_second_order, lib=library)
+for _name, _fake, _rule, _saver in [
+    ("attention", _result_like, _backward, _save),
+    ("attention_backward", _gradients_like, _refuse_second_order, None),
+    ("flash_attention", _with_lse_like, _flash_backward, _save_with_lse),
+    ("flash_attention_backward", _flash_gradients_like, _refuse_second_order, None),
+]:
+    torch.library.register_fake(f"heapwise::{_name}", _fake, lib=library)
+    torch.library.register_autograd(f"heapwise::{_name}", _rule, setup_context=_saver, lib=library)
 
 
 def scaled_dot_product_attention(
@@ -82,5 +113,14 @@ def scaled_dot_product_attention(
         mask, causal = seen.tril(), False
     by_token = ((x if x.ndim == 4 else x[None]).transpose(1, 2) for x in operands)
     scale = int(q.shape[-1]) ** -0.5 if scale is None else scale
-    result = torch.ops.heapwise.attention(*by_token, mask, causal, scale).transpose(1, 2)
+    keeps_lse = (
+        torch.is_grad_enabled()
+        and any(x.requires_grad for x in operands)
+        and q.dtype in (torch.float16, torch.bfloat16)
+        and k.shape == v.shape
+        and (mask is None or mask.dtype is torch.bool)
+    )
+    op = torch.ops.heapwise.flash_attention if keeps_lse else torch.ops.heapwise.attention
+    results = op(*by_token, mask, causal, scale)
+    result = (results[0] if keeps_lse else results).transpose(1, 2)
     return result if q.ndim == 4 else result[0]

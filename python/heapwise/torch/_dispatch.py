@@ -17,13 +17,14 @@ from .._tensor import Tensor
 from . import _fallback, _memory, _state
 from ._decompositions import DECOMPOSITIONS, OF_COMPLEX, WRITERS
 from ._dtypes import ON_DEVICE, THEIRS, Unsupported, cast, is_complex, ours, require
-from ._lowerings import LOWERINGS
+from ._lowerings import IGNORING_LAST, LOWERINGS
 from ._memory import Lazy
 
 aten = torch.ops.aten
 
 _Kernel = Callable[..., Any]
 _COMPOSITE = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_PLAIN = frozenset([int, float, bool, type(None)])
 _TAKE_HOST_INDICES = (aten.index, aten.index_put, aten._unsafe_index, aten._unsafe_index_put)
 
 
@@ -43,11 +44,10 @@ def _tensors(arguments: Any) -> list[torch.Tensor]:
 def _value(x: Any, op: Any, args: tuple[Any, ...]) -> Any:
     """An argument as a lowering takes it."""
     if not isinstance(x, torch.Tensor):
-        return [_value(own, op, args) for own in x] if type(x) is list else x
-    if memory := _memory.whole_memory(x):
-        return memory.current()
-    if hasattr(x.untyped_storage(), "memory"):
-        return _memory.read(x)
+        has_tensors = type(x) is list and x and type(x[0]) is not int
+        return [_value(own, op, args) for own in x] if has_tensors else x
+    if memory := getattr(x.untyped_storage(), "memory", None):
+        return memory.read(x)
     if x.is_cpu and x.ndim == 0:
         # Such a number leaves the dtype to any floats that have axes.
         if x.dtype is torch.float64 and any(
@@ -63,8 +63,8 @@ def _value(x: Any, op: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _lowered(op: Any, lowering: _Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    options = {name: _value(x, op, args) for name, x in kwargs.items()}
-    return lowering(*[_value(x, op, args) for x in args], **options)
+    options = {name: _value(x, op, args) for name, x in kwargs.items()} if kwargs else kwargs
+    return lowering(*[x if type(x) in _PLAIN else _value(x, op, args) for x in args], **options)
 
 
 def _wrapped(result: Any) -> Any:
@@ -73,11 +73,11 @@ def _wrapped(result: Any) -> Any:
     return type(result)(map(_wrapped, result)) if isinstance(result, (tuple, list)) else result
 
 
-def _order_of(args: tuple[Any, ...], shape: tuple[int, ...]) -> list[int] | None:
+def _order_of(args: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The result of a pointwise op lies in memory as its first operand does."""
     for x in args:
-        if isinstance(x, torch.Tensor) and x.shape == shape and 0 not in x.stride():
-            return None if x.is_contiguous() else _memory.order_of(x.stride())
+        if isinstance(x, torch.Tensor) and x.shape == shape and 0 not in (strides := x.stride()):
+            return None if x.is_contiguous() else _memory.turn_of(strides)
     return None
 
 
@@ -119,17 +119,20 @@ def _otherwise(
 
 def _functional(op: Any) -> _Kernel:
     lowering, is_pointwise = LOWERINGS.get(op), torch.Tag.pointwise in op.tags
+    ignores_last = op in IGNORING_LAST
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         reason = None
         if lowering is not None:
             try:
-                result = _lowered(op, lowering, args, kwargs)
+                result = _lowered(
+                    op, lowering, (*args[:-1], None) if ignores_last else args, kwargs
+                )
             except (ValueError, OverflowError) as refusal:
                 reason = refusal
             else:
                 if is_pointwise and type(result) is Tensor:
-                    return _memory.wrap(result, _order_of(args, result.shape))
+                    return _memory.wrap(result, _order_of(args, result._handle.shape))
                 return _wrapped(result)
         return _otherwise(op, args, kwargs, reason)
 

@@ -1,7 +1,6 @@
-"""The `_foreach_` ops that optimisers are made of, each as one program over many tensors."""
+"""The `_foreach_` ops that optimisers are made of."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,26 +8,27 @@ import torch
 
 import heapwise as hw
 
-from . import _memory, _state
-from ._dtypes import OURS, cast
+from . import _batches, _memory
+from ._batches import Rule
+from ._dtypes import OURS
 from ._fallback import is_ours
-from ._programs import fused
 
 aten = torch.ops.aten
 
-_Rule = Callable[..., hw.Tensor]
-#: A program's old values live until all its new ones are made, so it takes about this much of a list.
-_MOST_BYTES = 256 << 20
 _FLOATS = {dtype for dtype in OURS if dtype.is_floating_point}
 
 
-def _lerp(start: hw.Tensor, end: hw.Tensor, weight: hw.Tensor) -> hw.Tensor:
-    gap = end - start
-    return hw.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
+def _lerp(start: hw.Tensor, end: hw.Tensor, weight: Any) -> hw.Tensor:
+    gap, is_near = end - start, abs(weight) < 0.5
+    from_start: hw.Tensor = start + gap * weight
+    from_end: hw.Tensor = end - gap * (1 - weight)
+    if isinstance(is_near, bool):
+        return from_start if is_near else from_end
+    return hw.where(is_near, from_start, from_end)
 
 
 #: Each takes an element of every list, and then any number.
-_RULES: dict[str, _Rule] = {
+_RULES: dict[str, Rule] = {
     "add": lambda x, y, alpha=None: x + (y if alpha is None else y * alpha),
     "sub": lambda x, y, alpha=None: x - (y if alpha is None else y * alpha),
     "mul": hw.multiply,
@@ -42,41 +42,31 @@ _RULES: dict[str, _Rule] = {
 }
 
 
-@fused
-def _on_each(
-    rule: _Rule, count: int, numbers: hw.Tensor | None, *values: hw.Tensor
-) -> list[hw.Tensor]:
-    """`values` are lists of `count`, one after another. `numbers` has one for each place, or for all."""
-    results = []
-    for at in range(count):
-        operands = [cast(x, hw.float32) for x in values[at::count]]
-        if numbers is not None:
-            operands.append(cast(numbers[at] if numbers.ndim else numbers, hw.float32))
-        results.append(cast(rule(*operands), values[at].dtype))
-    return results
-
-
 def _memories(lists: Sequence[Sequence[torch.Tensor]]) -> list[list[_memory.Memory]] | None:
-    """Those of the tensors, if each is all of its memory, and those at one place are floats alike."""
-    found = [[_memory.whole_memory(x) for x in own] for own in lists]
-    if not all(map(all, found)):
-        # A gradient is often another view of all that its op made.
-        for x in itertools.chain(*lists):
-            if is_ours(x) and x.dtype in _FLOATS and not _memory.whole_memory(x):
+    """Those of the tensors, if each is all of its memory."""
+    found = [list(map(_memory.whole_memory, own)) for own in lists]
+    for tensors, memories in zip(lists, found, strict=True):
+        for at in [at for at, own in enumerate(memories) if not own]:
+            # A gradient is often another view of all that its op made.
+            if is_ours(x := tensors[at]) and x.dtype in _FLOATS:
                 _memory.hold_as(x)
-        found = [[_memory.whole_memory(x) for x in own] for own in lists]
-    if len(set(map(len, found))) > 1 or not all(map(all, found)):
-        return None
-    forms = [[(x.form[0], x.form[2]) for x in own] for own in found]  # type: ignore[union-attr,index]
-    is_alike = all(own == forms[0] for own in forms) and all(x[1] in _FLOATS for x in forms[0])
-    return found if is_alike else None  # type: ignore[return-value]
+            memories[at] = _memory.whole_memory(x)
+    return found if all(map(all, found)) else None  # type: ignore[return-value]
+
+
+def _forms(lists: list[list[_memory.Memory]]) -> list[Any] | None:
+    """The shape and the dtype at each place, if the lists agree and hold floats."""
+    first, *others = ([x.form[::2] for x in own] for own in lists)  # type: ignore[index]
+    is_alike = all(own == first for own in others) and {x[1] for x in first} <= _FLOATS
+    return first if is_alike else None
 
 
 def _are_independent(targets: list[_memory.Memory], *others: list[_memory.Memory]) -> bool:
     """Whether no place of the lists reads what another writes."""
-    places = {id(x): at for at, x in enumerate(targets)}
-    return all(
-        places.get(id(x), at) == at for own in (targets, *others) for at, x in enumerate(own)
+    places = {x: at for at, x in enumerate(targets)}
+    met = (own for own in others if not places.keys().isdisjoint(own))
+    return len(places) == len(targets) and all(
+        places.get(x, at) == at for own in met for at, x in enumerate(own)
     )
 
 
@@ -87,44 +77,23 @@ def _is_real(number: Any) -> bool:
     return all(type(own) in (int, float) for own in (number if type(number) is list else [number]))
 
 
-def _runs(memories: Sequence[_memory.Memory]) -> Iterator[slice]:
-    start = nbytes = 0
-    for end, memory in enumerate(memories, 1):
-        nbytes += memory.nbytes
-        if nbytes >= _MOST_BYTES or end == len(memories):
-            yield slice(start, end)
-            start, nbytes = end, 0
-
-
-def _numbers(number: Any, run: slice) -> hw.Tensor:
-    if isinstance(number, torch.Tensor):
-        return _memory.read(number)
-    own = number[run] if type(number) is list else number
-    return hw.asarray(own, dtype=hw.float32, device=_state.device())
-
-
-def _kernel(op: Any, rule: _Rule, list_count: int, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(op: Any, rule: Rule, list_count: int, /, *args: Any, **kwargs: Any) -> Any:
     lists, numbers = args[:list_count], [*args[list_count:], *kwargs.values()]
     memories, is_in_place = _memories(lists), op._schema.is_mutable
     if not (
         memories
-        and memories[0]
+        and (forms := _forms(memories))
         and len(numbers) <= 1
         and all(map(_is_real, numbers))
         and all(len(own) == len(lists[0]) for own in numbers if type(own) is list)
         and (not is_in_place or _are_independent(*memories))
     ):
         return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
-    results = []
-    for run in _runs(memories[0]):
-        values = [x.current() for own in memories for x in own[run]]
-        number = _numbers(numbers[0], run) if numbers else None
-        news = _on_each(rule, run.stop - run.start, number, *values)
-        for memory, new in zip(memories[0][run], news, strict=True):
-            if is_in_place:
-                memory.value = new
-            else:
-                results.append(_memory.wrap_as(new, memory.form))
+    number = numbers[0] if numbers else None
+    number = _memory.read(number) if isinstance(number, torch.Tensor) else number
+    results = [] if is_in_place else [_memory.wrap_as(None, own.form) for own in memories[0]]
+    holders = memories[0] if is_in_place else [x.untyped_storage().memory for x in results]
+    _batches.apply(rule, forms, memories, number, holders)
     if not is_in_place:
         return results
     # PyTorch leaves this to the kernels of these ops.

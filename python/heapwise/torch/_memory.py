@@ -4,6 +4,7 @@ So a tensor on the device is only a shape and strides, over a storage that has n
 `Memory` holds one value for all its views. A read is a view of that value, and a write changes it.
 """
 
+import abc
 import functools
 import math
 import threading
@@ -14,7 +15,7 @@ import torch
 
 from .. import _native
 from .._creation import from_dlpack, zeros
-from .._dtypes import DType
+from .._dtypes import DType, of_native
 from .._tensor import Tensor, copied
 from . import _state
 from ._dtypes import OURS, THEIRS, ours
@@ -29,6 +30,8 @@ def as_on_cpu(op: Any) -> Callable[..., Any]:
 
 
 _set_storage = as_on_cpu(torch.ops.aten.set_.source_Storage_storage_offset)
+_new_tensor = torch._C._acc.create_empty_tensor
+_new_storage = torch._C._construct_storage_from_data_pointer
 _changing = threading.RLock()
 #: Libraries tell shared weights by their addresses, so each storage has one, where no process has memory.
 _FIRST_ADDRESS = 1 << 60
@@ -41,6 +44,14 @@ class Lazy(NamedTuple):
     shape: Sequence[int]
     dtype: DType
     compute: Callable[[], Tensor]
+
+
+class Deferred(abc.ABC):
+    """What memories hold in place of the results of an op that has not run yet."""
+
+    @abc.abstractmethod
+    def settle(self) -> None:
+        """Gives each memory that holds it its value."""
 
 
 @functools.cache
@@ -59,6 +70,13 @@ def strides_of(shape: Sequence[int], order: Sequence[int] | None = None) -> tupl
 
 def order_of(strides: Sequence[int]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+@functools.lru_cache(maxsize=4096)
+def turn_of(strides: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The order of the axes in memory, unless that is their own."""
+    order = order_of(strides)
+    return None if order == sorted(order) else tuple(order)
 
 
 def inverse(order: Sequence[int]) -> list[int]:
@@ -101,7 +119,7 @@ class Memory:
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
-        self.value: Tensor | Lazy | None = None
+        self.value: Tensor | Lazy | Deferred | None = None
         #: The shape, strides and dtype of the view that `value` is. It covers all the memory.
         self.form: tuple[Any, ...] | None = None
         self.device: _native.Device | None = None
@@ -114,13 +132,19 @@ class Memory:
 
     def share(self, other: "Memory") -> None:
         """Takes the contents of another of its size."""
+        if type(other.value) is not Tensor and isinstance(other.value, Deferred):
+            other.value.settle()
         self.value, self.form, self.device = other.value, other.form, other.device
         self.host = None if other.host is None else other.host.clone()
 
     def current(self) -> Tensor:
         """The value, once it is computed and on the device that is chosen now."""
-        if type(self.value) is Lazy:
-            self.value = self.value.compute()
+        if type(value := self.value) is Tensor and self.device is _state.chosen:
+            return value
+        if isinstance(value, Lazy):
+            self.value = value.compute()
+        elif isinstance(value, Deferred):
+            value.settle()
         assert isinstance(self.value, Tensor)
         if self.device is not (device := _state.device()):
             self.value, self.device = self.value.to_device(device), device
@@ -131,7 +155,7 @@ class Memory:
 
     def elements(self, dtype: torch.dtype) -> Tensor:
         """All of it, in the order of the memory."""
-        if self.form is None or self.has_another(dtype):
+        if self.form is None or self.form[2] is not dtype:
             count, kind = self.nbytes // dtype.itemsize, ours(dtype)
             if self.form is None and self.host is None:
                 value = zeros(count, dtype=kind, device=_state.device())
@@ -142,7 +166,19 @@ class Memory:
                 return value
             self.hold(value, (count,), (1,))
         assert self.form is not None
-        return Tensor(self.current()._handle.permute_dims(order_of(self.form[1])))
+        order = turn_of(self.form[1])
+        return (
+            self.current() if order is None else Tensor(self.current()._handle.permute_dims(order))
+        )
+
+    def read(self, x: torch.Tensor) -> Tensor:
+        """The value that a view of it has now, which no later write changes."""
+        shape, strides, dtype = form = (x.shape, x.stride(), x.dtype)
+        if form == self.form:
+            return self.current()
+        if 0 in shape:
+            return zeros(shape, dtype=ours(dtype), device=_state.device())
+        return Tensor(self.elements(dtype)._handle.as_strided(shape, strides, x.storage_offset()))
 
     def bytes(self) -> torch.Tensor:
         """All of it, on the host. It is a copy unless it lives there."""
@@ -173,7 +209,7 @@ def storage_of(memory: Memory) -> torch.UntypedStorage:
     with _changing:
         address = _FIRST_ADDRESS + _bytes_so_far % _FIRST_ADDRESS
         _bytes_so_far += -(-memory.nbytes // 256) * 256
-    storage = torch._C._construct_storage_from_data_pointer(address, _torch_device(), memory.nbytes)
+    storage = _new_storage(address, _torch_device(), memory.nbytes)
     storage.memory = memory
     return storage
 
@@ -198,7 +234,7 @@ def point(
 def _view_of(
     memory: Memory, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
-    x = torch._C._acc.create_empty_tensor((), dtype)
+    x = _new_tensor((), dtype)
     _set_storage(x, storage_of(memory), 0, shape, strides)
     return x
 
@@ -207,17 +243,24 @@ def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> t
     return _view_of(Memory(span_of(shape, strides) * dtype.itemsize), shape, strides, dtype)
 
 
-def wrap(value: Tensor | Lazy, order: Sequence[int] | None = None) -> torch.Tensor:
+@functools.lru_cache(maxsize=4096)
+def _dense_form(shape: tuple[int, ...], order: tuple[int, ...] | None, kind: str) -> Any:
+    return shape, strides_of(shape, order), THEIRS[of_native(kind)]
+
+
+def wrap(value: Tensor | Lazy, order: tuple[int, ...] | None = None) -> torch.Tensor:
     """A new tensor with this value, whose axes lie in this order."""
-    shape = tuple(value.shape)
-    return wrap_as(value, (shape, strides_of(shape, order), THEIRS[value.dtype]))
+    if isinstance(value, Tensor):
+        return wrap_as(value, _dense_form(value._handle.shape, order, value._handle.kind))
+    return wrap_as(value, (tuple(value.shape), strides_of(value.shape, order), THEIRS[value.dtype]))
 
 
-def wrap_as(value: Tensor | Lazy, form: Any) -> torch.Tensor:
+def wrap_as(value: Tensor | Lazy | None, form: Any) -> torch.Tensor:
     """The same, given its shape, its dense strides and its dtype."""
-    memory = Memory(math.prod(form[0]) * form[2].itemsize)
-    memory.value, memory.form, memory.device = value, form, _state.device()
-    return _view_of(memory, *form)
+    shape, strides, dtype = form
+    memory = Memory(math.prod(shape) * dtype.itemsize)
+    memory.value, memory.form, memory.device = value, form, _state.chosen
+    return _view_of(memory, shape, strides, dtype)
 
 
 def whole_memory(x: torch.Tensor) -> Memory | None:
@@ -232,24 +275,8 @@ def covers_memory(x: torch.Tensor) -> bool:
 
 
 def read(x: torch.Tensor) -> Tensor:
-    """Its value now, which no later write changes."""
     memory: Memory = x.untyped_storage().memory
-    shape, strides, dtype = form = (x.shape, x.stride(), x.dtype)
-    if form == memory.form:
-        return memory.current()
-    if 0 in shape:
-        return zeros(shape, dtype=ours(dtype), device=_state.device())
-    return Tensor(memory.elements(dtype)._handle.as_strided(shape, strides, x.storage_offset()))
-
-
-def read_in_order(x: torch.Tensor, order: Sequence[int]) -> Tensor:
-    """Its value with the axes in this order. A memory keeps the dense copy, so that it is made once."""
-    with _changing:
-        value, memory = Tensor(read(x)._handle.permute_dims(order)), whole_memory(x)
-        if memory and value._handle.is_view:
-            value = copied(value)
-            memory.value = Tensor(value._handle.permute_dims(inverse(order)))
-    return value
+    return memory.read(x)
 
 
 def read_apart(x: torch.Tensor) -> Tensor:
@@ -312,7 +339,7 @@ def write(x: torch.Tensor, value: Tensor) -> None:
             _write_on_host(x, to_host(value))
             return
         # The value may be another memory's too. If it is not, this handle is now its only one.
-        whole = memory.elements(dtype)
+        whole = Tensor(memory.elements(dtype)._handle.alias())
         memory.hold(whole, whole.shape, strides_of(whole.shape))
         whole._handle.assign_strided(strides, x.storage_offset(), value._handle)
 

@@ -7,24 +7,29 @@ from typing import Any
 from .. import _native
 from .._gradients import vjp, with_only
 from .._tensor import Tensor
+from . import _state
 
 _Function = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 class Program:
-    """One trace. `bounds` has the dynamic axes of each argument, each with its bound."""
+    """One trace. `bounds` has the dynamic axes of each argument, each with its bound.
+
+    If it `keeps_layouts`, it copies no view, and its results lie as the engine likes them.
+    """
 
     def __init__(
         self,
         function: _Function,
         arguments: Sequence[Tensor],
         bounds: Sequence[list[tuple[int, int]]] = (),
+        keeps_layouts: bool = True,
     ) -> None:
         # A value may be given twice, and each place needs its own stand-in.
         handles = [x._handle.alias() for x in arguments]
         places = {own.id: place for place, own in enumerate(handles)}
         dynamic = {own.id: axes for own, axes in zip(handles, bounds, strict=False) if axes}
-        trace = _native.Trace(set(places), dynamic, False)
+        trace = _native.Trace(set(places), dynamic, False, keeps_layouts)
         with trace:
             results = function([Tensor(own) for own in handles])
         self._program, (inputs, _, _) = trace.finish([x._handle for x in results])
@@ -39,7 +44,7 @@ class Program:
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         if self._program is None:
             return []
-        return [Tensor(own) for own in self._program.call(self._inputs(arguments), [])]
+        return list(map(Tensor, self._program.call(self._inputs(arguments), [])))
 
 
 @functools.lru_cache(maxsize=512)
@@ -51,10 +56,15 @@ def forget() -> None:
     _place_of.cache_clear()
 
 
-def _key_of(x: Any) -> Hashable:
-    if type(x) is Tensor:
-        return (own := x._handle).shape, own.kind, own.device
-    return tuple(map(_key_of, x)) if isinstance(x, (list, tuple)) else (type(x), x)
+def _key_of(args: Sequence[Any]) -> Hashable:
+    """A list holds whole numbers, flags or tuples, as those of ATen do."""
+    key: list[Any] = []
+    for x in args:
+        if (kind := type(x)) is Tensor:
+            key += (own := x._handle).shape, own.kind
+        else:
+            key += kind, tuple(x) if kind is list else x
+    return tuple(key)
 
 
 def fused(function: Callable[..., Sequence[Tensor | None]]) -> Callable[..., tuple[Any, ...]]:
@@ -64,10 +74,8 @@ def fused(function: Callable[..., Sequence[Tensor | None]]) -> Callable[..., tup
     def call(*args: Any) -> tuple[Any, ...]:
         if _native.Trace.is_active():
             return tuple(function(*args))
-        tensors, place = (
-            [x for x in args if isinstance(x, Tensor)],
-            _place_of((call, _key_of(args))),
-        )
+        tensors = [x for x in args if type(x) is Tensor]
+        place = _place_of((call, _state.device(), _key_of(args)))
         if not place:
             is_given: list[bool] = []
 
@@ -79,8 +87,11 @@ def fused(function: Callable[..., Sequence[Tensor | None]]) -> Callable[..., tup
 
             place.append((Program(flat, tensors), is_given))
         program, is_given = place[0]
-        results = iter(program(tensors))
-        return tuple(next(results) if own else None for own in is_given)
+        results = program(tensors)
+        if len(results) == len(is_given):
+            return tuple(results)
+        rest = iter(results)
+        return tuple(next(rest) if own else None for own in is_given)
 
     return call
 

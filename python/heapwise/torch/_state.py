@@ -15,7 +15,7 @@ from .._tensor import Tensor
 
 NAME = "heapwise"
 
-_chosen: Device | None = None
+chosen: Device | None = None
 
 
 class _Tracing(threading.local):
@@ -29,19 +29,19 @@ _tracing = _Tracing()
 
 
 def choose(device: DeviceLike) -> None:
-    global _chosen
-    _chosen = open_device(device)
+    global chosen
+    chosen = open_device(device)
 
 
 def is_open() -> bool:
-    return _chosen is not None
+    return chosen is not None
 
 
 def device() -> Device:
     """Where new tensors go."""
-    if _chosen is None and _tracing.device is None:
+    if chosen is None and _tracing.device is None:
         choose(None)
-    return _tracing.device or _chosen  # type: ignore[return-value]
+    return _tracing.device or chosen  # type: ignore[return-value]
 
 
 @contextmanager

@@ -42,7 +42,8 @@ use crate::case::{Case, Check};
 use crate::table::GRADIENT_MODES;
 
 /// The gradients that reach a kernel which no forward pass does.
-pub const FUSED_GRADIENTS: [&str; 7] = [
+pub const FUSED_GRADIENTS: [&str; 8] = [
+    "attention::window_with_skipped_tiles::f16::gradient",
     "attention::prefill_width_32::f16::gradient",
     "attention::prefill_width_96::bf16::gradient",
     "attention::padded_batch::f16::gradient",

@@ -24,6 +24,7 @@ promises![
     a_checkpoint_computes_its_values_again,
     a_kernel_has_a_gradient_only_if_it_is_given_one,
     a_pullback_shares_the_forward_pass_of_a_program,
+    attention_has_a_backward_pass_from_its_log_sum_exp,
     a_step_trains_in_place_at_any_length,
     a_quantised_weight_passes_gradients_on,
     a_bad_index_reaches_the_gradients,
@@ -176,6 +177,55 @@ fn a_pullback_shares_the_forward_pass_of_a_program(lab: &Lab) -> Outcome {
     })?;
     assert_close("the gradient", &program.run(&x, &mut [])?[0], &[1.0, 2f32.exp()])?;
     assert_eq!(program.graph().matches("= exp(").count(), 1);
+    Ok(())
+}
+
+/// The references are spelled out in f32. The mask has tiles that are hidden, partly shown and wholly shown.
+fn attention_has_a_backward_pass_from_its_log_sum_exp(lab: &Lab) -> Outcome {
+    let (device, mut rng) = (lab.device()?, fastrand::Rng::with_seed(1));
+    let (tokens, keys, scale) = (200, 272, 0.25);
+    let mut drawn = |shape: &[usize]| {
+        let values = Vec::from_iter((0..shape.iter().product()).map(|_| rng.f32() * 2.0 - 1.0));
+        Tensor::from_slice(&device, &values, shape)?.astype(F16)?.astype(F32)
+    };
+    let qkv = [drawn(&[2, tokens, 2, 32])?, drawn(&[2, keys, 1, 32])?, drawn(&[2, keys, 1, 32])?];
+    let cotangents = (drawn(&[2, tokens, 2, 32])?, drawn(&[2, tokens, 2])?);
+    let shown = (0..2 * tokens * keys).map(|at| {
+        let (head, token, key) = (at / keys / tokens, at / keys % tokens, at % keys);
+        (70 * head + token / 2..token + 140).contains(&key)
+    });
+    let mask = Tensor::from_slice(&device, &Vec::from_iter(shown), &[2, tokens, keys])?;
+    let mut options = nn::AttentionOptions::new(scale);
+    options.mask = Some(&mask);
+
+    let ((result, lse), spelled) = vjp(&qkv, |[q, k, v]| {
+        let scores = q.transpose(1, 2)?.matmul(&k.permute_dims(&[0, 2, 3, 1])?)?.multiply(scale)?;
+        let scores = mask.r#where(scores, f32::NEG_INFINITY)?;
+        let lse = scores.exp()?.sum(3, true)?.log()?;
+        let result = scores.subtract(&lse)?.exp()?.matmul(&v.transpose(1, 2)?)?;
+        Ok((result.transpose(1, 2)?, lse.reshape(&[2, 2, tokens])?.transpose(1, 2)?))
+    })?;
+    let of_both = spelled.apply(&cotangents)?;
+    let of_result = spelled.apply(&(cotangents.0.clone(), cotangents.1.multiply(0)?))?;
+    for (dtype, tolerance) in [(F16, 4e-3), (F32, 2e-5)] {
+        let [q, k, v, g] = [&qkv[0], &qkv[1], &qkv[2], &cotangents.0].map(|own| own.astype(dtype));
+        let (qkv, g) = ([q?, k?, v?], g?);
+        let (kept, fused) = vjp(&qkv, |[q, k, v]| nn::attention_with_lse(q, k, v, options))?;
+        let from_kept = nn::attention_backward(&g, (&kept.0, &kept.1), qkv.each_ref(), options)?;
+        let through_both = fused.apply(&(g, cotangents.1.clone()))?;
+        let found = [kept.0, kept.1].into_iter().chain(from_kept).chain(through_both);
+        let expected = [&result, &lse].into_iter().chain(&of_result).chain(&of_both);
+        for (place, (found, expected)) in found.zip(expected).enumerate() {
+            let greatest =
+                |x: &Tensor| Ok::<_, Error>(x.abs()?.max(.., false)?.to_vec::<f32>()?[0]);
+            let error = greatest(&found.astype(F32)?.subtract(expected)?)? / greatest(expected)?;
+            assert!(error <= tolerance, "result {place} in {dtype} is off by {error}");
+        }
+    }
+    let [q, k, v] = &qkv;
+    assert_invalid(nn::attention_backward(q, (q, q), [q, k, v], options), &["lse"]);
+    options.soft_cap = Some(1.0);
+    assert_invalid(nn::attention_with_lse(q, k, v, options), &["the only options"]);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::slice::from_ref;
 
 use heapwise_core::nn::{self, Positions, RopeLayout};
-use heapwise_core::{DType, Device, Tensor, compile};
+use heapwise_core::{DType, Device, Error, Program, Tensor, Tracer, compile};
 
 use super::vector;
 use crate::case::Outcome;
@@ -13,6 +13,8 @@ promises![
     compiling_runs_nothing,
     other_tensors_can_be_the_inputs,
     inputs_can_have_other_layouts,
+    kept_layouts_save_the_copies_between_programs,
+    ever_new_views_are_copied_rather_than_planned_for,
     one_tensor_can_be_two_inputs,
     a_kept_output_survives_later_runs,
     an_output_can_be_the_next_input,
@@ -67,6 +69,56 @@ fn inputs_can_have_other_layouts(lab: &Lab) -> Outcome {
     assert_eq!(run(bottom)?, [13, 14, 15, 16]);
     assert_eq!(run(top.transpose(0, 1)?)?, [11, 13, 12, 14]);
     assert_eq!(run(x.narrow(0, 2, 1)?.broadcast_to(&[2, 2])?)?, [15, 16, 15, 16]);
+    Ok(())
+}
+
+fn keeping_layouts(
+    example: &Tensor,
+    function: impl FnOnce(&Tensor) -> Result<Vec<Tensor>, Error>,
+) -> Result<Program, Error> {
+    let mut tracer = Tracer::new(example.device()).keeping_layouts();
+    let x = tracer.stand_in(example)?;
+    tracer.finish(&function(&x)?, &[None])
+}
+
+fn kept_layouts_save_the_copies_between_programs(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let numbers = vector(&device, &Vec::from_iter((0..120).map(|own| own as f32)))?;
+    let images = numbers.reshape(&[2, 3, 4, 5])?;
+    let function = |x: &Tensor| {
+        let doubled = x.multiply(2)?.transpose(1, 3)?;
+        Ok(vec![doubled.clone(), doubled.narrow(1, 1, 2)?, x.clone()])
+    };
+    let mut program = keeping_layouts(&images, function)?;
+    let mut single = keeping_layouts(&images, |x| Ok(vec![x.multiply(2)?.transpose(1, 3)?]))?;
+    let views = [
+        images.clone(),
+        numbers.reshape(&[2, 4, 5, 3])?.permute_dims(&[0, 3, 1, 2])?,
+        numbers.narrow(0, 7, 5)?.broadcast_to(&[2, 3, 4, 5])?,
+    ];
+    for x in views.iter().chain(&views) {
+        for (result, expected) in program.call(from_ref(x), &mut [])?.iter().zip(function(x)?) {
+            assert_eq!(result.to_vec::<f32>()?, expected.to_vec::<f32>()?);
+        }
+        let kernels = device.counters().kernels;
+        assert!(single.run(from_ref(x), &mut [])?[0].is_view());
+        assert_eq!(device.counters().kernels - kernels, 1);
+    }
+    Ok(())
+}
+
+fn ever_new_views_are_copied_rather_than_planned_for(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let numbers = vector(&device, &Vec::from_iter(0..40))?;
+    let mut program = keeping_layouts(&numbers.narrow(0, 0, 2)?, |x| Ok(vec![x.add(1)?]))?;
+    let mut kernels = Vec::new();
+    for first in 0..30 {
+        let before = device.counters().kernels;
+        let sums = program.call(&[numbers.narrow(0, first as usize, 2)?], &mut [])?;
+        kernels.push(device.counters().kernels - before);
+        assert_eq!(sums[0].to_vec::<i32>()?, [first + 1, first + 2]);
+    }
+    assert_eq!((kernels[1], kernels[29]), (1, 2));
     Ok(())
 }
 

@@ -15,15 +15,21 @@ const STEPS_PER_COPY: usize = 8;
 pub(super) struct Copies(usize);
 
 impl Copies {
-    pub fn for_steps(count: usize) -> Self {
-        Self(count / STEPS_PER_COPY)
+    /// There are none if so many small tensors want one that some would still keep it from a replay.
+    pub fn for_steps<'a>(count: usize, wanted: impl Iterator<Item = &'a Tensor>) -> Self {
+        let most = count / STEPS_PER_COPY;
+        Self(if wanted.filter(|own| is_small(own)).count() <= most { most } else { 0 })
     }
 
     pub fn spend_on(&mut self, tensor: &Tensor) -> bool {
-        let may = self.0 > 0 && (1..=SMALL_BYTES).contains(&tensor.bytes());
+        let may = self.0 > 0 && is_small(tensor);
         self.0 -= usize::from(may);
         may
     }
+}
+
+fn is_small(tensor: &Tensor) -> bool {
+    (1..=SMALL_BYTES).contains(&tensor.bytes())
 }
 
 /// How an input gets to the plan.
@@ -38,6 +44,15 @@ pub(super) enum Feed {
 }
 
 impl Feed {
+    /// Whether `input` lies elsewhere than the last one did.
+    pub fn moves(&self, input: &Tensor) -> bool {
+        match *self {
+            Self::Unknown => buffer_of(input).is_none(),
+            Self::InPlace(last) => buffer_of(input) != Some(last),
+            Self::Copied(_) => true,
+        }
+    }
+
     /// The tensor that the plan is to read for `input`.
     pub fn take(
         &mut self,
@@ -45,15 +60,8 @@ impl Feed {
         input: &Tensor,
         copies: &mut Copies,
     ) -> Result<Tensor> {
-        let storage = input.data.storage().filter(|_| !input.is_view() && !input.is_empty());
-        let id = storage.map(|storage| storage.pin().buffer(0).id());
-        let moves = match *self {
-            Self::Unknown => id.is_none(),
-            Self::InPlace(last) => id != Some(last),
-            Self::Copied(_) => true,
-        };
-        if !(moves && copies.spend_on(input)) {
-            *self = id.map_or(Self::Unknown, Self::InPlace);
+        if !(copies.0 > 0 && self.moves(input) && copies.spend_on(input)) {
+            *self = buffer_of(input).map_or(Self::Unknown, Self::InPlace);
             return dense(context, input);
         }
         let copy = match std::mem::take(self) {
@@ -65,6 +73,12 @@ impl Feed {
         *self = Self::Copied(copy.clone().ignoring_bad_indices());
         Ok(copy)
     }
+}
+
+/// The id of its buffer, if it is all of that.
+fn buffer_of(tensor: &Tensor) -> Option<usize> {
+    let storage = tensor.data.storage().filter(|_| !tensor.is_view() && !tensor.is_empty());
+    storage.map(|storage| storage.pin().buffer(0).id())
 }
 
 /// The tensor itself if it is all of its memory, in order, and else a copy that is.

@@ -23,7 +23,14 @@ pub(in crate::runtime) struct Function {
     pub constants: Vec<Arc<Storage>>,
     /// For each returned tensor and then each state, whether it comes from an op that checks indices.
     pub is_flagged: Vec<bool>,
+    pub options: Options,
+}
+
+/// How a [`Tracer`](crate::Tracer) has been asked to compile.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) struct Options {
     pub rewrites: bool,
+    pub keeps_layouts: bool,
 }
 
 /// What a parameter is. A run's tensors are the inputs, then the state, and then the constants.
@@ -41,6 +48,8 @@ pub(in crate::runtime) struct Port {
     pub bounds: Vec<(usize, usize)>,
     /// Whether rewrites may rely on its elements.
     pub is_steady: bool,
+    /// Whether it has been given so many views that a copy costs less than a plan for each.
+    pub copies_views: bool,
 }
 
 impl Function {
@@ -49,7 +58,7 @@ impl Function {
         tape: Tape,
         ports: Vec<(Port, bool)>,
         is_flagged: Vec<bool>,
-        rewrites: bool,
+        options: Options,
     ) -> Self {
         let first_state = ports.iter().filter(|(_, is_state)| !is_state).count();
         let (mut inputs, mut state, mut constants) = (Vec::new(), Vec::new(), Vec::new());
@@ -76,7 +85,7 @@ impl Function {
             state,
             constants,
             is_flagged,
-            rewrites,
+            options,
         }
     }
 
@@ -125,13 +134,21 @@ impl Function {
         Ok(())
     }
 
-    /// The layout of each parameter among a run's tensors, given the shapes of the arguments.
-    pub fn arguments(&self, shapes: &[heapwise_backend::Dims]) -> Vec<heapwise_backend::View> {
+    /// Whether the plan reads the argument at a place through its own strides, and not as a dense tensor.
+    pub fn reads_view(&self, place: usize, argument: &Tensor) -> bool {
+        self.options.keeps_layouts
+            && self.inputs.get(place).is_some_and(|port| !port.copies_views)
+            && argument.is_view()
+            && !argument.is_empty()
+    }
+
+    /// The layout of each parameter among a run's tensors, given those of the arguments.
+    pub fn arguments(&self, layouts: &[Layout]) -> Vec<heapwise_backend::View> {
         let types = self.graph.types_of(&self.graph.parameters);
         let view = |(source, ty): (&Source, &Type)| {
             let (slot, layout) = match source {
-                Source::Argument(place) => (*place, Layout::dense(&shapes[*place])),
-                Source::Constant(place, tensor) => (shapes.len() + place, tensor.layout.clone()),
+                Source::Argument(place) => (*place, layouts[*place].clone()),
+                Source::Constant(place, tensor) => (layouts.len() + place, tensor.layout.clone()),
             };
             heapwise_backend::View { slot, dtype: ty.dtype, layout }
         };

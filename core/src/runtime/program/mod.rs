@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use feed::{Copies, Feed};
 use foldhash::HashMap;
-pub(super) use function::{Function, Port};
+pub(super) use function::{Function, Options, Port};
 use heapwise_compiler::{Evictions, Given, Limits, Made, Tally};
 use heapwise_graph::Mismatch;
 use variant::{Plan, Variant};
@@ -23,6 +23,8 @@ use crate::{Bytes, Device, Error, Residency, Result, Tensor};
 
 /// How many sets of lengths a program keeps its plans for.
 const MAX_VARIANTS: usize = 64;
+/// How many sets of layouts it plans for at one set of lengths, before it copies the views that differ.
+const MAX_LAYOUTS: usize = 8;
 /// The most that is set aside for the bounds of the lengths, where the free memory is not known.
 const MAX_RESERVED_BYTES: u64 = 256 << 20;
 
@@ -129,8 +131,8 @@ impl Program {
         let device = self.device.clone();
         let context = OpContext::on("run", &device);
         self.begin(&context, inputs, state)?;
-        let copies =
-            inputs.iter().any(Tensor::is_view).then(|| all_dense(&context, inputs)).transpose()?;
+        let has_views = inputs.iter().any(Tensor::is_view);
+        let copies = has_views.then(|| self.as_planned(&context, inputs)).transpose()?;
         let inputs = copies.as_deref().unwrap_or(inputs);
         self.launch_on_state(&context, inputs, state)?;
         self.pass_flags_on(&context, inputs, state)?;
@@ -144,12 +146,14 @@ impl Program {
         let device = self.device.clone();
         let context = OpContext::on("run", &device);
         self.begin(&context, inputs, state)?;
-        let mut copies = Copies::for_steps(self.kernels().count());
-        let fed = self
-            .feeds
-            .iter_mut()
-            .zip(inputs)
-            .map(|(feed, input)| feed.take(&context, input, &mut copies));
+        let moving = self.feeds.iter().zip(inputs).filter(|(feed, input)| feed.moves(input));
+        let mut copies = Copies::for_steps(self.kernels().count(), moving.map(|(_, input)| input));
+        let feeds = self.feeds.iter_mut().zip(inputs).enumerate();
+        let fed =
+            feeds.map(|(place, (feed, input))| match self.function.reads_view(place, input) {
+                true => Ok(input.clone()),
+                false => feed.take(&context, input, &mut copies),
+            });
         let fed = fed.collect::<Result<Vec<_>>>()?;
         self.launch_on_state(&context, &fed, state)?;
 
@@ -226,9 +230,10 @@ impl Program {
             self.outputs.clear();
             self.feeds.fill(Feed::Unknown);
         }
-        if let Some(at) =
-            self.variants.iter().position(|own| own.has_shapes(inputs.iter().chain(state)))
-        {
+        let has_shapes = |own: &Variant| own.has_shapes(inputs.iter().chain(state));
+        let fits =
+            |own: &Variant| has_shapes(own) && own.misfits(&self.function, inputs).next().is_none();
+        if let Some(at) = self.variants.iter().position(fits) {
             self.variants[..=at].rotate_right(1);
             let mut holds = true;
             for (place, storage) in &self.variants[0].relied_on {
@@ -242,6 +247,11 @@ impl Program {
                 return Ok(Ok(()));
             }
             self.variants.remove(0);
+        }
+        let rivals = Vec::from_iter(self.variants.iter().filter(|own| has_shapes(own)));
+        if rivals.len() >= MAX_LAYOUTS {
+            let changing = Vec::from_iter(rivals[0].misfits(&self.function, inputs));
+            changing.into_iter().for_each(|at| self.function.inputs[at].copies_views = true);
         }
         let variant =
             Variant::new(context, &self.function, &Vec::from_iter(inputs.iter().chain(state)))?;
@@ -258,8 +268,20 @@ impl Program {
         state: &[Tensor],
         goal: Goal,
     ) -> Result<()> {
-        let (inputs, state) = (all_dense(context, inputs)?, all_dense(context, state)?);
+        let inputs = self.as_planned(context, inputs)?;
+        let state =
+            state.iter().map(|own| feed::dense(context, own)).collect::<Result<Vec<_>>>()?;
         self.launch(&inputs, &state, goal).map_err(|fault| context.failed(fault))
+    }
+
+    /// The inputs, with a dense copy of each view that the plan does not read where it lies.
+    fn as_planned(&self, context: &OpContext<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let planned =
+            |(place, input): (usize, &Tensor)| match self.function.reads_view(place, input) {
+                true => Ok(input.clone()),
+                false => feed::dense(context, input),
+            };
+        inputs.iter().enumerate().map(planned).collect()
     }
 
     /// Leaves the results, and then the error flag if there is one, in `results`.
@@ -281,7 +303,9 @@ impl Program {
         for view in &views[..views.len() - state.len()] {
             let storage =
                 self.outputs[view.slot - first].clone().expect("a launch fills each output");
-            self.results.push(Tensor::dense(&self.device, &view.shape, Data::Stored(storage)));
+            let mut result = Tensor::dense(&self.device, &view.shape, Data::Stored(storage));
+            result.layout.clone_from(&view.layout);
+            self.results.push(result);
         }
         Ok(())
     }
@@ -379,10 +403,6 @@ impl Program {
         };
         if goal == Goal::Run { prepared.run(&run) } else { Ok(()) }
     }
-}
-
-fn all_dense(context: &OpContext<'_>, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
-    tensors.iter().map(|tensor| feed::dense(context, tensor)).collect()
 }
 
 impl fmt::Display for Program {

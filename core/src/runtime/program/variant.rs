@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use heapwise_backend::{Dims, Layout, View};
+use heapwise_backend::{Layout, View};
 use heapwise_compiler::{Destination, Given, Limits, Request};
 use heapwise_graph::{Constants, Graph, Knowledge, Mismatch, Type};
 
@@ -19,8 +19,10 @@ use crate::{Device, Residency, Result, Tensor};
 const MAX_PLANS: usize = 4;
 
 pub(super) struct Variant {
-    /// Those of the inputs and the state.
-    shapes: Vec<Dims>,
+    /// Those of the inputs and the state, as the plans read them.
+    layouts: Vec<Layout>,
+    /// The places of the inputs that are read as views.
+    views: Vec<usize>,
     pub graph: Graph,
     arguments: Vec<View>,
     destinations: Vec<Destination>,
@@ -79,10 +81,10 @@ impl Variant {
     /// `examples` are the inputs and the state, whose shapes may be other than these.
     fn unfolded<'a>(
         function: &'a Function,
-        shapes: Vec<Dims>,
+        layouts: Vec<Layout>,
         examples: &[&'a Tensor],
     ) -> Result<(Self, Known<'a>), Mismatch> {
-        let arguments = function.arguments(&shapes);
+        let arguments = function.arguments(&layouts);
         let types =
             Vec::from_iter(arguments.iter().map(|view| Type::fixed(view.dtype, &view.shape)));
         let graph = function.graph.specialize(&function.lengths, &types)?;
@@ -92,8 +94,10 @@ impl Variant {
         for (index, (&new, port)) in
             graph.results[outputs..].iter().zip(&function.state).enumerate()
         {
-            let (new, old) =
-                (graph.type_of(new), Type::fixed(port.ty.dtype, &shapes[first_state + index]));
+            let (new, old) = (
+                graph.type_of(new),
+                Type::fixed(port.ty.dtype, &layouts[first_state + index].shape),
+            );
             if *new != old {
                 return Err(Mismatch(format!(
                     "the new state {index} is {new}, but the program is compiled for {old}"
@@ -101,7 +105,10 @@ impl Variant {
             }
         }
         let mut destinations = vec![Destination::Dense; outputs];
-        destinations.extend((first_state..shapes.len()).map(Destination::Over));
+        if function.options.keeps_layouts {
+            destinations[..function.returned()].fill(Destination::AsComputed);
+        }
+        destinations.extend((first_state..layouts.len()).map(Destination::Over));
 
         let tensor = |source: &'a Source| match source {
             Source::Argument(place) => examples[*place],
@@ -112,9 +119,13 @@ impl Variant {
             tensors: function.sources.iter().map(tensor).collect(),
             read: RefCell::default(),
         };
-        let graph = graph.optimize(function.rewrites.then_some(&known)).map_err(Mismatch)?;
-        let (folded, relied_on, plans) = Default::default();
-        Ok((Self { shapes, graph, arguments, destinations, folded, relied_on, plans }, known))
+        let graph =
+            graph.optimize(function.options.rewrites.then_some(&known)).map_err(Mismatch)?;
+        let (views, folded, relied_on, plans) = Default::default();
+        Ok((
+            Self { layouts, views, graph, arguments, destinations, folded, relied_on, plans },
+            known,
+        ))
     }
 
     pub fn new(
@@ -122,14 +133,19 @@ impl Variant {
         function: &Function,
         arguments: &[&Tensor],
     ) -> Result<Result<Self, Mismatch>> {
-        let shapes = arguments.iter().map(|tensor| tensor.layout.shape.clone()).collect();
-        let (mut variant, known) = match Self::unfolded(function, shapes, arguments) {
+        let mut layouts = Vec::from_iter(arguments.iter().map(|own| Layout::dense(own.shape())));
+        let views =
+            Vec::from_iter((0..layouts.len()).filter(|&at| function.reads_view(at, arguments[at])));
+        views.iter().for_each(|&at| layouts[at] = arguments[at].layout.clone());
+        let (mut variant, known) = match Self::unfolded(function, layouts, arguments) {
             Ok(unfolded) => unfolded,
             Err(mismatch) => return Ok(Err(mismatch)),
         };
+        variant.views = views;
         let mut relied_on = known.read.take();
-        let is_constant =
-            |parameter| function.rewrites && known.knowledge(parameter) == Knowledge::Constant;
+        let is_constant = |parameter| {
+            function.options.rewrites && known.knowledge(parameter) == Knowledge::Constant
+        };
         if let Some(folding) = variant.graph.split_constants(is_constant) {
             let read = foldhash::HashSet::from_iter(
                 folding.live_nodes().into_iter().flat_map(|node| &node.inputs),
@@ -160,7 +176,7 @@ impl Variant {
         function: &Function,
         examples: &[&Tensor],
     ) -> Option<Vec<u64>> {
-        let (limits, mut shapes, mut given) = (device.limits(), Vec::new(), Vec::new());
+        let (limits, mut layouts, mut given) = (device.limits(), Vec::new(), Vec::new());
         for (place, port) in function.inputs.iter().chain(&function.state).enumerate() {
             let mut shape = port.ty.lengths();
             port.bounds.iter().for_each(|&(axis, bound)| shape[axis] = bound);
@@ -172,12 +188,12 @@ impl Variant {
                 is_writable: place >= function.inputs.len(),
                 has_loose_bools: false,
             });
-            shapes.push(shape);
+            layouts.push(Layout::dense(&shape));
         }
         given.extend(
             function.constants.iter().map(|storage| eager::given(storage, &storage.pin(), false)),
         );
-        let (variant, _) = Self::unfolded(function, shapes, examples).ok()?;
+        let (variant, _) = Self::unfolded(function, layouts, examples).ok()?;
         let request = variant.request(&given, Residency::Device);
         let mut sizes =
             submission::compile(device, &variant.graph, &request, limits).ok()?.temporaries;
@@ -186,7 +202,22 @@ impl Variant {
     }
 
     pub fn has_shapes<'a>(&self, arguments: impl Iterator<Item = &'a Tensor>) -> bool {
-        self.shapes.iter().zip(arguments).all(|(shape, tensor)| *shape == tensor.layout.shape)
+        self.layouts.iter().zip(arguments).all(|(own, tensor)| own.shape == tensor.layout.shape)
+    }
+
+    /// The places of the inputs, which have its shapes, that lie otherwise than its plans expect.
+    pub fn misfits<'a>(
+        &'a self,
+        function: &'a Function,
+        inputs: &'a [Tensor],
+    ) -> impl Iterator<Item = usize> + 'a {
+        let mut views = self.views.iter().peekable();
+        (0..inputs.len()).filter(move |&at| match views.next_if_eq(&&at) {
+            Some(_) => {
+                !function.reads_view(at, &inputs[at]) || self.layouts[at] != inputs[at].layout
+            }
+            None => function.reads_view(at, &inputs[at]),
+        })
     }
 
     fn request<'a>(&'a self, given: &'a [Given], residency: Residency) -> Request<'a> {

@@ -83,11 +83,6 @@ fn by_head(x: Var<'_>) -> Var<'_> {
     x.permute(&[0, 2, 1, 3])
 }
 
-/// The f32 dot product of each result with its cotangent.
-pub(super) fn expected<'a>(b: &Backward<'_, 'a>) -> Var<'a> {
-    (b.cotangent().f32() * b.results[0].f32()).sum(&[3])
-}
-
 pub(super) fn backward(op: &Attention, b: &Backward<'_, '_>) {
     let [q, k, v] = b.first();
     let ([_, tokens], [_, keys]) = (q.lengths(), k.lengths());
@@ -99,7 +94,7 @@ pub(super) fn backward(op: &Attention, b: &Backward<'_, '_>) {
     let optional = [past, lengths, mask, sinks].map(|place| place.map(|place| b.inputs[place]));
     let scores =
         Scores { band: Band::of(op, tokens, keys), scale: op.scale.0, soft_cap: op.soft_cap };
-    let inputs = Inputs { q, k, v, cotangent: b.cotangent(), expected: expected(b), optional };
+    let inputs = Inputs { q, k, v, cotangent: b.cotangent(), expected: None, optional };
     let places = [Some(0), Some(1), Some(2), mask, sinks];
     for (place, gradient) in places.into_iter().zip(scores.gradients(inputs)) {
         place.zip(gradient).into_iter().for_each(|(place, gradient)| b.give(place, || gradient));
@@ -118,7 +113,9 @@ pub(super) struct Inputs<'a> {
     pub k: Var<'a>,
     pub v: Var<'a>,
     pub cotangent: Var<'a>,
-    pub expected: Var<'a>,
+    /// What each query's products with the values are measured from. By default it is their weighted mean,
+    /// by the very weights that are computed here, so that no rounding of a forward pass shows.
+    pub expected: Option<Var<'a>>,
     /// The past, the key lengths, the mask and the sinks.
     pub optional: [Option<Var<'a>>; 4],
 }
@@ -144,7 +141,7 @@ impl Scores {
         let [k, v] = [k, v].map(|own| {
             is_unseen.map_or(by_head(own), |is_unseen| by_head(own).unless(is_unseen, 0.0))
         });
-        let [q, g, expected] = [q, cotangent, expected].map(by_head);
+        let ([q, g], expected) = ([q, cotangent].map(by_head), expected.map(by_head));
         let mask_shape = mask.map(|mask| {
             let shape = mask.shape();
             [&[1; 4][shape.len()..], &shape].concat()
@@ -213,14 +210,16 @@ impl Scores {
             // The softmax of a query that sees no key is NaN.
             let weights = all.narrow(3, 0..seen.len());
             let weights = is_hidden.map_or(weights, |is_hidden| weights.unless(is_hidden, 0.0));
-            let expected = expected.narrow(2, block.clone());
+            let products = g.matmul(v.transposed(), F32).reshape(&shape);
+            let expected = expected
+                .map_or_else(|| (weights * products).sum(&[3]), |all| all.narrow(2, block.clone()));
             if let Some(is_absent) = is_absent {
                 let weight = all.narrow(3, seen.len()..seen.len() + 1);
                 let share = -weight.unless(is_absent, 0.0) * expected;
                 of_sinks.add(share.sum(&[0, 2, 3]).reshape(&[heads]));
             }
 
-            let of_scores = weights * (g.matmul(v.transposed(), F32).reshape(&shape) - expected);
+            let of_scores = weights * (products - expected);
             if let (Some(sum), Some(terms), Some([rows, columns])) = (&mut of_mask, terms, runs) {
                 let cuts = [cuts(2, rows), cuts(0, columns)].concat();
                 sum.add_to_slice(cuts, of_scores.sum_to(&terms.shape()));

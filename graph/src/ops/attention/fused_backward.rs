@@ -4,29 +4,41 @@
 use heapwise_backend::DType::{self, Bool, F32};
 use heapwise_backend::{self as backend, Step};
 
-use super::backward::{Band, Inputs, Scores, expected};
+use super::backward::{Band, Inputs, Scores};
 use super::{Attention, AttentionInputs, Masking};
 use crate::autodiff::{Backward, Var};
-use crate::check::Checked;
+use crate::check::{self, Checked};
 use crate::steps::Steps;
 use crate::{Float, Op, Operands, Type, Types, Views};
 
 /// The op that keeps what the step needs, if the step can take this attention.
 pub(super) fn with_lse(op: &Attention, inputs: &[Type]) -> Option<Box<dyn Op>> {
-    let suits = op.given == AttentionInputs { has_mask: op.given.has_mask, ..Default::default() }
-        && inputs[3..].iter().all(|mask| mask.dtype == Bool)
-        && op.soft_cap.is_none()
-        && !matches!(op.masking, Masking::CausalFrom(_))
-        && matches!(inputs[0].dtype, DType::F16 | DType::BF16)
-        && inputs[1].dtype == inputs[0].dtype
-        && inputs[1].shape == inputs[2].shape
-        && inputs[..3].iter().all(|input| input.elements() > 0);
-    suits.then(|| Box::new(AttentionWithLse(*op)) as _)
+    let op = AttentionWithLse(*op);
+    let suits = matches!(inputs[0].dtype, DType::F16 | DType::BF16)
+        && op.check(&Vec::from_iter(inputs)).is_ok();
+    suits.then(|| Box::new(op) as _)
 }
 
 /// An [`Attention`] whose second result is the log-sum-exp of each query's scores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct AttentionWithLse(Attention);
+pub struct AttentionWithLse(pub Attention);
+
+impl AttentionWithLse {
+    /// Those of Q, K and V, from the operands and the cotangent and value of the result. `lse` has its cotangent too,
+    /// if that is not zero.
+    fn gradients<'a>(
+        &self,
+        inputs: &[Var<'a>],
+        [out, g]: [Var<'a>; 2],
+        (lse, of_lse): (Var<'a>, Option<Var<'a>>),
+    ) -> [Var<'a>; 3] {
+        let ([_, tokens], [_, keys]) = (inputs[0].lengths(), inputs[1].lengths());
+        let op = AttentionGradient { band: Band::of(&self.0, tokens, keys), scale: self.0.scale };
+        let dots = (g.f32() * out.f32()).sum(&[3]);
+        let expected = of_lse.map_or(dots, |own| dots - own.leading(4));
+        g.builder.several(op, &[&inputs[..3], &[g, lse, expected], &inputs[3..]].concat(), &[])
+    }
+}
 
 impl Op for AttentionWithLse {
     fn name(&self) -> &'static str {
@@ -35,6 +47,16 @@ impl Op for AttentionWithLse {
 
     fn check(&self, inputs: &[&Type]) -> Checked<Types> {
         let mut results = self.0.check(inputs)?;
+        let (Self(op), given) = (self, self.0.given);
+        require!(
+            given == AttentionInputs { has_mask: given.has_mask, ..Default::default() }
+                && inputs[3..].iter().all(|mask| mask.dtype == Bool)
+                && op.soft_cap.is_none()
+                && !matches!(op.masking, Masking::CausalFrom(_)),
+            "with a log-sum-exp, the only options are `causal`, `window` and a mask of bools"
+        );
+        check::form("v", inputs[2], &[inputs[0].dtype], &inputs[1].shape)?;
+        require!(inputs[..3].iter().all(|own| own.elements() > 0), "no operand may be empty");
         results.push(Type::new(F32, &inputs[0].shape[..3]));
         Ok(results)
     }
@@ -44,15 +66,44 @@ impl Op for AttentionWithLse {
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
-        let ([q, k, v], g) = (b.first(), b.cotangent());
-        let ([_, tokens], [_, keys]) = (q.lengths(), k.lengths());
-        let op = AttentionGradient { band: Band::of(&self.0, tokens, keys), scale: self.0.scale };
-        let inputs = [&[q, k, v, g, b.results[1], expected(b)], &b.inputs[3..]].concat();
-        for (place, gradient) in b.builder().several::<3>(op, &inputs, &[]).into_iter().enumerate()
-        {
-            b.give(place, || gradient);
-        }
+        let lse = (b.results[1], b.cotangents[1]);
+        let gradients = self.gradients(&b.inputs, [b.results[0], b.cotangent()], lse);
+        gradients.into_iter().enumerate().for_each(|(place, own)| b.give(place, || own));
         Ok(())
+    }
+}
+
+/// The gradients of an [`AttentionWithLse`]. It takes the cotangent, both results, and then the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttentionBackward(pub Attention);
+
+impl AttentionBackward {
+    fn in_ops<'a>(&self, operands: &[Var<'a>]) -> [Var<'a>; 3] {
+        let [g, out, lse] = std::array::from_fn(|place| operands[place]);
+        AttentionWithLse(self.0).gradients(&operands[3..], [out, g], (lse, None))
+    }
+}
+
+impl Op for AttentionBackward {
+    fn name(&self) -> &'static str {
+        "attention_backward"
+    }
+
+    fn check(&self, inputs: &[&Type]) -> Checked<Types> {
+        let results = AttentionWithLse(self.0).check(&inputs[3..])?;
+        for (name, place, like) in [("cotangent", 0, 0), ("result", 1, 0), ("lse", 2, 1)] {
+            check::form(name, inputs[place], &[results[like].dtype], &results[like].shape)?;
+        }
+        Ok(inputs[3..6].iter().map(|&input| input.clone()).collect())
+    }
+
+    fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
+        steps.results_of_ops(&Vec::from_iter(operands.inputs), |inputs| self.in_ops(inputs)).into()
+    }
+
+    fn backward(&self, b: &Backward<'_, '_>) -> Checked {
+        let mut seeded = (0..3).filter(|&place| b.cotangents[place].is_some());
+        seeded.try_for_each(|place| b.like(place, || self.in_ops(&b.inputs)[place]))
     }
 }
 
@@ -71,7 +122,7 @@ impl AttentionGradient {
         let optional = [None, None, operands.get(6).copied(), None];
         let scores = Scores { band: self.band, scale: self.scale.0, soft_cap: None };
         let [of_q, of_k, of_v, ..] =
-            scores.gradients(Inputs { q, k, v, cotangent, expected, optional });
+            scores.gradients(Inputs { q, k, v, cotangent, expected: Some(expected), optional });
         [(q, of_q), (k, of_k), (v, of_v)]
             .map(|(own, gradient)| gradient.unwrap_or_else(|| own.zeros_like()))
     }
@@ -93,7 +144,7 @@ impl Op for AttentionGradient {
             mask.with_layout(mask.repeat(&[batch, heads, tokens, keys]).transpose(1, 2))
         };
         let gradients = [&q, &k, &v].map(|own| steps.temporary(own.dtype, &own.shape));
-        steps.push(Step::AttentionGradient(backend::AttentionGradient {
+        let step = backend::AttentionGradient {
             inputs: [q, k, v],
             cotangent,
             lse,
@@ -102,7 +153,11 @@ impl Op for AttentionGradient {
             mask: operands.inputs.get(6).map(by_token),
             scale: self.scale.0,
             gradients: gradients.clone(),
-        }));
+        };
+        match step.cotangent.dtype {
+            F32 => steps.attention_gradient(&step),
+            _ => steps.push(Step::AttentionGradient(step)),
+        }
         gradients.into_iter().collect()
     }
 

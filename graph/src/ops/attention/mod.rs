@@ -5,6 +5,7 @@ mod cache;
 mod fused_backward;
 
 pub use cache::{WriteCache, WritePagedCache};
+pub use fused_backward::{AttentionBackward, AttentionWithLse};
 use heapwise_backend::{self as backend, Bias, BlockTable, DType, KeyLengths, Mask, Step, View};
 
 use super::SEQUENCE;

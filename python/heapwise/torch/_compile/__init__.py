@@ -11,8 +11,12 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils.checkpoint import CheckpointPolicy
 
-from .._lowerings import IN_GRAPHS, LOWERINGS
+from .._dtypes import OURS
+from .._fallback import is_ours
+from .._lowerings import IGNORING_LAST, IN_GRAPHS, LOWERINGS
+from .nodes import example_of, is_view
 from .schedule import Schedule
 
 
@@ -27,10 +31,29 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: function for op, function in table.items() if op not in kept}
 
 
+def _is_free_to_repeat(node: torch.fx.Node) -> bool:
+    """A program pays nothing for a view, and a kernel nothing to widen what it reads."""
+    if node.target is not torch.ops.aten._to_copy.default:
+        return is_view(node)
+    source, result = example_of(node.all_input_nodes[0]), example_of(node)
+    return bool(source.device == result.device and source.itemsize < result.itemsize)
+
+
+def _partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """Saves nothing for the backward pass that it does not read, or can have at no cost."""
+    for node in joint.graph.nodes:
+        if _is_free_to_repeat(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            node.meta.setdefault("ac_graph_id", 0)
+        elif node.target in IGNORING_LAST and is_ours(x := example_of(node)) and x.dtype in OURS:
+            node.update_arg(len(node.args) - 1, node.args[0])
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
 def backend(module: torch.fx.GraphModule, examples: Sequence[Any], **_: Any) -> Any:
     """What `torch.compile(backend="heapwise")` names. A `mode` or `options` changes nothing."""
     return aot_autograd(
         fw_compiler=lambda graph, _: Schedule(graph),
         decompositions=_decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
     )(module, examples)

@@ -1,5 +1,6 @@
 """What can be done with each node of a graph."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -60,6 +61,12 @@ def lowering_of(node: Node) -> Callable[..., Any] | None:
     return _OF_LENGTHS.get(target) or IN_GRAPHS.get(target) or LOWERINGS.get(target)
 
 
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
 class Kinds:
     """Sorts the nodes of a graph."""
 
@@ -73,6 +80,19 @@ class Kinds:
                 self.lowered.add(node)
                 if self._is_free(node):
                     self.free.add(node)
+        self.free -= set(filter(self._is_sole_view, graph.output_node().all_input_nodes))
+
+    def _is_sole_view(self, node: Node) -> bool:
+        """Whether nothing else could see the memory that it covers, so that it may as well be a result."""
+        is_whole_view = node.target is not operator.getitem and is_view(node)
+        if not (node in self.free and is_whole_view and has_known_layout(example_of(node))):
+            return False
+        source = node
+        while source in self.free and len(source.users) == 1:
+            source = source.all_input_nodes[0]
+        is_alone = source in self.lowered and source not in self.free and len(source.users) == 1
+        sizes = (math.prod(hints(example_of(own).shape)) for own in (node, source))
+        return is_alone and self._is_dense(example_of(node)) and operator.eq(*sizes)
 
     def _is_lowered(self, node: Node, reads_strides: bool) -> bool:
         if node.target is operator.getitem:
@@ -105,9 +125,8 @@ class Kinds:
     def _is_free(self, node: Node) -> bool:
         if node.target is operator.getitem:
             return node.args[0] in self.free
-        is_view = getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
         return (
-            is_view
+            is_view(node)
             or not tree_leaves(example_of(node))
             or isinstance(example_of(node), (*_SYMBOLIC, int, float))
         )

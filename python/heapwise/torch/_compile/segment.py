@@ -14,16 +14,15 @@ from .. import _memory, _state
 from .._dtypes import cast, ours
 from .._memory import Lazy
 from .._programs import Program
-from .nodes import Kinds, evaluate, example_of, lowering_of, order_of
+from .nodes import Kinds, evaluate, example_of, hints, lowering_of
 
 _MOST_PROGRAMS = 16
 _LEAST_BOUND = 256
 
 
-def _turn_of(example: torch.Tensor) -> list[int] | None:
+def _turn_of(example: torch.Tensor) -> tuple[int, ...] | None:
     """Its axes in the order of its memory, unless that is their own."""
-    order = order_of(example)
-    return None if order == sorted(order) else order
+    return _memory.turn_of(tuple(hints(example.stride())))
 
 
 def _permuted(x: hw.Tensor, order: Sequence[int] | None) -> hw.Tensor:
@@ -40,22 +39,30 @@ def _symbol(length: Any) -> Any:
 
 
 class Segment:
-    """Its program takes and gives each tensor with the axes in the order of its memory, so none is copied."""
+    """On our device, values lie as the engine likes. PyTorch's own tensors must lie as they were traced, so
+    for those a program takes and gives the axes in the order of the memory.
+    """
 
     def __init__(self, nodes: list[Node], kinds: Kinds, wanted: set[Node]) -> None:
         inside = set(nodes)
         self.nodes, self.outputs = nodes, [node for node in nodes if node in wanted]
         self.inputs = [node for node in kinds.sources(nodes) if node not in inside]
         self._tensors = [node for node in self.inputs if isinstance(example_of(node), torch.Tensor)]
-        self._orders = {node: _turn_of(example_of(node)) for node in self._tensors + self.outputs}
         self._device = next(x for x in map(example_of, self.outputs)).device
+        self._is_here = self._device.type == _state.NAME
+        self._output_orders = [_turn_of(example_of(node)) for node in self.outputs]
+        #: The order in which the program sees the axes of each tensor.
+        self._orders = {
+            node: None if self._is_here else _turn_of(example_of(node))
+            for node in self._tensors + self.outputs
+        }
         self._draws = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) for node in nodes
         )
 
+        shapes = [(example_of(node).shape, self._orders[node]) for node in self._tensors]
         symbols = [
-            [_symbol(example_of(node).shape[at]) for at in order_of(example_of(node))]
-            for node in self._tensors
+            [_symbol(shape[at]) for at in order or range(len(shape))] for shape, order in shapes
         ]
         self._dynamic = [[at for at, own in enumerate(row) if own is not None] for row in symbols]
         self._is_static = not any(self._dynamic)
@@ -107,7 +114,10 @@ class Segment:
                     return program
             try:
                 program = Program(
-                    lambda stand_ins: self._trace(stand_ins, fixed, device), values, bounds
+                    lambda stand_ins: self._trace(stand_ins, fixed, device),
+                    values,
+                    bounds,
+                    self._is_here,
                 )
             except (ValueError, OverflowError):
                 program = None
@@ -116,16 +126,12 @@ class Segment:
 
     def run(self, known: dict[Node, Any]) -> list[torch.Tensor] | None:
         """Its outputs, unless the nodes must run one by one."""
-        is_here = self._device.type == _state.NAME
-        operands = [(known[node], self._orders[node]) for node in self._tensors]
-        if is_here:
-            values = [
-                _memory.read(x) if order is None else _memory.read_in_order(x, order)
-                for x, order in operands
-            ]
-            device = _state.device()
+        operands = [known[node] for node in self._tensors]
+        if self._is_here:
+            values, device = list(map(_memory.read, operands)), _state.device()
         else:
-            values = [_permuted(hw.from_dlpack(x.detach()), order) for x, order in operands]
+            pairs = zip(operands, map(self._orders.get, self._tensors), strict=True)
+            values = [_permuted(hw.from_dlpack(x.detach()), order) for x, order in pairs]
             device = (
                 values[0].device
                 if values
@@ -136,9 +142,9 @@ class Segment:
         program = self._program(values, [known[node] for node in self._fixed], device)
         if program is None:
             return None
-        results = zip(program(values), map(self._orders.get, self.outputs), strict=True)
-        if is_here:
-            return [_memory.wrap(_restored(x, order), order) for x, order in results]
+        if self._is_here:
+            return list(map(_memory.wrap, program(values), self._output_orders))
+        results = zip(program(values), self._output_orders, strict=True)
         shared = ((torch.from_dlpack(x), order) for x, order in results)
         return [
             (x if order is None else x.permute(_memory.inverse(order))).detach()

@@ -5,9 +5,10 @@ those that it does not take, valid or not, and the op is then decomposed or left
 """
 
 from . import creation, indexing, layers, pointwise, reductions, resampling, shapes, windows
-from .table import IN_GRAPHS, LOWERINGS, WAITING
+from .table import IGNORING_LAST, IN_GRAPHS, LOWERINGS, WAITING
 
 __all__ = [
+    "IGNORING_LAST",
     "IN_GRAPHS",
     "LOWERINGS",
     "WAITING",

@@ -1,5 +1,6 @@
 """Matmuls, norms and attention."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import heapwise as hw
 from heapwise import Tensor, nn
 
-from .. import _attention  # noqa: F401
+from .. import _attention, _losses  # noqa: F401
 from .._dtypes import cast, is_float, require
 from .._memory import Lazy
 from .._programs import fused, pull_back
@@ -56,13 +57,24 @@ def _wide(x: Tensor) -> Tensor:
     return cast(x, hw.float32)
 
 
-def _statistics(x: Tensor, axes: Sequence[int], eps: float, shape: Sequence[int]) -> list[Lazy]:
-    """The mean and the reciprocal deviation, which only a backward pass reads."""
-    computations = [
-        lambda: hw.reshape(hw.mean(_wide(x), axis=axes), shape),
-        lambda: hw.reshape(hw.rsqrt(hw.var(_wide(x), axis=axes) + eps), shape),
-    ]
-    return [Lazy(shape, hw.float32, compute) for compute in computations]
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance in two passes, with the axes kept. A large mean costs no digits."""
+    first = _wide(x[tuple(slice(1 if at in axes else None) for at in range(x.ndim))])
+    shift = hw.mean(_wide(x) - first, axis=axes, keepdims=True)
+    variance = hw.mean(hw.square(_wide(x) - first - shift), axis=axes, keepdims=True)
+    return first + shift, variance
+
+
+@fused
+def _mean_and_scale(rows: Tensor, eps: float, *shape: int) -> list[Tensor]:
+    mean, variance = _moments(rows, [rows.ndim - 1])
+    return [hw.reshape(own, shape) for own in (mean, hw.rsqrt(variance + eps))]
+
+
+def _statistics(rows: Tensor, eps: float, shape: Sequence[int]) -> list[Lazy]:
+    """The mean and the reciprocal deviation of each row, which only a backward pass reads."""
+    both = functools.cache(lambda: _mean_and_scale(rows, eps, *shape))
+    return [Lazy(shape, hw.float32, lambda at=at: both()[at]) for at in range(2)]  # type: ignore[misc]
 
 
 def _norm_backward(
@@ -71,14 +83,13 @@ def _norm_backward(
     mean: Tensor,
     scale: Tensor,
     weight: Tensor | None,
-    axes: Sequence[int] | None,
+    axes: Sequence[int],
 ) -> tuple[Tensor, Tensor]:
-    """The gradient of the input, and the terms of the weight's. The statistics are over `axes`, or fixed."""
+    """The gradient of the input, and the terms of the weight's. The statistics are over `axes`."""
     normed = (_wide(x) - mean) * scale
     of_normed = _wide(g) if weight is None else _wide(g) * weight
-    if axes is not None:
-        bend = hw.mean(of_normed * normed, axis=axes, keepdims=True)
-        of_normed = of_normed - hw.mean(of_normed, axis=axes, keepdims=True) - normed * bend
+    bend = hw.mean(of_normed * normed, axis=axes, keepdims=True)
+    of_normed = of_normed - hw.mean(of_normed, axis=axes, keepdims=True) - normed * bend
     return cast(of_normed * scale, x.dtype), _wide(g) * normed
 
 
@@ -87,7 +98,11 @@ def _wanted(
 ) -> list[Tensor | None]:
     """The gradients of the input, the weight and the bias, as far as the mask asks for them."""
     sums = (cast(hw.sum(_wide(own), axis=axes), like.dtype) for own in terms)
-    return [own if is_wanted else None for own, is_wanted in zip([of_x, *sums], mask, strict=True)]
+    return _only([of_x, *sums], mask)
+
+
+def _only(gradients: Sequence[Tensor], mask: Sequence[bool]) -> list[Tensor | None]:
+    return [own if is_wanted else None for own, is_wanted in zip(gradients, mask, strict=True)]
 
 
 def _flat(x: Tensor | None) -> Tensor | None:
@@ -105,7 +120,7 @@ def _layer_norm(
     )
     rows = x if len(shape) == 1 else hw.reshape(x, [*outer, math.prod(shape)])
     result = hw.reshape(nn.layer_norm(rows, _flat(weight), _flat(bias), eps=eps), x.shape)
-    return result, *_statistics(rows, [-1], eps, [*outer, *[1] * len(shape)])
+    return result, *_statistics(rows, eps, [*outer, *[1] * len(shape)])
 
 
 @lower("native_layer_norm_backward")
@@ -139,7 +154,7 @@ def _group_norm(
 ) -> tuple[Any, ...]:
     rows = hw.reshape(x, [batch, groups, channels // groups * area])
     result = nn.group_norm(x, groups, weight, bias, eps=eps)
-    return result, *_statistics(rows, [-1], eps, [batch, groups])
+    return result, *_statistics(rows, eps, [batch, groups])
 
 
 @lower("native_group_norm_backward")
@@ -180,8 +195,7 @@ def _stored_batch_norm(
 
 @fused
 def _batch_norm_by_batch(x: Tensor, weight: Any, bias: Any, eps: float) -> list[Tensor]:
-    axes = [0, *range(2, x.ndim)]
-    mean, variance = hw.mean(_wide(x), axis=axes), hw.var(_wide(x), axis=axes)
+    mean, variance = (own.reshape(x.shape[1]) for own in _moments(x, [0, *range(2, x.ndim)]))
     result = nn.batch_norm(x, mean, variance, weight, bias, eps=eps)
     return [result, mean, hw.rsqrt(variance + eps), variance]
 
@@ -207,14 +221,16 @@ def _batch_norm(
 ) -> tuple[Any, ...]:
     if not is_training:
         return *_stored_batch_norm(x, weight, bias, mean, variance, momentum, eps), mean, variance
-    # It may change with each call, as for a cumulative average.
-    share = hw.full((), momentum, dtype=hw.float32, device=x.device)
+    share: Any = momentum
+    if momentum != round(momentum, 2):
+        # It may change with each call, as for a cumulative average.
+        share = hw.full((), momentum, dtype=hw.float32, device=x.device)
     return _moving_batch_norm(x, weight, bias, mean, variance, share, eps)
 
 
 @fused
 def _moving_batch_norm(
-    x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, momentum: Tensor, eps: float
+    x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, momentum: Any, eps: float
 ) -> tuple[Tensor, ...]:
     result, own_mean, scale, own_variance = _batch_norm_by_batch(x, weight, bias, eps)
     count = math.prod([x.shape[0], *x.shape[2:]])
@@ -241,10 +257,21 @@ def _batch_norm_backward(
     if not is_training:
         mean, scale = stored_mean, hw.rsqrt(_wide(stored_variance) + eps)
     axes, shape = [0, *range(2, x.ndim)], [x.shape[1], *[1] * (x.ndim - 2)]
-    gain = None if weight is None else hw.reshape(weight, shape)
     mean, scale = hw.reshape(mean, shape), hw.reshape(scale, shape)
-    of_x, terms = _norm_backward(g, x, mean, scale, gain, axes if is_training else None)
-    return _wanted(of_x, [terms, g], axes, x if weight is None else weight, mask)
+    # Two sums serve all three gradients.
+    centred, count = _wide(x) - mean, x.size // max(x.shape[1], 1)
+    of_bias, bend = (
+        hw.sum(own, axis=axes, keepdims=True) for own in (_wide(g), _wide(g) * centred)
+    )
+    factor = scale if weight is None else scale * hw.reshape(weight, shape)
+    of_x = _wide(g) * factor
+    if is_training:
+        # With a factor and a term for each channel, one kernel has room for all that it reads.
+        slope = bend * scale * scale * factor / count
+        of_x = of_x - _wide(x) * slope + (mean * slope - of_bias * factor / count)
+    dtype = (x if weight is None else weight).dtype
+    vectors = (cast(own.reshape(x.shape[1]), dtype) for own in (bend * scale, of_bias))
+    return _only([cast(of_x, x.dtype), *vectors], mask)
 
 
 @lower("heapwise::attention")
@@ -258,3 +285,35 @@ def _attend(
 def _attend_backward(g: Tensor, wants_mask: bool, *args: Any) -> list[Tensor]:
     gradients = pull_back(_attend, g, [True, True, True, wants_mask], *args)
     return [own for own in gradients if own is not None]
+
+
+@lower("heapwise::flash_attention")
+def _attend_with_lse(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> tuple[Tensor, Tensor]:
+    return nn.attention_with_lse(q, k, v, mask=mask, causal=causal, scale=scale)
+
+
+@lower("heapwise::flash_attention_backward")
+def _flash_backward(g: Tensor, result: Tensor, lse: Tensor, *args: Any) -> list[Tensor]:
+    q, k, v, mask, causal, scale = args
+    return [
+        *nn.attention_backward(g, (result, lse), q, k, v, mask=mask, causal=causal, scale=scale)
+    ]
+
+
+@fused
+def _row_losses(logits: Tensor, targets: Tensor, ignored: int) -> list[Tensor]:
+    # The engine ignores every negative target, where PyTorch reports all but one.
+    checked = hw.where(targets < 0, logits.shape[1], targets)
+    return [nn.cross_entropy(logits, hw.where(targets == ignored, -1, checked))]
+
+
+@lower("heapwise::cross_entropy")
+def _cross_entropy(logits: Tensor, targets: Tensor, ignored: int) -> Any:
+    return _row_losses(logits, targets, ignored)[0]
+
+
+lower("heapwise::cross_entropy_backward")(
+    lambda g, *args: pull_back(_cross_entropy, g, [True], *args)[0]
+)

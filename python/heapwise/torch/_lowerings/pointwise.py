@@ -172,7 +172,8 @@ def _clamp(x: Tensor, least: Any = None, most: Any = None) -> Tensor:
 
 lower("clamp_max clamp_max.Tensor")(lambda x, most: _clamp(x, None, most))
 lower("leaky_relu")(lambda x, slope=0.01: nn.leaky_relu(x, slope))
-lower("threshold_backward")(lambda g, x, threshold: _where(x <= threshold, 0, g))
+_past_threshold = fused(lambda g, x, threshold: [_where(x <= threshold, 0, g)])
+lower("threshold_backward")(lambda *args: _past_threshold(*args)[0])
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:

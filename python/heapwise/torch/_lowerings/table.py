@@ -16,6 +16,8 @@ LOWERINGS: dict[Any, Callable[..., Any]] = {}
 IN_GRAPHS: dict[Any, Callable[..., Any]] = {}
 #: The ops that wait for the device to know the shape of their result, so that no program holds them.
 WAITING: set[Any] = set()
+#: The ops whose lowering does not read their last argument, which is then never computed.
+IGNORING_LAST: set[Any] = set()
 
 
 def ops(names: str) -> list[Any]:

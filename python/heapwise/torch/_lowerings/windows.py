@@ -14,7 +14,7 @@ from heapwise import Tensor, _native, nn
 from .._dtypes import cast, is_float, require
 from .._memory import Lazy
 from .._programs import pull_back
-from .table import lower, placeholder, same_dtype
+from .table import IGNORING_LAST, lower, ops, placeholder, same_dtype
 
 _Places = NDArray[np.int64]
 
@@ -238,6 +238,7 @@ def _register(rank: int) -> None:
     lower(f"max_pool{rank}d_with_indices_backward")(
         lambda g, x, *args: pull_back(_maxima, g, [True], x, rank, *args[:-1])[0]
     )
+    IGNORING_LAST.update(ops(f"max_pool{rank}d_with_indices_backward"))
     lower(f"_adaptive_avg_pool{rank}d")(_adaptive_average)
     lower(f"_adaptive_avg_pool{rank}d_backward")(
         lambda g, x: pull_back(_adaptive_average, g, [True], x, g.shape[-rank:])[0]
