@@ -145,7 +145,10 @@ impl Device {
     /// Blocks until all queued work has finished.
     #[cfg(not(target_family = "wasm"))]
     pub fn wait(&self) -> Result<()> {
-        self.0.backend.wait().map_err(|error| OpContext::on("wait", self).failed(error))
+        let finished = self.0.checkpoint.as_ref().map(|own| own.on_finish());
+        self.0.backend.wait().map_err(|error| OpContext::on("wait", self).failed(error))?;
+        finished.into_iter().for_each(|call| call());
+        Ok(())
     }
 
     /// Waits until all queued work has finished. It yields only on the web, and blocks elsewhere.

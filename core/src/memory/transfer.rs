@@ -106,8 +106,10 @@ async fn read_spans(
         while let Some(span) = spans.next_if(|span| download.has_space(span)) {
             download.add(span);
         }
+        let finished = device.0.checkpoint.as_ref().map(|own| own.on_finish());
         download.start(device)?;
         download.ready().await;
+        finished.into_iter().for_each(|call| call());
         download.finish(|bytes| {
             if let Some(place) = left.split_off_mut(..bytes.len()) {
                 place.copy_from_slice(bytes);

@@ -26,6 +26,7 @@ pub struct Tally {
     pub refusals: AtomicU64,
     pub runs: AtomicU64,
     pub replays: AtomicU64,
+    pub waits: AtomicU64,
     pub last_plan: Mutex<Plan>,
     /// While it is held, a run is counted and does not return.
     pub gate: Mutex<()>,
@@ -133,6 +134,7 @@ impl Backend for Dry {
     }
 
     fn wait(&self) -> BackendResult<()> {
+        self.tally.waits.fetch_add(1, Relaxed);
         Ok(())
     }
 

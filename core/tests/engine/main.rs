@@ -2,6 +2,7 @@
 //! the values.
 
 mod dry;
+mod interrupts;
 mod memory;
 mod placement;
 mod planning;

@@ -9,7 +9,7 @@ from torch.fx.node import map_arg
 
 from .. import _memory
 from .._fallback import is_ours
-from .nodes import Kinds, evaluate, example_of, has_known_layout, order_of, tensors_of
+from .nodes import Kinds, evaluate, example_of, has_known_layout, is_view, order_of, tensors_of
 from .segment import Segment
 
 
@@ -76,6 +76,12 @@ class Schedule:
             wanted.update(sources)
         self.stages.reverse()
 
+    @staticmethod
+    def _run_eagerly(nodes: list[Node], known: dict[Node, Any]) -> None:
+        for node in nodes:
+            result = evaluate(node, known, _target)
+            known[node] = result if is_view(node) else _laid_out(result, example_of(node))
+
     def __call__(self, arguments: list[Any]) -> Any:
         known = self._constants | dict(zip(self._placeholders, arguments, strict=True))
         arguments.clear()
@@ -86,11 +92,9 @@ class Schedule:
                 raise torch.OutOfMemoryError(str(error)) from None
             if segment and results:
                 known.update(zip(segment.outputs, results, strict=True))
-            for node in [] if results else nodes:
-                result = evaluate(node, known, _target)
-                is_view = getattr(node.target, "is_view", False)
-                known[node] = result if is_view else _laid_out(result, example_of(node))
-            for node in finished:
+            else:
+                self._run_eagerly(nodes, known)
+            for node in finished if nodes is not self.stages[-1][0] else ():
                 known.pop(node, None)
         return map_arg(
             self._output.args[0],

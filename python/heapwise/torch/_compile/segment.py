@@ -128,7 +128,7 @@ class Segment:
         """Its outputs, unless the nodes must run one by one."""
         operands = [known[node] for node in self._tensors]
         if self._is_here:
-            values, device = list(map(_memory.read, operands)), _state.device()
+            values, device = [x.untyped_storage().memory.read(x) for x in operands], _state.device()
         else:
             pairs = zip(operands, map(self._orders.get, self._tensors), strict=True)
             values = [_permuted(hw.from_dlpack(x.detach()), order) for x, order in pairs]
