@@ -17,6 +17,8 @@ const MAX_TILED_WIDTH: usize = 256;
 const MAX_ROWS: usize = 4;
 /// The most spans that the merge takes: one for each lane.
 const MAX_SPANS: usize = WARP;
+/// From so many keys, the terms of a mask are read two at a time.
+const MIN_PAIRED_KEYS: usize = 512;
 
 pub fn supports(attention: &Attention) -> bool {
     attention.q.shape[3] <= MAX_WIDTH
@@ -131,6 +133,8 @@ impl Schedule {
             Mask::Causal { past, offset, .. } => (true, past.as_ref(), *offset),
         };
         let terms = bias.as_ref().map(|bias| &bias.terms);
+        // Short work gains little from pairs, and odd and even lengths would each have a kernel to compile.
+        let is_long = keys >= MIN_PAIRED_KEYS || blocks > self.target.multiprocessors;
         let params = Params::default()
             .view(q)
             .view(k)
@@ -157,7 +161,7 @@ impl Schedule {
             .define("SCORE", score.as_ref().map_or(String::new(), statements))
             .define("BIASED", bias.is_some())
             .define("BIAS", terms.map_or(DType::Bool, |terms| terms.dtype))
-            .define("BIAS_IN_PAIRS", vector_width(2, terms) > 1)
+            .define("BIAS_IN_PAIRS", is_long && vector_width(2, terms) > 1)
             .define("LOWEST_BIAS", format_args!("{:e}f", Bias::LOWEST));
         let geometry = Geometry { blocks: [blocks, spans], threads: [tiling.threads, 1] };
         self.launch(variant, geometry, params);

@@ -10,6 +10,8 @@ use crate::driver::Geometry;
 const THREADS: usize = 256;
 /// The least columns for each thread of a span, when rows are cut to fill the device.
 const MIN_COLUMNS_PER_THREAD: usize = 32;
+/// Those of a thread of `reduce_across.cu`.
+const LOADS_IN_FLIGHT: usize = 4;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 const MAX_SPANS: usize = 1024;
 
@@ -77,7 +79,8 @@ impl Schedule {
         let most_sharing = THREADS / rows.next_power_of_two().min(side);
         let sharing = columns.div_ceil(4).next_power_of_two().min(most_sharing);
         let blocks = rows.div_ceil(THREADS / sharing);
-        let spans = self.spans(blocks, columns / sharing);
+        let spans =
+            self.spans(blocks, columns / sharing).max(self.short_spans(blocks, columns / sharing));
         let geometry = Geometry { blocks: [blocks, spans], threads: [THREADS / sharing, sharing] };
         Spread { kernel: "reduce_across", rows, columns, geometry }
     }
@@ -86,5 +89,15 @@ impl Schedule {
     fn spans(&self, blocks: usize, columns_per_thread: usize) -> usize {
         let to_fill = BLOCKS_PER_MULTIPROCESSOR * self.target.multiprocessors / blocks;
         to_fill.min(columns_per_thread / MIN_COLUMNS_PER_THREAD).clamp(1, MAX_SPANS)
+    }
+
+    /// More spans, where long ones would leave multiprocessors idle while a few threads wait for their loads.
+    fn short_spans(&self, blocks: usize, columns_per_thread: usize) -> usize {
+        let most = if columns_per_thread < MIN_COLUMNS_PER_THREAD {
+            1
+        } else {
+            columns_per_thread / LOADS_IN_FLIGHT
+        };
+        most.min(3 * self.target.multiprocessors / blocks).min(MAX_SPANS)
     }
 }
