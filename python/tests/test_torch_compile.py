@@ -133,6 +133,24 @@ def test_writes_to_inputs_and_views_of_them(kind):
 
 
 @either_kind
+def test_the_backward_pass_sees_a_buffer_as_it_was_before_its_update(kind):
+    def function(x, scale, other):
+        product = x * scale.clone().view(2, 2).t() * other.half().float()
+        old = scale.clone()
+        scale.copy_(other.view(4) + 1)
+        other.copy_(old.view(2, 2))
+        return product.sum()
+
+    def run(function, kind):
+        x = torch.ones(2, 2, device=kind, requires_grad=True)
+        buffers = torch.arange(4.0, device=kind), torch.full((2, 2), 3.0, device=kind)
+        (function(x, *buffers) + function(x, *buffers)).backward()
+        return x.grad, buffers, [own._version > 0 for own in buffers]
+
+    close(run(compiled(function), kind), run(function, "cpu"))
+
+
+@either_kind
 def test_ops_with_no_lowering_run_between_programs(kind, traces):
     def function(x):
         middle = (x.T * 2).kthvalue(2, 0).values

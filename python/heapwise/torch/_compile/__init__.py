@@ -1,6 +1,6 @@
 """The backend of `torch.compile`.
 
-AOTAutograd gives a forward and a backward graph, which write to nothing. Each run of their nodes that
+AOTAutograd gives a forward and a backward graph, which write to their inputs only at their ends. Each run of their nodes that
 have lowerings becomes one program, and the other nodes run eagerly in between.
 """
 
@@ -16,7 +16,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from .._dtypes import OURS
 from .._fallback import is_ours
 from .._lowerings import IGNORING_LAST, IN_GRAPHS, LOWERINGS
-from .nodes import example_of, is_view
+from .nodes import example_of, is_view, is_write
 from .schedule import Schedule
 
 
@@ -41,12 +41,20 @@ def _is_free_to_repeat(node: torch.fx.Node) -> bool:
 
 def _partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Saves nothing for the backward pass that it does not read, or can have at no cost."""
+    # An input that is written, or a copy that keeps an old value, must not be looked at again later.
+    changing = {node.args[0] for node in joint.graph.nodes if is_write(node)}
     for node in joint.graph.nodes:
-        if _is_free_to_repeat(node):
+        is_free = _is_free_to_repeat(node)
+        if node.target is torch.ops.aten.clone.default or is_free and node.args[0] in changing:
+            changing.add(node)
+        elif is_free:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
             node.meta.setdefault("ac_graph_id", 0)
         elif node.target in IGNORING_LAST and is_ours(x := example_of(node)) and x.dtype in OURS:
             node.update_arg(len(node.args) - 1, node.args[0])
+        elif node.target is torch.ops.aten.native_batch_norm_backward.default and node.args[7]:
+            # In training it reads no running statistics.
+            node.args = (*node.args[:3], None, None, *node.args[5:])
     return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
@@ -56,4 +64,5 @@ def backend(module: torch.fx.GraphModule, examples: Sequence[Any], **_: Any) -> 
         fw_compiler=lambda graph, _: Schedule(graph),
         decompositions=_decompositions(),
         partition_fn=_partition,
+        keep_inference_input_mutations=True,
     )(module, examples)

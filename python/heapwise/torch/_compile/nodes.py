@@ -67,6 +67,20 @@ def is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
 
 
+def is_write(node: Node) -> bool:
+    """Whether it gives one of the graph's inputs its new value."""
+    return node.target is aten.copy_.default
+
+
+def is_only_written(node: Node) -> bool:
+    user, *others = node.users
+    if others or not is_write(user) or user.all_input_nodes[0].op != "placeholder":
+        return False
+    own, target = example_of(node), example_of(user.all_input_nodes[0])
+    forms = [(hints(x.shape), x.dtype, x.device) for x in (own, target)]
+    return forms[0] == forms[1] and 0 not in hints(target.stride())
+
+
 class Kinds:
     """Sorts the nodes of a graph."""
 

@@ -7,9 +7,19 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from ..._tensor import Tensor
 from .. import _memory
 from .._fallback import is_ours
-from .nodes import Kinds, evaluate, example_of, has_known_layout, is_view, order_of, tensors_of
+from .nodes import (
+    Kinds,
+    evaluate,
+    example_of,
+    has_known_layout,
+    is_view,
+    is_write,
+    order_of,
+    tensors_of,
+)
 from .segment import Segment
 
 
@@ -30,7 +40,7 @@ def _laid_out(result: Any, example: Any) -> Any:
 
 
 def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
-    """A run is lowered nodes on one device, or one other node."""
+    """A run is lowered nodes on one device, or writes to the inputs, or one other node."""
     runs: list[list[Node]] = []
     run_of: dict[Any, list[Node]] = {}
     for node in graph.nodes:
@@ -40,8 +50,13 @@ def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
             run = run_of[node.args[0]]
         elif (
             runs
-            and {node, runs[-1][0]} <= kinds.lowered
-            and tensors_of(node)[0].device == tensors_of(runs[-1][0])[0].device
+            and is_write(node)
+            and is_write(runs[-1][0])
+            or (
+                runs
+                and {node, runs[-1][0]} <= kinds.lowered
+                and tensors_of(node)[0].device == tensors_of(runs[-1][0])[0].device
+            )
         ):
             run = runs[-1]
         else:
@@ -49,6 +64,16 @@ def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
         run.append(node)
         run_of[node] = run
     return runs
+
+
+def _run_eagerly(nodes: list[Node], known: dict[Any, Any]) -> None:
+    for node in nodes:
+        if is_write(node) and type(value := known.get(node.args[1])) is Tensor:
+            known[node] = target = known[node.args[0]]
+            _memory.write(target, value)
+        else:
+            result, is_alias = evaluate(node, known, _target), is_view(node) or is_write(node)
+            known[node] = result if is_alias else _laid_out(result, example_of(node))
 
 
 class Schedule:
@@ -76,24 +101,17 @@ class Schedule:
             wanted.update(sources)
         self.stages.reverse()
 
-    @staticmethod
-    def _run_eagerly(nodes: list[Node], known: dict[Node, Any]) -> None:
-        for node in nodes:
-            result = evaluate(node, known, _target)
-            known[node] = result if is_view(node) else _laid_out(result, example_of(node))
-
     def __call__(self, arguments: list[Any]) -> Any:
         known = self._constants | dict(zip(self._placeholders, arguments, strict=True))
         arguments.clear()
         for nodes, segment, finished in self.stages:
             try:
-                results = segment and segment.run(known)
+                if segment and (results := segment.run(known)):
+                    known.update(zip(segment.outputs, results, strict=True))
+                else:
+                    _run_eagerly(nodes, known)
             except MemoryError as error:
                 raise torch.OutOfMemoryError(str(error)) from None
-            if segment and results:
-                known.update(zip(segment.outputs, results, strict=True))
-            else:
-                self._run_eagerly(nodes, known)
             for node in finished if nodes is not self.stages[-1][0] else ():
                 known.pop(node, None)
         return map_arg(

@@ -14,7 +14,7 @@ from .. import _memory, _state
 from .._dtypes import cast, ours
 from .._memory import Lazy
 from .._programs import Program
-from .nodes import Kinds, evaluate, example_of, hints, lowering_of
+from .nodes import Kinds, evaluate, example_of, hints, is_only_written, lowering_of
 
 _MOST_PROGRAMS = 16
 _LEAST_BOUND = 256
@@ -51,6 +51,8 @@ class Segment:
         self._device = next(x for x in map(example_of, self.outputs)).device
         self._is_here = self._device.type == _state.NAME
         self._output_orders = [_turn_of(example_of(node)) for node in self.outputs]
+        #: For each output, whether it is only written to an input, and so needs no tensor of PyTorch's.
+        self._are_written = [self._is_here and is_only_written(node) for node in self.outputs]
         #: The order in which the program sees the axes of each tensor.
         self._orders = {
             node: None if self._is_here else _turn_of(example_of(node))
@@ -124,7 +126,7 @@ class Segment:
             self._programs.appendleft((key, program))
             return program
 
-    def run(self, known: dict[Node, Any]) -> list[torch.Tensor] | None:
+    def run(self, known: dict[Node, Any]) -> list[Any] | None:
         """Its outputs, unless the nodes must run one by one."""
         operands = [known[node] for node in self._tensors]
         if self._is_here:
@@ -143,7 +145,8 @@ class Segment:
         if program is None:
             return None
         if self._is_here:
-            return list(map(_memory.wrap, program(values), self._output_orders))
+            made = zip(program(values), self._output_orders, self._are_written, strict=True)
+            return [x if is_written else _memory.wrap(x, order) for x, order, is_written in made]
         results = zip(program(values), self._output_orders, strict=True)
         shared = ((torch.from_dlpack(x), order) for x, order in results)
         return [
