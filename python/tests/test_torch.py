@@ -432,6 +432,8 @@ def test_lists_whose_tensors_meet_are_taken_in_order():
         torch._foreach_mul_([x[:2], x[1:]], 3)
         torch._foreach_sub_([y.view(2, 2)], [x.view(2, 2).t()])
         torch._foreach_add_([x.view(2, 2).t(), x], [y.view(2, 2), y])
+        square = y.view(2, 2).clone()
+        x += torch.stack(torch._foreach_sub([square], [square.t()])).flatten()
         return x, y
 
     close(outcome(HERE), outcome("cpu"))
@@ -548,3 +550,17 @@ def test_the_backward_pass_of_16_bit_attention_runs_no_forward_one(device, is_ma
     assert kernels and "attention" not in {own.step for own in kernels}
     loss_of(theirs).backward()
     close(ours.grad.float(), theirs.grad, 2e-2)
+
+
+def test_a_backward_pass_may_follow_a_change_of_device():
+    norm, x = nn.LayerNorm(6), torch.randn(3, 6)
+
+    def gradient(kind, between=lambda: None):
+        own = x.to(kind).requires_grad_()
+        loss = copy.deepcopy(norm).to(kind)(own).cumsum(1).square().sum()
+        between()
+        return torch.autograd.grad(loss, own)
+
+    other = hw.Device("cpu", threads=1)
+    close(gradient(HERE, lambda: heapwise.torch.set_device(other)), gradient("cpu"))
+    close(gradient(HERE), gradient("cpu"))

@@ -278,8 +278,6 @@ impl Op for CachedLinear {
         let caches = Vec::from_iter(matrices.iter().map(|[_, cache]| {
             if cache.is_contiguous() { steps.update(cache) } else { steps.copy(cache) }
         }));
-        let tables = Vec::from_iter(matrices.iter().map(|[weight, _]| as_rows(steps, weight)));
-        let kept = Vec::from_iter(caches.iter().map(|cache| as_rows(steps, cache)));
         // Every part claims all the experts, so it gets one kernel, and no bit depends on what is cached.
         let whole = product(steps, [x, places, weight], &out);
         let with = |weights: &[View]| backend::GroupedLinear {
@@ -287,50 +285,40 @@ impl Op for CachedLinear {
             gate: self.0.map(|activation| gate(activation, &weights[1])),
             ..whole.clone()
         };
+        let rows = matrices.iter().zip(&caches).map(|([weight, _], cache)| Rows {
+            all: as_rows(steps, weight),
+            cached: as_rows(steps, cache),
+        });
+        let (rows, slots) = (Vec::from_iter(rows), caches[0].shape[0]);
 
-        let ([experts, n, k], slots) =
-            ([0, 1, 2].map(|axis| weight.shape[axis]), caches[0].shape[0]);
-        let most_misses = places.len().min(experts - slots);
+        let most_misses = places.len().min(weight.shape[0] - slots);
         let room = (STAGED_BYTES / matrices.len() as u64).min(steps.max_buffer);
-        let at_a_time = (room / weight.dtype.bytes(n * k)).max(1) as usize;
+        let at_a_time = (room / weight.dtype.bytes(rows[0].all.shape[1])).max(1) as usize;
         let runs = (0..most_misses).step_by(at_a_time).map(|first| {
             let count = at_a_time.min(most_misses - first);
             (first, [0, 1].map(|row| moves.with_layout(moves.select(0, row)).part(0, first, count)))
         });
         if fits(places, slots) {
-            for (_, moves) in runs {
-                for (table, out) in tables.iter().cloned().zip(kept.iter().cloned()) {
-                    let [ids, targets] = moves.clone();
-                    steps.push(Step::CopyRows(CopyRows { table, ids, targets, out }));
-                }
-            }
+            runs.for_each(|(_, moves)| {
+                rows.iter().for_each(|own| own.fetch_into_slots(steps, moves.clone()))
+            });
             let step = backend::GroupedLinear { all_experts: slots, ..with(&caches) };
             steps.push(Step::GroupedLinear(step));
-            return caches.into_iter().chain([out]).collect();
-        }
-
-        steps.push(Step::GroupedLinear(with(&caches)));
-        for (first, [ids, targets]) in runs {
-            let staged = Vec::from_iter(tables.iter().cloned().map(|table| {
-                let staged = steps.temporary(table.dtype, &[ids.len(), n, k]);
-                let (ids, out) = (ids.clone(), as_rows(steps, &staged));
-                steps.push(Step::Gather(Gather {
-                    table,
-                    ids,
-                    base: 0,
+        } else {
+            steps.push(Step::GroupedLinear(with(&caches)));
+            for (first, [ids, targets]) in runs {
+                let staged = Vec::from_iter(
+                    rows.iter().map(|own| own.stage(steps, &ids, &weight.shape[1..])),
+                );
+                let base = slots + first;
+                steps.push(Step::GroupedLinear(backend::GroupedLinear {
+                    base,
                     keep_missing: true,
-                    skip: 0,
-                    out,
+                    ..with(&staged)
                 }));
-                staged
-            }));
-            let step =
-                backend::GroupedLinear { base: slots + first, keep_missing: true, ..with(&staged) };
-            steps.push(Step::GroupedLinear(step));
-            if first < slots {
-                for (staged, out) in staged.iter().zip(kept.iter().cloned()) {
-                    let (rows, ids) = (as_rows(steps, staged), targets.clone());
-                    steps.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
+                // Only the first turns can have a slot.
+                for (own, staged) in rows.iter().zip(&staged).filter(|_| first < slots) {
+                    own.keep(steps, staged, &targets);
                 }
             }
         }
@@ -342,7 +330,32 @@ impl Op for CachedLinear {
     }
 }
 
-/// A row for each expert.
+/// One matrix of the experts, with a row for each.
+struct Rows {
+    all: View,
+    cached: View,
+}
+
+impl Rows {
+    fn fetch_into_slots(&self, steps: &mut Steps, [ids, targets]: [View; 2]) {
+        let (table, out) = (self.all.clone(), self.cached.clone());
+        steps.push(Step::CopyRows(CopyRows { table, ids, targets, out }));
+    }
+
+    /// Fetches some experts, as matrices of this shape.
+    fn stage(&self, steps: &mut Steps, ids: &View, shape: &[usize]) -> View {
+        let staged = steps.temporary(self.all.dtype, &[&ids.shape[..], shape].concat());
+        let (table, ids, out) = (self.all.clone(), ids.clone(), as_rows(steps, &staged));
+        steps.push(Step::Gather(Gather { table, ids, base: 0, keep_missing: true, skip: 0, out }));
+        staged
+    }
+
+    fn keep(&self, steps: &mut Steps, staged: &View, slots: &View) {
+        let (rows, ids, out) = (as_rows(steps, staged), slots.clone(), self.cached.clone());
+        steps.push(Step::Scatter(Scatter { rows, ids, base: 0, out }));
+    }
+}
+
 fn as_rows(steps: &mut Steps, matrices: &View) -> View {
     steps.reshape(matrices, &[matrices.shape[0], matrices.shape[1] * matrices.shape[2]])
 }

@@ -55,6 +55,11 @@ class _Results(Deferred):
     def settle(self) -> None:
         self.batch.settle()
 
+    def hand_out(self, run: slice, values: Sequence[hw.Tensor]) -> None:
+        for holder, value in zip(self.holders[run], values, strict=True):
+            if holder.value is self:
+                holder.value = value
+
 
 @fused
 def _run(
@@ -125,8 +130,8 @@ class _Batch:
             return op._replace(scalar=len(self.scalars) - 1)
         if not isinstance(number, list):
             key, text = (len(self.ops), op), float(number).hex()
-            # Zero has two signs, which the key of a program would not tell apart.
-            if number != 0 and _steady.setdefault(key, text) == text:
+            # The key of a program would not tell the two zeros apart, and would never match a NaN.
+            if 0 < abs(number) < 1e38 and _steady.setdefault(key, text) == text:
                 return op._replace(constant=float(number))
             _steady[key] = None
         self.numbers.append(np.broadcast_to(np.asarray(number, np.float64), len(self.forms)))
@@ -162,11 +167,7 @@ class _Batch:
                 settings = tuple(self.ops), places, count, len(self.scalars)
                 made = _run(*settings, numbers, *self.scalars, *sources)
                 for first, results in enumerate(wanted):
-                    for holder, x in zip(
-                        results.holders[run], made[first :: len(wanted)], strict=True
-                    ):
-                        if holder.value is results:
-                            holder.value = x
+                    results.hand_out(run, made[first :: len(wanted)])
                 for own in self.sources:
                     own[run] = [None] * count
                 self.done = run.stop

@@ -1,6 +1,7 @@
 """The `_foreach_` ops that optimisers are made of."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -45,12 +46,12 @@ _RULES: dict[str, Rule] = {
 def _memories(lists: Sequence[Sequence[torch.Tensor]]) -> list[list[_memory.Memory]] | None:
     """Those of the tensors, if each is all of its memory."""
     found = [list(map(_memory.whole_memory, own)) for own in lists]
-    for tensors, memories in zip(lists, found, strict=True):
-        for at in [at for at, own in enumerate(memories) if not own]:
-            # A gradient is often another view of all that its op made.
-            if is_ours(x := tensors[at]) and x.dtype in _FLOATS:
+    if not all(map(all, found)):
+        # A gradient is often another view of all that its op made.
+        for x in itertools.chain(*lists):
+            if is_ours(x) and x.dtype in _FLOATS and not _memory.whole_memory(x):
                 _memory.hold_as(x)
-            memories[at] = _memory.whole_memory(x)
+        found = [list(map(_memory.whole_memory, own)) for own in lists]
     return found if all(map(all, found)) else None  # type: ignore[return-value]
 
 

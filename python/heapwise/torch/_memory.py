@@ -4,7 +4,6 @@ So a tensor on the device is only a shape and strides, over a storage that has n
 `Memory` holds one value for all its views. A read is a view of that value, and a write changes it.
 """
 
-import abc
 import functools
 import math
 import threading
@@ -46,12 +45,12 @@ class Lazy(NamedTuple):
     compute: Callable[[], Tensor]
 
 
-class Deferred(abc.ABC):
+class Deferred:
     """What memories hold in place of the results of an op that has not run yet."""
 
-    @abc.abstractmethod
     def settle(self) -> None:
         """Gives each memory that holds it its value."""
+        raise NotImplementedError
 
 
 @functools.cache
@@ -132,7 +131,7 @@ class Memory:
 
     def share(self, other: "Memory") -> None:
         """Takes the contents of another of its size."""
-        if type(other.value) is not Tensor and isinstance(other.value, Deferred):
+        if isinstance(other.value, Deferred):
             other.value.settle()
         self.value, self.form, self.device = other.value, other.form, other.device
         self.host = None if other.host is None else other.host.clone()

@@ -7,7 +7,6 @@ from typing import Any
 from .. import _native
 from .._gradients import vjp, with_only
 from .._tensor import Tensor
-from . import _state
 
 _Function = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -75,7 +74,7 @@ def fused(function: Callable[..., Sequence[Tensor | None]]) -> Callable[..., tup
         if _native.Trace.is_active():
             return tuple(function(*args))
         tensors = [x for x in args if type(x) is Tensor]
-        place = _place_of((call, _state.device(), _key_of(args)))
+        place = _place_of((call, tensors[0]._handle.device, _key_of(args)))
         if not place:
             is_given: list[bool] = []
 

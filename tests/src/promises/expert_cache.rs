@@ -64,8 +64,8 @@ fn products_have_the_bits_of_the_weights_behind_it(lab: &Lab) -> Outcome {
         let device = lab.guarded_device(&options)?;
         let weight = weight(&device, dtype, n, &mut rng)?;
         let (mut state, mut program) = (start(&device, &weight)?, None);
-        for tokens in
-            [1, 1, 1, 0, 20, 1, 20, 1].map(|own| if max_buffer.is_some() { 3 } else { own })
+        for tokens in [1, 1, 1, 0, 20, 1, 20, 1]
+            .map(|own| if max_buffer.is_some() { 3 - own % 2 } else { own })
         {
             let ids = Vec::from_iter((0..tokens * CHOICES).map(|_| rng.i32(-1..=EXPERTS as i32)));
             let ids = Tensor::from_slice(&device, &ids, &[tokens, CHOICES])?;
