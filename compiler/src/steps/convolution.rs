@@ -89,7 +89,8 @@ impl Rules for DepthwiseFilterGradient {
 
 impl Rules for Pool {
     fn axis_names(&self) -> AxisNames {
-        ["bc", "bc"].into_iter().collect()
+        // A cut through the channels could fall inside one of their vectors.
+        [if self.channels_last { "b" } else { "bc" }; 2].into_iter().collect()
     }
 
     fn flops(&self, _: Pace) -> f64 {

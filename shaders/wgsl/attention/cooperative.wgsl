@@ -160,7 +160,6 @@ fn run(group: u32, thread: u32) {
 #endfor
         }
         subgroupBarrier();
-        var scales = false;
         if by_rows {
             var highest = LOWEST;
 #for i in range(own_quads)
@@ -178,10 +177,8 @@ fn run(group: u32, thread: u32) {
             highest = max(highest, peak_of(scores{{ i }}));
 #endfor
             highest = group_max(highest, thread);
-            let raises = highest > peak + SLACK;
-            scales = subgroupMax(u32(raises && peak > LOWEST)) != 0u;
             var kept = 1.0;
-            if raises {
+            if highest > peak + SLACK {
                 kept = exp2(peak - highest);
                 peak = highest;
             }
@@ -194,28 +191,23 @@ fn run(group: u32, thread: u32) {
             put_weights(query * WEIGHT_PITCH + own_quad / 2u + {{ i }}u, pack_halves(mat2x4f(weights{{ 2 * i }}, weights{{ 2 * i + 1 }})));
 #endfor
             // The first matrix of scores gets what each row keeps of its sums, and the second its peak.
-            if {{ "true" if in_place else "scales" }} {
 #for i in range(own_quads)
-                scores[own_scores + {{ i }}u] = vec4f(select(peak, kept, own_quad + {{ i }}u < N / 4u));
+            scores[own_scores + {{ i }}u] = vec4f(select(peak, kept, own_quad + {{ i }}u < N / 4u));
 #endfor
-            }
         }
         subgroupBarrier();
-        if scales {
+        // The sums are scaled even where no peak rose. With a vote on that, NVIDIA's driver 580 left rows unscaled.
+        if by_rows {
             let kept = coopLoadT<Sums>({{ score_matrix(0) | trim }});
 #for s in range(steps)
             sums{{ s }} = times(sums{{ s }}, kept);
 #endfor
 #if in_place
             totals = times(totals, kept);
-#endif
-        }
-#if in_place
-        if by_rows {
             peaks = coopLoadT<Sums>({{ score_matrix(1) | trim }});
             has_peaks = subgroupMin(u32(peak > LOWEST)) != 0u;
-        }
 #endif
+        }
 
 #for j in range(keys // k)
         let left{{ j }} = coopLoadT<Left>({{ matrix_at("weights", "first_query * WEIGHT_PITCH + " ~ (j * k // 8), "WEIGHT_PITCH") }});

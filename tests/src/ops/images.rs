@@ -8,7 +8,7 @@ use super::inputs::Input::*;
 use super::inputs::{On, family, on};
 use crate::case::Case;
 use crate::table::types::*;
-use crate::table::{Row, brief, large, row};
+use crate::table::{PACED, Row, brief, large, row};
 
 /// Tells rows from columns in every setting.
 fn uneven() -> Window<2> {
@@ -93,6 +93,10 @@ const CONVOLUTIONS: &[Row<On>] = &[
         let second = nn::conv2d(&first, &x[1], None, Window::new(1, 1), 1)?.add(&first)?;
         [nn::avg_pool2d(&second, [3, 2], Window::new(2, 1))?, nn::max_pool2d(&second, [3, 3], Window::new(2, 1))?]
     })),
+    brief("conv2d::pool_in_pieces",           &[F16],      on!(Any(&[1, 8, 12, 12]), Weight(&[24, 8, 1, 1], 0.0, 0.3) => |nn, x| {
+        let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
+        [nn::avg_pool2d(&sums, [3, 3], Window::new(1, 1))?]
+    })).also(&PACED),
     brief("conv2d::then_norm_and_resize",     &[F32],      on!(Any(&[2, 3, 5, 6]), Weight(&[8, 3, 1, 1], 0.0, 0.5) => |nn, x| {
         let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
         [nn::group_norm(&sums, 2, None, None, 1e-5)?, nn::resize(&sums, [7, 4], Bilinear)?, nn::resize(&sums, [10, 12], Nearest)?]

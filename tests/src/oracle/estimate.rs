@@ -161,7 +161,10 @@ impl Mul for Estimate {
     #[inline(always)]
     fn mul(self, other: Self) -> Self {
         let (a, b) = (self.value, other.value);
-        Self { value: a * b, variance: self.variance * b * b + other.variance * a * a }
+        // Where both factors are within their errors of zero, the product of those errors is all there is.
+        let both =
+            if self.is_exact() || other.is_exact() { 0.0 } else { self.variance * other.variance };
+        Self { value: a * b, variance: self.variance * b * b + other.variance * a * a + both }
     }
 }
 

@@ -12,7 +12,7 @@ mod transfer;
 pub mod types;
 
 pub use experiment::Experiment;
-pub use mode::{GRADIENT_MODES, PORTABLE, SHARDED};
+pub use mode::{GRADIENT_MODES, PACED, PORTABLE, SHARDED};
 pub use operand::{Operand, Slope};
 pub(crate) use problem::formula;
 pub use problem::{Formula, Problem};

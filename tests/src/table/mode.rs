@@ -56,6 +56,7 @@ pub const EAGER: Mode = Mode { name: "eager", execution: Some(Execution::Eager),
 pub const REPLAYED: Mode = Mode { name: "replayed", execution: Some(Execution::Replayed), ..PLAIN };
 pub const PORTABLE: Mode = Mode { name: "portable", kernels: Some(KernelSet::Portable), ..PLAIN };
 pub const SHARDED: Mode = Mode { name: "sharded", shards: Some(2..=3), ..PLAIN };
+pub const PACED: Mode = Mode { name: "paced", is_paced: true, ..PLAIN };
 
 /// Only some backends have it, so it is never dealt in place of one of [`MODES`].
 pub const WORST: Mode = Mode { name: "worst", is_worst: true, ..PLAIN };
@@ -73,7 +74,7 @@ pub const MODES: [Mode; 13] = [
     Mode { name: "compiled", execution: Some(Execution::Compiled), ..PLAIN },
     Mode { name: "host", home: Home::In(Residency::Host), shards: Some(1..=3), ..PLAIN },
     Mode { name: "streamed", home: Home::OverBudget, shards: Some(4..=8), ..REPLAYED },
-    Mode { name: "paced", is_paced: true, ..PLAIN },
+    PACED,
 ];
 
 pub const SECOND_ORDER: Mode = Mode { name: "gradient_twice", ..EAGER };
