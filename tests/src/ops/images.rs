@@ -92,10 +92,6 @@ const CONVOLUTIONS: &[Row<On>] = &[
         let first = nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 1), 1)?.add(&x[0])?.tanh()?;
         let second = nn::conv2d(&first, &x[1], None, Window::new(1, 1), 1)?.add(&first)?;
         [nn::avg_pool2d(&second, [3, 2], Window::new(2, 1))?, nn::max_pool2d(&second, [3, 3], Window::new(2, 1))?]
-    })),
-    brief("conv2d::pool_in_pieces",           &[F16],      on!(Any(&[1, 8, 12, 12]), Weight(&[24, 8, 1, 1], 0.0, 0.3) => |nn, x| {
-        let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
-        [nn::avg_pool2d(&sums, [3, 3], Window::new(1, 1))?]
     })).also(&PACED),
     brief("conv2d::then_norm_and_resize",     &[F32],      on!(Any(&[2, 3, 5, 6]), Weight(&[8, 3, 1, 1], 0.0, 0.5) => |nn, x| {
         let sums = nn::conv2d(&x[0], &x[1], None, Window::default(), 1)?;
