@@ -7,14 +7,15 @@ use std::thread;
 use std::time::Instant;
 
 use heapwise_backend::{Backend, BackendError, BackendResult, Plan, Step};
-use heapwise_core::{DeviceInfo, DeviceOptions};
+use heapwise_core::{Device, DeviceInfo, DeviceOptions};
 use libtest_mimic::{Arguments, Completion, Trial};
 use parking_lot::Mutex;
 
 use crate::case::{Case, Check};
 use crate::lab::Lab;
 use crate::ops::FUSED_GRADIENTS;
-use crate::wrappers::Recorder;
+use crate::promises::expert_cache;
+use crate::wrappers::{Recorder, Shared};
 use crate::{Optional, Report, Selection, Summary, Tier, skip, trial};
 
 /// The `main` of a backend's test, which has `harness = false`.
@@ -155,5 +156,9 @@ pub fn plans(
             panic!("{}: {error}", case.name);
         }
     }
+    // No table has a cache of experts.
+    Device::from_backend(Box::new(Shared(recorder.clone())), &DeviceOptions::default())
+        .and_then(|device| expert_cache::rehearse(&device))
+        .expect("the engine runs a cache of experts");
     recorder.take_plans()
 }

@@ -55,6 +55,18 @@ fn step(x: &Tensor, ids: &Tensor, weight: &Tensor, state: &mut [Tensor]) -> Resu
     nn::cached_linear(x, weight, &mut state[1], &routes)
 }
 
+/// A step of decode and one of prefill, with nothing read back.
+pub(crate) fn rehearse(device: &Device) -> Result<(), Error> {
+    let mut rng = Rng::with_seed(1);
+    let weight = weight(device, Q4_K, 8, &mut rng)?;
+    let mut state = start(device, &weight)?;
+    for tokens in [1, 20] {
+        let x = floats(device, F16, &[tokens, 1, K], &mut rng)?;
+        step(&x, &Tensor::zeros(device, I32, &[tokens, CHOICES])?, &weight, &mut state)?;
+    }
+    Ok(())
+}
+
 fn products_have_the_bits_of_the_weights_behind_it(lab: &Lab) -> Outcome {
     // Three rows of Q6_K are no whole number of words, and 512 bytes cut each expert of Q4_K.
     let forms = [(F16, 8, None, true), (Q6_K, 3, None, false), (Q4_K, 4, Some(512), true)];

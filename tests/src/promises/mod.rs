@@ -14,7 +14,7 @@ mod arithmetic;
 mod control;
 mod errors;
 mod eviction;
-mod expert_cache;
+pub(crate) mod expert_cache;
 mod faults;
 mod gradients;
 mod indices;
