@@ -77,7 +77,7 @@ fn validate_suite(capabilities: Capabilities, kernels: usize) {
 
 #[test]
 fn the_suite_is_valid_under_the_defaults_of_webgpu() {
-    validate_suite(Capabilities::default(), 25);
+    validate_suite(Capabilities::default(), 26);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn the_ops_page_has_these_kernels() {
 
 #[test]
 fn the_suite_is_valid_with_every_feature() {
-    validate_suite(devices::h100(), 31);
+    validate_suite(devices::h100(), 32);
 }
 
 #[test]
