@@ -63,7 +63,6 @@ _RANKS = {BOOL: 0, SIGNED: 1, UNSIGNED: 1, FLOAT: 2}
 
 
 @cache
-@cache
 def of_native(name: str) -> DType:
     return next((own for own in ALL if own._native == name), DType(name, name, "quantised", 0))
 

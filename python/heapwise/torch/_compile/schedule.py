@@ -39,6 +39,14 @@ def _laid_out(result: Any, example: Any) -> Any:
     ).copy_(result)
 
 
+def _joins(node: Node, first: Node, kinds: Kinds) -> bool:
+    if is_write(node) and is_write(first):
+        return True
+    return {node, first} <= kinds.lowered and tensors_of(node)[0].device == tensors_of(first)[
+        0
+    ].device
+
+
 def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
     """A run is lowered nodes on one device, or writes to the inputs, or one other node."""
     runs: list[list[Node]] = []
@@ -48,16 +56,7 @@ def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
             continue
         if node in kinds.lowered and node.target is operator.getitem:
             run = run_of[node.args[0]]
-        elif (
-            runs
-            and is_write(node)
-            and is_write(runs[-1][0])
-            or (
-                runs
-                and {node, runs[-1][0]} <= kinds.lowered
-                and tensors_of(node)[0].device == tensors_of(runs[-1][0])[0].device
-            )
-        ):
+        elif runs and _joins(node, runs[-1][0], kinds):
             run = runs[-1]
         else:
             runs.append(run := [])
