@@ -240,6 +240,35 @@ def test_python_state_moves_on_as_when_eager():
     assert run(hw.compile) == run(lambda function: function)
 
 
+def test_a_generator_that_it_reaches_and_does_not_draw_from_may_move_on():
+    class Layer:
+        def __init__(self):
+            self.gain = np.random.rand() + random.random()
+
+        def __call__(self, x):
+            traces.append(1)
+            return x * self.gain
+
+    traces, layer = [], Layer()
+    compiled = hw.compile(layer)
+    for _ in range(3):
+        Layer()
+        assert float(compiled(vector(1))) == pytest.approx(layer.gain)
+    assert len(traces) == 1
+
+
+def test_a_function_that_peeks_at_a_generator_follows_its_state():
+    def peek(x):
+        state = np.random.get_state()
+        number = np.random.rand()
+        np.random.set_state(state)
+        return x * number
+
+    compiled = hw.compile(peek)
+    for _ in range(3):
+        assert float(compiled(vector(1))) == pytest.approx(np.random.rand())
+
+
 def test_what_cannot_be_replayed_is_refused_and_changes_nothing():
     total, state, array, numbers = vector(0), {"a": 1}, np.zeros(1), iter([1, 2])
 

@@ -123,6 +123,7 @@ def _trace(
             lifts_all = False
         else:
             if not trace.missed():
+                snapshot.ignore_idle_generators()
                 break
         finally:
             snapshot.restore()

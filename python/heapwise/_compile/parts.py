@@ -24,6 +24,11 @@ UNSET = object()
 #: Code that has one of these may use an attribute without naming it.
 REFLECTION = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 
+#: Code that has one of these may depend on a generator's state, and leave it as it was.
+STATE_ACCESS = REFLECTION | {
+    *("seed", "getstate", "setstate", "get_state", "set_state", "bit_generator", "dump", "dumps")
+}
+
 # Parts of the names of the instructions whose argument is a variable.
 _VARIABLE_OPS = ("_FAST", "_DEREF", "_CLOSURE", "_CELL", "_GLOBAL")
 _HEAP_TYPE = 1 << 9
@@ -181,6 +186,16 @@ def _digest(array: Any) -> list[Any]:
     return [repr((array.shape, array.dtype)), hashlib.sha256(contents).digest()]
 
 
+#: The state of each kind of random generator.
+GENERATORS: dict[type, Part] = {
+    random.Random: _generator_state(random.Random.getstate, random.Random.setstate),
+    np.random.RandomState: Part(_read_legacy_state, _write_legacy_state),
+    np.random.Generator: _generator_state(
+        lambda obj: obj.bit_generator.state,
+        lambda obj, state: setattr(obj.bit_generator, "state", state),
+    ),
+}
+
 _CONTENTS: list[tuple[Any, Part]] = [
     (tuple, ITEMS),
     ((list, set), _MUTABLE_ITEMS),
@@ -191,15 +206,7 @@ _CONTENTS: list[tuple[Any, Part]] = [
     (np.ndarray, Part(_digest)),
     (bytearray, Part(lambda obj: [bytes(obj)])),
     (random.SystemRandom, Part(lambda _: [object()])),
-    (random.Random, _generator_state(random.Random.getstate, random.Random.setstate)),
-    (np.random.RandomState, Part(_read_legacy_state, _write_legacy_state)),
-    (
-        np.random.Generator,
-        _generator_state(
-            lambda obj: obj.bit_generator.state,
-            lambda obj, state: setattr(obj.bit_generator, "state", state),
-        ),
-    ),
+    *GENERATORS.items(),
 ]
 
 
@@ -296,6 +303,11 @@ def of_function(function: types.FunctionType) -> Part:
                 function.__globals__[shared[at - len(cells)]] = new
 
     return Part(read, write, lambda _: [None] * first + [*code.co_freevars, *shared])
+
+
+def fixed(children: list[Any]) -> Part:
+    """The same children, whatever the object holds."""
+    return Part(lambda _: children)
 
 
 def of_imports(names: list[str]) -> Part:

@@ -190,6 +190,16 @@ class Snapshot:
             if holds_tensors(self.objects[at][length:]):
                 del self.objects[at][length:]
 
+    def ignore_idle_generators(self) -> None:
+        """Lets a call match whatever the state of the generators that the trace has not drawn from."""
+        if not self._names.isdisjoint(parts.STATE_ACCESS):
+            return
+        for at, step in enumerate(self.steps):
+            if step.part in parts.GENERATORS.values():
+                state = self.objects[step.start : step.end]
+                if list(step.read(self.objects[step.parent])) == state:
+                    self.steps[at] = step._replace(part=parts.fixed(state))
+
     def forget_logs(self) -> None:
         for at, length in self.logs.values():
             del self.objects[at][length:]
