@@ -7,11 +7,15 @@
 //
 // Macros: T, OUT; BIASED, BIAS, LOWEST_BIAS; BIAS_IN_PAIRS, if its rows are aligned to 2; WINDOWED;
 // CAPPED, and SCORE, the statements of a function of the score; PAGED and BLOCK_LEN; PACKED, if `k` and
-// `v` are q8_0.
+// `v` are q8_0; MAPPED, if `maps` has them with a row for each key.
 #pragma once
 #include "scalar.cuh"
+#include "tma.cuh"
 
 struct Params {
+#if MAPPED
+    TensorMap maps[2];
+#endif
     View<const T, 4> q, k, v;
     View<const i32, 2> block_table;
     View<const i32, 1> past, lengths;
@@ -19,8 +23,8 @@ struct Params {
     View<const u32, 3> bounds;
     View<OUT, 5> out;  // [span, batch, token, head, width]
     View<f32, 4> lse;  // [span, batch, token, head]
-    Divisor batch, kv_heads, group, spans;
-    u32 rows, keys, last_block, width, causal, window;
+    Divisor section_tiles, kv_heads, group, spans;
+    u32 tiles, run, all_kv_heads, section_heads, rows, keys, last_block, width, causal, window;
     i32 offset, lengths_offset;
     f32 scale;  // Times log2(e): scores are exponents of 2.
 };
@@ -71,12 +75,16 @@ template <u32 TILE_ROWS> struct Tile {
     i32 past;
     u32 length;
 
-    // The last rows see the most keys, so their blocks go first.
-    explicit Tile(const Params& p) : p(p) {
-        const u32 block = gridDim.x - 1 - blockIdx.x;
-        kv_head = block % p.kv_heads;
-        b = block / p.kv_heads % p.batch;
-        first_row = block / p.kv_heads / p.batch * TILE_ROWS;
+    // The key heads of all batches go in sections that fit in L2. In each, the last rows go first, as they see
+    // the most keys. Where a block takes a `run` of two tiles, a section is one head, folded so that long
+    // tiles and short ones alternate.
+    explicit Tile(const Params& p, u32 index = blockIdx.x) : p(p) {
+        const u32 block = p.tiles - 1 - index, place = block % p.section_tiles;
+        const u32 before = block / p.section_tiles * p.section_heads, heads = min(p.section_heads, p.all_kv_heads - before);
+        const u32 folded = place % 2 ? p.section_tiles.value - 1 - place / 2 : place / 2;
+        kv_head = (before + place % heads) % p.kv_heads;
+        b = (before + place % heads) / p.kv_heads;
+        first_row = (p.run == 1 ? place / heads : folded) * TILE_ROWS;
     }
 
     u32 clamped(i64 count) const { return count > p.keys ? p.keys : count < 0 ? 0 : u32(count); }

@@ -3,15 +3,15 @@
 // Tiling: see attention.cuh. One warp group copies KEYS keys and values at a time into a ring of STAGES
 // stages. Two more keep 16 queries to a warp, with their scores and sums, in registers. They take turns on
 // the tensor cores: in its turn a group starts the next scores and the last weighted sums, and it works
-// out the softmax while those and the other group's products run.
+// out the softmax while those and the other group's products run. A block may take several tiles, so that the
+// keys of the next arrive while it finishes one.
 //
-// Macros: those of attention.cuh; WIDTH, STAGES.
+// Macros: those of attention.cuh; WIDTH, STAGES; LATE_SCALE, if the scale is positive and no score is MODIFIED.
 //
 // Preconditions, checked by the launcher:
 // - sm_90, and 1,280 bytes more shared memory than the stages take
 // - the last axes of q, k, v and out are aligned to 8, and the width is WIDTH: 64 or 128
 #include "attention.cuh"
-#include "tma.cuh"
 #include "warp_groups.cuh"
 
 constexpr u32 GROUP = 128, ROWS = 128, KEYS = 128, CONSUMERS = 8;
@@ -22,14 +22,23 @@ constexpr u32 COPIERS = WIDTH / 8, HEADS_AT_ONCE = GROUP / COPIERS;
 // The keys (side 0) and the values of each step, which their barriers follow.
 struct Ring {
     u32 start;
+    // The steps of earlier tiles.
+    u32 before = 0;
 
-    u32 slabs(u32 step, u32 side) const { return start + (step % STAGES * 2 + side) * SIDE_BYTES; }
-    Barrier filled(u32 step, u32 side) const { return {start + 2 * STAGES * SIDE_BYTES + (step % STAGES * 2 + side) * 16}; }
+    u32 place(u32 step, u32 side) const { return (before + step) % STAGES * 2 + side; }
+    u32 round(u32 step) const { return (before + step) / STAGES; }
+    u32 slabs(u32 step, u32 side) const { return start + place(step, side) * SIDE_BYTES; }
+    Barrier filled(u32 step, u32 side) const { return {start + 2 * STAGES * SIDE_BYTES + place(step, side) * 16}; }
     Barrier emptied(u32 step, u32 side) const { return {filled(step, side).address + 8}; }
 
-    u32 await(u32 step, u32 side) const {
-        filled(step, side).wait(step / STAGES);
-        publish_to_products();
+    void await_room(u32 step, u32 side) const {
+        if (round(step) > 0) emptied(step, side).wait(round(step) - 1);
+    }
+
+    // The TMA copies all steps but a short one, and products see its copies at once.
+    u32 await(u32 step, u32 side, bool is_short) const {
+        filled(step, side).wait(round(step));
+        if (!MAPPED || is_short) publish_to_products();
         return slabs(step, side);
     }
 
@@ -38,26 +47,40 @@ struct Ring {
     }
 };
 
-// What lies past the last key becomes zeros.
-__forceinline__ void produce(const Params& p, const Tile<ROWS>& tile, Ring ring, u32 begin, u32 end) {
+// Copies the keys or the values from `base` on. What lies past `end` becomes zeros.
+__forceinline__ void copy_side(const Params& p, const Tile<ROWS>& tile, u32 side, u32 base, u32 end, u32 slabs, Barrier filled) {
+    const View<const T, 4>& source = side ? p.v : p.k;
+#if MAPPED
+    if (base + KEYS <= end) {
+        if (threadIdx.x % GROUP != 0) return filled.arrive();
+        const u32 first = tile.b * source.stride[0] + tile.kv_head * source.stride[2], pitch = source.stride[1];
+        filled.arrive_expecting(SIDE_BYTES);
+        UNROLL for (u32 slab = 0; slab < WIDTH / SLAB_WIDTH; slab++) {
+            copy_box(slabs + slab * SLAB_BYTES, p.maps[side], first / pitch + base, first % pitch + slab * SLAB_WIDTH, filled);
+        }
+        return;
+    }
+#endif
     const u32 head = threadIdx.x % GROUP / COPIERS, piece = threadIdx.x % COPIERS;
-    const u32 place = piece / 8 * SLAB_BYTES + slab_offset(head, piece % 8);
+    const u32 place = slabs + piece / 8 * SLAB_BYTES + slab_offset(head, piece % 8);
+    const i32 count = i32(end - base - head);
+    const T* from = source.at(tile.b, base + head, tile.kv_head, 0) + piece * 8;
+    _Pragma("unroll 4") for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
+        if (PAGED) from = source.at(tile.b, tile.key_row(base + head + r), tile.kv_head, 0) + piece * 8;
+        copy_async(place + r * SLAB_ROW_BYTES, from, r < count);
+        from += u64(source.stride[1]) * HEADS_AT_ONCE;
+    }
+    filled.arrive_after_copies();
+}
+
+__forceinline__ void produce(const Params& p, const Tile<ROWS>& tile, Ring ring, u32 begin, u32 end) {
+    asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%0 + %1];" ::"l"(tile.query(threadIdx.x % GROUP)), "n"(WIDTH));
     _Pragma("unroll 1") for (u32 step = 0, base = begin; base < end; step++, base += KEYS) {
-        const i32 count = i32(end - base - head);
         UNROLL for (u32 side = 0; side < 2; side++) {
-            const View<const T, 4>& source = side ? p.v : p.k;
-            const T* from = source.at(tile.b, base + head, tile.kv_head, 0) + piece * 8;
-            if (step >= STAGES) ring.emptied(step, side).wait(step / STAGES - 1);
-            _Pragma("unroll 4") for (i32 r = 0; r < i32(KEYS); r += HEADS_AT_ONCE) {
-                if (PAGED) from = source.at(tile.b, tile.key_row(base + head + r), tile.kv_head, 0) + piece * 8;
-                copy_async(ring.slabs(step, side) + place + r * SLAB_ROW_BYTES, from, r < count);
-                from += u64(source.stride[1]) * HEADS_AT_ONCE;
-            }
-            ring.filled(step, side).arrive_after_copies();
+            ring.await_room(step, side);
+            copy_side(p, tile, side, base, end, ring.slabs(step, side), ring.filled(step, side));
         }
     }
-    end_copy_group();
-    wait_for_older_copies<0>();
 }
 
 __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring, u32 begin, u32 end, u32 warp) {
@@ -94,7 +117,9 @@ __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring,
     // Turns the scores into their exponentials.
     const auto softmax = [&](u32 base) {
         UNROLL for (int h = 0; h < 2; h++) {
-            UNROLL for (int j = 0; j < KEYS / 4; j++) own(scores, h, j) *= p.scale;
+            // Where it can, the scale waits for the multiply-add that makes the exponent.
+            f32 scale = LATE_SCALE ? p.scale : 1.0f;
+            UNROLL for (int j = 0; j < KEYS / 4 && !LATE_SCALE; j++) own(scores, h, j) *= p.scale;
             UNROLL for (int j = 0; j < KEYS / 4 && MODIFIED; j += 2) {
                 tile.modify(tile.terms(own_rows[h]), base + own_column + j * 4, own(scores, h, j), own(scores, h, j + 1));
             }
@@ -105,12 +130,18 @@ __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring,
                 }
             }
             const f32 before = top[h];
-            UNROLL for (int j = 0; j < KEYS / 4; j++) top[h] = fmaxf(top[h], own(scores, h, j));
-            top[h] = reduce_lanes<Max>(top[h], 4);
+            f32 tops[4];
+            UNROLL for (int j = 0; j < KEYS / 4; j++) tops[j % 4] = j < 4 ? own(scores, h, j) : fmaxf(tops[j % 4], own(scores, h, j));
+            top[h] = reduce_lanes<Max>(fmaxf(before, scale * fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]))), 4);
             const f32 shift = shift_for(top[h]);
+            // The rounding of so large a shift would be left in the exponents.
+            if (LATE_SCALE && __any_sync(ALL_LANES, fabsf(shift) > 0x1p20f)) {
+                UNROLL for (int j = 0; j < KEYS / 4; j++) own(scores, h, j) *= scale;
+                scale = 1.0f;
+            }
             decay[h] = fast_exp2(before - shift);
             total[h] *= decay[h];
-            UNROLL for (int j = 0; j < KEYS / 4; j++) total[h] += own(scores, h, j) = fast_exp2(own(scores, h, j) - shift);
+            UNROLL for (int j = 0; j < KEYS / 4; j++) total[h] += own(scores, h, j) = fast_exp2(fmaf(own(scores, h, j), scale, -shift));
         }
     };
     const auto round_weights = [&] {
@@ -121,15 +152,15 @@ __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring,
     };
 
     if (steps > 0) {
-        const bool is_second = warp >= 4;
-        start_scores(ring.await(0, 0));
+        const bool is_second = warp >= 4, is_short = (end - begin) % KEYS != 0;
+        start_scores(ring.await(0, 0, steps == 1 && is_short));
         finish_products(scores);
         ring.release(0, 0);
         if (is_second && steps > 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
         softmax(begin);
         round_weights();
         _Pragma("unroll 1") for (u32 step = 1; step < steps; step++) {
-            const u32 keys = ring.await(step, 0), values = ring.await(step - 1, 1);
+            const u32 keys = ring.await(step, 0, step + 1 == steps && is_short), values = ring.await(step - 1, 1, false);
             asm volatile("bar.sync %0, 256;" ::"r"(1 + is_second) : "memory");
             start_scores(keys);
             commit_products();
@@ -144,8 +175,9 @@ __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring,
             UNROLL for (int j = 0; j < WIDTH / 2; j++) own(sums, j % 2, j / 2) *= decay[j % 2];
             round_weights();
         }
-        start_sums(ring.await(steps - 1, 1));
+        start_sums(ring.await(steps - 1, 1, is_short));
         finish_products(sums);
+        ring.release(steps - 1, 1);
     }
 
     UNROLL for (int h = 0; h < 2; h++) {
@@ -163,6 +195,20 @@ __forceinline__ void consume(const Params& p, const Tile<ROWS>& tile, Ring ring,
     }
 }
 
+// The blocks take runs of tiles by turns.
+template <class Work> __forceinline__ void for_own_tiles(const Params& p, Ring ring, Work work) {
+    _Pragma("unroll 1") for (u32 turn = 0;; turn++) {
+        const u32 index = (turn / p.run * gridDim.x + blockIdx.x) * p.run + turn % p.run;
+        if (index >= p.tiles) return;
+        Tile<ROWS> tile(p, index);
+        tile.read_counts();
+        u32 begin, end;
+        tile.span(KEYS, begin, end);
+        work(tile, ring, begin, end);
+        ring.before += begin < end ? (end - begin + KEYS - 1) / KEYS : 0;
+    }
+}
+
 KERNEL __launch_bounds__(3 * GROUP, 1) attention_groups(PARAMS p) {
     let_next_kernel_start();
     extern __shared__ uint4 shared[];
@@ -172,19 +218,17 @@ KERNEL __launch_bounds__(3 * GROUP, 1) attention_groups(PARAMS p) {
         ring.emptied(threadIdx.x / 2, threadIdx.x % 2).init(CONSUMERS);
     }
     __syncthreads();
-    Tile<ROWS> tile(p);
     wait_for_earlier_kernels();
 
-    tile.read_counts();
-    u32 begin, end;
-    tile.span(KEYS, begin, end);
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
     if (warp >= CONSUMERS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        produce(p, tile, ring, begin, end);
+        for_own_tiles(p, ring, [&](const auto&... own) { produce(p, own...); });
+        end_copy_group();
+        wait_for_older_copies<0>();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        consume(p, tile, ring, begin, end, warp);
+        for_own_tiles(p, ring, [&](const auto&... own) { consume(p, own..., warp); });
     }
 }

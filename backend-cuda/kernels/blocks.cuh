@@ -74,6 +74,9 @@ struct Blocks {
         return pair / (SHARING_DISTANCE / 16) * 2 * SHARING_DISTANCE | pair % (SHARING_DISTANCE / 16) * 16;
     }
 
+    static constexpr u32 BLOCK_BYTES = BYTES, GROUP_LEN = GROUP;
+    static constexpr bool HAS_SHIFT = SHIFT;
+
     static u32 bytes(u32 elements) { return elements / LEN * BYTES; }
 
     // N elements, from 4 to 16, as a byte each.
@@ -101,6 +104,18 @@ struct Blocks {
             return round_pair<Half>(element(2 * pair), element(2 * pair + 1));
         }
 
+        // Two codes in 16 bits, which hold them exactly.
+        template <class Half> u32 code_pair(int pair) const {
+            constexpr u32 ZERO = SIGNED ? 128 : Codes::ZERO;
+            if constexpr (same<Half, bf16> && SIGNED) return round_pair<Half>(code(2 * pair), code(2 * pair + 1));
+            // They go in the last places of the power of two whose unit is 1, and `ORIGIN` is what stands for 0.
+            constexpr u32 RAISED = same<Half, f16> ? 0x6400 : 0x4300, ORIGIN = (RAISED + ZERO) * 0x10001;
+            u32 both = __byte_perm(codes[pair / 2], RAISED, 0x5150 + pair % 2 * 0x202);
+            if constexpr (same<Half, f16>) asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(both) : "r"(ORIGIN));
+            else asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(both) : "r"(0x3f803f80u), "r"(ORIGIN ^ 0x80008000u));
+            return both;
+        }
+
         // The sum of the elements times pairs of 16-bit integers, which add up to `total`.
         f32 dot(const u32 (&pairs)[N / 2], f32 total) const {
             i32 sum = 0;
@@ -126,6 +141,8 @@ struct Blocks {
                 const auto part = load<ALIGNMENT>(from + i);
                 UNROLL for (int w = 0; w < ALIGNMENT / 4; w++) to[i / 4 + w] = part.word[w];
             }
+        } else if constexpr (ALIGNMENT == 2 && N == 4) {
+            to[0] = __byte_perm(load<2>(from).word[0], load<2>(from + 2).word[0], 0x5410);
         } else {
             const u32 skew = u32(u64(from)) & (4 - ALIGNMENT);
             const u32* words = reinterpret_cast<const u32*>(from - skew);

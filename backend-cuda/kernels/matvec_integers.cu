@@ -2,19 +2,17 @@
 //
 // Tiling: a block takes COLUMNS columns, ROWS rows of weights at a time (half of them the gate's, if there
 // is one). Its threads lie along k. Each keeps two spans of 16 elements of x as 16-bit integers, in a
-// unit of its own, and the codes of those spans share their bytes. A block brings its first weights
-// into the cache while it waits for the earlier kernels.
+// unit of its own, and the codes of those spans share their bytes.
 //
-// Macros: those of linear.cuh; COLUMNS, THREADS, MIN_BLOCKS.
+// Macros: those of linear.cuh and weight_ring.cuh; COLUMNS, ROWS, THREADS, MIN_BLOCKS.
 //
 // Preconditions, checked by the launcher:
 // - the rows of x, the weights and the norm are aligned to 32, and 32 THREADS >= k
-// - COLUMNS is a multiple of those of a turn
+// - COLUMNS is a multiple of those of a turn, and at most THREADS
 #include "integers.cuh"
 #include "linear.cuh"
+#include "weight_ring.cuh"
 
-// The rows of a turn, and the turns that are prefetched.
-constexpr u32 ROWS = 4, AHEAD = 4;
 constexpr u32 TURN = ROWS >> GATED, TURNS = COLUMNS / TURN, WARPS = THREADS / WARP;
 
 // Each warp's sum for each row of weights, and then its sum of squares.
@@ -27,15 +25,15 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     const u32 pair = has_terms ? threadIdx.x : 0;
     constexpr u32 APART = Weight::SHARING_DISTANCE;
     const u32 first = Weight::first_of_pair(pair), starts[2] = {first, first | APART};
-    const auto column = [&](u32 turn, u32 r) { return min(first_column + turn * TURN + r % TURN, part.n - 1); };
-    const auto matrix = [&](u32 r) -> const View<const void, 2>& { return r < TURN ? part.weight : p.gate; };
+    const u32 turns = min(TURNS, (part.n - first_column + TURN - 1) / TURN);
+    const auto ring = weight_ring<Weight, ROWS, WARPS>(turns, [&](u32 turn, u32 r) {
+        const View<const void, 2>& matrix = r < TURN ? part.weight : p.gate;
+        const u32 column = min(first_column + turn * TURN + r % TURN, part.n - 1);
+        return WeightRun{static_cast<const u8*>(matrix.data) + column * Weight::bytes(matrix.stride[0]), Weight::bytes(p.k)};
+    });
 
-    const auto prefetch = [&](u32 turn) {
-        const u32 r = threadIdx.x % ROWS, row_start = column(turn, r) * matrix(r).stride[0];
-        if (threadIdx.x < ROWS) prefetch_run(static_cast<const u8*>(matrix(r).data) + Weight::bytes(row_start), Weight::bytes(p.k));
-    };
-    _Pragma("unroll 1") for (u32 turn = 0; turn < min(AHEAD, TURNS); turn++) prefetch(turn);
     if (!p.fetch_early) wait_for_earlier_kernels();
+    ring.start();
     Pack<NORM, 16> norm[2];
     UNROLL for (int s = 0; s < 2 && NORMED; s++) norm[s] = load<16>(p.norm.at(starts[s]));
     if (p.fetch_early) wait_for_earlier_kernels();
@@ -56,12 +54,11 @@ template <class Weight> __forceinline__ void multiply(const Params& p, const Par
     if (NORMED) squares = reduce_lanes<Sum>(squares);
     if (NORMED && lane == 0) partial[TURNS * ROWS][warp] = squares;
 
-    _Pragma("unroll 1") for (u32 turn = 0; turn < TURNS && first_column + turn * TURN < part.n; turn++) {
-        if (turn + AHEAD < TURNS) prefetch(turn + AHEAD);
+    _Pragma("unroll 1") for (u32 turn = 0; turn < turns; turn++) {
+        ring.await(turn);
         f32 sums[ROWS];
-        UNROLL for (u32 r = 0; r < ROWS; r++) {
-            sums[r] = x.dot<Weight>(matrix(r).data, column(turn, r) * matrix(r).stride[0], first);
-        }
+        UNROLL for (u32 r = 0; r < ROWS; r++) sums[r] = x.dot<Weight>(ring.row(turn, r, ring.locate(turn, r)), 0, first);
+        ring.release(turn);
         const f32 sum = sum_each(sums);
         if (lane % (WARP / ROWS) == 0) partial[turn * ROWS + lane / (WARP / ROWS)][warp] = sum;
     }

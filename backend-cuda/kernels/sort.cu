@@ -5,22 +5,22 @@
 // block merges the parts of two runs that end up in its tile. A binary search along the merge path
 // finds where a block or a thread starts in each run.
 //
-// Macros: IN_TILES, TILE, EACH.
+// Macros: KEY; IN_TILES, TILE, EACH.
 #include "common.cuh"
 
 struct Params {
-    View<const i64, 1> from;
-    View<i64, 1> to;
+    View<const KEY, 1> from;
+    View<KEY, 1> to;
     u32 count, size;
 };
 
 constexpr u32 THREADS = TILE / EACH;
-constexpr i64 LAST = 0x7fffffffffffffffll;
+constexpr KEY LAST = ~0ull >> (65 - 8 * sizeof(KEY));
 
-__shared__ i64 tile[TILE];
+__shared__ KEY tile[TILE];
 
 // The permutation spreads the keys of neighbouring threads over the banks.
-inline i64& held(u32 at) { return tile[at ^ (at >> 4 & 15)]; }
+inline KEY& held(u32 at) { return tile[at ^ (at / (128 / u32(sizeof(KEY))) & 15)]; }
 
 // How many of the first `rank` keys of a merge in the tile come from its first run, which the second follows.
 inline u32 split(u32 start, u32 first_length, u32 second_length, u32 rank) {
@@ -34,7 +34,7 @@ inline u32 split(u32 start, u32 first_length, u32 second_length, u32 rank) {
 }
 
 // The same for two runs in memory, where a warp tries 32 places at once.
-inline u32 split_far(const i64* keys, u32 length, u32 rank) {
+inline u32 split_far(const KEY* keys, u32 length, u32 rank) {
     u32 low = rank - min(rank, length), high = min(rank, length);
     while (low < high) {
         const u32 step = (high - low + WARP - 1) / WARP, at = low + threadIdx.x % WARP * step;
@@ -46,21 +46,21 @@ inline u32 split_far(const i64* keys, u32 length, u32 rank) {
 }
 
 // Takes the keys of a merge in the tile from `rank` on. The greatest key stands for those past a run.
-inline void merge(i64 (&own)[EACH], u32 start, u32 first_length, u32 second_length, u32 rank) {
+inline void merge(KEY (&own)[EACH], u32 start, u32 first_length, u32 second_length, u32 rank) {
     const u32 taken = split(start, first_length, second_length, rank);
     const u32 first_end = start + first_length, second_end = first_end + second_length;
     u32 first = start + taken, second = first_end + rank - taken;
-    i64 a = first < first_end ? held(first) : LAST, b = second < second_end ? held(second) : LAST;
-    UNROLL for (i64& key : own) {
+    KEY a = first < first_end ? held(first) : LAST, b = second < second_end ? held(second) : LAST;
+    UNROLL for (KEY& key : own) {
         const bool takes_second = b < a;
         key = takes_second ? b : a;
         const u32 next = takes_second ? ++second : ++first;
-        const i64 following = next < (takes_second ? second_end : first_end) ? held(next) : LAST;
+        const KEY following = next < (takes_second ? second_end : first_end) ? held(next) : LAST;
         a = takes_second ? a : following, b = takes_second ? following : b;
     }
 }
 
-inline void put(const i64 (&own)[EACH]) {
+inline void put(const KEY (&own)[EACH]) {
     __syncthreads();
     UNROLL for (u32 i = 0; i < EACH; i++) held(threadIdx.x * EACH + i) = own[i];
     __syncthreads();
@@ -69,7 +69,7 @@ inline void put(const i64 (&own)[EACH]) {
 KERNEL __launch_bounds__(THREADS) sort(PARAMS p) {
     begin_in_order();
     const u32 start = blockIdx.x * TILE, rank = threadIdx.x * EACH;
-    i64 own[EACH];
+    KEY own[EACH];
 #if IN_TILES
     UNROLL for (u32 i = 0; i < EACH; i++) {
         const u32 at = i * THREADS + threadIdx.x;
@@ -82,7 +82,7 @@ KERNEL __launch_bounds__(THREADS) sort(PARAMS p) {
         UNROLL for (u32 distance = size / 2; distance > 0; distance /= 2) {
             UNROLL for (u32 i = 0; i < EACH; i++) {
                 const u32 j = i ^ (distance == size / 2 ? size - 1 : distance);
-                const i64 a = own[i], b = own[j];
+                const KEY a = own[i], b = own[j];
                 if (i < j && size <= p.size && b < a) own[i] = b, own[j] = a;
             }
         }

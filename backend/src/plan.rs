@@ -60,6 +60,12 @@ pub enum Action {
 }
 
 impl Plan {
+    /// Whether it is one step, as most eager ops are. Those wait for the host more than for their kernel, and meet
+    /// ever new lengths, so a kernel that serves many lengths is better for them than one that must be compiled.
+    pub fn is_lone_step(&self) -> bool {
+        self.steps.len() == 1
+    }
+
     /// The steps, with each transfer started as early as it can be and awaited in its own place.
     pub fn actions(&self) -> Vec<Action> {
         let mut actions = Vec::new();

@@ -105,6 +105,7 @@ fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
                 | Step::Pool(_)
                 | Step::MaxPoolGradient(_)
                 | Step::Resample(_)
+                | Step::ResamplePlanes(_)
                 | Step::PrefixScan(_)
                 | Step::SegmentSum(_)
         ) && !context.runs(step)

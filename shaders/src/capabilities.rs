@@ -47,6 +47,8 @@ pub struct Capabilities {
     pub scalar_layout: bool,
     /// The number of multiprocessors, compute units or cores, if the API tells it.
     pub compute_units: Option<u32>,
+    /// Whether the driver checks the bounds of every load, as wgpu always has it do.
+    pub checks_loads: bool,
     /// Whether the device is a CPU, such as lavapipe.
     pub software: bool,
     /// Whether a browser compiles the WGSL, instead of naga.
@@ -73,6 +75,7 @@ impl Default for Capabilities {
             extras: Vec::new(),
             scalar_layout: false,
             compute_units: None,
+            checks_loads: false,
             software: false,
             browser: false,
         }

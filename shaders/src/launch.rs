@@ -131,12 +131,17 @@ impl Launch {
 
     /// Binds a view that the kernel reads `lanes` elements at a time: 1, 2, 4, or 8 floats.
     pub fn input(&mut self, name: impl Into<String>, view: &View, lanes: usize) -> &mut Self {
-        self.bind(name.into(), view, lanes, false)
+        self.bind(name.into(), view, lanes, false, view.has_aligned_rows(lanes))
+    }
+
+    /// The same, in one shader whatever the view's alignment.
+    pub fn unaligned_input(&mut self, name: &str, view: &View, lanes: usize) -> &mut Self {
+        self.bind(name.into(), view, lanes, false, false)
     }
 
     /// Binds a view that the kernel writes `lanes` elements at a time.
     pub fn output(&mut self, name: impl Into<String>, view: &View, lanes: usize) -> &mut Self {
-        self.bind(name.into(), view, lanes, true)
+        self.bind(name.into(), view, lanes, true, view.has_aligned_rows(lanes))
     }
 
     /// Adds the offset and the strides of a layout as parameters.
@@ -152,9 +157,16 @@ impl Launch {
         self
     }
 
-    fn bind(&mut self, name: String, view: &View, lanes: usize, writes: bool) -> &mut Self {
+    fn bind(
+        &mut self,
+        name: String,
+        view: &View,
+        lanes: usize,
+        writes: bool,
+        is_aligned: bool,
+    ) -> &mut Self {
         let rank = view.rank();
-        let packed = lanes > 1 && view.has_aligned_rows(lanes);
+        let packed = lanes > 1 && is_aligned;
         if packed {
             self.strides(&name, view.offset, &view.strides[..rank - 1], lanes);
         } else {

@@ -27,6 +27,7 @@ pub(crate) type Modules = KernelCache<Shader, Module>;
 /// As [`lower`], writing only the shaders that are not among `modules`.
 pub(crate) fn lower_with(capabilities: &Capabilities, modules: &Modules, plan: &Plan) -> Schedule {
     let mut launcher = Launcher::new(capabilities, plan.slots.len());
+    launcher.is_lone_step = plan.is_lone_step();
     let dispatch = |launch: Launch| {
         let module = modules.get(&launch.shader).unwrap_or_else(|| {
             let module = render(capabilities, &launch.shader);

@@ -44,6 +44,8 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Resample(step) if step.weights.is_none(),
         Resample(step) if step.x.shape[0] > 1,
         Resample(step) if step.x.shape[3] > 1,
+        ResamplePlanes(step) if step.weights.is_none(),
+        ResamplePlanes(step) if step.ids[0].shape[0] == 4,
         PrefixScan(scan) if scan.rows_for_workgroups().is_some(),
         GroupedLinear(step) if step.shares_experts() && step.gate.is_some(),
         GroupedLinear(step) if !step.shares_experts() && step.base > 0 && step.keep_missing,

@@ -2,7 +2,7 @@
 
 use super::blocks;
 use crate::operand::Matrix;
-use crate::simd::{Float, Isa, LINE, prefetch, unroll, with_float};
+use crate::simd::{Float, Isa, LINE, MAX_LANES, prefetch, unroll, with_float};
 
 /// The most rows for which streaming a matrix is faster than tiles.
 pub const FEW_ROWS: usize = 8;
@@ -133,7 +133,10 @@ pub fn combine<S: Isa>(
     matrix: Matrix<'_>,
     out: Rows<&mut [f32]>,
 ) {
-    for strip in blocks(0..matrix.rows(), COMBINED_ROWS) {
+    // Short rows are one stream anyway.
+    let together =
+        if matrix.columns() < STREAMS * S::LANES { 16 * COMBINED_ROWS } else { COMBINED_ROWS };
+    for strip in blocks(0..matrix.rows(), together) {
         let x = Rows { values: &x.values[strip.start..], stride: x.stride };
         let matrix = matrix.narrow(strip, 0..matrix.columns());
         for_row_groups!(combine_of(isa, x, rows, matrix, out));
@@ -162,15 +165,40 @@ fn combine_of<S: Isa, T: Float, const M: usize>(
                 combine_vectors::<S, T, M, 1>(isa, xs, rows, matrix, left, &mut out);
                 left += S::LANES;
             }
-            for column in left..columns {
-                let values = matrix.transposed().row(column);
-                for (i, x) in xs[..rows].iter().enumerate() {
-                    let terms = x.iter().enumerate().map(|(k, x)| x * values.get::<T>(k).widen());
-                    out.values[i * out.stride + column] += terms.sum::<f32>();
-                }
+            if left < columns {
+                combine_rest::<S, T, M>(isa, xs, rows, matrix, left, &mut out);
             }
         },
     );
+}
+
+/// [`combine`] for the columns from `left`, which are fewer than a vector. Its other lanes hold what follows them.
+#[inline(always)]
+fn combine_rest<S: Isa, T: Float, const M: usize>(
+    isa: S,
+    xs: [&[f32]; M],
+    rows: usize,
+    matrix: Matrix<'_>,
+    left: usize,
+    out: &mut Rows<&mut [f32]>,
+) {
+    let ((values, pitch), len) = (matrix.span::<T>(), matrix.columns() - left);
+    let mut sums = [isa.splat(0.0); M];
+    for k in 0..matrix.rows() {
+        let (row, mut last) = (&values[k * pitch + left..], [0.0; MAX_LANES]);
+        let lanes = if row.len() >= S::LANES {
+            T::load(isa, row)
+        } else {
+            last.iter_mut().zip(row).for_each(|(to, value)| *to = value.widen());
+            isa.load(&last)
+        };
+        unroll!(i in ..M => { sums[i] = isa.mul_add(isa.splat(xs[i][k]), lanes, sums[i]) });
+    }
+    for (i, sums) in sums.iter().enumerate().take(rows) {
+        let sums: &[f32] = bytemuck::cast_slice(std::slice::from_ref(sums));
+        let out = out.values[i * out.stride + left..][..len].iter_mut();
+        out.zip(sums).for_each(|(out, sum)| *out += sum);
+    }
 }
 
 /// [`combine`] for the `VECTORS` vectors of columns from `left`.

@@ -105,6 +105,14 @@ impl<'a> Row<'a> {
         );
     }
 
+    /// Writes contiguous f32.
+    #[inline(always)]
+    pub fn with_floats(self, write: impl FnOnce(&mut [f32])) {
+        assert!(self.holds(DType::F32));
+        // SAFETY: the row is contiguous f32; otherwise as in `with_bytes`.
+        write(unsafe { slice::from_raw_parts_mut(self.start.cast(), self.len) });
+    }
+
     /// Writes the bytes of contiguous elements.
     #[inline(always)]
     pub fn with_bytes(self, write: impl FnOnce(&mut [u8])) {
@@ -205,11 +213,12 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Sorts contiguous i64.
+    /// Sorts contiguous i32 or i64.
     pub fn sort(self) {
-        assert!(self.stride == 1);
-        // SAFETY: the row is contiguous, and `address` checked the size; otherwise as in `set`.
-        unsafe { slice::from_raw_parts_mut(self.address::<i64>(0), self.len) }.sort_unstable();
+        self.with_bytes(|bytes| match self.dtype {
+            DType::I32 => bytemuck::cast_slice_mut::<_, i32>(bytes).sort_unstable(),
+            _ => bytemuck::cast_slice_mut::<_, i64>(bytes).sort_unstable(),
+        });
     }
 
     #[inline(always)]

@@ -158,6 +158,26 @@ pub trait Isa: Copy + Send + Sync + 'static {
         values[..Self::LANES].copy_from_slice(bytemuck::cast_slice(&[vector]));
     }
 
+    /// `values`, which are no more than the lanes, and then zeros.
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Self::Vector {
+        if values.len() == Self::LANES {
+            return self.load(values);
+        }
+        let mut lanes = [0.0; MAX_LANES];
+        lanes[..values.len()].copy_from_slice(values);
+        self.load(&lanes)
+    }
+
+    /// Fills `values`, which are no more than the lanes.
+    #[inline(always)]
+    fn store_first(self, values: &mut [f32], vector: Self::Vector) {
+        match values.len() == Self::LANES {
+            true => self.store(values, vector),
+            false => values.copy_from_slice(&bytemuck::cast_slice(&[vector])[..values.len()]),
+        }
+    }
+
     /// The sum of the lanes of each of four vectors.
     #[inline(always)]
     fn sums(self, [a, b, c, d]: [Self::Vector; 4]) -> [f32; 4] {

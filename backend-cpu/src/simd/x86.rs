@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::{
     __m128i, __m256, __m256i, __m512, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph,
+    _mm256_maskload_ps, _mm256_maskstore_ps, _mm512_mask_storeu_ps, _mm512_maskz_loadu_ps,
 };
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
@@ -25,6 +26,22 @@ pulp::simd_type! {
         avx512bw: "avx512bw",
         avx512dq: "avx512dq",
         avx512vl: "avx512vl",
+    }
+}
+
+impl Avx2 {
+    /// A mask of at most so many lanes.
+    #[inline(always)]
+    fn first_lanes(self, count: usize) -> __m256i {
+        let count = self.avx._mm256_set1_epi32(count.min(Self::LANES) as i32);
+        self.avx2._mm256_cmpgt_epi32(count, cast([0, 1, 2, 3, 4, 5, 6, 7i32]))
+    }
+}
+
+impl Avx512 {
+    #[inline(always)]
+    fn first_lanes(count: usize) -> u16 {
+        !(u32::MAX << count.min(Self::LANES)) as u16
     }
 }
 
@@ -95,6 +112,22 @@ impl Isa for Avx2 {
         let low = self.avx2._mm256_permutevar8x32_ps(low, indices);
         let high = self.avx2._mm256_permutevar8x32_ps(high, indices);
         self.avx._mm256_blendv_ps(low, high, cast(self.avx2._mm256_slli_epi32::<28>(indices)))
+    }
+
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> __m256 {
+        // SAFETY: `self` proves AVX, and only the lanes that `values` has are read.
+        unsafe { _mm256_maskload_ps(values.as_ptr(), self.first_lanes(values.len())) }
+    }
+
+    #[inline(always)]
+    fn store_first(self, values: &mut [f32], vector: __m256) {
+        // A masked store is slow on Zen.
+        if values.len() == Self::LANES {
+            return self.store(values, vector);
+        }
+        // SAFETY: `self` proves AVX, and only the lanes that `values` has are written.
+        unsafe { _mm256_maskstore_ps(values.as_mut_ptr(), self.first_lanes(values.len()), vector) }
     }
 
     #[inline(always)]
@@ -176,6 +209,20 @@ impl Isa for Avx512 {
     #[inline(always)]
     fn permute(self, [low, high]: [__m512; 2], indices: __m512) -> __m512 {
         self.avx512f._mm512_permutex2var_ps(low, cast(indices), high)
+    }
+
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> __m512 {
+        // SAFETY: `self` proves AVX-512, and only the lanes that `values` has are read.
+        unsafe { _mm512_maskz_loadu_ps(Self::first_lanes(values.len()), values.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn store_first(self, values: &mut [f32], vector: __m512) {
+        // SAFETY: `self` proves AVX-512, and only the lanes that `values` has are written.
+        unsafe {
+            _mm512_mask_storeu_ps(values.as_mut_ptr(), Self::first_lanes(values.len()), vector)
+        }
     }
 
     #[inline(always)]

@@ -68,6 +68,7 @@ pub const FILES: &[File] = files![
     "sort.cu",
     "tma.cuh",
     "warp_groups.cuh",
+    "weight_ring.cuh",
     "windows.cuh",
     "write_rows.cu"
 ];

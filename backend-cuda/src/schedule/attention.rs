@@ -1,7 +1,7 @@
 //! Flash attention. When there are too few queries to fill the device, blocks share out the keys
 //! as well, and a second kernel merges their results.
 
-use heapwise_backend::{Attention, Bias, DType, Mask, View};
+use heapwise_backend::{Attention, Bias, DType, Layout, Mask, View};
 
 use super::expr::statements;
 use super::{Params, Schedule, Target, WARP, shape, vector_width};
@@ -19,6 +19,9 @@ const MAX_ROWS: usize = 4;
 const MAX_SPANS: usize = WARP;
 /// From so many keys, the terms of a mask are read two at a time.
 const MIN_PAIRED_KEYS: usize = 512;
+
+/// What an L2 cache holds of keys and values, beside all else.
+const CACHED_BYTES: u64 = 16 << 20;
 
 pub fn supports(attention: &Attention) -> bool {
     attention.q.shape[3] <= MAX_WIDTH
@@ -71,7 +74,7 @@ fn on_tensor_cores(target: Target, attention: &Attention, rows: usize) -> Option
         Tiling { variant, threads: WARP * row_warps * key_warps, rows, keys, blocks_to_fill }
     };
     // Warps go along the keys when the rows are too few for a block, or the blocks for the device.
-    let warps: &[[usize; 2]] = if rows <= 32 {
+    let warps: &[[usize; 2]] = if rows <= 32 && q.shape[1] <= 16 {
         &[[1, 4], [2, 1]]
     } else if batch * kv_heads * rows.div_ceil(64) <= target.multiprocessors {
         &[[4, 2], [4, 1], [2, 1]]
@@ -100,6 +103,42 @@ fn by_rows(Attention { q, k, v, .. }: &Attention, rows: usize) -> Tiling {
         .define("AHEAD", fitting)
         .define("THREADS", THREADS);
     Tiling { variant, threads: THREADS, rows, keys: fitting * THREADS / lanes, blocks_to_fill: 2 }
+}
+
+/// How many key heads to work on together, so that their keys and values stay in the L2 cache.
+fn section_heads(attention @ Attention { q, k, .. }: &Attention) -> usize {
+    let each = k.dtype.bytes(2 * attention.keys() * k.shape[3]);
+    ((CACHED_BYTES / each.max(1)) as usize).clamp(1, q.shape[0] * k.shape[2])
+}
+
+/// The tiles that a block takes in a row, if one block on each multiprocessor can share them out evenly.
+fn persistent_run(target: Target, attention: &Attention, tiles: usize) -> Option<usize> {
+    let Attention { q, mask, lengths, bias, .. } = attention;
+    let has_own_pasts = q.shape[0] > 1 && matches!(mask, Mask::Causal { past: Some(_), .. });
+    if has_own_pasts || lengths.is_some() || bias.iter().any(|own| own.bounds.is_some()) {
+        return None;
+    }
+    let pairs = tiles.div_ceil(2);
+    match mask {
+        Mask::None => Some(1),
+        // A long tile and a short one take as long as any other such pair.
+        Mask::Causal { .. } => {
+            (10 * pairs >= 9 * pairs.next_multiple_of(target.multiprocessors)).then_some(2)
+        }
+    }
+}
+
+/// The memory of keys or values as rows that are one key apart, if no head crosses from one to the next.
+fn as_matrix(side: &View) -> Option<View> {
+    let (pitch, width) = (side.strides[1], side.shape[3]);
+    if side.shape[1] == 1 || pitch < width {
+        return None;
+    }
+    let furthest: usize =
+        [0, 2].map(|axis| (side.shape[axis] - 1) * (side.strides[axis] % pitch)).iter().sum();
+    let rows =
+        Layout { offset: side.offset, ..Layout::dense(&[side.span().div_ceil(pitch), pitch]) };
+    (furthest + width <= pitch).then(|| side.with_layout(rows))
 }
 
 impl Schedule {
@@ -135,7 +174,12 @@ impl Schedule {
         let terms = bias.as_ref().map(|bias| &bias.terms);
         // Short work gains little from pairs, and odd and even lengths would each have a kernel to compile.
         let is_long = keys >= MIN_PAIRED_KEYS || blocks > self.target.multiprocessors;
-        let params = Params::default()
+        let is_on_groups = tiling.variant.kernel == "attention_groups";
+        let run = is_on_groups.then(|| persistent_run(self.target, attention, blocks)).flatten();
+        let together = if run == Some(2) { 1 } else { section_heads(attention) };
+        let maps = as_matrix(k).zip(as_matrix(v)).filter(|_| is_on_groups && paging.is_none());
+        let params = (maps.iter().flat_map(|(k, v)| [k, v]))
+            .fold(Params::default(), |params, own| params.tensor_map(Some(own), tiling.keys))
             .view(q)
             .view(k)
             .view(v)
@@ -146,13 +190,17 @@ impl Schedule {
             .optional(bias.as_ref().and_then(|bias| bias.bounds.as_ref()), 3)
             .view(&span_out)
             .optional(span_lse.as_ref(), 4)
-            .divisors([batch, kv_heads, group, spans])
+            .divisors([together * rows.div_ceil(tiling.rows), kv_heads, group, spans])
+            .numbers([blocks, run.unwrap_or(1), batch * kv_heads, together])
             .numbers([rows, keys, capacity / block_len - 1, width, causal.into()])
             .word(mask.window().unwrap_or(0))
             .word(offset)
             .word(lengths.as_ref().map_or(0, |lengths| lengths.offset))
             .word(scale * std::f32::consts::LOG2_E);
+        let is_plain = bias.is_none() && score.is_none() && mask.window().is_none();
         let variant = (tiling.variant.define("T", q.dtype).define("OUT", span_out.dtype))
+            .define("MAPPED", u8::from(maps.is_some()))
+            .define("LATE_SCALE", is_on_groups && is_plain && *scale > 0.0)
             .define("PACKED", k.dtype.is_quantized())
             .define("PAGED", paging.is_some())
             .define("BLOCK_LEN", format_args!("{block_len}u"))
@@ -163,6 +211,8 @@ impl Schedule {
             .define("BIAS", terms.map_or(DType::Bool, |terms| terms.dtype))
             .define("BIAS_IN_PAIRS", is_long && vector_width(2, terms) > 1)
             .define("LOWEST_BIAS", format_args!("{:e}f", Bias::LOWEST));
+        let blocks =
+            run.map_or(blocks, |run| blocks.div_ceil(run).min(self.target.multiprocessors));
         let geometry = Geometry { blocks: [blocks, spans], threads: [tiling.threads, 1] };
         self.launch(variant, geometry, params);
 

@@ -38,7 +38,9 @@ pub fn specialise(variant: Variant, linear: &Linear) -> Variant {
 
 impl Schedule {
     pub(super) fn linear(&mut self, linear: &Linear) {
-        if matvec::supports(self.target, linear) {
+        let shares_gemm =
+            self.is_lone_step && linear.x.shape[0] > 16 && gemm::supports(self.target, linear);
+        if matvec::supports(self.target, linear) && !shares_gemm {
             self.matvec(linear);
         } else if gemm::supports(self.target, linear) {
             self.gemm(linear);

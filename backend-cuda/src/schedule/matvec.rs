@@ -4,6 +4,7 @@ use heapwise_backend::{Codes, DType, Linear, ScaleType, View};
 
 use super::blocks::weight_type;
 use super::linear::{MAX_PARTS, addend_dtype, specialise, weights};
+use super::weight_ring::WeightRing;
 use super::{Params, Schedule, Target, WARP, full_vector, shape, vector_width};
 use crate::compiler::Variant;
 use crate::driver::Geometry;
@@ -15,9 +16,13 @@ const MAX_TENSOR_TILE: usize = 32;
 const LARGE_WEIGHTS: usize = 1 << 23;
 /// Fewer weights take about as long as the making of the integers does.
 const MIN_INTEGER_WEIGHTS: usize = 1 << 23;
-/// The threads of `matvec_integers.cu` on one multiprocessor: at once, and in a whole launch.
+
+/// The threads of `matvec_integers.cu` on one multiprocessor: that work best, and that have registers.
+const BUSY_THREADS: usize = 640;
 const RESIDENT_THREADS: usize = 768;
-const WAVES_OF_THREADS: usize = 4096;
+/// The shared memory of one of Hopper's multiprocessors, and what the driver takes of it for each block.
+const SHARED_BYTES: usize = 228 << 10;
+const RESERVED_BYTES: usize = 1 << 10;
 
 pub fn supports(target: Target, linear: &Linear) -> bool {
     let dtype = linear.parts[0].weight.dtype;
@@ -128,17 +133,37 @@ fn suits_integers(linear: &Linear) -> bool {
         && k <= 32 * 1024
 }
 
+/// The fewest units of so many columns that a block must take, for all parts to need at most `blocks`.
+fn units_per_block(linear: &Linear, unit: usize, blocks: usize) -> usize {
+    let units = || linear.parts.iter().map(|part| part.weight.shape[0].div_ceil(unit));
+    let fits = |each: &usize| units().map(|own| own.div_ceil(*each)).sum::<usize>() <= blocks;
+    let all: usize = units().sum();
+    (all.div_ceil(blocks)..all).find(fits).unwrap_or(all)
+}
+
 /// The tiling of `matvec_integers.cu`.
 fn in_integers(target: Target, linear: &Linear) -> Tiling {
-    let threads = (linear.x.shape[1] / 32).next_multiple_of(WARP);
-    // Turns of four rows share the cost of making the integers, but several waves of blocks spread best.
-    let turns = (height(linear) * threads).div_ceil(4 * WAVES_OF_THREADS * target.multiprocessors);
-    let columns = (4 * turns.min(8)) >> usize::from(linear.gate.is_some());
+    let ring = WeightRing { stages: 2, rows: 4, elements: linear.x.shape[1] };
+    let threads = (ring.elements / 32).next_multiple_of(WARP);
+    let turn = ring.rows >> usize::from(linear.gate.is_some());
+    let together = ((BUSY_THREADS + threads / 2) / threads).clamp(1, 16);
+    // Turns share the cost of making the integers. Without a ring, only further blocks hide their loads.
+    let (waves, most) =
+        if WeightRing::is_on(target) { (1, (threads / turn).min(30)) } else { (6, 8) };
+    let turns = units_per_block(linear, turn, waves * together * target.multiprocessors).min(most);
     let variant = Variant::new("matvec_integers")
-        .define("COLUMNS", columns)
+        .define("COLUMNS", turns * turn)
+        .define("ROWS", ring.rows)
         .define("THREADS", threads)
-        .define("MIN_BLOCKS", (RESIDENT_THREADS / threads).clamp(1, 16));
-    Tiling { variant, threads, rows: 1, columns }
+        .define("MIN_BLOCKS", (RESIDENT_THREADS / threads).clamp(together, 16));
+    let mut variant = ring.add_to(variant, target, linear);
+    if WeightRing::is_on(target) {
+        // The wave would otherwise crowd onto the multiprocessors that the last kernel leaves first.
+        let sums = (turns * ring.rows + 1) * threads / WARP * size_of::<f32>();
+        let share = SHARED_BYTES / (together + 1) + 128 - RESERVED_BYTES - sums;
+        variant.shared_bytes = variant.shared_bytes.max(share);
+    }
+    Tiling { variant, threads, rows: 1, columns: turns * turn }
 }
 
 fn suits_blocks(target: Target, linear: &Linear) -> bool {
@@ -154,17 +179,21 @@ fn suits_blocks(target: Target, linear: &Linear) -> bool {
 fn in_blocks(target: Target, linear: &Linear) -> Tiling {
     let [m, k] = shape(&linear.x);
     let rows = m.next_power_of_two().clamp(8, 16);
-    // Each block reads all of `x`, so it takes more columns once the device is full.
-    let tiles = height(linear).div_ceil(16 * target.multiprocessors);
-    let tiles = tiles.div_ceil(tiles.div_ceil(3));
-    let warps = (k / 128).next_power_of_two().clamp(2, 16);
+    let warps = (k / 128).next_power_of_two().clamp(2, 8);
+    let unit = 16 >> usize::from(linear.gate.is_some());
+    // Each block reads all of `x` in each pass, so it takes more columns once the device is full.
+    let each = units_per_block(linear, unit, 2 * target.multiprocessors);
+    let passes = each.div_ceil(4);
+    let tiles = each.div_ceil(passes);
     let mut variant = Variant::new("matvec_blocks")
+        .define("PASSES", passes)
         .define("TILES", tiles)
         .define("GROUPS", rows / 8)
         .define("WARPS", warps);
     variant.shared_bytes = warps * rows * (16 * tiles + 4) * size_of::<f32>();
-    let columns = (16 * tiles) >> usize::from(linear.gate.is_some());
-    Tiling { variant, threads: warps * WARP, rows, columns }
+    let ring = WeightRing { stages: 4, rows: 16, elements: 128 * warps };
+    let variant = ring.add_to(variant, target, linear);
+    Tiling { variant, threads: warps * WARP, rows, columns: passes * tiles * unit }
 }
 
 /// The tiling of `matvec_tiles.cu`.

@@ -23,6 +23,7 @@ mod segment_sum;
 mod sort;
 #[cfg(test)]
 mod tests;
+mod weight_ring;
 mod windows;
 
 use std::sync::Arc;
@@ -115,6 +116,7 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::NormGradient(_)
         | Step::TransposedDepthwise(_)
         | Step::DepthwiseFilterGradient(_)
+        | Step::ResamplePlanes(_)
         | Step::MaxPoolGradient(_) => false,
         Step::Convolution(step) => windows::supports_convolution(target, step),
         Step::Pool(step) => windows::supports_pool(step),
@@ -156,6 +158,8 @@ pub struct Schedule {
     target: Target,
     /// Whether some step writes each slot of the plan.
     written: Vec<bool>,
+    /// See [`Plan::is_lone_step`].
+    is_lone_step: bool,
     /// The last step whose kernel lets no other start until all before it have ended.
     fence: Option<usize>,
 }
@@ -167,8 +171,17 @@ impl Schedule {
             written[output.slot] = true;
         }
         let (launches, steps, scratch, fence) = Default::default();
-        let mut schedule =
-            Self { launches, steps, scratch, scratch_in_use: 0, target, written, fence };
+        let is_lone_step = plan.is_lone_step();
+        let mut schedule = Self {
+            launches,
+            steps,
+            scratch,
+            scratch_in_use: 0,
+            target,
+            written,
+            is_lone_step,
+            fence,
+        };
         for action in plan.actions() {
             let step = match action {
                 Action::Run(step) => schedule.add(&plan.steps[..=step]).map(|()| step)?,
@@ -223,6 +236,7 @@ impl Schedule {
             | Step::NormGradient(_)
             | Step::TransposedDepthwise(_)
             | Step::DepthwiseFilterGradient(_)
+            | Step::ResamplePlanes(_)
             | Step::MaxPoolGradient(_) => return Err(no_kernel()),
             Step::Convolution(step) => self.convolution(step),
             Step::Pool(step) => self.pool(step),

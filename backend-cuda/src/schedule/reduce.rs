@@ -65,7 +65,10 @@ impl Schedule {
     }
 
     fn spread_along(&self, rows: usize, columns: usize, vector: usize) -> Spread {
-        let spans = self.spans(rows, columns / THREADS);
+        let mut spans = self.spans(rows, columns / THREADS);
+        if spans > 1 {
+            spans = spans.max(self.short_spans(rows, columns / THREADS));
+        }
         let columns = columns / vector;
         let mut geometry = row_geometry(rows, columns.div_ceil(4 * spans).min(THREADS));
         geometry.blocks[1] = spans;

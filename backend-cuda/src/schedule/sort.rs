@@ -1,6 +1,6 @@
 //! A merge sort.
 
-use heapwise_backend::{DType, MergePass, Sort};
+use heapwise_backend::{MergePass, Sort};
 
 use super::{Params, Schedule};
 use crate::compiler::Variant;
@@ -14,10 +14,11 @@ const THREADS: usize = 256;
 impl Schedule {
     pub(super) fn sort(&mut self, step: &Sort) {
         for MergePass { size, from, to } in
-            step.passes(TILE, |len| self.temporary(DType::I64, &[len]))
+            step.passes(TILE, |len| self.temporary(step.keys.dtype, &[len]))
         {
             let tile = if size <= TILE { TILE } else { MERGED_TILE };
             let variant = (Variant::new("sort").define("IN_TILES", size <= TILE))
+                .define("KEY", to.dtype)
                 .define("TILE", tile)
                 .define("EACH", tile / THREADS);
             let geometry = Geometry { blocks: [to.len().div_ceil(tile), 1], threads: [THREADS, 1] };

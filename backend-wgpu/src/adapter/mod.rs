@@ -112,7 +112,7 @@ pub fn offer(
     }
     info.heaps.extend(crate::heap::query(adapter).map(|own| own.heap));
     capabilities.software = kind == DeviceKind::Software;
-    capabilities.browser = BROWSER;
+    (capabilities.browser, capabilities.checks_loads) = (BROWSER, true);
     capabilities.custom_matrices_only = capabilities.spirv_version.is_none();
     // On Direct3D 12, naga only guesses them from the number of the thread.
     capabilities.subgroup_ids =

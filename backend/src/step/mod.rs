@@ -141,6 +141,7 @@ steps! {
     Pool = |_| "pool",
     MaxPoolGradient = |_| "max_pool_gradient",
     Resample = |_| "resample",
+    ResamplePlanes = |_| "resample_planes",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
     Attention = |_| "attention",
@@ -177,6 +178,7 @@ impl Step {
             | Self::Pool(_)
             | Self::MaxPoolGradient(_)
             | Self::Resample(_)
+            | Self::ResamplePlanes(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)
             | Self::Attention(_)

@@ -21,3 +21,24 @@ operands!(Resample, |Resample { x, ids, weights, out }, inputs, outputs| {
     inputs.extend(weights);
     outputs.push(out);
 });
+
+/// Fused: a [`Resample`] down the columns of planes and one along their rows, which read only neighbours.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResamplePlanes {
+    /// Float `[planes, height, width]`.
+    pub x: View,
+    /// u32 or i32 `[taps, new]` of each axis, with contiguous rows and 1, 2 or 4 taps. The ids of a new element are
+    /// inside the plane, and each is the one before it or the next.
+    pub ids: [View; 2],
+    /// Finite f32 of the same shapes, unless there is one tap, which keeps its bits.
+    pub weights: Option<[View; 2]>,
+    /// `[planes, new height, new width]`, in the dtype of `x`.
+    pub out: View,
+}
+
+operands!(ResamplePlanes, |ResamplePlanes { x, ids, weights, out }, inputs, outputs| {
+    inputs.extend([x]);
+    inputs.extend(ids);
+    inputs.extend(weights.into_iter().flatten());
+    outputs.push(out);
+});

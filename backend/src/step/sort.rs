@@ -10,7 +10,7 @@ const MAX_TILE: usize = 1 << 13;
 /// Fused: sorts each row in place, the least first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sort {
-    /// Contiguous i64 `[rows, length]`. The length is a power of two, and at least 2.
+    /// Contiguous i32 or i64 `[rows, length]`. The length is a power of two, and at least 2.
     pub keys: View,
     /// The sizes of the runs that this step merges: 2 to the length, unless the sort is cut into several
     /// steps for a watchdog. A backend may sort the whole row in each.

@@ -108,6 +108,7 @@ macro_rules! dispatch {
             Step::Pool(step) => step,
             Step::MaxPoolGradient(step) => step,
             Step::Resample(step) => step,
+            Step::ResamplePlanes(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,
             Step::Attention(step) => step,

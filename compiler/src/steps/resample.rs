@@ -1,7 +1,7 @@
 //! Resampling, which decomposes into a gather of every tap and their weighted sum.
 
-use heapwise_backend::{Layout, ReduceOp, Resample, Scalar};
-use heapwise_graph::steps::{Steps, maps};
+use heapwise_backend::{DType, Layout, ReduceOp, Resample, ResamplePlanes, Scalar};
+use heapwise_graph::steps::{Steps, Taps, maps};
 
 use super::{AxisNames, Rules};
 use crate::Pace;
@@ -39,5 +39,32 @@ impl Rules for Resample {
             weights.iter().fold(f.load(&taken), |tap, weights| tap * f.load(weights))
         });
         steps.push(maps::convert(&sums.with_layout(sums.select(2, 0)), out));
+    }
+}
+
+impl Rules for ResamplePlanes {
+    fn axis_names(&self) -> AxisNames {
+        let weights = self.weights.iter().flat_map(|_| ["-r", "-c"]);
+        ["p--", "-r", "-c"].into_iter().chain(weights).chain(["prc"]).collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        Pace::flops_of_bytes(self.x.dtype.bytes(self.out.len())) as f64
+            * self.ids[0].shape[0] as f64
+    }
+
+    fn rereads(&self) -> usize {
+        1
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let Self { x, ids, weights, out } = self;
+        let resampled = (0..2).fold(x.clone(), |image, axis| {
+            let ids = steps.convert(&ids[axis], DType::U32);
+            let taps = Taps { ids, weights: weights.as_ref().map(|own| own[axis].clone()) };
+            let dtype = if weights.is_some() { DType::F32 } else { x.dtype };
+            steps.resample_axis(&image, axis + 1, taps, dtype)
+        });
+        steps.push(maps::convert(&resampled, out));
     }
 }

@@ -197,12 +197,8 @@ impl Op for Resize {
         let taps = |steps: &mut Steps| {
             [0, 1].map(|axis| self.interpolation.taps(steps, x.shape[last - 1 + axis], new[axis]))
         };
-        // Two passes cost more than the taps of both axes do, if their rows would not fill vectors.
-        let is_one_pass = match self.interpolation.spline() {
-            None => true,
-            Some(spline) => new[1] * spline.taps() < 64 && x.shape[last - 1] != new[0],
-        };
-        if is_one_pass
+        // An axis that keeps its length must keep its infinities, which a weight of 0 would turn to NaN.
+        if x.shape[last - 1] != new[0]
             && x.shape[last] != new[1]
             && let Some(planes) = steps.resample_planes(x, taps, new)
         {

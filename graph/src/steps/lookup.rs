@@ -16,9 +16,14 @@ pub(super) fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = 
 
 /// The row that an id names, as a `U32`, or `rows` if it names none. One below 0 counts from the end.
 pub(super) fn row_of<'a>(f: &'a ExprBuilder, id: ExprRef<'a>, rows: usize) -> ExprRef<'a> {
-    let (id, rows) = (id.cast(Scalar::I64), f.long(rows as i64));
-    let row = id.unless(id.less(0), id + rows);
-    row.unless(row.less(0) | row.greater(rows), rows).cast(Scalar::U32)
+    let (end, word) = (f.word(rows as u32), id.cast(Scalar::I32));
+    if id.scalar == Scalar::U32 {
+        return id.minimum(end);
+    }
+    // One before the first row stays negative, and so is past the last as a `U32`.
+    let row =
+        word.unless(word.less(0), word + end.cast(Scalar::I32)).cast(Scalar::U32).minimum(end);
+    if id.scalar == Scalar::I64 { end.unless(word.cast(Scalar::I64).equals(id), row) } else { row }
 }
 
 /// A row's number in its whole batch, which is axis 0 and has a table every `pitch` rows, or -1 if it is

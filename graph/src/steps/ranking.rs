@@ -4,7 +4,7 @@ use heapwise_backend::{Layout, ReduceOp, Scalar, Sort, Step, View};
 
 use super::{Steps, maps};
 use crate::expr::{ExprRef, map};
-use heapwise_backend::DType::{I32, I64, U32};
+use heapwise_backend::DType::{self, BF16, F16, I32, I64, U32};
 
 /// A run of keys that every backend sorts in one pass.
 const TILE: usize = 1024;
@@ -43,6 +43,60 @@ fn unsorted<'a>(
     }
 }
 
+/// How a value and its index make one key.
+#[derive(Clone, Copy)]
+struct KeyLayout {
+    scalar: Scalar,
+    descending: bool,
+    /// If one word holds both: its low bits, which the value does not need.
+    spare: Option<i64>,
+}
+
+impl KeyLayout {
+    /// For lines of this length, whose integers have so many bits.
+    fn new(dtype: DType, bits: u32, length: usize, descending: bool) -> Self {
+        let spare = match dtype {
+            F16 => 13,
+            BF16 => 16,
+            _ => u32::BITS - bits.max(1),
+        };
+        let needed = length.next_power_of_two().ilog2() + u32::from(dtype.is_float());
+        let spare = (spare >= needed.max(1)).then_some(spare.into());
+        Self { scalar: dtype.into(), descending, spare }
+    }
+
+    /// With the greatest key.
+    fn dtype(self) -> (DType, i64) {
+        if self.spare.is_some() { (I32, i32::MAX.into()) } else { (I64, i64::MAX) }
+    }
+
+    fn key<'a>(self, value: ExprRef<'a>, id: ExprRef<'a>) -> ExprRef<'a> {
+        let is_float = self.scalar == Scalar::F32;
+        let low = if is_float { (id << 1) | value.sign_bit() } else { id };
+        let Some(spare) = self.spare else {
+            let high = sortable(value, self.descending).cast(Scalar::I64);
+            return (high << 32) | low.cast(Scalar::I64);
+        };
+        let high = sortable(if is_float { value } else { value << spare }, self.descending);
+        (high & (-1 << spare)) | low.cast(Scalar::I32)
+    }
+
+    fn value(self, key: ExprRef<'_>) -> ExprRef<'_> {
+        let high = match self.spare {
+            None => (key >> 32).cast(Scalar::I32),
+            Some(spare) if self.descending => key | ((1 << spare) - 1),
+            Some(spare) => key & (-1 << spare),
+        };
+        let value = unsorted(high, key.cast(Scalar::I32), self.scalar, self.descending);
+        self.spare.filter(|_| self.scalar != Scalar::F32).map_or(value, |spare| value >> spare)
+    }
+
+    fn index(self, key: ExprRef<'_>) -> ExprRef<'_> {
+        let low = self.spare.map_or(key.cast(Scalar::I32), |spare| key & ((1 << spare) - 1));
+        if self.scalar == Scalar::F32 { low >> 1 } else { low }
+    }
+}
+
 impl Steps {
     /// The indices alone of a [`sort`](Self::sort).
     pub fn rank(&mut self, x: &View, count: usize, descending: bool) -> View {
@@ -53,7 +107,7 @@ impl Steps {
     /// The first `count` of each of `[lines, length, 1]` in a stable sort, and their i32 indices, each as
     /// a dense `[lines, count, 1]`. The compiler prunes what is not used.
     pub fn sort(&mut self, x: &View, count: usize, descending: bool) -> [View; 2] {
-        let (lines, length) = (x.shape[0], x.shape[1]);
+        let length = x.shape[1];
         if x.dtype == I64 {
             // Two stable sorts, of the low words and then the high ones.
             let low = self.convert(x, U32);
@@ -64,20 +118,29 @@ impl Steps {
             let order = self.lookup(&first, &second);
             return [self.lookup(x, &order), order];
         }
+        let bits = u8::BITS * x.dtype.size() as u32;
+        self.sort_by_keys(x, count, KeyLayout::new(x.dtype, bits, length, descending))
+    }
+
+    /// The whole rising [`sort`](Self::sort) of u32 that are at most `most`.
+    pub(super) fn sort_up_to(&mut self, x: &View, most: u32) -> [View; 2] {
+        let (bits, length) = (u32::BITS - most.leading_zeros(), x.shape[1]);
+        self.sort_by_keys(x, length, KeyLayout::new(U32, bits, length, false))
+    }
+
+    fn sort_by_keys(&mut self, x: &View, count: usize, layout: KeyLayout) -> [View; 2] {
+        let ([lines, length], (dtype, last)) = ([x.shape[0], x.shape[1]], layout.dtype());
         let selects =
             x.len() >= MIN_TO_SELECT && (1..=length / MIN_TO_SELECT_EACH).contains(&count);
-        let ids = selects.then(|| self.candidates(x, count, descending));
+        let ids = selects.then(|| self.candidates(x, count, layout.descending));
         let x = ids.as_ref().map_or_else(|| x.clone(), |ids| self.lookup(x, ids));
         let length = x.shape[1];
-        let mut keys = self.temporary(I64, &[lines, length.next_power_of_two().max(2), 1]);
+        let mut keys = self.temporary(dtype, &[lines, length.next_power_of_two().max(2), 1]);
         self.push(map(&keys.part(1, 0, length), |f| {
-            let id = ids.as_ref().map_or_else(|| f.index(1), |ids| f.load(ids));
-            let value = f.load(&x);
-            let low = if x.dtype.is_float() { (id << 1) | value.sign_bit() } else { id << 1 };
-            (sortable(value, descending).cast(Scalar::I64) << 32) | low.cast(Scalar::I64)
+            layout.key(f.load(&x), ids.as_ref().map_or_else(|| f.index(1), |ids| f.load(ids)))
         }));
         let padding = keys.part(1, length, keys.shape[1] - length);
-        self.push(maps::fill(Scalar::I64.constant(i64::MAX), &padding));
+        self.push(maps::fill(Scalar::from(dtype).constant(last), &padding));
 
         // When few are wanted, only that many of each tile can be among them.
         let kept = count.next_power_of_two();
@@ -90,12 +153,8 @@ impl Steps {
             self.sort_runs(&keys, keys.shape[1]);
         }
         let keys = keys.part(1, 0, count);
-        let values = self.compute(x.dtype, &keys.shape, |f| {
-            let [high, low] =
-                [f.load(&keys) >> 32, f.load(&keys)].map(|word| word.cast(Scalar::I32));
-            unsorted(high, low, x.dtype.into(), descending)
-        });
-        [values, self.compute(I32, &keys.shape, |f| f.load(&keys).cast(Scalar::I32) >> 1)]
+        let values = self.compute(x.dtype, &keys.shape, |f| layout.value(f.load(&keys)));
+        [values, self.compute(I32, &keys.shape, |f| layout.index(f.load(&keys)))]
     }
 
     /// The u32 indices of a few elements of each line, among which are its first `count` in order.

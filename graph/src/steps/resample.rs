@@ -1,6 +1,6 @@
 //! New elements along an axis, each made of a few old ones.
 
-use heapwise_backend::{DType, Layout, Resample, Scalar, Step, View};
+use heapwise_backend::{DType, Layout, Resample, ResamplePlanes, Step, View};
 
 use super::Steps;
 use crate::expr::ExprRef;
@@ -65,50 +65,30 @@ impl Steps {
         self.resample(x, taps, dtype).with_layout(Layout::dense(&shape))
     }
 
-    /// Resamples the last two axes, by `[taps, new]` of each whose ids are all inside. It is `None` unless
-    /// one pass may be faster than two, as on a CPU with enough planes to share the taps.
+    /// Resamples the last two axes, by `[taps, new]` of each as [`ResamplePlanes`] takes them. It is `None`
+    /// unless one pass is faster than two, as it is for f32 on a CPU.
     pub fn resample_planes(
         &mut self,
         x: &View,
         taps: impl FnOnce(&mut Self) -> [Taps; 2],
         new: [usize; 2],
     ) -> Option<View> {
-        const MIN_PLANES: usize = 8;
         let (planes, &[height, width]) = x.shape.split_last_chunk()?;
-        let count: usize = planes.iter().product();
-        let is_countable = (height * width).max(new[0] * new[1]) <= i32::MAX as usize;
-        if self.is_gpu
-            || !x.dtype.is_float()
-            || count < MIN_PLANES
-            || !is_countable
-            || new.contains(&0)
-        {
+        if self.is_gpu || x.dtype != DType::F32 || x.is_empty() || new.contains(&0) {
             return None;
         }
-        let flat = x.with_layout(x.reshape(&[1, count, height * width, 1])?);
-        let [down, across] = taps(self);
-        let shape = [down.ids.shape[0], across.ids.shape[0], new[0], new[1]];
-        let pair = |down: &View, across: &View| {
-            [
-                down.with_layout(down.insert_axis(1, 1)).leading(4),
-                across.with_layout(across.insert_axis(1, 1)),
-            ]
-        };
-        let ids = self.compute(DType::U32, &shape, |f| {
-            let [row, column] =
-                pair(&down.ids, &across.ids).map(|own| f.load(&own).cast(Scalar::U32));
-            row * f.word(width as u32) + column
-        });
-        let weights = down.weights.zip(across.weights).map(|(down, across)| {
-            self.compute(DType::F32, &shape, |f| {
-                let [down, across] = pair(&down, &across).map(|own| f.load(&own));
-                down * across
-            })
-        });
-        let joined =
-            |own: View| own.with_layout(Layout::dense(&[1, shape[0] * shape[1], new[0] * new[1]]));
-        let out =
-            self.resample(flat, Taps { ids: joined(ids), weights: weights.map(joined) }, x.dtype);
-        Some(out.with_layout(Layout::dense(&[planes, &new].concat())))
+        let count: usize = planes.iter().product();
+        let layout = x.reshape(&[count, height, width]).filter(Layout::has_contiguous_rows)?;
+        let (out, [down, across]) = (self.temporary(x.dtype, &[count, new[0], new[1]]), taps(self));
+        let result = out.with_layout(Layout::dense(&[planes, &new].concat()));
+        let (ids, weights) =
+            ([down.ids, across.ids], down.weights.zip(across.weights).map(Into::into));
+        self.push(Step::ResamplePlanes(ResamplePlanes {
+            x: x.with_layout(layout),
+            ids,
+            weights,
+            out,
+        }));
+        Some(result)
     }
 }

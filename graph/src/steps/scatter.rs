@@ -20,7 +20,7 @@ impl Steps {
         }
         let count = ids.shape[1];
         let targets = self.compute(U32, &ids.shape, |f| row_of(f, f.load(ids), rows));
-        let [targets, order] = self.sort(&targets, count, false);
+        let [targets, order] = self.sort_up_to(&targets, rows as u32);
         if adds && out.dtype.is_float() && batch * rows.max(count) <= SegmentSum::MAX_ROWS {
             let [targets, order] = [(&targets, rows), (&order, count)].map(|(ids, rows)| {
                 let flat = self.compute(I32, &ids.shape, |f| {

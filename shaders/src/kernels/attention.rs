@@ -96,7 +96,7 @@ impl Launcher<'_> {
         let mut launch = start_tiles("attention/tiled", 128, 32, step);
         launch.set("unroll", if even { 2 } else { 1 });
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 4);
-        bind_bias(&mut launch, step, 1);
+        bind_bias(&mut launch, step, 1, false);
         bind(&mut launch, step, &Results::of(step));
         launch
     }
@@ -107,22 +107,35 @@ impl Launcher<'_> {
         // A CPU spells out every product of matrices, so larger tiles only take longer to compile:
         // over 20 seconds for the widest heads.
         let (steps, widest) = if self.capabilities.software { (1, 64) } else { (2, 256) };
-        let (subgroups, sharers) = (2 * steps, subgroup / m);
-        let queries = subgroups * m;
-        let least = (2 * n).max(k).max(8 * sharers).max(queries / 2);
-        let runs = |&keys: &usize| {
-            let memory = 2 * keys * (width / 8 + 1) + queries * (keys / 4 + keys / 8 + 2);
-            width.is_multiple_of(keys) && width <= widest && self.fits(memory)
-        };
+        let sharers = subgroup / m;
+        let least = (2 * n).max(k).max(8 * sharers).max(steps * m);
+        // Where each load is checked, twice the queries share them, if that leaves enough workgroups.
+        let is_tall = self.capabilities.checks_loads
+            && step.q.shape[1] > 2 * steps * m
+            && step.q.len() / width >= 8 * steps * m * self.units();
+        let heights = [4 * steps * m, 2 * steps * m].into_iter().skip(usize::from(!is_tall));
         // Narrow heads leave the registers for more keys between two barriers.
-        let keys =
-            [if width <= 64 { steps * least } else { least }, least].into_iter().find(runs)?;
-        let mut launch = start_tiles("attention/cooperative", subgroups * subgroup, queries, step);
+        let depths = [if width <= 64 { steps * least } else { least }, least];
+        let runs = |&(queries, keys): &(usize, usize)| {
+            let rows = (2 * keys * (width / 8 + 1)).max(queries * (width / 16 + 1));
+            width.is_multiple_of(keys)
+                && width <= widest
+                && (queries <= 2 * keys || width.is_multiple_of(2 * k))
+                && queries * sharers <= self.capabilities.workgroup_invocations as usize
+                && self.fits(rows + queries * (keys / 4 + keys / 8 + 2))
+        };
+        let (queries, keys) = heights.flat_map(|own| depths.map(|keys| (own, keys))).find(runs)?;
+        let mut launch = start_tiles("attention/cooperative", queries * sharers, queries, step);
         matrices.configure(&mut launch);
-        launch.reduction_group(self.capabilities, sharers).set("keys", keys);
+        launch
+            .reduction_group(self.capabilities, sharers)
+            .set("keys", keys)
+            .set("rounds", if queries > 2 * keys { 2 } else { 1 });
         launch.set("half_sums", matrices.have_half_sums(self.capabilities));
         launch.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
-        bind_bias(&mut launch, step, 4);
+        // Short work gains little from whole vectors of the mask, and lengths that allow them would need another shader.
+        let is_long = step.keys() >= LONG_KEYS / 2 || launch.groups > self.units();
+        bind_bias(&mut launch, step, 4, is_long);
         bind(&mut launch, step, &Results::of(step));
         Some(launch)
     }
@@ -171,7 +184,7 @@ impl Launcher<'_> {
             scan.output("q", &step.q, 8).output("k", &step.k, 8).output("v", &step.v, 8);
         } else {
             scan.input("q", &step.q, 8).input("k", &step.k, 8).input("v", &step.v, 8);
-            bind_bias(&mut scan, step, 1);
+            bind_bias(&mut scan, step, 1, false);
         }
         if splits == 1 {
             bind(&mut scan, step, &Results::of(step));
@@ -208,10 +221,14 @@ fn start_tiles(kernel: &'static str, threads: usize, queries: usize, step: &Atte
     launch
 }
 
-fn bind_bias(launch: &mut Launch, step: &Attention, lanes: usize) {
+fn bind_bias(launch: &mut Launch, step: &Attention, lanes: usize, uses_vectors: bool) {
     if let Some(Bias { terms, .. }) = &step.bias {
         launch.set("bias", if terms.dtype == DType::Bool { "vec4u" } else { "vec4f" });
-        launch.set("lowest_bias", Bias::LOWEST.to_bits()).input("bias", terms, lanes);
+        launch.set("lowest_bias", Bias::LOWEST.to_bits());
+        match uses_vectors {
+            true => launch.input("bias", terms, lanes),
+            false => launch.unaligned_input("bias", terms, lanes),
+        };
     }
 }
 

@@ -105,7 +105,7 @@ impl Launcher<'_> {
         let matrices = self.matrices().filter(|_| step.x.dtype == DType::F16)?;
         // A second tile of an expert would decode its weights again.
         let rows = if step.ids.len() >= 24 * step.all_experts { 48 } else { 32 };
-        let wanted = Wanted { rows, across: 4, along: 1 };
+        let wanted = Wanted { rows, across: 4, along: 1, is_shallow: false };
         self.skinny(matrices, step.weights(), step.gate.as_ref(), wanted)
     }
 }

@@ -15,7 +15,7 @@ const BUSY_THREADS: usize = 1024;
 /// The most nodes over all of a thread's elements. More would compile slowly, and gain nothing.
 const MAX_REPEATED_NODES: usize = 384;
 
-pub(super) fn map(map: &Map) -> Launch {
+pub(super) fn map(map: &Map, is_lone_step: bool) -> Launch {
     let copies = match map.expr.nodes[..] {
         [Node { op: Op::Input(i), .. }] if map.side_outputs.is_empty() => {
             map.inputs[i].dtype == map.out.dtype && map.out.dtype.is_float()
@@ -27,7 +27,7 @@ pub(super) fn map(map: &Map) -> Launch {
         dtype if copies || !dtype.is_float() => 4,
         _ => 8,
     };
-    let lanes = map.outputs().map(most).fold(lanes(map), usize::min);
+    let lanes = map.outputs().map(most).fold(lanes(map, is_lone_step), usize::min);
     let mut launch = Launch::flat("primitives/map", THREADS, map.out.len() / lanes);
     describe(&mut launch, map, lanes, copies);
     for (number, out) in map.outputs().enumerate() {
@@ -48,7 +48,7 @@ impl Launcher<'_> {
             let ((rows, columns), results) = (step.rows_and_columns(), step.results());
             let (across, scalar) = (step.runs_across(), results.dtype.into());
             let terms = step.terms_in_order();
-            let lanes = lanes(&terms);
+            let lanes = lanes(&terms, false);
             let (reduction_groups, groups) =
                 if across { (rows / lanes, columns) } else { (rows, columns / lanes) };
             let reduction_group =
@@ -64,6 +64,13 @@ impl Launcher<'_> {
                 true => (reduction_groups * columns / (self.units() * BUSY_THREADS))
                     .next_power_of_two()
                     .clamp(COLUMNS_PER_THREAD / 2, 2 * COLUMNS_PER_THREAD),
+                // There is a second launch anyway, and the device has threads to spare.
+                false
+                    if columns > reduction_group * COLUMNS_PER_THREAD
+                        && rows * columns <= self.units() * THREADS * COLUMNS_PER_THREAD / 8 =>
+                {
+                    reduction_group * 8 / lanes
+                }
                 false => reduction_group * COLUMNS_PER_THREAD / lanes,
             };
             let chunks = groups.div_ceil(chunk_groups);
@@ -94,12 +101,12 @@ impl Launcher<'_> {
     }
 }
 
-/// How many neighbours a thread evaluates the expression for.
-fn lanes(map: &Map) -> usize {
+/// How many neighbours a thread evaluates the expression for. Where it `ignores_size`, all sizes share a shader.
+fn lanes(map: &Map, ignores_size: bool) -> usize {
     let has_i64 = map.inputs.iter().any(|view| view.dtype == DType::I64);
     let (length, nodes) = (map.out.shape[map.out.rank() - 1], map.expr.nodes.len());
     // Four elements of 16 bits leave too few bytes in flight for a large tensor.
-    let wants_eight = map.out.len() >= 65536
+    let wants_eight = (ignores_size || map.out.len() >= 65536)
         && map.counters.is_empty()
         && map.inputs.iter().all(|view| view.dtype.is_float())
         && map.inputs.iter().any(|view| view.dtype.size() == 2 && view.has_aligned_rows(8));

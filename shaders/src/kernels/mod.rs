@@ -40,20 +40,22 @@ pub(crate) struct Launcher<'a> {
     pub scratch_bytes: Vec<u64>,
     /// The tiling that the plan asks of the next step.
     pub tiling: Option<u32>,
+    /// See [`Plan::is_lone_step`](heapwise_backend::Plan::is_lone_step). It decides no step's support.
+    pub is_lone_step: bool,
     /// The tilings of the last step that had a choice.
     pub offered: Vec<u32>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(capabilities: &'a Capabilities, first_scratch_slot: usize) -> Self {
-        let (scratch_bytes, tiling, offered) = Default::default();
-        Self { capabilities, first_scratch_slot, scratch_bytes, tiling, offered }
+        let (scratch_bytes, tiling, is_lone_step, offered) = Default::default();
+        Self { capabilities, first_scratch_slot, scratch_bytes, tiling, is_lone_step, offered }
     }
 
     /// The launches of a step, or `None` if it is fused in a way that this device cannot run.
     pub fn launches(&mut self, kernel: &Step) -> Option<Vec<Launch>> {
         let mut launches = match kernel {
-            Step::Map(step) => vec![expr::map(step)],
+            Step::Map(step) => vec![expr::map(step, self.is_lone_step)],
             Step::Reduce(step) => self.reduce(step),
             Step::MatMul(step) => self.matmul(step),
             Step::Gather(step) => vec![rows::gather(step)],
@@ -81,6 +83,7 @@ impl<'a> Launcher<'a> {
             | Step::NormGradient(_)
             | Step::TransposedDepthwise(_)
             | Step::DepthwiseFilterGradient(_)
+            | Step::ResamplePlanes(_)
             | Step::MaxPoolGradient(_)
             | Step::Custom(_) => return None,
         };

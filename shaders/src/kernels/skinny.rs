@@ -27,6 +27,8 @@ pub struct Wanted {
     pub rows: usize,
     pub across: usize,
     pub along: usize,
+    /// Whether a thread takes one piece in a step and not two, which leaves room for more subgroups.
+    pub is_shallow: bool,
 }
 
 impl Skinny {
@@ -58,18 +60,19 @@ impl Launcher<'_> {
         matrices: Matrices,
         mut weights: impl Iterator<Item = &'a View>,
         gate: Option<&Gate>,
-        Wanted { rows, across, along }: Wanted,
+        Wanted { rows, across, along, is_shallow }: Wanted,
     ) -> Option<Skinny> {
         let Matrices { m, n, k, subgroup, .. } = matrices;
         // Each type has its own places for spans, and x must meet both weights.
         let is_alike = |weight: &View| gate.is_none_or(|gate| gate.weight.dtype == weight.dtype);
         let piece = if weights.all(|own| has_spans(own) && is_alike(own)) { PAIR } else { 8 };
         // A thread takes a piece from each half of the weights, or two of the smaller ones.
-        let deep = (piece.max(16) * subgroup / n).max(k);
+        let deep = ((piece.max(16) * subgroup / n) >> usize::from(is_shallow)).max(k);
         let high = rows.div_ceil(m);
         let runs = |own: &Skinny| {
             let staged = (own.rows() + own.weight_rows()) * (own.depth / 8 + 1);
             self.fits(staged + own.across * own.along * m * (n / 2 + 1))
+                && own.depth >= piece
                 && own.threads() <= self.capabilities.workgroup_invocations as usize
                 && own.threads().is_multiple_of(own.depth / 8)
         };

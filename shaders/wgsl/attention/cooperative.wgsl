@@ -10,7 +10,7 @@
 // Preconditions:
 // - q, k and v are f16, and WIDTH is a multiple of KEYS, which is a multiple of 2 N and of K
 // - every subgroup has SUBGROUP threads, and each thread gets a multiple of 8 scores
-// - the tile of queries has no more rows than those of the keys and values together
+// - the queries pass through workgroup memory in `rounds` parts of their width, each a multiple of K
 #include "attention/common.wgsl"
 #from "lib/halves.wgsl" import factors, halves, matrix_at, matrix_types
 #from "lib/reduction_group.wgsl" import group_reduce, group_sum
@@ -32,12 +32,13 @@ const QUERIES = {{ tile_queries }}u;
 const SHARERS = {{ reduction_group.size }}u;
 const SLACK = 8.0;
 const PITCH = OCTETS + 1u;
+const ROUND = OCTETS / {{ rounds }}u;
 const VALUES = KEYS * PITCH;
 const SCORE_PITCH = KEYS / 4u + 1u;
 const WEIGHT_PITCH = KEYS / 8u + 1u;
 
 // The keys, then the values. At the start, the queries.
-{{ factors("rows", "2u * VALUES") }}
+{{ factors("rows", "max(2u * VALUES, QUERIES * (ROUND + 1u))") }}
 // Also holds KEYS columns of the sums on their way out.
 var<workgroup> scores: array<vec4f, QUERIES * SCORE_PITCH>;
 {{ factors("weights", "QUERIES * WEIGHT_PITCH") }}
@@ -80,15 +81,17 @@ fn run(group: u32, thread: u32) {
     let visible = visible_keys(tile.batch, own_token);
     let start = window_start(tile.batch, own_token);
     var fetched = fetch(tile, tile.first_key, thread);
-    for (var at = thread; at < QUERIES * OCTETS; at += THREADS) {
-        let token = min(tile.token + at / OCTETS, params.tokens - 1u);
-        put_rows(at + at / OCTETS, halves_q(fetch_q(tile.batch, token, tile.head, at % OCTETS)));
+#for round in range(rounds)
+    for (var at = thread; at < QUERIES * ROUND; at += THREADS) {
+        let token = min(tile.token + at / ROUND, params.tokens - 1u);
+        put_rows(at + at / ROUND, halves_q(fetch_q(tile.batch, token, tile.head, {{ round }}u * ROUND + at % ROUND)));
     }
     workgroupBarrier();
-#for s in range(width // k)
-    let q{{ s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * PITCH + " ~ (s * k // 8), "PITCH") }});
+#for s in range(width // k // rounds)
+    let q{{ round * width // k // rounds + s }} = coopLoadT<Left>({{ matrix_at("rows", "first_query * (ROUND + 1u) + " ~ (s * k // 8), "(ROUND + 1u)") }});
 #endfor
     workgroupBarrier();
+#endfor
 #for s in range(steps)
     var sums{{ s }} = Sums();
 #endfor

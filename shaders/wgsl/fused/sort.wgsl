@@ -1,4 +1,4 @@
-// sort: one pass of a merge sort over rows of i64 keys, which leaves runs of `size` in order
+// sort: one pass of a merge sort over rows of integer keys, which leaves runs of `size` in order
 //
 // Tiling: a workgroup gives TILE keys of the result, and a thread EACH of those. With `in_tiles`, a thread
 // sorts its own in registers, and then the workgroup merges ever longer runs in its memory. Otherwise it
@@ -9,21 +9,31 @@
 #set each = tile // threads
 const TILE = {{ tile }}u;
 const EACH = {{ each }}u;
+#if is_wide
+alias Key = vec2u;
 const LAST = vec2u(0xffffffffu, 0x7fffffffu);
+#else
+alias Key = i32;
+const LAST = 0x7fffffffi;
+#endif
 
-var<workgroup> tile: array<vec2u, TILE>;
+var<workgroup> tile: array<Key, TILE>;
+
+fn precedes(a: Key, b: Key) -> bool {
+    return {{ "i64_less(a, b)" if is_wide else "a < b" }};
+}
 
 // The permutation spreads the keys of neighbouring threads over the banks.
 fn slot(at: u32) -> u32 {
-    return at ^ ((at >> 4u) & 15u);
+    return at ^ ((at >> {{ 4 if is_wide else 5 }}u) & 15u);
 }
 
-fn load_tile(at: u32) -> vec2u {
+fn load_tile(at: u32) -> Key {
     return tile[slot(at)];
 }
 
 // The greatest key stands for those past the end of a run.
-fn head(at: u32, end: u32) -> vec2u {
+fn head(at: u32, end: u32) -> Key {
     return select(LAST, load_tile(min(at, TILE - 1u)), at < end);
 }
 
@@ -33,7 +43,7 @@ fn split(start: u32, lengths: vec2u, rank: u32) -> u32 {
     var high = min(rank, lengths.x);
     while low < high {
         let middle = (low + high) / 2u;
-        let is_past = i64_less(load_tile(start + lengths.x + rank - 1u - middle), load_tile(start + middle));
+        let is_past = precedes(load_tile(start + lengths.x + rank - 1u - middle), load_tile(start + middle));
         high = select(high, middle, is_past);
         low = select(middle + 1u, low, is_past);
     }
@@ -41,6 +51,14 @@ fn split(start: u32, lengths: vec2u, rank: u32) -> u32 {
 }
 
 #if not in_tiles
+fn put_count(at: u32, count: u32) {
+    tile[at] = Key({{ "count" if is_wide else "bitcast<i32>(count)" }});
+}
+
+fn count_at(at: u32) -> u32 {
+    return {{ "tile[at].x" if is_wide else "u32(tile[at])" }};
+}
+
 // The same for both ends of the tile, in two runs of the source. Each end has PROBES threads, which try as many
 // places at once, and count in `tile` those that the split has passed.
 fn split_far(origin: u32, half: u32, before: u32, thread: u32) -> vec2u {
@@ -54,19 +72,19 @@ fn split_far(origin: u32, half: u32, before: u32, thread: u32) -> vec2u {
         let step = span / PROBES + 1u;
         let at = low + (thread % PROBES + 1u) * step - 1u;
         if thread < 2u * PROBES {
-            tile[thread].x = u32(at < high && !i64_less(load_source(origin + half + rank - 1u - at), load_source(origin + at)));
+            put_count(thread, u32(at < high && !precedes(load_source(origin + half + rank - 1u - at), load_source(origin + at))));
         }
         workgroupBarrier();
         if thread < 2u * PROBES {
-            low += step * ({% for i in range(16) %}{{ " + " if i }}tile[side * PROBES + {{ i }}u].x{% endfor %});
+            low += step * ({% for i in range(16) %}{{ " + " if i }}count_at(side * PROBES + {{ i }}u){% endfor %});
         }
         workgroupBarrier();
     }
     if thread == 0u || thread == PROBES {
-        tile[side].x = low;
+        put_count(side, low);
     }
     workgroupBarrier();
-    return vec2u(tile[0].x, tile[1].x);
+    return vec2u(count_at(0u), count_at(1u));
 }
 #endif
 
@@ -78,7 +96,7 @@ fn merge(thread: u32, start: u32, lengths: vec2u, rank: u32) {
     var a = head(at.x, ends.x);
     var b = head(at.y, ends.y);
 #for i in range(each)
-    let second{{ i }} = i64_less(b, a);
+    let second{{ i }} = precedes(b, a);
     let key{{ i }} = select(a, b, second{{ i }});
     at += select(vec2u(1u, 0u), vec2u(0u, 1u), second{{ i }});
     let next{{ i }} = head(select(at.x, at.y, second{{ i }}), select(ends.x, ends.y, second{{ i }}));
@@ -105,10 +123,10 @@ fn run(group: u32, thread: u32) {
 #endfor
 #for size, low, high in network
     {
-        let pair = vec4u(key{{ low }}, key{{ high }});
-        let ordered = select(pair, pair.zwxy, {{ size }}u <= params.size && i64_less(pair.zw, pair.xy));
-        key{{ low }} = ordered.xy;
-        key{{ high }} = ordered.zw;
+        let first = key{{ low }};
+        let swaps = {{ size }}u <= params.size && precedes(key{{ high }}, first);
+        key{{ low }} = select(first, key{{ high }}, swaps);
+        key{{ high }} = select(key{{ high }}, first, swaps);
     }
 #endfor
 #for i in range(each)

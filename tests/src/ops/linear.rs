@@ -206,6 +206,7 @@ const QUANTIZED_PLAIN: &[Row<Layer>] = &[
 
     heavy("millions_of_weights",  &[F16.with(Q4_K)],  mkn(1, 2048, 4101)),
     large("batch",                EACH_FORMAT,        mkn(16, 1024, 300)),
+    large("batch_of_wide_codes",  &[BF16.with(Q8_0), BF16.with(Q6_K), BF16.with(IQ4_NL), F16.with(Q2_K)], mkn(7, 5376, 40)),
     large("batch_of_millions",    &[F16.with(Q4_K), F16.with(Q8_0)], mkn(5, 3840, 2301)),
     large("many_outputs",         &[F16.with(Q8_0), F32.with(Q4_K), F16.with(Q4_K)], mkn(1, 2304, 9001)),
     large("decode",               EACH_FORMAT,        mkn(1, 4096, 2050)),

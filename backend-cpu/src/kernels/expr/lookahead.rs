@@ -9,7 +9,7 @@ use crate::operand::Slots;
 use crate::simd::{LINE, MAX_LANES, prefetch};
 
 /// A shorter program never leaves memory idle, and a smaller map is likely in L2.
-const MIN_INSTRUCTIONS: usize = 4;
+const MIN_INSTRUCTIONS: usize = 5;
 const MIN_ELEMENTS: usize = 1 << 16;
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ const MIN_COEFFICIENTS: usize = 4;
 /// The floats of L1 that registers may fill, and the values in a register: fewer would leave too much of
 /// the time to dispatch, and more would keep memory idle for too long.
 const CACHED_FLOATS: usize = 6 << 10;
-const BLOCKS: RangeInclusive<usize> = 512..=2048;
+const BLOCKS: RangeInclusive<usize> = 512..=4096;
 
 pub struct Program {
     /// Those whose results are the same in every block, and the rest. The last of those gives the result.

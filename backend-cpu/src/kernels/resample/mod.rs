@@ -5,6 +5,7 @@
 //! they run along `n`, and the elements of each tap are gathered first. Where the taps allow it,
 //! `shuffles` takes the place of the last two.
 
+pub mod planes;
 mod shuffles;
 mod taps;
 

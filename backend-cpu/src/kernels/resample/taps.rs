@@ -200,6 +200,21 @@ impl Taps<'_> {
         out: Matrix<'_>,
         mut workspace: Workspace<'_>,
     ) {
+        if let Some(weights) = self.weights
+            && [x, out].iter().all(|own| own.row(0).holds(DType::F32))
+        {
+            for rows in blocks(0..x.rows(), 4) {
+                let blend = [
+                    blend_lines::<S, 1>,
+                    blend_lines::<S, 2>,
+                    blend_lines::<S, 3>,
+                    blend_lines::<S, 4>,
+                ][rows.len() - 1];
+                let [x, out] = [x, out].map(|own| own.narrow(rows.clone(), 0..own.columns()));
+                blend(isa, [self.ids, weights], x, out);
+            }
+            return;
+        }
         // The taps of so many elements are near one another, so their cache lines are still in L1.
         const ELEMENTS: usize = 128;
         let [totals, values, stored] = [(); 3].map(|()| workspace.take(out.columns()));
@@ -265,6 +280,48 @@ fn blend_rows<S: Isa, const VECTORS: usize>(
                         }
                     },
                 );
+            }
+        },
+    );
+}
+
+/// Weighs single elements of so many lines of f32, which share the loads of the taps.
+fn blend_lines<S: Isa, const LINES: usize>(
+    isa: S,
+    [ids, weights]: [Matrix<'_>; 2],
+    x: Matrix<'_>,
+    out: Matrix<'_>,
+) {
+    const ELEMENTS: usize = 64;
+    let length = x.columns();
+    let lines: [&[f32]; LINES] = std::array::from_fn(|line| &x.row(line).as_slice()[..length]);
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            for some in blocks(0..out.columns(), ELEMENTS) {
+                let (mut totals, mut found) = ([[-0.0; ELEMENTS]; LINES], [[0.0; ELEMENTS]; LINES]);
+                for tap in 0..ids.rows() {
+                    let ids = &ids.row(tap).as_slice::<u32>()[some.clone()];
+                    for (at, &id) in (0..ELEMENTS).zip(ids) {
+                        let place = (id as usize).min(length.saturating_sub(1));
+                        unroll!(line in ..LINES => { found[line][at] = lines[line][place] });
+                    }
+                    let weights = &weights.row(tap).as_slice::<f32>()[some.clone()];
+                    for (totals, found) in totals.iter_mut().zip(&found) {
+                        for ((total, &found), (&id, &weight)) in
+                            totals.iter_mut().zip(found).zip(ids.iter().zip(weights))
+                        {
+                            *total = isa.fma(
+                                if id < length as u32 { found } else { 0.0 },
+                                weight,
+                                *total,
+                            );
+                        }
+                    }
+                }
+                for (line, totals) in totals.iter().enumerate() {
+                    out.row(line).narrow(some.clone()).write_bits(&totals[..some.len()]);
+                }
             }
         },
     );

@@ -34,9 +34,10 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &MaxPoolGradient) {
     let planes =
         phases.split(shape[0] * shape[1], tiles.count() * (patch.len() + 4 * tiles.pixels()));
     let [down, across] = windows.slides;
-    let taps = patch.offsets().enumerate().map(|(tap, offset)| Tap {
-        offset,
-        shift: [tap / across.size * down.dilation, tap % across.size * across.dilation],
+    let taps = patch.offsets().enumerate().map(|(tap, offset)| {
+        let (below, beside) =
+            (tap / across.size * down.dilation, tap % across.size * across.dilation);
+        Tap { offset, beside, distance: below * shape[3] + beside }
     });
     let taps = taps.collect();
     phases.push(MaxGradientPhase { isa, step: step.clone(), tiles, patch, taps, planes });
@@ -45,8 +46,9 @@ pub fn add<S: Isa>(phases: &mut Phases, isa: S, step: &MaxPoolGradient) {
 struct Tap {
     /// In a patch.
     offset: usize,
-    /// The rows and columns from the window's corner.
-    shift: [usize; 2],
+    /// From the window's corner: the columns, and the elements of a plane.
+    beside: usize,
+    distance: usize,
 }
 
 struct MaxGradientPhase<S> {
@@ -92,15 +94,9 @@ impl<S: Isa> Phase for MaxGradientPhase<S> {
                     for (row, shares) in shares.chunks(columns).take(rows).enumerate() {
                         // A place in the padding before the image wraps to one far past it.
                         let y = ((top + row) * down.stride).wrapping_sub(down.padding);
-                        let mut x = (left * across.stride).wrapping_sub(across.padding);
-                        for (&winner, share) in winners[row * patch.pitch()..].iter().zip(shares) {
-                            let [below, beside] = self.taps[winner as usize].shift;
-                            let (row, column) = (y.wrapping_add(below), x.wrapping_add(beside));
-                            if row < height && column < width {
-                                sums[row * width + column] += share;
-                            }
-                            x = x.wrapping_add(across.stride);
-                        }
+                        let x = (left * across.stride).wrapping_sub(across.padding);
+                        let winners = &winners[row * patch.pitch()..][..columns];
+                        self.add_shares(sums, [y, x], winners, shares);
                     }
                 }
             });
@@ -109,6 +105,26 @@ impl<S: Isa> Phase for MaxGradientPhase<S> {
 }
 
 impl<S: Isa> MaxGradientPhase<S> {
+    /// Gives the winners of a row of windows their shares. The first window's corner may be in the padding.
+    fn add_shares(
+        &self,
+        sums: &mut [f32],
+        [y, mut x]: [usize; 2],
+        winners: &[u32],
+        shares: &[f32],
+    ) {
+        let (width, stride) = (self.step.out.shape[3], self.step.windows.slides[1].stride);
+        let (taps, start) = (&self.taps[..], y.wrapping_mul(width));
+        for (&winner, share) in winners.iter().zip(shares) {
+            let Tap { beside, distance, .. } = taps[winner as usize];
+            let place = start.wrapping_add(x).wrapping_add(distance);
+            if let Some(sum) = sums.get_mut(place).filter(|_| x.wrapping_add(beside) < width) {
+                *sum += share;
+            }
+            x = x.wrapping_add(stride);
+        }
+    }
+
     /// The number of the winning tap of the window at each of so many places.
     fn find_winners(&self, input: &[f32], places: usize, winners: &mut [u32]) {
         self.isa.vectorize(

@@ -77,11 +77,9 @@ impl Launcher<'_> {
             // Each workgroup would repeat the norm.
             return (linear.norm.is_none() && linear.x.shape[2] <= MAX_DEPTH).then_some(launch);
         }
-        // A tile would repeat the norm for each block of columns, and fetches all weights alike.
-        let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
-        let alike = weights(&linear).all(|weight| form(weight) == form(&linear.parts[0].weight));
         let runs = self.has_few_rows(&linear)
-            || (linear.norm.is_none() && (alike || self.integer_matvec(&linear).is_some()));
+            || suits_tiles(&linear)
+            || (linear.norm.is_none() && self.integer_matvec(&linear).is_some());
         (runs && linear.x.shape[2] <= MAX_DEPTH).then(|| self.product(&linear))
     }
 
@@ -112,7 +110,8 @@ impl Launcher<'_> {
         if let Some(launch) = self.integer_matvec(linear) {
             return launch;
         }
-        if self.has_few_rows(linear) {
+        let shares_tiles = self.is_lone_step && linear.x.shape[1] > 16 && suits_tiles(linear);
+        if self.has_few_rows(linear) && !shares_tiles {
             return self.matvec(linear);
         }
         // A tile would waste all its columns but one.
@@ -139,6 +138,12 @@ impl Tiling {
         let blocks: usize = linear.parts.iter().map(|part| self.blocks(part)).sum();
         batch * m.div_ceil(self.rows) * blocks
     }
+}
+
+/// A tile would repeat a norm for each block of columns, and fetches all weights alike.
+fn suits_tiles(linear: &Linear) -> bool {
+    let form = |view: &View| (view.dtype, view.has_aligned_rows(4), view.has_aligned_rows(8));
+    linear.norm.is_none() && weights(linear).all(|own| form(own) == form(&linear.parts[0].weight))
 }
 
 /// The transpose of a plain product whose result is one column.

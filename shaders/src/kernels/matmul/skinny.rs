@@ -28,8 +28,13 @@ impl Launcher<'_> {
         }
         // Wider tiles share more of x, once there are enough of them.
         let across = if narrowest_tiles >= 4 * self.units() { 2 } else { 1 };
-        let subgroups = if weights(linear).all(has_spans) { 4 } else { 8 };
-        let wanted = Wanted { rows: m, across, along: subgroups / across };
+        let is_packed = weights(linear).all(has_spans);
+        // With few tiles, a lone subgroup on each of a unit's schedulers would mostly wait for its own results.
+        let is_shallow = is_packed
+            && linear.gate.is_none()
+            && narrowest_tiles <= self.units() << usize::from(self.capabilities.checks_loads);
+        let subgroups = if is_packed && !is_shallow { 4 } else { 8 };
+        let wanted = Wanted { rows: m, across, along: subgroups / across, is_shallow };
         let tile = self.skinny(matrices, weights(linear), linear.gate.as_ref(), wanted)?;
         let tiling = Tiling {
             threads: tile.threads(),
