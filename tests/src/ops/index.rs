@@ -63,7 +63,7 @@ const SUMS: &[Row<On>] = &[
 #[rustfmt::skip]
 const SORTS: &[Row<On>] = &[
     row("sort::nan_last",                         &[F32, F16], on!(Ties(&[9, 131]) => |x| [x[0].sort(-1, false)?])),
-    brief("sort::keys_that_just_fit_a_word",      &[F16],      on!(Any(&[1, 4096]), Any(&[1, 4097]) =>
+    brief("sort::keys_that_just_fit_a_word",      &[F16],      on!(Any(&[1, 4096]), Ties(&[1, 4097]) =>
         |x| [x[0].sort(1, true)?, x[0].argsort(1, false)?, x[1].sort(1, true)?, x[1].argsort(1, false)?])),
     brief("sort::one_and_none",                   &[U32],      on!(Any(&[1, 70]), Any(&[3, 0]) =>
         |x| [x[0].sort(0, true)?, x[1].sort(1, true)?, x[1].sort(0, true)?])),
