@@ -179,7 +179,9 @@ fn suits_blocks(target: Target, linear: &Linear) -> bool {
 fn in_blocks(target: Target, linear: &Linear) -> Tiling {
     let [m, k] = shape(&linear.x);
     let rows = m.next_power_of_two().clamp(8, 16);
-    let warps = (k / 128).next_power_of_two().clamp(2, 8);
+    // Two blocks on a multiprocessor hide each other's waits, if there are tiles enough.
+    let most_warps = if height(linear) <= 16 * target.multiprocessors { 16 } else { 8 };
+    let warps = (k / 128).next_power_of_two().clamp(2, most_warps);
     let unit = 16 >> usize::from(linear.gate.is_some());
     // Each block reads all of `x` in each pass, so it takes more columns once the device is full.
     let each = units_per_block(linear, unit, 2 * target.multiprocessors);
