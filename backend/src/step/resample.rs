@@ -39,6 +39,8 @@ pub struct ResamplePlanes {
 operands!(ResamplePlanes, |ResamplePlanes { x, ids, weights, out }, inputs, outputs| {
     inputs.extend([x]);
     inputs.extend(ids);
-    inputs.extend(weights.into_iter().flatten());
+    if let Some(weights) = weights {
+        inputs.extend(weights);
+    }
     outputs.push(out);
 });
