@@ -1,5 +1,7 @@
 //! The quick tier reaches every kind of step that a backend can be given.
 
+use std::collections::BTreeSet;
+
 use heapwise_backend::{Angles, Linear, Mask, Op, Positions, Step};
 use heapwise_core::{DeviceInfo, DeviceKind};
 
@@ -11,6 +13,17 @@ fn is_fused(linear: &Linear) -> bool {
 fn the_ops_page_has_the_kernels_of_the_cpu() {
     let cpu = heapwise_backend_cpu::open(0, &Default::default()).unwrap();
     heapwise_conformance::check_ops_page("cpu", move |step| cpu.supports(step));
+}
+
+#[test]
+fn a_cpu_resizes_planes_with_each_number_of_taps() {
+    let info = DeviceInfo::new("none", 0, "no device".into(), DeviceKind::Cpu);
+    let plans = heapwise_conformance::plans(&info, |_| true);
+    let taps = plans.iter().flat_map(|plan| &plan.steps).filter_map(|step| match step {
+        Step::ResamplePlanes(step) => Some(step.ids[0].shape[0]),
+        _ => None,
+    });
+    assert_eq!(BTreeSet::from_iter(taps), [1, 2, 4].into());
 }
 
 #[test]
@@ -44,8 +57,6 @@ fn the_plans_hold_every_kernel_and_fusion() {
         Resample(step) if step.weights.is_none(),
         Resample(step) if step.x.shape[0] > 1,
         Resample(step) if step.x.shape[3] > 1,
-        ResamplePlanes(step) if step.weights.is_none(),
-        ResamplePlanes(step) if step.ids[0].shape[0] == 4,
         PrefixScan(scan) if scan.rows_for_workgroups().is_some(),
         GroupedLinear(step) if step.shares_experts() && step.gate.is_some(),
         GroupedLinear(step) if !step.shares_experts() && step.base > 0 && step.keep_missing,
