@@ -42,9 +42,9 @@ def _laid_out(result: Any, example: Any) -> Any:
 def _joins(node: Node, first: Node, kinds: Kinds) -> bool:
     if is_write(node) and is_write(first):
         return True
-    return {node, first} <= kinds.lowered and tensors_of(node)[0].device == tensors_of(first)[
-        0
-    ].device
+    if not {node, first} <= kinds.lowered:
+        return False
+    return bool(tensors_of(node)[0].device == tensors_of(first)[0].device)
 
 
 def _runs(graph: torch.fx.Graph, kinds: Kinds) -> list[list[Node]]:
