@@ -38,8 +38,24 @@ fn find_tile(group: u32) -> Tile {
 #if implicit
 #include "matmul/implicit.wgsl"
 #else
-fn fetch_terms(batch: u32, row: u32, at: u32) -> x_raw {
-    return fetch_x(batch, row, at);
+// A row of x, and a group of terms in it.
+alias Row = u32;
+alias Term = u32;
+
+fn find_row(row: u32) -> Row {
+    return row;
+}
+
+fn find_term(at: u32) -> Term {
+    return at;
+}
+
+fn add_terms(a: Term, b: Term) -> Term {
+    return a + b;
+}
+
+fn fetch_terms(batch: u32, row: Row, term: Term) -> x_raw {
+    return fetch_x(batch, row, term);
 }
 
 #if has_gate

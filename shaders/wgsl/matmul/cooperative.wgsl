@@ -3,8 +3,8 @@
 // Tiling: `down` × `across` subgroups each keep `high` × `wide` matrices of sums. The workgroup goes
 // through k by DEPTH, converting to f16 on the way into workgroup memory, and fetches the next
 // step while it multiplies. Rows there are padded, to spread them over the banks. A subgroup's
-// matrices come in pairs, one from each half of the columns. With a gate, the right half holds the
-// gate's products for the columns of the left.
+// matrices come in pairs, which are neighbours. With a gate, a pair has one from each half of the
+// columns instead, and the right half holds the gate's products for the columns of the left.
 //
 // Preconditions:
 // - x is f16, and all weights have one format and alignment
@@ -19,6 +19,7 @@
 
 #set m, n, k = matrices.m, matrices.n, matrices.k
 #set columns = across * wide * n
+#set pair_columns, second = (n, columns // 2) if has_gate else (2 * n, n)
 #set pass_rows = threads // (depth // 8)
 #set x_passes, weight_passes = tile_rows // pass_rows, columns // pass_rows
 const DEPTH = {{ depth }}u;
@@ -45,13 +46,16 @@ struct Fetched {
 #endfor
 }
 
-fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
+// The rows of x that a thread fetches.
+alias Rows = array<Row, {{ x_passes }}>;
+
+fn fetch(tile: Tile, first: u32, thread: u32, rows: Rows, term: Term) -> Fetched {
     var fetched = Fetched();
     let row = thread / (DEPTH / 8u);
     let octet = first / 8u + thread % (DEPTH / 8u);
     if 8u * octet < params.k {
 #for i in range(0 if x_transposed else x_passes)
-        fetched.x{{ i }} = fetch_terms(tile.batch, min(tile.row + row + {{ i * pass_rows }}u, params.m - 1u), octet);
+        fetched.x{{ i }} = fetch_terms(tile.batch, rows[{{ i }}], term);
 #endfor
 #for p in range(0 if transposed else addends | length)
         if tile.part == {{ p }}u {
@@ -86,7 +90,7 @@ fn fetch(tile: Tile, first: u32, thread: u32) -> Fetched {
 fn run(group: u32, thread: u32) {
     let tile = find_tile(group);
     let first_row = thread / SUBGROUP / {{ across }}u * {{ high }}u * M;
-    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide // 2 }}u * N;
+    let first_column = thread / SUBGROUP % {{ across }}u * {{ wide // 2 * pair_columns }}u;
 #for i in range(high)
 #for j in range(wide)
     var sums{{ i }}_{{ j }} = Sums();
@@ -94,7 +98,11 @@ fn run(group: u32, thread: u32) {
 #endfor
     let x_slot = thread + thread / X_OCTETS;
     let weight_slot = WEIGHTS + thread + thread / WEIGHT_OCTETS;
-    var fetched = fetch(tile, 0u, thread);
+    let row = tile.row + thread / (DEPTH / 8u);
+    let rows = Rows({% for i in range(x_passes) %}find_row(min(row + {{ i * pass_rows }}u, params.m - 1u)), {% endfor %});
+    let step = find_term(DEPTH / 8u);
+    var term = find_term(thread % (DEPTH / 8u));
+    var fetched = fetch(tile, 0u, thread, rows, term);
     for (var first = 0u; first < params.k; first += DEPTH) {
 #for i in range(x_passes)
         put_tiles(x_slot + {{ i }}u * THREADS / X_OCTETS * X_PITCH, halves_x(fetched.x{{ i }}));
@@ -103,7 +111,8 @@ fn run(group: u32, thread: u32) {
         put_tiles(weight_slot + {{ j }}u * THREADS / WEIGHT_OCTETS * WEIGHT_PITCH, halves_weight0(fetched.weight{{ j }}));
 #endfor
         workgroupBarrier();
-        fetched = fetch(tile, first + DEPTH, thread);
+        term = add_terms(term, step);
+        fetched = fetch(tile, first + DEPTH, thread, rows, term);
 #for step in range(0, depth, k)
         {
             const STEP = {{ step }}u;
@@ -116,7 +125,7 @@ fn run(group: u32, thread: u32) {
 #endif
 #endfor
 #for j in range(wide)
-            let column{{ j }} = first_column + {{ j // 2 * n + j % 2 * columns // 2 }}u;
+            let column{{ j }} = first_column + {{ j // 2 * pair_columns + j % 2 * second }}u;
 #if transposed
             let right{{ j }} = coopLoadT<Right>({{ matrix_at("tiles", "WEIGHTS + STEP * WEIGHT_PITCH + column" ~ j ~ " / 8u", "WEIGHT_PITCH") }});
 #else
@@ -132,16 +141,17 @@ fn run(group: u32, thread: u32) {
     }
 
     // A thread finishes `turns` quads of each pair, and fetches their other terms a pair ahead.
-#set quads = (1 if has_gate else 2) * m * n // 4
+#set row_quads = pair_columns // 4
+#set quads = m * row_quads
 #set turns = (quads + subgroup - 1) // subgroup
 #set pair_count = high * wide // 2
     const QUADS = N / 4u;
     let own = thread / SUBGROUP * M * PAIR_PITCH;
     var corner = vec2u(first_row, first_column);
+    // Where all turns have one column, they share the loads of a bias.
 #for i in range(turns)
-    let line{{ i }} = (thread % SUBGROUP + {{ i }}u * SUBGROUP) / QUADS;
-    let quad{{ i }} = (thread + {{ i * subgroup % (n // 4) }}u) % QUADS;
-    let place{{ i }} = vec2u(line{{ i }} % M, line{{ i }} / M * COLUMNS / 2u + 4u * quad{{ i }});
+    let quad{{ i }} = (thread % SUBGROUP + {{ i * subgroup % row_quads }}u) % {{ row_quads }}u;
+    let place{{ i }} = vec2u((thread % SUBGROUP + {{ i }}u * SUBGROUP) / {{ row_quads }}u, 4u * quad{{ i }});
     var next{{ i }} = fetch_epilogue(tile, corner + place{{ i }});
 #endfor
     for (var pair = 0u; pair < {{ pair_count }}u; pair++) {
@@ -154,7 +164,7 @@ fn run(group: u32, thread: u32) {
 #endfor
         let following = min(pair + 1u, {{ pair_count - 1 }}u);
         let here = corner;
-        corner = vec2u(first_row + following / {{ wide // 2 }}u * M, first_column + following % {{ wide // 2 }}u * N);
+        corner = vec2u(first_row + following / {{ wide // 2 }}u * M, first_column + following % {{ wide // 2 }}u * {{ pair_columns }}u);
 #for i in range(turns)
         let terms{{ i }} = next{{ i }};
         next{{ i }} = fetch_epilogue(tile, corner + place{{ i }});
@@ -162,7 +172,7 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
 #for i in range(turns)
         if thread % SUBGROUP + {{ i }}u * SUBGROUP < {{ quads }}u {
-            let slot = own + line{{ i }} % M * PAIR_PITCH + line{{ i }} / M * QUADS + quad{{ i }};
+            let slot = own + place{{ i }}.x * PAIR_PITCH + quad{{ i }};
             finish_with(tile, here + place{{ i }}, {{ "gated(pairs[slot + QUADS], pairs[slot])" if has_gate else "pairs[slot]" }}, terms{{ i }});
         }
 #endfor

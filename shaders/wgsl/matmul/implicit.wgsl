@@ -2,14 +2,35 @@
 // term is a channel under a tap.
 #include "lib/windows.wgsl"
 
-fn fetch_terms(group: u32, pixel: u32, at: u32) -> x_raw {
+// The image, and the row and the column of x under the first tap.
+alias Row = vec3u;
+
+// The row and the column of a tap, and a vector of channels.
+alias Term = vec3u;
+
+// These two divide, which takes longer than a load. So a kernel calls them before its loop.
+fn find_row(pixel: u32) -> Row {
     let own = locate(pixel);
+    return vec3u(own.x, tap_at(own.yz, vec2u()));
+}
+
+fn find_term(at: u32) -> Term {
     let tap = at / params.vectors;
-    let place = tap_at(own.yz, vec2u(tap / params.across_taps, tap % params.across_taps));
+    return vec3u(tap / params.across_taps, tap % params.across_taps, at % params.vectors);
+}
+
+fn add_terms(a: Term, b: Term) -> Term {
+    var sum = a + b;
+    sum += select(vec3u(), vec3u(0u, 1u, 0u - params.vectors), sum.z >= params.vectors);
+    return sum + select(vec3u(), vec3u(1u, 0u - params.across_taps, 0u), sum.y >= params.across_taps);
+}
+
+fn fetch_terms(group: u32, window: Row, term: Term) -> x_raw {
+    let place = window.yz + term.xy * vec2u(params.down_dilation, params.across_dilation);
     // naga's HLSL would define the zero value of an alias a second time, beside that of its type.
     var raw: x_raw;
     if is_inside(place) {
-        raw = fetch_x(own.x, place.x, place.y, group * params.vectors + at % params.vectors);
+        raw = fetch_x(window.x, place.x, place.y, group * params.vectors + term.z);
     }
     return raw;
 }

@@ -34,12 +34,14 @@ struct Fetched {
 #endfor
 }
 
-fn fetch(tile: Tile, first_quad: u32, x_share: vec2u, weight_share: vec2u) -> Fetched {
+// The rows of x that a thread fetches.
+alias Rows = array<Row, {{ row_blocks }}>;
+
+fn fetch(tile: Tile, first_quad: u32, x_share: vec2u, weight_share: vec2u, rows: Rows, term: Term) -> Fetched {
     var fetched = Fetched();
-    let x_quad = first_quad + x_share.y;
-    if 4u * x_quad < params.k {
+    if 4u * (first_quad + x_share.y) < params.k {
 #for i in range(row_blocks)
-        fetched.x{{ i }} = fetch_terms(tile.batch, min(tile.row + {{ 64 * i }}u + x_share.x, params.m - 1u), x_quad);
+        fetched.x{{ i }} = fetch_terms(tile.batch, rows[{{ i }}], term);
 #endfor
     }
     let quad = first_quad + weight_share.y;
@@ -66,7 +68,10 @@ fn run(group: u32, thread: u32) {
     var sums{{ r }}_{{ j }} = vec4f();
 #endfor
 #endfor
-    var fetched = fetch(tile, 0u, x_share, weight_share);
+    let rows = Rows({% for i in range(row_blocks) %}find_row(min(tile.row + {{ 64 * i }}u + x_share.x, params.m - 1u)), {% endfor %});
+    let step = find_term(4u);
+    var term = find_term(x_share.y);
+    var fetched = fetch(tile, 0u, x_share, weight_share, rows, term);
     for (var first_quad = 0u; 4u * first_quad < params.k; first_quad += 4u) {
 #for i in range(row_blocks)
         x_tile[slot(x_share.y, x_share.x, X_ROWS) + {{ 64 * i }}u] = decode_x(fetched.x{{ i }});
@@ -75,7 +80,8 @@ fn run(group: u32, thread: u32) {
         weight_tile[slot(weight_share.y, weight_share.x, WEIGHT_ROWS) + {{ 64 * j }}u] = decode_weight0(fetched.weight{{ j }});
 #endfor
         workgroupBarrier();
-        fetched = fetch(tile, first_quad + 4u, x_share, weight_share);
+        term = add_terms(term, step);
+        fetched = fetch(tile, first_quad + 4u, x_share, weight_share, rows, term);
         for (var quad = 0u; quad < 4u; quad++) {
 #for j in range(column_blocks)
             let weights{{ j }} = transpose(mat4x4f(

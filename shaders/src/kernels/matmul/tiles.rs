@@ -133,8 +133,8 @@ impl Launcher<'_> {
         let estimate = match self.capabilities.software {
             true => SMALL_TILES.iter().rfind(runs),
             false => {
-                // The largest leaves too few subgroups to hide a short sum's epilogue, or a convolution's loads.
-                let is_short = convolution.is_some() || linear.x.shape[2] < LONG_SUM;
+                // The largest leaves too few subgroups to hide a short sum's epilogue. A convolution's is longer.
+                let is_short = linear.x.shape[2] < LONG_SUM << usize::from(convolution.is_some());
                 let mut large = LARGE_TILES[usize::from(is_short)..].iter().filter(runs);
                 let filling = large.find(|tile| self.fills_device(linear, &tiling(tile)));
                 filling.or_else(|| SMALL_TILES.iter().find(runs))
