@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::submission::{Prepared, Run};
 use super::{OpContext, Tensors};
+use crate::autotune::{Autotuner, Trials};
 use crate::error::Fault;
 use crate::memory::{Lease, Placement, Shards, Storage, Tenure};
 use crate::tensor::Data;
@@ -44,6 +45,7 @@ impl PlanCache {
 
     fn get(
         &self,
+        autotuner: &Autotuner,
         op: &dyn Op,
         request: &Request<'_>,
         limits: Limits,
@@ -61,6 +63,7 @@ impl PlanCache {
                 && entry.given == request.given
                 && entry.arguments == request.arguments
                 && entry.placement == placement
+                && !autotuner.is_due(entry.prepared.untuned)
         };
         let older = {
             let [young, old] = &mut *self.0.lock();
@@ -111,10 +114,11 @@ impl Call<'_> {
             wanted = wanted.of_new(device, made.dtype.bytes(made.elements()));
         }
         let prepare = |request: &Request<'_>, limits| {
-            device.0.plans.get(self.op, request, limits, || {
+            device.0.plans.get(&device.0.autotuner, self.op, request, limits, || {
                 let graph = self.graph()?;
                 let destinations = &vec![Destination::Anywhere; graph.results.len()];
-                Prepared::new(device, &graph, &Request { destinations, ..*request }, limits)
+                let request = &Request { destinations, ..*request };
+                Prepared::new(device, &graph, request, limits, Trials::WhenEarned)
             })
         };
         let value = |number: &Number| match *number {
@@ -153,8 +157,8 @@ pub(super) fn run_graph(
 ) -> Result<Tensors> {
     let destinations = &vec![Destination::Dense; graph.results.len()];
     let prepare = |request: &Request<'_>, limits| {
-        Prepared::new(context.device, graph, &Request { destinations, ..*request }, limits)
-            .map(Arc::new)
+        let request = &Request { destinations, ..*request };
+        Prepared::new(context.device, graph, request, limits, Trials::WhenEarned).map(Arc::new)
     };
     let mut operands = Operands::default();
     operands.fill(context, arguments, &|_| false)?;

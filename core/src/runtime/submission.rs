@@ -6,6 +6,7 @@ use heapwise_backend::{Backend, Buffer, Constant, Executable, Recording, Step, T
 use heapwise_compiler::{BUFFER_ALIGNMENT, Command, Compiled, Limits, Request, Target};
 use heapwise_graph::Graph;
 
+use crate::autotune::Trials;
 use crate::error::Fault;
 use crate::memory::transfer::{self, HostBytes};
 use crate::{Device, DeviceKind, KernelSet, Residency};
@@ -17,6 +18,8 @@ pub(super) struct Prepared {
     executables: Vec<Box<dyn Executable>>,
     /// The sizes of the buffers that follow the bound ones: temporaries, then the kernels' scratch.
     pub workspace: Vec<u64>,
+    /// The multiplications that wait for a trial.
+    pub untuned: u64,
 }
 
 /// What one run is given.
@@ -70,12 +73,14 @@ impl Prepared {
         graph: &Graph,
         request: &Request<'_>,
         limits: Limits,
+        trials: Trials,
     ) -> Result<Self, Fault> {
         let mut compiled = compile(device, graph, request, limits)?;
         // The parts take turns with the scratch.
         let (mut executables, mut scratch) = (Vec::new(), Vec::<u64>::new());
+        let mut untuned = 0;
         for part in &mut compiled.parts {
-            device.0.autotuner.choose(device, &mut part.plan)?;
+            untuned += device.0.autotuner.choose(device, &mut part.plan, trials)?;
             let executable = device.with_free_memory(|| device.0.backend.prepare(&part.plan))?;
             scratch.resize(scratch.len().max(executable.scratch().len()), 1);
             scratch
@@ -87,7 +92,7 @@ impl Prepared {
         device.count(|counters| counters.plans_prepared += u64::from(!executables.is_empty()));
         let scratch = scratch.into_iter().map(|bytes| bytes.next_multiple_of(BUFFER_ALIGNMENT));
         let workspace = compiled.temporaries.iter().copied().chain(scratch).collect();
-        Ok(Self { compiled, executables, workspace })
+        Ok(Self { compiled, executables, workspace, untuned })
     }
 
     /// The size of its workspace, if another plan could do with less.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use heapwise_backend::*;
-use heapwise_core::{DType, Device, DeviceInfo, DeviceKind, DeviceOptions, Tensor, Tiles};
+use heapwise_core::{DType, Device, DeviceInfo, DeviceKind, DeviceOptions, Tensor, Tiles, compile};
 
 use crate::dry::Dry;
 
@@ -34,10 +34,22 @@ impl Timed {
         Device::from_backend(Box::new(self.clone()), &options).unwrap()
     }
 
-    /// The tiling that a product of so many rows is given, and whether it had a trial.
+    /// The tiling that a compiled matmul of so many rows is given, and whether it had a trial.
     fn multiply(&self, device: &Device, rows: usize) -> (Option<u32>, bool) {
-        let matrix = |rows| Tensor::zeros(device, DType::F16, &[rows, 1024]).unwrap();
-        matrix(rows).matmul(&matrix(1024)).unwrap();
+        let operands = [matrix(device, rows), matrix(device, 1024)];
+        let mut program = compile(&operands, &[], |x, _| Ok(vec![x[0].matmul(&x[1])?])).unwrap();
+        program.run(&operands, &mut []).unwrap();
+        self.last_choice()
+    }
+
+    /// The same for the last of so many eager matmuls.
+    fn multiply_eagerly(&self, device: &Device, rows: usize, times: usize) -> (Option<u32>, bool) {
+        let [a, b] = [matrix(device, rows), matrix(device, 1024)];
+        (0..times).for_each(|_| drop(a.matmul(&b).unwrap()));
+        self.last_choice()
+    }
+
+    fn last_choice(&self) -> (Option<u32>, bool) {
         let tiling = self.dry.tally.last_plan.lock().unwrap().tilings.get(&0).copied();
         (tiling, self.timed_runs.swap(0, Relaxed) > 0)
     }
@@ -46,6 +58,10 @@ impl Timed {
         let cache = tempfile::tempdir().unwrap();
         self.multiply(&self.open(cache.path(), configure), 512)
     }
+}
+
+fn matrix(device: &Device, rows: usize) -> Tensor {
+    Tensor::zeros(device, DType::F16, &[rows, 1024]).unwrap()
 }
 
 impl Backend for Timed {
@@ -147,6 +163,20 @@ fn a_winner_is_kept_for_like_shapes_and_for_the_next_process() {
     assert_eq!(fresh(&backend, 512), (Some(1), true), "a damaged entry");
     backend.dry.info.driver = "newer".into();
     assert_eq!(fresh(&backend, 512), (Some(1), true));
+}
+
+#[test]
+fn an_eager_matmul_gets_a_trial_only_once_it_has_been_repeated_for_long() {
+    let (backend, cache) = (Timed::new(SECOND_WINS), tempfile::tempdir().unwrap());
+    let device = backend.open(cache.path(), |_| ());
+    // 64 of them make the 2^40 multiplications that earn a trial.
+    let rows = 1 << 14;
+    assert_eq!(backend.multiply_eagerly(&device, rows, 64), (None, false));
+    assert_eq!(backend.multiply_eagerly(&device, rows, 1), (Some(1), true));
+    assert_eq!(backend.multiply_eagerly(&device, rows, 200), (Some(1), false));
+    assert_eq!(backend.multiply_eagerly(&device, rows / 2, 2), (None, false), "it is spent");
+    let next = backend.open(cache.path(), |_| ());
+    assert_eq!(backend.multiply_eagerly(&next, rows - 1, 1), (Some(1), false));
 }
 
 #[test]

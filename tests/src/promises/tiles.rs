@@ -13,6 +13,7 @@ promises![first_and_last_agree];
 pub const LARGE: &[super::Promise] = &[
     ("all_agree", all_agree),
     ("all_agree_on_fused_products", all_agree_on_fused_products),
+    ("all_agree_on_convolutions", all_agree_on_convolutions),
     ("measured", measured),
 ];
 
@@ -87,14 +88,27 @@ fn all_agree_on_fused_products(lab: &Lab) -> Outcome {
     })
 }
 
+/// No tile's depth is a multiple of these channels, so each steps through the taps in its own way.
+fn all_agree_on_convolutions(lab: &Lab) -> Outcome {
+    agree(lab, (1..PLACES).map(Tiles::Nth), |device| {
+        let convolve = |dtype| {
+            let x = normal(device, dtype, &[2, 24, 9, 17], 1)?;
+            let weight = normal(device, dtype, &[136, 24, 3, 2], 2)?;
+            let bias = normal(device, dtype, &[136], 3)?;
+            nn::conv2d(&x, &weight, Some(&bias), nn::Window::new(1, 1), 1)
+        };
+        [F16, F32].into_iter().map(convolve).collect()
+    })
+}
+
 /// Large enough for a trial.
 fn measured(lab: &Lab) -> Outcome {
     agree(lab, [Tiles::Measured], |device| {
         let product = |(dtype, weights)| {
-            nn::linear(
-                &normal(device, dtype, &[300, 1024], 1)?,
-                &normal(device, weights, &[1000, 1024], 2)?,
-            )
+            let x = [normal(device, dtype, &[300, 1024], 1)?];
+            let weight = normal(device, weights, &[1000, 1024], 2)?;
+            let mut program = compile(&x, &[], |x, _| Ok(vec![nn::linear(&x[0], &weight)?]))?;
+            Ok(program.call(&x, &mut [])?.remove(0))
         };
         [(F16, F16), (F16, Q8_0), (F32, BF16)].into_iter().map(product).collect()
     })

@@ -9,6 +9,7 @@ use heapwise_compiler::{Destination, Given, Limits, Request};
 use heapwise_graph::{Constants, Graph, Knowledge, Mismatch, Type};
 
 use super::function::{Function, Source};
+use crate::autotune::Trials;
 use crate::error::Fault;
 use crate::memory::{Bindings, Storage};
 use crate::runtime::submission::{self, Prepared};
@@ -242,7 +243,8 @@ impl Variant {
             self.plans[..=at].rotate_right(1);
             return Ok(());
         }
-        let prepared = Prepared::new(device, &self.graph, &self.request(given, residency), limits)?;
+        let request = &self.request(given, residency);
+        let prepared = Prepared::new(device, &self.graph, request, limits, Trials::AtOnce)?;
         let mut order = Vec::from_iter(0..prepared.workspace.len());
         order.sort_by_key(|&at| Reverse(prepared.workspace[at]));
         let (sizes, mut ranks) =
