@@ -38,11 +38,11 @@ pub fn specialise(variant: Variant, linear: &Linear) -> Variant {
 
 impl Schedule {
     pub(super) fn linear(&mut self, linear: &Linear) {
-        let shares_gemm =
-            self.is_lone_step && linear.x.shape[0] > 16 && gemm::supports(self.target, linear);
+        let has_gemm = gemm::supports(self.target, linear);
+        let shares_gemm = has_gemm && self.is_lone_step && linear.x.shape[0] > 16;
         if matvec::supports(self.target, linear) && !shares_gemm {
             self.matvec(linear);
-        } else if gemm::supports(self.target, linear) {
+        } else if has_gemm {
             self.gemm(linear);
         } else {
             self.linear_as_product(linear);
