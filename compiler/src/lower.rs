@@ -106,6 +106,8 @@ fn decompose_declined(steps: &mut Steps, context: &Context<'_>) {
                 | Step::MaxPoolGradient(_)
                 | Step::Resample(_)
                 | Step::ResamplePlanes(_)
+                | Step::Bilinear(_)
+                | Step::GatherAlong(_)
                 | Step::PrefixScan(_)
                 | Step::SegmentSum(_)
         ) && !context.runs(step)

@@ -29,6 +29,7 @@ const GROUPS: [(&str, &[&str]); 4] = [
 ///
 /// If the page is out of date.
 pub fn check_ops_page(column: &str, supports: impl Fn(&Step) -> bool + Send + Sync + 'static) {
+    let kind = if column == "cpu" { DeviceKind::Cpu } else { DeviceKind::Discrete };
     let column = COLUMNS.iter().position(|own| *own == column).expect("it is one of the columns");
     let page = fs::read_to_string(PAGE).expect("the page can be read");
     let (prose, table) = page.split_once("| Op |").expect("the page has its table");
@@ -37,7 +38,7 @@ pub fn check_ops_page(column: &str, supports: impl Fn(&Step) -> bool + Send + Sy
 
     let mut fresh =
         format!("{prose}| Op | Dtypes | {} |\n|---|---|---|---|---|\n", COLUMNS.join(" | "));
-    let usual = usual_plans(supports);
+    let usual = usual_plans(kind, supports);
     for (op, dtypes) in dtypes() {
         let mut cells = [3, 4, 5].map(|at| rows.get(op).map_or("", |cells| cells[at]));
         cells[column] = &usual[op];
@@ -74,9 +75,10 @@ fn dtypes() -> BTreeMap<&'static str, String> {
 
 /// What the first small row of each op runs as, in f32 if it takes that. Its longest plan is the op's own.
 fn usual_plans(
+    kind: DeviceKind,
     supports: impl Fn(&Step) -> bool + Send + Sync + 'static,
 ) -> BTreeMap<&'static str, String> {
-    let info = DeviceInfo::new("none", 0, "no device".into(), DeviceKind::Discrete);
+    let info = DeviceInfo::new("none", 0, "no device".into(), kind);
     let recorder = Arc::new(Recorder::new(info, supports));
     // Only small rows have this mode.
     let mut cases = Case::list(Tier::Exhaustive);

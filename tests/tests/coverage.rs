@@ -16,10 +16,13 @@ fn the_ops_page_has_the_kernels_of_the_cpu() {
 }
 
 #[test]
-fn a_cpu_resizes_planes_with_each_number_of_taps() {
+fn the_plans_hold_the_steps_that_only_a_cpu_is_given() {
     let info = DeviceInfo::new("none", 0, "no device".into(), DeviceKind::Cpu);
     let plans = heapwise_conformance::plans(&info, |_| true);
-    let taps = plans.iter().flat_map(|plan| &plan.steps).filter_map(|step| match step {
+    let steps = || plans.iter().flat_map(|plan| &plan.steps);
+    assert!(steps().any(|step| matches!(step, Step::Bilinear(_))));
+    assert!(steps().any(|step| matches!(step, Step::GatherAlong(_))));
+    let taps = steps().filter_map(|step| match step {
         Step::ResamplePlanes(step) => Some(step.ids[0].shape[0]),
         _ => None,
     });

@@ -7,6 +7,7 @@ use heapwise_backend::{BackendResult, MAX_RANK, Map};
 
 use super::copy::CopyPhase;
 use super::expr::{Affine, Evaluator, Terms};
+use super::triangle::TrianglePhase;
 use super::{BLOCK, Phase, Phases, Split, Workspace, by_run};
 use crate::operand::Slots;
 use crate::simd::{Isa, MAX_LANES};
@@ -16,6 +17,10 @@ const TILE_WIDTH: usize = 64;
 
 pub fn add<S: Isa>(phases: &mut Phases, isa: S, map: &Map) -> BackendResult<()> {
     if let Some(phase) = CopyPhase::new(phases, isa, map) {
+        phases.push(phase);
+        return Ok(());
+    }
+    if let Some(phase) = TrianglePhase::new(phases, map) {
         phases.push(phase);
         return Ok(());
     }

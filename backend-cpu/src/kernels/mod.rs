@@ -1,10 +1,12 @@
 //! The kernels, each of which becomes one or two phases of independent tasks.
 
 mod attention;
+mod bilinear;
 mod causal_convolution;
 mod copy;
 mod delta_rule;
 mod expr;
+mod gather_along;
 mod group_norm;
 mod map;
 mod matmul;
@@ -23,6 +25,7 @@ mod softmax;
 mod sort;
 mod stream;
 mod tile;
+mod triangle;
 mod windows;
 
 use std::ops::Range;
@@ -65,6 +68,8 @@ pub fn supports(kernel: &Step) -> bool {
         Step::TransposedDepthwise(step) => windows::transposed::supports(step),
         Step::DepthwiseFilterGradient(step) => windows::filter_gradient::supports(step),
         Step::ResamplePlanes(step) => resample::planes::supports(step),
+        Step::Bilinear(step) => bilinear::supports(step),
+        Step::GatherAlong(step) => gather_along::supports(step),
         Step::Rope(rope) => rope::supports(rope),
         Step::Route(step) => route::supports(step),
         Step::DeltaRule(step) => delta_rule::supports(step),
@@ -131,6 +136,8 @@ impl Phases {
             Step::MaxPoolGradient(step) => windows::max_gradient::add(self, isa, step),
             Step::Resample(step) => resample::add(self, isa, step),
             Step::ResamplePlanes(step) => resample::planes::add(self, isa, step),
+            Step::Bilinear(step) => bilinear::add(self, isa, step),
+            Step::GatherAlong(step) => gather_along::add(self, isa, step),
             Step::PrefixScan(step) => prefix_scan::add(self, isa, step),
             Step::Rope(step) => rope::add(self, isa, step),
             Step::Attention(step) => attention::add(self, isa, step),

@@ -169,6 +169,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
         self.load(&lanes)
     }
 
+    /// The same for up to two vectors, as a table to [`permute`](Self::permute).
+    #[inline(always)]
+    fn load_pair(self, values: &[f32]) -> [Self::Vector; 2] {
+        let (low, high) = values.split_at(values.len().min(Self::LANES));
+        [self.load_first(low), self.load_first(high)]
+    }
+
     /// Fills `values`, which are no more than the lanes.
     #[inline(always)]
     fn store_first(self, values: &mut [f32], vector: Self::Vector) {

@@ -117,6 +117,8 @@ pub fn supports(target: Target, kernel: &Step) -> bool {
         | Step::TransposedDepthwise(_)
         | Step::DepthwiseFilterGradient(_)
         | Step::ResamplePlanes(_)
+        | Step::Bilinear(_)
+        | Step::GatherAlong(_)
         | Step::MaxPoolGradient(_) => false,
         Step::Convolution(step) => windows::supports_convolution(target, step),
         Step::Pool(step) => windows::supports_pool(step),
@@ -237,6 +239,8 @@ impl Schedule {
             | Step::TransposedDepthwise(_)
             | Step::DepthwiseFilterGradient(_)
             | Step::ResamplePlanes(_)
+            | Step::Bilinear(_)
+            | Step::GatherAlong(_)
             | Step::MaxPoolGradient(_) => return Err(no_kernel()),
             Step::Convolution(step) => self.convolution(step),
             Step::Pool(step) => self.pool(step),

@@ -142,6 +142,8 @@ steps! {
     MaxPoolGradient = |_| "max_pool_gradient",
     Resample = |_| "resample",
     ResamplePlanes = |_| "resample_planes",
+    Bilinear = |_| "bilinear",
+    GatherAlong = |_| "gather_along",
     PrefixScan = |_| "prefix_scan",
     Rope = |_| "rope",
     Attention = |_| "attention",
@@ -179,6 +181,8 @@ impl Step {
             | Self::MaxPoolGradient(_)
             | Self::Resample(_)
             | Self::ResamplePlanes(_)
+            | Self::Bilinear(_)
+            | Self::GatherAlong(_)
             | Self::PrefixScan(_)
             | Self::Rope(_)
             | Self::Attention(_)

@@ -44,3 +44,20 @@ operands!(ResamplePlanes, |ResamplePlanes { x, ids, weights, out }, inputs, outp
     }
     outputs.push(out);
 });
+
+/// Fused: `out[b, c, p]` is plane `[b, c]` of `x` at a place between its pixels, with zeros around it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bilinear {
+    /// Float `[batch, channels, height, width]`, with at most `i32::MAX` pixels in a plane.
+    pub x: View,
+    /// The row and the column, as f32 `[batch, 1, points]` within ±2^30.
+    pub places: [View; 2],
+    /// `[batch, channels, points]`, in the dtype of `x`.
+    pub out: View,
+}
+
+operands!(Bilinear, |Bilinear { x, places, out }, inputs, outputs| {
+    inputs.extend([x]);
+    inputs.extend(places);
+    outputs.push(out);
+});

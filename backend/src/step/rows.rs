@@ -78,3 +78,19 @@ operands!(WriteRows, |WriteRows { rows, start, out, .. }, inputs, outputs| {
     inputs.extend([rows, start]);
     outputs.push(out);
 });
+
+/// Fused: `out[l, i] = table[l, ids[l, i]]`. An id below 0 counts from the end, and one outside the line gives zero.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GatherAlong {
+    /// `[lines, length]` of any dtype that is not quantised, with `length` from 1 to `i32::MAX`.
+    pub table: View,
+    /// Integer `[lines, count]`.
+    pub ids: View,
+    /// `[lines, count]`, in the table's dtype.
+    pub out: View,
+}
+
+operands!(GatherAlong, |GatherAlong { table, ids, out }, inputs, outputs| {
+    inputs.extend([table, ids]);
+    outputs.push(out);
+});

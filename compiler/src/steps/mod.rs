@@ -109,6 +109,8 @@ macro_rules! dispatch {
             Step::MaxPoolGradient(step) => step,
             Step::Resample(step) => step,
             Step::ResamplePlanes(step) => step,
+            Step::Bilinear(step) => step,
+            Step::GatherAlong(step) => step,
             Step::PrefixScan(step) => step,
             Step::Rope(step) => step,
             Step::Attention(step) => step,

@@ -1,6 +1,7 @@
 //! Resampling, which decomposes into a gather of every tap and their weighted sum.
 
-use heapwise_backend::{DType, Layout, ReduceOp, Resample, ResamplePlanes, Scalar};
+use heapwise_backend::{Bilinear, DType, Layout, ReduceOp, Resample, ResamplePlanes, Scalar};
+use heapwise_graph::ops::GridSampling;
 use heapwise_graph::steps::{Steps, Taps, maps};
 
 use super::{AxisNames, Rules};
@@ -66,5 +67,24 @@ impl Rules for ResamplePlanes {
             steps.resample_axis(&image, axis + 1, taps, dtype)
         });
         steps.push(maps::convert(&resampled, out));
+    }
+}
+
+impl Rules for Bilinear {
+    fn axis_names(&self) -> AxisNames {
+        ["bc--", "b-p", "b-p", "bcp"].into_iter().collect()
+    }
+
+    fn flops(&self, _: Pace) -> f64 {
+        4.0 * Pace::flops_of_bytes(self.x.dtype.bytes(self.out.len())) as f64
+    }
+
+    fn rereads(&self) -> usize {
+        1
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let sampled = GridSampling::default().resample(steps, &self.x, &self.places);
+        steps.push(maps::convert(&sampled, &self.out));
     }
 }

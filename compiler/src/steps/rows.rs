@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{CopyRows, Gather, Scatter, Step, WriteRows};
-use heapwise_graph::steps::Steps;
+use heapwise_backend::{CopyRows, Gather, GatherAlong, Scatter, Step, WriteRows};
+use heapwise_graph::steps::{Steps, maps};
 
 use super::{AxisNames, Rules, bytes_of, position_shift, primitive};
 use crate::Target;
@@ -33,6 +33,22 @@ impl Rules for Gather {
 
     fn decompose(&self, _: &mut Steps) {
         primitive();
+    }
+}
+
+impl Rules for GatherAlong {
+    fn axis_names(&self) -> AxisNames {
+        ["l-", "ln", "ln"].into_iter().collect()
+    }
+
+    fn rereads(&self) -> usize {
+        1
+    }
+
+    fn decompose(&self, steps: &mut Steps) {
+        let [table, ids, out] = [&self.table, &self.ids, &self.out].map(|own| own.leading(3));
+        let found = steps.lookup(&table, &ids);
+        steps.push(maps::convert(&found, &out));
     }
 }
 

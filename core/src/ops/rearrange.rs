@@ -145,7 +145,10 @@ impl Tensor {
     fn triangle(&self, name: &'static str, op: Triangle, k: isize) -> Result<Self> {
         let operands = [self];
         let context = OpContext::new(name, &operands)?;
-        let height = Literal::Integer(k as i64).resolve(&context, DType::I64)?;
+        // No length is greater.
+        let most = i64::from(i32::MAX);
+        let height =
+            Literal::Integer((k as i64).clamp(-most, most)).resolve(&context, DType::I64)?;
         context.apply_one(op, &operands, &[height])
     }
 }

@@ -1,7 +1,7 @@
 //! Reads an image at the places that a tensor holds.
 
 use heapwise_backend::DType::{F32, U32};
-use heapwise_backend::{Scalar, UnaryOp, View};
+use heapwise_backend::{Bilinear, Scalar, Step, UnaryOp, View};
 
 use super::TakeAlongAxis;
 use crate::autodiff::{Backward, Var};
@@ -12,6 +12,9 @@ use crate::{Op, Operands, Type, Types, Views};
 
 /// A place further out than this is taken to be here, where its index is still an `i32`.
 const FURTHEST: f32 = (1 << 30) as f32;
+
+/// With more channels, a CPU does better to transpose them, so that they share each tap.
+const MAX_BILINEAR_CHANNELS: usize = 15;
 
 /// The pixels that a place between them is read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -84,20 +87,23 @@ impl GridSampling {
         }
     }
 
-    /// The ids and the weights along one axis, as `[batch, taps, points]`, and the places among the
-    /// pixels, from its `[batch, 1, points]` coordinates.
-    fn taps(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> [View; 3] {
+    /// The places among so many pixels that `[batch, 1, points]` coordinates name.
+    fn places(self, steps: &mut Steps, coordinates: &View, pixels: usize) -> View {
         let (start, span) = self.extent(pixels);
-        let places = steps.compute(F32, &coordinates.shape, |f| {
+        steps.compute(F32, &coordinates.shape, |f| {
             let coordinate = f.load(coordinates);
             let place = (coordinate.unless(coordinate.is_nan(), -1.0) + 1.0) * f.float(span / 2.0);
             // An infinite coordinate has no product with the span of one pixel.
             (place.unless(place.is_nan(), 0.0) + start).maximum(-FURTHEST).minimum(FURTHEST)
-        });
+        })
+    }
+
+    /// The ids and the weights along one axis, as `[batch, taps, points]`.
+    fn taps(self, steps: &mut Steps, places: &View, pixels: usize) -> [View; 2] {
         let spline = self.spline();
         let shape = [places.shape[0], spline.map_or(1, Spline::taps), places.shape[2]];
         let ids = steps.compute(U32, &shape, |f| {
-            let (place, tap) = (f.load(&places), f.index(1).cast(Scalar::F32));
+            let (place, tap) = (f.load(places), f.index(1).cast(Scalar::F32));
             let pixel = match spline {
                 Some(spline) => self.fold(f, place.floor() + (tap - spline.lead()), pixels),
                 None => self.fold(f, place, pixels).unary(UnaryOp::RoundEven),
@@ -105,10 +111,56 @@ impl GridSampling {
             pixel.cast(Scalar::I32)
         });
         let weights = steps.compute(F32, &shape, |f| match spline {
-            Some(spline) => spline.weight(f.index(1), f.load(&places) - f.load(&places).floor()),
+            Some(spline) => spline.weight(f.index(1), f.load(places) - f.load(places).floor()),
             None => f.float(1.0),
         });
-        [ids, weights, places]
+        [ids, weights]
+    }
+
+    /// A dense `[batch, channels, points]`, from the images at the places of its rows and columns.
+    pub fn resample(self, steps: &mut Steps, x: &View, places: &[View; 2]) -> View {
+        let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
+        let [rows, down] = self.taps(steps, &places[0], height);
+        let [columns, across] = self.taps(steps, &places[1], width);
+        let (count, points) = (rows.shape[1], rows.shape[2]);
+        let shape = [batch, count, count, points];
+        let pair = |down: &View, across: &View| {
+            [down.with_layout(down.insert_axis(2, 1)), across.with_layout(across.insert_axis(1, 1))]
+        };
+        let ids = steps.compute(U32, &shape, |f| {
+            let [row, column] = pair(&rows, &columns).map(|ids| f.load(&ids));
+            let [height, width] = [height, width].map(|length| f.word(length as u32));
+            (height * width).unless(row.less(height) & column.less(width), row * width + column)
+        });
+        let weights = steps.compute(F32, &shape, |f| {
+            let [down, across] = pair(&down, &across).map(|own| f.load(&own));
+            down * across
+        });
+        let [ids, weights] =
+            [ids, weights].map(|taps| steps.reshape(&taps, &[batch, count * count, points]));
+        let planes = steps.reshape(x, &[batch, channels, height * width, 1]);
+        let sampled = steps.resample(planes, Taps { ids, weights: Some(weights) }, x.dtype);
+        sampled.with_layout(sampled.select(3, 0))
+    }
+
+    /// The same in one pass, if that is faster, as it is for a few channels of f32 on a CPU.
+    fn bilinear(self, steps: &mut Steps, x: &View, places: &[View; 2]) -> Option<View> {
+        let shape = [x.shape[0], x.shape[1], places[0].shape[2]];
+        let suits = self.mode == GridMode::Bilinear
+            && x.dtype == F32
+            && x.shape[1] <= MAX_BILINEAR_CHANNELS;
+        if steps.is_gpu || !suits || shape.contains(&0) {
+            return None;
+        }
+        let places = [0, 1].map(|axis| match self.padding {
+            GridPadding::Zeros => places[axis].clone(),
+            _ => steps.compute(F32, &places[axis].shape, |f| {
+                self.fold(f, f.load(&places[axis]), x.shape[axis + 2])
+            }),
+        });
+        let out = steps.temporary(x.dtype, &shape);
+        steps.push(Step::Bilinear(Bilinear { x: x.clone(), places, out: out.clone() }));
+        Some(out)
     }
 }
 
@@ -132,30 +184,13 @@ impl Op for GridSampling {
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x, grid] = operands.first();
-        let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
         let points = grid.shape[1] * grid.shape[2];
-        let grid = steps.reshape(grid, &[batch, points, 2]).transposed(1, 2);
-        let [columns, across, _] = self.taps(steps, &grid.part(1, 0, 1), width);
-        let [rows, down, _] = self.taps(steps, &grid.part(1, 1, 1), height);
-
-        let count = rows.shape[1];
-        let shape = [batch, count, count, points];
-        let pair = |down: &View, across: &View| {
-            [down.with_layout(down.insert_axis(2, 1)), across.with_layout(across.insert_axis(1, 1))]
-        };
-        let ids = steps.compute(U32, &shape, |f| {
-            let [row, column] = pair(&rows, &columns).map(|ids| f.load(&ids));
-            let [height, width] = [height, width].map(|length| f.word(length as u32));
-            (height * width).unless(row.less(height) & column.less(width), row * width + column)
-        });
-        let weights = steps.compute(F32, &shape, |f| {
-            let [down, across] = pair(&down, &across).map(|own| f.load(&own));
-            down * across
-        });
-        let [ids, weights] =
-            [ids, weights].map(|taps| steps.reshape(&taps, &[batch, count * count, points]));
-        let planes = steps.reshape(x, &[batch, channels, height * width, 1]);
-        operands.reshaped(&steps.resample(planes, Taps { ids, weights: Some(weights) }, x.dtype))
+        let grid = steps.reshape(grid, &[x.shape[0], points, 2]).transposed(1, 2);
+        // A point has its column first.
+        let places =
+            [0, 1].map(|axis| self.places(steps, &grid.part(1, 1 - axis, 1), x.shape[axis + 2]));
+        let sampled = self.bilinear(steps, x, &places);
+        operands.reshaped(&sampled.unwrap_or_else(|| self.resample(steps, x, &places)))
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {
@@ -218,7 +253,8 @@ impl Op for GridTaps {
     }
 
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
-        self.sampling.taps(steps, &operands.inputs[0], self.pixels).into_iter().collect()
+        let places = self.sampling.places(steps, &operands.inputs[0], self.pixels);
+        self.sampling.taps(steps, &places, self.pixels).into_iter().chain([places]).collect()
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {

@@ -124,7 +124,9 @@ impl Op for TakeAlongAxis {
             let table = steps.around(&x, self.0);
             return operands.reshaped(&steps.lookup(&table, &ids));
         }
-        steps.along([&x, &indices], self.0, |steps, [x, ids]| [steps.lookup(&x, &ids)]).into()
+        steps
+            .along([&x, &indices], self.0, |steps, [x, ids]| [steps.lookup_elements(&x, &ids)])
+            .into()
     }
 
     fn backward(&self, b: &Backward<'_, '_>) -> Checked {

@@ -225,12 +225,10 @@ impl Op for Triangle {
     fn lower(&self, steps: &mut Steps, operands: &Operands<'_>) -> Views {
         let [x] = operands.first();
         let out = steps.compute(x.dtype, &x.shape, |f| {
-            // Both lengths are `i32`s, so their difference is one, and no edge further out matters.
+            // Both lengths are `i32`s, so their difference is one.
             let (element, last) = (f.load(x), x.rank() - 1);
             let diagonal = (f.index(last) - f.index(last - 1)).cast(Scalar::I32);
-            let [edge, most] =
-                [f.constant(Scalar::I64, operands.numbers[0]), f.long(i32::MAX.into())];
-            let edge = edge.maximum(-most).minimum(most).cast(Scalar::I32);
+            let edge = f.constant(Scalar::I64, operands.numbers[0]).cast(Scalar::I32);
             element.unless(
                 if self.keeps_lower { diagonal.greater(edge) } else { diagonal.less(edge) },
                 0,

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use heapwise_backend::{Gather, Layout, Scalar, Step, View};
+use heapwise_backend::{Gather, GatherAlong, Layout, Scalar, Step, View};
 
 use super::{Steps, Taps, maps};
 use crate::expr::{ExprBuilder, ExprRef};
 use heapwise_backend::DType::{self, I32, U32};
+
+/// Shorter lines of ids are better gathered together.
+const MIN_GATHERED_ALONG: usize = 32;
 
 /// Runs of a batch whose rows, at `rows` each, can be counted with an `i32`.
 pub(super) fn countable_runs(batch: usize, rows: usize) -> impl Iterator<Item = Range<usize>> {
@@ -83,6 +86,17 @@ impl Steps {
             let ids = flat.with_layout(Layout::dense(&[flat.len()]));
             self.gather(table, ids, out);
         }
+    }
+
+    /// As [`lookup`](Self::lookup) for a width of 1, which a CPU does in one pass.
+    pub fn lookup_elements(&mut self, table: &View, ids: &View) -> View {
+        if self.is_gpu || table.is_empty() || ids.shape[1] < MIN_GATHERED_ALONG {
+            return self.lookup(table, ids);
+        }
+        let found = self.temporary(table.dtype, &ids.shape);
+        let [table, ids, out] = [table, ids, &found].map(|own| own.with_layout(own.select(2, 0)));
+        self.push(Step::GatherAlong(GatherAlong { table, ids, out }));
+        found
     }
 
     /// The elements of a quantised view, as dense floats.

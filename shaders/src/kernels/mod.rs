@@ -84,6 +84,8 @@ impl<'a> Launcher<'a> {
             | Step::TransposedDepthwise(_)
             | Step::DepthwiseFilterGradient(_)
             | Step::ResamplePlanes(_)
+            | Step::Bilinear(_)
+            | Step::GatherAlong(_)
             | Step::MaxPoolGradient(_)
             | Step::Custom(_) => return None,
         };

@@ -80,6 +80,13 @@ const CONVOLUTIONS: &[Row<On>] = &[
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 1)?])),
     brief("conv2d::depthwise_by_twos",        &[F32],      on!(Any(&[2, 5, 9, 77]), Weight(&[5, 1, 3, 3], 0.0, 0.3) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(2, 0), 5)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 1), 5)?])),
+    brief("conv2d::depthwise_of_each_size",   &[F32],      on!(Any(&[2, 2, 11, 67]), Weight(&[4, 1, 7, 7], 0.0, 0.3), Weight(&[4], 0.0, 1.0) => |nn, x| {
+        let of_size = |size| x[1].narrow(2, 0, size)?.narrow(3, 0, size);
+        let convolve = |(size, stride)| nn::conv2d(&x[0], &of_size(size)?, Some(&x[2]), Window::new(stride, size - 1), 2);
+        [(2, 1), (4, 1), (5, 2), (6, 5), (7, 2)].into_iter().map(convolve).collect::<Result<Vec<_>, _>>()?
+    })),
+    brief("conv2d::depthwise_in_one_vector",  &[F32],      on!(Any(&[2, 3, 71, 16]), Weight(&[3, 1, 3, 3], 0.0, 0.3) =>
+        |nn, x| [nn::conv2d(&x[0], &x[1], None, Window::new(1, 1), 3)?, nn::conv2d(&x[0], &x[1], None, Window::new(2, 2), 3)?])),
     brief("conv2d::depthwise_of_small_planes", &[F32],     on!(Any(&[2, 21, 7, 9]), Weight(&[21, 1, 3, 5], 0.0, 0.3), Weight(&[21], 0.0, 1.0) =>
         |nn, x| [nn::conv2d(&x[0], &x[1], Some(&x[2]), Window::new(1, 2), 21)?, nn::conv2d(&x[0], &x[1], None, uneven(), 21)?])),
     brief("conv2d::images_of_one_pixel",      &[F32],      on!(Any(&[19, 13, 1, 1]), Weight(&[7, 13, 1, 1], 0.0, 0.3), Weight(&[7], 0.0, 1.0) =>
@@ -154,6 +161,10 @@ const ON_FLOATS: &[Row<On>] = &[
         |nn, x| [nn::resize(&x[0], [16, 11], Bilinear)?])),
     brief("avg_pool2d::halving",            &[F32],  on!(Any(&[2, 3, 10, 43]) =>
         |nn, x| [nn::avg_pool2d(&x[0], [2, 2], Window::new(2, 0))?, nn::max_pool2d(&x[0], [2, 2], Window::new(2, 0))?])),
+    brief("avg_pool2d::pieces_of_long_rows", &[F32], on!(Around(&[1, 2, 5, 2203], -5.0, 1.0) =>
+        |nn, x| [nn::avg_pool2d(&x[0], [3, 3], Window::new(2, 1))?, nn::max_pool2d(&x[0], [4, 4], Window::new(1, 2))?])),
+    brief("resize::several_groups_of_planes", &[F32], on!(Any(&[67, 9, 11]) =>
+        |nn, x| [nn::resize(&x[0], [19, 21], Bilinear)?, nn::resize(&x[0], [4, 5], Nearest)?])),
     brief("resize::nearest_of_many_planes", &[F32],  on!(Ties(&[3, 3, 21, 45]) =>
         |nn, x| [nn::resize(&x[0], [42, 90], Nearest)?, nn::resize(&x[0], [5, 11], Nearest)?])),
     brief("resize::small_planes",           &[F32],  on!(Any(&[17, 7, 5]) =>
@@ -188,6 +199,8 @@ const ON_FLOATS: &[Row<On>] = &[
 const GRIDS: &[Row<On>] = &[
     row("grid_sample::bilinear", &[F32], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 5, 9, 2], 0.0, 1.5) =>
         |nn, x| grids(GridMode::Bilinear).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
+    brief("grid_sample::infinities_out_of_reach", &[F32], on!(Listed(&[1, 2, 3, 3], &[f64::INFINITY, 1.0, f64::NAN]), Weight(&[1, 7, 41, 2], 0.0, 1.5) =>
+        |nn, x| [nn::grid_sample(&x[0], &x[1], GridSampling::default())?])),
     brief("grid_sample::bicubic", &[F16_BF16], on!(Any(&[2, 3, 7, 19]), Weight(&[2, 4, 9, 2], 0.0, 1.5) =>
         |nn, x| grids(GridMode::Bicubic).into_iter().map(|own| nn::grid_sample(&x[0], &x[1], own)).collect::<Result<Vec<_>, _>>()?)),
     brief("grid_sample::nearest_at_ties", &[BF16], on!(Any(&[1, 2, 1, 8]), Listed(&[1, 1, 9, 2], &[-1.25, 0.0, 0.25, -1.0, 1.0, 1.5, -3.5, 0.5, f64::NAN]) =>

@@ -27,6 +27,8 @@ const MOVES: &[Row<On>] = &[
         |x| [x[0].take_along_axis(&x[1], 0)?])),
     brief("take_along_axis::both_broadcast", &[BOOL.with(I64)], on!(Any(&[1, 5, 67]), Ids(&[3, 1, 40], 67) =>
         |x| [x[0].take_along_axis(&x[1], 2)?])),
+    row("take_along_axis::long_lines",       &[F16.with(I64), F32.with(I32)], on!(Any(&[3, 701]), Ids(&[3, 600], 701) =>
+        |x| [x[0].take_along_axis(&x[1], 1)?])),
     brief("take_along_axis::whole_rows",     &[F32.with(I64)],  on!(Any(&[3, 23, 2, 5]), Ids(&[3, 11, 1, 1], 23) =>
         |x| [x[0].take_along_axis(&x[1], 1)?])),
     brief("scatter::whole_rows",             &[F32.with(I32)],  on!(Any(&[3, 7, 5]), Ids(&[3, 11, 1], 7), Any(&[11, 5]) =>

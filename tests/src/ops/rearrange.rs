@@ -56,6 +56,8 @@ const ROWS: &[Row<On>] = &[
     brief("permute_dims::few_channels_last",     &[F32],       on!(Any(&[2, 21, 67]) =>
         |x| [2, 3, 4, 5, 9, 21].into_iter().map(|count| x[0].narrow(1, 0, count)?.permute_dims(&[0, 2, 1])?.contiguous()).collect::<Result<Vec<_>, _>>()?)),
     brief("tril::hides_nan",                     &[F32],       on!(Ties(&[3, 17, 21]) => |x| [x[0].tril(-1)?])),
+    row("tril::long_rows",                       &[F32, I64],  on!(Ties(&[2, 70, 67]) =>
+        |x| [x[0].tril(-2)?, x[0].triu(3)?, x[0].tril(isize::MAX)?, x[0].triu(-80)?, x[0].tril(-80)?])),
     brief("triu::above_the_diagonal",            &[BOOL],      on!(Any(&[33, 21]) => |x| [x[0].triu(2)?])),
 
     large("flip::more_rows_than_one_dispatch",   &[U8],        on!(Any(&[70_000, 3]) => |x| [x[0].flip(..)?])),

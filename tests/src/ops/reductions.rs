@@ -12,6 +12,8 @@ const ON_ALL: &[Row<On>] = &[
     row("sum::columns",                       &[F32],       on!(Any(&[301, 67]) => |x| [x[0].sum(0, true)?])),
     row("sum::columns_in_vectors",            &[F16, I32],  on!(Any(&[3, 2, 350, 72]) => |x| [x[0].sum(2, false)?])),
     brief("sum::columns_of_a_batch",          &[F32],       on!(Any(&[5, 19, 450]), Ties(&[3, 9, 21]) => |x| [x[0].sum(1, false)?, x[1].max(1, false)?])),
+    brief("sum::many_short_rows",             &[F32],       on!(Any(&[37, 2, 49]) =>
+        |x| [x[0].sum(2, false)?, x[0].narrow(2, 1, 32)?.sum([1, 2], false)?, x[0].min(2, false)?])),
     brief("sum::axes_apart",                  &[I64],       on!(Any(&[5, 6, 7, 9]) =>
         |x| [x[0].sum([0, -2], false)?])),
     brief("sum::empty",                       &[F32],       on!(Any(&[3, 0]) =>

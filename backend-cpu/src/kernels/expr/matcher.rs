@@ -32,16 +32,21 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The bits of a number of this type that is the same on every run.
-    pub fn bits(&self, id: NodeId, scalar: Scalar) -> Option<u32> {
-        let Constant(bits) = match self.op(id) {
-            Op::Literal(constant) => constant,
+    /// A number that is the same on every run.
+    pub fn fixed(&self, id: NodeId) -> Option<Constant> {
+        match self.op(id) {
+            Op::Literal(constant) => Some(constant),
             Op::Constant(index) => match self.constants[index] {
-                Uniform::Fixed(constant) => constant,
-                Uniform::Argument(_) => return None,
+                Uniform::Fixed(constant) => Some(constant),
+                Uniform::Argument(_) => None,
             },
-            _ => return None,
-        };
+            _ => None,
+        }
+    }
+
+    /// The bits of such a number, if it has this type.
+    pub fn bits(&self, id: NodeId, scalar: Scalar) -> Option<u32> {
+        let Constant(bits) = self.fixed(id)?;
         (self.nodes[id].scalar == scalar).then_some(bits as u32)
     }
 

@@ -4,9 +4,11 @@
 //! A task copies the input under a tile of the output into a `patch`, with its padding, so that each
 //! tap is a fixed distance from its pixel and vectors can run along the pixels. `depthwise` takes the
 //! pools and the convolutions that mix no channels, or `planes` does if their images are small.
+//! `direct` takes the usual ones of those with no patch.
 //! `winograd` takes the wide 3×3 convolutions, and `implicit` the rest. The gradients use patches too.
 
 mod depthwise;
+mod direct;
 pub mod filter_gradient;
 mod implicit;
 mod lines;
@@ -85,6 +87,10 @@ fn add_unmixed<S: Isa>(
     combine: Combine<View>,
     results: Results,
 ) {
+    // Narrower vectors have slow masks and shuffles.
+    if const { S::LANES == MAX_LANES } && direct::suits(windows, &results.out) {
+        return direct::add(phases, isa, windows, combine, results);
+    }
     match planes::input(windows, results.out.shape[1]) {
         Some(x) => planes::add(phases, isa, windows, x, combine, results),
         None => depthwise::add(phases, isa, windows, combine, results),

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use heapwise_backend::{Slide, View, Windows};
 
 use crate::kernels::Workspace;
@@ -154,6 +154,16 @@ impl Packer<'_> {
         let row_span = (first.shape[1] - 1) * steps[1] + 1;
         let span = (first.shape[0] - 1) * steps[0] + row_span;
         let is_long = span * x.view.dtype.size() > PREFETCHED;
+        // Narrower vectors have slow masks and shuffles.
+        let is_short = |piece: &Piece| {
+            piece.shape[1] <= S::LANES && (piece.shape[1] - 1) * steps[1] < 2 * S::LANES
+        };
+        let shuffle =
+            (S::LANES == MAX_LANES && !is_long && pieces.iter().all(is_short)).then(|| {
+                let indices: [u32; MAX_LANES] =
+                    std::array::from_fn(|lane| lane.wrapping_mul(steps[1]) as u32);
+                isa.load(cast_slice(&indices))
+            });
         isa.vectorize(
             #[inline(always)]
             || {
@@ -168,6 +178,11 @@ impl Packer<'_> {
                         ask_for(first.from, span);
                     }
                     for (index, piece) in pieces.iter().enumerate() {
+                        if let Some(indices) = shuffle.filter(|_| size_of::<T>() == size_of::<f32>()) {
+                            let (from, to) = (cast_slice(&plane[piece.from..]), &mut to[piece.to..]);
+                            shuffle_rows(isa, indices, piece.shape, (from, steps), (to, patch.pitch()));
+                            continue;
+                        }
                         for row in 0..piece.shape[0] {
                             let from = piece.from + row * steps[0];
                             if is_long && index == 0 {
@@ -180,5 +195,30 @@ impl Packer<'_> {
                 })
             },
         );
+    }
+}
+
+/// Copies rows that each fill at most one vector, and lie within two.
+#[inline(always)]
+fn shuffle_rows<S: Isa>(
+    isa: S,
+    indices: S::Vector,
+    [rows, columns]: [usize; 2],
+    (from, steps): (&[f32], [usize; 2]),
+    (to, pitch): (&mut [f32], usize),
+) {
+    let span = (columns - 1) * steps[1] + 1;
+    let (from, to) =
+        (&from[..(rows - 1) * steps[0] + span], &mut to[..(rows - 1) * pitch + columns]);
+    for row in 0..rows {
+        let (source, target) = (row * steps[0], row * pitch);
+        // SAFETY: both slices end with their last rows.
+        let (from, to) = unsafe {
+            (
+                from.get_unchecked(source..source + span),
+                to.get_unchecked_mut(target..target + columns),
+            )
+        };
+        isa.store_first(to, isa.permute(isa.load_pair(from), indices));
     }
 }
