@@ -27,7 +27,7 @@ const WEIGHTED: u8 = 0;
 const MEAN: u8 = 1;
 const MAX: u8 = 2;
 
-pub fn suits(windows: &Windows, out: &View) -> bool {
+pub fn suits(windows: &Windows, combine: &Combine<View>, out: &View) -> bool {
     let (x, Slide { size, stride, .. }) = (&windows.x, windows.slides[1]);
     let is_plain = |own: &Slide| {
         own.size == size && own.stride <= size && own.dilation == 1 && own.padding < size
@@ -37,8 +37,16 @@ pub fn suits(windows: &Windows, out: &View) -> bool {
         && x.dtype == DType::F32
         && !x.is_empty()
         && [x, out].iter().all(|own| own.has_contiguous_rows());
-    // Shorter rows are better transposed. A patch shares more loads of a large window that moves by one.
-    fits && x.shape[3] >= 12 && windows.result_shape(0)[3] >= 4 && (size <= 4 || stride > 1)
+    // Such planes are better transposed.
+    let are_rows_short = x.shape[3] < 12 || windows.result_shape(0)[3] < 4;
+    // A patch shares more loads among windows that overlap a lot.
+    let is_faster = match (combine, stride) {
+        (Combine::Weighted(_), 1) if size == 3 => x.shape[3] <= 32,
+        (_, 1) => size <= 4,
+        (Combine::Weighted(_), 2) => size <= 5,
+        _ => true,
+    };
+    fits && !are_rows_short && is_faster
 }
 
 pub fn add<S: Isa>(

@@ -88,7 +88,7 @@ fn add_unmixed<S: Isa>(
     results: Results,
 ) {
     // Narrower vectors have slow masks and shuffles.
-    if const { S::LANES == MAX_LANES } && direct::suits(windows, &results.out) {
+    if const { S::LANES == MAX_LANES } && direct::suits(windows, &combine, &results.out) {
         return direct::add(phases, isa, windows, combine, results);
     }
     match planes::input(windows, results.out.shape[1]) {
