@@ -47,7 +47,8 @@ pub struct DeviceOptions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tiles {
     /// The fastest on this device. They are timed when a program first meets a shape, or an eager op has
-    /// met it often, and the answer is kept in the cache folder. Browsers and software drivers take the backend's estimate instead.
+    /// met it often, and the answer is kept in the cache folder. Browsers and software drivers take the
+    /// backend's estimate instead.
     #[default]
     Measured,
     /// Those at this place in the backend's list, or its last. Its estimate is at 0.
