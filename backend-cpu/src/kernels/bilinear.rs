@@ -55,13 +55,8 @@ impl Neighbours {
             let (before, share) = (math::to_i32(place.floor()), place - place.floor());
             let inside = before.min(pixels as i32 - 2).max(0);
             let weight = |pixel: i32| match pixel.wrapping_sub(before) {
-                distance @ (0 | 1) => {
-                    if distance == 0 {
-                        1.0 - share
-                    } else {
-                        share
-                    }
-                }
+                0 => 1.0 - share,
+                1 => share,
                 _ => ABSENT,
             };
             (*first, *weights.0, *weights.1) = (inside as u32, weight(inside), weight(inside + 1));

@@ -3,7 +3,7 @@
 use heapwise_backend::BinaryOp::{Less, Sub};
 use heapwise_backend::{Constant, Layout, Map, NodeId, Op, Scalar, Uniform, View};
 
-use super::expr::Matcher;
+use super::expr::{Matcher, element_at};
 use super::{Phase, Phases, Split, Workspace};
 use crate::operand::Slots;
 
@@ -77,7 +77,7 @@ impl Phase for TrianglePhase {
         let Constant(edge) = self.edge.value(slots.arguments);
         let (width, [from, to]) = (out.shape[out.rank() - 1], [x, out].map(|own| slots.whole(own)));
         for row in self.rows.piece(task) {
-            let start = |layout: &Layout| start_of_row(layout, row);
+            let start = |layout: &Layout| element_at(layout, row * width);
             let on_edge =
                 i64::from(edge as i32) + start(&counters[1]) as i64 - start(&counters[0]) as i64;
             let cut = (on_edge + i64::from(self.keeps_lower)).clamp(0, width as i64) as usize;
@@ -97,13 +97,4 @@ impl Phase for TrianglePhase {
 fn is_index(counter: &Layout) -> bool {
     counter.strides.iter().all(|&stride| stride <= 1)
         && counter.offset.saturating_add(counter.span()) <= i32::MAX as usize
-}
-
-fn start_of_row(layout: &Layout, mut row: usize) -> usize {
-    let axes = layout.shape.iter().zip(&layout.strides).rev().skip(1);
-    axes.fold(layout.offset, |start, (&length, &stride)| {
-        let index = row % length;
-        row /= length;
-        start + index * stride
-    })
 }

@@ -84,15 +84,22 @@ fn start_of_words(view: &View, indices: &Range<usize>) -> Option<usize> {
     if view.dtype.size() < size_of::<u32>() || !view.has_contiguous_rows() {
         return None;
     }
-    let (last, mut first, mut rest) = (view.rank() - 1, view.offset, indices.start);
-    if last > 0 && rest % view.shape[last] + indices.len() > view.shape[last] {
+    let last = view.rank() - 1;
+    if last > 0 && indices.start % view.shape[last] + indices.len() > view.shape[last] {
         return None;
     }
-    for axis in (1..=last).rev() {
-        first += rest % view.shape[axis] * view.strides[axis];
-        rest /= view.shape[axis];
+    Some(element_at(view, indices.start))
+}
+
+/// The element that a layout gives an index.
+#[inline(always)]
+pub fn element_at(layout: &Layout, index: usize) -> usize {
+    let (mut element, mut rest) = (layout.offset, index);
+    for axis in (1..layout.rank()).rev() {
+        element += rest % layout.shape[axis] * layout.strides[axis];
+        rest /= layout.shape[axis];
     }
-    Some(first + rest * view.strides[0])
+    element + rest * layout.strides[0]
 }
 
 /// Their elements, in that case.

@@ -1,6 +1,5 @@
 //! The usual expression of images in one pass: a bias or a batch norm, a residual and a ReLU.
 
-use bytemuck::cast_slice_mut;
 use heapwise_backend::BinaryOp::{self, Add, Less, Mul, Sub};
 use heapwise_backend::UnaryOp::Rsqrt;
 use heapwise_backend::{DType, Expr, NodeId, Op, Uniform, View};
@@ -126,10 +125,9 @@ impl Affine {
             |term| (operand(term.input), term.numbers(&operand)),
         );
         let floor = self.floor;
-        out.with_words(
+        out.with_floats(
             #[inline(always)]
             |out| {
-                let out: &mut [f32] = cast_slice_mut(out);
                 for start in overlapping(out.len(), S::LANES) {
                     let mut value = apply(isa, own, &values[start..]);
                     if let Some((values, coefficients)) = second {

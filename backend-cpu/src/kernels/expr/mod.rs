@@ -17,7 +17,7 @@ use heapwise_backend::{BackendError, BackendResult, Map, Node, Op, View};
 use super::{WORKSPACE, Workspace, blocks};
 use crate::operand::Slots;
 use crate::simd::Isa;
-pub use access::{matrices, store};
+pub use access::{element_at, matrices, store};
 pub use affine::Affine;
 pub use epilogue::{Epilogue, Source};
 use lookahead::Lookahead;

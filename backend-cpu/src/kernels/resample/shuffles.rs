@@ -126,9 +126,9 @@ impl<'a> Shuffles<'a> {
                         &*line
                     };
                     if out.holds(DType::F32) {
-                        out.with_words(
+                        out.with_floats(
                             #[inline(always)]
-                            |words| self.shuffle::<S, TAPS>(isa, values, cast_slice_mut(words)),
+                            |to| self.shuffle::<S, TAPS>(isa, values, to),
                         );
                     } else {
                         self.shuffle::<S, TAPS>(isa, values, results);

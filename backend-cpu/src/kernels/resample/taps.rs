@@ -77,9 +77,9 @@ impl Taps<'_> {
                         }
                         let (rows, out) = (&rows[..some.len()], out.row(element));
                         if some.len() == taps && out.holds(DType::F32) {
-                            out.with_words(
+                            out.with_floats(
                                 #[inline(always)]
-                                |words| self.join_rows(isa, rows, false, cast_slice_mut(words)),
+                                |to| self.join_rows(isa, rows, false, to),
                             );
                             continue;
                         }
@@ -261,10 +261,10 @@ fn blend_rows<S: Isa, const VECTORS: usize>(
         #[inline(always)]
         move || {
             for element in 0..out.rows() {
-                out.row(element).with_words(
+                out.row(element).with_floats(
                     #[inline(always)]
-                    |words| {
-                        let to: &mut [f32] = &mut cast_slice_mut(words)[..width];
+                    |to| {
+                        let to = &mut to[..width];
                         for first in (0..width).step_by(VECTORS * S::LANES) {
                             let start = |at: usize| (first + at * S::LANES).min(width - S::LANES);
                             let mut totals = [isa.splat(-0.0); VECTORS];

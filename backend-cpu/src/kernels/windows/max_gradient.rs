@@ -77,8 +77,7 @@ impl<S: Isa> Phase for MaxGradientPhase<S> {
         for index in self.planes.piece(task).map(|plane| [plane / channels, plane % channels]) {
             let (plane, cotangent) = (slots.bind(out), slots.matrix(cotangent, &index));
             let first = plane.offset(&index);
-            plane.whole.narrow(first..first + height * width).with_words(|words| {
-                let sums: &mut [f32] = cast_slice_mut(words);
+            plane.whole.narrow(first..first + height * width).with_floats(|sums| {
                 sums.fill(0.0);
                 for tile in 0..tiles.count() {
                     let (start @ [top, left], [rows, columns]) = tiles.rectangle(tile);

@@ -1,7 +1,6 @@
 //! The transformed filters. A part has those of a group of outputs and a piece of the channels, as
 //! `[places, channels, outputs]`.
 
-use bytemuck::cast_slice_mut;
 use heapwise_backend::View;
 
 use super::{PLACES, place_len};
@@ -114,6 +113,6 @@ impl<S: Isa> Phase for FilterPhase<S> {
         let taps = self.filters.taps::<S>(slots, at);
         slots
             .row(&self.out, &at)
-            .with_words(|to| self.filters.transform(self.isa, taps, cast_slice_mut(to), workspace));
+            .with_floats(|to| self.filters.transform(self.isa, taps, to, workspace));
     }
 }
